@@ -1,0 +1,61 @@
+"""Errors that a user can fix, and the helpers that word them."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+
+log = logging.getLogger("binmetrics_spark")
+
+
+class BinmetricsError(Exception):
+    """Something to fix in the settings, the input or the output folder. Nothing was published."""
+
+
+class SettingsError(BinmetricsError):
+    """A setting is unknown, malformed or at odds with another."""
+
+
+class InputError(BinmetricsError):
+    """The predictions cannot be read without risking a wrong number."""
+
+
+class OutputError(BinmetricsError):
+    """The output folder cannot be read or written."""
+
+
+class InputChangedError(InputError):
+    """The input was rewritten during the run, so a fresh attempt may succeed."""
+
+
+class UnreachableError(InputError):
+    """PyArrow cannot open the filesystem; Hadoop may be able to."""
+
+
+class DamagedCountsError(OutputError):
+    """A file of stored counts is not what was written."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the names close to a misspelt one, or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.6)
+    return f" Did you mean {' or '.join(quoted(by_folded[match]) for match in close)}?" if close else ""
+
+
+def quoted(text: str) -> str:
+    return f'"{text}"'
+
+
+def some(items: Iterable[str], limit: int = 10) -> str:
+    """A list short enough for one message."""
+    listed = list(items)
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
