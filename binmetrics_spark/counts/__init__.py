@@ -1,0 +1,1 @@
+"""Rows to mergeable counts. No Spark, no I/O."""

@@ -1,0 +1,111 @@
+"""Array types and the few primitives that the counts and the metrics share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Codes = NDArray[np.integer[Any]]
+Selection = Ints | slice
+
+T = TypeVar("T")
+
+# Sums of weights such as 0.1 land a rounding error beside the round number that they make up.
+WEIGHT_ROUNDING = 1e-12
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
+    """The quotient, or NaN (which the tables write as NULL) where the denominator is zero."""
+    if (is_zero := np.equal(denominator, 0)).any():
+        denominator = np.where(is_zero, np.nan, denominator)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.divide(numerator, denominator))
+
+
+def at_least(larger: Floats | float, smaller: Floats | float) -> Bools:
+    """`>=` for amounts that come from sums of weights."""
+    return np.asarray(larger >= smaller * (1 - WEIGHT_ROUNDING))
+
+
+def sum_by(codes: Codes, values: Floats | Bools | None, size: int) -> Floats:
+    """The sum of `values` for each code, or the number of rows if there are no values."""
+    if values is not None and values.dtype == bool:
+        # Picking out the rare side is much cheaper than adding up zeros and ones.
+        if 2 * np.count_nonzero(values) > len(values):
+            return sum_by(codes, None, size) - sum_by(codes, np.logical_not(values), size)
+        codes, values = codes.take(np.flatnonzero(values)), None
+    return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
+
+
+def enumerate_values(values: Codes, dense_limit: int) -> tuple[Ints, Ints]:
+    """Codes into a sorted list of candidates that holds every value, and that list.
+
+    A narrow range is listed whole, gaps included, because subtracting is much cheaper than hashing.
+    """
+    values = values.astype(np.int64, copy=False)
+    lowest, highest = (int(values.min()), int(values.max())) if len(values) else (0, -1)
+    if highest - lowest < dense_limit:
+        return (values - lowest if lowest else values), np.arange(highest - lowest + 1) + lowest
+    encoded = pa.array(values).dictionary_encode()
+    distinct = encoded.dictionary.to_numpy()
+    order = np.argsort(distinct)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    return rank.take(encoded.indices.to_numpy()), distinct[order]
+
+
+def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
+    """The stable order that brings equal codes together, and each code's offset in it."""
+    narrow = codes.astype(np.min_scalar_type(size))  # NumPy sorts 8- and 16-bit integers in linear time
+    return np.argsort(narrow, kind="stable"), offsets_of(np.bincount(codes, minlength=size))
+
+
+def cache_sized(rows: int, at_least: int = 0) -> list[slice]:
+    """Slices whose temporary arrays stay in the CPU's cache, and need no fresh pages from the system."""
+    step = max(1 << 15, at_least)
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+
+
+def offsets_of(sizes: Codes) -> Ints:
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
+def spans(starts: Ints, sizes: Ints) -> Ints:
+    """The indices of several ranges, one range after another."""
+    offsets = offsets_of(sizes)
+    return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
+def picking_spans(starts: Ints, sizes: Ints) -> Callable[[Floats], Floats]:
+    """A function that joins these ranges of an array. Long ones are copied whole."""
+    if not len(sizes) or sizes.mean() < 200:
+        index = spans(starts, sizes)
+        return lambda values: values.take(index)
+    slices = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
+    return lambda values: np.concatenate([values[part] for part in slices])
+
+
+def run_starts(*columns: NDArray[Any]) -> Ints:
+    """Where each run of equal rows begins."""
+    changed = np.ones(len(columns[0]), bool)
+    changed[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.flatnonzero(changed)
+
+
+def bundles(items: Iterable[T], size_of: Callable[[T], float], limit: float) -> Iterator[list[T]]:
+    """Consecutive items, gathered until their sizes reach the limit."""
+    bundle: list[T] = []
+    size = 0.0
+    for item in items:
+        bundle.append(item)
+        size += size_of(item)
+        if size >= limit:
+            yield bundle
+            bundle, size = [], 0.0
+    if bundle:
+        yield bundle

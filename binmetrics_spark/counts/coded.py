@@ -1,0 +1,72 @@
+"""Columns of few distinct values, so that rules written in Python run once per value and not per row."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Ints, enumerate_values
+
+T = TypeVar("T", bound=Hashable, covariant=True)
+U = TypeVar("U", bound=Hashable)
+
+# Every candidate becomes a Python object, so only short ranges are listed whole.
+DENSE_VALUES = 256
+
+
+@dataclass(frozen=True)
+class Coded(Generic[T]):
+    """Row i holds `values[codes[i]]`. Some values may occur in no row."""
+
+    codes: Ints
+    values: Sequence[T]
+
+    @staticmethod
+    def constant(value: U, rows: int) -> "Coded[U]":
+        return Coded(np.broadcast_to(np.int64(0), rows), [value])
+
+    def map(self, rule: Callable[[T], U]) -> "Coded[U]":
+        """Apply a rule to each value, uniting those that come out equal."""
+        code_of: dict[U, int] = {}
+        recoded = [code_of.setdefault(rule(value), len(code_of)) for value in self.values]
+        if len(code_of) == len(self.values):
+            return Coded(self.codes, list(code_of))
+        if len(code_of) == 1:
+            return Coded.constant(next(iter(code_of)), len(self.codes))
+        return Coded(np.array(recoded).take(self.codes), list(code_of))
+
+    def expand(self, rule: Callable[[T], float], dtype: type[np.generic]) -> NDArray[Any]:
+        """A rule's number for each row."""
+        return np.array([rule(value) for value in self.values], dtype).take(self.codes)
+
+    def row_counts(self) -> Ints:
+        if len(self.values) == 1:
+            return np.array([len(self.codes)])
+        if len(self.values) == 2:  # the usual label, at a fraction of the cost
+            ones = np.count_nonzero(self.codes)
+            return np.array([len(self.codes) - ones, ones])
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    def pruned(self) -> "Coded[T]":
+        """Without the values that occur in no row."""
+        occurs = self.row_counts() > 0
+        if occurs.all():
+            return self
+        values = [self.values[code] for code in np.flatnonzero(occurs).tolist()]
+        return Coded((np.cumsum(occurs) - 1).take(self.codes), values)
+
+
+def cross(first: Coded[Any], *others: Coded[Any]) -> Coded[tuple[Any, ...]]:
+    """The columns side by side, as one column of tuples."""
+    codes, values = first.codes, [(value,) for value in first.values]
+    for column in others:
+        width = len(column.values)
+        if width == 1 or len(values) == 1:
+            codes = codes if width == 1 else column.codes
+            values = [(*left, right) for left in values for right in column.values]
+        else:
+            codes, pairs = enumerate_values(codes * width + column.codes, DENSE_VALUES)
+            values = [(*values[pair // width], column.values[pair % width]) for pair in pairs.tolist()]
+    return Coded(codes, values)

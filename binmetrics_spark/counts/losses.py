@@ -1,0 +1,25 @@
+"""The loss of one row, given its probability and whether it is positive (1) or not (0)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats
+
+_EPSILON = np.finfo(np.float64).eps
+
+
+def log_loss(probability: Floats, is_positive: Floats | float) -> Floats:
+    # The actual class's probability, written so that a tiny one is not rounded away. In place, for speed.
+    loss: Floats = probability - (1 - is_positive)
+    np.abs(loss, out=loss)
+    np.clip(loss, _EPSILON, 1 - _EPSILON, out=loss)
+    np.log(loss, out=loss)
+    return np.negative(loss, out=loss)
+
+
+def brier(probability: Floats, is_positive: Floats | float) -> Floats:
+    return (probability - is_positive) ** 2
+
+
+LOSSES: dict[str, Callable[[Floats, Floats | float], Floats]] = {"log_loss": log_loss, "brier": brier}

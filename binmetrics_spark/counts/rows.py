@@ -1,0 +1,102 @@
+"""A batch of predictions as both readers hand it to the kernel."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Floats, Selection
+from binmetrics_spark.counts.coded import Coded
+
+Statuses = NDArray[np.int8]
+
+
+class Status(IntEnum):
+    """What a row is to one model. Where several apply, the highest wins."""
+
+    NEGATIVE = 0
+    POSITIVE = 1
+    UNLABELLED = 2
+    UNKNOWN_LABEL = 3
+    UNKNOWN_PREDICTION = 4
+    NULL_PREDICTION = 5
+    INFINITE_SCORE = 6
+    NAN_SCORE = 7
+    NULL_SCORE = 8
+    NEGATIVE_WEIGHT = 9
+    INFINITE_WEIGHT = 10
+    NAN_WEIGHT = 11
+    NULL_WEIGHT = 12
+    IGNORED = 13
+
+
+FIRST_INVALID = Status.UNKNOWN_LABEL
+INVALID_REASONS = {
+    Status.UNKNOWN_LABEL: "a label that is neither `positive` nor `negative`",
+    Status.UNKNOWN_PREDICTION: "a prediction that is neither `positive` nor `negative`",
+    Status.NULL_PREDICTION: "a NULL prediction",
+    Status.INFINITE_SCORE: "an infinite score",
+    Status.NAN_SCORE: "a score that is NaN or not a number",
+    Status.NULL_SCORE: "a NULL score",
+    Status.NEGATIVE_WEIGHT: "a negative weight",
+    Status.INFINITE_WEIGHT: "an infinite weight",
+    Status.NAN_WEIGHT: "a weight that is NaN or not a number",
+    Status.NULL_WEIGHT: "a NULL weight",
+}
+
+
+@dataclass(frozen=True)
+class ModelRows:
+    """One model's view of a batch: scores, logged decisions, or neither when only labels are counted."""
+
+    status: Statuses
+    scores: Floats | None = None
+    # The ascending thresholds, rounded to the type that the scores had in the file.
+    thresholds: Floats = field(default_factory=lambda: np.empty(0))
+    prediction: Coded[str | None] | None = None
+    predicted_positive: NDArray[np.bool_] | None = None
+    # Further values to sum over each cell's labelled rows, already weighted.
+    extras: dict[str, Floats] = field(default_factory=dict)
+
+    def take(self, rows: slice) -> "ModelRows":
+        return ModelRows(
+            self.status[rows],
+            None if self.scores is None else self.scores[rows],
+            self.thresholds,
+            self.prediction and Coded(self.prediction.codes[rows], self.prediction.values),
+            None if self.predicted_positive is None else self.predicted_positive[rows],
+            {name: values[rows] for name, values in self.extras.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`squares` is what a row adds to a variance: its weight squared, or its weight if it is a frequency."""
+
+    values: Floats
+    squares: Floats
+
+    def take(self, rows: Selection) -> "Weights":
+        return Weights(self.values[rows], self.squares[rows])
+
+
+@dataclass(frozen=True)
+class Rows:
+    file: Coded[str]
+    partition: Coded[str]
+    period: Coded[str]
+    slicings: list[Coded[str]]
+    label: Coded[str | None]
+    weights: Weights | None
+    models: dict[str, ModelRows]
+    group: pa.Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.label.codes)
+
+
+def rows_where(wanted: NDArray[np.bool_]) -> Selection:
+    """Indices, or a slice (which copies nothing) in the usual case that every row is wanted."""
+    return slice(None) if wanted.all() else np.flatnonzero(wanted)

@@ -1,0 +1,136 @@
+"""The mergeable state of a batch of groups: everything that the metrics need to know of their rows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats, Ints, bundles, offsets_of
+from binmetrics_spark.counts.binning import merge_histograms
+from binmetrics_spark.counts.histogram import Histograms
+
+K = TypeVar("K", bound=Hashable)
+L = TypeVar("L", bound=Hashable)
+
+# (actual, predicted) -> (weight, squares)
+ClassPairs = dict[tuple[str, str], tuple[float, float]]
+
+# How much is merged at once. Working arrays take a few times this, whatever the size of the job.
+MERGE_BYTES = 24 << 20
+_BYTES_PER_KEY = 200
+
+
+@dataclass(frozen=True)
+class Counts(Generic[K]):
+    """`sums` maps a name to an array with one row per key. A name that is absent counts as zeros."""
+
+    keys: list[K]
+    sums: dict[str, Floats]
+    labelled: Histograms
+    # Apart from the labelled scores, so that late labels cannot blur the metrics. All count as negatives.
+    unlabelled: Histograms
+    class_pairs: list[ClassPairs]
+
+    @staticmethod
+    def of(keys: list[L], sums: dict[str, Floats], labelled: Histograms | None = None) -> "Counts[L]":
+        empty = Histograms.empty(len(keys))
+        return Counts(keys, sums, empty if labelled is None else labelled, empty, [{}] * len(keys))
+
+    @staticmethod
+    def concat(parts: Sequence["Counts[L]"]) -> "Counts[L]":
+        if len(parts) == 1:
+            return parts[0]
+        shapes = {name: values.shape[1:] for part in parts for name, values in part.sums.items()}
+        return Counts(
+            [key for part in parts for key in part.keys],
+            {
+                name: np.concatenate([part.sum(name, *shape) for part in parts])
+                for name, shape in shapes.items()
+            },
+            Histograms.concat([part.labelled for part in parts]),
+            Histograms.concat([part.unlabelled for part in parts]),
+            [pairs for part in parts for pairs in part.class_pairs],
+        )
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def sum(self, name: str, *shape: int) -> Floats:
+        return self.sums[name] if name in self.sums else np.zeros((len(self), *shape))
+
+    @property
+    def bytes_per_key(self) -> Ints:
+        fixed = _BYTES_PER_KEY + sum(values[:1].nbytes for values in self.sums.values())
+        pairs = np.fromiter(map(len, self.class_pairs), np.int64, len(self)) * _BYTES_PER_KEY
+        return (
+            fixed + pairs + sum(part.sizes * part.bytes_per_bin for part in (self.labelled, self.unlabelled))
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.bytes_per_key.sum())
+
+    def take(self, index: Ints) -> "Counts[K]":
+        if len(index) == len(self) and (index == np.arange(len(self))).all():
+            return self
+        return Counts(
+            [self.keys[row] for row in index.tolist()],
+            {name: values[index] for name, values in self.sums.items()},
+            self.labelled.take(index),
+            self.unlabelled.take(index),
+            [self.class_pairs[row] for row in index.tolist()],
+        )
+
+    def where(self, wanted: Callable[[K], bool]) -> "Counts[K]":
+        return self.take(np.flatnonzero([wanted(key) for key in self.keys]))
+
+    def regroup(self, targets_of: Callable[[K], Iterable[L]], bins: int) -> Iterator["Counts[L]"]:
+        """Add each key's counts to each of its targets. Every target comes out once."""
+        sources: dict[L, list[int]] = defaultdict(list)
+        for row, key in enumerate(self.keys):
+            for target in targets_of(key):
+                sources[target].append(row)
+        size = self.bytes_per_key.tolist()
+        for bundle in bundles(sources.items(), lambda item: sum(size[row] for row in item[1]), MERGE_BYTES):
+            yield self._add_up(dict(bundle), bins)
+
+    def _add_up(self, sources: dict[L, list[int]], bins: int) -> "Counts[L]":
+        sizes = np.array([len(rows) for rows in sources.values()])
+        rows = np.array([row for rows in sources.values() for row in rows])
+        targets, starts = np.repeat(np.arange(len(sources)), sizes), offsets_of(sizes)[:-1]
+        return Counts(
+            list(sources),
+            {name: np.add.reduceat(values[rows], starts) for name, values in self.sums.items()},
+            merge_histograms(self.labelled, rows, targets, len(sources), bins),
+            merge_histograms(self.unlabelled, rows, targets, len(sources), bins),
+            [_add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()],
+        )
+
+
+def merge(parts: Sequence[Counts[K]], bins: int) -> Counts[K]:
+    """One row for each key of the parts."""
+    whole = Counts.concat(parts)
+    if len(set(whole.keys)) == len(whole):
+        return whole
+    return Counts.concat(list(whole.regroup(lambda key: [key], bins)))
+
+
+def merge_stream(parts: Iterable[Counts[K]], bins: int) -> Iterator[Counts[K]]:
+    """Merge as far as bounded memory allows, so a key may come out more than once."""
+    held: list[Counts[K]] = []
+    for bundle in bundles(parts, lambda part: part.nbytes, MERGE_BYTES / 2):
+        held = [merge([*held, *bundle], bins)]
+        if held[0].nbytes > MERGE_BYTES / 2:
+            yield held.pop()
+    yield from held
+
+
+def _add_pairs(parts: Iterable[ClassPairs]) -> ClassPairs:
+    total: ClassPairs = {}
+    for part in parts:
+        for pair, (weight, squares) in part.items():
+            earlier = total.get(pair, (0.0, 0.0))
+            total[pair] = (earlier[0] + weight, earlier[1] + squares)
+    return total
