@@ -1,0 +1,90 @@
+"""Checks: conditions on metrics, such as `recall@0.9 >= 0.6 per country in latest period`."""
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from binmetrics_spark.counts.groups import ALL, segment_values
+from binmetrics_spark.errors import SettingsError, quoted, suggestion
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.settings import Settings
+
+_COMPARISONS: dict[str, Callable[[float, float], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_GRAMMAR = re.compile(
+    rf"(?P<metric>\w+)(?:\s*@\s*(?P<threshold>{_NUMBER}))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>{_NUMBER})"
+    r"(?:\s+of\s+(?P<model>.+?))?(?:\s+per\s+(?P<per>.+?)|\s+for\s+(?P<segment>.+?))?"
+    r"(?:\s+(?:in|on)\s+(?:the\s+)?(?P<periods>latest|every)\s+period)?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    text: str
+    metric: str
+    threshold: float | None
+    comparison: str
+    limit: float
+    model: str | None
+    per: str | None  # "segment" for all of them, or one entry of the `segment` setting
+    segment: str
+    periods: str | None  # "latest" or "every"; None for all periods together
+
+    @classmethod
+    def parse(cls, text: str, settings: Settings) -> Self:
+        match = _GRAMMAR.fullmatch(text.strip())
+        if not match:
+            raise SettingsError(
+                f"check {quoted(text)} should read like: roc_auc >= 0.8 [of MODEL] "
+                "[per segment | per COLUMN | for country=DE] [in latest period | in every period]"
+            )
+        check = cls(
+            text.strip(),
+            match["metric"].lower(),
+            float(match["threshold"]) if match["threshold"] else None,
+            match["comparison"],
+            float(match["limit"]),
+            match["model"],
+            match["per"] and re.sub(r"\s*,\s*", ",", match["per"]),
+            match["segment"] or ALL,
+            match["periods"] and match["periods"].lower(),
+        )
+        if problem := check._problem(settings):
+            raise SettingsError(f"check {quoted(text)}: {problem}")
+        return check
+
+    def holds_for(self, value: float) -> bool:
+        return _COMPARISONS[self.comparison](value, self.limit)
+
+    def covers(self, segment: str) -> bool:
+        if self.per is None:
+            return segment == self.segment
+        return segment != ALL and self.per in ("segment", ",".join(segment_values(segment)))
+
+    def _problem(self, settings: Settings) -> str | None:
+        if self.metric not in METRICS:
+            return f"there is no metric {quoted(self.metric)}.{suggestion(self.metric, METRICS)}"
+        metric = METRICS[self.metric]
+        models = [*settings.score, *filter(None, [settings.prediction])]
+        slicings = [",".join(slicing) for slicing in settings.slicings]
+        if metric.needs and not getattr(settings, metric.needs):
+            return f"{self.metric} needs the setting `{metric.needs}`"
+        if self.threshold is not None and (
+            metric.kind != "threshold" or self.threshold not in settings.threshold
+        ):
+            return f"{self.metric} is not computed at the threshold {self.threshold:g}"
+        if self.model and self.model not in models:
+            return (
+                f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"
+            )
+        if self.per and (not slicings or self.per not in ("segment", *slicings)):
+            return f"{quoted(self.per)} is not in the setting `segment`.{suggestion(self.per, slicings)}"
+        return "it needs the setting `period`" if self.periods and not settings.period else None

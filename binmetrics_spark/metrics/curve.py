@@ -1,0 +1,156 @@
+"""Histograms laid out for ranking metrics: one row per group, highest scores first."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.metrics.confusion import Confusion
+
+
+class Surroundings(NamedTuple):
+    """Where one score range lies in its group's whole curve."""
+
+    positives_above: float
+    negatives_above: float
+    positives: float
+    negatives: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Arrays are groups x bins. Bin i gives the point at the threshold `low[i]`, with exact counts.
+
+    Shorter groups are padded with empty bins, which repeat their last point and add nothing to any sum.
+    """
+
+    histograms: Histograms
+    is_real: Bools
+    surroundings: Surroundings | None = None
+
+    @classmethod
+    def of(cls, histograms: Histograms, surroundings: Surroundings | None = None) -> Self:
+        sizes = histograms.sizes
+        return cls(histograms, np.arange(sizes.max(initial=1)) < sizes[:, None], surroundings)
+
+    def __len__(self) -> int:
+        return len(self.is_real)
+
+    def sum(self, name: str) -> Floats:
+        return self._lay_out(self.histograms.sum(name), 0.0)
+
+    @cached_property
+    def low(self) -> Floats:
+        return self._lay_out(self.histograms.low, np.nan)
+
+    @cached_property
+    def high(self) -> Floats:
+        return self._lay_out(self.histograms.high, np.nan)
+
+    @cached_property
+    def positives(self) -> Floats:
+        return self.sum("positives")
+
+    @cached_property
+    def negatives(self) -> Floats:
+        return self.sum("negatives")
+
+    @cached_property
+    def positive_squares(self) -> Floats:
+        return self.sum("positive_squares") if self._is_weighted else self.positives
+
+    @cached_property
+    def negative_squares(self) -> Floats:
+        return self.sum("negative_squares") if self._is_weighted else self.negatives
+
+    @cached_property
+    def tp(self) -> Floats:
+        return self._running_tp[:, 1:]
+
+    @cached_property
+    def fp(self) -> Floats:
+        return self._running_fp[:, 1:]
+
+    @property
+    def tp_above(self) -> Floats:
+        return self._running_tp[:, :-1]
+
+    @property
+    def fp_above(self) -> Floats:
+        return self._running_fp[:, :-1]
+
+    @cached_property
+    def all_positives(self) -> Floats:
+        """One column, like `all_negatives`, so that it divides any array of the curve."""
+        return np.array([[self.surroundings.positives]]) if self.surroundings else self.tp[:, -1:]
+
+    @cached_property
+    def all_negatives(self) -> Floats:
+        return np.array([[self.surroundings.negatives]]) if self.surroundings else self.fp[:, -1:]
+
+    @cached_property
+    def confusion(self) -> Confusion:
+        return Confusion(self.tp, self.fp, self.all_positives - self.tp, self.all_negatives - self.fp)
+
+    @cached_property
+    def tpr(self) -> Floats:
+        return ratio(self.tp, self.all_positives)
+
+    @cached_property
+    def fpr(self) -> Floats:
+        return ratio(self.fp, self.all_negatives)
+
+    @cached_property
+    def precision(self) -> Floats:
+        return ratio(self.tp, self.tp + self.fp)
+
+    @cached_property
+    def flagged_share(self) -> Floats:
+        return ratio(self.tp + self.fp, self.all_positives + self.all_negatives)
+
+    def at(self, values: Floats, points: Ints) -> Floats:
+        """The values at each group's points, which are given as groups x any number."""
+        return np.take_along_axis(values, points, axis=1)
+
+    def keeping(self, points: Bools) -> Histograms:
+        """The histograms with only these thresholds, and each group's lowest."""
+        starts = np.zeros(len(self.histograms.low), bool)
+        starts[self._bin[points & self.is_real]] = True
+        starts[self.histograms.offsets[:-1][self.is_real[:, 0]]] = True
+        return self.histograms.join_bins(np.flatnonzero(starts))
+
+    @property
+    def _is_weighted(self) -> bool:
+        return "positive_squares" in self.histograms.sums
+
+    @cached_property
+    def _bin(self) -> Ints:
+        """Each point's index in the flat histograms; one past their end for padding."""
+        descending = self.histograms.offsets[1:, None] - 1 - np.arange(self.is_real.shape[1])
+        return np.where(self.is_real, descending, len(self.histograms.low))
+
+    @cached_property
+    def _running_tp(self) -> Floats:
+        return _running(self.positives, self.surroundings.positives_above if self.surroundings else 0)
+
+    @cached_property
+    def _running_fp(self) -> Floats:
+        return _running(self.negatives, self.surroundings.negatives_above if self.surroundings else 0)
+
+    def _lay_out(self, values: Floats, padding: float) -> Floats:
+        return np.append(values, padding).take(self._bin)
+
+
+def _running(values: Floats, start: float) -> Floats:
+    running = np.zeros((len(values), values.shape[1] + 1))
+    np.cumsum(values, axis=1, out=running[:, 1:])
+    return running + start if start else running
+
+
+def dot(left: Floats, right: Floats) -> Floats:
+    """Each group's sum of products."""
+    products: Floats = np.einsum("ij,ij->i", left, right)
+    return products

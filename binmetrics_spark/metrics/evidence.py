@@ -1,0 +1,81 @@
+"""What is known of a block of groups: the one argument of every metric."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.metrics.areas import Areas, measure_areas
+from binmetrics_spark.metrics.confusion import Confusion, Rate
+from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.settings import Settings
+
+
+@dataclass(frozen=True)
+class Evidence:
+    counts: Counts[Group]
+    settings: Settings
+    is_binary: bool = True  # false for a `prediction` column with more classes, or with no positive one
+    # From a second scan. The histograms then hold the thresholds that it kept, every optimum among them.
+    exact_areas: Areas | None = None
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.counts.labelled)
+
+    @cached_property
+    def areas(self) -> Areas:
+        return self.exact_areas or measure_areas(self.curve, self.settings.max_fpr)
+
+    @cached_property
+    def is_exact(self) -> Bools:
+        return self.counts.labelled.is_exact | (self.exact_areas is not None)
+
+    @cached_property
+    def confusion(self) -> Confusion:
+        return Confusion.at_thresholds(self.counts.sums["weights"])
+
+    @cached_property
+    def confusion_squares(self) -> Confusion:
+        return Confusion.at_thresholds(self.counts.sums["squares"])
+
+    @cached_property
+    def unseen_confusion(self) -> tuple[Confusion, Confusion]:
+        """The weights and squares of one typical row of its class in each cell.
+
+        Ten true positives of weight 1 and no false positive prove little if a negative weighs 20.
+        """
+        weights, squares = (self.counts.sums[name].sum(axis=2) for name in ("weights", "squares"))
+        any_class = ratio(squares.sum(axis=1), weights.sum(axis=1))[:, None]
+        typical = np.where(weights > 0, ratio(squares, weights), any_class)
+        cells = [typical[:, [status]] for status in (Status.POSITIVE, Status.NEGATIVE) * 2]
+        return Confusion(*cells), Confusion(*(weight**2 for weight in cells))
+
+    @cached_property
+    def classes(self) -> Rate:
+        """The weight of the positives against that of the negatives."""
+        return class_totals(self.counts.sums["weights"])
+
+    @cached_property
+    def class_squares(self) -> Rate:
+        return class_totals(self.counts.sums["squares"])
+
+    @cached_property
+    def labelled_weight(self) -> Floats:
+        return self.classes.hits + self.classes.misses
+
+    @cached_property
+    def are_probabilities(self) -> Bools:
+        return ~np.asarray(((self.curve.low < 0) | (self.curve.high > 1)).any(axis=1))
+
+    @cached_property
+    def has_expired_rows(self) -> Bools:
+        return self.counts.sum("expired_rows") > 0
+
+
+def class_totals(sums: Floats) -> Rate:
+    return Rate(sums[:, Status.POSITIVE].sum(axis=1), sums[:, Status.NEGATIVE].sum(axis=1))

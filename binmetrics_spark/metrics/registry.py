@@ -1,0 +1,97 @@
+"""The list of metrics. The tables, the checks, the reference page and the invariant tests all read it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar, cast
+
+from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.metrics.confusion import Confusion, Rate
+from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.intervals import Interval, wilson
+
+Kind = Literal["threshold", "ranking", "probability", "balance"]
+Better = Literal["higher", "lower", "neither"]
+
+
+class Estimate(NamedTuple):
+    """Arrays have one row per group and, for threshold metrics, one column per threshold."""
+
+    value: Floats
+    interval: Interval | None = None
+    bounds: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    description: str
+    kind: Kind
+    better: Better
+    undefined: str  # why the value can be NULL
+    needs: str | None  # a setting without which the metric is left out
+    estimate: Callable[[Evidence], Estimate]
+
+
+METRICS: dict[str, Metric] = {}
+
+RateFormula = Callable[[Confusion], Rate]
+Formula = TypeVar("Formula", bound=Callable[..., object])
+
+
+def metric(
+    kind: Kind, better: Better, undefined: str = "", needs: str | None = None
+) -> Callable[[Formula], Formula]:
+    """Register a function of `Evidence` that returns an array or an `Estimate`."""
+
+    def register(formula: Formula) -> Formula:
+        _add(formula, kind, better, undefined, needs, formula)
+        return formula
+
+    return register
+
+
+def threshold_metric(better: Better, undefined: str = "") -> Callable[[Formula], Formula]:
+    """Register a function of a `Confusion`. One that returns a `Rate` gets Wilson's interval."""
+
+    def register(formula: Formula) -> Formula:
+        def estimate(evidence: Evidence) -> object:
+            value = formula(evidence.confusion)
+            if isinstance(value, Rate):
+                return Estimate(value.value, confusion_interval(cast("RateFormula", formula), evidence))
+            return value
+
+        _add(formula, "threshold", better, undefined, None, estimate)
+        return formula
+
+    return register
+
+
+def rate_estimate(rate: Rate, squares: Rate, evidence: Evidence) -> Estimate:
+    return Estimate(rate.value, wilson(rate, squares, evidence.settings.confidence))
+
+
+def confusion_interval(
+    formula: RateFormula, evidence: Evidence, counted: tuple[Rate, Rate] | None = None
+) -> Interval:
+    """Of a rate of confusion cells. `counted` gives its weights and squares if other rows count too."""
+    rate, squares = counted or (formula(evidence.confusion), formula(evidence.confusion_squares))
+    unseen_weights, unseen_squares = map(formula, evidence.unseen_confusion)
+    return wilson(rate, squares, evidence.settings.confidence, (unseen_weights, unseen_squares))
+
+
+def _add(
+    formula: Callable[[Confusion], object] | Callable[[Evidence], object],
+    kind: Kind,
+    better: Better,
+    undefined: str,
+    needs: str | None,
+    compute: Callable[[Evidence], object],
+) -> None:
+    def estimate(evidence: Evidence) -> Estimate:
+        result = compute(evidence)
+        return result if isinstance(result, Estimate) else Estimate(result)  # type: ignore[arg-type]
+
+    description = " ".join((formula.__doc__ or "").split())
+    METRICS[formula.__name__] = Metric(
+        formula.__name__, description, kind, better, undefined, needs, estimate
+    )

@@ -1,0 +1,106 @@
+"""Metrics of the decisions at a threshold."""
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
+from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.registry import Estimate, confusion_interval, metric, threshold_metric
+
+
+@threshold_metric(better="higher")
+def accuracy(c: Confusion) -> Rate:
+    """The share of correct decisions."""
+    return Rate(c.tp + c.tn, c.fp + c.fn)
+
+
+@threshold_metric(better="higher", undefined="no row is predicted positive")
+def precision(c: Confusion) -> Rate:
+    """The share of flagged rows that are positive."""
+    return Rate(c.tp, c.fp)
+
+
+@threshold_metric(better="higher", undefined="no positives")
+def recall(c: Confusion) -> Rate:
+    """The share of actual positives that were found."""
+    return Rate(c.tp, c.fn)
+
+
+def f_score(c: Confusion, beta: float) -> Floats:
+    return ratio((1 + beta**2) * c.tp, (1 + beta**2) * c.tp + beta**2 * c.fn + c.fp)
+
+
+@metric("threshold", better="higher", undefined="no row is positive or predicted positive")
+def f1(e: Evidence) -> Estimate:
+    """The harmonic mean of precision and recall: 2TP / (2TP + FP + FN)."""
+    # F1 is 2J / (1 + J) for the Jaccard index J, which is a plain rate and so has Wilson's interval.
+    low, high = confusion_interval(lambda c: Rate(c.tp, c.fp + c.fn), e)
+    value = f_score(e.confusion, 1)
+    return Estimate(value, (np.minimum(2 * low / (1 + low), value), np.maximum(2 * high / (1 + high), value)))
+
+
+@metric("threshold", better="higher", undefined="no row is positive or predicted positive")
+def f_beta(e: Evidence) -> Floats:
+    """Like F1, with recall counting `beta` times as much as precision."""
+    return f_score(e.confusion, e.settings.beta)
+
+
+@threshold_metric(better="higher", undefined="no negatives")
+def specificity(c: Confusion) -> Rate:
+    """The share of actual negatives that were passed."""
+    return Rate(c.tn, c.fp)
+
+
+@threshold_metric(better="lower", undefined="no negatives")
+def fpr(c: Confusion) -> Rate:
+    """The share of actual negatives that were flagged: the false accept rate of biometrics."""
+    return Rate(c.fp, c.tn)
+
+
+@threshold_metric(better="lower", undefined="no positives")
+def fnr(c: Confusion) -> Rate:
+    """The share of actual positives that were missed: the false reject rate of biometrics."""
+    return Rate(c.fn, c.tp)
+
+
+@threshold_metric(better="higher", undefined="no row is predicted negative")
+def npv(c: Confusion) -> Rate:
+    """The share of passed rows that are negative."""
+    return Rate(c.tn, c.fn)
+
+
+@threshold_metric(better="higher", undefined="only one class")
+def balanced_accuracy(c: Confusion) -> Floats:
+    """The mean of recall and specificity."""
+    return (recall(c).value + specificity(c).value) / 2
+
+
+@threshold_metric(better="higher", undefined="only one class occurs or is predicted")
+def mcc(c: Confusion) -> Floats:
+    """Matthews' correlation between labels and decisions, from -1 to 1."""
+    spread = np.sqrt(c.positives * c.negatives) * np.sqrt(c.flagged * (c.fn + c.tn))
+    return np.clip(ratio(c.tp * c.tn - c.fp * c.fn, spread), -1, 1)
+
+
+@threshold_metric(better="higher", undefined="labels and decisions are all one class")
+def cohen_kappa(c: Confusion) -> Floats:
+    """Agreement between labels and decisions beyond chance, from -1 to 1."""
+    return ratio(2 * (c.tp * c.tn - c.fp * c.fn), c.flagged * c.negatives + c.positives * (c.fn + c.tn))
+
+
+@threshold_metric(better="neither")
+def predicted_positive_rate(c: Confusion) -> Rate:
+    """The share of labelled rows that are flagged."""
+    return Rate(c.flagged, c.fn + c.tn)
+
+
+def flagged_rows(sums: Floats) -> Rate:
+    """From the kernel's `weights` or `squares`."""
+    return Rate(*split_at_thresholds(sums.sum(axis=1)))
+
+
+@metric("threshold", better="neither", undefined="no valid rows")
+def flagged_rate(e: Evidence) -> Estimate:
+    """The share of all valid rows, labelled or not, that are flagged."""
+    rate, squares = (flagged_rows(e.counts.sums[name]) for name in ("weights", "squares"))
+    return Estimate(rate.value, confusion_interval(predicted_positive_rate, e, (rate, squares)))

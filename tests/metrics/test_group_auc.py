@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from binmetrics_spark.metrics.group_auc import sum_group_aucs
+from tests.support.in_process import evaluate
+from tests.support.shapes import SHAPES
+
+
+@pytest.mark.parametrize("spread", [0, 5])
+def test_group_auc_is_the_weighted_mean_over_groups_with_both_classes(spread):
+    labels, scores = SHAPES["balanced"](400)
+    scores, random = scores.round(1), np.random.default_rng(0)
+    user, weights = random.integers(0, 100, 400), random.lognormal(0, spread, 400)
+    members = [user == name for name in np.unique(user)]
+    used = [rows for rows in members if np.ptp(labels[rows])]
+    areas = [roc_auc_score(labels[rows], scores[rows], sample_weight=weights[rows]) for rows in used]
+    expected = np.average(areas, weights=[weights[rows].sum() for rows in used])
+    result = evaluate({"label": labels, "score": scores, "u": user, "w": weights}, 3, group="u", weight="w")
+    assert result.value("group_auc") == pytest.approx(expected, abs=1e-12)
+    assert result.value("group_auc_used") == len(used)
+    assert result.value("group_auc_skipped") == len(members) - len(used) > 0
+
+
+def test_only_one_class_groups_give_null():
+    row = evaluate({"label": [0, 1], "score": [0.1, 0.9], "u": [1, 2]}, group="u").metric("group_auc")
+    assert (row["value"], row["note"]) == (None, "no group has both classes")
+
+
+def test_a_million_groups_in_two_table_rows():
+    pairs = np.random.default_rng(0).integers(0, 5, (1_000_000, 2)) / 5  # a negative's and a positive's score
+    index = np.arange(pairs.size)
+    sums = sum_group_aucs(
+        index // 1_000_000, 2, index // 2 % 500_000, pairs.ravel(), index % 2 == 1, index * 0 + 0.1
+    )
+    expected = (np.sign(pairs[:, 1] - pairs[:, 0]).reshape(2, -1).mean(axis=1) + 1) / 2
+    assert sums["group_auc_sum"] / sums["group_auc_weight"] == pytest.approx(expected, abs=1e-10)
+    assert sums["group_auc_used"].tolist() == [500_000, 500_000]
+
+
+def test_no_rows_give_zero_sums():
+    codes, numbers = np.empty(0, np.int64), np.empty(0)
+    sums = sum_group_aucs(codes, 2, codes, numbers, numbers > 0, numbers)
+    assert [values.tolist() for values in sums.values()] == [[0, 0]] * 4

@@ -1,0 +1,147 @@
+"""What holds for every registered metric. A new metric is picked up by itself."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from binmetrics_spark.metrics import METRICS
+from tests.counts.strategies import samples, seeded
+from tests.support.in_process import evaluate
+from tests.support.shapes import SHAPES
+
+# NumPy's warnings would end up in the executors' logs.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+NUMBERS = ("value", "value_min", "value_max", "ci_lower", "ci_upper")
+LABELS, SCORES = SHAPES["balanced"](600)
+ROWS = {"label": LABELS, "score": SCORES, "user": np.arange(600) % 20}
+WEIGHTS = np.random.default_rng(0).integers(1, 6, 600)
+EVERYTHING = {
+    "max_fpr": 0.2,
+    "group": "user",
+    "min_precision": (0.9,),
+    "min_recall": (1.0,),
+    "top_k": (3,),
+    "fp_cost": 1.0,
+    "fn_cost": 3.0,
+}
+MODES = [{}, {"bins": 16, "tolerance": 1}, {"bins": 16, "exact": True, "range_rows": 100}]
+
+
+def numbers(columns, partitions=1, fields=NUMBERS, **settings):
+    rows = evaluate(columns, partitions, **EVERYTHING, **settings).rows("metrics")
+    assert [row["metric"] for row in rows] == list(METRICS)
+    return {(row["metric"], field): row[field] for row in rows for field in fields}
+
+
+def assert_well_formed(result):
+    for name, table in result.tables.items():
+        for field in table.schema:
+            if pa.types.is_floating(field.type):
+                assert not pc.any(pc.is_nan(table[field.name])).as_py(), (name, field.name)
+    for row in result.tables["metrics"].to_pylist():
+        if row["value"] is None:
+            assert row["note"], row
+            assert {row[field] for field in NUMBERS} == {None}, row
+            continue
+        assert np.isfinite(row["value"]), row
+        assert row["note"] is None, row
+        for low, high in ((row["value_min"], row["value_max"]), (row["ci_lower"], row["ci_upper"])):
+            assert (low, high) == (None, None) or low <= row["value"] <= high < np.inf, row
+        if row["metric"] == "brier" and row["ci_upper"] is not None:
+            assert row["ci_upper"] <= max(1, row["value"]), row
+
+
+@seeded(150)
+@given(samples(both_classes=False), st.sampled_from([2, 4096]), st.booleans(), st.integers(0, 1000))
+def test_a_value_is_finite_and_inside_its_ranges_or_null_with_a_note(sample, bins, exact, seed):
+    random, size = np.random.default_rng(seed), len(sample.labels)
+    user, shop, decision = random.integers(0, 2, (3, size))
+    columns = {"score": sample.scores, "user": user, "shop": shop, "decision": decision}
+    columns["label"] = pa.array(sample.labels, mask=random.random(size) < 0.2)
+    weight = None if sample.weights is None else "weight"
+    columns |= {weight: sample.weights} if weight else {}
+    settings = {"bins": bins, "exact": exact, "tolerance": 1, "weight": weight, "range_rows": 4}
+    assert_well_formed(
+        evaluate(columns, 2, segment=("shop",), prediction="decision", **settings, **EVERYTHING)
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_order_and_partitions_change_nothing(mode):
+    shuffled = np.array_split(np.random.default_rng(0).permutation(600), 7)
+    assert numbers(ROWS, shuffled, **mode) == pytest.approx(numbers(ROWS, **mode), abs=1e-12)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_frequency_weights_equal_repeated_rows(mode):
+    repeated = {name: column.repeat(WEIGHTS) for name, column in ROWS.items()}
+    weighted = numbers(ROWS | {"w": WEIGHTS}, weight="w", weight_kind="frequency", **mode)
+    assert weighted == pytest.approx(numbers(repeated, **mode), abs=1e-12)
+
+
+@pytest.mark.parametrize("factor", [1000, 1e-6])
+@pytest.mark.parametrize("mode", MODES)
+def test_scaling_sampling_weights_changes_no_value_and_no_interval(mode, factor):
+    scaled = numbers(ROWS | {"w": WEIGHTS * factor}, weight="w", **mode)
+    assert scaled == pytest.approx(numbers(ROWS | {"w": WEIGHTS}, weight="w", **mode), abs=1e-12)
+
+
+def test_equal_sampling_weights_equal_none():
+    assert numbers(ROWS | {"w": np.full(600, 7.0)}, weight="w") == pytest.approx(numbers(ROWS), abs=1e-12)
+
+
+def test_a_segment_equals_its_rows_alone_whatever_shares_its_block():
+    shop = np.digitize(np.arange(600), [150, 160, 380])
+    together = evaluate(ROWS | {"shop": shop}, segment=("shop",), **EVERYTHING)
+    alone = evaluate({name: column[shop == 2] for name, column in ROWS.items()}, **EVERYTHING)
+    unnamed = dict.fromkeys(["segment", "segment_values"])
+    for table in alone.tables:
+        for ours, theirs in zip(together.rows(table, segment="shop=2"), alone.rows(table), strict=True):
+            assert ours | unnamed == pytest.approx(theirs | unnamed, abs=1e-12)
+
+
+def test_a_better_model_moves_each_metric_in_its_declared_direction():
+    good = numbers(ROWS, fields=["value"])
+    bad = numbers(ROWS | {"score": 1 - np.roll(SCORES, 1)}, fields=["value"])
+    for name, metric in METRICS.items():
+        if metric.better != "neither" and metric.kind != "balance":
+            assert (good[name, "value"] > bad[name, "value"]) == (metric.better == "higher"), name
+
+
+def test_rescaling_scores_keeps_ranking_metrics_and_voids_probability_metrics():
+    before, after = numbers(ROWS), numbers(ROWS | {"score": 300 + 500 * SCORES})
+    for (name, field), value in after.items():
+        if METRICS[name].kind != "threshold":
+            expected = None if METRICS[name].kind == "probability" else before[name, field]
+            assert value == pytest.approx(expected), name
+
+
+def test_unlabelled_rows_change_only_the_metrics_of_all_rows():
+    late = {name: np.tile(column, 2) for name, column in ROWS.items()}
+    late["label"] = pa.array(late["label"], mask=np.arange(1200) >= 600)
+    late["score"][600:] /= 3
+    before, after = numbers(ROWS, bins=64, tolerance=1), numbers(late, bins=64, tolerance=1)
+    assert {name for name, field in before if before[name, field] != after[name, field]} == {
+        "flagged_rate",
+        "label_coverage",
+    }
+    assert after["label_coverage", "value"] == 0.5
+    assert after["flagged_rate", "value"] == np.mean(late["score"] >= 0.5)
+
+
+def test_the_manual_lists_every_metric_with_its_direction_and_interval():
+    manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
+    listed = re.findall(
+        r"^\| `(\w+)` \|[^|]+\| (higher|lower|neither) \| *([^|]*?) *\|", manual, re.MULTILINE
+    )
+    intervals = numbers(ROWS, fields=["ci_lower"])
+    assert sorted((name, better, bool(method)) for name, better, method in listed) == sorted(
+        (name, metric.better, intervals[name, "ci_lower"] is not None) for name, metric in METRICS.items()
+    )
