@@ -1,0 +1,70 @@
+"""The `checks` table. A check with no data, or with an undefined value, fails."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from binmetrics_spark.counts.groups import ALL, NULL, Group
+from binmetrics_spark.counts.periods import Calendar, period_order
+from binmetrics_spark.errors import quoted
+from binmetrics_spark.metrics.checks import Check
+from binmetrics_spark.settings import Settings
+
+Record = dict[str, Any]
+
+
+def periods_to_check(check: Check, calendar: Calendar) -> list[tuple[str, str]]:
+    if check.periods is None:
+        return [(ALL, ALL)]
+    by_grain: dict[str, set[str]] = defaultdict(set)
+    for pairs in calendar.values():
+        for grain, period in pairs:
+            if grain != ALL and period != NULL:
+                by_grain[grain].add(period)
+    if check.periods == "latest":
+        return [(grain, max(periods, key=period_order)) for grain, periods in by_grain.items()]
+    return [(grain, period) for grain, periods in by_grain.items() for period in sorted(periods)]
+
+
+def apply_check(
+    check: Check, rows: Sequence[Record], periods: Sequence[tuple[str, str]], settings: Settings
+) -> Iterator[tuple[Group, Record]]:
+    """`rows` are the metric's rows for these periods and for all periods together."""
+    found: dict[Group, list[Record]] = defaultdict(list)
+    for row in rows:
+        is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
+        if is_wanted and check.covers(row["segment"]):
+            found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
+    any_model = check.model or next(iter(settings.score), settings.prediction or settings.label or "")
+    series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
+    for (model, segment), period in product(series, periods or [(ALL, NULL)]):
+        group = Group(model, segment, *period)
+        for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": "no data"}]:
+            yield group, _outcome(check, group, row)
+
+
+def _outcome(check: Check, group: Group, row: Record) -> Record:
+    value = row["value"]
+    passed = value is not None and check.holds_for(value)
+    place = ", ".join(part for part in (group.model, group.segment, group.period) if part != ALL)
+    at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
+    finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
+    bounds = [row.get("value_min"), row.get("value_max")]
+    if value is not None and any(end is not None and check.holds_for(end) != passed for end in bounds):
+        finding += ", which is too close to call without `exact`"
+    outcome = "passed" if passed else "failed"
+    return {
+        "check": check.text,
+        "metric": check.metric,
+        "threshold": row["threshold"],
+        "value": value,
+        "passed": passed,
+        "message": f"{quoted(check.text)} {outcome}: {check.metric}{at} of {place} {finding}",
+    }
+
+
+def _shown(value: float, check: Check) -> str:
+    """Short, unless rounding would contradict the outcome."""
+    short = f"{value:.6g}"
+    return short if check.holds_for(float(short)) == check.holds_for(value) else repr(value)

@@ -1,0 +1,92 @@
+"""The tables that show the counts themselves."""
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.binning import merge_histograms
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.metrics.balance import is_provisional, label_coverage
+from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.thinning import thinned
+from binmetrics_spark.tables.building import Keys, TablePart
+from binmetrics_spark.tables.metric_rows import thresholds_of_model
+
+SCORE_RANGES = 50
+
+
+def class_balance_table(evidence: Evidence, keys: Keys) -> TablePart:
+    rows = evidence.counts.sums["rows"].astype(np.int64)
+    negatives, positives, unlabelled, invalid = rows.T
+    two_classes = {
+        "positives": positives,
+        "negatives": negatives,
+        "positive_weight": evidence.classes.hits,
+        "negative_weight": evidence.classes.misses,
+        "positive_rate": evidence.classes.value,
+    }
+    return keys.part(
+        "class_balance",
+        np.arange(len(rows)),
+        rows=rows.sum(axis=1),
+        unlabelled=unlabelled,
+        invalid=invalid,
+        label_coverage=label_coverage(evidence),
+        provisional=is_provisional(evidence),
+        **(two_classes if evidence.is_binary else {}),
+    )
+
+
+def confusion_table(evidence: Evidence, keys: Keys, model: str) -> TablePart:
+    thresholds, groups = thresholds_of_model(model, evidence.settings), len(evidence.counts)
+    cells = {name: values[:, : len(thresholds)] for name, values in vars(evidence.confusion).items()}
+    group_of_row = np.repeat(np.arange(groups), len(thresholds))
+    return keys.part("confusion", group_of_row, threshold=np.tile(thresholds, groups), **cells)
+
+
+def class_confusion_table(evidence: Evidence, keys: Keys) -> TablePart:
+    """Only the pairs that occur."""
+    per_group = [sorted(pairs.items()) for pairs in evidence.counts.class_pairs]
+    cells = [cell for pairs in per_group for cell in pairs]
+    return keys.part(
+        "class_confusion",
+        np.repeat(np.arange(len(per_group)), [len(pairs) for pairs in per_group]),
+        actual=[actual for (actual, _), _ in cells],
+        predicted=[predicted for (_, predicted), _ in cells],
+        count=[weight for _, (weight, _) in cells],
+    )
+
+
+def score_distribution_table(evidence: Evidence, keys: Keys) -> TablePart:
+    counts = evidence.counts
+    curve = Curve.of(_with_unlabelled(evidence)) if len(counts.unlabelled.low) else evidence.curve
+    ranges = curve.keeping(thinned(curve, SCORE_RANGES))
+    return keys.part(
+        "score_distribution",
+        ranges.group_of_bin,
+        score_min=ranges.low,
+        score_max=ranges.high,
+        positives=ranges.sum("positives"),
+        negatives=ranges.sums.get("labelled_negatives", ranges.sum("negatives")),
+        unlabelled=ranges.sums.get("unlabelled", np.zeros(len(ranges.low))),
+    )
+
+
+def _with_unlabelled(evidence: Evidence) -> Histograms:
+    """All valid scores on one grid. Unlabelled rows are among the `negatives`, to shape the ranges too."""
+    labelled, unlabelled = evidence.counts.labelled, evidence.counts.unlabelled
+    both = Histograms.concat([labelled, unlabelled])
+    is_labelled = np.arange(len(both.low)) < len(labelled.low)
+    sums: dict[str, Floats] = {name: both.sum(name) for name in ("positives", "negatives")}
+    sums |= {
+        "labelled_negatives": sums["negatives"] * is_labelled,
+        "unlabelled": sums["negatives"] * ~is_labelled,
+    }
+    parts, groups = np.arange(len(both)), len(labelled)
+    return merge_histograms(
+        Histograms(both.offsets, both.low, both.high, sums),
+        parts,
+        parts % groups,
+        groups,
+        evidence.settings.bins,
+    )

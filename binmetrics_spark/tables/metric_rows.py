@@ -1,0 +1,108 @@
+"""The `metrics` table: every registered metric that suits a model, with its bounds, interval and note."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.metrics.balance import is_provisional
+from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.registry import Estimate, Metric, rate_estimate
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.building import Keys, TablePart, texts
+
+NO_LABELS = "no labelled rows"
+NOT_PROBABILITIES = "some scores are outside [0, 1]"
+EXPIRED = "some of the group's partitions have expired, and this needs their rows"
+INEXACT_EXPIRED = "not exact: some of the group's partitions have expired"
+
+
+class _Column(NamedTuple):
+    """One metric at one threshold, for every group."""
+
+    metric: Metric
+    threshold: float
+    numbers: Floats  # value, value_min, value_max, ci_lower, ci_upper
+
+
+def metrics_of_model(model: str, settings: Settings, is_binary: bool) -> list[Metric]:
+    if not is_binary:
+        return [METRICS[name] for name in ("accuracy", "majority_accuracy", "label_coverage")]
+    chosen = [metric for metric in METRICS.values() if not metric.needs or getattr(settings, metric.needs)]
+    if model in settings.score:
+        return chosen
+    kinds = ("threshold", "balance") if model == settings.prediction else ("balance",)
+    return [metric for metric in chosen if metric.kind in kinds]
+
+
+def thresholds_of_model(model: str, settings: Settings) -> list[float]:
+    """Logged decisions have no threshold that we know of."""
+    return list(settings.threshold) if model in settings.score else [np.nan]
+
+
+def metrics_table(evidence: Evidence, keys: Keys, model: str, wanted_exact: Bools) -> TablePart:
+    columns = list(_columns(evidence, model))
+    numbers = np.stack([column.numbers for column in columns], axis=2)
+    notes: dict[str | None, int] = {None: 0}
+    note_codes = np.stack([_notes(column, evidence, wanted_exact, notes) for column in columns], axis=1)
+    groups, width = note_codes.shape
+    return keys.part(
+        "metrics",
+        np.repeat(np.arange(groups), width),
+        metric=texts([column.metric.name for column in columns], np.tile(np.arange(width), groups)),
+        threshold=np.tile([column.threshold for column in columns], groups),
+        **dict(zip(("value", "value_min", "value_max", "ci_lower", "ci_upper"), numbers, strict=True)),
+        note=texts(list(notes), note_codes),
+        provisional=np.repeat(is_provisional(evidence), width),
+    )
+
+
+def _columns(evidence: Evidence, model: str) -> Iterator[_Column]:
+    for metric in metrics_of_model(model, evidence.settings, evidence.is_binary):
+        many_classes = metric.name == "accuracy" and not evidence.is_binary
+        numbers = _numbers(
+            metric, _class_accuracy(evidence) if many_classes else metric.estimate(evidence), evidence
+        )
+        if metric.kind == "threshold":
+            for index, threshold in enumerate(thresholds_of_model(model, evidence.settings)):
+                yield _Column(metric, threshold, numbers[:, :, index])
+        else:
+            yield _Column(metric, np.nan, numbers)
+
+
+def _numbers(metric: Metric, estimate: Estimate, evidence: Evidence) -> Floats:
+    value = estimate.value
+    if metric.kind == "probability":
+        value = np.where(evidence.are_probabilities, value, np.nan)
+    unknown = np.full_like(value, np.nan)
+    bounds = np.stack([value, value])
+    if _is_binned(metric):
+        bounds = np.where(evidence.is_exact, bounds, estimate.bounds or unknown)
+    return np.where(np.isnan(value), np.nan, [value, *bounds, *(estimate.interval or (unknown, unknown))])
+
+
+def _is_binned(metric: Metric) -> bool:
+    return metric.kind == "ranking" and metric.needs != "group"
+
+
+def _notes(column: _Column, evidence: Evidence, wanted_exact: Bools, codes: dict[str | None, int]) -> Ints:
+    metric, undefined = column.metric, np.isnan(column.numbers[0])
+    reasons = {
+        EXPIRED: undefined & evidence.has_expired_rows & (metric.needs == "group"),
+        NO_LABELS: undefined & (evidence.labelled_weight == 0),
+        NOT_PROBABILITIES: undefined & (metric.kind == "probability") & ~evidence.are_probabilities,
+        metric.undefined: undefined,
+        INEXACT_EXPIRED: wanted_exact & _is_binned(metric),
+    }
+    return np.select(list(reasons.values()), [codes.setdefault(reason, len(codes)) for reason in reasons])
+
+
+def _class_accuracy(evidence: Evidence) -> Estimate:
+    sums = np.zeros((2, 2, len(evidence.counts), 1))  # [weight, squares] x [right, wrong]
+    for row, pairs in enumerate(evidence.counts.class_pairs):
+        for (actual, predicted), amounts in pairs.items():
+            sums[:, int(actual != predicted), row, 0] += amounts
+    return rate_estimate(Rate(*sums[0]), Rate(*sums[1]), evidence)

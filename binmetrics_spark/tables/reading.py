@@ -1,0 +1,26 @@
+"""How the summaries and the report see a result, whether it is in a folder or in Spark's memory."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Text column -> the values to keep.
+Where = Mapping[str, Collection[str]]
+
+
+class Tables(Protocol):
+    @property
+    def runs(self) -> Mapping[str, Mapping[str, Any]]:
+        """Job -> the `runs` row, with its `run_id`, of the run whose tables these are."""
+
+    def read(self, name: str, where: Where | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+        """Rows in no particular order; none if no run has the table. They all reach the driver."""
+
+
+def matching(where: Where | None) -> pc.Expression:
+    condition = pc.scalar(True)
+    for column, values in (where or {}).items():
+        condition &= pc.field(column).isin(pa.array(list(values), pa.string()))
+    return condition

@@ -1,0 +1,98 @@
+"""The columns of every result table. Released columns never change their name, type or meaning."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+TEXT, REAL, WHOLE, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
+TEXTS = pa.list_(TEXT)
+SEGMENT_VALUES = pa.map_(TEXT, TEXT)
+
+
+def _keyed(**columns: pa.DataType) -> pa.Schema:
+    keys = {"model": TEXT, "segment": TEXT, "segment_values": SEGMENT_VALUES, "grain": TEXT, "period": TEXT}
+    return pa.schema(keys | columns)
+
+
+def _reals(names: str) -> dict[str, pa.DataType]:
+    return dict.fromkeys(names.split(), REAL)
+
+
+EVALUATION = {
+    "metrics": _keyed(
+        metric=TEXT,
+        **_reals("threshold value value_min value_max ci_lower ci_upper"),
+        note=TEXT,
+        provisional=FLAG,
+    ),
+    "confusion": _keyed(**_reals("threshold tp fp fn tn")),
+    "class_confusion": _keyed(actual=TEXT, predicted=TEXT, count=REAL),
+    "curves": _keyed(**_reals("threshold tp fp tpr fpr precision recall lift")),
+    "score_distribution": _keyed(**_reals("score_min score_max positives negatives unlabelled")),
+    "class_balance": _keyed(
+        **dict.fromkeys(("rows", "positives", "negatives", "unlabelled", "invalid"), WHOLE),
+        **_reals("positive_weight negative_weight positive_rate label_coverage"),
+        provisional=FLAG,
+    ),
+    "calibration": _keyed(
+        bin=WHOLE, **_reals("score_min score_max count positives mean_score positive_rate")
+    ),
+    "gains": _keyed(**_reals("quantile threshold share tp fp gain lift")),
+    "operating_points": _keyed(
+        goal=TEXT, **_reals("target threshold value tp fp fn tn precision recall fpr"), met=FLAG, note=TEXT
+    ),
+    "checks": _keyed(check=TEXT, metric=TEXT, threshold=REAL, value=REAL, passed=FLAG, message=TEXT),
+}
+COMPARISON = {
+    "comparison": _keyed(
+        baseline=TEXT,
+        metric=TEXT,
+        threshold=REAL,
+        rows=WHOLE,
+        **_reals("value baseline_value difference ci_lower ci_upper z p_value p_adjusted"),
+        verdict=TEXT,
+        roc_relation=TEXT,
+        roc_crossings=pa.list_(REAL),
+        note=TEXT,
+    )
+}
+MONITORING = {
+    "drift": _keyed(
+        signal=TEXT,
+        **_reals("threshold value ci_lower ci_upper expected expected_lower expected_upper ratio"),
+        **_reals("p_value p_adjusted psi chi_square chi_square_p_value"),
+        baseline_periods=WHOLE,
+        alert=FLAG,
+        estimated=FLAG,
+        provisional=FLAG,
+        message=TEXT,
+    ),
+    "drift_causes": _keyed(
+        slicing=TEXT,
+        **_reals("share expected_share positive_rate expected_rate mix_effect rate_effect contribution"),
+        rank=WHOLE,
+        message=TEXT,
+    ),
+}
+RUNS = pa.schema(
+    {
+        "job": TEXT,
+        "started_at": pa.timestamp("us", "UTC"),
+        "finished_at": pa.timestamp("us", "UTC"),
+        "format_version": WHOLE,
+        "binmetrics_version": TEXT,
+        "spark_version": TEXT,
+        "settings": TEXT,
+        "reader": TEXT,
+        "files_read": WHOLE,
+        "files_reused": WHOLE,
+        "files_rescanned": WHOLE,
+        "rows_read": WHOLE,
+        "source_run_id": TEXT,
+        "warnings": TEXTS,
+        "failures": TEXTS,
+    }
+)
+
+TABLES_OF_JOB = {"evaluate": EVALUATION, "compare": COMPARISON, "monitor": MONITORING}
+SCHEMAS = {name: schema for tables in TABLES_OF_JOB.values() for name, schema in tables.items()}

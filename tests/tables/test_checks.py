@@ -1,0 +1,98 @@
+import pytest
+
+from binmetrics_spark.errors import SettingsError
+from binmetrics_spark.metrics.checks import Check
+from binmetrics_spark.settings import Settings
+from tests.support.in_process import evaluate
+
+# In DE the model is right in week 9 and wrong in week 10. FR has only negatives, and none in week 10.
+ROWS = {
+    "label": [0, 1, 0, 1, 0],
+    "score": [0.1, 0.9, 0.6, 0.4, 0.2],
+    "other": [0.9, 0.1, 0.9, 0.1, 0.9],
+    "country": ["DE", "DE", "DE", "DE", "FR"],
+    "device": ["ios"] * 5,
+    "week": [9, 9, 10, 10, 9],
+}
+SETTINGS = {"segment": ("country", "country,device"), "period": "week"}
+
+
+def checked(text, **settings):
+    return evaluate(ROWS, check=(text,), **SETTINGS | settings).rows("checks", segment=..., period=...)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("roc_auc >= 0.8", {("all", "all"): True}),
+        ("accuracy >= 0.6", {("all", "all"): True}),
+        ("accuracy>.6", {("all", "all"): False}),
+        ("FPR <= 5e-1", {("all", "all"): True}),
+        ("roc_auc >= 0.8 in latest period", {("all", "10"): False}),
+        ("roc_auc >= 0.8 on the latest period", {("all", "10"): False}),
+        ("roc_auc >= 0.8 in every period", {("all", "9"): True, ("all", "10"): False}),
+        ("accuracy > 0.7 per country", {("country=DE", "all"): False, ("country=FR", "all"): True}),
+        ("accuracy < 0.7 for country=DE", {("country=DE", "all"): True}),
+        (
+            "accuracy > 0.7 per country, device",
+            {("country=DE/device=ios", "all"): False, ("country=FR/device=ios", "all"): True},
+        ),
+    ],
+)
+def test_a_check_covers_the_groups_that_it_names(text, expected):
+    assert {(row["segment"], row["period"]): row["passed"] for row in checked(text)} == expected
+
+
+def test_per_segment_covers_every_slicing_but_not_the_total():
+    segments = [row["segment"] for row in checked("accuracy >= 0 per segment")]
+    assert segments == ["country=DE", "country=DE/device=ios", "country=FR", "country=FR/device=ios"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("roc_auc >= 0 for country=FR", "only one class"),
+        ("accuracy >= 0 for country=FR in latest period", "no data"),
+        ("accuracy >= 0 for country=XX", "no data"),
+    ],
+)
+def test_a_check_without_a_value_fails(text, reason):
+    (row,) = checked(text)
+    assert (row["passed"], row["value"]) == (False, None)
+    assert reason in row["message"]
+
+
+def test_a_check_covers_every_model_and_threshold_unless_it_names_one():
+    settings = {"score": ("score", "other"), "threshold": (0.3, 0.5)}
+    assert len(checked("recall >= 1", **settings)) == 4
+    (row,) = checked("recall@0.3 >= 1 of score", **settings)
+    assert row["message"] == '"recall@0.3 >= 1 of score" passed: recall at 0.3 of score is 1'
+
+
+def test_a_limit_inside_the_bounds_is_too_close_to_call():
+    (row,) = checked("roc_auc >= 0.7", bins=2, tolerance=1)
+    assert "too close to call" in row["message"]
+
+
+def test_a_near_miss_is_not_rounded_onto_the_limit():
+    (row,) = checked("fpr <= 0.333333")
+    assert not row["passed"]
+    assert row["message"].endswith("is 0.3333333333333333")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("roc_auc is good", "should read like"),
+        ("roc_acu >= 0.8", 'Did you mean "roc_auc"'),
+        ("partial_auc >= 0.8", "needs the setting `max_fpr`"),
+        ("recall@0.9 >= 0.8", "not computed at the threshold 0.9"),
+        ("roc_auc@0.5 >= 0.8", "not computed at the threshold"),
+        ("roc_auc >= 0.8 of scroe", 'Did you mean "score"'),
+        ("roc_auc >= 0.8 per contry", 'Did you mean "country"'),
+        ("roc_auc >= 0.8 in latest period", "needs the setting `period`"),
+    ],
+)
+def test_a_faulty_check_is_refused_before_any_data_is_read(text, message):
+    with pytest.raises(SettingsError, match=message):
+        Check.parse(text, Settings(segment=("country",)))
