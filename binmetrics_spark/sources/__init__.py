@@ -1,0 +1,1 @@
+"""Finding predictions, and the two readers that bring them to the kernel."""

@@ -1,0 +1,183 @@
+"""The tuned path: executors open the files themselves, each with its own schema. No row enters the JVM."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from binmetrics_spark.counts.arrays import bundles
+from binmetrics_spark.counts.coded import Coded
+from binmetrics_spark.errors import InputError, UnreachableError, first_line
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.columns import Path, find, may_be_absent, missing, paths_of
+from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
+from binmetrics_spark.sources.file_batches import batch_of_files, in_folders
+from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.spread import Spread, cores_of, spread, tasks_for
+
+_TASK_BYTES = 512 << 20
+# Opening a file costs about as much as reading this much of one.
+_OPENING_BYTES = 64 << 10
+# Smaller files are not shared between tasks.
+_SPLIT_BYTES = 4 << 20
+_BUFFER_BYTES = 4 << 20
+
+
+class Piece(NamedTuple):
+    """The row groups whose middle row lies in this part of the file, from 0 to 1."""
+
+    file: DataFile
+    start: float
+    stop: float
+
+
+@dataclass(frozen=True)
+class ArrowReader:
+    spark: SparkSession
+    name = "arrow"
+
+    def paths_in(self, file: DataFile) -> list[Path]:
+        with _opened(file) as opened:
+            return list(paths_of(pq.read_schema(opened)))
+
+    def batches(self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings) -> Spread[Batch]:
+        size = sum(file.size + _OPENING_BYTES for file in files)
+        shares = split_evenly(files, tasks_for(size, _TASK_BYTES, cores_of(self.spark)))
+        return spread(self.spark, shares).through(partial(read_pieces, folders=folders, settings=settings))
+
+
+def split_evenly(files: Sequence[DataFile], tasks: int) -> list[list[Piece]]:
+    """Neighbours stay together, so that most partitions are counted by one task."""
+    shares: list[list[Piece]] = [[] for _ in range(tasks)]
+    per_task, before = sum(file.size + _OPENING_BYTES for file in files) / tasks, 0
+    for file in files:
+        size = file.size + _OPENING_BYTES
+        ends = (before, before + size) if file.size > _SPLIT_BYTES else (before + size / 2,) * 2
+        first, last = (min(int(end / per_task), tasks - 1) for end in ends)
+        cuts = [0.0, *((task * per_task - before) / size for task in range(first + 1, last + 1)), np.inf]
+        for offset, share in enumerate(shares[first : last + 1]):
+            share.append(Piece(file, cuts[offset], cuts[offset + 1]))
+        before += size
+    return [share for share in shares if share]
+
+
+def read_pieces(pieces: Iterator[Piece], folders: Sequence[str], settings: Settings) -> Iterator[Batch]:
+    """Small files of one layout are joined, because a batch has a fixed cost."""
+    reading = _Reading(folders, settings)
+    parts = (part for piece in pieces for part in reading.parts_of(piece))
+    for (layout, _), alike in groupby(parts, lambda part: (part.layout, part.rows.schema)):
+        for bundle in bundles(alike, lambda part: len(part.rows), BATCH_ROWS / 4):
+            yield _joined(bundle, layout, settings)
+
+
+class _Layout(NamedTuple):
+    paths: dict[str, Path]
+    absent: tuple[str, ...]
+    dictionaries: list[str]
+    # Spark's old timestamps are instants, but carry no zone to say so.
+    instants: frozenset[str]
+
+
+class _Part(NamedTuple):
+    file: DataFile
+    layout: _Layout
+    rows: pa.RecordBatch
+
+
+class _Reading:
+    def __init__(self, folders: Sequence[str], settings: Settings) -> None:
+        self.folders, self.settings = folders, settings
+        self._last: tuple[str, pq.ParquetSchema, _Layout] | None = None
+
+    def parts_of(self, piece: Piece) -> Iterator[_Part]:
+        with _opened(piece.file) as opened:
+            metadata = pq.read_metadata(opened)
+            if not metadata.num_rows:
+                return
+            layout = self._layout(piece.file, metadata.schema)
+            parquet = pq.ParquetFile(
+                opened,
+                metadata=metadata,
+                read_dictionary=layout.dictionaries,
+                coerce_int96_timestamp_unit="us",
+                buffer_size=_BUFFER_BYTES if piece.file.size > _BUFFER_BYTES else 0,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            # With every wanted column in the folders, one of the file's still has to count the rows.
+            columns = [".".join(path) for path in layout.paths.values()] or [metadata.schema.column(0).path]
+            groups = _row_groups(metadata, piece)
+            for rows in (
+                parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False) if groups else ()
+            ):
+                yield _Part(piece.file, layout, rows)
+
+    def _layout(self, file: DataFile, schema: pq.ParquetSchema) -> _Layout:
+        if self._last and self._last[0] == file.partition and self._last[1].equals(schema):
+            return self._last[2]
+        settings, where, available = self.settings, str(file.place), list(paths_of(schema.to_arrow_schema()))
+        wanted = [name for name in settings.columns if name not in in_folders(file, settings)]
+        paths = {name: path for name in wanted if (path := find(name, available, where))}
+        absent = tuple(name for name in wanted if name not in paths)
+        for name in absent:
+            if not may_be_absent(name, settings, self.folders):
+                raise missing(name, available, where, settings)
+        stored_as = {column.path: column.physical_type for column in schema}
+        types = {name: stored_as.get(".".join(path)) for name, path in paths.items()}
+        keys = {*paths} - {*settings.score, settings.weight, settings.group}
+        dictionaries = sorted(paths[n][0] for n in keys if types[n] == "BYTE_ARRAY" and len(paths[n]) == 1)
+        layout = _Layout(paths, absent, dictionaries, frozenset(n for n in paths if types[n] == "INT96"))
+        self._last = (file.partition, schema, layout)
+        return layout
+
+
+def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> list[int]:
+    if (piece.start, piece.stop) == (0, np.inf):
+        return list(range(metadata.num_row_groups))
+    sizes = np.array([metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)])
+    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    return [int(index) for index in np.flatnonzero((piece.start <= middles) & (middles < piece.stop))]
+
+
+def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batch:
+    def column(name: str, path: Path) -> pa.Array:
+        arrays = [part.rows.column(path[0]) for part in parts]
+        if pa.types.is_dictionary(kind := arrays[0].type):  # several files' values may outgrow narrow indices
+            wide = pa.dictionary(pa.int32(), kind.value_type)
+            arrays = arrays if kind == wide else [array.cast(wide) for array in arrays]
+        array = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+        array = pc.struct_field(array, list(path[1:])) if path[1:] else array
+        return array.cast(pa.timestamp("us", "UTC")) if name in layout.instants else array
+
+    sizes = [len(part.rows) for part in parts]
+    files = Coded.constant(parts[0].file, sizes[0])
+    if len(parts) > 1:
+        files = Coded(np.repeat(np.arange(len(parts)), sizes), [part.file for part in parts])
+    blank = frozenset((name, str(part.file.place)) for name in layout.absent for part in parts)
+    return batch_of_files(
+        {name: column(name, path) for name, path in layout.paths.items()}, files, settings, blank
+    )
+
+
+@contextmanager
+def _opened(file: DataFile) -> Iterator[pa.NativeFile]:
+    try:
+        opened = file.place.filesystem.open_input_file(file.place.arrow_path)
+    except OSError as error:
+        raise UnreachableError(f"cannot open {file.place}: {first_line(error)}") from None
+    try:
+        with opened:
+            yield opened
+    except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f"{file.place} is not a whole Parquet file ({first_line(error)}). "
+            "Rewrite it as Parquet, or remove it"
+        ) from None

@@ -1,0 +1,71 @@
+"""Finding the columns that the settings name. Both readers follow these rules."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from binmetrics_spark.errors import InputError, quoted, some, suggestion
+from binmetrics_spark.settings import Settings
+
+# A top-level column, then the struct fields below it.
+Path = tuple[str, ...]
+
+_CALENDAR_PARTS = ("year", "month", "day", "hour")
+
+
+def paths_of(fields: Iterable[pa.Field], above: Path = ()) -> Iterator[Path]:
+    for field in fields:
+        yield (*above, field.name)
+        if pa.types.is_struct(field.type):
+            yield from paths_of(field.type, (*above, field.name))
+
+
+def find(name: str, paths: Collection[Path], where: str) -> Path | None:
+    """An exact name wins over a struct field, and both over a name in another case."""
+    similar = [path for path in paths if ".".join(path).casefold() == name.casefold()]
+    exact = [path for path in similar if ".".join(path) == name]
+    found = [path for path in exact if len(path) == 1] or exact or similar
+    if len(found) > 1:
+        candidates = some(quoted(".".join(path)) for path in found)
+        raise InputError(f"column {quoted(name)} is ambiguous in {where}, which has {candidates}")
+    return found[0] if found else None
+
+
+def find_in_folders(name: str, folder_columns: Iterable[str]) -> str | None:
+    found = find(name, [(column,) for column in folder_columns], "a partition folder")
+    return found[0] if found else None
+
+
+def may_be_absent(name: str, settings: Settings, folder_columns: Iterable[str]) -> bool:
+    """Whether a file without the column is read with NULLs there, instead of being refused."""
+    if name in (settings.label, *settings.score, settings.prediction, settings.weight, settings.group):
+        return False
+    return name not in settings.period_columns or name.casefold() in map(str.casefold, folder_columns)
+
+
+def missing(name: str, paths: Iterable[Path], where: str, settings: Settings) -> InputError:
+    names = list(dict.fromkeys(".".join(path) for path in paths))
+    advice = suggestion(name, names) or f" It has {some(map(quoted, names), 20)}."
+    if name in settings.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
+        advice += " For dates in year, month and day, use --period day."
+    for setting, values in (("label", [settings.label]), ("score", settings.score)):
+        if name == setting and name in values:
+            advice += f" Name the column with --{setting}, or give --{setting} '' if there is none."
+    return InputError(f"there is no column {quoted(name)} in {where}.{advice}")
+
+
+def with_calendar_parts(settings: Settings, names: Iterable[str]) -> Settings:
+    """A `day` beside a `year` and a `month` is a day of that month."""
+    period, known = (settings.period or "").casefold(), {name.casefold() for name in names}
+    if period not in _CALENDAR_PARTS or period not in known:
+        return settings
+    larger = [part for part in _CALENDAR_PARTS[: _CALENDAR_PARTS.index(period)] if part in known]
+    return replace(settings, period=",".join([*larger, settings.period or ""]))
+
+
+def fitted(settings: Settings, paths: Collection[Path]) -> Settings:
+    """The settings, with what they leave open decided by the input's columns."""
+    if settings.prediction and settings.score == Settings.score and not find("score", paths, "the input"):
+        settings = replace(settings, score=())
+    return with_calendar_parts(settings, (path[0] for path in paths))

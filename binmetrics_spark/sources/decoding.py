@@ -1,0 +1,170 @@
+"""Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.coded import Coded, cross
+from binmetrics_spark.counts.groups import ALL, segment_name
+from binmetrics_spark.counts.labels import LabelRule, class_name
+from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights
+from binmetrics_spark.counts.tally import refuse_above
+from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.values import (
+    UnsuitableColumnError,
+    nulls_of,
+    numbers_of,
+    periods_of,
+    spelled,
+    texts_of,
+)
+from binmetrics_spark.sources.vectors import positive_element
+
+# Large enough that a batch's histograms are much smaller than its rows.
+BATCH_ROWS = 1 << 21
+
+T = TypeVar("T", bound=Hashable)
+# Text that came from folder names is coded already.
+Column: TypeAlias = pa.Array | Coded[str | None]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`columns` go by the names in the settings."""
+
+    columns: dict[str, Column]
+    file: Coded[str]
+    partition: Coded[str]
+    # The (column, file) pairs that have no values here, perhaps because the file lacks the column.
+    blank: frozenset[tuple[str, str]] = frozenset()
+
+    @staticmethod
+    def of_table(table: pa.Table) -> "Batch":
+        nowhere = Coded.constant("", len(table))
+        return Batch({name: table[name].combine_chunks() for name in table.column_names}, nowhere, nowhere)
+
+
+def decode(batch: Batch, settings: Settings) -> Rows:
+    return _Decoder(batch, settings).rows()
+
+
+class _Decoder:
+    def __init__(self, batch: Batch, settings: Settings) -> None:
+        self.batch, self.settings, self.size = batch, settings, len(batch.file.codes)
+        self.rule = LabelRule.of(settings)
+
+    def rows(self) -> Rows:
+        settings = self.settings
+        label = self._classes(settings.label) if settings.label else Coded.constant(None, self.size)
+        status = label.expand(self.rule.status, np.int8)
+        weights = self._weights(settings.weight, status) if settings.weight else None
+        models = {name: self._scored(name, status) for name in settings.score}
+        if settings.prediction:
+            models[settings.prediction] = self._decided(settings.prediction, status)
+        return Rows(
+            self.batch.file,
+            self.batch.partition,
+            self._periods(),
+            [self._segments(columns) for columns in settings.slicings] or [Coded.constant(ALL, self.size)],
+            label,
+            weights,
+            models or {settings.label or "": ModelRows(status)},
+            self._members(settings.group) if settings.group else None,
+        )
+
+    def _scored(self, name: str, status: Statuses) -> ModelRows:
+        with self._reading(name):
+            column = positive_element(self._array(name), self.settings)
+            scores, precision = numbers_of(column)
+        if not (is_finite := np.isfinite(scores)).all():
+            faults = [nulls_of(column), np.isnan(scores), ~is_finite]
+            reasons = np.select(faults, [Status.NULL_SCORE, Status.NAN_SCORE, Status.INFINITE_SCORE])
+            status, scores = np.maximum(status, reasons.astype(np.int8)), np.where(is_finite, scores, 0)
+        with np.errstate(over="ignore"):
+            thresholds = np.array(self.settings.threshold).astype(precision).astype(np.float64)
+        return ModelRows(status, scores, thresholds)
+
+    def _decided(self, name: str, status: Statuses) -> ModelRows:
+        prediction = self._classes(name)
+        decision = prediction.expand(self.rule.status, np.int8)
+        faults = [decision == Status.UNLABELLED, decision == Status.UNKNOWN_LABEL]
+        reasons = np.select(faults, [Status.NULL_PREDICTION, Status.UNKNOWN_PREDICTION]).astype(np.int8)
+        return ModelRows(
+            np.maximum(status, reasons), prediction=prediction, predicted_positive=decision == Status.POSITIVE
+        )
+
+    def _weights(self, name: str, status: Statuses) -> Weights:
+        """Also marks the rows with a faulty or zero weight in `status`."""
+        with self._reading(name):
+            column = self._array(name)
+            values, _ = numbers_of(column)
+        if not (is_usable := (values > 0) & (values < np.inf)).all():
+            faults = {
+                Status.NULL_WEIGHT: nulls_of(column),
+                Status.NAN_WEIGHT: np.isnan(values),
+                Status.INFINITE_WEIGHT: np.isinf(values),
+                Status.NEGATIVE_WEIGHT: values < 0,
+                Status.IGNORED: values == 0,
+            }
+            np.maximum(status, np.select(list(faults.values()), list(faults)).astype(np.int8), out=status)
+            values = np.where(is_usable | (values == 0), values, 1)
+        squares: Floats = values if self.settings.weight_kind == "frequency" else values**2
+        return Weights(values, squares)
+
+    def _classes(self, name: str) -> Coded[str | None]:
+        return self._within("max_classes", name, "values", self._texts(name)).map(class_name)
+
+    def _segments(self, columns: tuple[str, ...]) -> Coded[str]:
+        parts = [self._within("max_segments", name, "values", self._texts(name)) for name in columns]
+        crossed = self._within("max_segments", ",".join(columns), "values", cross(*parts))
+        return crossed.map(partial(segment_name, columns))
+
+    def _periods(self) -> Coded[str]:
+        if not self.settings.period:
+            return Coded.constant(ALL, self.size)
+        rule, parts = PeriodRule(self.settings), []
+        for name in self.settings.period_columns:
+            column = self.batch.columns[name]
+            with self._reading(name):
+                parts.append(
+                    column.map(rule.of_text) if isinstance(column, Coded) else periods_of(column, rule)
+                )
+        periods = cross(*parts).map(rule.of_parts)
+        return self._within("max_periods", self.settings.period, "periods", periods)
+
+    def _members(self, name: str) -> pa.Array:
+        with self._reading(name):
+            return spelled(self._array(name))
+
+    def _texts(self, name: str) -> Coded[str | None]:
+        column = self.batch.columns[name]
+        with self._reading(name):
+            return column if isinstance(column, Coded) else texts_of(column)
+
+    def _array(self, name: str) -> pa.Array:
+        column = self.batch.columns[name]
+        if isinstance(column, Coded):
+            return pa.array(column.values, pa.string()).take(np.ascontiguousarray(column.codes))
+        return column
+
+    def _within(self, limit: str, name: str, things: str, column: Coded[T]) -> Coded[T]:
+        if len(column.values) > getattr(self.settings, limit):
+            column = column.pruned()
+            refuse_above(limit, len(column.values), f"column {quoted(name)} has", things, self.settings)
+        return column
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except UnsuitableColumnError as problem:
+            place = f" of {file}" if (file := self.batch.file.values[0]) else ""
+            raise InputError(f"column {quoted(name)}{place} {problem}") from None

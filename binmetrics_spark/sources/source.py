@@ -1,0 +1,187 @@
+"""An input as the jobs see it, and the choice of its reader."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Protocol
+
+from pyspark.sql import DataFrame, SparkSession
+
+from binmetrics_spark.counts.groups import segment_values
+from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, log, quoted
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.arrow_reader import ArrowReader
+from binmetrics_spark.sources.catalog import list_table
+from binmetrics_spark.sources.columns import (
+    Path,
+    find,
+    find_in_folders,
+    fitted,
+    may_be_absent,
+    missing,
+    with_calendar_parts,
+)
+from binmetrics_spark.sources.decoding import Batch
+from binmetrics_spark.sources.listing import DataFile, Listing, list_inputs
+from binmetrics_spark.sources.spark_errors import as_input_error
+from binmetrics_spark.sources.spark_reader import (
+    ARROW_ADVICE,
+    SparkReader,
+    frame_batches,
+    paths_of_frame,
+    quick_hand_over,
+)
+from binmetrics_spark.sources.table_formats import read_table
+from binmetrics_spark.sources.walking import ArrowWalker, HadoopWalker, Walker
+from binmetrics_spark.spread import Spread
+from binmetrics_spark.storage import Place, locate
+
+# How many files are searched for a segment column before it is taken for a misspelling.
+_FILES_SEARCHED = 50
+
+
+class Source(Protocol):
+    reader: str
+    settings: Settings
+    # Every partition's files. A DataFrame has one partition, without a name or files.
+    partitions: dict[str, list[DataFile]]
+    # The partitions that `since` and `until` do not rule out.
+    in_range: list[str]
+
+    def batches(self, partitions: Collection[str]) -> Spread[Batch]: ...
+
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+        """Judge the (column, file) pairs that a scan found no values for."""
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Surrounds all scans: words Spark's errors, and raises if what was read has changed."""
+        yield
+
+
+class FrameSource:
+    reader = "spark"
+
+    def __init__(self, frame: DataFrame, name: str, settings: Settings) -> None:
+        if settings.reader == "arrow":
+            raise SettingsError(f"only Spark can read {name}. Use --reader auto")
+        with as_input_error(name):
+            self.settings = fitted(settings, list(paths_of_frame(frame.schema)))
+        self.partitions: dict[str, list[DataFile]] = {"": []}
+        self.in_range = [""]
+        self._name, self._batches = name, frame_batches(frame, name, self.settings)
+
+    def batches(self, partitions: Collection[str]) -> Spread[Batch]:
+        return self._batches
+
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+        """A DataFrame has one schema, so no column can be missing in part."""
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with as_input_error(self._name), quick_hand_over(self._batches.frame.sparkSession):
+            yield
+
+
+class FileSource:
+    def __init__(
+        self,
+        listing: Listing,
+        list_again: Callable[[], Listing | None],
+        reader: ArrowReader | SparkReader,
+        settings: Settings,
+    ) -> None:
+        self.reader, self.partitions = reader.name, listing.partitions
+        self._reader, self._list_again, self._folders = reader, list_again, listing.folder_columns
+        self._paths_in = cache(reader.paths_in)
+        self._read: set[DataFile] = set()
+        settings = with_calendar_parts(settings, self._folders)
+        self.in_range = [name for name in self.partitions if may_be_in_range(name, settings)]
+        # With nothing in range, history from stored counts may still be.
+        files = [file for name in self.in_range for file in self.partitions[name]]
+        self.settings = fitted(settings, self._available(files[-1])) if files else settings
+        for name in self.settings.segment_columns:
+            self._require_somewhere(name, files[:: -(len(files) // _FILES_SEARCHED + 1)])
+
+    def batches(self, partitions: Collection[str]) -> Spread[Batch]:
+        files = [file for name in sorted(partitions) for file in self.partitions[name]]
+        self._read.update(files)
+        return self._reader.batches(files, self._folders, self.settings)
+
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+        files, lacking = {str(file.place): file for file in self._read}, defaultdict(list)
+        for name, where in sorted(blank):
+            is_absent = self.reader == "arrow" or not find(name, self._available(files[where]), where)
+            if is_absent and not may_be_absent(name, self.settings, self._folders):
+                raise missing(name, self._available(files[where]), where, self.settings)
+            if is_absent and name.casefold() not in map(str.casefold, self._folders):
+                lacking[name].append(where)
+        for name, places in lacking.items():
+            number = counted(len(places), "file")
+            log.warning("column %s is NULL in %s without it, such as %s", quoted(name), number, places[0])
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        tuned = quick_hand_over(self._reader.spark) if self.reader == "spark" else nullcontext()
+        try:
+            with as_input_error("the files", ARROW_ADVICE), tuned:
+                yield
+        except InputError:
+            self._verify_unchanged()  # a file that is being replaced looks damaged or missing
+            raise
+        self._verify_unchanged()
+
+    def _verify_unchanged(self) -> None:
+        if self._read and (changed := self._read - set((self._list_again() or Listing()).files)):
+            raise InputChangedError(f"{min(str(file.place) for file in changed)} changed while it was read")
+
+    def _available(self, file: DataFile) -> list[Path]:
+        inside = self._paths_in(file)
+        return [*inside, *((name,) for name in self._folders if (name,) not in inside)]
+
+    def _require_somewhere(self, name: str, files: list[DataFile]) -> None:
+        if not files or name.casefold() in map(str.casefold, self._folders):
+            return
+        if not any(find(name, self._paths_in(file), str(file.place)) for file in files):
+            available = (path for file in files for path in self._available(file))
+            raise missing(name, available, "the input", self.settings)
+
+
+def may_be_in_range(partition: str, settings: Settings) -> bool:
+    values, rule = segment_values(partition), PeriodRule(settings)
+    columns = [find_in_folders(name, values) for name in settings.period_columns]
+    if not columns or None in columns:
+        return True
+    return rule.in_range(rule.of_parts([rule.of_text(values[column or ""]) for column in columns]))
+
+
+def open_source(
+    spark: SparkSession, frame: DataFrame | None, output: Place | None, settings: Settings, use_hadoop: bool
+) -> Source:
+    """`use_hadoop` says that PyArrow has already failed to reach the files."""
+    if frame is not None:
+        return FrameSource(frame, "the DataFrame", settings)
+    walker: Walker = HadoopWalker(spark) if use_hadoop else ArrowWalker()
+    inputs = [locate(text, spark) for text in settings.input]
+    name = f"the table {settings.table}" if settings.table else ", ".join(map(str, inputs))
+
+    def list_files() -> Listing | None:
+        if not settings.table:
+            return list_inputs(inputs, output, walker, spark)
+        with as_input_error(name):
+            return list_table(spark, settings.table, output, walker)
+
+    listing = list_files()
+    if listing is None or listing.table:
+        table = listing and listing.table
+        what = f"the {table.format} table {name}" if table else f"{name}, which is not plain Parquet files"
+        source = FrameSource(
+            read_table(spark, table) if table else spark.table(settings.table or ""), what, settings
+        )
+        log.info("Spark reads %s", what)
+        return source
+    listing.review(name)
+    reader = SparkReader(spark) if use_hadoop or settings.reader == "spark" else ArrowReader(spark)
+    return FileSource(listing, list_files, reader, settings)

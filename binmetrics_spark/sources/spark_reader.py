@@ -1,0 +1,161 @@
+"""The general path: Spark reads, and hands the rows over as Arrow."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import reduce
+from itertools import groupby
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from binmetrics_spark.counts.arrays import bundles
+from binmetrics_spark.counts.periods import PeriodRule, grain_of
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.columns import Path, find, missing
+from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
+from binmetrics_spark.sources.file_batches import batch_of_files, in_folders
+from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.sources.spark_errors import as_input_error
+from binmetrics_spark.sources.values import nulls_of, texts_of
+from binmetrics_spark.sources.walking import path_of_uri
+from binmetrics_spark.spread import Spread, cores_of
+from binmetrics_spark.sql import identifier
+
+ARROW_ADVICE = "The Arrow reader reads each file with its own schema: --reader arrow"
+_FILE = "file"
+_HAND_OVER = {
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+    # Under any other limit, Spark 4 measures the batch after every row, which takes half of the scan's time.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+}
+
+
+@dataclass(frozen=True)
+class SparkReader:
+    spark: SparkSession
+    name = "spark"
+
+    def paths_in(self, file: DataFile) -> list[Path]:
+        with as_input_error(str(file.place), ARROW_ADVICE):
+            return list(paths_of_frame(self._read([file]).schema))
+
+    def batches(self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings) -> Spread[Batch]:
+        with as_input_error("the files as one table", ARROW_ADVICE):
+            frame = self._read(files)
+            available = list(paths_of_frame(frame.schema))
+        paths = {name: path for name in settings.columns if (path := find(name, available, "the files"))}
+        frame = frame.select(*_selected(frame, paths.values()), F.col("_metadata.file_path").alias(_FILE))
+        by_path = {file.place.path: file for file in files}
+
+        def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
+            for table in _joined(batches):
+                of_row = texts_of(table[_FILE].combine_chunks())
+                owners = of_row.map(lambda uri: by_path[path_of_uri(unquote(uri or ""))])
+                given = [in_folders(file, settings) for file in owners.values]
+                for hidden, _ in groupby(sorted(given)):
+                    rows = np.flatnonzero(np.array([names == hidden for names in given]).take(owners.codes))
+                    part = table.take(rows) if len(rows) < len(table) else table
+                    files = type(owners)(owners.codes[rows], owners.values).pruned()
+                    columns = _named(part, paths)
+                    columns = {name: values for name, values in columns.items() if name not in hidden}
+                    # Spark gives NULL for a column that a file lacks, so the driver looks at these files.
+                    blank = frozenset(
+                        (name, str(files.values[code].place))
+                        for name in {*settings.columns} - {*hidden}
+                        for code in _all_null(columns.get(name), files.codes, len(files.values))
+                    )
+                    yield batch_of_files(columns, files, settings, blank)
+
+        return Spread(frame, load, cores_of(self.spark))
+
+    def _read(self, files: Sequence[DataFile]) -> DataFrame:
+        # Merging refuses files whose types differ, which Spark would otherwise misread.
+        reader = self.spark.read.options(
+            mergeSchema=True, recursiveFileLookup=True, ignoreCorruptFiles=False, ignoreMissingFiles=False
+        )
+        return reader.parquet(*(file.place.spark_path for file in files))
+
+
+def frame_batches(frame: DataFrame, name: str, settings: Settings) -> Spread[Batch]:
+    available = list(paths_of_frame(frame.schema))
+    paths = {}
+    for column in settings.columns:
+        if not (path := find(column, available, name)):
+            raise missing(column, available, name, settings)
+        paths[column] = path
+    with as_input_error(name):
+        frame = frame.select(*_selected(frame, paths.values()))
+        if len(settings.period_columns) == 1:
+            frame = _near_range(frame, frame.schema[list(paths).index(settings.period_columns[0])], settings)
+
+    def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
+        return (Batch.of_table(table.rename_columns(list(paths))) for table in _joined(batches))
+
+    return Spread(frame, load, cores_of(frame.sparkSession))
+
+
+@contextmanager
+def quick_hand_over(spark: SparkSession) -> Iterator[None]:
+    """For the time of a scan, and only where the user has not set these keys."""
+    unset = [key for key in _HAND_OVER if spark.conf.get(key, None) is None]
+    try:
+        for key in unset:
+            spark.conf.set(key, _HAND_OVER[key])
+        yield
+    finally:
+        for key in unset:
+            spark.conf.unset(key)
+
+
+def paths_of_frame(struct: T.StructType, above: Path = ()) -> Iterator[Path]:
+    for field in struct:
+        yield (*above, field.name)
+        if isinstance(field.dataType, T.StructType):
+            yield from paths_of_frame(field.dataType, (*above, field.name))
+
+
+def _selected(frame: DataFrame, paths: Iterable[Path]) -> Iterator[Column]:
+    for index, path in enumerate(paths):
+        kind = reduce(lambda kind, name: kind[name].dataType, path, frame.schema)  # type: ignore[arg-type,return-value]
+        column = F.col(identifier(*path))
+        yield (F.unwrap_udt(column) if isinstance(kind, T.UserDefinedType) else column).alias(f"c{index}")
+
+
+def _near_range(frame: DataFrame, period: T.StructField, settings: Settings) -> DataFrame:
+    """Let Spark prune partitions. The calendar decides exactly, so this only must not drop too much."""
+    rule, column = PeriodRule(settings), F.col(period.name)
+    for bound, sign in ((rule.since, -1), (rule.until, 1)):
+        if not bound or grain_of(bound) not in ("day", "hour"):
+            continue
+        # Two days cover any difference between time zones.
+        limit = date.fromisoformat(bound[:10]) + timedelta(2 * sign)
+        if isinstance(period.dataType, T.DateType | T.TimestampType | T.TimestampNTZType):
+            frame = frame.where(column.isNull() | (column >= limit if sign < 0 else column <= limit))
+        elif isinstance(period.dataType, T.StringType):
+            within = column >= str(limit) if sign < 0 else column <= str(limit)
+            frame = frame.where(column.isNull() | within | ~column.rlike(r"^\d{4}-\d\d-\d\d"))
+    return frame
+
+
+def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    for bundle in bundles(batches, len, BATCH_ROWS):
+        if len(table := pa.Table.from_batches(bundle)):
+            yield table
+
+
+def _named(table: pa.Table, paths: Mapping[str, Path]) -> dict[str, pa.Array]:
+    return {name: table.column(index).combine_chunks() for index, name in enumerate(paths)}
+
+
+def _all_null(column: pa.Array | None, file: np.ndarray, files: int) -> Iterable[int]:
+    if column is None:
+        return range(files)
+    if not column.null_count:
+        return ()
+    return map(int, np.flatnonzero(np.bincount(file[~nulls_of(column)], minlength=files) == 0))

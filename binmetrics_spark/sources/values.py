@@ -1,0 +1,118 @@
+"""What a column's values mean, whichever type its writer chose."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values
+from binmetrics_spark.counts.coded import DENSE_VALUES, Coded
+from binmetrics_spark.counts.groups import NULL
+from binmetrics_spark.counts.periods import PeriodRule
+
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# Every time zone's offset is a multiple of this, so all instants of one step share their local hour.
+_STEP_SECONDS = 15 * 60
+_NO_TIME = np.iinfo(np.int64).min
+
+
+class UnsuitableColumnError(Exception):
+    """Its message continues a sentence that names the column and the file."""
+
+
+def texts_of(column: pa.Array) -> Coded[str | None]:
+    """One spelling for a value of any type: the integer 7, the double 7.0 and the decimal 7.00 are "7"."""
+    kind = column.type
+    if pa.types.is_nested(kind):
+        raise UnsuitableColumnError(f"holds {kind}, not single values")
+    if pa.types.is_null(kind) or column.null_count == len(column):
+        return Coded.constant(None, len(column))
+    if pa.types.is_signed_integer(kind) and not column.null_count:
+        codes, numbers = enumerate_values(column.to_numpy(), DENSE_VALUES)
+        return Coded(codes, [str(number) for number in numbers.tolist()])
+    if not pa.types.is_dictionary(kind):
+        column = _hashable(column).dictionary_encode()
+    values = spelled(column.dictionary).to_pylist()
+    indices = column.indices.cast(pa.int64())
+    if indices.null_count:
+        indices, values = indices.fill_null(len(values)), [*values, None]
+    return Coded(indices.to_numpy(), values).map(lambda text: text)
+
+
+def spelled(column: pa.Array) -> pa.Array:
+    """The text of each value."""
+    column = _hashable(_undictionaried(column))
+    if pa.types.is_nested(column.type):
+        raise UnsuitableColumnError(f"holds {column.type}, not single values")
+    if pa.types.is_floating(column.type):
+        is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**62))
+        whole = pc.if_else(is_whole, column, pa.scalar(0, column.type)).cast(pa.int64(), safe=False)
+        text = pc.if_else(is_whole, whole.cast(pa.string()), column.cast(pa.string()))
+        return pc.if_else(pc.is_nan(column), None, text)  # pandas writes a missing number as NaN
+    if pa.types.is_decimal(column.type):
+        return pc.replace_substring_regex(column.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    if pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("us", column.type.tz and "UTC"), safe=False)
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise UnsuitableColumnError(f"holds {column.type} values that are not text") from None
+
+
+def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
+    """NaN for NULL and for text that is no number; and the precision that the values were stored with."""
+    column = _undictionaried(column)
+    kind = column.type
+    if pa.types.is_floating(kind):
+        values = column.to_numpy(zero_copy_only=False)
+        return values.astype(np.float64, copy=False), values.dtype.type
+    if not (pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)):
+        if pa.types.is_temporal(kind):
+            raise UnsuitableColumnError(f"holds {kind}, not numbers")
+        # Through text also for decimals: Arrow's own cast can miss the nearest double, and so a threshold.
+        text = pc.utf8_trim_whitespace(spelled(column))
+        column = pc.if_else(pc.match_substring_regex(text, _NUMBER, ignore_case=True), text, None)
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64
+
+
+def periods_of(column: pa.Array, rule: PeriodRule) -> Coded[str]:
+    if not pa.types.is_timestamp(getattr(column.type, "value_type", column.type)):
+        return texts_of(column).map(rule.of_text)
+    column = _undictionaried(column)
+    ticks: Ints = column.cast(pa.int64()).fill_null(0).to_numpy()
+    steps = ticks // (_TICKS_PER_SECOND[column.type.unit] * _STEP_SECONDS)
+    if column.null_count:
+        steps[nulls_of(column)] = _NO_TIME
+    epoch = datetime(1970, 1, 1, tzinfo=UTC if column.type.tz else None)
+
+    def period_of(step: int) -> str:
+        try:
+            return NULL if step == _NO_TIME else rule.of_time(epoch + timedelta(seconds=step * _STEP_SECONDS))
+        except OverflowError:
+            raise UnsuitableColumnError("holds a time outside the years 1 to 9999") from None
+
+    codes, distinct = enumerate_values(steps, DENSE_VALUES)
+    return Coded(codes, distinct.tolist()).map(period_of)
+
+
+def nulls_of(column: pa.Array) -> NDArray[np.bool_]:
+    nulls: NDArray[np.bool_] = column.is_null().to_numpy(zero_copy_only=False)
+    return nulls
+
+
+def _undictionaried(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _hashable(column: pa.Array) -> pa.Array:
+    """The same values in a type that Arrow's kernels accept."""
+    if isinstance(column.type, pa.BaseExtensionType):
+        if column.type.extension_name == "arrow.uuid":
+            return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+        return column.storage
+    if pa.types.is_decimal(column.type) and column.type.bit_width < 128:
+        return column.cast(pa.decimal128(column.type.precision, column.type.scale))
+    return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column

@@ -1,0 +1,160 @@
+"""Folders as warehouses leave them."""
+
+import shutil
+
+import pyarrow as pa
+import pytest
+from deltalake import write_deltalake
+
+import binmetrics_spark as bm
+from binmetrics_spark.sources.listing import list_inputs
+from binmetrics_spark.sources.walking import ArrowWalker
+from binmetrics_spark.storage import locate
+from tests.support.files import assert_same_tables, row_of, rows_by, rows_of, run_of, write, write_days
+
+TABLE = pa.table({"label": [1, 0], "score": [0.75, 0.25]})
+
+
+def listed(*inputs, output=None):
+    """File names by partition, without Spark."""
+    places = [locate(str(path), None) for path in inputs]
+    listing = list_inputs(places, output and locate(str(output), None), ArrowWalker(), None)
+    listing.review("the input")
+    return {name: [file.place.name for file in files] for name, files in listing.partitions.items()}
+
+
+def test_partition_values_are_decoded_and_kept_apart(evaluate, folder):
+    values = {v: v for v in ("007", "7", "1.1", "1.10", "a b", "x[1]", "x1", "東京", "a+b")}
+    values |= {"a%2Fb": "a/b", "12%3A30": "12:30", "100%25": "100%", "__HIVE_DEFAULT_PARTITION__": None}
+    for name in values:
+        write(folder / f"d={name}" / "f.parquet", TABLE)
+    rows = rows_of(evaluate(segment="d"), "class_balance", segment=...)
+    found = {row["segment_values"][0][1]: row["rows"] for row in rows if row["segment"] != "all"}
+    assert found == dict.fromkeys(values.values(), 2)
+
+
+def test_a_colon_in_a_folder_name(evaluate, reader, folder):
+    write(folder / "at=12:30" / "f.parquet", TABLE)
+    assert rows_by(evaluate(segment="at"), "segment") == {"at=12%3A30": 2}
+
+
+def test_what_is_not_data_is_skipped(evaluate, folder):
+    day = folder / "day=1"
+    for name in ("f.parquet", "000000_0", "f.parquet.tmp", "g.parquet._COPYING_", "_temporary/0/f.parquet"):
+        write(day / name, TABLE)
+    write(folder / "stray.parquet", TABLE)
+    for name in ("_SUCCESS", ".g.parquet.crc", "notes.txt", "day=1_$folder$"):
+        (day / name).write_text("x")
+    (day / "empty.parquet").touch()
+    (folder / "day=2").mkdir()
+    result = evaluate(segment="day")
+    assert rows_by(result, "segment") == {"day=1": 4, "day=__HIVE_DEFAULT_PARTITION__": 2}
+    not_data, empty, stray = run_of(result)["warnings"][:3]
+    assert all(text in not_data for text in ("2 files", "f.parquet.tmp", "notes.txt"))
+    assert "empty.parquet" in empty
+    assert "stray.parquet" in stray
+
+
+def test_a_truncated_file_is_refused_by_name(evaluate, folder, tmp_path):
+    write(folder / "b.parquet", TABLE)
+    (folder / "a.parquet").write_bytes((folder / "b.parquet").read_bytes()[:-20])
+    with pytest.raises(bm.InputError, match=r"a\.parquet"):
+        evaluate(output=tmp_path / "out")
+    assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+
+
+def test_no_rows_and_a_csv_file(evaluate, folder):
+    with pytest.raises(bm.InputError, match="no rows"):
+        evaluate(write(folder / "f.parquet", TABLE.slice(0, 0)))
+    (folder / "f.csv").write_text("label,score\n1,0.5\n")
+    with pytest.raises(bm.InputError, match=r"f\.csv.*Parquet") as refusal:
+        evaluate(folder / "f.csv")
+    assert "\n" not in str(refusal.value)
+
+
+def test_inputs_without_data_are_refused(folder):
+    with pytest.raises(bm.InputError, match="does not exist"):
+        listed(folder)
+    folder.mkdir()
+    with pytest.raises(bm.InputError, match="no Parquet files"):
+        listed(folder)
+    (folder / "f.csv").write_text("label,score")
+    with pytest.raises(bm.InputError, match=r"no Parquet files.*only .*f\.csv"):
+        listed(folder)
+    with pytest.raises(bm.InputError, match="no file matches"):
+        listed(folder / "day=*")
+
+
+def test_an_output_inside_the_input_is_refused(folder, tmp_path):
+    write(folder / "day=1" / "f.parquet", TABLE)
+    (tmp_path / "link").symlink_to(folder)
+    for source, output in (
+        (folder, folder / "out"),
+        (folder, tmp_path / "link/out"),
+        (folder / "*", folder / "out"),
+    ):
+        with pytest.raises(bm.InputError, match="lies inside the input"):
+            listed(source, output=output)
+    assert listed(folder / "day=*", output=folder / "out") == {"day=1": ["f.parquet"]}
+
+
+def test_globs_lists_and_literal_brackets(folder):
+    for name in ("d=1", "d=2", "d=10", "d=x[1]", "d=x1"):
+        write(folder / name / "f.parquet", TABLE)
+    assert list(listed(folder / "d=?")) == ["d=1", "d=2"]
+    assert list(listed(folder / "d={2,10}" / "*.parquet")) == ["d=10", "d=2"]
+    assert list(listed(folder / "d=x[1]")) == ["d=x[1]"]
+    assert listed(folder / "d=1", folder / "d=1/f.parquet") == {"d=1": ["f.parquet"]}
+
+
+def test_a_file_that_two_inputs_name_counts_once(folder, tmp_path):
+    write(folder / "sub" / "f.parquet", TABLE)
+    (tmp_path / "link").symlink_to(folder)
+    assert sum(map(len, listed(folder, folder / "sub", tmp_path / "link").values())) == 1
+
+
+def test_a_delta_table_is_never_read_as_loose_files(evaluate, folder):
+    for _ in range(2):
+        write_deltalake(
+            folder / "t", TABLE.append_column("day", [["1", "1"]]), mode="overwrite", partition_by="day"
+        )
+    with pytest.raises(bm.InputError, match=r"Delta.*delta-spark"):
+        evaluate(folder / "t")
+    for source in (folder, folder / "t" / "day=1", folder / "t" / "*"):
+        with pytest.raises(bm.InputError, match=r"Delta.*deleted rows"):
+            evaluate(source)
+
+
+@pytest.mark.parametrize(
+    ("log", "name"), [(".hoodie/hoodie.properties", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+def test_other_table_formats_name_their_connector(spark, folder, log, name):
+    write(folder / "data" / "f.parquet", TABLE)
+    (folder / log).parent.mkdir()
+    (folder / log).write_text("{}")
+    with pytest.raises(bm.InputError, match=f"{name}.*--packages"):
+        bm.evaluate(folder)
+    with pytest.raises(bm.InputError, match=f"{name}.*deleted rows"):
+        listed(folder / "data")
+
+
+def test_a_streaming_sink_counts_only_its_committed_files(evaluate, spark, folder, tmp_path):
+    write(tmp_path / "source" / "f.parquet", TABLE)
+    stream = spark.readStream.schema("label long, score double").parquet(str(tmp_path / "source")).writeStream
+    stream.trigger(availableNow=True).start(
+        str(folder), checkpointLocation=str(tmp_path / "log")
+    ).awaitTermination()
+    shutil.copy(next(folder.glob("*.parquet")), folder / "part-of-a-failed-task.parquet")
+    assert row_of(evaluate(), "class_balance")["rows"] == 2
+
+
+def test_a_filesystem_that_only_hadoop_opens(spark, folder, tmp_path, tmp_path_factory, caplog):
+    write_days(folder, days=2, rows=100)
+    mounted = f"viewfs://test/data/{folder.relative_to(tmp_path_factory.getbasetemp())}"
+    with caplog.at_level("INFO", "binmetrics_spark"):
+        result = bm.evaluate(mounted, period="day", output=tmp_path / "hadoop")
+    assert "PyArrow cannot open viewfs://" in caplog.text
+    assert run_of(result)["reader"] == "spark"
+    assert_same_tables(result, bm.evaluate(folder, period="day", output=tmp_path / "arrow"))
+    with pytest.raises(bm.InputError, match="PyArrow cannot open"):
+        bm.evaluate(mounted, reader="arrow")

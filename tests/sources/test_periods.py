@@ -1,0 +1,69 @@
+"""The session's time zone is UTC+14, so any use of it would move a day."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import pyarrow as pa
+import pytest
+
+import binmetrics_spark as bm
+from tests.support.files import rows_by, rows_of, run_of, write, write_days
+
+LATE = datetime(2026, 1, 31, 23, 30)
+ROW = {"label": [1], "score": [0.5]}
+
+
+def test_every_form_of_a_day_is_the_same_day(evaluate, reader, folder):
+    forms = {
+        "date": [date(2026, 1, 31)],
+        "naive": pa.array([LATE], pa.timestamp("ms")),
+        "zoned": pa.array([LATE.replace(tzinfo=UTC)], pa.timestamp("us", "Asia/Tokyo")),
+        "text": ["2026-01-31"],
+        "number": [20260131],
+    }
+    if reader == "arrow":
+        for name, form in (forms | {"nanos": pa.array([LATE], pa.timestamp("ns"))}).items():
+            write(folder / f"{name}.parquet", at=form, **ROW)
+        assert rows_by(evaluate(period="at"), "period") == {"2026-01-31": 6}
+    else:
+        write(folder / "f.parquet", **forms, **ROW)
+        for name in forms:
+            assert rows_by(evaluate(period=name), "period") == {"2026-01-31": 1}, name
+
+
+def test_sparks_own_timestamps_on_the_day_that_clocks_change(evaluate, spark, folder):
+    hours = [datetime(2026, 10, 24, 21, tzinfo=UTC) + timedelta(hours=hour) for hour in range(27)]
+    frame = spark.createDataFrame([(1, 0.5, hour) for hour in hours], "label int, score double, at timestamp")
+    frame.coalesce(1).write.parquet(str(folder))
+    result = evaluate(period="at", timezone="Europe/Berlin", grain=["day", "hour"])
+    days = {row["period"]: row["rows"] for row in rows_of(result, "class_balance", period=..., grain="day")}
+    assert days == {"2026-10-24": 1, "2026-10-25": 25, "2026-10-26": 1}
+    assert len(rows_of(result, "class_balance", period=..., grain="hour")) == 27
+
+
+def test_year_month_and_day_folders_are_pruned_unopened(evaluate, folder):
+    for month, day in (("1", "31"), ("02", "01"), ("3", "1")):
+        write(folder / "year=2026" / f"month={month}" / f"day={day}" / "f.parquet", **ROW)
+    (folder / "year=2026/month=3/day=1/f.parquet").write_text("not Parquet")
+    result = evaluate(period="day", since="2026-01-31", until="2026-02")
+    assert rows_by(result, "period") == {"2026-01-31": 1, "2026-02-01": 1}
+    assert run_of(result)["files_read"] == 2
+
+
+def test_ambiguous_dates_are_refused_where_their_order_matters(evaluate, folder):
+    write(folder / "f.parquet", at=["01/02/2026"], **ROW)
+    with pytest.raises(bm.InputError, match="ambiguous"):
+        evaluate(period="at", grain="week")
+
+
+def test_numeric_periods_sort_as_numbers(evaluate, folder):
+    for week in (9, 10, 100):
+        write(folder / f"week={week}" / "f.parquet", **ROW)
+    assert rows_by(evaluate(period="week", since=9, until=99), "period") == {"9": 1, "10": 1}
+
+
+def test_a_range_on_a_dataframe(spark, folder, tmp_path):
+    write_days(folder, days=8, rows=10)
+    frame = spark.read.parquet(str(folder))
+    result = bm.evaluate(frame, period="day", since="2026-01-04", until="2026-01-04", output=tmp_path / "out")
+    assert rows_by(result, "period") == {"2026-01-04": 10}
+    assert run_of(result)["rows_read"] < 80

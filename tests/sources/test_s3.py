@@ -1,0 +1,51 @@
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+import binmetrics_spark as bm
+from tests.support.files import assert_same_tables, run_of, write_days
+
+KEY, SECRET, REGION = "dummy-access-key", "dummy-secret-key", "us-east-1"
+
+
+@pytest.fixture
+def bucket(spark):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    options = {"endpoint": endpoint, "endpoint.region": REGION, "access.key": KEY, "secret.key": SECRET}
+    for name, value in options.items():
+        spark.conf.set(f"fs.s3a.{name}", value)
+    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
+    yield boto3.resource("s3", endpoint_url=endpoint, region_name=REGION, **keys).create_bucket(Bucket="lake")
+    for name in options:
+        spark.conf.unset(f"fs.s3a.{name}")
+    server.stop()
+
+
+def test_input_and_output_on_s3(bucket, folder, tmp_path, caplog):
+    write_days(folder, days=3, rows=200)
+    for path in folder.rglob("*.parquet"):
+        bucket.upload_file(str(path), f"scores/{path.relative_to(folder)}")
+    settings = {"period": "day", "output": "s3://lake/results", "keep_runs": 1}
+    with caplog.at_level("INFO", "binmetrics_spark"):
+        first = run_of(bm.evaluate("s3://lake/scores", **settings))
+        second = run_of(bm.evaluate("s3a://lake/scores/", **settings))
+        with pytest.raises(bm.InputError, match="does not exist") as refusal:
+            bm.evaluate("s3://lake/nothing", reader="arrow")
+    assert (first["reader"], first["files_read"], second["files_reused"]) == ("arrow", 3, 3)
+    assert_same_tables(
+        bm.load("s3://lake/results"), bm.evaluate(folder, period="day", output=tmp_path / "out")
+    )
+    assert len([item for item in bucket.objects.filter(Prefix="results/runs/") if item.size]) == 1
+    assert "dummy" not in f"{first}{second}{caplog.text}{refusal.value}"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [f"s3://{KEY}:{SECRET}@lake/a", f"s3a://{KEY}:a/{SECRET}@lake/a", f"s3://lake/a?secret_key={SECRET}"],
+)
+def test_credentials_in_a_path_are_refused_unrepeated(path):
+    with pytest.raises(bm.SettingsError, match="holds credentials") as refusal:
+        bm.evaluate(path)
+    assert "dummy" not in str(refusal.value)
