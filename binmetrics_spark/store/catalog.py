@@ -1,0 +1,110 @@
+"""The results in a catalog: `<table>_history` holds every run, and the view `<table>` the newest."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from binmetrics_spark.errors import OutputError, first_line
+from binmetrics_spark.spread import spark_schema
+from binmetrics_spark.sql import identifier, literal
+from binmetrics_spark.storage import Place
+from binmetrics_spark.store.commits import committed
+from binmetrics_spark.store.layout import RUNS
+from binmetrics_spark.tables import schemas
+
+_OWNER = "binmetrics.output"
+
+
+@dataclass(frozen=True)
+class Database:
+    spark: SparkSession
+    name: str
+    output: Place
+
+    def prepare(self) -> None:
+        """Create whatever is missing. It shows no rows until a run is published."""
+        with self._worded():
+            self.spark.sql(f"CREATE DATABASE IF NOT EXISTS {self._named()}")
+            existing = {
+                row[1] for row in self.spark.sql(f"SHOW TABLES IN {self._named()}").collect() if not row[2]
+            }
+            own = {RUNS, *schemas.SCHEMAS, *(f"{name}_history" for name in schemas.SCHEMAS)}
+            for name in sorted(existing & own):
+                self._require_own(name)
+            if RUNS not in existing:
+                self._create_table(RUNS, RUNS, schemas.RUNS)
+            for job, tables in schemas.TABLES_OF_JOB.items():
+                for name, schema in tables.items():
+                    if f"{name}_history" not in existing:
+                        self._create_table(f"{name}_history", name, schema)
+                    if name not in existing:
+                        self._create_view(name, job)
+
+    def publish(self, leaving: Collection[str]) -> None:
+        """Register the committed runs. `runs` gains them last and loses them first, so no view is torn."""
+        runs = {run_id: job for run_id, job in committed(self.output).items() if run_id not in leaving}
+        with self._worded():
+            listed = self.spark.sql(f"SHOW PARTITIONS {self._named(RUNS)}").collect()
+            registered = {row[0].removeprefix("run_id=") for row in listed}
+            new = runs.keys() - registered
+            for job, tables in schemas.TABLES_OF_JOB.items():
+                for name in tables:
+                    self._add(f"{name}_history", [run_id for run_id in new if runs[run_id] == job])
+            self._add(RUNS, new)
+            # A run that another process has just published is not in our earlier listing, and must stay.
+            if gone := registered - (committed(self.output).keys() - set(leaving)):
+                for name in (RUNS, *(f"{name}_history" for name in schemas.SCHEMAS)):
+                    partitions = ", ".join(_partitions(gone))
+                    self.spark.sql(f"ALTER TABLE {self._named(name)} DROP IF EXISTS {partitions}")
+
+    def _add(self, table: str, run_ids: Collection[str]) -> None:
+        if run_ids:
+            self.spark.sql(
+                f"ALTER TABLE {self._named(table)} ADD IF NOT EXISTS {' '.join(_partitions(run_ids))}"
+            )
+
+    def _create_table(self, name: str, folder: str, schema: pa.Schema) -> None:
+        columns = ", ".join(f"{identifier(f.name)} {f.dataType.simpleString()}" for f in spark_schema(schema))
+        self.spark.sql(
+            f"CREATE TABLE IF NOT EXISTS {self._named(name)} ({columns}, run_id string) USING parquet "
+            f"PARTITIONED BY (run_id) LOCATION {literal((self.output / folder).uri)} {self._ownership}"
+        )
+
+    def _create_view(self, name: str, job: str) -> None:
+        self.spark.sql(
+            f"CREATE VIEW IF NOT EXISTS {self._named(name)} {self._ownership} AS "
+            f"SELECT * FROM {self._named(f'{name}_history')} "
+            f"WHERE run_id = (SELECT max(run_id) FROM {self._named(RUNS)} WHERE job = {literal(job)})"
+        )
+
+    def _require_own(self, name: str) -> None:
+        properties = {
+            row[0]: row[1] for row in self.spark.sql(f"SHOW TBLPROPERTIES {self._named(name)}").collect()
+        }
+        if properties.get(_OWNER) != self.output.uri:
+            raise OutputError(
+                f"{self.name}.{name} exists, and does not show {self.output}. "
+                "Use another --database, or drop it"
+            )
+
+    def _named(self, *table: str) -> str:
+        return identifier(*self.name.split("."), *table)
+
+    @property
+    def _ownership(self) -> str:
+        return f"TBLPROPERTIES ({literal(_OWNER)} = {literal(self.output.uri)})"
+
+    @contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
+        except PySparkException as error:
+            raise OutputError(f"cannot use the database {self.name}: {first_line(error)}") from None
+
+
+def _partitions(run_ids: Collection[str]) -> list[str]:
+    return [f"PARTITION (run_id = {literal(run_id)})" for run_id in sorted(run_ids)]

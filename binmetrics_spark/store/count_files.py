@@ -1,0 +1,75 @@
+"""Counts as plain Parquet: one row per cell, and one list per column of its histograms."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.groups import Cell
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.storage import Place
+from binmetrics_spark.store.layout import COUNTS, RunFolders
+from binmetrics_spark.store.parquet import get_sealed, put_sealed
+
+_PAIR = pa.struct(
+    {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
+)
+_HISTOGRAMS = ("labelled", "unlabelled")
+
+
+def save_counts(run: RunFolders, counts: Counts[Cell]) -> str:
+    """Returns the file's path below the folder of counts."""
+    columns = {name: pa.array([key[at] for key in counts.keys]) for at, name in enumerate(Cell._fields)}
+    columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
+    for kind in _HISTOGRAMS:
+        histograms: Histograms = getattr(counts, kind)
+        offsets = pa.array(histograms.offsets, pa.int32())
+        for name, values in {"low": histograms.low, "high": histograms.high, **histograms.sums}.items():
+            columns[f"{kind}_{name}"] = pa.ListArray.from_arrays(offsets, values)
+    pairs = [[(*pair, *amounts) for pair, amounts in cell.items()] for cell in counts.class_pairs]
+    columns["class_pairs"] = pa.array(pairs, pa.list_(_PAIR))
+    folder = run.folder(COUNTS)
+    name = put_sealed(folder, pa.table(columns), use_dictionary=list(Cell._fields), write_statistics=False)
+    return f"{folder.name}/{name}"
+
+
+def load_counts(output: Place, name: str) -> Counts[Cell]:
+    table = get_sealed(output / COUNTS / name).read(use_threads=False)
+    families: dict[str, dict[str, pa.Array]] = defaultdict(dict)
+    for column in table.column_names:
+        family, _, member = column.partition("_")
+        families[family][member] = table[column].combine_chunks()
+    labelled, unlabelled = (_histograms(families[kind]) for kind in _HISTOGRAMS)
+    return Counts(
+        list(map(Cell, *(table[field].to_pylist() for field in Cell._fields))),
+        {member: _unnested(values) for member, values in families["sum"].items()},
+        labelled,
+        unlabelled,
+        [
+            {(pair["actual"], pair["predicted"]): (pair["weight"], pair["squares"]) for pair in cell}
+            for cell in table["class_pairs"].to_pylist()
+        ],
+    )
+
+
+def _nested(values: Floats) -> pa.Array:
+    array = pa.array(values.ravel())
+    for size in reversed(values.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array
+
+
+def _unnested(array: pa.Array) -> Floats:
+    shape = [len(array)]
+    while pa.types.is_fixed_size_list(array.type):
+        shape.append(array.type.list_size)
+        array = array.flatten()
+    return np.reshape(array.to_numpy(), shape)
+
+
+def _histograms(lists: dict[str, pa.Array]) -> Histograms:
+    values = {name: column.flatten().to_numpy() for name, column in lists.items()}
+    offsets = lists["low"].offsets.to_numpy().astype(np.int64)
+    return Histograms(offsets, values.pop("low"), values.pop("high"), values)

@@ -1,0 +1,64 @@
+"""Where things lie in an output folder. Nothing there is ever overwritten.
+
+<table>/run_id=<id>/        a run's rows of a result table
+counts/run_id=<id>/         the counts that the run made
+partitions/run_id=<id>/     which counts, of this run or of earlier ones, each partition has
+runs/run_id=<id>/           one row, written last: the commit
+_live/<id>                  there while the run is at work
+"""
+
+import re
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from binmetrics_spark.storage import Place, as_output_error
+from binmetrics_spark.tables.schemas import SCHEMAS
+
+COUNTS, PARTITIONS, RUNS, LIVE = "counts", "partitions", "runs", "_live"
+FOLDERS = (*SCHEMAS, COUNTS, PARTITIONS, RUNS)
+
+RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{8}")
+_TIME = "%Y%m%dT%H%M%S%fZ"
+_OWN_FILE = re.compile(r"\.?binmetrics-([a-z0-9-]+)\.parquet(\.[0-9a-f]{32}\.tmp)?")
+
+
+def file_name(stem: str) -> str:
+    return f"binmetrics-{stem}.parquet"
+
+
+def is_own(name: str) -> bool:
+    return bool(_OWN_FILE.fullmatch(name))
+
+
+def new_run_id(after: str | None) -> str:
+    """Ids sort by time, and after the newest commit even if this machine's clock is behind."""
+    moment = datetime.now(UTC)
+    if after:
+        earlier = datetime.strptime(after.partition("-")[0], _TIME).replace(tzinfo=UTC)
+        moment = max(moment, earlier + timedelta(microseconds=1))
+    return f"{moment.strftime(_TIME)}-{uuid.uuid4().hex[:8]}"
+
+
+@dataclass(frozen=True)
+class RunFolders:
+    output: Place
+    run_id: str
+
+    def folder(self, name: str) -> Place:
+        return self.output / name / f"run_id={self.run_id}"
+
+    def files(self, name: str) -> list[Place]:
+        folder = self.folder(name)
+        with as_output_error(folder):
+            names = sorted(info.base_name for info in folder.children())
+        return [folder / name for name in names if is_own(name) and not name.startswith(".")]
+
+    @property
+    def marker(self) -> Place:
+        return self.output / LIVE / self.run_id
+
+
+def run_ids_in(output: Place, name: str) -> set[str]:
+    ids = (info.base_name.removeprefix("run_id=") for info in (output / name).children())
+    return set(filter(RUN_ID.fullmatch, ids))

@@ -1,0 +1,39 @@
+"""Parquet files whose name holds their checksum, for what a later run builds on."""
+
+import uuid
+import zlib
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.storage import Place, as_output_error
+from binmetrics_spark.store.layout import file_name
+from binmetrics_spark.tables.schemas import FORMAT_VERSION
+
+
+def parquet_bytes(table: pa.Table, **options: Any) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, **options)
+    return sink.getvalue()
+
+
+def put_sealed(folder: Place, table: pa.Table, **options: Any) -> str:
+    """Returns the file's name, which is new even for a retried task."""
+    metadata = {**(table.schema.metadata or {}), "format_version": str(FORMAT_VERSION)}
+    content = parquet_bytes(table.replace_schema_metadata(metadata), **options)
+    name = file_name(f"{uuid.uuid4().hex}-{zlib.crc32(content):08x}")
+    (folder / name).put(content)
+    return name
+
+
+def get_sealed(place: Place) -> pq.ParquetFile:
+    with as_output_error(place):
+        try:
+            content = place.get()
+        except FileNotFoundError:
+            raise DamagedCountsError(f"the stored counts {place} are missing") from None
+    if not place.name.endswith(f"-{zlib.crc32(content):08x}.parquet"):
+        raise DamagedCountsError(f"the stored counts {place} are damaged")
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False)

@@ -1,0 +1,91 @@
+"""A run's result tables as files: each task writes its own, under a name that a retry writes again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+
+from binmetrics_spark.errors import OutputError, first_line
+from binmetrics_spark.spread import Spread, cores_of, share_out, spark_schema, spread
+from binmetrics_spark.storage import Place
+from binmetrics_spark.store.layout import RunFolders, file_name
+from binmetrics_spark.store.parquet import parquet_bytes
+from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.reading import Where, matching
+from binmetrics_spark.tables.schemas import SCHEMAS
+
+_FILE_ROWS = 1 << 20
+
+
+class TableWriter:
+    def __init__(self, run: RunFolders, stem: str) -> None:
+        self._run, self._stem = run, stem
+        self._held: dict[str, list[pa.Table]] = defaultdict(list)
+        self._rows: dict[str, int] = defaultdict(int)
+        self._files: dict[str, int] = defaultdict(int)
+
+    def add(self, part: TablePart) -> None:
+        self._held[part.name].append(part.rows)
+        self._rows[part.name] += len(part.rows)
+        if self._rows[part.name] >= _FILE_ROWS:
+            self._write(part.name)
+
+    def close(self) -> None:
+        for name in list(self._held):
+            self._write(name)
+
+    def _write(self, name: str) -> None:
+        if not self._run.marker.exists():
+            raise OutputError(
+                f"an executor does not see this run in {self._run.output}. "
+                "The output must be on storage that the driver and all executors share"
+            )
+        table = pa.concat_tables(self._held.pop(name))
+        place = self._run.folder(name) / file_name(f"{self._stem}-{self._files[name]}")
+        texts = [field.name for field in table.schema if field.type == pa.string()]
+        keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]
+        place.put(parquet_bytes(table, use_dictionary=keys, write_statistics=texts))
+        self._files[name] += 1
+        self._rows[name] = 0
+
+
+def write_missing_tables(run: RunFolders, names: Sequence[str]) -> None:
+    """A table without rows still needs a file, or readers cannot tell its columns."""
+    for name in names:
+        if not run.files(name):
+            (run.folder(name) / file_name("empty")).put(parquet_bytes(SCHEMAS[name].empty_table()))
+
+
+@dataclass(frozen=True)
+class FolderTables:
+    run: RunFolders
+
+    def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
+        paths = [place.arrow_path for place in self._files(name)]
+        try:
+            table = ds.dataset(paths, SCHEMAS[name], "parquet", self.run.output.filesystem)
+            return table.to_table(columns and list(columns), matching(where))
+        except (OSError, pa.ArrowInvalid) as error:
+            raise OutputError(f"cannot read {self.run.folder(name)}: {first_line(error)}") from None
+
+    def frame(self, spark: SparkSession, name: str) -> DataFrame:
+        reader = spark.read.schema(spark_schema(SCHEMAS[name])).option("recursiveFileLookup", True)
+        return reader.parquet(*(place.spark_path for place in self._files(name)))
+
+    def parts(self, spark: SparkSession, names: Sequence[str]) -> Spread[TablePart]:
+        files = [(name, place) for name in names for place in self._files(name)]
+
+        def load(files: Iterator[tuple[str, Place]]) -> Iterator[TablePart]:
+            for name, place in files:
+                yield TablePart(name, pq.ParquetFile(pa.BufferReader(place.get())).read().cast(SCHEMAS[name]))
+
+        return spread(spark, share_out(files, [1] * len(files), cores_of(spark))).through(load)
+
+    def _files(self, name: str) -> list[Place]:
+        if not (files := self.run.files(name)):
+            raise OutputError(f"{self.run.folder(name)} has been removed")
+        return files

@@ -1,0 +1,148 @@
+"""Whatever goes wrong, readers see one whole run, and the next run is right."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import duckdb
+import pytest
+from pyspark import TaskContext
+
+import binmetrics_spark as bm
+from binmetrics_spark.pipeline.cluster import Cluster
+from binmetrics_spark.store.live import DEAD_AFTER_SECONDS
+from tests.support.files import ROOT, assert_same_tables, predictions, row_of, run_of, write, write_days
+from tests.support.processes import run
+
+SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
+FLAGS = ["--period", "day", "--segment", "country", "--keep-runs", "1"]
+# Steps 1-2 mark the run, 3-4 write the index, 5-8 the empty tables, 9-10 the commit; the rest tidy up.
+KILL_POINTS = [("step", number) for number in (*range(1, 14), 16, 20, 24, 28)] + [
+    ("file", n) for n in (2, 4, 6, 9, 12, 15, 18)
+]
+IN_EVERY_RUN = [("file", 6), ("step", 9), ("step", 12)]
+
+
+def documented_sql(output):
+    (sql,) = [
+        block
+        for block in re.findall(r"```sql\n(.*?)```", (ROOT / "docs/results.md").read_text(), re.DOTALL)
+        if "read_parquet" in block
+    ]
+    return duckdb.sql(sql.replace("binmetrics-demo/results", str(output))).fetchall()
+
+
+@pytest.fixture(scope="module")
+def nights(spark, tmp_path_factory):
+    """Last night's output, and what tonight's should be."""
+    folder = tmp_path_factory.mktemp("nights")
+    write_days(folder / "in", days=3, rows=200)
+    old = bm.evaluate(folder / "in", output=folder / "old", **SETTINGS)
+    write(folder / "in/day=2026-01-04/part-0.parquet", predictions(200, seed=9))
+    return folder, old, bm.evaluate(folder / "in", output=folder / "new", **SETTINGS)
+
+
+@pytest.fixture
+def output(nights, tmp_path):
+    return shutil.copytree(nights[0] / "old", tmp_path / "out")
+
+
+def assert_whole(output, expected):
+    assert_same_tables(bm.load(output), expected)
+    assert documented_sql(output) == [("score", pytest.approx(expected.value("roc_auc"), abs=1e-12))]
+
+
+@pytest.mark.parametrize(
+    ("kind", "number"),
+    [pytest.param(*p, marks=() if p in IN_EVERY_RUN else pytest.mark.exhaustive) for p in KILL_POINTS],
+)
+def test_a_killed_driver_leaves_one_whole_run(nights, output, kind, number):
+    folder, old, new = nights
+    arguments = ["evaluate", "--input", folder / "in", "--output", output, *FLAGS]
+    killed = run(sys.executable, ROOT / "tests/support/dying.py", kind, number, *arguments)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    has_committed = run_of(bm.load(output))["run_id"] != run_of(old)["run_id"]
+    assert kind == "file" or has_committed == (number >= 10)
+    assert_whole(output, new if has_committed else old)
+
+    for marker in output.glob("_live/2*"):
+        os.utime(marker, (0, time.time() - DEAD_AFTER_SECONDS - 1))
+    latest = run_of(bm.evaluate(folder / "in", output=output, **SETTINGS))
+    assert_whole(output, new)
+    assert {path.parent.name for path in output.glob("metrics/*/*")} == {f"run_id={latest['run_id']}"}
+
+
+def test_tasks_that_fail_after_writing_count_nothing_twice(nights, output, monkeypatch):
+    stage = Cluster.stage
+
+    def fail_once(batches):
+        finished = list(batches)
+        if TaskContext.get().attemptNumber() == 0:
+            raise RuntimeError("lost")
+        yield from finished
+
+    def unreliable(*arguments):
+        frame = stage(*arguments)
+        return frame.mapInArrow(fail_once, frame.schema)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cluster, "stage", unreliable)
+        bm.evaluate(nights[0] / "in", output=output, full=True, **SETTINGS)
+    assert_whole(output, nights[2])
+
+
+def test_two_runs_at_once(nights, output):
+    with ThreadPoolExecutor() as pool:
+        runs = [
+            pool.submit(bm.evaluate, nights[0] / "in", output=output, full=f, **SETTINGS)
+            for f in (True, False)
+        ]
+    assert run_of(bm.load(output))["run_id"] == max(run_of(run.result())["run_id"] for run in runs)
+    assert_whole(output, nights[2])
+    after = bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
+    assert (run_of(after)["files_read"], run_of(after)["warnings"]) == (0, [])
+    assert_whole(output, nights[2])
+
+
+def test_a_full_disk(nights, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True
+    ).returncode:
+        pytest.skip("mounting a small disk needs root")
+    try:
+        output = shutil.copytree(nights[0] / "old", disk / "out")
+        (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - 60_000))
+        with pytest.raises(bm.OutputError, match=r"(?i)no space left"):
+            bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
+        assert_whole(output, nights[1])
+        (disk / "ballast").unlink()
+        bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
+        assert_whole(output, nights[2])
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_tidying_spares_live_runs_and_other_peoples_files(nights, output):
+    live, dead = (f"20260101T000000000000Z-0000000{number}" for number in (1, 2))
+    (old_folder,) = output.glob("metrics/*")
+    (output / "_live").mkdir(exist_ok=True)
+    (output / "_live" / live).touch()
+    spared = [
+        old_folder / "mine.parquet",
+        output / "metrics/notes/binmetrics-0.parquet",
+        output / f"curves/run_id={live}/binmetrics-0.parquet",
+    ]
+    removed = [*old_folder.iterdir(), output / f"curves/run_id={dead}/binmetrics-0.parquet"]
+    for path in [*spared, removed[-1]]:
+        write(path, a=[1])
+    result = bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
+    assert all(path.exists() for path in spared)
+    assert not any(path.exists() for path in removed)
+    assert row_of(result, "class_balance")["rows"] == 800

@@ -1,0 +1,157 @@
+import shutil
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import binmetrics_spark as bm
+from binmetrics_spark.sources.source import FileSource
+from tests.support.files import assert_same_tables, predictions, row_of, rows_by, run_of, write, write_days
+
+
+class Warehouse:
+    def __init__(self, folder):
+        self.input, self.output = folder / "in", folder / "out"
+        self._scratch = (folder / f"scratch{number}" for number in count())
+
+    def day(self, number):
+        return self.input / f"day={np.datetime64('2026-01-01') + number}"
+
+    def run(self, **settings):
+        return bm.evaluate(self.input, **{"period": "day", "output": self.output} | settings)
+
+    def from_scratch(self, **settings):
+        return self.run(**settings, output=next(self._scratch))
+
+
+@pytest.fixture
+def warehouse(spark, tmp_path):
+    return Warehouse(tmp_path)
+
+
+def files(result):
+    return run_of(result)["files_read"], run_of(result)["files_reused"]
+
+
+def test_of_100_days_only_the_new_and_the_rewritten_are_read(warehouse):
+    write_days(warehouse.input, days=100, rows=60)
+    warehouse.run()
+    write(warehouse.day(100) / "part-0.parquet", predictions(60, seed=100))
+    write(warehouse.day(40) / "part-0.parquet", predictions(90, seed=101))
+    result = warehouse.run()
+    assert files(result) == (2, 99)
+    assert_same_tables(result, warehouse.from_scratch())
+    assert files(warehouse.run(full=True)) == (101, 0)
+
+
+def test_any_sequence_of_changes_equals_a_run_from_scratch(warehouse):
+    random, counted_as = np.random.default_rng(5), {}
+    shaping = [
+        {"segment": "country"},
+        {"segment": []},
+        {"threshold": 0.3},
+        {"weight": "weight"},
+        {"bins": 32},
+    ]
+    presenting = [{"grain": ["week", "3d"]}, {"since": "2026-01-03"}, {"since": None}, {"min_recall": 0.9}]
+    settings, content = {"keep_runs": 1, "tolerance": 1}, dict.fromkeys(range(5), 0)
+    write_days(warehouse.input, days=5, rows=80)
+    for step, action in enumerate(
+        ["none", *random.permutation(["add", "rewrite", "delete", "shape", "present"] * 2)]
+    ):
+        day = max(content) + 1 if action == "add" else int(random.choice(list(content)))
+        if action in ("add", "rewrite"):
+            write(warehouse.day(day) / "part-0.parquet", predictions(80, seed=100 + step))
+            content[day] = step
+        elif action == "delete":
+            shutil.rmtree(warehouse.day(day))
+            del content[day]
+        elif action == "shape":
+            change = shaping.pop(random.integers(len(shaping)))
+            counted_as = counted_as if change == {"segment": []} and "segment" not in settings else {}
+            settings |= change
+        elif action == "present":
+            settings |= presenting.pop(random.integers(len(presenting)))
+        in_range = {day: version for day, version in content.items() if day >= 2 or not settings.get("since")}
+        result = warehouse.run(**settings)
+        assert run_of(result)["files_read"] == len(in_range.items() - counted_as.items()), (step, action)
+        assert_same_tables(result, warehouse.from_scratch(**settings))
+        counted_as |= in_range
+
+
+def test_counts_by_the_hour_serve_a_second_scan_by_the_day(warehouse):
+    hours = pa.array(np.datetime64("2026-01-01T00:00:00") + np.arange(300) % 30 * 3600)
+    write(warehouse.input / "f.parquet", predictions(300).append_column("at", hours))
+    warehouse.run(period="at", grain="hour", bins=16, tolerance=1)
+    by_day = {"period": "at", "bins": 16, "exact": True, "group": "user"}
+    result = warehouse.run(**by_day)
+    assert files(result) == (0, 1)
+    assert_same_tables(result, warehouse.from_scratch(**by_day))
+
+
+def test_a_file_that_changes_during_the_scan_is_read_again(warehouse, monkeypatch):
+    write_days(warehouse.input, days=2, rows=50)
+    review, rewrites = FileSource.review_blank, [predictions(70)]
+
+    def rewrite_after_the_scan(source, blank):
+        if rewrites:
+            write(warehouse.day(0) / "part-0.parquet", rewrites.pop())
+        review(source, blank)
+
+    monkeypatch.setattr(FileSource, "review_blank", rewrite_after_the_scan)
+    assert rows_by(warehouse.run(), "period") == {"2026-01-01": 70, "2026-01-02": 50}
+    assert len(list(warehouse.output.glob("runs/*"))) == 1
+
+
+@pytest.mark.parametrize("folder", ["counts", "partitions"])
+def test_damaged_counts_are_recounted_with_a_warning(warehouse, folder):
+    write_days(warehouse.input, days=2, rows=50)
+    expected = warehouse.run()
+    (path,) = warehouse.output.glob(f"{folder}/*/*.parquet")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 1
+    path.write_bytes(content)
+    result = warehouse.run()
+    assert "damaged" in run_of(result)["warnings"][0]
+    assert files(result) == (2, 0)
+    assert_same_tables(result, expected)
+
+
+def test_a_newer_format_is_refused_untouched(warehouse):
+    write_days(warehouse.input, days=1, rows=50)
+    warehouse.run()
+    (path,) = warehouse.output.glob("runs/*/*.parquet")
+    row = pq.ParquetFile(path).read()
+    write(path, row.set_column(row.column_names.index("format_version"), "format_version", pa.array([2])))
+    before = set(warehouse.output.rglob("*"))
+    for use in (warehouse.run, lambda: bm.load(warehouse.output)):
+        with pytest.raises(bm.OutputError, match=r"format version 2.*Upgrade"):
+            use()
+    assert set(warehouse.output.rglob("*")) == before
+
+
+def test_expired_history_is_kept_and_never_dropped_silently(warehouse, spark):
+    write_days(warehouse.input, days=3, rows=300)
+    kept = {"bins": 64, "tolerance": 1, "keep_expired": True, "keep_runs": 1}
+    whole = warehouse.from_scratch(**kept)
+    warehouse.run(**kept)
+    shutil.rmtree(warehouse.day(0))
+    assert_same_tables(warehouse.run(**kept, full=True), whole)
+
+    result = warehouse.run(**kept, exact=True, group="user")
+    for metric in ("roc_auc", "group_auc"):
+        assert "expired" in row_of(result, "metrics", metric=metric)["note"]
+        assert row_of(result, "metrics", metric=metric, period="2026-01-02")["note"] is None
+
+    for change in ({"keep_expired": None}, {"segment": "country"}):
+        with pytest.raises(bm.OutputError, match=r"history of 1 expired partition.*--no-keep-expired"):
+            warehouse.run(**kept | change)
+    with pytest.raises(bm.OutputError, match="history of 3 expired partitions"):
+        bm.evaluate(spark.read.parquet(str(warehouse.input)), output=warehouse.output)
+    with pytest.raises(bm.SettingsError, match="`keep_expired` needs"):
+        bm.evaluate(spark.read.parquet(str(warehouse.input)), output=warehouse.output, keep_expired=True)
+    dropped = warehouse.run(**kept | {"keep_expired": False})
+    assert "discarded the history of 1 expired partition" in run_of(dropped)["warnings"][0]
+    assert sorted(rows_by(dropped, "period")) == ["2026-01-02", "2026-01-03"]
