@@ -1,0 +1,67 @@
+"""Cuts merged groups down to what the monitor needs, so that a year of hours fits one task."""
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.drift.score_grid import quantile_levels
+from binmetrics_spark.metrics.areas import roc_slack
+from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.intervals import delong_variance
+from binmetrics_spark.metrics.ranking import roc_auc
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.evaluation import blocks_of
+
+# Five times finer than the grid that a series' periods are later put on.
+_LEVELS = quantile_levels(500)
+# A bin often ends exactly on a level, and which groups share its batch must not decide on which side.
+_ROUNDING = 3e-10
+
+
+def condense(counts: Counts[Group], settings: Settings) -> Counts[Group]:
+    """`area` takes the AUC, its variance and its interval from the full histograms, before they shrink."""
+    sums = {name: counts.sums[name] for name in ("rows", "weights", "squares")}
+    return Counts(
+        counts.keys,
+        sums | {"area": _areas(counts, settings)},
+        _thinned(counts.labelled),
+        _thinned(counts.unlabelled),
+        [{}] * len(counts),
+    )
+
+
+def totals_of(counts: Counts[Group]) -> Counts[Group]:
+    """The little that every series needs to know of the segment `all`: a few sums for each period."""
+    rows = np.flatnonzero([key.segment == ALL for key in counts.keys])
+    sums = {name: counts.sums[name][rows].sum(axis=2, keepdims=True) for name in ("weights", "squares")}
+    return Counts.of([counts.keys[row] for row in rows], sums | {"rows": counts.sums["rows"][rows]})
+
+
+def _areas(counts: Counts[Group], settings: Settings) -> Floats:
+    result = np.full((len(counts), 4), np.nan)
+    row_of = {key: row for row, key in enumerate(counts.keys)}
+    for block in blocks_of(counts) if len(counts.labelled.low) else ():
+        e = Evidence(block, settings)
+        area, interval, _ = roc_auc(e)
+        assert interval
+        # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.
+        variance = delong_variance(area, e.classes, e.areas.placement_moments) + roc_slack(e.curve) ** 2
+        result[[row_of[key] for key in block.keys]] = np.transpose([area, variance, *interval])
+    return result
+
+
+def _thinned(histograms: Histograms) -> Histograms:
+    """Joins the bins that lie between two levels. One that spans a level stays on its own."""
+    sums = {name: histograms.sum(name) for name in ("positives", "negatives")}
+    weights, group = sums["positives"] + sums["negatives"], histograms.group_of_bin
+    # Each group adds one, so that the running sum keeps its digits whatever the groups weigh.
+    shares = ratio(weights, np.bincount(group, weights)[group])
+    groups_before = np.cumsum(histograms.sizes > 0)[group] - 1
+    level = np.searchsorted(_LEVELS, np.cumsum(shares) - groups_before - _ROUNDING)
+    spans_level = np.diff(level, prepend=0) != 0
+    starts = spans_level | np.roll(spans_level, 1) | (histograms.sizes <= 2 * len(_LEVELS))[group]
+    starts[histograms.offsets[:-1][histograms.sizes > 0]] = True
+    plain = Histograms(histograms.offsets, histograms.low, histograms.high, sums)
+    return plain.join_bins(np.flatnonzero(starts))

@@ -1,0 +1,94 @@
+"""The rule: a t-test in log-odds against the same weekdays, with sampling noise and the usual variation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.drift.baselines import Baselines
+from binmetrics_spark.drift.shares import Shares, from_log_odds, log_odds
+from binmetrics_spark.drift.spikes import find_spikes
+from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.drift.variation import Variation, share_variation
+from binmetrics_spark.settings import Settings
+
+# The ends of the band are sought between these distances, in log-odds, to a few parts in a thousand.
+_NEAREST, _FARTHEST, _HALVINGS = 1e-3, 30.0, 11
+
+
+@dataclass(frozen=True)
+class ShareTest:
+    observed: Shares
+    baselines: Baselines
+    settings: Settings
+
+    @classmethod
+    def of(cls, observed: Shares, is_usable: Bools, timeline: Timeline, settings: Settings) -> Self:
+        baselines = Baselines.of(timeline, is_usable & ~np.isnan(observed.value), settings)
+        return cls(observed, baselines.without(find_spikes(observed, baselines)), settings)
+
+    @cached_property
+    def expected(self) -> Shares:
+        return Shares(self.baselines.mean_alike(*self.observed), self.baselines.alike(self.observed.trials))
+
+    @property
+    def p_value(self) -> Floats:
+        from scipy.special import stdtr
+
+        return np.asarray(2 * stdtr(self._variation.freedom, -self._statistic(self.observed.value)))
+
+    @property
+    def is_large(self) -> Bools:
+        return np.abs(log_odds(self.observed.value) - log_odds(self._centre)) >= self._least_change
+
+    @cached_property
+    def band(self) -> Floats:
+        """[lower, upper] x periods: the values that would be too likely or too close for an alert."""
+        from scipy.special import stdtrit
+
+        freedoms, of_period = np.unique(self._variation.freedom, return_inverse=True)
+        critical = -stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period]
+        centre, sides = log_odds(self._centre), np.array([[-1.0], [1.0]])
+        near = np.full((2, len(centre)), max(self._least_change, _NEAREST))
+        far = np.full_like(near, _FARTHEST)
+        for _ in range(_HALVINGS):
+            middle = np.sqrt(near * far)
+            is_beyond = self._statistic(from_log_odds(centre + sides * middle)) > critical
+            near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
+        return np.where(far == _FARTHEST, (sides > 0) + 0 * centre, from_log_odds(centre + sides * near))
+
+    def _statistic(self, value: Floats) -> Floats:
+        # Counts are whole, so half a trial of the difference is forgiven. That also keeps a zero finite.
+        trials, centre = self.observed.trials, self._centre
+        half_trial = ratio(0.5, trials)
+        value = np.minimum(np.maximum(centre, value - half_trial), value + half_trial)
+        change = np.abs(log_odds(value) - log_odds(centre))
+        # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
+        deviance = _deviance(Shares(value, trials), Shares(centre, self.expected.trials))
+        with np.errstate(invalid="ignore"):
+            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + self._variation.variance)
+        return np.where(change == 0, 0, statistic)
+
+    @cached_property
+    def _centre(self) -> Floats:
+        return self.expected.inside
+
+    @cached_property
+    def _variation(self) -> Variation:
+        return share_variation(self.observed, self.baselines)
+
+    @property
+    def _least_change(self) -> float:
+        return float(np.log(self.settings.min_ratio))
+
+
+def _deviance(left: Shares, right: Shares) -> Floats:
+    pooled = (left.value * left.trials + right.value * right.trials) / (left.trials + right.trials)
+    log_hit, log_miss = np.log(pooled), np.log1p(-pooled)
+    of_left, of_right = (
+        trials * (value * (np.log(value) - log_hit) + (1 - value) * (np.log1p(-value) - log_miss))
+        for value, trials in (left, right)
+    )
+    return np.asarray(2 * (of_left + of_right))

@@ -1,0 +1,79 @@
+"""Changes in the distribution of the scores. Three distances see one change, so only PSI raises alerts."""
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats, ratio, sum_by
+from binmetrics_spark.drift.baselines import Baselines
+from binmetrics_spark.drift.distances import (
+    bin_freedom,
+    familiar_columns,
+    jensen_shannon,
+    kolmogorov_smirnov,
+    proportions,
+)
+from binmetrics_spark.drift.findings import Finding, judged
+from binmetrics_spark.drift.score_grid import ScoreGrid, mid_ranks
+from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.shares import Shares
+from binmetrics_spark.drift.spikes import find_spikes
+from binmetrics_spark.drift.variation import distribution_variation
+from binmetrics_spark.drift.wording import Note
+
+DECILES = 10
+# Five rows to a decile: below that, PSI is not distributed as the test assumes.
+_LEAST_ROWS = 5 * DECILES
+# A uniform rank has a third of the variance of a coin.
+_TRIALS_PER_RANK = 3
+
+
+def score_distances(series: Series, grid: ScoreGrid) -> list[Finding]:
+    from scipy.special import fdtrc, fdtri
+
+    sums, settings = series.evidence.counts.sums, series.settings
+    trials = np.nan_to_num(ratio(sums["weights"].sum(axis=(1, 2)) ** 2, sums["squares"].sum(axis=(1, 2))))
+    cells = np.nan_to_num(proportions(grid.scored)) * trials[:, None]
+    usual_ranks = np.nan_to_num(mid_ranks(cells.sum(axis=0)))
+    baselines = _without_spikes(cells, usual_ranks, Baselines.of(series.timeline, trials > 0, settings))
+    expected_cells = baselines.alike(cells)
+    ranks, expected_trials = np.nan_to_num(mid_ranks(expected_cells)), expected_cells.sum(axis=1)
+    observed, expected = _by_decile(cells, ranks), _by_decile(expected_cells, ranks)
+    familiar = familiar_columns(observed, expected)
+
+    # Sampling spreads over all the deciles, while the usual variation may move them as one. Their sum is
+    # taken as one scaled chi-square (Satterthwaite).
+    usual = distribution_variation(_by_decile(cells, usual_ranks), baselines)
+    sampling, bins = ratio(1, trials) + ratio(1, expected_trials), bin_freedom(observed, expected)
+    mean = bins * sampling + usual.variance
+    freedom = mean**2 / (bins * sampling**2 + usual.variance**2)
+    critical = mean * fdtri(freedom, usual.freedom, 1 - settings.false_discovery_rate)
+    numbers: dict[str, Floats | float] = {
+        **familiar,
+        "value": familiar["psi"],
+        "expected": mean,
+        "expected_lower": 0 * mean,
+        "expected_upper": np.maximum(critical, settings.min_psi),
+        "p_value": np.asarray(fdtrc(freedom, usual.freedom, familiar["psi"] / mean), np.float64),
+    }
+    is_sparse = (trials < _LEAST_ROWS) | ((expected_trials < _LEAST_ROWS) & (expected_trials > 0))
+    is_large, shown = familiar["psi"] >= settings.min_psi, series.is_present
+    return [
+        judged("score_psi", series, shown, baselines, numbers, is_large, {Note.TOO_FEW_ROWS: is_sparse}),
+        Finding("score_js", shown, baselines, {"value": jensen_shannon(observed, expected)}),
+        Finding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, expected_cells)}),
+    ]
+
+
+def _without_spikes(cells: Floats, ranks: Floats, baselines: Baselines) -> Baselines:
+    """A spike shows in where a period's scores lie among all the scores, or in how widely they spread."""
+    trials = cells.sum(axis=1)
+    place, spread = (
+        find_spikes(Shares(ratio(cells @ summary, trials), _TRIALS_PER_RANK * trials), baselines)
+        for summary in (ranks, np.abs(2 * ranks - 1))
+    )
+    return baselines.without(place | spread)
+
+
+def _by_decile(cells: Floats, ranks: Floats) -> Floats:
+    decile = np.minimum((ranks * DECILES).astype(np.int64), DECILES - 1)
+    code = decile + DECILES * np.arange(len(cells))[:, None]
+    return sum_by(code.ravel(), cells.ravel(), DECILES * len(cells)).reshape(-1, DECILES)
