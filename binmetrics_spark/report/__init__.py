@@ -1,0 +1,1 @@
+"""The terminal summary, the notebook summary and the HTML report, from result tables alone."""

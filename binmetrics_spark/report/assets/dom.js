@@ -1,0 +1,20 @@
+// Small helpers for the page's elements. Text goes in as text, never as markup.
+
+const byId = (id) => document.getElementById(id);
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+function element(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+function tableRow([heading, ...cells]) {
+  return element("tr", element("th", heading), ...cells.map((cell) => element("td", cell)));
+}
+
+// A choice of one is no choice, so its label is hidden.
+function offer(select, titles, chosen = 0) {
+  select.replaceChildren(...titles.map((title, index) => new Option(title, index, false, index === chosen)));
+  select.closest("label").hidden = titles.length < 2;
+}

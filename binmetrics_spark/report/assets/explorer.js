@@ -1,0 +1,109 @@
+// The threshold explorer. The slider picks one of the steps that Python computed.
+
+const CLASS_STYLES = {
+  negatives: { color: COLOURS.blue, dash: "solid" },
+  positives: { color: COLOURS.vermilion, dash: "solid" },
+  unlabelled: { color: COLOURS.grey, dash: "dot" },
+};
+
+function setUpExplorer(view) {
+  byId("threshold")?.addEventListener("input", () => moveThreshold(view));
+}
+
+function showExplorer(view) {
+  const section = byId("explorer");
+  if (!section) return;
+  const { explorer: points, distribution } = view.charts;
+  section.hidden = !distribution;
+  byId("controls").hidden = !points;
+  if (!distribution) return;
+  if (points && points !== view.explored) {
+    view.explored = points;
+    byId("threshold").max = points.threshold.length - 1;
+    byId("threshold").value = points.presets[0]?.step ?? 0;
+    byId("presets").replaceChildren(...points.presets.map((preset) => presetButton(preset, view)));
+  }
+  showStep(view);
+}
+
+function moveThreshold(view) {
+  showStep(view);
+  drawPlots();
+}
+
+function presetButton({ title, step, note }, view) {
+  const button = element("button", step === null ? `${title}: ${note}` : title);
+  button.disabled = step === null;
+  button.dataset.step = step;
+  button.addEventListener("click", () => {
+    byId("threshold").value = step;
+    moveThreshold(view);
+  });
+  return button;
+}
+
+function showStep({ charts, isLogFpr }) {
+  const points = charts.explorer;
+  const step = Number(byId("threshold").value);
+  if (points) showNumbers(points, step);
+  plotDistribution(charts.distribution, points?.position[step]);
+
+  const line = modelLine(0);
+  if (points && hasRoc(points)) {
+    const decade = lowestDecade(points.fpr);
+    // A logarithmic axis has no zero, so the point waits at its edge.
+    const fpr = isLogFpr ? Math.max(points.fpr[step], 10 ** decade) : points.fpr[step];
+    const traces = [rocTrace(charts, "", line), chanceLine(decade), chosenPoint(fpr, points.recall[step])];
+    plot("roc-chart", traces, rocLayout(isLogFpr, decade));
+  } else {
+    plot("roc-chart", []);
+  }
+  if (points && hasPrecisionRecall(points)) {
+    const chosen = chosenPoint(points.recall[step], points.precision[step]);
+    plot("pr-chart", [precisionRecallTrace(charts, "", line), positiveRateLine(charts), chosen], precisionRecallLayout());
+  } else {
+    plot("pr-chart", []);
+  }
+}
+
+function showNumbers(points, step) {
+  const threshold = formatThreshold(points.threshold[step]);
+  byId("threshold-value").textContent = threshold;
+  byId("threshold").setAttribute("aria-valuetext", threshold);
+  for (const cell of ["tp", "fp", "fn", "tn"]) byId(cell).textContent = formatCount(points[cell][step]);
+  for (const rate of ["precision", "recall", "fpr"]) byId(rate).textContent = formatPercent(points[rate][step]);
+  byId("f1").textContent = formatDecimal(points.f1[step]);
+  for (const button of byId("presets").children) {
+    button.setAttribute("aria-pressed", button.dataset.step === String(step));
+  }
+}
+
+function chosenPoint(x, y) {
+  const marker = { size: 12, color: COLOURS.ink, line: { color: "#fff", width: 2 } };
+  return { x: [x], y: [y], marker, mode: "markers", hoverinfo: "skip", cliponaxis: false };
+}
+
+function plotDistribution({ shares, ticks, tickTexts, isLogOdds }, position) {
+  const traces = Object.entries(CLASS_STYLES)
+    .filter(([name]) => shares[name])
+    .map(([name, style]) => {
+      const heights = [...shares[name], shares[name].at(-1)];
+      const isFilled = name !== "unlabelled" || Object.keys(shares).length === 1;
+      return {
+        x: heights.map((_, edge) => edge / shares[name].length),
+        y: heights,
+        name,
+        mode: "lines",
+        line: { ...style, shape: "hv", width: 1.5 },
+        ...(isFilled && { fill: "tozeroy", fillcolor: translucent(style.color, 0.28) }),
+        hoverinfo: "skip",
+      };
+    });
+  const line = { color: COLOURS.ink, width: 2 };
+  const threshold = { type: "line", x0: position, x1: position, yref: "paper", y0: 0, y1: 1, line };
+  plot("distribution-chart", traces, {
+    xaxis: axis(isLogOdds ? "Score (log-odds scale)" : "Score", { tickvals: ticks, ticktext: tickTexts, range: [-0.02, 1.02] }),
+    yaxis: axis("Share of the class", { ...PERCENT, rangemode: "tozero" }),
+    shapes: position === undefined ? [] : [threshold],
+  });
+}

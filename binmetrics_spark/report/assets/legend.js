@@ -1,0 +1,28 @@
+// Legends are the page's own elements: they wrap on a phone, where Plotly's would squeeze the chart.
+
+const MARKS = { diamond: "\u25c6", "circle-open": "\u25ef" };
+
+function showLegend(target, traces) {
+  if (!target.previousElementSibling?.matches(".legend")) {
+    target.before(Object.assign(element("div"), { className: "legend" }));
+  }
+  const named = traces.filter((trace) => trace.name).sort((a, b) => (a.legendrank ?? 0) - (b.legendrank ?? 0));
+  target.previousElementSibling.replaceChildren(...named.map((trace) => element("span", swatch(trace), trace.name)));
+}
+
+function swatch({ type, line, marker, fillcolor }) {
+  const drawn = element("i");
+  const mark = marker?.color === HOLLOW ? "\u25cb" : MARKS[marker?.symbol];
+  if (mark) {
+    drawn.append(mark);
+    drawn.className = "mark";
+    drawn.style.color = (line ?? marker).color;
+  } else if (type === "bar" || fillcolor) {
+    drawn.style.height = "10px";
+    drawn.style.background = fillcolor ?? marker.color;
+  } else {
+    const dash = { solid: "solid", dot: "dotted" }[line.dash ?? "solid"] ?? "dashed";
+    drawn.style.borderTop = `2px ${dash} ${line.color}`;
+  }
+  return drawn;
+}

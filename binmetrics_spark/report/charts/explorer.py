@@ -1,0 +1,85 @@
+"""The threshold explorer: every threshold whose exact counts are in a table, with its metrics."""
+
+import math
+
+import numpy as np
+
+from binmetrics_spark.metrics import threshold as formulas
+from binmetrics_spark.metrics.confusion import Confusion
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.charts.encoding import Json, counts, rounded
+from binmetrics_spark.report.charts.score_axis import ScoreAxis
+from binmetrics_spark.report.view import Columns, Row
+
+MOST_POINTS = 1000
+_MOST_CONFIGURED_PRESETS = 6
+_CELLS = ("tp", "fp", "fn", "tn")
+_GOALS = {
+    "best_f1": "Best F1",
+    "best_f_beta": "Best F{target:g}",
+    "youden": "Youden's J",
+    "equal_error_rate": "Equal error rate",
+    "max_fpr": "False positive rate \u2264 {share}",
+    "min_precision": "Precision \u2265 {share}",
+    "min_recall": "Recall \u2265 {share}",
+    "top_k": "Top {target:,.0f}",
+    "min_cost": "Lowest cost",
+}
+
+
+def explorer_chart(
+    curve: Columns, configured: list[Row], goals: list[Row], axis: ScoreAxis, first: float
+) -> Json:
+    """Thresholds rise from left to right, as on the score axis. The slider starts at `first`."""
+    configured = sorted(configured, key=lambda row: abs(row["threshold"] - first))[:_MOST_CONFIGURED_PRESETS]
+    points = _curve_points(curve)
+    points |= {
+        row["threshold"]: [row[cell] for cell in _CELLS] for row in (*goals, *configured) if _is_met(row)
+    }
+    thresholds = sorted(points)
+    step_of = {threshold: step for step, threshold in enumerate(thresholds)}
+    confusion = Confusion(*np.array([points[threshold] for threshold in thresholds]).T)
+    presets = [
+        {"title": f"Threshold {row['threshold']:g}", "step": step_of[row["threshold"]]} for row in configured
+    ]
+    presets += [
+        {
+            "title": _goal_title(row),
+            "step": step_of[row["threshold"]] if _is_met(row) else None,
+            "note": row["note"],
+        }
+        for row in sorted(goals, key=_goal_order)
+    ]
+    return {
+        # Every digit, since a rounded threshold could give other counts.
+        "threshold": [threshold if math.isfinite(threshold) else str(threshold) for threshold in thresholds],
+        "position": rounded(axis.positions(thresholds), 3),
+        **{cell: counts(values) for cell, values in vars(confusion).items()},
+        "precision": rounded(formulas.precision(confusion).value),
+        "recall": rounded(formulas.recall(confusion).value),
+        "fpr": rounded(formulas.fpr(confusion).value),
+        "f1": rounded(formulas.f_score(confusion, 1)),
+        "presets": presets,
+    }
+
+
+def _curve_points(curve: Columns) -> dict[float, list[float]]:
+    order = np.argsort(curve["threshold"])
+    kept = order[np.unique(np.linspace(0, len(order) - 1, MOST_POINTS).round().astype(int))]
+    tp, fp = curve["tp"][kept], curve["fp"][kept]
+    # The lowest threshold flags every row.
+    cells = np.stack([tp, fp, tp[0] - tp, fp[0] - fp], axis=1)
+    return dict(zip(curve["threshold"][kept].tolist(), cells.tolist(), strict=True))
+
+
+def _is_met(row: Row) -> bool:
+    return row["threshold"] is not None and row["tp"] is not None
+
+
+def _goal_order(row: Row) -> tuple[int, float]:
+    return [*_GOALS, row["goal"]].index(row["goal"]), row["target"] or 0
+
+
+def _goal_title(row: Row) -> str:
+    target = row["target"] or 0
+    return _GOALS.get(row["goal"], str(row["goal"])).format(target=target, share=wording.level(target))

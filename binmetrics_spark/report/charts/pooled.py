@@ -1,0 +1,75 @@
+"""The charts of each segment and model over all periods together."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import ratio
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.charts.encoding import Json, Numbers, rounded
+from binmetrics_spark.report.charts.explorer import explorer_chart
+from binmetrics_spark.report.charts.score_axis import CLASSES, ScoreAxis, distribution_chart
+from binmetrics_spark.report.headline import Matrix, class_matrix
+from binmetrics_spark.report.text import visible
+from binmetrics_spark.report.view import Columns, Row, View
+
+MOST_CLASSES = 25
+_KEYS = ("segment", "model")
+_QUOTED_METRICS = ("roc_auc", "average_precision", "positive_rate")
+
+
+def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], Json]:
+    """(segment, model) -> the charts that have data."""
+
+    def arrays(table: str, *columns: str) -> dict[tuple[str, ...], Columns]:
+        return view.grouped(table, _KEYS, columns, segment=segments, grain=ALL)
+
+    def records(table: str, **wanted: Sequence[str]) -> dict[tuple[str, ...], list[Row]]:
+        found: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        for row in view.rows(table, None, segment=segments, grain=ALL, **wanted):
+            found[row["segment"], row["model"]].append(row)
+        return found
+
+    charts: dict[tuple[str, ...], Json] = defaultdict(dict)
+    curves = arrays("curves", "threshold", "tp", "fp")
+    configured, goals = records("confusion"), records("operating_points")
+    for key, ranges in arrays("score_distribution", "score_min", "score_max", *CLASSES).items():
+        axis = ScoreAxis.of(ranges)
+        charts[key]["distribution"] = distribution_chart(ranges, axis)
+        if key in curves:
+            charts[key]["explorer"] = explorer_chart(
+                curves[key], configured[key], goals[key], axis, view.threshold
+            )
+    for key, bins in arrays("calibration", "score_min", "score_max", "mean_score", "positive_rate").items():
+        if bins["score_min"].min() >= 0 and bins["score_max"].max() <= 1:
+            charts[key]["calibration"] = _line(bins, "mean_score", "positive_rate")
+    for key, quantiles in arrays("gains", "share", "gain", "lift").items():
+        if not np.isnan(quantiles["gain"]).all():
+            charts[key]["gains"] = _line(quantiles, "share", "gain", "lift")
+    for key, rows in records("class_confusion").items():
+        if matrix := class_matrix(rows, MOST_CLASSES):
+            charts[key]["matrix"] = matrix._asdict() | {"shares": _row_shares(matrix, rows)}
+    for key, rows in records("metrics", metric=_QUOTED_METRICS).items():
+        charts[key]["metrics"] = {row["metric"]: _quoted(row) for row in rows if row["value"] is not None}
+    return charts
+
+
+def _line(points: Columns, along: str, *others: str) -> Json:
+    order = np.argsort(points[along])
+    return {name: rounded(points[name][order], 4) for name in (along, *others)}
+
+
+def _row_shares(matrix: Matrix, cells: list[Row]) -> list[Numbers]:
+    """Of each actual class's rows, with those predicted as a class that was left out."""
+    sizes: dict[str, float] = defaultdict(float)
+    for cell in cells:
+        sizes[visible(cell["actual"])] += cell["count"]
+    return [
+        rounded(ratio(row, sizes[name]), 4) for name, row in zip(matrix.classes, matrix.counts, strict=True)
+    ]
+
+
+def _quoted(row: Row) -> Json:
+    return {"value": row["value"], "text": wording.metric_value(row["metric"], row["value"])}

@@ -1,0 +1,90 @@
+"""The score distributions, on an axis that spreads out the scores of a rare-event model."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.report.charts.encoding import Json, rounded
+from binmetrics_spark.report.view import Columns
+
+CLASSES = ("positives", "negatives", "unlabelled")
+_BARS = 32
+_CROWDED = 0.05  # probabilities crowd at an end if most of them are this close to it
+_TAIL_ROOM = 0.3  # of the axis, at each end, for outliers
+_MOST_TICKS = 6
+
+
+@dataclass(frozen=True)
+class ScoreAxis:
+    is_log_odds: bool
+    start: float
+    stop: float
+
+    @classmethod
+    def of(cls, ranges: Columns) -> Self:
+        low, high = np.sort(ranges["score_min"]), np.sort(ranges["score_max"])
+        sizes = np.sum([ranges[name] for name in CLASSES], axis=0)
+        at_an_end = (ranges["score_max"] < _CROWDED) | (ranges["score_min"] > 1 - _CROWDED)
+        are_probabilities = low[0] >= 0 and high[-1] <= 1 and np.any((low > 0) & (low < 1))
+        is_log_odds = bool(are_probabilities and sizes[at_an_end].sum() > sizes.sum() / 2)
+        ends = _transform(np.sort(np.concatenate([low, high])), is_log_odds)
+        ends = ends[np.isfinite(ends)]
+        if not len(ends) or ends[0] == ends[-1]:
+            middle = float(ends[0]) if len(ends) else 0.0
+            room = max(abs(middle), 1) / 2
+            return cls(is_log_odds, middle - room, middle + room)
+        room = _TAIL_ROOM * (ends[-2] - ends[1]) if ends[-2] > ends[1] else np.inf
+        return cls(is_log_odds, max(ends[0], ends[1] - room), min(ends[-1], ends[-2] + room))
+
+    def positions(self, scores: ArrayLike) -> Floats:
+        """From 0 to 1. Outliers sit at the ends."""
+        along = (_transform(scores, self.is_log_odds) - self.start) / (self.stop - self.start)
+        return np.clip(along, 0, 1)
+
+    def ticks(self) -> list[float]:
+        if self.is_log_odds:
+            tails = 10.0 ** -np.arange(300, 0, -1)
+            round_scores = np.concatenate([tails, [0.5], 1 - tails[:-7:-1]])
+            at = self.positions(round_scores)
+            inside = round_scores[(at > 0) & (at < 1)]
+            if len(inside) > 1:
+                return [float(score) for score in inside[:: -(-len(inside) // _MOST_TICKS)]]
+            return [float(f"{1 / (1 + np.exp(-x)):.3g}") for x in np.linspace(self.start, self.stop, 5)[1:-1]]
+        widest = (self.stop - self.start) / _MOST_TICKS
+        steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(widest))
+        step = steps[steps >= widest][0]
+        # A margin, so that scores from 0.001 to 0.999 still get their 0 and 1.
+        first, last = np.ceil(self.start / step - 0.05), np.floor(self.stop / step + 0.05)
+        return [float(multiple * step) for multiple in np.arange(first, last + 1) + 0.0]
+
+
+def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
+    """Each class as shares of itself, so that the rare one is as tall as the common one."""
+    low, high = (axis.positions(ranges[end])[:, None] for end in ("score_min", "score_max"))
+    inner_edges = np.linspace(0, 1, _BARS + 1)[1:-1]
+    # The table's ranges are uneven, so each is spread evenly over the bars that it covers.
+    below = np.where(high > low, np.clip(ratio(inner_edges - low, high - low), 0, 1), inner_edges > low)
+    if axis.is_log_odds:
+        # The lowest range is a long tail on this axis, so its rows thin out towards the end.
+        below[np.argmin(ranges["score_min"])] **= 3
+    in_bar = np.diff(below, axis=1, prepend=0, append=1)
+    present = {name: ranges[name] for name in CLASSES if ranges[name].sum() > 0}
+    ticks = axis.ticks()
+    return {
+        "isLogOdds": axis.is_log_odds,
+        "ticks": rounded(axis.positions(ticks), 4),
+        "tickTexts": [f"{tick:.9g}".replace("e-0", "e-") for tick in ticks],
+        "shares": {name: rounded(sizes @ in_bar / sizes.sum(), 3) for name, sizes in present.items()},
+    }
+
+
+def _transform(scores: ArrayLike, to_log_odds: bool) -> Floats:
+    values = np.asarray(scores, float)
+    if not to_log_odds:
+        return values
+    shares = np.clip(values, 0, 1)
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(shares) - np.log1p(-shares))

@@ -1,0 +1,107 @@
+"""Series over time: an evaluation's metrics, with a monitor's bands, estimates and alerts laid over them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
+from binmetrics_spark.report.findings import readable
+from binmetrics_spark.report.view import Columns, View
+
+_NEED_LABELS = ("positive_rate", "roc_auc", "precision", "recall", "accuracy")
+_METRICS = (*_NEED_LABELS, "label_coverage", "flagged_rate")
+# A signal of the drift table -> the series that it adds to.
+_SERIES_OF_SIGNAL = {
+    "predicted_positive_rate": "flagged_rate",
+    **{name: name for name in ("positive_rate", "roc_auc", "label_coverage", "rows", "score_psi")},
+    **{f"estimated_{name}": f"estimated_{name}" for name in _NEED_LABELS},
+}
+_OF_THE_DATA = ("positive_rate", "label_coverage", "rows")
+_MEASURED = ("value", "ci_lower", "ci_upper")
+_BAND = ("expected_lower", "expected_upper")
+_DIGITS = 4
+
+
+def timelines(
+    view: View, segments: Sequence[str], grain: str, periods: Sequence[str]
+) -> dict[tuple[str, ...], Json]:
+    """(segment, model) -> series name -> lists with a value for each period. Empty series are left out."""
+    reader = _Reader(view, segments, grain, periods)
+    found: dict[tuple[str, ...], Json] = defaultdict(lambda: defaultdict(dict))
+    columns = [*_MEASURED, "threshold", "provisional"]
+    for (segment, model, name), rows in reader.read("metrics", ["metric"], columns, metric=_METRICS):
+        series = found[segment, model][name]
+        series |= reader.laid_out(rows, _MEASURED)
+        if name in _NEED_LABELS:
+            series["provisional"] = sorted(rows["slot"][rows["provisional"].astype(bool)].tolist())
+    for (segment, model), rows in reader.read("class_balance", [], ["rows"]):
+        found[segment, model]["rows"] |= reader.laid_out(
+            rows | {"value": rows["rows"]}, ["value"], exact=True
+        )
+    columns = [*_MEASURED, *_BAND, "threshold", "alert", "message"]
+    signals = tuple(_SERIES_OF_SIGNAL)
+    for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=signals):
+        series = found[segment, model][_SERIES_OF_SIGNAL[signal]]
+        series |= reader.laid_out(rows, _BAND)
+        # Only the monitor has a row, with a count of 0, for a period that is missing.
+        if signal == "rows" or "value" not in series:
+            series |= reader.laid_out(rows, _MEASURED, exact=signal == "rows")
+        alerting = rows["alert"].astype(bool)
+        series["alerts"] = [
+            [slot, readable(message or signal, segment)]
+            for slot, message in sorted(
+                zip(rows["slot"][alerting].tolist(), rows["message"][alerting], strict=True)
+            )
+        ]
+    _share_data_alerts(found, view.models)
+    return {key: _worth_drawing(of_key, view) for key, of_key in found.items()}
+
+
+def _share_data_alerts(found: dict[tuple[str, ...], Json], models: list[str]) -> None:
+    """A monitor raises them for the first model only, since all models see the same rows and labels."""
+    for (segment, _), series in found.items():
+        of_first = found.get((segment, models[0]), {})
+        for name in _OF_THE_DATA:
+            if alerts := of_first.get(name, {}).get("alerts"):
+                series[name]["alerts"] = alerts
+
+
+def _worth_drawing(series: Json, view: View) -> Json:
+    kept = {name: of_name for name, of_name in series.items() if "value" in of_name}
+    # Accuracy says little about two classes, but it is all there is for more.
+    if "recall" in kept:
+        kept.pop("accuracy", None)
+    if not view.settings.label:
+        kept.pop("label_coverage", None)
+    return kept
+
+
+class _Reader:
+    def __init__(self, view: View, segments: Sequence[str], grain: str, periods: Sequence[str]) -> None:
+        self._view = view
+        self._wanted = {"segment": segments, "grain": [grain], "period": periods}
+        self._slot_of = {period: slot for slot, period in enumerate(periods)}
+
+    def read(
+        self, table: str, keys: Sequence[str], columns: Sequence[str], **wanted: Sequence[str]
+    ) -> Iterator[tuple[tuple[str, ...], Columns]]:
+        """The rows at the shown threshold. Their `slot` is their period's place."""
+        groups = self._view.grouped(
+            table, ["segment", "model", *keys], ["period", *columns], **self._wanted, **wanted
+        )
+        for key, rows in groups.items():
+            rows["slot"] = np.array([self._slot_of[period] for period in rows["period"]])
+            if "threshold" in rows:
+                kept = self._view.are_shown(rows["threshold"])
+                rows = {name: values[kept] for name, values in rows.items()}
+            yield key, rows
+
+    def laid_out(self, rows: Columns, names: Sequence[str], exact: bool = False) -> dict[str, Numbers]:
+        lists = {}
+        for name in names:
+            values = np.full(len(self._slot_of), np.nan)
+            values[rows["slot"]] = rows[name]
+            if np.isfinite(values).any():
+                lists[name] = counts(values) if exact else rounded(values, _DIGITS)
+        return lists

@@ -1,0 +1,99 @@
+"""The few numbers that every summary shows."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from binmetrics_spark.errors import counted
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.findings import auc_meaning
+from binmetrics_spark.report.text import visible
+from binmetrics_spark.report.view import Row, View
+
+_METRICS = ("roc_auc", "average_precision", "precision", "recall", "f1", "accuracy")
+_WITHOUT_LABELS = ("flagged_rate",)
+_WITHOUT_MODEL = ("positive_rate", "label_coverage")
+
+
+class Figure(NamedTuple):
+    title: str
+    value: str
+    interval: str
+    note: str
+
+
+class Matrix(NamedTuple):
+    """Rows are actual classes and columns are predicted."""
+
+    classes: list[str]
+    counts: list[list[float]]
+    classes_left_out: int = 0
+
+
+class Headline(NamedTuple):
+    model: str
+    meaning: str
+    threshold: str  # empty for logged decisions
+    figures: list[Figure]
+    matrix: Matrix | None
+
+
+def headlines(view: View, most_classes: int) -> list[Headline]:
+    return [_headline(view, model, most_classes) for model in view.models]
+
+
+def scope(view: View) -> str:
+    """How many rows there are, and of which classes."""
+    if not view.models:
+        return ""
+    (balance,) = view.totals("class_balance", view.models[0])
+    parts = [counted(balance["rows"], "row")]
+    if balance["positive_rate"] is not None:
+        weighted = " by weight" if view.settings.weight else ""
+        parts.append(
+            f"{balance['positives']:,} positive ({wording.percent(balance['positive_rate'])}{weighted})"
+        )
+    parts += [f"{balance[kind]:,} {kind}" for kind in ("unlabelled", "invalid") if balance[kind]]
+    return ", ".join(parts)
+
+
+def figure_of(row: Row) -> Figure:
+    metric = row["metric"]
+    return Figure(
+        wording.metric_title(metric),
+        wording.metric_value(metric, row["value"]),
+        wording.metric_interval(metric, row["ci_lower"], row["ci_upper"]),
+        row["note"] or "",
+    )
+
+
+def class_matrix(rows: list[Row], most_classes: int) -> Matrix | None:
+    """Of the classes with the most rows."""
+    cells = {(row["actual"], row["predicted"]): row["count"] for row in rows}
+    sizes: Counter[str] = Counter()
+    for pair, size in cells.items():
+        for name in pair:
+            sizes[name] += size
+    largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:most_classes]
+    classes = sorted(largest, key=lambda name: (len(name) if name.isdigit() else 1000, name))
+    counts = [[cells.get((actual, predicted), 0.0) for predicted in classes] for actual in classes]
+    return Matrix([visible(name) for name in classes], counts, len(sizes) - len(classes)) if cells else None
+
+
+def _headline(view: View, model: str, most_classes: int) -> Headline:
+    for names in (_METRICS, _WITHOUT_LABELS, _WITHOUT_MODEL):
+        rows = [row for name in names if (row := view.metric(model, name))]
+        if any(row["value"] is not None for row in rows):
+            break
+    threshold = next((f"{row['threshold']:g}" for row in rows if row["threshold"] is not None), "")
+    matrix = class_matrix(view.totals("class_confusion", model), most_classes) or _binary_matrix(view, model)
+    meaning = "holds logged decisions" if model == view.settings.prediction else ""
+    meaning = auc_meaning(view, model) or meaning
+    return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)
+
+
+def _binary_matrix(view: View, model: str) -> Matrix | None:
+    for row in view.totals("confusion", model):
+        counts = [[row["tp"], row["fn"]], [row["fp"], row["tn"]]]
+        if view.is_shown(row["threshold"]) and any(map(any, counts)):
+            return Matrix(["positive", "negative"], counts)
+    return None

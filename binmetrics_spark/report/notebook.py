@@ -1,0 +1,24 @@
+"""A result in a notebook: a small fragment with no script, which takes on the notebook's colours."""
+
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.findings import findings_of, shortlist
+from binmetrics_spark.report.headline import headlines, scope
+from binmetrics_spark.report.templating import render
+from binmetrics_spark.report.view import View
+from binmetrics_spark.tables.reading import Tables
+
+_MOST_CLASSES = 10
+_MOST_INCIDENTS = 5
+
+
+def render_summary(tables: Tables) -> str:
+    view = View(tables)
+    findings, rest = shortlist(findings_of(view), _MOST_INCIDENTS)
+    return render(
+        "notebook.html",
+        scope=scope(view),
+        findings=findings,
+        findings_left_out=len(rest),
+        headlines=headlines(view, _MOST_CLASSES),
+        level=wording.level(view.settings.confidence),
+    )

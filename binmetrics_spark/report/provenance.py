@@ -1,0 +1,63 @@
+"""What was read, by which runs, and with which settings."""
+
+import json
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from binmetrics_spark.errors import counted
+from binmetrics_spark.report.view import View
+from binmetrics_spark.settings import Settings
+
+_MOST_CHARACTERS = 500  # `input` can list thousands of files
+_ALWAYS_SHOWN = {"evaluate": ("label", "score", "threshold"), "compare": ("label", "score")}
+
+
+class RunFacts(NamedTuple):
+    job: str
+    facts: dict[str, str]
+    settings: dict[str, str]  # the main ones, and any that differ from their default
+
+
+def run_facts(view: View) -> list[RunFacts]:
+    return [RunFacts(job, _facts(view, job), _settings(view, job)) for job in view.runs]
+
+
+def _facts(view: View, job: str) -> dict[str, str]:
+    run = view.runs[job]
+    finished: datetime | None = run.get("finished_at")
+    if finished and finished.tzinfo:
+        finished = finished.astimezone(UTC)
+    files = (
+        f"{run[f'files_{how}']:,} {how}" for how in ("read", "reused", "rescanned") if run.get(f"files_{how}")
+    )
+    versions = (
+        f"{name} {run[key]}"
+        for name, key in (("binmetrics", "binmetrics_version"), ("Spark", "spark_version"))
+        if run.get(key)
+    )
+    facts = {
+        "Run id": run.get("run_id"),
+        "Finished": finished and f"{finished:%Y-%m-%d %H:%M} UTC",
+        "Evaluation": run.get("source_run_id"),
+        "Files": ", ".join(files),
+        "Read": run.get("rows_read") and counted(run["rows_read"], "row"),
+        "Versions": ", ".join(versions),
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _settings(view: View, job: str) -> dict[str, str]:
+    chosen = view.settings_of(job)
+    own = [field for field in fields(Settings) if job in field.metadata["jobs"]]
+    return {
+        field.name: _spelt(getattr(chosen, field.name))
+        for field in own
+        if getattr(chosen, field.name) != field.default or field.name in _ALWAYS_SHOWN.get(job, ())
+    }
+
+
+def _spelt(value: object) -> str:
+    items = value if isinstance(value, tuple) else [] if value is None else [value]
+    text = "; ".join(item if isinstance(item, str) else json.dumps(item) for item in items) or "none"
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}\u2026"

@@ -1,0 +1,112 @@
+"""The table of segments, worst first, and which segments most deserve their charts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.headline import Figure, figure_of
+from binmetrics_spark.report.view import Row, View
+
+MOST_ROWS = 2000  # of all models' tables together
+_RANKED_BY = ("roc_auc", "f1", "accuracy")
+_BESIDE = {
+    "roc_auc": ("average_precision", "precision", "recall"),
+    "f1": ("precision", "recall", "accuracy"),
+    "accuracy": ("majority_accuracy",),
+    None: ("flagged_rate",),
+}
+_METRICS = {"positive_rate", *_RANKED_BY, *chain(*_BESIDE.values())}
+_COLUMNS = ("model", "segment", "metric", "threshold", "value", "ci_lower", "ci_upper", "note")
+
+
+class Cell(NamedTuple):
+    value: float | None
+    figure: Figure
+
+
+class SegmentRow(NamedTuple):
+    segment: str
+    rows: int
+    positives: int | None
+    cells: list[Cell]
+    bar: list[float]  # the interval's ends and the value of the ranking metric, as percent of the column
+
+
+@dataclass(frozen=True)
+class SegmentTable:
+    model: str
+    ranked_by: str | None  # None without labels, or without a model; the largest then come first
+    metrics: list[str]
+    balances: list[Row]  # worst first
+    values: dict[tuple[str, str], Row]  # by segment and metric
+
+    def rows(self, segments: set[str]) -> list[SegmentRow]:
+        shown = [balance for balance in self.balances if balance["segment"] in segments]
+        ends = [self._ends(balance["segment"]) for balance in shown]
+        low, high = min(chain(*ends), default=0), max(chain(*ends), default=1)
+        return [
+            SegmentRow(
+                balance["segment"],
+                balance["rows"],
+                balance["positives"] if "positive_rate" in self.metrics else None,
+                [self._cell(balance["segment"], metric) for metric in self.metrics],
+                [round(100 * (end - low) / (high - low or 1), 1) for end in own_ends],
+            )
+            for balance, own_ends in zip(shown, ends, strict=True)
+        ]
+
+    def _cell(self, segment: str, metric: str) -> Cell:
+        row = self.values.get((segment, metric))
+        return (
+            Cell(row["value"], figure_of(row)) if row else Cell(None, Figure("", wording.UNDEFINED, "", ""))
+        )
+
+    def _ends(self, segment: str) -> list[float]:
+        row = self.values.get((segment, self.ranked_by or ""), {})
+        ends = [row.get(name) for name in ("ci_lower", "ci_upper", "value")]
+        return [] if None in ends else [end for end in ends if end is not None]
+
+
+def segment_tables(view: View) -> list[SegmentTable]:
+    """One for each model. None where the rows were not sliced."""
+    balances = defaultdict(list)
+    for row in view.rows("class_balance", ["model", "segment", "rows", "positives"], grain=ALL):
+        if row["segment"] != ALL:
+            balances[row["model"]].append(row)
+    if not balances:
+        return []
+    metrics = view.read("metrics", _COLUMNS, grain=ALL, metric=_METRICS)
+    values: dict[str, dict[tuple[str, str], Row]] = defaultdict(dict)
+    for row in metrics.filter(view.are_shown(metrics["threshold"].to_numpy())).to_pylist():
+        values[row["model"]][row["segment"], row["metric"]] = row
+    return [_table(model, balances[model], values[model]) for model in view.models]
+
+
+def by_priority(tables: Sequence[SegmentTable], flagged: Sequence[str]) -> list[str]:
+    """Every segment: the flagged ones, then by turns each model's worst and the largest."""
+    if not tables:
+        return []
+    largest = sorted(tables[0].balances, key=lambda row: -row["rows"])
+    orders = [*(table.balances for table in tables), largest]
+    by_turns = [row["segment"] for rows in zip_longest(*orders) for row in rows if row]
+    known = set(by_turns)
+    return list(dict.fromkeys([*(segment for segment in flagged if segment in known), *by_turns]))
+
+
+def _table(model: str, balances: list[Row], values: dict[tuple[str, str], Row]) -> SegmentTable:
+    defined = {metric for (_, metric), row in values.items() if row["value"] is not None}
+    ranked_by = next((metric for metric in _RANKED_BY if metric in defined), None)
+
+    def worst_first(balance: Row) -> tuple[float, int, str]:
+        value = values.get((balance["segment"], ranked_by or ""), {}).get("value")
+        return math.inf if value is None else value, -balance["rows"], balance["segment"]
+
+    metrics = [metric for metric in (ranked_by, "positive_rate", *_BESIDE[ranked_by]) if metric in defined]
+    return SegmentTable(
+        model, ranked_by, list(filter(None, metrics)), sorted(balances, key=worst_first), values
+    )

@@ -1,0 +1,84 @@
+"""The comparison of models, in words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.errors import counted, some
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.view import Row, View, most_usual
+
+_RELATIONS = {
+    "better": "ranks better than",
+    "worse": "ranks worse than",
+    "no clear difference": "shows no clear difference in ranking from",
+}
+_CURVES = {
+    "dominates": " Its ROC curve is never below the other.",
+    "dominated": " Its ROC curve is never above the other.",
+    "indistinguishable": " The ROC curves cannot be told apart.",
+}
+_METRIC_ORDER = ("roc_auc", "log_loss", "brier", "accuracy")
+_MOST_CROSSINGS = 2
+_MOST_NAMED_SEGMENTS = 5
+
+
+def verdict_sentences(view: View) -> Iterator[str]:
+    """One for each challenger."""
+    segments = segment_differences(view)
+    for row in total_differences(view):
+        if row["metric"] == "roc_auc":
+            own = [segment for segment in segments if segment["model"] == row["model"]]
+            yield _overall(row, view.settings_of("compare").confidence) + _curves(row) + _segments(own)
+
+
+def total_differences(view: View) -> list[Row]:
+    """Those at one threshold or at none, AUC first."""
+    known = view.settings_of("compare").threshold
+    thresholds = (None, view.threshold if view.threshold in known else most_usual(known))
+    order = {metric: rank for rank, metric in enumerate(_METRIC_ORDER)}
+    rows = [row for row in view.totals("comparison") if row["threshold"] in thresholds]
+    return sorted(rows, key=lambda row: (row["model"], order.get(row["metric"], len(order))))
+
+
+def segment_differences(view: View) -> list[Row]:
+    """Of AUC, over all periods. Clear losses come first, then clear gains, each the largest first."""
+    rows = view.rows("comparison", grain=ALL, metric="roc_auc")
+    order = {"worse": 0, "better": 1}
+    return sorted(
+        (row for row in rows if row["segment"] != ALL),
+        key=lambda row: (order.get(row["verdict"], 2), -abs(row["difference"] or 0), row["segment"]),
+    )
+
+
+def _overall(row: Row, confidence: float) -> str:
+    if row["verdict"] is None:
+        return f"{row['model']} cannot be compared with {row['baseline']}: {row['note']}."
+    value, baseline = (wording.metric_value("roc_auc", row[name]) for name in ("value", "baseline_value"))
+    interval = wording.difference_interval("roc_auc", row["ci_lower"], row["ci_upper"])
+    change = wording.difference("roc_auc", row["difference"])
+    return (
+        f"{row['model']} {_RELATIONS[row['verdict']]} {row['baseline']}: AUC {value} against {baseline} "
+        f"({change}, {wording.level(confidence)} interval {interval})."
+    )
+
+
+def _curves(row: Row) -> str:
+    if row["roc_relation"] != "crosses":
+        return _CURVES.get(row["roc_relation"], "")
+    crossings = row["roc_crossings"]
+    if len(crossings) <= _MOST_CROSSINGS:
+        rates = " and ".join(map(wording.percent, crossings))
+        return f" The ROC curves cross where the false positive rate is {rates}."
+    first, last = wording.percent(min(crossings)), wording.percent(max(crossings))
+    return f" The ROC curves cross several times, at false positive rates from {first} to {last}."
+
+
+def _segments(rows: list[Row]) -> str:
+    if not rows:
+        return ""
+    verdicts = Counter(row["verdict"] for row in rows)
+    worse = [wording.segment_title(row["segment"]) for row in rows if row["verdict"] == "worse"]
+    losses = f"{len(worse):,} ({some(worse, _MOST_NAMED_SEGMENTS)})" if worse else "none"
+    gains = f"{verdicts['better']:,}" if verdicts["better"] else "none"
+    return f" Of {counted(len(rows), 'segment')}, it is better in {gains} and worse in {losses}."

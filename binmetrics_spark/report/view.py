@@ -1,0 +1,123 @@
+"""A result as the summaries and the report read it: a few rows at a time, and each total only once."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Bools, Floats
+from binmetrics_spark.counts.groups import ALL, NULL
+from binmetrics_spark.counts.periods import GRAINS, period_order
+from binmetrics_spark.errors import InputError
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.reading import Tables
+from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
+
+Row = dict[str, Any]
+Columns = dict[str, NDArray[Any]]  # a NULL number is NaN
+Wanted = str | Collection[str]
+
+
+class View:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._totals: dict[str, list[Row]] = {}
+        self._periods: dict[str, dict[str, list[str]]] = {}
+        self.runs = {job: tables.runs[job] for job in TABLES_OF_JOB if job in tables.runs}
+
+    def settings_of(self, job: str) -> Settings:
+        """The defaults, for a job that did not run."""
+        return Settings.of_json(self.runs.get(job, {}).get("settings") or "{}")
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.settings_of(next(iter(self.runs), "evaluate"))
+
+    @cached_property
+    def models(self) -> list[str]:
+        """The evaluated models, in the order in which the user named them."""
+        found = {row["model"] for row in self.totals("class_balance")}
+        named = [model for model in (*self.settings.score, self.settings.prediction) if model in found]
+        return list(dict.fromkeys([*filter(None, named), *sorted(found)]))
+
+    @cached_property
+    def threshold(self) -> float:
+        """The one that is shown: the one that a monitor watched, so that its bands fit, or the most usual."""
+        rows = self.read("drift", ["threshold"], segment=ALL, signal="predicted_positive_rate")
+        watched = set(rows["threshold"].to_pylist()).intersection(self.settings.threshold)
+        return most_usual(watched or self.settings.threshold)
+
+    def is_shown(self, threshold: float | None) -> bool:
+        return threshold in (None, self.threshold)
+
+    def are_shown(self, thresholds: Floats) -> Bools:
+        return np.asarray(np.isnan(thresholds) | (thresholds == self.threshold))
+
+    def totals(self, name: str, model: str | None = None) -> list[Row]:
+        """The rows for all segments and periods together."""
+        if name not in self._totals:
+            self._totals[name] = self.rows(name, segment=ALL, grain=ALL)
+        return [row for row in self._totals[name] if model in (None, row["model"])]
+
+    def metric(self, model: str, name: str) -> Row | None:
+        """A total, at the shown threshold if it needs one."""
+        named = (row for row in self.totals("metrics", model) if row["metric"] == name)
+        return next((row for row in named if self.is_shown(row["threshold"])), None)
+
+    def read(self, name: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> pa.Table:
+        where = {key: [values] if isinstance(values, str) else list(values) for key, values in wanted.items()}
+        columns = list(columns or (column for column in SCHEMAS[name].names if column != "segment_values"))
+        # Each read may be a Spark job, so those that can find nothing are spared.
+        if all(where.values()) and any(name in TABLES_OF_JOB[job] for job in self.runs):
+            return self._tables.read(name, where, columns)
+        return SCHEMAS[name].empty_table().select(columns)
+
+    def rows(self, name: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> list[Row]:
+        rows: list[Row] = self.read(name, columns, **wanted).to_pylist()
+        return rows
+
+    def grouped(
+        self, name: str, keys: Sequence[str], columns: Sequence[str], **wanted: Wanted
+    ) -> dict[tuple[str, ...], Columns]:
+        """Arrays for each value of the keys, where there are too many rows to make a dict of each."""
+        table = self.read(name, [*keys, *columns], **wanted)
+        arrays = {column: table[column].to_numpy() for column in columns}
+        numbered = table.select(keys).append_column("row", pa.array(np.arange(len(table))))
+        groups = numbered.group_by(list(keys), use_threads=False).aggregate([("row", "list")])
+        names = zip(*(groups[key].to_pylist() for key in keys), strict=True)
+        members = (rows.values.to_numpy() for rows in groups["row_list"])
+        return {
+            group: {column: values[rows] for column, values in arrays.items()}
+            for group, rows in zip(names, members, strict=True)
+        }
+
+    def periods(self, name: str) -> dict[str, list[str]]:
+        """Grain -> the periods in a table, oldest first. The finest grain comes first."""
+        if name not in self._periods:
+            self._periods[name] = self._read_periods(name)
+        return self._periods[name]
+
+    def _read_periods(self, name: str) -> dict[str, list[str]]:
+        found = self.grouped(name, ["grain"], ["period"], segment=ALL)
+        periods = {grain: in_order(set(of["period"]) - {NULL}) for (grain,), of in found.items()}
+        grains = [grain for grain in periods if grain != ALL and periods[grain]]
+        order = {grain: rank for rank, grain in enumerate(GRAINS)}
+        return {
+            grain: periods[grain] for grain in sorted(grains, key=lambda g: (order.get(g, len(order)), g))
+        }
+
+
+def most_usual(thresholds: Iterable[float]) -> float:
+    return min(thresholds, key=lambda threshold: abs(threshold - 0.5), default=np.nan)
+
+
+def in_order(periods: Iterable[str]) -> list[str]:
+    """By time where the periods have such an order, else alphabetically."""
+    by_text = sorted(periods)
+    try:
+        return sorted(by_text, key=period_order)
+    except InputError:
+        return by_text

@@ -1,0 +1,118 @@
+"""How numbers, metrics and keys are spelt for a reader."""
+
+import math
+from collections.abc import Callable
+
+from binmetrics_spark.counts.groups import ALL, NULL, segment_values
+from binmetrics_spark.report.text import visible
+
+UNDEFINED = "n/a"
+MISSING = "(missing)"
+
+_TITLES = {
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "partial_auc": "Partial AUC",
+    "group_auc": "Group AUC",
+    "group_auc_used": "Groups used",
+    "group_auc_skipped": "Groups skipped",
+    "ks": "KS",
+    "mcc": "MCC",
+    "ece": "Calibration error",
+    "npv": "Negative predictive value",
+    "fpr": "False positive rate",
+    "fnr": "False negative rate",
+    "f_beta": "F-beta",
+    "brier": "Brier score",
+    "cohen_kappa": "Cohen's kappa",
+    "majority_accuracy": "Majority-class accuracy",
+}
+_SHARES = ("accuracy", "rate", "coverage")  # as the last word of a name
+_OTHER_SHARES = ("precision", "recall", "specificity", "fpr", "fnr", "npv")
+_COUNTS = ("group_auc_used", "group_auc_skipped")
+_MOST_EXTRA_DIGITS = 3
+_ROUNDING = 1e-6  # 1 - 0.9999 is a little less than 0.0001
+
+
+def metric_title(metric: str) -> str:
+    return _TITLES.get(metric, metric.replace("_", " ").capitalize())
+
+
+def segment_title(segment: str) -> str:
+    """Without Hive's escapes."""
+    if segment == ALL:
+        return "All rows"
+    pairs = segment_values(segment).items()
+    return visible("/".join(f"{column}={MISSING if value is None else value}" for column, value in pairs))
+
+
+def period_title(period: str) -> str:
+    return MISSING if period == NULL else visible(period)
+
+
+def count(value: float) -> str:
+    """Weighted counts need not be whole."""
+    return f"{value:,.0f}" if value == round(value) or abs(value) >= 1000 else f"{value:.4g}"
+
+
+def percent(share: float, extra_digits: int = 0) -> str:
+    """Precise enough to tell 0.12% from none, and 99.88% from all."""
+    gap = min(abs(share), abs(1 - share)) * 100
+    if gap < 1e-10:
+        return f"{share:.0%}"
+    return f"{share:.{min(max(1, 1 - math.floor(math.log10(gap) + _ROUNDING)), 8) + extra_digits}%}"
+
+
+def decimal(value: float, extra_digits: int = 0) -> str:
+    is_small = 0 < abs(value) < 0.01
+    return f"{value:.{3 + extra_digits}{'g' if is_small else 'f'}}"
+
+
+def level(confidence: float) -> str:
+    return f"{confidence * 100:g}%"
+
+
+def metric_value(metric: str, value: float | None) -> str:
+    if value is None:
+        return UNDEFINED
+    return count(value) if metric in _COUNTS else _spelling(metric)(value, 0)
+
+
+def metric_interval(metric: str, lower: float | None, upper: float | None) -> str:
+    """With more digits where the ends would look the same. Empty where there is no interval."""
+    if lower is None or upper is None:
+        return ""
+    spell = _spelling(metric)
+    differing = (
+        extra for extra in range(_MOST_EXTRA_DIGITS + 1) if spell(lower, extra) != spell(upper, extra)
+    )
+    extra = next(differing, 0)
+    return f"{spell(lower, extra)} to {spell(upper, extra)}"
+
+
+def difference(metric: str, value: float | None) -> str:
+    if value is None:
+        return UNDEFINED
+    scaled, unit = (value * 100, " pp") if _is_share(metric) else (value, "")
+    decimals = min(max(1, 1 - math.floor(math.log10(abs(scaled) or 1))), 8)
+    return f"{scaled:+.{decimals}f}{unit}"
+
+
+def difference_interval(metric: str, lower: float | None, upper: float | None) -> str:
+    if lower is None or upper is None:
+        return ""
+    return f"{difference(metric, lower).removesuffix(' pp')} to {difference(metric, upper)}"
+
+
+def p_value(value: float | None) -> str:
+    if value is None:
+        return UNDEFINED
+    return "< 0.001" if value < 0.001 else f"{value:.2g}"
+
+
+def _is_share(metric: str) -> bool:
+    return metric in _OTHER_SHARES or metric.rpartition("_")[2] in _SHARES
+
+
+def _spelling(metric: str) -> Callable[[float, int], str]:
+    return percent if _is_share(metric) else decimal

@@ -1,0 +1,94 @@
+"""Real result tables, computed without Spark and held in memory."""
+
+import html
+import io
+import json
+import re
+from dataclasses import asdict, dataclass
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from rich.console import Console
+
+from binmetrics_spark.report.terminal import print_summary
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.schemas import SCHEMAS
+from tests.drift.simulation import monitor_rows
+from tests.support import in_process
+
+
+@dataclass
+class MemoryTables:
+    tables: dict[str, pa.Table]
+    runs: dict[str, dict]
+
+    def read(self, name, where=None, columns=None):
+        table = self.tables.get(name, SCHEMAS[name].empty_table())
+        for column, values in (where or {}).items():
+            table = table.filter(pc.is_in(table[column], pa.array(list(values), pa.string())))
+        # Backwards, because the protocol promises no order.
+        return table.select(columns or table.column_names).take(np.arange(len(table))[::-1])
+
+    def __or__(self, other):
+        return MemoryTables(self.tables | other.tables, self.runs | other.runs)
+
+
+def run_of(job, options):
+    settings = json.dumps(asdict(Settings(**options)))
+    return {job: {"run_id": f"{job}-1", "job": job, "settings": settings, "warnings": [], "failures": []}}
+
+
+def evaluated(columns, **options):
+    return MemoryTables(in_process.evaluate(columns, **options).tables, run_of("evaluate", options))
+
+
+def compared(columns, **options):
+    return MemoryTables(in_process.compare(columns, **options).tables, run_of("compare", options))
+
+
+def monitored(columns, **options):
+    """The evaluation and its drift tables."""
+    found = monitor_rows(columns, **options)
+    tables = {"drift": found.drift} | ({"drift_causes": found.causes} if found.causes else {})
+    return evaluated(columns, **options) | MemoryTables(tables, run_of("monitor", options))
+
+
+def predictions(rows=4000, days=1, countries=("DE", "US"), log_odds=-1.0, incident=(), late_days=0):
+    """A calibrated `score`, a noisier `old` one and their `decision`.
+
+    On the days numbered in `incident` the first country's odds are far higher.
+    The last `late_days` have a label on few of their rows.
+    """
+    random = np.random.default_rng(7)
+    day, country = random.integers(days, size=rows), random.integers(len(countries), size=rows)
+    z = random.normal(log_odds, 1.6, rows) + 2 * (np.isin(day, incident) & (country == 0))
+    score = 1 / (1 + np.exp(-z))
+    is_unlabelled = (day >= days - late_days) & (random.random(rows) < 0.7)
+    return {
+        "label": pa.array((random.random(rows) < score).astype(int), mask=is_unlabelled),
+        "score": score,
+        "old": 1 / (1 + np.exp(-z - random.normal(0, 1, rows))),
+        "decision": (score >= 0.5).astype(int),
+        "country": pa.array(countries).take(country),
+        "day": pa.array([date(2026, 1, 1) + timedelta(ahead) for ahead in range(days)]).take(day),
+    }
+
+
+def printed(tables, job="evaluate", is_terminal=False, width=80):
+    output = io.StringIO()
+    print_summary(
+        tables, job, Console(file=output, force_terminal=is_terminal, color_system=None, width=width)
+    )
+    return output.getvalue()
+
+
+def text_of(markup):
+    """What a reader sees, without scripts and styles."""
+    body = re.sub(r"<(script|style)\b.*?</\1>", "", markup, flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def chart_data_of(page):
+    return json.loads(re.search(r'id="chart-data">(.*?)</script>', page)[1])

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+
+from binmetrics_spark.report.findings import findings_of
+from binmetrics_spark.report.html import render_report
+from binmetrics_spark.report.notebook import render_summary
+from binmetrics_spark.report.view import View
+from tests.report.results import compared, evaluated, monitored, predictions, printed, text_of
+
+GOOD = predictions()
+TUMOURS = {"label": [1, 0] + [1] * 5 + [0] * 93, "score": [0.9, 0.9] + [0.4] * 5 + [0.1] * 93}
+BY_DAY = {"segment": ("country",), "period": "day"}
+
+
+def sentences(tables, level):
+    return [finding.text for finding in findings_of(View(tables)) if finding.level == level]
+
+
+def everywhere(tables, job="evaluate"):
+    """The text of the log, the terminal, the notebook and the report."""
+    terminal = " ".join(printed(tables, job, is_terminal=True).split())
+    return printed(tables, job), terminal, text_of(render_summary(tables)), text_of(render_report(tables))
+
+
+def test_a_good_model_gets_its_meaning_and_no_warning():
+    tables = evaluated(GOOD)
+    auc = View(tables).metric("score", "roc_auc")
+    meaning = (
+        f"ranks a random positive above a random negative {auc['value']:.0%} of the time "
+        f"(AUC {auc['value']:.3f}, 95% interval {auc['ci_lower']:.3f} to {auc['ci_upper']:.3f})"
+    )
+    assert sentences(tables, "warning") == []
+    assert all(meaning in text for text in everywhere(tables))
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        (
+            TUMOURS,
+            "accuracy at threshold 0.5 (94.0%) is no better than always predicting the larger class (94.0%)",
+        ),
+        (TUMOURS | {"label": [1, 1] + [1] * 5 + [0] * 93}, "(95.0%) is not clearly better than always"),
+        (GOOD | {"score": np.random.default_rng(1).random(4000)}, "AUC cannot be told from 0.5, which is"),
+        (GOOD | {"score": 1 - GOOD["score"]}, "The positive class may be swapped"),
+        ({"label": [0, 1], "score": [0.2, 0.7]}, "too few rows for an interval"),
+        ({"label": [0, 0, 0], "score": [0.1, 0.2, 0.3]}, "AUC is undefined (only one class)"),
+        (predictions(days=2, late_days=1), "so the totals are provisional"),
+    ],
+)
+def test_each_warning_is_in_every_summary(columns, warning):
+    assert all(warning in text for text in everywhere(evaluated(columns)))
+
+
+def test_an_auc_just_below_a_half_is_not_called_swapped():
+    (warning,) = [
+        text
+        for text in sentences(
+            evaluated({"label": [0, 1, 0, 1, 1, 0], "score": [6, 5, 4, 3, 2, 1]}), "warning"
+        )
+        if "AUC" in text
+    ]
+    assert "cannot be told from 0.5" in warning
+    assert "AUC 0.444" in warning
+
+
+def test_failed_checks_come_first_and_passed_ones_are_counted():
+    tables = evaluated(TUMOURS, check=("recall >= 0.5", "roc_auc >= 0.5"))
+    assert [finding.level for finding in findings_of(View(tables))] == ["failed", "warning", "ok"]
+    for text in everywhere(tables):
+        assert text.index('"recall >= 0.5" failed') < text.index("1 of 2 checks passed")
+
+
+def test_many_failures_are_cut_short_but_hide_no_warning():
+    columns = TUMOURS | {"country": [f"c{row % 20}" for row in range(100)]}
+    lines = printed(
+        evaluated(columns, segment=("country",), check=("accuracy > 1 per country",))
+    ).splitlines()
+    assert sum(line.startswith("failed: ") for line in lines) == 8
+    assert lines[-2].startswith("warning: score: accuracy")
+    assert lines[-1].startswith("and 12 more")
+
+
+def test_a_runs_own_warnings_and_failures_are_shown():
+    tables = evaluated(GOOD) | compared(GOOD, score=("score", "old"))
+    tables.runs["compare"] |= {"warnings": ["skipped 3 invalid rows"], "failures": ["old is worse"]}
+    for text in everywhere(tables, "compare"):
+        assert text.index("old is worse") < text.index("skipped 3 invalid rows")
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict", "segments"),
+    [
+        (("old", "score"), "score ranks better than old", "better in 2 and worse in none"),
+        (("score", "old"), "old ranks worse than score", "better in none and worse in 2 (country="),
+        (("score", "same"), "same shows no clear difference", "better in none and worse in none"),
+    ],
+)
+def test_the_comparisons_verdict(scores, verdict, segments):
+    tables = compared(GOOD | {"same": GOOD["score"]}, score=scores, segment=("country",))
+    assert all(verdict in text and segments in text for text in everywhere(tables, "compare"))
+
+
+def test_an_incident_is_told_once_with_its_length():
+    tables = monitored(predictions(30_000, 15, incident=(13, 14)), score=("score", "old"), **BY_DAY)
+    (alert,) = [text for text in sentences(tables, "alert") if text.startswith("country=DE: positive rate")]
+    assert "on 2026-01-15" in alert
+    assert alert.endswith("(also in 1 earlier period)")
+    assert all(alert in text for text in everywhere(tables, "monitor"))
+    assert sentences(tables, "ok") == []
+
+
+def test_a_past_incident_is_not_a_current_alert():
+    tables = monitored(predictions(30_000, 15, incident=(12,), late_days=1), **BY_DAY)
+    assert not any("positive rate" in text for text in sentences(tables, "alert"))
+    assert any("country=DE: positive rate" in text for text in sentences(tables, "earlier"))
+
+
+def test_no_alert_is_not_good_news_where_nothing_was_tested():
+    tables = monitored(predictions(days=3), **BY_DAY)
+    assert sentences(tables, "ok") == []
+    assert sentences(tables, "warning") == [
+        "Drift was not tested in the latest period (2026-01-03): too little history."
+    ]
+
+
+def test_drift_of_an_earlier_evaluation_is_called_out():
+    tables = monitored(predictions(10_000, 10), **BY_DAY)
+    tables.runs["monitor"]["source_run_id"] = "evaluate-1"
+    assert sentences(tables, "warning") == []
+    assert sentences(tables, "ok") == ["No drift alert in the latest period (2026-01-10)."]
+    tables.runs["evaluate"]["run_id"] = "evaluate-2"
+    assert "earlier evaluation" in sentences(tables, "warning")[0]
