@@ -1,0 +1,131 @@
+"""The `binmetrics` command: arguments, the session and exit codes."""
+
+import argparse
+import io
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import Field
+from pathlib import Path
+from typing import Any, get_args
+
+from pyspark.sql import SparkSession
+from rich.console import Console
+
+from binmetrics_spark import api, demo
+from binmetrics_spark.config import fields_of, is_list, require_source, settings_for
+from binmetrics_spark.errors import BinmetricsError, SettingsError, suggestion
+from binmetrics_spark.progress import say, showing_progress
+from binmetrics_spark.report.terminal import print_summary
+from binmetrics_spark.session import start_session
+from binmetrics_spark.version import VERSION
+
+DONE, TO_FIX, CHECK_FAILED, INTERRUPTED = 0, 2, 3, 130
+
+_COMMANDS = {
+    "demo": "Generate a small fraud data set, and run every job on it.",
+    "evaluate": "Count predictions, and write metrics, curves and checks.",
+    "compare": "Test each further score against the first.",
+    "monitor": "Look for drift in an evaluation's results.",
+    "report": "Write the results as one HTML file.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler's locale may not spell every segment's name
+        sys.stdout.reconfigure(errors="backslashreplace")
+    errors = Console(stderr=True)
+    try:
+        given = _parse(sys.argv[1:] if arguments is None else arguments)
+        command, config, verbose = (
+            given.pop("command"),
+            given.pop("config", None),
+            given.pop("verbose", False),
+        )
+        if command == "demo":
+            return _demo(Path(given.get("output", demo.FOLDER)), verbose)
+        return _run(command, given, config, verbose)
+    except BinmetricsError as error:
+        say(errors, f"error: {error}", "red")
+        return TO_FIX
+    except KeyboardInterrupt:
+        say(errors, "interrupted")
+        return INTERRUPTED
+
+
+def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool) -> int:
+    settings, console = settings_for(command, given, config), Console()
+    if not settings.output:
+        raise SettingsError("say where the results are kept: --output DIR")
+    if command == "report":
+        path = settings.html or f"{settings.output.rstrip('/')}/report.html"
+        api.load(settings.output).report(path)
+        say(console, f"report: {path}")
+        return DONE
+    if command != "monitor":
+        require_source(settings)
+    with showing_progress(Console(stderr=True)):
+        _start_spark(verbose, with_metastore=bool(settings.table or settings.database))
+        result: api.Result = getattr(api, command)(config=config, **given)
+    print_summary(result._tables, command, console)
+    say(console, f"results: {settings.output}", "dim")
+    return CHECK_FAILED if result._tables.runs[command]["failures"] else DONE
+
+
+def _demo(folder: Path, verbose: bool) -> int:
+    _start_spark(verbose)
+    predictions, results = str(folder / "predictions"), str(folder / "results")
+    demo.write_predictions(Path(predictions))
+    for command in ("evaluate", "compare", "monitor", "report"):
+        own = {field.name for field in fields_of(command)}
+        settings = {"input": predictions, "output": results, **demo.SETTINGS}
+        _run(command, {name: value for name, value in settings.items() if name in own}, None, verbose)
+    return DONE
+
+
+def _start_spark(verbose: bool, with_metastore: bool = False) -> None:
+    if SparkSession.getActiveSession():
+        return
+    if not verbose:
+        logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    start_session(quiet=not verbose, with_metastore=with_metastore)
+
+
+def _parse(arguments: Sequence[str]) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(prog="binmetrics", description="How good is a binary classifier?")
+    parser.add_argument("--version", action="version", version=VERSION)
+    commands = parser.add_subparsers(dest="command", required=True)
+    flags = {}
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        if name == "demo":
+            command.add_argument("--output", help=f"The folder to fill. Default: {demo.FOLDER}.")
+        else:
+            command.add_argument(
+                "--config", metavar="FILE", help="A TOML file of settings; flags override it."
+            )
+        command.add_argument("--verbose", action="store_true", help="Show Spark's own log.")
+        flags[name] = ["--config", "--output", *(_add_flag(command, field) for field in fields_of(name))]
+    known, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        if not flag.startswith("-"):
+            raise SettingsError(
+                "unexpected argument after the last flag's value. Give each value its own flag"
+            )
+        raise SettingsError(f"{known.command} has no flag {flag}.{suggestion(flag, flags[known.command])}")
+    return vars(known)
+
+
+def _add_flag(parser: argparse.ArgumentParser, field: Field[Any]) -> str:
+    flag, text = f"--{field.name.replace('_', '-')}", field.metadata["description"].replace("%", "%%")
+    if bool in (field.type, *get_args(field.type)):
+        parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        return flag
+    defaults = field.default if isinstance(field.default, tuple) else [field.default]
+    text += "".join(f" Default: {value}." for value in defaults if value is not None)
+    several: dict[str, Any] = {"action": "extend", "nargs": "+"} if is_list(field) else {}
+    parser.add_argument(flag, metavar="VALUE", help=text, **several)
+    return flag

@@ -1,0 +1,81 @@
+"""Seeded card payments with rare fraud, two models, late labels and one planted incident."""
+
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, logit
+
+from binmetrics_spark.storage import locate
+from binmetrics_spark.store.parquet import parquet_bytes
+
+FOLDER = "binmetrics-demo"
+SETTINGS = {
+    "label": "fraud",
+    "score": ["champion", "challenger"],
+    "segment": ["country", "device"],
+    "period": "day",
+    "threshold": 0.2,
+    "min_precision": 0.5,
+    "min_recall": 0.9,
+    "top_k": 1000,
+    "check": ["roc_auc >= 0.85", "roc_auc >= 0.8 per country"],
+    "alert_periods": 3,
+    "keep_runs": 3,
+}
+
+_FIRST_DAY, _DAYS, _ROWS_PER_DAY = date(2026, 1, 26), 42, 40_000
+# Share of the payments, and fraud rate.
+_COUNTRIES = {
+    "US": (0.35, 0.005),
+    "BR": (0.25, 0.008),
+    "DE": (0.2, 0.003),
+    "GB": (0.12, 0.005),
+    "IN": (0.08, 0.007),
+}
+# Share of the payments, and how far fraud stands out.
+_DEVICES = {"android": (0.45, 2.3), "ios": (0.35, 2.4), "web": (0.2, 1.8)}
+_INCIDENT_DAYS, _INCIDENT_RATIO = 4, 3.0
+_LABELLED_ON_LAST_DAYS = {1: 0.1, 2: 0.6}
+
+
+def write_predictions(folder: Path) -> None:
+    for index in range(_DAYS):
+        day = _FIRST_DAY + timedelta(index)
+        file = locate(f"file://{folder.absolute()}/day={day}/part-0.parquet", None)
+        file.put(parquet_bytes(_payments(day, days_left=_DAYS - index)))
+
+
+def _payments(day: date, days_left: int) -> pa.Table:
+    random = np.random.default_rng(day.toordinal())
+    rows = int(_ROWS_PER_DAY * random.normal(0.85 if day.weekday() >= 5 else 1, 0.02))
+    (country_shares, rates), (device_shares, gaps) = (
+        np.array(list(t.values())).T for t in (_COUNTRIES, _DEVICES)
+    )
+    country, device = (random.choice(len(p), rows, p=p) for p in (country_shares, device_shares))
+    usual = logit(rates[country])
+    in_incident = (country == list(_COUNTRIES).index("BR")) & (days_left <= _INCIDENT_DAYS)
+    fraud = random.random(rows) < expit(
+        usual + random.normal(0, 0.05) + in_incident * np.log(_INCIDENT_RATIO)
+    )
+    shared_noise = random.normal(size=rows)
+
+    def score(skill: float) -> np.ndarray:
+        """Bayes' rule on a noisy signal, so it is calibrated until the incident."""
+        gap = gaps[device] * skill
+        signal = gap * fraud + 0.9 * shared_noise + np.sqrt(1 - 0.9**2) * random.normal(size=rows)
+        return np.asarray(expit(usual + gap * signal - gap**2 / 2))
+
+    return pa.table(
+        {
+            "fraud": pa.array(
+                fraud.astype(np.int8), mask=random.random(rows) >= _LABELLED_ON_LAST_DAYS.get(days_left, 1)
+            ),
+            "champion": score(1),
+            "challenger": score(1.1),
+            "country": pa.array(list(_COUNTRIES)).take(country),
+            "device": pa.array(list(_DEVICES)).take(device),
+            "user_id": random.integers(50_000, size=rows),
+        }
+    )

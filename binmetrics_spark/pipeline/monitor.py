@@ -1,0 +1,109 @@
+"""The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts
+from binmetrics_spark.drift.alerts import conclude
+from binmetrics_spark.drift.columns import group_codes
+from binmetrics_spark.drift.condensing import condense, totals_of
+from binmetrics_spark.drift.gate import Gate
+from binmetrics_spark.drift.signals import examine
+from binmetrics_spark.drift.threshold import Threshold
+from binmetrics_spark.drift.timeline import Timeline, build_timelines
+from binmetrics_spark.errors import log, quoted, some
+from binmetrics_spark.pipeline.cluster import Cluster, Note, Output, Routed, Slots
+from binmetrics_spark.pipeline.counted import Counted
+from binmetrics_spark.pipeline.merging import merge_groups, slot_of
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.building import TablePart
+
+# A task works through its slots one at a time. Each slot is sent the totals, so they cannot be many.
+_SLOTS_PER_TASK, _MOST_TASKS = 8, 256
+# The rows of the drift table can weigh this many times more than the counts of labels alone.
+_GROWTH = 4
+_GATE = "gate"
+
+
+def monitor(cluster: Cluster, counted: Counted, settings: Settings) -> list[str]:
+    """Writes `drift` and `drift_causes`, and returns the alerts that fail the run."""
+    timelines = build_timelines(counted.verdict.calendar, settings)
+    Threshold.of(settings)  # refuses an unknown one before any task starts
+    tasks = min(cluster.tasks_for(_GROWTH * counted.rolled_up_bytes), _MOST_TASKS)
+    slots = tasks * _SLOTS_PER_TASK
+    # With a family, no group is handed over before the merge's own shuffle, which would catch what we send.
+    merged = merge_groups(cluster, counted, partial(_send_series, slots, settings), lambda group: group)
+    finished = (
+        merged.then(tasks, partial(_test_series, slots, timelines, settings, counted.verdict.is_binary))
+        .then(tasks, partial(_conclude_periods, timelines, settings))
+        .finish("looking for drift")
+    )
+    if not settings.fail_on_alert:
+        return []
+    gate = Gate.join(finished.notes[_GATE])
+    if settings.label and (waiting := sorted(timelines.keys() - gate.labelled_grains)):
+        log.warning(
+            "the latest periods of the grain %s are not fully labelled, so no label alert of that grain can "
+            "fail the run. Raise --alert-periods above the labels' delay",
+            some(map(quoted, waiting)),
+        )
+    return gate.failures
+
+
+def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]) -> Iterator[Routed]:
+    of_periods = (counts.where(lambda group: group.grain != ALL) for counts in merged)
+    condensed = (condense(counts, settings) for counts in of_periods if len(counts))
+    for bundle in bundles(condensed, lambda counts: counts.nbytes, MERGE_BYTES):
+        counts = Counts.concat(bundle)
+        totals = totals_of(counts)
+        slot_of_row = np.array([slot_of(group[:3], slots) for group in counts.keys])
+        for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
+            if len(rows) or len(totals):
+                yield Routed(slot, (counts.take(rows), totals))
+
+
+def _test_series(
+    slots: int, timelines: dict[str, Timeline], settings: Settings, is_binary: bool, received: Slots
+) -> Iterator[Routed]:
+    def drafts() -> Iterator[TablePart]:
+        for _, bodies in received:
+            counts, totals = (Counts.concat(parts) for parts in zip(*bodies, strict=True))
+            if len(counts):
+                yield from examine(counts, totals, timelines, settings, is_binary)
+
+    for bundle in bundles(drafts(), lambda draft: draft.rows.nbytes, MERGE_BYTES):
+        for name in dict.fromkeys(draft.name for draft in bundle):
+            rows = pa.concat_tables(draft.rows for draft in bundle if draft.name == name).combine_chunks()
+            yield from _send_periods(TablePart(name, rows), slots)
+
+
+def _send_periods(draft: TablePart, slots: int) -> Iterator[Routed]:
+    keys = ["model", "grain", "period"]
+    period_of_row = group_codes(draft.rows, *keys)
+    periods = draft.rows.select(keys).take(np.unique(period_of_row, return_index=True)[1]).to_pylist()
+    slot_of_period = np.array([slot_of(period, slots) for period in periods], np.int64)
+    for slot, rows in enumerate(_rows_by_slot(slot_of_period[period_of_row], slots)):
+        if len(rows):
+            yield Routed(slot, TablePart(draft.name, draft.rows.take(rows)))
+
+
+def _conclude_periods(
+    timelines: dict[str, Timeline], settings: Settings, received: Slots
+) -> Iterator[Output]:
+    gates = []
+    for _, drafts in received:
+        for part in conclude(drafts, settings):
+            if part.name == "drift":
+                gates.append(Gate.of(part.rows, timelines, settings))
+            yield part
+    yield Note(_GATE, Gate.join(gates))
+
+
+def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:
+    order, offsets = order_by_code(slot_of_row, slots)
+    return np.split(order, offsets[1:-1])

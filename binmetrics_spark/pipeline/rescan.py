@@ -1,0 +1,118 @@
+"""What the second scans share: reading some groups' rows again, and score ranges of bounded size."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Selection
+from binmetrics_spark.counts.binning import Items, build_histograms
+from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.kernel import bin_sums
+from binmetrics_spark.counts.membership import labelled_rows_by_group
+from binmetrics_spark.counts.periods import Calendar, PeriodRule, grain_of
+from binmetrics_spark.counts.ranges import (
+    changed_between_scans,
+    plan_ranges,
+    range_of,
+    replace_ranges,
+    too_heavy,
+    verify_rescan,
+)
+from binmetrics_spark.counts.rows import Rows, Status
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.pipeline.cluster import Cluster, Note
+from binmetrics_spark.pipeline.counted import Counted
+from binmetrics_spark.pipeline.merging import MergeTree
+from binmetrics_spark.sources.decoding import decode
+from binmetrics_spark.sources.source import Source
+from binmetrics_spark.spread import Spread
+
+_REFINING_BINS = 4096
+
+
+@dataclass
+class Rescan:
+    cluster: Cluster
+    source: Source
+    counted: Counted
+    prepare: Callable[[Rows], Rows] = lambda rows: rows
+    partitions_read: set[str] = field(default_factory=set)
+
+    @property
+    def files_read(self) -> int:
+        return sum(len(self.source.partitions[name]) for name in self.partitions_read)
+
+    @property
+    def calendar(self) -> Calendar:
+        """Counts that were stored by the hour serve a run by the day, whose rescan then meets days."""
+        stored = self.counted.verdict.calendar
+        if PeriodRule(self.source.settings).hourly:
+            return stored
+        return {base[:10]: pairs for base, pairs in stored.items() if grain_of(base) == "hour"} | stored
+
+    def rows(self, periods: Collection[tuple[str, str]]) -> Spread[Rows]:
+        """Only the partitions that have these periods are opened."""
+        names, settings, prepare = self.counted.partitions_with(periods), self.source.settings, self.prepare
+        self.partitions_read.update(names)
+        return self.source.batches(names).map(lambda batch: prepare(decode(batch, settings)))
+
+    def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
+        """Count the heavy ranges more finely, until each fits a task."""
+        ranges, limit = dict(ranges), self.source.settings.range_rows
+        while heavy := {group: its for group, its in ranges.items() if len(too_heavy(its, limit))}:
+            finer: dict[Group, dict[int, Histograms]] = defaultdict(dict)
+            for (group, index), parts in self._count_heavy_ranges(heavy):
+                verify_rescan(parts, ranges[group].slice_bins(index, index + 1))
+                finer[group][index] = parts
+            if any(len(finer[group]) < len(too_heavy(its, limit)) for group, its in heavy.items()):
+                raise changed_between_scans()
+            ranges |= {group: replace_ranges(ranges[group], parts) for group, parts in finer.items()}
+        return ranges
+
+    def _count_heavy_ranges(
+        self, ranges: dict[Group, Histograms]
+    ) -> list[tuple[tuple[Group, int], Histograms]]:
+        calendar, limit = self.calendar, self.source.settings.range_rows
+        batches = self.rows(periods_of(ranges))
+        tree = MergeTree[tuple[Group, int]](batches.tasks, self.cluster.cores, _REFINING_BINS)
+
+        def count(batches: Iterator[Rows]) -> Iterator[Counts[tuple[Group, int]]]:
+            for rows in batches:
+                for group, members in members_of(rows, calendar, ranges):
+                    yield _count_in_ranges(rows, group, members, ranges[group], limit)
+
+        def split(merged: Iterator[Counts[tuple[Group, int]]]) -> Iterator[Note]:
+            for counts in merged:
+                for row, key in enumerate(counts.keys):
+                    yield Note("ranges", (key, plan_ranges(counts.labelled.group(row), limit)))
+
+        flow = self.cluster.start(batches, lambda rows: tree.send_all(count(rows)))
+        return tree.gather(flow, split).finish("splitting crowded score ranges").notes["ranges"]
+
+
+def periods_of(groups: Collection[Group]) -> set[tuple[str, str]]:
+    return {(group.grain, group.period) for group in groups}
+
+
+def members_of(
+    rows: Rows, calendar: Calendar, wanted: Collection[Group]
+) -> Iterator[tuple[Group, Selection]]:
+    for model in {group.model for group in wanted}:
+        yield from labelled_rows_by_group(rows, model, calendar, wanted)
+
+
+def _count_in_ranges(
+    rows: Rows, group: Group, members: Selection, ranges: Histograms, limit: int
+) -> Counts[tuple[Group, int]]:
+    model, heavy = rows.models[group.model], too_heavy(ranges, limit)
+    assert model.scores is not None
+    scores, is_positive = model.scores[members], (model.status[members] == Status.POSITIVE) * 1.0
+    sums = bin_sums(scores, is_positive, rows.weights and rows.weights.take(members))
+    items = Items(range_of(scores, ranges), scores, scores, sums)
+    inside = items.take(np.flatnonzero(np.isin(items.group, heavy)))
+    histograms = build_histograms(inside, len(ranges.low), _REFINING_BINS)
+    filled = np.flatnonzero(histograms.sizes)
+    return Counts.of([(group, int(index)) for index in filled], {}, histograms.take(filled))

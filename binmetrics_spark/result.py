@@ -1,0 +1,156 @@
+"""What the jobs return: the tables of up to one run of each job."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from binmetrics_spark.config import settings_for
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.pipeline.running import Run
+from binmetrics_spark.pipeline.storing import write_run
+from binmetrics_spark.session import active_session
+from binmetrics_spark.spread import spark_schema
+from binmetrics_spark.storage import locate
+from binmetrics_spark.tables.reading import Where
+from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
+
+_JOB_OF_TABLE = {table: job for job, tables in TABLES_OF_JOB.items() for table in tables}
+
+
+class RunTables:
+    """The `Tables` that the summaries and the report read."""
+
+    def __init__(self, runs: Mapping[str, Run]) -> None:
+        self.by_job = dict(runs)
+
+    @property
+    def runs(self) -> Mapping[str, Mapping[str, Any]]:
+        return {job: run.row for job, run in self.by_job.items()}
+
+    def read(self, name: str, where: Where | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+        if run := self.by_job.get(_JOB_OF_TABLE[name]):
+            return run.tables.read(name, where, columns)
+        return SCHEMAS[name].empty_table().select(list(columns or SCHEMAS[name].names))
+
+
+class _Table:
+    """A result table as an attribute. It is empty if its job has not run."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: "Result", owner: type) -> DataFrame:
+        if result is None:
+            return self
+        spark = result._spark or active_session()
+        if run := result._tables.by_job.get(_JOB_OF_TABLE[self._name]):
+            return run.tables.frame(spark, self._name)
+        return spark.createDataFrame([], spark_schema(SCHEMAS[self._name]))
+
+
+class Result:
+    """Each table is an attribute that holds a Spark DataFrame."""
+
+    metrics, confusion, class_confusion, curves = _Table(), _Table(), _Table(), _Table()
+    score_distribution, class_balance, calibration, gains = _Table(), _Table(), _Table(), _Table()
+    operating_points, checks, comparison, drift, drift_causes = (
+        _Table(),
+        _Table(),
+        _Table(),
+        _Table(),
+        _Table(),
+    )
+
+    def __init__(self, runs: Mapping[str, Run], spark: SparkSession | None) -> None:
+        """Results come from `evaluate`, `compare`, `monitor` and `load`; the arguments are not public."""
+        self._tables, self._spark = RunTables(runs), spark
+
+    @property
+    def runs(self) -> DataFrame:
+        """One row for each run that the tables come from."""
+        schema = RUNS.insert(0, pa.field("run_id", pa.string()))
+        rows = [[row[name] for name in schema.names] for row in self._tables.runs.values()]
+        return (self._spark or active_session()).createDataFrame(rows, spark_schema(schema))
+
+    @property
+    def failures(self) -> list[str]:
+        """Why the command would exit with 3: failed checks, worse challengers and alerts."""
+        return [failure for row in self._tables.runs.values() for failure in row["failures"]]
+
+    def value(
+        self,
+        metric: str,
+        *,
+        model: str | None = None,
+        segment: str = ALL,
+        period: object = ALL,
+        grain: str | None = None,
+        threshold: float | None = None,
+    ) -> float | None:
+        """One number of `metrics`, or None where it is undefined. The default model is the first score."""
+        if metric not in METRICS:
+            raise SettingsError(f"there is no metric {quoted(metric)}.{suggestion(metric, METRICS)}")
+        if "evaluate" not in self._tables.runs:
+            raise SettingsError("this result has no metrics; they come from `evaluate`")
+        settings = self._tables.by_job["evaluate"].settings
+        model = model or next(iter(settings.score), settings.prediction or settings.label or "")
+        where = {"metric": [metric], "model": [model], "segment": [segment], "period": [str(period)]}
+        rows = self._tables.read("metrics", where | ({"grain": [grain]} if grain else {})).to_pylist()
+        rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]
+        # A window is named by its last day, and is meant only if asked for.
+        rows = [row for row in rows if row["grain"] == "day"] or rows
+        if not rows:
+            at = "" if threshold is None else f", threshold {threshold:g}"
+            raise SettingsError(
+                f"there is no {metric} for model {model}, segment {segment}, period {period}{at}"
+            )
+        for name in ("grain", "threshold"):
+            if len(choices := sorted({row[name] for row in rows})) > 1:
+                raise SettingsError(f"say which {name}= is meant: {some(map(str, choices))}")
+        return None if rows[0]["value"] is None else float(rows[0]["value"])
+
+    def write(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        database: str | None = None,
+        keep_runs: int | None = None,
+        keep_expired: bool | None = None,
+    ) -> Self:
+        """Commit the tables to a folder, as new runs. Returns the result that reads from there."""
+        if keep_expired:
+            raise SettingsError("history is kept only by `evaluate(..., output=..., keep_expired=True)`")
+        given = {"output": output, "database": database, "keep_runs": keep_runs, "keep_expired": keep_expired}
+        target, spark = settings_for("evaluate", given), self._spark or active_session()
+        written: dict[str, Run] = {}
+        new_id: dict[str, str] = {}
+        for job in (job for job in TABLES_OF_JOB if job in self._tables.by_job):
+            run = self._tables.by_job[job]
+            source = run.row["source_run_id"]
+            written[job] = write_run(spark, run, target, new_id.get(source, source))
+            new_id[run.row["run_id"]] = written[job].row["run_id"]
+        return type(self)(written, spark)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML file."""
+        from binmetrics_spark.report.html import render_report
+
+        text = os.fspath(path)
+        place = locate(text if "://" in text else f"file://{Path(text).expanduser().absolute()}", self._spark)
+        place.put(render_report(self._tables).encode())
+
+    def __repr__(self) -> str:
+        return "Result({})".format(
+            ", ".join(f"{job} {row['run_id']}" for job, row in self._tables.runs.items())
+        )
+
+    def _repr_html_(self) -> str:
+        from binmetrics_spark.report.notebook import render_summary
+
+        return render_summary(self._tables)

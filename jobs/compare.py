@@ -1,0 +1,8 @@
+"""`binmetrics compare` for spark-submit."""
+
+import sys
+
+from binmetrics_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["compare", *sys.argv[1:]]))

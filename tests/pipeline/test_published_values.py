@@ -1,0 +1,100 @@
+"""Values from scikit-learn, and from the test suites of the R packages pROC and yardstick."""
+
+from statistics import NormalDist
+
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import average_precision_score
+
+import binmetrics_spark as bm
+from tests.support.files import PUBLIC_DATA, needs_public_data, row_of, write
+
+pytestmark = needs_public_data
+
+CENSUS = {"label": "employed", "score": "predicted_probability", "period": "year", "segment": "SEX"}
+CENSUS_AUC = 0.9040350978804117
+
+
+def as_parquet(name, folder):
+    return write(folder / "f.parquet", pyarrow.csv.read_csv(PUBLIC_DATA / name))
+
+
+def test_census(spark, tmp_path):
+    result = bm.evaluate(PUBLIC_DATA / "census", output=tmp_path, **CENSUS)
+    auc, confusion = row_of(result, "metrics", metric="roc_auc"), row_of(result, "confusion")
+    assert auc["value"] == pytest.approx(CENSUS_AUC, abs=1e-5)
+    assert auc["value_min"] <= CENSUS_AUC <= auc["value_max"]
+    assert [confusion[cell] for cell in ("tp", "fp", "fn", "tn")] == [120069, 28776, 19130, 109702]
+
+    exact, rows = (
+        bm.evaluate(PUBLIC_DATA / "census", output=tmp_path, exact=True, **CENSUS),
+        pq.read_table(PUBLIC_DATA / "census"),
+    )
+    assert exact.value("roc_auc") == pytest.approx(CENSUS_AUC, abs=1e-12)
+    precision = average_precision_score(rows["employed"], rows["predicted_probability"])
+    assert exact.value("average_precision") == pytest.approx(precision, abs=1e-12)
+    by_year = [exact.value("roc_auc", period=year) for year in range(2015, 2019)]
+    assert by_year == pytest.approx([0.903361, 0.902026, 0.905076, 0.905704], abs=5e-7)
+
+
+def test_asah(spark, tmp_path):
+    path = as_parquet("asah.csv", tmp_path)
+    settings = {
+        "label": "outcome",
+        "positive": "Poor",
+        "score": ["s100b", "wfns"],
+        "output": tmp_path / "out",
+    }
+    bm.evaluate(path, max_fpr=0.1, **settings)
+    bm.compare(path, **settings)
+    result = bm.load(tmp_path / "out")
+    published = {
+        "wfns": (0.823678861788618, 0.00146991470882363),
+        "s100b": (0.731368563685637, 0.00266868245717244),
+    }
+    for model, expected in published.items():
+        auc = row_of(result, "metrics", metric="roc_auc", model=model)
+        variance = ((auc["ci_upper"] - auc["value"]) / NormalDist().inv_cdf(0.975)) ** 2
+        assert (auc["value"], variance) == pytest.approx(expected, abs=1e-9)
+    assert result.value("partial_auc", model="wfns") == pytest.approx(0.649693339038653, abs=1e-9)
+    paired = row_of(result, "comparison", metric="roc_auc")
+    expected = [2.20898359144091, 0.0271757822291882, 0.0104061769564846, 0.174214419249478]
+    assert [paired[name] for name in ("z", "p_value", "ci_lower", "ci_upper")] == pytest.approx(
+        expected, abs=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("weight", "expected"),
+    [
+        (
+            None,
+            [
+                0.9393138573899673,
+                0.9465570239988341,
+                0.3283096498853139,
+                0.8485981308411216,
+                0.6768475603492129,
+            ],
+        ),
+        (
+            "weight",
+            [
+                0.9324405222925298,
+                0.9422031682413736,
+                0.34861892245670795,
+                0.8468549389732611,
+                0.6698106242518632,
+            ],
+        ),
+    ],
+)
+def test_two_class_example(spark, tmp_path, weight, expected):
+    path = as_parquet("two_class_example.csv", tmp_path)
+    result = bm.evaluate(
+        path, label="truth", positive="Class1", score="Class1", weight=weight, output=tmp_path / "out"
+    )
+    found = [result.value(name) for name in ("roc_auc", "average_precision", "log_loss", "f1", "mcc")]
+    assert found == pytest.approx(expected, abs=1e-9)
+    assert weight or result.value("brier") == pytest.approx(0.10561859, abs=5e-9)

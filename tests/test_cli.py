@@ -1,0 +1,95 @@
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import binmetrics_spark as bm
+from binmetrics_spark.cli import main
+from tests.support.files import predictions, write
+from tests.support.processes import environment, run
+
+COMMAND = Path(sys.executable).with_name("binmetrics")
+
+
+def test_a_failed_check_exits_with_3_and_still_publishes(spark, tmp_path, capsys):
+    path = write(tmp_path / "f.parquet", predictions(100))
+    assert (
+        main(
+            ["evaluate", "--input", str(path), "--output", str(tmp_path / "out"), "--check", "roc_auc > 0.99"]
+        )
+        == 3
+    )
+    printed = capsys.readouterr()
+    assert "roc_auc > 0.99" in printed.out
+    assert "\x1b" not in printed.out + printed.err
+    assert len(bm.load(tmp_path / "out").failures) == 1
+
+
+def test_what_an_executor_refuses_exits_with_2_and_stays_text(spark, tmp_path, capsys):
+    write(tmp_path / "in/a.parquet", label=[1], **{"score\x1b[2J[red]": [0.5]})
+    write(tmp_path / "in/b.parquet", label=[1], score=[0.5])
+    assert main(["evaluate", "--input", str(tmp_path / "in"), "--output", str(tmp_path / "out")]) == 2
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert message.startswith('error: there is no column "score" in')
+    assert "[2J[red]" in message
+    assert "\x1b" not in message
+    with pytest.raises(bm.OutputError, match="no finished run"):
+        bm.load(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("evaluate --input a --output b --treshold 1", 'Did you mean "--threshold"'),
+        ("evaluate --input a", "--output DIR"),
+        ("evaluate --output a", "--input PATH"),
+        ("compare --input a --output b --score p", "two scores"),
+        ("evaluate --config nowhere.toml", "cannot read nowhere.toml"),
+        ("report --output nowhere", "no finished run"),
+    ],
+)
+def test_mistakes_get_one_line(arguments, message, capsys):
+    assert main(arguments.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_missing_java_gets_one_line(tmp_path):
+    finished = run(COMMAND, "demo", cwd=tmp_path, PATH=str(tmp_path), JAVA_HOME="")
+    assert finished.returncode == 2
+    (line,) = finished.stderr.splitlines()
+    assert "Java 17" in line
+    assert "install" in line
+
+
+@pytest.mark.spark
+def test_a_terminal_gets_a_bar_and_a_summary_without_sparks_noise(tmp_path):
+    write(tmp_path / "f.parquet", predictions(100))
+    variables = environment(TERM="xterm", COLUMNS="100")
+    del variables["PYSPARK_PYTHON"], variables["SPARK_HOME"]  # as if the environment were not activated
+    screen, terminal = pty.openpty()
+    command = [COMMAND, "evaluate", "--input", "f.parquet", "--output", "out"]
+    process = subprocess.Popen(command, cwd=tmp_path, env=variables, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(screen, 1 << 16):
+            shown += chunk
+    os.close(screen)
+    text = shown.decode()
+    assert process.wait() == 0, text
+    assert all(part in text for part in ("counting 1 file", "━", "ROC AUC", "results: out"))
+    assert not any(noise in text for noise in ("WARN", "log4j", "Stage"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["f.parquet", "out"]
+
+
+def test_the_demo_finds_its_incident(demo_output):
+    alerts = bm.load(demo_output)._tables.read("drift", {"signal": ["positive_rate"]}).to_pylist()
+    assert {row["segment"] for row in alerts if row["alert"] and row["segment"].startswith("country")} == {
+        "country=BR"
+    }
+    assert (demo_output / "report.html").stat().st_size

@@ -1,0 +1,131 @@
+"""The real job on a standalone cluster, and through Spark Connect."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import binmetrics_spark as bm
+from tests.support.files import ROOT, row_of, write_days
+from tests.support.processes import SPARK_BIN, free_port, run, serving, wait_until
+
+pytestmark = pytest.mark.spark
+
+FLAGS = ["--period", "day", "--segment", "country", "--exact", "--bins", "64"]
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return write_days(tmp_path / "in", days=4, rows=500)
+
+
+def assert_right(output, rows):
+    result = bm.load(output)
+    assert row_of(result, "class_balance")["rows"] == len(rows)
+    assert result.value("roc_auc") == pytest.approx(roc_auc_score(rows["label"], rows["score"]), abs=1e-12)
+
+
+def worker_python(folder):
+    """What the docs ask of executors, with neither this package nor the driver's libraries."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for name in ("numpy", "pyarrow", "pandas", "scipy", "dateutil", "pytz", "tzdata", "six"):
+        for path in Path(sysconfig.get_path("purelib")).glob(f"{name}*"):
+            (packages / path.name).symlink_to(path)
+    python = folder / "bin" / "python"
+    assert run(python, "-c", "import binmetrics_spark", cwd=folder).returncode
+    return python
+
+
+def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_path, rows):
+    subprocess.run(
+        ["make", "dist", f"DIST={tmp_path}/dist", f"PYTHON={sys.executable}"], cwd=ROOT, check=True
+    )
+    port, local = free_port(), ["--host", "127.0.0.1", "--webui-port", "0"]
+    master, spark_class = f"spark://127.0.0.1:{port}", SPARK_BIN / "spark-class"
+    with ExitStack() as servers, ThreadPoolExecutor() as pool:
+        no_rest = {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
+        command = [spark_class, "org.apache.spark.deploy.master.Master", *local, "--port", port]
+        servers.enter_context(serving(*command, log=tmp_path / "master.log", **no_rest))
+        wait_until(lambda: "ALIVE" in (tmp_path / "master.log").read_text())
+        command = [spark_class, "org.apache.spark.deploy.worker.Worker", *local, "-c", 1, "-m", "1g", "-d"]
+        workers = [
+            servers.enter_context(serving(*command, tmp_path / f"w{n}", master, log=tmp_path / f"w{n}.log"))
+            for n in (1, 2)
+        ]
+        submitted = pool.submit(
+            run,
+            *(
+                SPARK_BIN / "spark-submit",
+                "--master",
+                master,
+                "--properties-file",
+                ROOT / "conf/spark-defaults.conf",
+            ),
+            *("--conf", "spark.driver.host=127.0.0.1", "--conf", "spark.ui.enabled=false"),
+            *("--conf", "spark.executor.cores=1", "--conf", "spark.executor.memory=1g"),
+            *("--conf", "spark.speculation=true", "--conf", "spark.speculation.quantile=0.1"),
+            *("--conf", "spark.scheduler.minRegisteredResourcesRatio=1", "--conf", "spark.cores.max=2"),
+            *(
+                "--py-files",
+                "dist/binmetrics_spark.zip",
+                "dist/jobs/evaluate.py",
+                "--input",
+                "in",
+                "--output",
+                "out",
+                *FLAGS,
+            ),
+            cwd=tmp_path,
+            PYSPARK_DRIVER_PYTHON=sys.executable,
+            PYSPARK_PYTHON=str(worker_python(tmp_path / "python")),
+        )
+        wait_until(lambda: submitted.done() or any(tmp_path.glob("out/confusion/*/*")))
+        executors = psutil.Process(workers[0].pid).children()
+        for executor in executors:
+            executor.kill()
+        finished = submitted.result()
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert executors
+    assert_right(tmp_path / "out", rows)
+
+
+CONNECT_CLIENT = """
+import binmetrics_spark as bm
+from binmetrics_spark.cli import main
+from pyspark.sql import SparkSession
+
+assert main(["evaluate", "--input", "in", "--output", "out", *{flags}]) == 0
+spark = SparkSession.getActiveSession()
+assert "connect" in type(spark).__module__
+frame = spark.read.parquet("in")
+result = bm.evaluate(frame, period="day", exact=True, bins=64)
+result.write("from-frame")
+comparison = bm.compare(frame, score=["score", "other"]).comparison
+print(result.class_balance.count(), bm.monitor(result).drift.count() > 0, comparison.count())
+"""
+
+
+def test_spark_connect(tmp_path, rows):
+    port, log = free_port(), tmp_path / "server.log"
+    with serving(
+        *(SPARK_BIN / "spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"),
+        *("--master", "local[2]", "--conf", "spark.ui.enabled=false"),
+        *("--conf", "spark.connect.grpc.binding.address=127.0.0.1"),
+        *("--conf", f"spark.connect.grpc.binding.port={port}", "spark-internal"),
+        log=log,
+    ):
+        wait_until(lambda: "Spark Connect server started" in log.read_text())
+        client = CONNECT_CLIENT.format(flags=FLAGS)
+        finished = run(sys.executable, "-c", client, cwd=tmp_path, SPARK_REMOTE=f"sc://127.0.0.1:{port}")
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.endswith("5 True 4\n")
+    for output in ("out", "from-frame"):
+        assert_right(tmp_path / output, rows)
