@@ -1,0 +1,155 @@
+"""One function for each comparison."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
+from itertools import count
+
+import psutil
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+import binmetrics_spark as bm
+from benchmarks import contenders as run
+from benchmarks.measuring import median_seconds, peak_megabytes, verdict
+from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
+
+
+@cache
+def truth(workload):
+    """By a full sort. Repeating every row, as the hard links do, leaves the AUC as it is."""
+    return run.rapid(HUNDRED_MILLION.path if workload == BILLION else workload.path)
+
+
+def job_seconds(name, workload, **options):
+    return median_seconds(name, partial(run.job, workload.path), truth(workload), **options)
+
+
+def peers(spark):
+    path, auc = TWENTY_MILLION.path, truth(TWENTY_MILLION)
+    job = job_seconds("the job, 20M rows", TWENTY_MILLION)
+    from_frame = median_seconds(
+        "the job from a DataFrame", lambda: run.job(spark.read.parquet(str(path))), auc
+    )
+    scikit_learn = median_seconds("scikit-learn", partial(run.scikit_learn, path), auc, 1e-12, repeats=3)
+    verdict("scikit-learn / the job", scikit_learn / job, at_least=3)
+    mllib = median_seconds("MLlib", partial(run.mllib, spark, path), auc, 1e-3, repeats=1)
+    verdict("MLlib / the job", mllib / job, at_least=50)
+    verdict("MLlib / the job from a DataFrame", mllib / from_frame, at_least=15)
+
+
+def exact(spark):
+    path, auc = TWENTY_MILLION.path, truth(TWENTY_MILLION)
+    total = partial(run.job, path, period=None, segment=[])
+    binned = median_seconds("the total alone, 20M rows", total, auc)
+    sorting = median_seconds("the total with --exact", partial(total, exact=True), auc, 1e-12)
+    rapid = median_seconds("rapidstats", partial(run.rapid, path), auc, 1e-12)
+    verdict("what --exact adds / rapidstats", (sorting - binned) / rapid, at_most=1)
+
+
+def scan(spark):
+    path = HUNDRED_MILLION.path
+    positives = pc.sum(pq.read_table(path, columns=["label"])["label"]).as_py()
+    job = job_seconds("the job, 100M rows", HUNDRED_MILLION)
+    bare = median_seconds("Spark's bare scan", partial(run.bare_scan, spark, path), positives, 0)
+    counting = median_seconds("counting alone", partial(run.counting_alone, spark, path), positives, 0)
+    duckdb = median_seconds("DuckDB's histogram", partial(run.duckdb_histogram, path), truth(HUNDRED_MILLION))
+    verdict("the job / the bare scan", job / bare, at_most=4)
+    verdict("counting alone / DuckDB", counting / duckdb, at_most=1)
+
+
+def billion(spark):
+    seconds = {}
+    for name, workload in (("20M", TWENTY_MILLION), ("100M", HUNDRED_MILLION), ("1B", BILLION)):
+        truth(workload)
+        with peak_megabytes() as peaks:
+            seconds[name] = job_seconds(f"the job, {name} rows", workload, repeats=3)
+        print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items()))
+    verdict("1B / 100M", seconds["1B"] / seconds["100M"], at_most=11)
+    verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
+    with (
+        tempfile.TemporaryDirectory() as output,
+        tempfile.TemporaryDirectory(dir=BILLION.path.parent) as folder,
+    ):
+        shutil.copytree(BILLION.path, folder, copy_function=os.link, dirs_exist_ok=True)
+        run.job(folder, output=output)
+        days = count(BILLION.days)
+
+        def next_night():
+            index = next(days)
+            (day := BILLION.path.parent / folder / f"day={day_name(index)}").mkdir()
+            link_day(BILLION, index, day)
+            return run.job(folder, output=output)
+
+        nightly = median_seconds("1B rows stored, one new day", next_night, truth(BILLION), 1e-4)
+    verdict("one new day / the full run", nightly / seconds["1B"], at_most=0.2)
+
+
+def groups(spark):
+    few = job_seconds("10M rows in 80 groups", Workload(10_000_000, 10))
+    many = job_seconds("10M rows in 10,000 groups", Workload(10_000_000, 10, countries=1000))
+    verdict("10,000 groups / 80 groups", many / few, at_most=5)
+
+
+def files(spark):
+    ten = job_seconds("20M rows in 10 files", TWENTY_MILLION)
+    small = job_seconds("20M rows in 10,000 files", replace(TWENTY_MILLION, files_per_day=1000))
+    one = job_seconds("20M rows in one file", replace(TWENTY_MILLION, in_one_file=True))
+    verdict("10,000 files / 10 files", small / ten, at_most=4)
+    verdict("one file / 10 files", one / ten, at_most=1.3)
+
+
+def cores(spark):
+    two = job_seconds("100M rows on two cores", HUNDRED_MILLION)
+    with _on_one_core(spark):
+        one = job_seconds("100M rows on one core", HUNDRED_MILLION)
+    verdict("one core / two cores", one / two, at_least=1.7)
+
+
+def cold(spark):
+    def command():
+        with tempfile.TemporaryDirectory() as output:
+            flags = [
+                "--input",
+                TWENTY_MILLION.path,
+                "--output",
+                output,
+                "--period",
+                "day",
+                "--segment",
+                "country",
+            ]
+            subprocess.run(
+                [sys.executable, "-m", "binmetrics_spark", "evaluate", *flags],
+                check=True,
+                capture_output=True,
+            )
+            return bm.load(output).value("roc_auc")
+
+    median_seconds("the whole process, 20M rows", command, truth(TWENTY_MILLION), repeats=3)
+
+
+@contextmanager
+def _on_one_core(spark):
+    """Pins every thread of Spark's processes, so the same warm session has half the machine."""
+
+    def pin(cpus):
+        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            with suppress(psutil.Error, ProcessLookupError):
+                for thread in process.threads():
+                    os.sched_setaffinity(thread.id, cpus)
+
+    cpus = os.sched_getaffinity(0)
+    pin({min(cpus)})
+    try:
+        yield
+    finally:
+        pin(cpus)
+
+
+CASES = {case.__name__: case for case in (scan, billion, groups, files, cores, exact, cold, peers)}

@@ -1,0 +1,72 @@
+"""Each contender reads the files and returns its ROC AUC."""
+
+import tempfile
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+import rapidstats
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
+from pyspark.sql import SparkSession
+from sklearn.metrics import roc_auc_score
+
+import binmetrics_spark as bm
+from binmetrics_spark.config import settings_for
+from binmetrics_spark.pipeline.cluster import Cluster
+from binmetrics_spark.pipeline.counting import count_partitions
+from binmetrics_spark.sources.source import open_source
+
+BY_DAY_AND_COUNTRY = {"period": "day", "segment": "country"}
+
+
+def job(source, **settings) -> float:
+    with tempfile.TemporaryDirectory() as output:
+        return bm.evaluate(source, **{"output": output} | BY_DAY_AND_COUNTRY | settings).value("roc_auc")
+
+
+def counting_alone(spark: SparkSession, path: Path) -> int:
+    """The first scan, with its counts kept in Spark's memory. Returns the positives."""
+    source = open_source(
+        spark, None, None, settings_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY}), False
+    )
+    partitions = count_partitions(Cluster(spark, None), source, source.in_range, None).partitions
+    return sum(
+        seen.rows
+        for found in partitions.values()
+        for fact, seen in found.tally.items()
+        if fact.subject == "1"
+    )
+
+
+def bare_scan(spark: SparkSession, path: Path) -> int:
+    """Returns the positives."""
+    return spark.read.parquet(str(path)).selectExpr("sum(score)", "sum(label)").first()[1]
+
+
+def mllib(spark: SparkSession, path: Path) -> float:
+    return BinaryClassificationEvaluator(rawPredictionCol="score").evaluate(spark.read.parquet(str(path)))
+
+
+def scikit_learn(path: Path) -> float:
+    rows = pq.read_table(path, columns=["label", "score"])
+    return roc_auc_score(rows["label"].to_numpy(), rows["score"].to_numpy())
+
+
+def rapid(path: Path) -> float:
+    rows = pl.read_parquet(path / "**/*.parquet", columns=["label", "score"])
+    return rapidstats.metrics.roc_auc(rows["label"], rows["score"])
+
+
+def duckdb_histogram(path: Path) -> float:
+    """4,096 bins on the logit scale by day and country, with the sums for log loss and Brier."""
+    bins = duckdb.sql(f"""
+        SELECT day, country, floor(ln(score / (1 - score)) * 128 + 2048)::INT AS bin,
+               count(*) AS rows, sum(label)::BIGINT AS positives,
+               sum(-ln(CASE WHEN label = 1 THEN score ELSE 1 - score END)), sum((score - label) ** 2)
+        FROM read_parquet('{path}/*/*.parquet', hive_partitioning = true) GROUP BY ALL
+    """).fetchnumpy()
+    positives, rows = (np.bincount(bins["bin"], bins[name]) for name in ("positives", "rows"))
+    negatives = rows - positives
+    return positives @ (negatives.cumsum() - negatives / 2) / positives.sum() / negatives.sum()
