@@ -99,7 +99,7 @@ class Result:
         if "evaluate" not in self._tables.runs:
             raise SettingsError("this result has no metrics; they come from `evaluate`")
         settings = self._tables.by_job["evaluate"].settings
-        model = model or next(iter(settings.score), settings.prediction or settings.label or "")
+        model = model or settings.first_model
         where = {"metric": [metric], "model": [model], "segment": [segment], "period": [str(period)]}
         rows = self._tables.read("metrics", where | ({"grain": [grain]} if grain else {})).to_pylist()
         rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]

@@ -116,6 +116,16 @@ class Settings:
         return cls(**values)
 
     @property
+    def models(self) -> list[str]:
+        """The columns of scores, then that of logged decisions."""
+        return [*self.score, *filter(None, [self.prediction])]
+
+    @property
+    def first_model(self) -> str:
+        """Labels that are counted alone go by their column's name."""
+        return next(iter(self.models), self.label or "")
+
+    @property
     def slicings(self) -> list[tuple[str, ...]]:
         """The columns of each `segment`."""
         return [_column_list(entry) for entry in self.segment]

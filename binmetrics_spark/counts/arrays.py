@@ -27,6 +27,15 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
         return np.asarray(np.divide(numerator, denominator))
 
 
+def log_odds(share: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(share) - np.log1p(-share)
+
+
+def from_log_odds(value: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-value)))
+
+
 def at_least(larger: Floats | float, smaller: Floats | float) -> Bools:
     """`>=` for amounts that come from sums of weights."""
     return np.asarray(larger >= smaller * (1 - WEIGHT_ROUNDING))
@@ -63,6 +72,13 @@ def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
     """The stable order that brings equal codes together, and each code's offset in it."""
     narrow = codes.astype(np.min_scalar_type(size))  # NumPy sorts 8- and 16-bit integers in linear time
     return np.argsort(narrow, kind="stable"), offsets_of(np.bincount(codes, minlength=size))
+
+
+def rows_by_code(codes: Codes, size: int) -> Iterator[tuple[int, Ints]]:
+    """Each code that occurs, in ascending order, with its rows."""
+    order, offsets = order_by_code(codes, size)
+    for code in np.flatnonzero(np.diff(offsets)).tolist():
+        yield code, order[offsets[code] : offsets[code + 1]]
 
 
 def cache_sized(rows: int, at_least: int = 0) -> list[slice]:

@@ -10,6 +10,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats, Ints, bundles, offsets_of
 from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.rows import Status
 
 K = TypeVar("K", bound=Hashable)
 L = TypeVar("L", bound=Hashable)
@@ -59,6 +60,10 @@ class Counts(Generic[K]):
 
     def sum(self, name: str, *shape: int) -> Floats:
         return self.sums[name] if name in self.sums else np.zeros((len(self), *shape))
+
+    @property
+    def labelled_rows(self) -> Floats:
+        return np.asarray(self.sums["rows"][:, : Status.UNLABELLED].sum(axis=1))
 
     @property
     def bytes_per_key(self) -> Ints:

@@ -1,16 +1,16 @@
 """Stage two: all the segments of a period together, to decide which changes are alerts and why they came."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, order_by_code
+from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.drift.causes import split_changes
 from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.wording import alert_sentence
+from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import TEXT
@@ -33,27 +33,13 @@ def conclude(drafts: Iterable[TablePart], settings: Settings) -> Iterator[TableP
 def _raise_alerts(drift: pa.Table, settings: Settings) -> pa.Table:
     family, is_total = group_codes(drift, "model", "grain", "period", "signal"), equals(drift, "segment", ALL)
     # The total is a family of its own, so that adding segments cannot make it harder to alert on.
-    adjusted = _adjust(numbers(drift, "p_value"), 2 * family + is_total)
+    adjusted = adjust_p_values(numbers(drift, "p_value"), 2 * family + is_total)
     is_alert = equals(drift, "alert", True) & (adjusted <= settings.false_discovery_rate)
     is_alert &= is_total | ~_in_missing_period(drift, family, is_total)
     sentences = [alert_sentence(row, settings) for row in drift.filter(pa.array(is_alert)).to_pylist()]
     messages = pa.concat_arrays([drift["message"].combine_chunks(), pa.array(sentences, TEXT)])
     source = np.where(is_alert, len(drift) + np.cumsum(is_alert) - 1, np.arange(len(drift)))
     return amended(drift, p_adjusted=adjusted, alert=is_alert, message=messages.take(source))
-
-
-def _adjust(p_values: Floats, family: Ints) -> Floats:
-    """Benjamini and Hochberg's adjustment, within each family."""
-    from scipy.stats import false_discovery_control
-
-    adjusted, tested = p_values.copy(), np.flatnonzero(~np.isnan(p_values))
-    order, offsets = order_by_code(family[tested], int(family.max()) + 1)
-    for start, stop in pairwise(np.unique(offsets).tolist()):
-        rows = tested[order[start:stop]]
-        # Equal p-values, or a single one, would come back as they are.
-        if np.ptp(p_values[rows]):
-            adjusted[rows] = false_discovery_control(p_values[rows])
-    return adjusted
 
 
 def _in_missing_period(drift: pa.Table, family: Ints, is_total: Bools) -> Bools:

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, from_log_odds, log_odds, ratio
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.shares import Shares, from_log_odds, log_odds
+from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.spikes import find_spikes
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.drift.variation import Variation, share_variation

@@ -42,12 +42,3 @@ class Shares(NamedTuple):
         """The value, kept half a trial away from 0 and 1 so that its log-odds are finite."""
         margin = np.minimum(ratio(0.5, self.trials), 0.5)
         return np.asarray(np.clip(self.value, margin, 1 - margin))
-
-
-def log_odds(share: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(share) - np.log1p(-share)
-
-
-def from_log_odds(value: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-value)))

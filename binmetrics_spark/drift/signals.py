@@ -46,7 +46,7 @@ def _findings(series: Series, is_binary: bool) -> Iterator[Finding]:
     is_first = model == next(iter(settings.score), model)
     yield from (finding if is_first else replace(finding, is_large=False) for finding in of_data if finding)
 
-    if not is_binary or model not in (*settings.score, settings.prediction):
+    if not is_binary or model not in settings.models:
         return
     threshold = Threshold.of(settings) if model in settings.score else Threshold.of_decisions()
     yield observed.predicted_positive_rate(series, threshold)

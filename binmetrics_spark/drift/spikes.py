@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, log_odds, ratio
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.shares import ASSUMED_VARIATION, Shares, log_odds
+from binmetrics_spark.drift.shares import ASSUMED_VARIATION, Shares
 
 _DEVIATIONS = 4.5
 _MEDIAN_ABSOLUTE_NORMAL = 0.6745

@@ -7,7 +7,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.threshold import flagged_rows
+from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
 from binmetrics_spark.settings import Settings
 
 
@@ -19,7 +19,7 @@ class Threshold(NamedTuple):
     def of(cls, settings: Settings) -> Self:
         known, wanted = settings.threshold, settings.production_threshold
         if wanted is None:
-            wanted = min(known, key=lambda threshold: abs(threshold - 0.5))
+            wanted = most_usual(known)
         if wanted not in known:
             raise SettingsError(
                 f"production_threshold {wanted:g} is not one of the evaluation's thresholds: "

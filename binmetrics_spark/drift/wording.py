@@ -44,7 +44,7 @@ class Note(Enum):
 def alert_sentence(row: Row, settings: Settings) -> str:
     signal, value, expected, when = row["signal"], row["value"], row["expected"], _when(row)
     subject = row["segment"]
-    if signal in _OF_A_MODEL and len(settings.score) + bool(settings.prediction) > 1:
+    if signal in _OF_A_MODEL and len(settings.models) > 1:
         subject += f", model {row['model']}"
     if signal == "score_psi":
         limit = row["expected_upper"]

@@ -73,7 +73,7 @@ class Check:
         if self.metric not in METRICS:
             return f"there is no metric {quoted(self.metric)}.{suggestion(self.metric, METRICS)}"
         metric = METRICS[self.metric]
-        models = [*settings.score, *filter(None, [settings.prediction])]
+        models = settings.models
         slicings = [",".join(slicing) for slicing in settings.slicings]
         if metric.needs and not getattr(settings, metric.needs):
             return f"{self.metric} needs the setting `{metric.needs}`"

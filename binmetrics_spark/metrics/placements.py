@@ -10,7 +10,7 @@ from binmetrics_spark.counts.arrays import (
     Bools,
     Floats,
     Selection,
-    order_by_code,
+    rows_by_code,
     run_starts,
     sum_by,
 )
@@ -48,9 +48,8 @@ class PairedRows(NamedTuple):
         return type(self)(self.scores[rows], self.carried[rows], self.is_positive[rows], weights)
 
     def cut(self, ranges: Histograms) -> Iterator[tuple[int, Self]]:
-        order, offsets = order_by_code(range_of(self.scores, ranges), len(ranges.low))
-        for index in np.flatnonzero(np.diff(offsets)).tolist():
-            yield index, self.take(order[offsets[index] : offsets[index + 1]])
+        for index, rows in rows_by_code(range_of(self.scores, ranges), len(ranges.low)):
+            yield index, self.take(rows)
 
 
 def place_rows(rows: PairedRows, ranges: Histograms, index: int) -> Floats:

@@ -1,11 +1,18 @@
 """Metrics of the decisions at a threshold."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
 from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.registry import Estimate, confusion_interval, metric, threshold_metric
+
+
+def most_usual(thresholds: Iterable[float]) -> float:
+    """The one that the monitor watches and the report shows, unless another is named."""
+    return min(thresholds, key=lambda threshold: abs(threshold - 0.5), default=np.nan)
 
 
 @threshold_metric(better="higher")

@@ -14,7 +14,6 @@ from binmetrics_spark.counts.paired import Side, paired, without_unscored
 from binmetrics_spark.counts.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.state import Counts, merge, merge_stream
-from binmetrics_spark.counts.tally import rows_in
 from binmetrics_spark.errors import DamagedCountsError, InputError, log
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.dominance import compare_curves
@@ -58,15 +57,14 @@ def compare(job: Job, source: Source) -> None:
             rescan, rescan.refine({side: its for *_, ranges in pairs for side, its in ranges.items()})
         )
     challengers = merge([*(counts for counts, _, _ in pairs), *placed], settings.bins)
-    if (challengers.sum("placed_rows") != challengers.sums["rows"][:, : Status.UNLABELLED].sum(axis=1)).any():
+    if (challengers.sum("placed_rows") != challengers.labelled_rows).any():
         raise changed_between_scans()
     parts = list(comparison_table(challengers, [dominance for _, dominance, _ in pairs], settings))
     cluster.write(parts)
     _warn_of_expired_history(job)
     job.facts |= {
-        "files_read": sum(found.files for found in scan.partitions.values()),
+        **scan.facts,
         "files_rescanned": rescan.files_read,
-        "rows_read": sum(rows_in(found.tally) for found in scan.partitions.values()),
         "failures": _failures(pa.concat_tables(part.rows for part in parts), settings),
     }
 

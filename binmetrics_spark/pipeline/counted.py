@@ -9,7 +9,6 @@ from itertools import islice
 import numpy as np
 from pyspark.sql import DataFrame
 
-from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.tally import Verdict, add_tallies, judge
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.pipeline.cluster import Cluster, Note, kept
@@ -99,6 +98,6 @@ def damaged_chunks(cluster: Cluster, output: Place, partitions: Collection[Parti
 
 def _load(output: Place, name: str, is_expired: dict[str, bool]) -> Chunk:
     counts = load_counts(output, name).where(lambda cell: cell.partition in is_expired)
-    labelled = counts.sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
-    counts.sums["expired_rows"] = labelled * np.array([is_expired[cell.partition] for cell in counts.keys])
+    expired = np.array([is_expired[cell.partition] for cell in counts.keys])
+    counts.sums["expired_rows"] = counts.labelled_rows * expired
     return Chunk(name, counts)

@@ -13,7 +13,7 @@ from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts, merge_stream
-from binmetrics_spark.counts.tally import Tally, add_tallies, refuse_above, tally_rows
+from binmetrics_spark.counts.tally import Tally, add_tallies, refuse_above, rows_in, tally_rows
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.pipeline.cluster import Cluster, Kept, Note, Output
 from binmetrics_spark.settings import Settings
@@ -37,6 +37,14 @@ class Chunk(NamedTuple):
 class Scan(NamedTuple):
     partitions: dict[str, Partition]
     frame: DataFrame | None  # holds the chunks if they were not stored
+
+    @property
+    def facts(self) -> dict[str, int]:
+        """For the `runs` row."""
+        return {
+            "files_read": sum(found.files for found in self.partitions.values()),
+            "rows_read": sum(rows_in(found.tally) for found in self.partitions.values()),
+        }
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, order_by_code
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, rows_by_code
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.membership import labelled_rows_by_group
 from binmetrics_spark.counts.periods import Calendar
@@ -64,9 +64,9 @@ def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, slots: int) 
         assert model.scores is not None
         members = [every_row[members] for _, members in found]
         row, group = np.concatenate(members), np.repeat(np.arange(len(found)), list(map(len, members)))
-        order, offsets = order_by_code(slot_of_row[row], slots + 1)
-        for slot in np.flatnonzero(np.diff(offsets)[:slots]).tolist():
-            chosen = order[offsets[slot] : offsets[slot + 1]]
+        for slot, chosen in rows_by_code(slot_of_row[row], slots + 1):
+            if slot == slots:
+                continue
             at, (present, codes) = row[chosen], np.unique(group[chosen], return_inverse=True)
             columns = (rows.group.take(at), model.scores[at], model.status[at] == Status.POSITIVE, weight[at])
             yield Routed(slot, _Members([found[index][0] for index in present], codes, *columns))

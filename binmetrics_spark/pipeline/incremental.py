@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from binmetrics_spark.counts.tally import rows_in
 from binmetrics_spark.errors import SettingsError, log, some
 from binmetrics_spark.errors import counted as number_of
 from binmetrics_spark.pipeline.counted import Counted, damaged_chunks
@@ -31,11 +30,7 @@ def count_what_changed(job: Job, source: Source) -> Counted:
         log.info("reusing the stored counts of %s", number_of(len(reused), "partition"))
     if settings.keep_expired:
         _warn_of_lost_periods(earlier, stored | scan.partitions)
-    job.facts |= {
-        "files_read": sum(found.files for found in scan.partitions.values()),
-        "files_reused": sum(found.files for found in reused.values()),
-        "rows_read": sum(rows_in(found.tally) for found in scan.partitions.values()),
-    }
+    job.facts |= scan.facts | {"files_reused": sum(found.files for found in reused.values())}
     counted = Counted(
         settings, dict(sorted((reused | scan.partitions).items())), run.output if run else scan.frame
     )

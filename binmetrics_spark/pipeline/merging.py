@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import bundles, order_by_code
+from binmetrics_spark.counts.arrays import bundles, rows_by_code
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, merge, merge_stream
@@ -41,9 +41,8 @@ class MergeTree(Generic[K]):
         branch = task_index() % self.senders // FAN_IN
         families = map(self.family, counts.keys) if self.family else counts.keys
         slots = np.array([slot_of(family, self._slots) for family in families], np.int64)
-        order, offsets = order_by_code(slots, self._slots)
-        for slot in np.flatnonzero(np.diff(offsets)).tolist():
-            yield Routed(branch * self._slots + slot, counts.take(order[offsets[slot] : offsets[slot + 1]]))
+        for slot, rows in rows_by_code(slots, self._slots):
+            yield Routed(branch * self._slots + slot, counts.take(rows))
 
     def send_all(self, parts: Iterable[Counts[K]]) -> Iterator[Routed]:
         return (routed for counts in merge_stream(parts, self.bins) for routed in self.send(counts))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code
+from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.drift.alerts import conclude
@@ -87,9 +87,8 @@ def _send_periods(draft: TablePart, slots: int) -> Iterator[Routed]:
     period_of_row = group_codes(draft.rows, *keys)
     periods = draft.rows.select(keys).take(np.unique(period_of_row, return_index=True)[1]).to_pylist()
     slot_of_period = np.array([slot_of(period, slots) for period in periods], np.int64)
-    for slot, rows in enumerate(_rows_by_slot(slot_of_period[period_of_row], slots)):
-        if len(rows):
-            yield Routed(slot, TablePart(draft.name, draft.rows.take(rows)))
+    for slot, rows in rows_by_code(slot_of_period[period_of_row], slots):
+        yield Routed(slot, TablePart(draft.name, draft.rows.take(rows)))
 
 
 def _conclude_periods(

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
+from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.view import Row, View, most_usual
+from binmetrics_spark.report.view import Row, View
 
 _RELATIONS = {
     "better": "ranks better than",

@@ -12,6 +12,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.counts.periods import GRAINS, period_order
 from binmetrics_spark.errors import InputError
+from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.reading import Tables
 from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
@@ -40,8 +41,8 @@ class View:
     def models(self) -> list[str]:
         """The evaluated models, in the order in which the user named them."""
         found = {row["model"] for row in self.totals("class_balance")}
-        named = [model for model in (*self.settings.score, self.settings.prediction) if model in found]
-        return list(dict.fromkeys([*filter(None, named), *sorted(found)]))
+        named = [model for model in self.settings.models if model in found]
+        return list(dict.fromkeys([*named, *sorted(found)]))
 
     @cached_property
     def threshold(self) -> float:
@@ -108,10 +109,6 @@ class View:
         return {
             grain: periods[grain] for grain in sorted(grains, key=lambda g: (order.get(g, len(order)), g))
         }
-
-
-def most_usual(thresholds: Iterable[float]) -> float:
-    return min(thresholds, key=lambda threshold: abs(threshold - 0.5), default=np.nan)
 
 
 def in_order(periods: Iterable[str]) -> list[str]:

@@ -76,7 +76,7 @@ class _Decoder:
             [self._segments(columns) for columns in settings.slicings] or [Coded.constant(ALL, self.size)],
             label,
             weights,
-            models or {settings.label or "": ModelRows(status)},
+            models or {settings.first_model: ModelRows(status)},
             self._members(settings.group) if settings.group else None,
         )
 

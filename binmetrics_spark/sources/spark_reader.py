@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import reduce
-from itertools import groupby
 from urllib.parse import unquote
 
 import numpy as np
@@ -58,7 +57,7 @@ class SparkReader:
                 of_row = texts_of(table[_FILE].combine_chunks())
                 owners = of_row.map(lambda uri: by_path[path_of_uri(unquote(uri or ""))])
                 given = [in_folders(file, settings) for file in owners.values]
-                for hidden, _ in groupby(sorted(given)):
+                for hidden in sorted(set(given)):
                     rows = np.flatnonzero(np.array([names == hidden for names in given]).take(owners.codes))
                     part = table.take(rows) if len(rows) < len(table) else table
                     files = type(owners)(owners.codes[rows], owners.values).pruned()

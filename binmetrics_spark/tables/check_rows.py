@@ -36,7 +36,7 @@ def apply_check(
         is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
         if is_wanted and check.covers(row["segment"]):
             found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
-    any_model = check.model or next(iter(settings.score), settings.prediction or settings.label or "")
+    any_model = check.model or settings.first_model
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
     for (model, segment), period in product(series, periods or [(ALL, NULL)]):
         group = Group(model, segment, *period)

@@ -1,20 +1,19 @@
 """The `comparison` table: paired differences between each challenger and the baseline."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.arrays import Floats, Ints, ratio
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.losses import LOSSES
-from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.dominance import Dominance
 from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.metrics.intervals import delong_variance, normal_interval, variance_of_mean
 from binmetrics_spark.metrics.threshold import accuracy
 from binmetrics_spark.settings import Settings
@@ -39,12 +38,13 @@ def comparison_table(
     from scipy.special import ndtr
 
     evidence, keys, groups = Evidence(challengers, settings), Keys(challengers.keys), len(challengers)
+    families = _families(challengers.keys)
     for found in _differences(evidence):
         # No variance and no difference: the models agree on every row.
         z = np.where(found.test_variance == 0, np.where(found.difference == 0, 0, np.nan), 0)
         z = np.where(found.test_variance != 0, ratio(found.difference, np.sqrt(found.test_variance)), z)
         p_value = 2 * ndtr(-np.abs(z))
-        p_adjusted = _adjust_across_segments(p_value, challengers.keys)
+        p_adjusted = adjust_p_values(p_value, families)
         is_better = (found.difference > 0) == (METRICS[found.metric].better == "higher")
         verdict = np.select([np.isnan(z), p_adjusted >= 1 - settings.confidence, is_better], [0, 1, 2], 3)
         note = np.select([evidence.labelled_weight == 0, np.isnan(found.difference), np.isnan(z)], [1, 2, 3])
@@ -59,7 +59,7 @@ def comparison_table(
             baseline=pa.repeat(settings.score[0], groups),
             metric=pa.repeat(found.metric, groups),
             threshold=np.full(groups, found.threshold),
-            rows=challengers.sums["rows"][:, : Status.UNLABELLED].sum(axis=1).astype(np.int64),
+            rows=challengers.labelled_rows.astype(np.int64),
             value=found.value,
             baseline_value=found.value - found.difference,
             difference=found.difference,
@@ -100,15 +100,8 @@ def _differences(e: Evidence) -> Iterator[_Difference]:
         yield _Difference("accuracy", threshold, value, *paired_mean(f"accuracy_{index}"), mcnemar, NO_LABELS)
 
 
-def _adjust_across_segments(p_values: Floats, groups: Sequence[Group]) -> Floats:
-    """Benjamini-Hochberg over the segments of each model and period. The total is a question of its own."""
-    from scipy.stats import false_discovery_control
-
-    families = defaultdict(list)
-    for row, group in enumerate(groups):
-        if group.segment != ALL and not np.isnan(p_values[row]):
-            families[group._replace(segment="")].append(row)
-    adjusted = p_values.copy()
-    for rows in families.values():
-        adjusted[rows] = false_discovery_control(p_values[rows])
-    return adjusted
+def _families(groups: Sequence[Group]) -> Ints:
+    """The segments of each model and period are adjusted together. The total is a question of its own."""
+    code_of: dict[Group, int] = {}
+    names = (group if group.segment == ALL else group._replace(segment="") for group in groups)
+    return np.array([code_of.setdefault(name, len(code_of)) for name in names], np.int64)

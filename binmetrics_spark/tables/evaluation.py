@@ -41,7 +41,7 @@ def first_scan_tables(evidence: Evidence) -> Iterator[TablePart]:
         yield count_rows.score_distribution_table(evidence, keys)
     if model == settings.prediction:
         yield count_rows.class_confusion_table(evidence, keys)
-    if evidence.is_binary and model in (*settings.score, settings.prediction):
+    if evidence.is_binary and model in settings.models:
         yield count_rows.confusion_table(evidence, keys, model)
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.arrays import Floats, from_log_odds, log_odds, ratio
 from binmetrics_spark.report.charts.encoding import Json, rounded
 from binmetrics_spark.report.view import Columns
 
@@ -52,7 +52,8 @@ class ScoreAxis:
             inside = round_scores[(at > 0) & (at < 1)]
             if len(inside) > 1:
                 return [float(score) for score in inside[:: -(-len(inside) // _MOST_TICKS)]]
-            return [float(f"{1 / (1 + np.exp(-x)):.3g}") for x in np.linspace(self.start, self.stop, 5)[1:-1]]
+            quarters = from_log_odds(np.linspace(self.start, self.stop, 5)[1:-1])
+            return [float(f"{score:.3g}") for score in quarters]
         widest = (self.stop - self.start) / _MOST_TICKS
         steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(widest))
         step = steps[steps >= widest][0]
@@ -83,8 +84,4 @@ def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
 
 def _transform(scores: ArrayLike, to_log_odds: bool) -> Floats:
     values = np.asarray(scores, float)
-    if not to_log_odds:
-        return values
-    shares = np.clip(values, 0, 1)
-    with np.errstate(divide="ignore"):
-        return np.asarray(np.log(shares) - np.log1p(-shares))
+    return log_odds(np.clip(values, 0, 1)) if to_log_odds else values
