@@ -35,7 +35,7 @@ def counting_alone(spark: SparkSession, path: Path) -> int:
     return sum(
         seen.rows
         for found in partitions.values()
-        for fact, seen in found.tally.items()
+        for fact, seen in found.stats.items()
         if fact.subject == "1"
     )
 

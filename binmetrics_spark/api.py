@@ -17,9 +17,9 @@ from binmetrics_spark.pipeline.storing import counted_of
 from binmetrics_spark.result import Result
 from binmetrics_spark.session import active_session
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.storage import Place, locate
 from binmetrics_spark.store.commits import RunRow, newest_runs
 from binmetrics_spark.store.layout import RunFolders
+from binmetrics_spark.store.paths import StoragePath, locate
 from binmetrics_spark.store.table_files import FolderTables
 
 __all__ = ["Result", "compare", "evaluate", "load", "monitor"]
@@ -100,7 +100,7 @@ def _scan(
     return Result({job: run_scan(spark, job, frame, settings, work)}, spark)
 
 
-def _stored_runs(output: Place) -> dict[str, Run]:
+def _stored_runs(output: StoragePath) -> dict[str, Run]:
     rows: dict[str, RunRow] = newest_runs(output)
     if not rows:
         raise OutputError(f"{output} holds no finished run")

@@ -20,7 +20,7 @@ from binmetrics_spark.counts.periods import GRAINS, WINDOW, PeriodRule, grain_of
 from binmetrics_spark.errors import InputError, SettingsError, first_line, quoted, some, suggestion
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.settings import SCANS, Settings
-from binmetrics_spark.storage import refuse_secrets
+from binmetrics_spark.store.paths import refuse_secrets
 
 FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings)}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit, logit
 
-from binmetrics_spark.storage import locate
 from binmetrics_spark.store.parquet import parquet_bytes
+from binmetrics_spark.store.paths import locate
 
 FOLDER = "binmetrics-demo"
 SETTINGS = {

@@ -16,7 +16,7 @@ from binmetrics_spark.pipeline.running import Run
 from binmetrics_spark.pipeline.storing import write_run
 from binmetrics_spark.session import active_session
 from binmetrics_spark.spread import spark_schema
-from binmetrics_spark.storage import locate
+from binmetrics_spark.store.paths import locate
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
 
@@ -142,8 +142,10 @@ class Result:
         from binmetrics_spark.report.html import render_report
 
         text = os.fspath(path)
-        place = locate(text if "://" in text else f"file://{Path(text).expanduser().absolute()}", self._spark)
-        place.put(render_report(self._tables).encode())
+        location = locate(
+            text if "://" in text else f"file://{Path(text).expanduser().absolute()}", self._spark
+        )
+        location.put(render_report(self._tables).encode())
 
     def __repr__(self) -> str:
         return "Result({})".format(

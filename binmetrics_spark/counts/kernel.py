@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Ints, Selection, cache_sized, sum_by
 from binmetrics_spark.counts.binning import Items, build_histograms
-from binmetrics_spark.counts.coded import Coded, cross
+from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import LOSSES
@@ -79,7 +79,7 @@ def _count_model(
     class_pairs: list[ClassPairs] = [{}] * cells
     known = rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
     if model.prediction is not None:
-        class_pairs = _count_class_pairs(Coded(cell, range(cells)), rows, model.prediction, known)
+        class_pairs = _count_class_pairs(Categorical(cell, range(cells)), rows, model.prediction, known)
     if model.scores is not None:
         items = _items(cell, model.scores, model.status, rows.weights, known)
         labelled = build_histograms(
@@ -154,7 +154,7 @@ def _sum_losses(
 
 
 def _count_class_pairs(
-    cell: Coded[int], rows: Rows, prediction: Coded[str | None], known: Selection
+    cell: Categorical[int], rows: Rows, prediction: Categorical[str | None], known: Selection
 ) -> list[ClassPairs]:
     triples = cross(cell, rows.label, prediction)
     codes, size = triples.codes[known], len(triples.values)

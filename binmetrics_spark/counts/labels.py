@@ -1,4 +1,4 @@
-"""Which label values are positive. Tasks apply the rule blindly; the driver judges all values together."""
+"""Which label values are positive. Tasks apply the rule blindly; the driver validates all values together."""
 
 import re
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ class LabelRule:
         return any(names <= pair for pair in _INFERRED_PAIRS)
 
 
-def judge_classes(labels: Mapping[str, int], predictions: Mapping[str, int], settings: Settings) -> bool:
+def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], settings: Settings) -> bool:
     """Whether the classes are binary, given the rows of each value. Refuses if they must be but are not."""
     rule = LabelRule.of(settings)
     names = {*labels, *predictions}

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Ints, Selection, order_by_code
-from binmetrics_spark.counts.coded import cross
+from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import Cell, Group, segments_of
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Rows, Status, rows_where

@@ -17,7 +17,7 @@ from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.errors import InputChangedError
 
 
-class Run(NamedTuple):
+class SortedRun(NamedTuple):
     """Ascending scores of one class. Without `amounts`, each is one row of weight 1."""
 
     is_positive: bool
@@ -58,17 +58,17 @@ def range_of(scores: Floats, ranges: Histograms) -> Ints:
 
 def cut_runs(
     scores: Floats, is_positive: Bools, weights: Weights | None, ranges: Histograms
-) -> Iterator[tuple[int, Run]]:
+) -> Iterator[tuple[int, SortedRun]]:
     for label in (False, True):
         run = _sorted_run(label, scores, is_positive == label, weights)
         cuts = [0, *np.searchsorted(run.scores, ranges.low[1:]).tolist(), len(run.scores)]
         for index, (start, stop) in enumerate(pairwise(cuts)):
             if stop > start:
                 amounts = None if run.amounts is None else run.amounts[:, start:stop]
-                yield index, _without_ties(Run(label, run.scores[start:stop], amounts))
+                yield index, _without_ties(SortedRun(label, run.scores[start:stop], amounts))
 
 
-def merge_runs(runs: Sequence[Run]) -> Histograms:
+def merge_runs(runs: Sequence[SortedRun]) -> Histograms:
     """One bin for each distinct score."""
     if all(run.amounts is None for run in runs):
         return _merge_plain_runs(runs)
@@ -82,7 +82,7 @@ def merge_runs(runs: Sequence[Run]) -> Histograms:
     return Histograms.of_one_group(scores, scores, sums).join_bins(run_starts(scores))
 
 
-def _merge_plain_runs(runs: Sequence[Run]) -> Histograms:
+def _merge_plain_runs(runs: Sequence[SortedRun]) -> Histograms:
     """With nothing to carry along, sorting the scores and finding the positives again is faster."""
     scores = np.concatenate([run.scores for run in runs])
     scores.sort()
@@ -111,21 +111,21 @@ def changed_between_scans() -> InputChangedError:
     )
 
 
-def _sorted_run(is_positive: bool, scores: Floats, chosen: Bools, weights: Weights | None) -> Run:
+def _sorted_run(is_positive: bool, scores: Floats, chosen: Bools, weights: Weights | None) -> SortedRun:
     if weights is None:
         scores = scores[chosen]
         scores.sort()
-        return Run(is_positive, scores, None)
+        return SortedRun(is_positive, scores, None)
     rows = np.flatnonzero(chosen)
     order = rows[np.argsort(scores[rows])]
     amounts = np.stack([weights.values[order], weights.squares[order], np.ones(len(order))])
-    return Run(is_positive, scores[order], amounts)
+    return SortedRun(is_positive, scores[order], amounts)
 
 
-def _without_ties(run: Run) -> Run:
+def _without_ties(run: SortedRun) -> SortedRun:
     """Add up tied rows where that makes the run smaller, so that one very common score costs nothing."""
     distinct = 1 + np.count_nonzero(run.scores[1:] != run.scores[:-1])
     if distinct > len(run.scores) / 4:
         return run
     starts = run_starts(run.scores)
-    return Run(run.is_positive, run.scores[starts], np.add.reduceat(run.full_amounts, starts, axis=1))
+    return SortedRun(run.is_positive, run.scores[starts], np.add.reduceat(run.full_amounts, starts, axis=1))

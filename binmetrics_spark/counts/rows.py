@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Floats, Selection
-from binmetrics_spark.counts.coded import Coded
+from binmetrics_spark.counts.categorical import Categorical
 
 Statuses = NDArray[np.int8]
 
@@ -55,7 +55,7 @@ class ModelRows:
     scores: Floats | None = None
     # The ascending thresholds, rounded to the type that the scores had in the file.
     thresholds: Floats = field(default_factory=lambda: np.empty(0))
-    prediction: Coded[str | None] | None = None
+    prediction: Categorical[str | None] | None = None
     predicted_positive: NDArray[np.bool_] | None = None
     # Further values to sum over each cell's labelled rows, already weighted.
     extras: dict[str, Floats] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class ModelRows:
             self.status[rows],
             None if self.scores is None else self.scores[rows],
             self.thresholds,
-            self.prediction and Coded(self.prediction.codes[rows], self.prediction.values),
+            self.prediction and Categorical(self.prediction.codes[rows], self.prediction.values),
             None if self.predicted_positive is None else self.predicted_positive[rows],
             {name: values[rows] for name, values in self.extras.items()},
         )
@@ -84,11 +84,11 @@ class Weights:
 
 @dataclass(frozen=True)
 class Rows:
-    file: Coded[str]
-    partition: Coded[str]
-    period: Coded[str]
-    slicings: list[Coded[str]]
-    label: Coded[str | None]
+    file: Categorical[str]
+    partition: Categorical[str]
+    period: Categorical[str]
+    slicings: list[Categorical[str]]
+    label: Categorical[str | None]
     weights: Weights | None
     models: dict[str, ModelRows]
     group: pa.Array | None = None

@@ -17,16 +17,16 @@ _PERIOD = ("model", "grain", "period")
 
 def shares_part(series: Series, total: Series) -> TablePart:
     """A segment's share and rate, now and over the baseline of the total, so that the parts add up to it."""
-    test, whole = total.balance, total.evidence.labelled_weight
+    test, whole = total.balance, total.inputs.labelled_weight
     share, positives = (
-        ratio(weight, whole) for weight in (series.evidence.labelled_weight, series.evidence.classes.hits)
+        ratio(weight, whole) for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
     )
     expected_share, expected_positives = (
         test.baselines.mean_alike(values, test.observed.trials) for values in (share, positives)
     )
     periods = np.flatnonzero(~total.lacks_labels & total.timeline.is_complete & (share + expected_share > 0))
     slicing = ",".join(segment_values(series.key.segment)) or ALL
-    return Keys([series.evidence.counts.keys[period] for period in periods]).part(
+    return Keys([series.inputs.counts.keys[period] for period in periods]).part(
         "drift_causes",
         np.arange(len(periods)),
         slicing=texts([slicing], np.zeros(len(periods), np.int64)),

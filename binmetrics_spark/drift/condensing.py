@@ -8,8 +8,8 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.score_grid import quantile_levels
 from binmetrics_spark.metrics.areas import roc_slack
-from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.intervals import delong_variance
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.ranking import roc_auc
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.evaluation import blocks_of
@@ -43,11 +43,11 @@ def _areas(counts: Counts[Group], settings: Settings) -> Floats:
     result = np.full((len(counts), 4), np.nan)
     row_of = {key: row for row, key in enumerate(counts.keys)}
     for block in blocks_of(counts) if len(counts.labelled.low) else ():
-        e = Evidence(block, settings)
-        area, interval, _ = roc_auc(e)
+        m = MetricInput(block, settings)
+        area, interval, _ = roc_auc(m)
         assert interval
         # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.
-        variance = delong_variance(area, e.classes, e.areas.placement_moments) + roc_slack(e.curve) ** 2
+        variance = delong_variance(area, m.classes, m.areas.placement_moments) + roc_slack(m.curve) ** 2
         result[[row_of[key] for key in block.keys]] = np.transpose([area, variance, *interval])
     return result
 

@@ -7,11 +7,11 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.drift.distances import proportions
-from binmetrics_spark.drift.findings import Finding
+from binmetrics_spark.drift.findings import DriftFinding
 from binmetrics_spark.drift.score_grid import ScoreGrid
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.threshold import Threshold
-from binmetrics_spark.drift.wording import Note
+from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.areas import measure_areas
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve, dot
@@ -37,27 +37,29 @@ class _Sample(NamedTuple):
         return mean, ratio(dot(shares, (values - mean[:, None]) ** 2), self.rows)
 
 
-def estimates(series: Series, grid: ScoreGrid, threshold: Threshold, of_rate: Finding) -> list[Finding]:
+def estimates(
+    series: Series, grid: ScoreGrid, threshold: Threshold, of_rate: DriftFinding
+) -> list[DriftFinding]:
     """For provisional periods. Their labels are not used, because the first to come are seldom typical."""
-    e, baselines, late = series.evidence, series.balance.baselines, series.lacks_labels
+    m, baselines, late = series.inputs, series.balance.baselines, series.lacks_labels
     baseline, periods = baselines.of_period[late], np.flatnonzero(late)
     positives, negatives = (
         _Sample(
             baselines.whole(cells)[baseline],
             ratio(baselines.whole(weight) ** 2, baselines.whole(squares))[baseline],
         )
-        for cells, weight, squares in zip(grid[:2], e.classes, e.class_squares, strict=True)
+        for cells, weight, squares in zip(grid[:2], m.classes, m.class_squares, strict=True)
     )
-    weight, squares = (e.counts.sums[name][late].sum(axis=(1, 2)) for name in ("weights", "squares"))
+    weight, squares = (m.counts.sums[name][late].sum(axis=(1, 2)) for name in ("weights", "squares"))
     scored = _Sample(grid.scored[late], ratio(weight**2, squares))
     calibrated = _calibrate(positives, negatives, baseline)
     rate, variance = _label_shift(scored, positives, negatives, calibrated)
     low, high = np.clip(normal_interval(rate, variance, series.settings.confidence), 0, 1)
 
-    flagged = threshold.flagged(e.counts.sums["weights"]).hits[late]
+    flagged = threshold.flagged(m.counts.sums["weights"]).hits[late]
     now = _covariate_shift(scored.weights, calibrated, flagged)
     known = positives.weights + negatives.weights
-    flagged_before = baselines.whole(threshold.confusion(e.counts.sums["weights"]).flagged)[baseline]
+    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged)[baseline]
     before = _covariate_shift(known, calibrated, flagged_before)
 
     def placed(values: Floats) -> Floats:
@@ -65,19 +67,21 @@ def estimates(series: Series, grid: ScoreGrid, threshold: Threshold, of_rate: Fi
         result[periods] = values
         return result
 
-    def finding(signal: str, assumption: Note, possible: Floats, **numbers: Floats | float) -> Finding:
+    def finding(
+        signal: str, assumption: Message, possible: Floats, **numbers: Floats | float
+    ) -> DriftFinding:
         is_possible: Bools = ~np.isnan(placed(possible))
-        notes = {assumption: is_possible, Note.CANNOT_ESTIMATE: ~is_possible}
-        return Finding(signal, late, baselines, numbers, notes, lacks_labels=True, is_estimated=True)
+        notes = {assumption: is_possible, Message.CANNOT_ESTIMATE: ~is_possible}
+        return DriftFinding(signal, late, baselines, numbers, notes, lacks_labels=True, is_estimated=True)
 
     band = {name: of_rate.numbers[name] for name in ("expected", "expected_lower", "expected_upper")}
     interval = {"value": placed(np.clip(rate, 0, 1)), "ci_lower": placed(low), "ci_upper": placed(high)}
     return [
-        finding("estimated_positive_rate", Note.LABEL_SHIFT, rate, **interval, **band),
+        finding("estimated_positive_rate", Message.LABEL_SHIFT, rate, **interval, **band),
         *(
             finding(
                 f"estimated_{name}",
-                Note.COVARIATE_SHIFT,
+                Message.COVARIATE_SHIFT,
                 calibrated[:, 0],
                 value=placed(now[name]),
                 expected=placed(before[name]),
@@ -88,10 +92,12 @@ def estimates(series: Series, grid: ScoreGrid, threshold: Threshold, of_rate: Fi
     ]
 
 
-def implied_precision(series: Series, threshold: Threshold, of_rate: Finding, estimated: Floats) -> Finding:
+def implied_precision(
+    series: Series, threshold: Threshold, of_rate: DriftFinding, estimated: Floats
+) -> DriftFinding:
     """The baseline's recall and false positive rate, at the period's positive rate or its estimate."""
     baselines, late = series.balance.baselines, series.lacks_labels
-    cells = vars(threshold.confusion(series.evidence.counts.sums["weights"])).values()
+    cells = vars(threshold.confusion(series.inputs.counts.sums["weights"])).values()
     usual = Confusion(*(baselines.whole(cell)[baselines.of_period] for cell in cells))
     found, mistaken = recall(usual).value, fpr(usual).value
 
@@ -103,12 +109,12 @@ def implied_precision(series: Series, threshold: Threshold, of_rate: Finding, es
     rates["value"] = np.where(late, estimated, of_rate.numbers["value"])
     numbers = {name: precision_at(rate) for name, rate in rates.items()}
     is_reported = series.is_present & ~np.isnan(numbers["value"])
-    return Finding(
+    return DriftFinding(
         "implied_precision",
         is_reported,
         baselines,
         {**numbers, "threshold": threshold.value},
-        {Note.LABEL_SHIFT: late},
+        {Message.LABEL_SHIFT: late},
         lacks_labels=late,
         is_estimated=late,
     )

@@ -10,16 +10,16 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.series import Series
-from binmetrics_spark.drift.wording import Note
+from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.schemas import REAL, SCHEMAS
 
 _NUMBERS = [column.name for column in SCHEMAS["drift"] if column.type == REAL]
-_NOTES: list[Note | None] = [None, *Note]
+_NOTES: list[Message | None] = [None, *Message]
 
 
 @dataclass(frozen=True)
-class Finding:
+class DriftFinding:
     """Arrays have one entry for each period of the timeline."""
 
     signal: str
@@ -27,38 +27,38 @@ class Finding:
     baselines: Baselines
     numbers: dict[str, Floats | float]
     # The first note that applies to a period becomes its message.
-    notes: dict[Note, Bools] = field(default_factory=dict)
+    notes: dict[Message, Bools] = field(default_factory=dict)
     is_large: Bools | bool = False
     lacks_labels: Bools | bool = False
     is_estimated: Bools | bool = False
 
 
-def judged(
+def with_alerts(
     signal: str,
     series: Series,
     is_reported: Bools,
     baselines: Baselines,
     numbers: dict[str, Floats | float],
     is_large: Bools,
-    exemptions: dict[Note, Bools] | None = None,
+    exemptions: dict[Message, Bools] | None = None,
     lacks_labels: Bools | bool = False,
-) -> Finding:
+) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
     timeline, settings = series.timeline, series.settings
-    notes = {Note.INCOMPLETE: ~timeline.is_complete, **(exemptions or {})}
+    notes = {Message.INCOMPLETE: ~timeline.is_complete, **(exemptions or {})}
     if timeline.in_reference is None:
         lacks_history = baselines.periods < min(settings.min_history, settings.baseline_periods)
-        notes[Note.TOO_LITTLE_HISTORY] = lacks_history
+        notes[Message.TOO_LITTLE_HISTORY] = lacks_history
     else:
         lacks_history = baselines.periods == 0
-        notes |= {Note.NO_REFERENCE: lacks_history, Note.REFERENCE: timeline.in_reference}
+        notes |= {Message.NO_REFERENCE: lacks_history, Message.REFERENCE: timeline.in_reference}
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
-    return Finding(signal, is_reported, baselines, numbers, notes, is_large & ~is_exempt, lacks_labels)
+    return DriftFinding(signal, is_reported, baselines, numbers, notes, is_large & ~is_exempt, lacks_labels)
 
 
-def drift_part(series: Series, findings: Sequence[Finding]) -> TablePart:
+def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
     """Until `alerts` has seen the other segments, `alert` only means that a change is large enough."""
     shape = (len(findings), len(series.timeline))
 
@@ -77,7 +77,7 @@ def drift_part(series: Series, findings: Sequence[Finding]) -> TablePart:
     numbers = {name: column((f.numbers.get(name, np.nan) for f in findings), float) for name in _NUMBERS}
     numbers["ratio"] = ratio(numbers["value"], numbers["expected"])
     note_codes = column(map(_note_codes, findings), int)
-    return Keys(series.evidence.counts.keys).part(
+    return Keys(series.inputs.counts.keys).part(
         "drift",
         period_of_row,
         signal=texts([finding.signal for finding in findings], finding_of_row),
@@ -90,6 +90,6 @@ def drift_part(series: Series, findings: Sequence[Finding]) -> TablePart:
     )
 
 
-def _note_codes(finding: Finding) -> Any:
+def _note_codes(finding: DriftFinding) -> Any:
     codes = [_NOTES.index(note) for note in finding.notes]
     return np.select(list(finding.notes.values()), codes) if codes else 0

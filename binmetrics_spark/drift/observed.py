@@ -7,12 +7,12 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.drift.distances import familiar_columns
-from binmetrics_spark.drift.findings import Finding, judged
+from binmetrics_spark.drift.findings import DriftFinding, with_alerts
 from binmetrics_spark.drift.rule import ShareTest
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.threshold import Threshold
-from binmetrics_spark.drift.wording import Note
+from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.intervals import Interval, wilson
 from binmetrics_spark.metrics.threshold import flagged_rate
@@ -25,37 +25,37 @@ _LEAST_OF_A_CLASS = 5
 _MOST_TRIALS_PER_ROW = 3
 
 
-def positive_rate(series: Series) -> Finding:
-    e, test, late = series.evidence, series.balance, series.lacks_labels
-    numbers = _rate_numbers(test, wilson(e.classes, e.class_squares, series.settings.confidence))
-    exemptions = {Note.PROVISIONAL: late}
-    return judged(
+def positive_rate(series: Series) -> DriftFinding:
+    m, test, late = series.inputs, series.balance, series.lacks_labels
+    numbers = _rate_numbers(test, wilson(m.classes, m.class_squares, series.settings.confidence))
+    exemptions = {Message.PROVISIONAL: late}
+    return with_alerts(
         "positive_rate", series, series.is_present, test.baselines, numbers, test.is_large, exemptions, late
     )
 
 
-def predicted_positive_rate(series: Series, threshold: Threshold) -> Finding:
-    rate, squares = (threshold.flagged(series.evidence.counts.sums[name]) for name in ("weights", "squares"))
+def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
+    rate, squares = (threshold.flagged(series.inputs.counts.sums[name]) for name in ("weights", "squares"))
     test = series.test(Shares.of_rate(rate, squares), series.is_present)
-    interval = flagged_rate(series.evidence).interval
+    interval = flagged_rate(series.inputs).interval
     assert interval
     low, high = (end[:, threshold.column] for end in interval)
     numbers = _rate_numbers(test, (low, high)) | {"threshold": threshold.value}
-    return judged(
+    return with_alerts(
         "predicted_positive_rate", series, series.is_present, test.baselines, numbers, test.is_large
     )
 
 
-def rows(series: Series) -> Finding:
+def rows(series: Series) -> DriftFinding:
     """A segment's history starts with its first rows. Only that period is held against the zeros before."""
     shares, first = Shares.of_count(series.rows), series.is_present.argmax()
     position = np.arange(len(series.timeline))
 
-    def against(is_usable: Bools) -> Finding:
+    def against(is_usable: Bools) -> DriftFinding:
         test = series.test(shares, is_usable)
         numbers = _numbers(test, COUNT_TRIALS)
         is_due = (position > first) & (test.expected.value > 0)
-        return judged("rows", series, series.is_present | is_due, test.baselines, numbers, test.is_large)
+        return with_alerts("rows", series, series.is_present | is_due, test.baselines, numbers, test.is_large)
 
     usual = against(position >= first)
     if not first:
@@ -67,15 +67,15 @@ def rows(series: Series) -> Finding:
             usual.baselines, periods=np.where(is_first, arrival.baselines.periods, usual.baselines.periods)
         ),
         numbers={name: np.where(is_first, arrival.numbers[name], old) for name, old in usual.numbers.items()},
-        notes={Note.NEW: is_first} | usual.notes,
+        notes={Message.NEW: is_first} | usual.notes,
         is_large=np.where(is_first, arrival.is_large, usual.is_large),
     )
 
 
-def label_coverage(series: Series) -> Finding:
+def label_coverage(series: Series) -> DriftFinding:
     """The latest periods always wait for labels, so only a gap that later periods have overtaken counts."""
-    e, late = series.evidence, series.lacks_labels
-    weights, squares = (e.counts.sums[name].sum(axis=2) for name in ("weights", "squares"))
+    m, late = series.inputs, series.lacks_labels
+    weights, squares = (m.counts.sums[name].sum(axis=2) for name in ("weights", "squares"))
     rate, squares_rate = (
         Rate(sums[:, : Status.UNLABELLED].sum(axis=1), sums[:, Status.UNLABELLED])
         for sums in (weights, squares)
@@ -86,24 +86,24 @@ def label_coverage(series: Series) -> Finding:
     least = test.expected.value / series.settings.min_ratio
     numbers = _numbers(test) | _ends(wilson(rate, squares_rate, series.settings.confidence))
     numbers |= {"expected_lower": np.minimum(test.band[0], least), "expected_upper": 1 + 0 * least}
-    exemptions = {Note.PROVISIONAL: late & (labelled_later < _LATER_ROWS)}
+    exemptions = {Message.PROVISIONAL: late & (labelled_later < _LATER_ROWS)}
     is_large = rate.value <= least
-    return judged(
+    return with_alerts(
         "label_coverage", series, series.is_present, test.baselines, numbers, is_large, exemptions, late
     )
 
 
-def roc_auc(series: Series) -> Finding:
-    e, late = series.evidence, series.lacks_labels
+def roc_auc(series: Series) -> DriftFinding:
+    m, late = series.inputs, series.lacks_labels
     area, variance, low, high = series.laid_out(series.counts.sums["area"], np.nan).T
-    positives, negatives = (ratio(w**2, s) for w, s in zip(e.classes, e.class_squares, strict=True))
+    positives, negatives = (ratio(w**2, s) for w, s in zip(m.classes, m.class_squares, strict=True))
     most = _MOST_TRIALS_PER_ROW / (1 / positives + 1 / negatives)
     is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
     trials = np.fmin(ratio(area * (1 - area), variance), most)
     test = series.test(Shares(area, np.where(trials > 0, trials, most)), ~late & ~is_sparse)
     numbers = _numbers(test) | _ends((low, high))
-    exemptions = {Note.PROVISIONAL: late, Note.TOO_FEW_OF_A_CLASS: is_sparse}
-    return judged(
+    exemptions = {Message.PROVISIONAL: late, Message.TOO_FEW_OF_A_CLASS: is_sparse}
+    return with_alerts(
         "roc_auc", series, series.is_present, test.baselines, numbers, test.is_large, exemptions, late
     )
 

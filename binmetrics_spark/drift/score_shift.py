@@ -11,13 +11,13 @@ from binmetrics_spark.drift.distances import (
     kolmogorov_smirnov,
     proportions,
 )
-from binmetrics_spark.drift.findings import Finding, judged
+from binmetrics_spark.drift.findings import DriftFinding, with_alerts
 from binmetrics_spark.drift.score_grid import ScoreGrid, mid_ranks
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.spikes import find_spikes
 from binmetrics_spark.drift.variation import distribution_variation
-from binmetrics_spark.drift.wording import Note
+from binmetrics_spark.drift.wording import Message
 
 DECILES = 10
 # Five rows to a decile: below that, PSI is not distributed as the test assumes.
@@ -26,10 +26,10 @@ _LEAST_ROWS = 5 * DECILES
 _TRIALS_PER_RANK = 3
 
 
-def score_distances(series: Series, grid: ScoreGrid) -> list[Finding]:
+def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
     from scipy.special import fdtrc, fdtri
 
-    sums, settings = series.evidence.counts.sums, series.settings
+    sums, settings = series.inputs.counts.sums, series.settings
     trials = np.nan_to_num(ratio(sums["weights"].sum(axis=(1, 2)) ** 2, sums["squares"].sum(axis=(1, 2))))
     cells = np.nan_to_num(proportions(grid.scored)) * trials[:, None]
     usual_ranks = np.nan_to_num(mid_ranks(cells.sum(axis=0)))
@@ -57,9 +57,11 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[Finding]:
     is_sparse = (trials < _LEAST_ROWS) | ((expected_trials < _LEAST_ROWS) & (expected_trials > 0))
     is_large, shown = familiar["psi"] >= settings.min_psi, series.is_present
     return [
-        judged("score_psi", series, shown, baselines, numbers, is_large, {Note.TOO_FEW_ROWS: is_sparse}),
-        Finding("score_js", shown, baselines, {"value": jensen_shannon(observed, expected)}),
-        Finding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, expected_cells)}),
+        with_alerts(
+            "score_psi", series, shown, baselines, numbers, is_large, {Message.TOO_FEW_ROWS: is_sparse}
+        ),
+        DriftFinding("score_js", shown, baselines, {"value": jensen_shannon(observed, expected)}),
+        DriftFinding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, expected_cells)}),
     ]
 
 

@@ -14,7 +14,7 @@ from binmetrics_spark.drift.rule import ShareTest
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.metrics.balance import is_provisional
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.settings import Settings
 
 
@@ -30,16 +30,16 @@ class Series:
         return self.counts.keys[0]
 
     @cached_property
-    def evidence(self) -> Evidence:
+    def inputs(self) -> MetricInput:
         """The sums of every period of the timeline, zero where it has no rows. It has no histograms."""
         sums = {name: self.laid_out(self.counts.sums[name], 0) for name in ("rows", "weights", "squares")}
         model, segment, grain, _ = self.key
         keys = [Group(model, segment, grain, period) for period in self.timeline.periods]
-        return Evidence(Counts.of(keys, sums), self.settings)
+        return MetricInput(Counts.of(keys, sums), self.settings)
 
     @cached_property
     def rows(self) -> Floats:
-        sums = self.evidence.counts.sums
+        sums = self.inputs.counts.sums
         if self.settings.weight and self.settings.weight_kind == "frequency":
             return np.asarray(sums["weights"].sum(axis=(1, 2)))
         return np.asarray(sums["rows"].sum(axis=1))
@@ -50,12 +50,12 @@ class Series:
 
     @cached_property
     def lacks_labels(self) -> Bools:
-        return is_provisional(self.evidence)
+        return is_provisional(self.inputs)
 
     @cached_property
     def balance(self) -> ShareTest:
         """The test of the positive rate, whose baselines the estimates and the causes share."""
-        shares = Shares.of_rate(self.evidence.classes, self.evidence.class_squares)
+        shares = Shares.of_rate(self.inputs.classes, self.inputs.class_squares)
         # So that a period without labels has the band that its labels will be held to.
         trials = np.where(np.isnan(shares.trials) & self.is_present, self.rows, shares.trials)
         return self.test(Shares(shares.value, trials), ~self.lacks_labels)

@@ -10,7 +10,7 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift import observed
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.estimates import estimates, implied_precision
-from binmetrics_spark.drift.findings import Finding, drift_part
+from binmetrics_spark.drift.findings import DriftFinding, drift_part
 from binmetrics_spark.drift.score_grid import ScoreGrid
 from binmetrics_spark.drift.score_shift import score_distances
 from binmetrics_spark.drift.series import Series, split_series
@@ -37,7 +37,7 @@ def examine(
             yield shares_part(series, total_of[series.key.model, series.key.grain])
 
 
-def _findings(series: Series, is_binary: bool) -> Iterator[Finding]:
+def _findings(series: Series, is_binary: bool) -> Iterator[DriftFinding]:
     settings, model = series.settings, series.key.model
     has_classes = bool(settings.label) and is_binary
     of_rate = observed.positive_rate(series) if has_classes else None

@@ -21,7 +21,7 @@ _RATES = {
 _OF_A_MODEL = ("predicted_positive_rate", "score_psi", "roc_auc")
 
 
-class Note(Enum):
+class Message(Enum):
     """The message of a row without an alert: why it was not tested, or what its estimate assumes."""
 
     TOO_LITTLE_HISTORY = "not tested: too little history"
@@ -54,7 +54,7 @@ def alert_sentence(row: Row, settings: Settings) -> str:
     if signal != "rows":
         now, before = _percents(value, expected)
         return f"{subject}: {_RATES[signal]} {now} {when}, {_times(row)} the expected {before}"
-    if row["message"] == Note.NEW.value:
+    if row["message"] == Message.NEW.value:
         return f"{subject}: a new segment, with {counted(round(value), 'row')} {when}"
     if not value:
         return f"{subject}: no rows {when}, where {expected:,.0f} were expected"

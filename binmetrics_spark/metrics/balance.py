@@ -4,37 +4,37 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, at_least, ratio
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric, rate_estimate
 
 
 @metric("balance", better="neither")
-def positive_rate(e: Evidence) -> Estimate:
+def positive_rate(m: MetricInput) -> Estimate:
     """The share of labelled rows that are positive."""
-    return rate_estimate(e.classes, e.class_squares, e)
+    return rate_estimate(m.classes, m.class_squares, m)
 
 
 @metric("balance", better="neither")
-def majority_accuracy(e: Evidence) -> Floats:
+def majority_accuracy(m: MetricInput) -> Floats:
     """The accuracy of always predicting the largest class."""
-    largest = np.maximum(*e.classes)
-    for row, pairs in enumerate(e.counts.class_pairs):
-        if pairs and not e.is_binary:
+    largest = np.maximum(*m.classes)
+    for row, pairs in enumerate(m.counts.class_pairs):
+        if pairs and not m.is_binary:
             by_class = dict.fromkeys((actual for actual, _ in pairs), 0.0)
             for (actual, _), (weight, _) in pairs.items():
                 by_class[actual] += weight
             largest[row] = max(by_class.values())
-    return ratio(largest, e.labelled_weight)
+    return ratio(largest, m.labelled_weight)
 
 
 @metric("balance", better="higher", undefined="no valid rows")
-def label_coverage(e: Evidence) -> Floats:
+def label_coverage(m: MetricInput) -> Floats:
     """The share of valid rows that have a label."""
     return ratio(
-        e.labelled_weight, e.labelled_weight + e.counts.sums["weights"][:, Status.UNLABELLED].sum(axis=1)
+        m.labelled_weight, m.labelled_weight + m.counts.sums["weights"][:, Status.UNLABELLED].sum(axis=1)
     )
 
 
-def is_provisional(e: Evidence) -> Bools:
-    coverage = label_coverage(e)
-    return np.asarray(~at_least(coverage, e.settings.min_label_coverage) & ~np.isnan(coverage))
+def is_provisional(m: MetricInput) -> Bools:
+    coverage = label_coverage(m)
+    return np.asarray(~at_least(coverage, m.settings.min_label_coverage) & ~np.isnan(coverage))

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeVar, cast
 
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.intervals import Interval, wilson
+from binmetrics_spark.metrics.metric_input import MetricInput
 
 Kind = Literal["threshold", "ranking", "probability", "balance"]
 Better = Literal["higher", "lower", "neither"]
@@ -29,7 +29,7 @@ class Metric:
     better: Better
     undefined: str  # why the value can be NULL
     needs: str | None  # a setting without which the metric is left out
-    estimate: Callable[[Evidence], Estimate]
+    estimate: Callable[[MetricInput], Estimate]
 
 
 METRICS: dict[str, Metric] = {}
@@ -41,7 +41,7 @@ Formula = TypeVar("Formula", bound=Callable[..., object])
 def metric(
     kind: Kind, better: Better, undefined: str = "", needs: str | None = None
 ) -> Callable[[Formula], Formula]:
-    """Register a function of `Evidence` that returns an array or an `Estimate`."""
+    """Register a function of `MetricInput` that returns an array or an `Estimate`."""
 
     def register(formula: Formula) -> Formula:
         _add(formula, kind, better, undefined, needs, formula)
@@ -54,10 +54,10 @@ def threshold_metric(better: Better, undefined: str = "") -> Callable[[Formula],
     """Register a function of a `Confusion`. One that returns a `Rate` gets Wilson's interval."""
 
     def register(formula: Formula) -> Formula:
-        def estimate(evidence: Evidence) -> object:
-            value = formula(evidence.confusion)
+        def estimate(inputs: MetricInput) -> object:
+            value = formula(inputs.confusion)
             if isinstance(value, Rate):
-                return Estimate(value.value, confusion_interval(cast("RateFormula", formula), evidence))
+                return Estimate(value.value, confusion_interval(cast("RateFormula", formula), inputs))
             return value
 
         _add(formula, "threshold", better, undefined, None, estimate)
@@ -66,29 +66,29 @@ def threshold_metric(better: Better, undefined: str = "") -> Callable[[Formula],
     return register
 
 
-def rate_estimate(rate: Rate, squares: Rate, evidence: Evidence) -> Estimate:
-    return Estimate(rate.value, wilson(rate, squares, evidence.settings.confidence))
+def rate_estimate(rate: Rate, squares: Rate, inputs: MetricInput) -> Estimate:
+    return Estimate(rate.value, wilson(rate, squares, inputs.settings.confidence))
 
 
 def confusion_interval(
-    formula: RateFormula, evidence: Evidence, counted: tuple[Rate, Rate] | None = None
+    formula: RateFormula, inputs: MetricInput, counted: tuple[Rate, Rate] | None = None
 ) -> Interval:
     """Of a rate of confusion cells. `counted` gives its weights and squares if other rows count too."""
-    rate, squares = counted or (formula(evidence.confusion), formula(evidence.confusion_squares))
-    unseen_weights, unseen_squares = map(formula, evidence.unseen_confusion)
-    return wilson(rate, squares, evidence.settings.confidence, (unseen_weights, unseen_squares))
+    rate, squares = counted or (formula(inputs.confusion), formula(inputs.confusion_squares))
+    unseen_weights, unseen_squares = map(formula, inputs.unseen_confusion)
+    return wilson(rate, squares, inputs.settings.confidence, (unseen_weights, unseen_squares))
 
 
 def _add(
-    formula: Callable[[Confusion], object] | Callable[[Evidence], object],
+    formula: Callable[[Confusion], object] | Callable[[MetricInput], object],
     kind: Kind,
     better: Better,
     undefined: str,
     needs: str | None,
-    compute: Callable[[Evidence], object],
+    compute: Callable[[MetricInput], object],
 ) -> None:
-    def estimate(evidence: Evidence) -> Estimate:
-        result = compute(evidence)
+    def estimate(inputs: MetricInput) -> Estimate:
+        result = compute(inputs)
         return result if isinstance(result, Estimate) else Estimate(result)  # type: ignore[arg-type]
 
     description = " ".join((formula.__doc__ or "").split())

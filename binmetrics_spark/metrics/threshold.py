@@ -6,7 +6,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, confusion_interval, metric, threshold_metric
 
 
@@ -38,18 +38,18 @@ def f_score(c: Confusion, beta: float) -> Floats:
 
 
 @metric("threshold", better="higher", undefined="no row is positive or predicted positive")
-def f1(e: Evidence) -> Estimate:
+def f1(m: MetricInput) -> Estimate:
     """The harmonic mean of precision and recall: 2TP / (2TP + FP + FN)."""
     # F1 is 2J / (1 + J) for the Jaccard index J, which is a plain rate and so has Wilson's interval.
-    low, high = confusion_interval(lambda c: Rate(c.tp, c.fp + c.fn), e)
-    value = f_score(e.confusion, 1)
+    low, high = confusion_interval(lambda c: Rate(c.tp, c.fp + c.fn), m)
+    value = f_score(m.confusion, 1)
     return Estimate(value, (np.minimum(2 * low / (1 + low), value), np.maximum(2 * high / (1 + high), value)))
 
 
 @metric("threshold", better="higher", undefined="no row is positive or predicted positive")
-def f_beta(e: Evidence) -> Floats:
+def f_beta(m: MetricInput) -> Floats:
     """Like F1, with recall counting `beta` times as much as precision."""
-    return f_score(e.confusion, e.settings.beta)
+    return f_score(m.confusion, m.settings.beta)
 
 
 @threshold_metric(better="higher", undefined="no negatives")
@@ -107,7 +107,7 @@ def flagged_rows(sums: Floats) -> Rate:
 
 
 @metric("threshold", better="neither", undefined="no valid rows")
-def flagged_rate(e: Evidence) -> Estimate:
+def flagged_rate(m: MetricInput) -> Estimate:
     """The share of all valid rows, labelled or not, that are flagged."""
-    rate, squares = (flagged_rows(e.counts.sums[name]) for name in ("weights", "squares"))
-    return Estimate(rate.value, confusion_interval(predicted_positive_rate, e, (rate, squares)))
+    rate, squares = (flagged_rows(m.counts.sums[name]) for name in ("weights", "squares"))
+    return Estimate(rate.value, confusion_interval(predicted_positive_rate, m, (rate, squares)))

@@ -26,8 +26,8 @@ from binmetrics_spark.pipeline.rescan import Rescan, periods_of
 from binmetrics_spark.pipeline.running import Job
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.store.index import load_index
 from binmetrics_spark.store.layout import RunFolders
+from binmetrics_spark.store.manifest import load_manifest
 from binmetrics_spark.tables.comparison_rows import comparison_table
 from binmetrics_spark.tables.reading import matching
 
@@ -153,7 +153,7 @@ def _named(group: Group) -> Group:
 def _warn_of_expired_history(job: Job) -> None:
     if job.cluster.run and (earlier := job.earlier.get("evaluate")):
         with suppress(DamagedCountsError):  # the next evaluation deals with that
-            index = load_index(RunFolders(job.cluster.run.output, earlier["run_id"]))
+            index = load_manifest(RunFolders(job.cluster.run.output, earlier["run_id"]))
             if any(partition.expired for partition in index.partitions.values()):
                 log.warning("the comparison needs rows, so it leaves out the partitions that have expired")
 

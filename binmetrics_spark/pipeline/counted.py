@@ -9,17 +9,17 @@ from itertools import islice
 import numpy as np
 from pyspark.sql import DataFrame
 
-from binmetrics_spark.counts.tally import Verdict, add_tallies, judge
+from binmetrics_spark.counts.scan_stats import InputSummary, add_stats, validate
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.pipeline.cluster import Cluster, Note, kept
 from binmetrics_spark.pipeline.counting import CHUNK, Chunk
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.spread import Spread, share_out, spread
-from binmetrics_spark.storage import Place
 from binmetrics_spark.store.count_files import load_counts
-from binmetrics_spark.store.index import Partition
 from binmetrics_spark.store.layout import COUNTS
-from binmetrics_spark.store.parquet import get_sealed
+from binmetrics_spark.store.manifest import Partition
+from binmetrics_spark.store.parquet import read_checksummed
+from binmetrics_spark.store.paths import StoragePath
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Counted:
     settings: Settings
     partitions: dict[str, Partition]
     # The output folder that stores the chunks, or the frame that holds them.
-    home: Place | DataFrame | None
+    home: StoragePath | DataFrame | None
 
     @cached_property
-    def verdict(self) -> Verdict:
-        return judge(add_tallies(partition.tally for partition in self.partitions.values()), self.settings)
+    def verdict(self) -> InputSummary:
+        return validate(add_stats(partition.stats for partition in self.partitions.values()), self.settings)
 
     @cached_property
     def in_range(self) -> dict[str, Partition]:
@@ -56,7 +56,7 @@ class Counted:
         for name, partition in self.in_range.items():
             for chunk in partition.chunks:
                 owners[chunk][name] = partition.expired
-        if not isinstance(output := self.home, Place):
+        if not isinstance(output := self.home, StoragePath):
             assert output is not None  # the verdict has refused an input without rows
             return kept(output, [CHUNK], tasks).through(
                 lambda chunks: (c for c in chunks if c.name in owners)
@@ -79,11 +79,11 @@ class Counted:
         return [name for name, found in self.in_range.items() if not found.expired and found.periods & bases]
 
 
-def damaged_chunks(cluster: Cluster, output: Place, partitions: Collection[Partition]) -> set[str]:
+def damaged_chunks(cluster: Cluster, output: StoragePath, partitions: Collection[Partition]) -> set[str]:
     def check(chunks: Iterator[str]) -> Iterator[Note]:
         for chunk in chunks:
             try:
-                get_sealed(output / COUNTS / chunk)
+                read_checksummed(output / COUNTS / chunk)
             except DamagedCountsError:
                 yield Note("damaged", chunk)
 
@@ -96,7 +96,7 @@ def damaged_chunks(cluster: Cluster, output: Place, partitions: Collection[Parti
     )
 
 
-def _load(output: Place, name: str, is_expired: dict[str, bool]) -> Chunk:
+def _load(output: StoragePath, name: str, is_expired: dict[str, bool]) -> Chunk:
     counts = load_counts(output, name).where(lambda cell: cell.partition in is_expired)
     expired = np.array([is_expired[cell.partition] for cell in counts.keys])
     counts.sums["expired_rows"] = counts.labelled_rows * expired

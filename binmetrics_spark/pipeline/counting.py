@@ -12,8 +12,8 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
+from binmetrics_spark.counts.scan_stats import ScanStats, add_stats, refuse_above, rows_in, stats_of
 from binmetrics_spark.counts.state import Counts, merge_stream
-from binmetrics_spark.counts.tally import Tally, add_tallies, refuse_above, rows_in, tally_rows
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.pipeline.cluster import Cluster, Kept, Note, Output
 from binmetrics_spark.settings import Settings
@@ -21,8 +21,8 @@ from binmetrics_spark.sources.decoding import Batch, decode
 from binmetrics_spark.sources.listing import fingerprint
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.count_files import save_counts
-from binmetrics_spark.store.index import Partition
 from binmetrics_spark.store.layout import RunFolders
+from binmetrics_spark.store.manifest import Partition
 
 CHUNK = "chunk"
 # Decoded rows -> the rows to judge, and the rows to count.
@@ -43,7 +43,7 @@ class Scan(NamedTuple):
         """For the `runs` row."""
         return {
             "files_read": sum(found.files for found in self.partitions.values()),
-            "rows_read": sum(rows_in(found.tally) for found in self.partitions.values()),
+            "rows_read": sum(rows_in(found.stats) for found in self.partitions.values()),
         }
 
 
@@ -51,7 +51,7 @@ class Scan(NamedTuple):
 class _Seen:
     """What one task has seen."""
 
-    tally: Tally = field(default_factory=dict)
+    stats: ScanStats = field(default_factory=dict)
     blank: set[tuple[str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     cells_by_period: Counter[str] = field(default_factory=Counter)
@@ -84,8 +84,8 @@ def count_partitions(
     source.review_blank({pair for task in seen for pair in task.blank})
     _refuse_too_many(seen, settings)
     partitions = partitions_of(source, names)
-    for fact, rows in add_tallies(task.tally for task in seen).items():
-        partitions[fact.partition].tally[fact] = rows
+    for fact, rows in add_stats(task.stats for task in seen).items():
+        partitions[fact.partition].stats[fact] = rows
     return Scan(with_chunks(partitions, finished.notes[CHUNK]), finished.frame)
 
 
@@ -115,8 +115,8 @@ def _count(
 ) -> Iterator[Counts[Cell]]:
     cells: set[tuple[str, str, str]] = set()
     for batch in batches:
-        judged, rows = prepare(decode(batch, settings))
-        add_tallies([tally_rows(judged)], into=seen.tally)
+        with_alerts, rows = prepare(decode(batch, settings))
+        add_stats([stats_of(with_alerts)], into=seen.stats)
         seen.blank |= batch.blank
         for counts in count_rows(rows, settings):
             for cell in counts.keys:

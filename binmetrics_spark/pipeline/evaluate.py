@@ -11,7 +11,7 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.errors import counted as number_of
 from binmetrics_spark.errors import log, quoted
 from binmetrics_spark.metrics.checks import Check
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.cluster import Note, Output
 from binmetrics_spark.pipeline.counted import Counted
 from binmetrics_spark.pipeline.exact import deferred, finish_exactly
@@ -58,18 +58,18 @@ def _tabulate(rescan: Rescan) -> Counts[Group] | None:
 
 def _tables(merged: Iterator[Counts[Group]], settings: Settings, is_binary: bool) -> Iterator[Output]:
     for block in (block for counts in merged for block in blocks_of(counts)):
-        evidence = Evidence(block, settings, is_binary)
-        yield from first_scan_tables(evidence)
-        wanted = wants_second_scan(evidence)
-        later = wanted & ~evidence.has_expired_rows
+        inputs = MetricInput(block, settings, is_binary)
+        yield from first_scan_tables(inputs)
+        wanted = wants_second_scan(inputs)
+        later = wanted & ~inputs.has_expired_rows
         if later.any():
-            yield Note("deferred", deferred(evidence, later))
+            yield Note("deferred", deferred(inputs, later))
         if not later.all():
-            rest = replace(evidence, counts=block.take(np.flatnonzero(~later))) if later.any() else evidence
+            rest = replace(inputs, counts=block.take(np.flatnonzero(~later))) if later.any() else inputs
             yield from final_tables(rest)
         if (wanted & ~later).any():
             yield Note("expired", int((wanted & ~later).sum()))
-        for row in np.flatnonzero((block.labelled.sizes == 2) & evidence.is_exact).tolist():
+        for row in np.flatnonzero((block.labelled.sizes == 2) & inputs.is_exact).tolist():
             is_total = block.keys[row][1:] == (ALL, ALL, ALL)
             if is_total and block.labelled.group(row).sum("rows").sum() > 2:
                 yield Note("two_values", block.keys[row].model)

@@ -19,8 +19,8 @@ from binmetrics_spark.counts.ranges import (
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas
-from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.exact import FinishedRange, finish_range, join_ranges, surroundings_of
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.cluster import Note, Output, Routed, Slots
 from binmetrics_spark.pipeline.rescan import Rescan, members_of, periods_of
 from binmetrics_spark.settings import Settings
@@ -30,9 +30,9 @@ _GROUPS_PER_BLOCK = 32
 _BYTES_PER_GROUP = 256 << 10  # of the thresholds that are kept
 
 
-def deferred(evidence: Evidence, wanted: Bools) -> Counts[Group]:
+def deferred(inputs: MetricInput, wanted: Bools) -> Counts[Group]:
     """What the second scan needs to know of some groups: their sums, and score ranges in place of bins."""
-    counts, rows = evidence.counts.take(np.flatnonzero(wanted)), evidence.settings.range_rows
+    counts, rows = inputs.counts.take(np.flatnonzero(wanted)), inputs.settings.range_rows
     ranges = [plan_ranges(counts.labelled.group(index), rows) for index in range(len(counts))]
     return Counts.of(counts.keys, counts.sums, Histograms.concat(ranges))
 
@@ -70,7 +70,7 @@ def finish_exactly(rescan: Rescan, plan: Counts[Group]) -> None:
         groups = (joined(row, list(parts)) for row, parts in slots)
         for _, of_model in groupby(groups, lambda group: plan.keys[group[0]].model):
             for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
-                yield from final_tables(_evidence(plan, dict(block), settings))
+                yield from final_tables(_metric_input(plan, dict(block), settings))
                 yield Note("finished", len(block))
 
     row_bytes = 32 if settings.weight else 8
@@ -83,7 +83,7 @@ def finish_exactly(rescan: Rescan, plan: Counts[Group]) -> None:
         raise changed_between_scans()
 
 
-def _evidence(plan: Counts[Group], finished: dict[int, FinishedRange], settings: Settings) -> Evidence:
+def _metric_input(plan: Counts[Group], finished: dict[int, FinishedRange], settings: Settings) -> MetricInput:
     kept, areas = zip(*finished.values(), strict=True)
     counts = replace(plan.take(np.array(list(finished))), labelled=Histograms.concat(kept))
-    return Evidence(counts, settings, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True))))
+    return MetricInput(counts, settings, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True))))

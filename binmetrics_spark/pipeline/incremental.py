@@ -9,9 +9,9 @@ from binmetrics_spark.pipeline.counting import count_partitions, partitions_of
 from binmetrics_spark.pipeline.running import Job
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source, may_be_in_range
-from binmetrics_spark.store.index import Index, Partition, save_index
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.reuse import earlier_index, reusable, signature_of
+from binmetrics_spark.store.manifest import Manifest, Partition, save_manifest
+from binmetrics_spark.store.reuse import earlier_manifest, reusable, signature_of
 
 
 def count_what_changed(job: Job, source: Source) -> Counted:
@@ -35,7 +35,7 @@ def count_what_changed(job: Job, source: Source) -> Counted:
         settings, dict(sorted((reused | scan.partitions).items())), run.output if run else scan.frame
     )
     if run:
-        save_index(run, Index(signature_of(settings), stored | scan.partitions))
+        save_manifest(run, Manifest(signature_of(settings), stored | scan.partitions))
     return counted
 
 
@@ -46,7 +46,7 @@ def stored_partitions(
     if not (job.cluster.run and (row := job.earlier.get("evaluate"))):
         return {}, {}
     output = job.cluster.run.output
-    if not (index := earlier_index(RunFolders(output, row["run_id"]), row, settings)):
+    if not (index := earlier_manifest(RunFolders(output, row["run_id"]), row, settings)):
         return {}, {}
     damaged = damaged_chunks(job.cluster, output, index.partitions.values()) if job.suspects_damage else ()
     return index.partitions, reusable(index, row, fingerprints, damaged, settings)

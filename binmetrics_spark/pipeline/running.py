@@ -17,13 +17,13 @@ from binmetrics_spark.pipeline.counted import Counted
 from binmetrics_spark.pipeline.memory_tables import MemoryTables
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source, open_source
-from binmetrics_spark.storage import Place, as_output_error, locate
 from binmetrics_spark.store.catalog import Database
 from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
+from binmetrics_spark.store.heartbeat import heartbeat, require_live
 from binmetrics_spark.store.layout import RunFolders, new_run_id
-from binmetrics_spark.store.live import marked_live, require_live
+from binmetrics_spark.store.paths import StoragePath, as_output_error, locate
 from binmetrics_spark.store.table_files import FolderTables, write_missing_tables
-from binmetrics_spark.store.tidy import remove_run, surplus_runs, tidy
+from binmetrics_spark.store.vacuum import remove_run, surplus_runs, vacuum
 from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, TABLES_OF_JOB
 from binmetrics_spark.version import VERSION
 
@@ -97,7 +97,7 @@ def run_job(spark: SparkSession, name: str, settings: Settings, work: Callable[[
     started, output = datetime.now(UTC), locate(settings.output, spark) if settings.output else None
     run_id = new_run_id(max((row["run_id"] for row in _newest(output).values()), default=None))
     run = RunFolders(output, run_id) if output else None
-    with marked_live(run) if run else nullcontext():
+    with heartbeat(run) if run else nullcontext():
         with _removed_on_failure(run), _warnings() as warnings:
             # Read again now that the run is marked: from here on, nobody removes the counts it builds on.
             job = Job(Cluster(spark, run), _newest(output), False, settings)
@@ -126,7 +126,7 @@ def run_job(spark: SparkSession, name: str, settings: Settings, work: Callable[[
     return Run({"run_id": run_id, **row}, job.tables, None if run else job.counted)
 
 
-def _newest(output: Place | None) -> dict[str, RunRow]:
+def _newest(output: StoragePath | None) -> dict[str, RunRow]:
     return newest_runs(output) if output else {}
 
 
@@ -136,7 +136,7 @@ def _after_commit(run: RunFolders, name: str, database: Database | None, setting
         database.publish(leaving=surplus)
     try:
         with as_output_error(run.output):
-            tidy(run.output, run.run_id, surplus)
+            vacuum(run.output, run.run_id, surplus)
     except OutputError as error:
         log.warning("old runs were not removed: %s", error)
 

@@ -13,7 +13,7 @@ from binmetrics_spark.pipeline.running import Job, Run, run_job
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import may_be_in_range
 from binmetrics_spark.store.count_files import save_counts
-from binmetrics_spark.store.index import Index, load_index, save_index
+from binmetrics_spark.store.manifest import Manifest, load_manifest, save_manifest
 from binmetrics_spark.store.reuse import signature_of
 from binmetrics_spark.store.table_files import FolderTables
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
@@ -24,7 +24,7 @@ def counted_of(evaluation: Run) -> Counted:
         return evaluation.counted
     assert isinstance(evaluation.tables, FolderTables)
     run, settings = evaluation.tables.run, evaluation.settings
-    partitions = load_index(run).partitions
+    partitions = load_manifest(run).partitions
     in_range = {name: partitions[name] for name in sorted(partitions) if may_be_in_range(name, settings)}
     return Counted(settings, in_range, run.output)
 
@@ -59,4 +59,4 @@ def _copy_counts(job: Job, counted: Counted, settings: Settings) -> None:
             yield chunk_note(save_counts(run, counts), counts)
 
     notes = job.cluster.start(counted.chunks(job.cluster), save).finish("writing the counts").notes
-    save_index(run, Index(signature_of(counted.settings), with_chunks(counted.in_range, notes[CHUNK])))
+    save_manifest(run, Manifest(signature_of(counted.settings), with_chunks(counted.in_range, notes[CHUNK])))

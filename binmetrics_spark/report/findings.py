@@ -20,7 +20,7 @@ LEVELS: dict[Level, str] = {
     "alert": "Alert",
     "earlier": "Earlier alert",
     "warning": "Warning",
-    "verdict": "Verdict",
+    "verdict": "InputSummary",
     "ok": "OK",
 }
 INCIDENTS = ("failed", "alert", "earlier")

@@ -24,7 +24,7 @@ _METRICS = {"positive_rate", *_RANKED_BY, *chain(*_BESIDE.values())}
 _COLUMNS = ("model", "segment", "metric", "threshold", "value", "ci_lower", "ci_upper", "note")
 
 
-class Cell(NamedTuple):
+class SegmentValue(NamedTuple):
     value: float | None
     figure: Figure
 
@@ -33,7 +33,7 @@ class SegmentRow(NamedTuple):
     segment: str
     rows: int
     positives: int | None
-    cells: list[Cell]
+    cells: list[SegmentValue]
     bar: list[float]  # the interval's ends and the value of the ranking metric, as percent of the column
 
 
@@ -60,10 +60,12 @@ class SegmentTable:
             for balance, own_ends in zip(shown, ends, strict=True)
         ]
 
-    def _cell(self, segment: str, metric: str) -> Cell:
+    def _cell(self, segment: str, metric: str) -> SegmentValue:
         row = self.values.get((segment, metric))
         return (
-            Cell(row["value"], figure_of(row)) if row else Cell(None, Figure("", wording.UNDEFINED, "", ""))
+            SegmentValue(row["value"], figure_of(row))
+            if row
+            else SegmentValue(None, Figure("", wording.UNDEFINED, "", ""))
         )
 
     def _ends(self, segment: str) -> list[float]:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from binmetrics_spark.counts.arrays import bundles
-from binmetrics_spark.counts.coded import Coded
+from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.columns import Path, find, may_be_absent, missing, paths_of
@@ -123,7 +123,11 @@ class _Reading:
     def _layout(self, file: DataFile, schema: pq.ParquetSchema) -> _Layout:
         if self._last and self._last[0] == file.partition and self._last[1].equals(schema):
             return self._last[2]
-        settings, where, available = self.settings, str(file.place), list(paths_of(schema.to_arrow_schema()))
+        settings, where, available = (
+            self.settings,
+            str(file.location),
+            list(paths_of(schema.to_arrow_schema())),
+        )
         wanted = [name for name in settings.columns if name not in in_folders(file, settings)]
         paths = {name: path for name in wanted if (path := find(name, available, where))}
         absent = tuple(name for name in wanted if name not in paths)
@@ -158,10 +162,10 @@ def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batc
         return array.cast(pa.timestamp("us", "UTC")) if name in layout.instants else array
 
     sizes = [len(part.rows) for part in parts]
-    files = Coded.constant(parts[0].file, sizes[0])
+    files = Categorical.constant(parts[0].file, sizes[0])
     if len(parts) > 1:
-        files = Coded(np.repeat(np.arange(len(parts)), sizes), [part.file for part in parts])
-    blank = frozenset((name, str(part.file.place)) for name in layout.absent for part in parts)
+        files = Categorical(np.repeat(np.arange(len(parts)), sizes), [part.file for part in parts])
+    blank = frozenset((name, str(part.file.location)) for name in layout.absent for part in parts)
     return batch_of_files(
         {name: column(name, path) for name, path in layout.paths.items()}, files, settings, blank
     )
@@ -170,14 +174,14 @@ def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batc
 @contextmanager
 def _opened(file: DataFile) -> Iterator[pa.NativeFile]:
     try:
-        opened = file.place.filesystem.open_input_file(file.place.arrow_path)
+        opened = file.location.filesystem.open_input_file(file.location.arrow_path)
     except OSError as error:
-        raise UnreachableError(f"cannot open {file.place}: {first_line(error)}") from None
+        raise UnreachableError(f"cannot open {file.location}: {first_line(error)}") from None
     try:
         with opened:
             yield opened
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(
-            f"{file.place} is not a whole Parquet file ({first_line(error)}). "
+            f"{file.location} is not a whole Parquet file ({first_line(error)}). "
             "Rewrite it as Parquet, or remove it"
         ) from None

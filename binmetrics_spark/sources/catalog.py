@@ -11,10 +11,10 @@ from binmetrics_spark.sources.listing import Listing, without_bookkeeping
 from binmetrics_spark.sources.table_formats import input_paths
 from binmetrics_spark.sources.walking import Walker
 from binmetrics_spark.sql import details, identifier, literal
-from binmetrics_spark.storage import Place, locate
+from binmetrics_spark.store.paths import StoragePath, locate
 
 
-def list_table(spark: SparkSession, name: str, output: Place | None, walker: Walker) -> Listing | None:
+def list_table(spark: SparkSession, name: str, output: StoragePath | None, walker: Walker) -> Listing | None:
     """None for a view or any other format, which only Spark can read."""
     table = spark.catalog.getTable(name)
     if table.tableType not in ("MANAGED", "EXTERNAL"):
@@ -38,33 +38,35 @@ def list_table(spark: SparkSession, name: str, output: Place | None, walker: Wal
         if about.get("Partition Provider") != "Catalog":
             return None
         partitions = [row[0] for row in spark.sql(f"SHOW PARTITIONS {target}").collect()]
-    places = {partition: root / partition for partition in partitions}
+    locations = {partition: root / partition for partition in partitions}
     # Asking for each location is slow, and needless if the files are exactly in the usual folders.
     if partitions != [""] and {path.rpartition("/")[0] for path in visible} != {
-        p.path for p in places.values()
+        p.path for p in locations.values()
     }:
-        places = {partition: _location(spark, target, partition) for partition in partitions}
-    return _list(root, places, visible, walker)
+        locations = {partition: _location(spark, target, partition) for partition in partitions}
+    return _list(root, locations, visible, walker)
 
 
-def _list(root: Place, places: dict[str, Place], visible: set[str], walker: Walker) -> Listing | None:
+def _list(
+    root: StoragePath, locations: dict[str, StoragePath], visible: set[str], walker: Walker
+) -> Listing | None:
     by_folder = defaultdict(list)
-    for top in {root, *(place for place in places.values() if not root.contains(place))}:
+    for top in {root, *(location for location in locations.values() if not root.contains(location))}:
         for entry in walker.files(top):
             by_folder[top.at(entry.path).parent].append(entry)
-    if len(set(places.values())) < len(places) or not visible <= {
-        entry.path for place in places.values() for entry in by_folder[place]
+    if len(set(locations.values())) < len(locations) or not visible <= {
+        entry.path for location in locations.values() for entry in by_folder[location]
     }:
         return None  # shared or nested folders: leave the layout to Spark
     listing = Listing()
-    for partition, place in places.items():
-        for entry in without_bookkeeping(place, set(by_folder[place])):
+    for partition, location in locations.items():
+        for entry in without_bookkeeping(location, set(by_folder[location])):
             if entry.path in visible or not entry.size:
-                listing.add(place, entry, partition)
+                listing.add(location, entry, partition)
     return listing
 
 
-def _location(spark: SparkSession, target: str, partition: str) -> Place:
+def _location(spark: SparkSession, target: str, partition: str) -> StoragePath:
     values = segment_values(partition).items()
     spec = ", ".join(f"{identifier(column)} = {literal(NULL if v is None else v)}" for column, v in values)
     return locate(unquote(details(spark, f"{target} PARTITION ({spec})")["Location"], errors="strict"), spark)

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Floats
-from binmetrics_spark.counts.coded import Coded, cross
+from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, class_name
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights
-from binmetrics_spark.counts.tally import refuse_above
+from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.values import (
@@ -33,7 +33,7 @@ BATCH_ROWS = 1 << 21
 
 T = TypeVar("T", bound=Hashable)
 # Text that came from folder names is coded already.
-Column: TypeAlias = pa.Array | Coded[str | None]
+Column: TypeAlias = pa.Array | Categorical[str | None]
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Batch:
     """`columns` go by the names in the settings."""
 
     columns: dict[str, Column]
-    file: Coded[str]
-    partition: Coded[str]
+    file: Categorical[str]
+    partition: Categorical[str]
     # The (column, file) pairs that have no values here, perhaps because the file lacks the column.
     blank: frozenset[tuple[str, str]] = frozenset()
 
     @staticmethod
     def of_table(table: pa.Table) -> "Batch":
-        nowhere = Coded.constant("", len(table))
+        nowhere = Categorical.constant("", len(table))
         return Batch({name: table[name].combine_chunks() for name in table.column_names}, nowhere, nowhere)
 
 
@@ -63,7 +63,7 @@ class _Decoder:
 
     def rows(self) -> Rows:
         settings = self.settings
-        label = self._classes(settings.label) if settings.label else Coded.constant(None, self.size)
+        label = self._classes(settings.label) if settings.label else Categorical.constant(None, self.size)
         status = label.expand(self.rule.status, np.int8)
         weights = self._weights(settings.weight, status) if settings.weight else None
         models = {name: self._scored(name, status) for name in settings.score}
@@ -73,7 +73,8 @@ class _Decoder:
             self.batch.file,
             self.batch.partition,
             self._periods(),
-            [self._segments(columns) for columns in settings.slicings] or [Coded.constant(ALL, self.size)],
+            [self._segments(columns) for columns in settings.slicings]
+            or [Categorical.constant(ALL, self.size)],
             label,
             weights,
             models or {settings.first_model: ModelRows(status)},
@@ -119,23 +120,23 @@ class _Decoder:
         squares: Floats = values if self.settings.weight_kind == "frequency" else values**2
         return Weights(values, squares)
 
-    def _classes(self, name: str) -> Coded[str | None]:
+    def _classes(self, name: str) -> Categorical[str | None]:
         return self._within("max_classes", name, "values", self._texts(name)).map(class_name)
 
-    def _segments(self, columns: tuple[str, ...]) -> Coded[str]:
+    def _segments(self, columns: tuple[str, ...]) -> Categorical[str]:
         parts = [self._within("max_segments", name, "values", self._texts(name)) for name in columns]
         crossed = self._within("max_segments", ",".join(columns), "values", cross(*parts))
         return crossed.map(partial(segment_name, columns))
 
-    def _periods(self) -> Coded[str]:
+    def _periods(self) -> Categorical[str]:
         if not self.settings.period:
-            return Coded.constant(ALL, self.size)
+            return Categorical.constant(ALL, self.size)
         rule, parts = PeriodRule(self.settings), []
         for name in self.settings.period_columns:
             column = self.batch.columns[name]
             with self._reading(name):
                 parts.append(
-                    column.map(rule.of_text) if isinstance(column, Coded) else periods_of(column, rule)
+                    column.map(rule.of_text) if isinstance(column, Categorical) else periods_of(column, rule)
                 )
         periods = cross(*parts).map(rule.of_parts)
         return self._within("max_periods", self.settings.period, "periods", periods)
@@ -144,18 +145,18 @@ class _Decoder:
         with self._reading(name):
             return spelled(self._array(name))
 
-    def _texts(self, name: str) -> Coded[str | None]:
+    def _texts(self, name: str) -> Categorical[str | None]:
         column = self.batch.columns[name]
         with self._reading(name):
-            return column if isinstance(column, Coded) else texts_of(column)
+            return column if isinstance(column, Categorical) else texts_of(column)
 
     def _array(self, name: str) -> pa.Array:
         column = self.batch.columns[name]
-        if isinstance(column, Coded):
+        if isinstance(column, Categorical):
             return pa.array(column.values, pa.string()).take(np.ascontiguousarray(column.codes))
         return column
 
-    def _within(self, limit: str, name: str, things: str, column: Coded[T]) -> Coded[T]:
+    def _within(self, limit: str, name: str, things: str, column: Categorical[T]) -> Categorical[T]:
         if len(column.values) > getattr(self.settings, limit):
             column = column.pruned()
             refuse_above(limit, len(column.values), f"column {quoted(name)} has", things, self.settings)
@@ -166,5 +167,5 @@ class _Decoder:
         try:
             yield
         except UnsuitableColumnError as problem:
-            place = f" of {file}" if (file := self.batch.file.values[0]) else ""
-            raise InputError(f"column {quoted(name)}{place} {problem}") from None
+            location = f" of {file}" if (file := self.batch.file.values[0]) else ""
+            raise InputError(f"column {quoted(name)}{location} {problem}") from None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from binmetrics_spark.counts.coded import Coded
+from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.columns import find_in_folders
 from binmetrics_spark.sources.decoding import Batch, Column
@@ -18,7 +18,7 @@ def in_folders(file: DataFile, settings: Settings) -> tuple[str, ...]:
 
 def batch_of_files(
     columns: Mapping[str, pa.Array],
-    files: Coded[DataFile],
+    files: Categorical[DataFile],
     settings: Settings,
     blank: frozenset[tuple[str, str]],
 ) -> Batch:
@@ -30,4 +30,4 @@ def batch_of_files(
         return partitions.map(lambda at: values[at].get(find_in_folders(name, values[at]) or ""))
 
     filled = {name: columns[name] if name in columns else from_folders(name) for name in settings.columns}
-    return Batch(filled, files.map(lambda file: str(file.place)), partitions, blank)
+    return Batch(filled, files.map(lambda file: str(file.location)), partitions, blank)

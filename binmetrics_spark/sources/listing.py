@@ -14,7 +14,7 @@ from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.errors import InputError, counted, log, some
 from binmetrics_spark.sources.table_formats import STREAM, Managed, committed_by_stream, managed_folders
 from binmetrics_spark.sources.walking import Entry, Walker
-from binmetrics_spark.storage import Place
+from binmetrics_spark.store.paths import StoragePath
 
 _BOOKKEEPING = re.compile(r"(^|/)(\.|_[^=/]*(/|$))|\._COPYING_$|_\$folder\$$")
 _DATA_NAME = re.compile(
@@ -24,7 +24,7 @@ _WILDCARD = re.compile(r"[*?\[{]")
 
 
 class DataFile(NamedTuple):
-    place: Place
+    location: StoragePath
     size: int
     modified: int
     # Its folder below the input, so that moving the whole input does not make history look expired.
@@ -45,7 +45,7 @@ class Listing:
     @property
     def partitions(self) -> dict[str, list[DataFile]]:
         partitions = defaultdict(list)
-        for file in sorted(self.files, key=lambda file: file.place.path):
+        for file in sorted(self.files, key=lambda file: file.location.path):
             partitions[file.partition].append(file)
         return dict(sorted(partitions.items()))
 
@@ -54,8 +54,8 @@ class Listing:
         partitions = dict.fromkeys(file.partition for file in self.files)
         return list(dict.fromkeys(column for name in partitions for column in segment_values(name)))
 
-    def add(self, place: Place, entry: Entry, partition: str, named: bool = False) -> None:
-        file = place.at(entry.path)
+    def add(self, location: StoragePath, entry: Entry, partition: str, named: bool = False) -> None:
+        file = location.at(entry.path)
         if not (named or _DATA_NAME.search(file.name)):
             self.not_data.append(str(file))
         elif not entry.size:
@@ -74,7 +74,7 @@ class Listing:
             if files:
                 log.warning("skipped %s %s: %s", counted(len(files), "file"), what, some(sorted(files), 5))
         columns = len({column.casefold() for column in self.folder_columns})
-        if outside := [str(file.place) for file in self.files if len(file.folder_values) < columns]:
+        if outside := [str(file.location) for file in self.files if len(file.folder_values) < columns]:
             log.warning(
                 "NULL partition values for %s outside the partition folders: %s",
                 counted(len(outside), "file"),
@@ -83,17 +83,17 @@ class Listing:
 
 
 def list_inputs(
-    inputs: Sequence[Place], output: Place | None, walker: Walker, spark: SparkSession
+    inputs: Sequence[StoragePath], output: StoragePath | None, walker: Walker, spark: SparkSession
 ) -> Listing:
     listing, seen = Listing(), set()
-    for place in inputs:
-        base, patterns, entries = _walk(place, walker)
+    for location in inputs:
+        base, patterns, entries = _walk(location, walker)
         if (
             output
             and base.contains(output)
             and _matches(output.real_path[len(base.real_path) :].lstrip("/"), patterns)
         ):
-            raise InputError(f"the output folder {output} lies inside the input {place}. Put it elsewhere")
+            raise InputError(f"the output folder {output} lies inside the input {location}. Put it elsewhere")
         wanted = [entry for entry in entries if _matches(_below(base, entry.path), patterns)]
         for managed in managed_folders(base, entries, walker):
             inside = {entry for entry in wanted if entry.path.startswith(f"{managed.root.path}/")}
@@ -107,8 +107,8 @@ def list_inputs(
                     f"{managed.root} is a table in the {managed.format} format, whose files include deleted "
                     "rows. Give exactly that folder as the only input, and narrow it with --since and --until"
                 )
-        if not wanted and (patterns or not walker.exists(place)):
-            raise InputError(f"no file matches {place}" if patterns else f"{place} does not exist")
+        if not wanted and (patterns or not walker.exists(location)):
+            raise InputError(f"no file matches {location}" if patterns else f"{location} does not exist")
         root = _root(base.parent if [entry.path for entry in wanted] == [base.path] else base)
         real = base.real_path
         for entry in without_bookkeeping(base, wanted):
@@ -120,18 +120,18 @@ def list_inputs(
     return listing
 
 
-def without_bookkeeping(folder: Place, entries: Iterable[Entry]) -> Iterator[Entry]:
+def without_bookkeeping(folder: StoragePath, entries: Iterable[Entry]) -> Iterator[Entry]:
     return (entry for entry in entries if not _BOOKKEEPING.search(_below(folder, entry.path)))
 
 
 def fingerprint(files: Iterable[DataFile]) -> str:
-    described = [(file.place.authority, file.place.path, file.size, file.modified) for file in files]
+    described = [(file.location.authority, file.location.path, file.size, file.modified) for file in files]
     return hashlib.sha256(ascii(described).encode()).hexdigest()
 
 
-def _walk(place: Place, walker: Walker) -> tuple[Place, list[str], list[Entry]]:
+def _walk(location: StoragePath, walker: Walker) -> tuple[StoragePath, list[str], list[Entry]]:
     """The folder above any wildcard, the patterns below it, and its files. A real name is never a pattern."""
-    base, patterns = place, list[str]()
+    base, patterns = location, list[str]()
     while _WILDCARD.search(base.path) and not walker.exists(base):
         base, patterns = base.parent, [base.name, *patterns]
     return base, patterns, walker.files(base)
@@ -153,10 +153,10 @@ def _choices(pattern: str) -> list[str]:
     return [choice for option in match[1].split(",") for choice in _choices(before + option + after)]
 
 
-def _root(folder: Place) -> Place:
+def _root(folder: StoragePath) -> StoragePath:
     """An input that is itself a partition keeps its partition values."""
     return _root(folder.parent) if "=" in folder.name else folder
 
 
-def _below(folder: Place, path: str) -> str:
+def _below(folder: StoragePath, path: str) -> str:
     return path[len(folder.path) :].lstrip("/")

@@ -36,7 +36,7 @@ from binmetrics_spark.sources.spark_reader import (
 from binmetrics_spark.sources.table_formats import read_table
 from binmetrics_spark.sources.walking import ArrowWalker, HadoopWalker, Walker
 from binmetrics_spark.spread import Spread
-from binmetrics_spark.storage import Place, locate
+from binmetrics_spark.store.paths import StoragePath, locate
 
 # How many files are searched for a segment column before it is taken for a misspelling.
 _FILES_SEARCHED = 50
@@ -111,16 +111,16 @@ class FileSource:
         return self._reader.batches(files, self._folders, self.settings)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
-        files, lacking = {str(file.place): file for file in self._read}, defaultdict(list)
+        files, lacking = {str(file.location): file for file in self._read}, defaultdict(list)
         for name, where in sorted(blank):
             is_absent = self.reader == "arrow" or not find(name, self._available(files[where]), where)
             if is_absent and not may_be_absent(name, self.settings, self._folders):
                 raise missing(name, self._available(files[where]), where, self.settings)
             if is_absent and name.casefold() not in map(str.casefold, self._folders):
                 lacking[name].append(where)
-        for name, places in lacking.items():
-            number = counted(len(places), "file")
-            log.warning("column %s is NULL in %s without it, such as %s", quoted(name), number, places[0])
+        for name, locations in lacking.items():
+            number = counted(len(locations), "file")
+            log.warning("column %s is NULL in %s without it, such as %s", quoted(name), number, locations[0])
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -135,7 +135,9 @@ class FileSource:
 
     def _verify_unchanged(self) -> None:
         if self._read and (changed := self._read - set((self._list_again() or Listing()).files)):
-            raise InputChangedError(f"{min(str(file.place) for file in changed)} changed while it was read")
+            raise InputChangedError(
+                f"{min(str(file.location) for file in changed)} changed while it was read"
+            )
 
     def _available(self, file: DataFile) -> list[Path]:
         inside = self._paths_in(file)
@@ -144,7 +146,7 @@ class FileSource:
     def _require_somewhere(self, name: str, files: list[DataFile]) -> None:
         if not files or name.casefold() in map(str.casefold, self._folders):
             return
-        if not any(find(name, self._paths_in(file), str(file.place)) for file in files):
+        if not any(find(name, self._paths_in(file), str(file.location)) for file in files):
             available = (path for file in files for path in self._available(file))
             raise missing(name, available, "the input", self.settings)
 
@@ -158,7 +160,11 @@ def may_be_in_range(partition: str, settings: Settings) -> bool:
 
 
 def open_source(
-    spark: SparkSession, frame: DataFrame | None, output: Place | None, settings: Settings, use_hadoop: bool
+    spark: SparkSession,
+    frame: DataFrame | None,
+    output: StoragePath | None,
+    settings: Settings,
+    use_hadoop: bool,
 ) -> Source:
     """`use_hadoop` says that PyArrow has already failed to reach the files."""
     if frame is not None:

@@ -41,7 +41,7 @@ class SparkReader:
     name = "spark"
 
     def paths_in(self, file: DataFile) -> list[Path]:
-        with as_input_error(str(file.place), ARROW_ADVICE):
+        with as_input_error(str(file.location), ARROW_ADVICE):
             return list(paths_of_frame(self._read([file]).schema))
 
     def batches(self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings) -> Spread[Batch]:
@@ -50,7 +50,7 @@ class SparkReader:
             available = list(paths_of_frame(frame.schema))
         paths = {name: path for name in settings.columns if (path := find(name, available, "the files"))}
         frame = frame.select(*_selected(frame, paths.values()), F.col("_metadata.file_path").alias(_FILE))
-        by_path = {file.place.path: file for file in files}
+        by_path = {file.location.path: file for file in files}
 
         def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
             for table in _joined(batches):
@@ -65,7 +65,7 @@ class SparkReader:
                     columns = {name: values for name, values in columns.items() if name not in hidden}
                     # Spark gives NULL for a column that a file lacks, so the driver looks at these files.
                     blank = frozenset(
-                        (name, str(files.values[code].place))
+                        (name, str(files.values[code].location))
                         for name in {*settings.columns} - {*hidden}
                         for code in _all_null(columns.get(name), files.codes, len(files.values))
                     )
@@ -78,7 +78,7 @@ class SparkReader:
         reader = self.spark.read.options(
             mergeSchema=True, recursiveFileLookup=True, ignoreCorruptFiles=False, ignoreMissingFiles=False
         )
-        return reader.parquet(*(file.place.spark_path for file in files))
+        return reader.parquet(*(file.location.spark_path for file in files))
 
 
 def frame_batches(frame: DataFrame, name: str, settings: Settings) -> Spread[Batch]:

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from binmetrics_spark.errors import InputError
 from binmetrics_spark.sources.walking import Entry, Walker, path_of_uri
-from binmetrics_spark.storage import Place
+from binmetrics_spark.store.paths import StoragePath
 
 STREAM = "streaming sink"
 _MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": STREAM}
@@ -21,21 +21,21 @@ _CONNECTORS = {
 
 class Managed(NamedTuple):
     format: str
-    root: Place
+    root: StoragePath
 
 
-def managed_folders(place: Place, entries: Iterable[Entry], walker: Walker) -> set[Managed]:
+def managed_folders(location: StoragePath, entries: Iterable[Entry], walker: Walker) -> set[Managed]:
     """The table that the place lies in, or else those that lie in it."""
-    folder = place
+    folder = location
     while folder.path != "/":
         for marker, name in _MARKERS.items():
             if walker.exists(folder / marker):
                 return {Managed(name, folder)}
         log = folder.parent / "metadata"
-        if folder.name == "data" and walker.exists(log) and _in_paths(place, walker.files(log)):
+        if folder.name == "data" and walker.exists(log) and _in_paths(location, walker.files(log)):
             return {Managed("Iceberg", folder.parent)}
         folder = folder.parent
-    return _in_paths(place, entries)
+    return _in_paths(location, entries)
 
 
 def read_table(spark: SparkSession, table: Managed) -> DataFrame:
@@ -52,7 +52,7 @@ def read_table(spark: SparkSession, table: Managed) -> DataFrame:
     return frame
 
 
-def committed_by_stream(spark: SparkSession, root: Place) -> set[str]:
+def committed_by_stream(spark: SparkSession, root: StoragePath) -> set[str]:
     return input_paths(spark.read.schema("unused int").parquet(root.uri))
 
 
@@ -60,7 +60,7 @@ def input_paths(frame: DataFrame) -> set[str]:
     return {path_of_uri(unquote(uri)) for uri in frame.inputFiles()}
 
 
-def _in_paths(place: Place, entries: Iterable[Entry]) -> set[Managed]:
+def _in_paths(location: StoragePath, entries: Iterable[Entry]) -> set[Managed]:
     markers = {f"/{marker}/": name for marker, name in _MARKERS.items()}
     found = set()
     for entry in entries:
@@ -68,4 +68,4 @@ def _in_paths(place: Place, entries: Iterable[Entry]) -> set[Managed]:
         for marker, name in ({"/metadata/": "Iceberg"} if is_iceberg_log else markers).items():
             if marker in entry.path:
                 found.add((name, entry.path.rpartition(marker)[0]))
-    return {Managed(name, place.at(root)) for name, root in found}
+    return {Managed(name, location.at(root)) for name, root in found}

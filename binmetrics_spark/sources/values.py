@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values
-from binmetrics_spark.counts.coded import DENSE_VALUES, Coded
+from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import PeriodRule
 
@@ -23,23 +23,23 @@ class UnsuitableColumnError(Exception):
     """Its message continues a sentence that names the column and the file."""
 
 
-def texts_of(column: pa.Array) -> Coded[str | None]:
+def texts_of(column: pa.Array) -> Categorical[str | None]:
     """One spelling for a value of any type: the integer 7, the double 7.0 and the decimal 7.00 are "7"."""
     kind = column.type
     if pa.types.is_nested(kind):
         raise UnsuitableColumnError(f"holds {kind}, not single values")
     if pa.types.is_null(kind) or column.null_count == len(column):
-        return Coded.constant(None, len(column))
+        return Categorical.constant(None, len(column))
     if pa.types.is_signed_integer(kind) and not column.null_count:
         codes, numbers = enumerate_values(column.to_numpy(), DENSE_VALUES)
-        return Coded(codes, [str(number) for number in numbers.tolist()])
+        return Categorical(codes, [str(number) for number in numbers.tolist()])
     if not pa.types.is_dictionary(kind):
         column = _hashable(column).dictionary_encode()
     values = spelled(column.dictionary).to_pylist()
     indices = column.indices.cast(pa.int64())
     if indices.null_count:
         indices, values = indices.fill_null(len(values)), [*values, None]
-    return Coded(indices.to_numpy(), values).map(lambda text: text)
+    return Categorical(indices.to_numpy(), values).map(lambda text: text)
 
 
 def spelled(column: pa.Array) -> pa.Array:
@@ -78,7 +78,7 @@ def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64
 
 
-def periods_of(column: pa.Array, rule: PeriodRule) -> Coded[str]:
+def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
     if not pa.types.is_timestamp(getattr(column.type, "value_type", column.type)):
         return texts_of(column).map(rule.of_text)
     column = _undictionaried(column)
@@ -95,7 +95,7 @@ def periods_of(column: pa.Array, rule: PeriodRule) -> Coded[str]:
             raise UnsuitableColumnError("holds a time outside the years 1 to 9999") from None
 
     codes, distinct = enumerate_values(steps, DENSE_VALUES)
-    return Coded(codes, distinct.tolist()).map(period_of)
+    return Categorical(codes, distinct.tolist()).map(period_of)
 
 
 def nulls_of(column: pa.Array) -> NDArray[np.bool_]:

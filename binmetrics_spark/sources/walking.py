@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
 from binmetrics_spark.sources.spark_errors import as_input_error
-from binmetrics_spark.storage import Place, locate
+from binmetrics_spark.store.paths import StoragePath, locate
 
 
 class Entry(NamedTuple):
@@ -19,27 +19,27 @@ class Entry(NamedTuple):
 
 
 class Walker(Protocol):
-    def exists(self, place: Place) -> bool: ...
+    def exists(self, location: StoragePath) -> bool: ...
 
-    def files(self, place: Place) -> list[Entry]:
+    def files(self, location: StoragePath) -> list[Entry]:
         """Every file under a folder, or the one file that the place is."""
 
 
 class ArrowWalker:
-    def exists(self, place: Place) -> bool:
+    def exists(self, location: StoragePath) -> bool:
         try:
-            return place.exists()
+            return location.exists()
         except OSError:  # one may be allowed to read a folder and not to look around it
             return False
 
-    def files(self, place: Place) -> list[Entry]:
+    def files(self, location: StoragePath) -> list[Entry]:
         try:
-            info = place.info()
-            found = [info] if info.is_file else place.children(recursive=True)
+            info = location.info()
+            found = [info] if info.is_file else location.children(recursive=True)
         except OSError as error:
-            kind = InputError if place.is_local else UnreachableError
-            raise kind(f"cannot list {place}: {first_line(error)}") from None
-        prefix = len(place.arrow_path) - len(place.path)
+            kind = InputError if location.is_local else UnreachableError
+            raise kind(f"cannot list {location}: {first_line(error)}") from None
+        prefix = len(location.arrow_path) - len(location.path)
         return [Entry(info.path[prefix:], info.size, info.mtime_ns) for info in found if info.is_file]
 
 
@@ -49,23 +49,23 @@ class HadoopWalker:
 
     spark: SparkSession
 
-    def exists(self, place: Place) -> bool:
+    def exists(self, location: StoragePath) -> bool:
         try:
-            with as_input_error(str(place), unless=AnalysisException):
-                return bool(self._binary_files(place).schema)
+            with as_input_error(str(location), unless=AnalysisException):
+                return bool(self._binary_files(location).schema)
         except AnalysisException:
             return False
 
-    def files(self, place: Place) -> list[Entry]:
-        if not self.exists(place):
+    def files(self, location: StoragePath) -> list[Entry]:
+        if not self.exists(location):
             return []
-        with as_input_error(str(place)):
-            listed = self._binary_files(place).select("path", "length", F.unix_micros("modificationTime"))
+        with as_input_error(str(location)):
+            listed = self._binary_files(location).select("path", "length", F.unix_micros("modificationTime"))
             rows = listed.collect()
         return [Entry(path_of_uri(uri), size, modified * 1000) for uri, size, modified in rows]
 
-    def _binary_files(self, place: Place) -> DataFrame:
-        return self.spark.read.format("binaryFile").load(place.spark_path, recursiveFileLookup=True)
+    def _binary_files(self, location: StoragePath) -> DataFrame:
+        return self.spark.read.format("binaryFile").load(location.spark_path, recursiveFileLookup=True)
 
 
 def path_of_uri(uri: str) -> str:

@@ -11,9 +11,9 @@ from pyspark.sql import SparkSession
 from binmetrics_spark.errors import OutputError, first_line
 from binmetrics_spark.spread import spark_schema
 from binmetrics_spark.sql import identifier, literal
-from binmetrics_spark.storage import Place
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.layout import RUNS
+from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.tables import schemas
 
 _OWNER = "binmetrics.output"
@@ -23,7 +23,7 @@ _OWNER = "binmetrics.output"
 class Database:
     spark: SparkSession
     name: str
-    output: Place
+    output: StoragePath
 
     def prepare(self) -> None:
         """Create whatever is missing. It shows no rows until a run is published."""

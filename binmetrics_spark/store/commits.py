@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from binmetrics_spark.errors import OutputError, first_line
-from binmetrics_spark.storage import Place, as_output_error
 from binmetrics_spark.store.layout import RUN_ID, RUNS, RunFolders, file_name
 from binmetrics_spark.store.parquet import parquet_bytes
+from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables import schemas
 
 RunRow = dict[str, Any]
@@ -20,7 +20,7 @@ def write_commit(run: RunFolders, row: Mapping[str, Any]) -> None:
     (run.folder(RUNS) / file_name(row["job"])).put(parquet_bytes(pa.Table.from_pylist([row], schemas.RUNS)))
 
 
-def committed(output: Place) -> dict[str, str]:
+def committed(output: StoragePath) -> dict[str, str]:
     """Run id -> job, oldest first."""
     jobs = {file_name(job): job for job in schemas.TABLES_OF_JOB}
     with as_output_error(output):
@@ -29,18 +29,20 @@ def committed(output: Place) -> dict[str, str]:
     return {run_id: runs[run_id] for run_id in sorted(runs) if RUN_ID.fullmatch(run_id)}
 
 
-def newest_runs(output: Place) -> dict[str, RunRow]:
+def newest_runs(output: StoragePath) -> dict[str, RunRow]:
     """Job -> its newest run."""
     newest = {job: run_id for run_id, job in committed(output).items()}
     return {job: read_commit(RunFolders(output, run_id), job) for job, run_id in newest.items()}
 
 
 def read_commit(run: RunFolders, job: str) -> RunRow:
-    place = run.folder(RUNS) / file_name(job)
+    location = run.folder(RUNS) / file_name(job)
     try:
-        (row,) = pq.ParquetFile(pa.BufferReader(place.get())).read().to_pylist()
+        (row,) = pq.ParquetFile(pa.BufferReader(location.get())).read().to_pylist()
     except (OSError, ValueError) as error:
-        raise OutputError(f"{place} is damaged ({first_line(error)}). Delete it to go back one run") from None
+        raise OutputError(
+            f"{location} is damaged ({first_line(error)}). Delete it to go back one run"
+        ) from None
     if row["format_version"] > schemas.FORMAT_VERSION:
         raise OutputError(
             f"{run.output} has format version {row['format_version']}, and this release reads up to "

@@ -9,9 +9,9 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.storage import Place
 from binmetrics_spark.store.layout import COUNTS, RunFolders
-from binmetrics_spark.store.parquet import get_sealed, put_sealed
+from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
+from binmetrics_spark.store.paths import StoragePath
 
 _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
@@ -31,12 +31,14 @@ def save_counts(run: RunFolders, counts: Counts[Cell]) -> str:
     pairs = [[(*pair, *amounts) for pair, amounts in cell.items()] for cell in counts.class_pairs]
     columns["class_pairs"] = pa.array(pairs, pa.list_(_PAIR))
     folder = run.folder(COUNTS)
-    name = put_sealed(folder, pa.table(columns), use_dictionary=list(Cell._fields), write_statistics=False)
+    name = write_checksummed(
+        folder, pa.table(columns), use_dictionary=list(Cell._fields), write_statistics=False
+    )
     return f"{folder.name}/{name}"
 
 
-def load_counts(output: Place, name: str) -> Counts[Cell]:
-    table = get_sealed(output / COUNTS / name).read(use_threads=False)
+def load_counts(output: StoragePath, name: str) -> Counts[Cell]:
+    table = read_checksummed(output / COUNTS / name).read(use_threads=False)
     families: dict[str, dict[str, pa.Array]] = defaultdict(dict)
     for column in table.column_names:
         family, _, member = column.partition("_")

@@ -12,7 +12,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from binmetrics_spark.storage import Place, as_output_error
+from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 COUNTS, PARTITIONS, RUNS, LIVE = "counts", "partitions", "runs", "_live"
@@ -42,23 +42,23 @@ def new_run_id(after: str | None) -> str:
 
 @dataclass(frozen=True)
 class RunFolders:
-    output: Place
+    output: StoragePath
     run_id: str
 
-    def folder(self, name: str) -> Place:
+    def folder(self, name: str) -> StoragePath:
         return self.output / name / f"run_id={self.run_id}"
 
-    def files(self, name: str) -> list[Place]:
+    def files(self, name: str) -> list[StoragePath]:
         folder = self.folder(name)
         with as_output_error(folder):
             names = sorted(info.base_name for info in folder.children())
         return [folder / name for name in names if is_own(name) and not name.startswith(".")]
 
     @property
-    def marker(self) -> Place:
+    def marker(self) -> StoragePath:
         return self.output / LIVE / self.run_id
 
 
-def run_ids_in(output: Place, name: str) -> set[str]:
+def run_ids_in(output: StoragePath, name: str) -> set[str]:
     ids = (info.base_name.removeprefix("run_id=") for info in (output / name).children())
     return set(filter(RUN_ID.fullmatch, ids))

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from binmetrics_spark.errors import DamagedCountsError
-from binmetrics_spark.storage import Place, as_output_error
 from binmetrics_spark.store.layout import file_name
+from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import FORMAT_VERSION
 
 
@@ -19,7 +19,7 @@ def parquet_bytes(table: pa.Table, **options: Any) -> pa.Buffer:
     return sink.getvalue()
 
 
-def put_sealed(folder: Place, table: pa.Table, **options: Any) -> str:
+def write_checksummed(folder: StoragePath, table: pa.Table, **options: Any) -> str:
     """Returns the file's name, which is new even for a retried task."""
     metadata = {**(table.schema.metadata or {}), "format_version": str(FORMAT_VERSION)}
     content = parquet_bytes(table.replace_schema_metadata(metadata), **options)
@@ -28,12 +28,12 @@ def put_sealed(folder: Place, table: pa.Table, **options: Any) -> str:
     return name
 
 
-def get_sealed(place: Place) -> pq.ParquetFile:
-    with as_output_error(place):
+def read_checksummed(location: StoragePath) -> pq.ParquetFile:
+    with as_output_error(location):
         try:
-            content = place.get()
+            content = location.get()
         except FileNotFoundError:
-            raise DamagedCountsError(f"the stored counts {place} are missing") from None
-    if not place.name.endswith(f"-{zlib.crc32(content):08x}.parquet"):
-        raise DamagedCountsError(f"the stored counts {place} are damaged")
+            raise DamagedCountsError(f"the stored counts {location} are missing") from None
+    if not location.name.endswith(f"-{zlib.crc32(content):08x}.parquet"):
+        raise DamagedCountsError(f"the stored counts {location} are damaged")
     return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False)

@@ -10,8 +10,8 @@ from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.errors import DamagedCountsError, OutputError, counted, log, some
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.commits import RunRow
-from binmetrics_spark.store.index import Index, Partition, load_index
 from binmetrics_spark.store.layout import RunFolders
+from binmetrics_spark.store.manifest import Manifest, Partition, load_manifest
 
 _SHAPING = (
     *("label", "score", "score_element", "prediction", "weight", "weight_kind"),
@@ -27,9 +27,9 @@ def signature_of(settings: Settings) -> dict[str, Any]:
     return dict(json.loads(json.dumps(signature)))
 
 
-def earlier_index(run: RunFolders, row: RunRow, settings: Settings) -> Index | None:
+def earlier_manifest(run: RunFolders, row: RunRow, settings: Settings) -> Manifest | None:
     try:
-        return load_index(run)
+        return load_manifest(run)
     except DamagedCountsError as error:
         if Settings.of_json(row["settings"]).keep_expired and settings.keep_expired is not False:
             raise OutputError(f"{error}, and it may list expired history. Restore it, {_DISCARD}") from None
@@ -38,11 +38,17 @@ def earlier_index(run: RunFolders, row: RunRow, settings: Settings) -> Index | N
 
 
 def reusable(
-    index: Index, row: RunRow, fingerprints: Mapping[str, str], damaged: Collection[str], settings: Settings
+    manifest: Manifest,
+    row: RunRow,
+    fingerprints: Mapping[str, str],
+    damaged: Collection[str],
+    settings: Settings,
 ) -> dict[str, Partition]:
     """The partitions whose files are unchanged, and the expired ones that are to be kept."""
-    changed = [name for name, value in signature_of(settings).items() if index.signature.get(name) != value]
-    history = _history(index, Settings.of_json(row["settings"]), fingerprints, settings)
+    changed = [
+        name for name, value in signature_of(settings).items() if manifest.signature.get(name) != value
+    ]
+    history = _history(manifest, Settings.of_json(row["settings"]), fingerprints, settings)
     if history and changed:
         raise OutputError(
             f"{_described(history)} was counted with another {some(changed)}, and cannot be recounted. "
@@ -58,7 +64,7 @@ def reusable(
     needs_hours = PeriodRule(settings).hourly
     unchanged = {
         name: replace(found, expired=False)
-        for name, found in index.partitions.items()
+        for name, found in manifest.partitions.items()
         if found.fingerprint and found.fingerprint == fingerprints.get(name)
     }
     if by_day := [name for name, found in unchanged.items() if needs_hours and not found.hourly]:
@@ -69,14 +75,14 @@ def reusable(
 
 
 def _history(
-    index: Index, before: Settings, fingerprints: Mapping[str, str], settings: Settings
+    manifest: Manifest, before: Settings, fingerprints: Mapping[str, str], settings: Settings
 ) -> dict[str, Partition]:
     # A folder that was split into subfolders, or the reverse, is replaced and has not expired.
     present = {name for name, fingerprint in fingerprints.items() if fingerprint}
     above = {folder for name in present for folder in _folders_above(name)}
     gone = {
         name: found
-        for name, found in index.partitions.items()
+        for name, found in manifest.partitions.items()
         if found.fingerprint and name not in present
         if found.expired or not (name in above or present.intersection(_folders_above(name)) - {""})
     }

@@ -11,9 +11,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from binmetrics_spark.errors import OutputError, first_line
 from binmetrics_spark.spread import Spread, cores_of, share_out, spark_schema, spread
-from binmetrics_spark.storage import Place
 from binmetrics_spark.store.layout import RunFolders, file_name
 from binmetrics_spark.store.parquet import parquet_bytes
+from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.reading import Where, matching
 from binmetrics_spark.tables.schemas import SCHEMAS
@@ -45,10 +45,10 @@ class TableWriter:
                 "The output must be on storage that the driver and all executors share"
             )
         table = pa.concat_tables(self._held.pop(name))
-        place = self._run.folder(name) / file_name(f"{self._stem}-{self._files[name]}")
+        location = self._run.folder(name) / file_name(f"{self._stem}-{self._files[name]}")
         texts = [field.name for field in table.schema if field.type == pa.string()]
         keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]
-        place.put(parquet_bytes(table, use_dictionary=keys, write_statistics=texts))
+        location.put(parquet_bytes(table, use_dictionary=keys, write_statistics=texts))
         self._files[name] += 1
         self._rows[name] = 0
 
@@ -65,7 +65,7 @@ class FolderTables:
     run: RunFolders
 
     def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
-        paths = [place.arrow_path for place in self._files(name)]
+        paths = [location.arrow_path for location in self._files(name)]
         try:
             table = ds.dataset(paths, SCHEMAS[name], "parquet", self.run.output.filesystem)
             return table.to_table(columns and list(columns), matching(where))
@@ -74,18 +74,20 @@ class FolderTables:
 
     def frame(self, spark: SparkSession, name: str) -> DataFrame:
         reader = spark.read.schema(spark_schema(SCHEMAS[name])).option("recursiveFileLookup", True)
-        return reader.parquet(*(place.spark_path for place in self._files(name)))
+        return reader.parquet(*(location.spark_path for location in self._files(name)))
 
     def parts(self, spark: SparkSession, names: Sequence[str]) -> Spread[TablePart]:
-        files = [(name, place) for name in names for place in self._files(name)]
+        files = [(name, location) for name in names for location in self._files(name)]
 
-        def load(files: Iterator[tuple[str, Place]]) -> Iterator[TablePart]:
-            for name, place in files:
-                yield TablePart(name, pq.ParquetFile(pa.BufferReader(place.get())).read().cast(SCHEMAS[name]))
+        def load(files: Iterator[tuple[str, StoragePath]]) -> Iterator[TablePart]:
+            for name, location in files:
+                yield TablePart(
+                    name, pq.ParquetFile(pa.BufferReader(location.get())).read().cast(SCHEMAS[name])
+                )
 
         return spread(spark, share_out(files, [1] * len(files), cores_of(spark))).through(load)
 
-    def _files(self, name: str) -> list[Place]:
+    def _files(self, name: str) -> list[StoragePath]:
         if not (files := self.run.files(name)):
             raise OutputError(f"{self.run.folder(name)} has been removed")
         return files

@@ -12,9 +12,9 @@ from binmetrics_spark.counts.losses import LOSSES
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.dominance import Dominance
-from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.metrics.intervals import delong_variance, normal_interval, variance_of_mean
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import accuracy
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import Keys, TablePart, texts
@@ -37,9 +37,9 @@ def comparison_table(
     """`challengers` holds the kernel's sums, those of `paired` and those of the placements."""
     from scipy.special import ndtr
 
-    evidence, keys, groups = Evidence(challengers, settings), Keys(challengers.keys), len(challengers)
+    inputs, keys, groups = MetricInput(challengers, settings), Keys(challengers.keys), len(challengers)
     families = _families(challengers.keys)
-    for found in _differences(evidence):
+    for found in _differences(inputs):
         # No variance and no difference: the models agree on every row.
         z = np.where(found.test_variance == 0, np.where(found.difference == 0, 0, np.nan), 0)
         z = np.where(found.test_variance != 0, ratio(found.difference, np.sqrt(found.test_variance)), z)
@@ -47,7 +47,7 @@ def comparison_table(
         p_adjusted = adjust_p_values(p_value, families)
         is_better = (found.difference > 0) == (METRICS[found.metric].better == "higher")
         verdict = np.select([np.isnan(z), p_adjusted >= 1 - settings.confidence, is_better], [0, 1, 2], 3)
-        note = np.select([evidence.labelled_weight == 0, np.isnan(found.difference), np.isnan(z)], [1, 2, 3])
+        note = np.select([inputs.labelled_weight == 0, np.isnan(found.difference), np.isnan(z)], [1, 2, 3])
         ci_lower, ci_upper = normal_interval(found.difference, found.variance, settings.confidence)
         curves = {
             "roc_relation": [relation for relation, _ in dominance],
@@ -74,18 +74,18 @@ def comparison_table(
         )
 
 
-def _differences(e: Evidence) -> Iterator[_Difference]:
-    counts, weight = e.counts, e.labelled_weight
-    both_classes = np.where(e.classes.misses > 0, e.classes.hits, 0)
+def _differences(m: MetricInput) -> Iterator[_Difference]:
+    counts, weight = m.counts, m.labelled_weight
+    both_classes = np.where(m.classes.misses > 0, m.classes.hits, 0)
     auc, baseline_auc = (
         ratio(counts.sum(f"{side}_placements"), both_classes) for side in ("model", "baseline")
     )
-    variance = delong_variance(auc - baseline_auc, e.classes, counts.sum("placement_moments", 2, 3))
+    variance = delong_variance(auc - baseline_auc, m.classes, counts.sum("placement_moments", 2, 3))
     yield _Difference("roc_auc", np.nan, auc, auc - baseline_auc, variance, variance, "only one class")
 
     def paired_mean(name: str) -> tuple[Floats, Floats]:
         mean = ratio(counts.sums[f"{name}_change"], weight)
-        moments = [sum(e.class_squares), counts.sums[f"{name}_first"], counts.sums[f"{name}_second"]]
+        moments = [sum(m.class_squares), counts.sums[f"{name}_first"], counts.sums[f"{name}_second"]]
         return mean, variance_of_mean(mean, weight, np.stack(moments, axis=1))
 
     if_probabilities = np.where(counts.sums["outside_unit_interval"] > 0, np.nan, 1)
@@ -93,10 +93,10 @@ def _differences(e: Evidence) -> Iterator[_Difference]:
         mean, variance = (values * if_probabilities for values in paired_mean(name))
         value = ratio(counts.sums[name], weight) * if_probabilities
         yield _Difference(name, np.nan, value, mean, variance, variance, NOT_PROBABILITIES)
-    for index, threshold in enumerate(e.settings.threshold):
+    for index, threshold in enumerate(m.settings.threshold):
         # McNemar's test: under the null hypothesis the variance is that of the discordant rows alone.
         mcnemar = ratio(counts.sums[f"accuracy_{index}_second"], weight**2)
-        value = accuracy(e.confusion).value[:, index]
+        value = accuracy(m.confusion).value[:, index]
         yield _Difference("accuracy", threshold, value, *paired_mean(f"accuracy_{index}"), mcnemar, NO_LABELS)
 
 

@@ -7,7 +7,7 @@ from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
 from binmetrics_spark.metrics.curve import Curve
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import thinned
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import thresholds_of_model
@@ -15,15 +15,15 @@ from binmetrics_spark.tables.metric_rows import thresholds_of_model
 SCORE_RANGES = 50
 
 
-def class_balance_table(evidence: Evidence, keys: Keys) -> TablePart:
-    rows = evidence.counts.sums["rows"].astype(np.int64)
+def class_balance_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    rows = inputs.counts.sums["rows"].astype(np.int64)
     negatives, positives, unlabelled, invalid = rows.T
     two_classes = {
         "positives": positives,
         "negatives": negatives,
-        "positive_weight": evidence.classes.hits,
-        "negative_weight": evidence.classes.misses,
-        "positive_rate": evidence.classes.value,
+        "positive_weight": inputs.classes.hits,
+        "negative_weight": inputs.classes.misses,
+        "positive_rate": inputs.classes.value,
     }
     return keys.part(
         "class_balance",
@@ -31,22 +31,22 @@ def class_balance_table(evidence: Evidence, keys: Keys) -> TablePart:
         rows=rows.sum(axis=1),
         unlabelled=unlabelled,
         invalid=invalid,
-        label_coverage=label_coverage(evidence),
-        provisional=is_provisional(evidence),
-        **(two_classes if evidence.is_binary else {}),
+        label_coverage=label_coverage(inputs),
+        provisional=is_provisional(inputs),
+        **(two_classes if inputs.is_binary else {}),
     )
 
 
-def confusion_table(evidence: Evidence, keys: Keys, model: str) -> TablePart:
-    thresholds, groups = thresholds_of_model(model, evidence.settings), len(evidence.counts)
-    cells = {name: values[:, : len(thresholds)] for name, values in vars(evidence.confusion).items()}
+def confusion_table(inputs: MetricInput, keys: Keys, model: str) -> TablePart:
+    thresholds, groups = thresholds_of_model(model, inputs.settings), len(inputs.counts)
+    cells = {name: values[:, : len(thresholds)] for name, values in vars(inputs.confusion).items()}
     group_of_row = np.repeat(np.arange(groups), len(thresholds))
     return keys.part("confusion", group_of_row, threshold=np.tile(thresholds, groups), **cells)
 
 
-def class_confusion_table(evidence: Evidence, keys: Keys) -> TablePart:
+def class_confusion_table(inputs: MetricInput, keys: Keys) -> TablePart:
     """Only the pairs that occur."""
-    per_group = [sorted(pairs.items()) for pairs in evidence.counts.class_pairs]
+    per_group = [sorted(pairs.items()) for pairs in inputs.counts.class_pairs]
     cells = [cell for pairs in per_group for cell in pairs]
     return keys.part(
         "class_confusion",
@@ -57,9 +57,9 @@ def class_confusion_table(evidence: Evidence, keys: Keys) -> TablePart:
     )
 
 
-def score_distribution_table(evidence: Evidence, keys: Keys) -> TablePart:
-    counts = evidence.counts
-    curve = Curve.of(_with_unlabelled(evidence)) if len(counts.unlabelled.low) else evidence.curve
+def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    counts = inputs.counts
+    curve = Curve.of(_with_unlabelled(inputs)) if len(counts.unlabelled.low) else inputs.curve
     ranges = curve.keeping(thinned(curve, SCORE_RANGES))
     return keys.part(
         "score_distribution",
@@ -72,9 +72,9 @@ def score_distribution_table(evidence: Evidence, keys: Keys) -> TablePart:
     )
 
 
-def _with_unlabelled(evidence: Evidence) -> Histograms:
+def _with_unlabelled(inputs: MetricInput) -> Histograms:
     """All valid scores on one grid. Unlabelled rows are among the `negatives`, to shape the ranges too."""
-    labelled, unlabelled = evidence.counts.labelled, evidence.counts.unlabelled
+    labelled, unlabelled = inputs.counts.labelled, inputs.counts.unlabelled
     both = Histograms.concat([labelled, unlabelled])
     is_labelled = np.arange(len(both.low)) < len(labelled.low)
     sums: dict[str, Floats] = {name: both.sum(name) for name in ("positives", "negatives")}
@@ -88,5 +88,5 @@ def _with_unlabelled(evidence: Evidence) -> Histograms:
         parts,
         parts % groups,
         groups,
-        evidence.settings.bins,
+        inputs.settings.bins,
     )

@@ -6,8 +6,8 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
-from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.goals import Goal, goals_of
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import CALIBRATION_QUANTILES, GAINS_QUANTILES, first_reaching, thinned
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
 from binmetrics_spark.tables.building import Keys, TablePart, texts
@@ -23,9 +23,9 @@ _GOAL_NOTES = (
 )
 
 
-def curves_table(evidence: Evidence, keys: Keys) -> TablePart:
-    curve = evidence.curve
-    kept = np.nonzero(thinned(curve, evidence.settings.curve_points))
+def curves_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    curve = inputs.curve
+    kept = np.nonzero(thinned(curve, inputs.settings.curve_points))
     tpr = curve.tpr[kept]
     return keys.part(
         "curves",
@@ -41,8 +41,8 @@ def curves_table(evidence: Evidence, keys: Keys) -> TablePart:
     )
 
 
-def gains_table(evidence: Evidence, keys: Keys) -> TablePart:
-    curve = evidence.curve
+def gains_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    curve = inputs.curve
     groups = np.flatnonzero(curve.is_real[:, 0])
     points = (groups[:, None], first_reaching(curve, GAINS_QUANTILES)[groups])
     return keys.part(
@@ -58,8 +58,8 @@ def gains_table(evidence: Evidence, keys: Keys) -> TablePart:
     )
 
 
-def calibration_table(evidence: Evidence, keys: Keys) -> TablePart:
-    curve = evidence.curve
+def calibration_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    curve = inputs.curve
     cuts = np.zeros_like(curve.is_real)
     np.put_along_axis(cuts, first_reaching(curve, CALIBRATION_QUANTILES), True, axis=1)
     bins = curve.keeping(cuts)
@@ -77,11 +77,11 @@ def calibration_table(evidence: Evidence, keys: Keys) -> TablePart:
     )
 
 
-def operating_points_table(evidence: Evidence, keys: Keys) -> TablePart:
-    curve, goals = evidence.curve, list(goals_of(evidence.settings))
+def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    curve, goals = inputs.curve, list(goals_of(inputs.settings))
     threshold, value, tp, fp = np.stack([_operating_point(goal, curve) for goal in goals], axis=2)
     point = Confusion(tp, fp, curve.all_positives - tp, curve.all_negatives - fp)
-    met, is_exact = ~np.isnan(value), evidence.is_exact[:, None]
+    met, is_exact = ~np.isnan(value), inputs.is_exact[:, None]
     one_class = (curve.all_positives == 0) | (curve.all_negatives == 0)
     reasons = [~curve.is_real[:, :1], ~met & one_class, ~met & is_exact, ~met, np.isinf(threshold)]
     return keys.part(

@@ -9,7 +9,7 @@ from binmetrics_spark.counts.arrays import Bools, bundles
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import roc_slack
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.tables import count_rows, curve_rows
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import metrics_table
@@ -27,29 +27,29 @@ def blocks_of(counts: Counts[Group]) -> Iterator[Counts[Group]]:
             yield counts.take(np.array(block))
 
 
-def wants_second_scan(evidence: Evidence) -> Bools:
-    if evidence.is_exact.all() or evidence.settings.exact:
-        return ~evidence.is_exact
-    return roc_slack(evidence.curve) > evidence.settings.tolerance
+def wants_second_scan(inputs: MetricInput) -> Bools:
+    if inputs.is_exact.all() or inputs.settings.exact:
+        return ~inputs.is_exact
+    return roc_slack(inputs.curve) > inputs.settings.tolerance
 
 
-def first_scan_tables(evidence: Evidence) -> Iterator[TablePart]:
+def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:
     """The tables that a second scan would not change."""
-    keys, model, settings = Keys(evidence.counts.keys), evidence.counts.keys[0].model, evidence.settings
-    yield count_rows.class_balance_table(evidence, keys)
+    keys, model, settings = Keys(inputs.counts.keys), inputs.counts.keys[0].model, inputs.settings
+    yield count_rows.class_balance_table(inputs, keys)
     if model in settings.score:
-        yield count_rows.score_distribution_table(evidence, keys)
+        yield count_rows.score_distribution_table(inputs, keys)
     if model == settings.prediction:
-        yield count_rows.class_confusion_table(evidence, keys)
-    if evidence.is_binary and model in settings.models:
-        yield count_rows.confusion_table(evidence, keys, model)
+        yield count_rows.class_confusion_table(inputs, keys)
+    if inputs.is_binary and model in settings.models:
+        yield count_rows.confusion_table(inputs, keys, model)
 
 
-def final_tables(evidence: Evidence) -> Iterator[TablePart]:
-    keys, model = Keys(evidence.counts.keys), evidence.counts.keys[0].model
-    yield metrics_table(evidence, keys, model, wants_second_scan(evidence))
-    if model in evidence.settings.score:
-        yield curve_rows.curves_table(evidence, keys)
-        yield curve_rows.gains_table(evidence, keys)
-        yield curve_rows.calibration_table(evidence, keys)
-        yield curve_rows.operating_points_table(evidence, keys)
+def final_tables(inputs: MetricInput) -> Iterator[TablePart]:
+    keys, model = Keys(inputs.counts.keys), inputs.counts.keys[0].model
+    yield metrics_table(inputs, keys, model, wants_second_scan(inputs))
+    if model in inputs.settings.score:
+        yield curve_rows.curves_table(inputs, keys)
+        yield curve_rows.gains_table(inputs, keys)
+        yield curve_rows.calibration_table(inputs, keys)
+        yield curve_rows.operating_points_table(inputs, keys)

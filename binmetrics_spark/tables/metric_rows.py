@@ -9,7 +9,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Rate
-from binmetrics_spark.metrics.evidence import Evidence
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, Metric, rate_estimate
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import Keys, TablePart, texts
@@ -43,11 +43,11 @@ def thresholds_of_model(model: str, settings: Settings) -> list[float]:
     return list(settings.threshold) if model in settings.score else [np.nan]
 
 
-def metrics_table(evidence: Evidence, keys: Keys, model: str, wanted_exact: Bools) -> TablePart:
-    columns = list(_columns(evidence, model))
+def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Bools) -> TablePart:
+    columns = list(_columns(inputs, model))
     numbers = np.stack([column.numbers for column in columns], axis=2)
     notes: dict[str | None, int] = {None: 0}
-    note_codes = np.stack([_notes(column, evidence, wanted_exact, notes) for column in columns], axis=1)
+    note_codes = np.stack([_notes(column, inputs, wanted_exact, notes) for column in columns], axis=1)
     groups, width = note_codes.shape
     return keys.part(
         "metrics",
@@ -56,31 +56,31 @@ def metrics_table(evidence: Evidence, keys: Keys, model: str, wanted_exact: Bool
         threshold=np.tile([column.threshold for column in columns], groups),
         **dict(zip(("value", "value_min", "value_max", "ci_lower", "ci_upper"), numbers, strict=True)),
         note=texts(list(notes), note_codes),
-        provisional=np.repeat(is_provisional(evidence), width),
+        provisional=np.repeat(is_provisional(inputs), width),
     )
 
 
-def _columns(evidence: Evidence, model: str) -> Iterator[_Column]:
-    for metric in metrics_of_model(model, evidence.settings, evidence.is_binary):
-        many_classes = metric.name == "accuracy" and not evidence.is_binary
+def _columns(inputs: MetricInput, model: str) -> Iterator[_Column]:
+    for metric in metrics_of_model(model, inputs.settings, inputs.is_binary):
+        many_classes = metric.name == "accuracy" and not inputs.is_binary
         numbers = _numbers(
-            metric, _class_accuracy(evidence) if many_classes else metric.estimate(evidence), evidence
+            metric, _class_accuracy(inputs) if many_classes else metric.estimate(inputs), inputs
         )
         if metric.kind == "threshold":
-            for index, threshold in enumerate(thresholds_of_model(model, evidence.settings)):
+            for index, threshold in enumerate(thresholds_of_model(model, inputs.settings)):
                 yield _Column(metric, threshold, numbers[:, :, index])
         else:
             yield _Column(metric, np.nan, numbers)
 
 
-def _numbers(metric: Metric, estimate: Estimate, evidence: Evidence) -> Floats:
+def _numbers(metric: Metric, estimate: Estimate, inputs: MetricInput) -> Floats:
     value = estimate.value
     if metric.kind == "probability":
-        value = np.where(evidence.are_probabilities, value, np.nan)
+        value = np.where(inputs.are_probabilities, value, np.nan)
     unknown = np.full_like(value, np.nan)
     bounds = np.stack([value, value])
     if _is_binned(metric):
-        bounds = np.where(evidence.is_exact, bounds, estimate.bounds or unknown)
+        bounds = np.where(inputs.is_exact, bounds, estimate.bounds or unknown)
     return np.where(np.isnan(value), np.nan, [value, *bounds, *(estimate.interval or (unknown, unknown))])
 
 
@@ -88,21 +88,21 @@ def _is_binned(metric: Metric) -> bool:
     return metric.kind == "ranking" and metric.needs != "group"
 
 
-def _notes(column: _Column, evidence: Evidence, wanted_exact: Bools, codes: dict[str | None, int]) -> Ints:
+def _notes(column: _Column, inputs: MetricInput, wanted_exact: Bools, codes: dict[str | None, int]) -> Ints:
     metric, undefined = column.metric, np.isnan(column.numbers[0])
     reasons = {
-        EXPIRED: undefined & evidence.has_expired_rows & (metric.needs == "group"),
-        NO_LABELS: undefined & (evidence.labelled_weight == 0),
-        NOT_PROBABILITIES: undefined & (metric.kind == "probability") & ~evidence.are_probabilities,
+        EXPIRED: undefined & inputs.has_expired_rows & (metric.needs == "group"),
+        NO_LABELS: undefined & (inputs.labelled_weight == 0),
+        NOT_PROBABILITIES: undefined & (metric.kind == "probability") & ~inputs.are_probabilities,
         metric.undefined: undefined,
         INEXACT_EXPIRED: wanted_exact & _is_binned(metric),
     }
     return np.select(list(reasons.values()), [codes.setdefault(reason, len(codes)) for reason in reasons])
 
 
-def _class_accuracy(evidence: Evidence) -> Estimate:
-    sums = np.zeros((2, 2, len(evidence.counts), 1))  # [weight, squares] x [right, wrong]
-    for row, pairs in enumerate(evidence.counts.class_pairs):
+def _class_accuracy(inputs: MetricInput) -> Estimate:
+    sums = np.zeros((2, 2, len(inputs.counts), 1))  # [weight, squares] x [right, wrong]
+    for row, pairs in enumerate(inputs.counts.class_pairs):
         for (actual, predicted), amounts in pairs.items():
             sums[:, int(actual != predicted), row, 0] += amounts
-    return rate_estimate(Rate(*sums[0]), Rate(*sums[1]), evidence)
+    return rate_estimate(Rate(*sums[0]), Rate(*sums[1]), inputs)

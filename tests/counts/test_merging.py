@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from binmetrics_spark.counts import state
 from binmetrics_spark.counts.kernel import count_rows
+from binmetrics_spark.counts.scan_stats import stats_of
 from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.counts.state import Counts, merge, merge_stream
-from binmetrics_spark.counts.tally import tally_rows
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, decode
 from tests.counts.strategies import WHOLE_WEIGHTS, samples, seeded
@@ -109,7 +109,7 @@ def test_a_batch_without_rows_counts_nothing():
     settings = Settings(segment=("shop",), weight="weight")
     rows = decode(Batch.of_table(table), settings)
     assert [key for counts in count_rows(rows, settings) for key in counts.keys] == []
-    assert tally_rows(rows) == {}
+    assert stats_of(rows) == {}
 
 
 def test_merging_in_little_memory_loses_nothing(monkeypatch):

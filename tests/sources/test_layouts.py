@@ -9,7 +9,7 @@ from deltalake import write_deltalake
 import binmetrics_spark as bm
 from binmetrics_spark.sources.listing import list_inputs
 from binmetrics_spark.sources.walking import ArrowWalker
-from binmetrics_spark.storage import locate
+from binmetrics_spark.store.paths import locate
 from tests.support.files import assert_same_tables, row_of, rows_by, rows_of, run_of, write, write_days
 
 TABLE = pa.table({"label": [1, 0], "score": [0.75, 0.25]})
@@ -20,7 +20,7 @@ def listed(*inputs, output=None):
     places = [locate(str(path), None) for path in inputs]
     listing = list_inputs(places, output and locate(str(output), None), ArrowWalker(), None)
     listing.review("the input")
-    return {name: [file.place.name for file in files] for name, files in listing.partitions.items()}
+    return {name: [file.location.name for file in files] for name, files in listing.partitions.items()}
 
 
 def test_partition_values_are_decoded_and_kept_apart(evaluate, folder):

@@ -14,7 +14,7 @@ import binmetrics_spark as bm
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import read_pieces, split_evenly
 from binmetrics_spark.sources.listing import DataFile
-from binmetrics_spark.storage import locate
+from binmetrics_spark.store.paths import locate
 from tests.support.files import assert_same_tables, rows_of, write
 
 LABEL_TYPES = [pa.bool_(), pa.int8(), pa.uint8(), pa.int64(), pa.float32(), pa.string()]

@@ -15,7 +15,7 @@ from pyspark import TaskContext
 
 import binmetrics_spark as bm
 from binmetrics_spark.pipeline.cluster import Cluster
-from binmetrics_spark.store.live import DEAD_AFTER_SECONDS
+from binmetrics_spark.store.heartbeat import DEAD_AFTER_SECONDS
 from tests.support.files import ROOT, assert_same_tables, predictions, row_of, run_of, write, write_days
 from tests.support.processes import run
 

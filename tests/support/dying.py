@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from binmetrics_spark.cli import main
-from binmetrics_spark.storage import Place
+from binmetrics_spark.store.paths import StoragePath
 
 
 def die():
@@ -32,7 +32,7 @@ def die_after_step(number):
         return changed
 
     for name in ("_write", "put", "remove"):
-        setattr(Place, name, counting(getattr(Place, name)))
+        setattr(StoragePath, name, counting(getattr(StoragePath, name)))
 
 
 def die_at_file(number, output):

@@ -25,14 +25,14 @@ from binmetrics_spark.counts.ranges import (
     verify_rescan,
 )
 from binmetrics_spark.counts.rows import Rows, Status, Weights
+from binmetrics_spark.counts.scan_stats import InputSummary, add_stats, stats_of, validate
 from binmetrics_spark.counts.state import Counts, merge
-from binmetrics_spark.counts.tally import Verdict, add_tallies, judge, tally_rows
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.dominance import compare_curves
-from binmetrics_spark.metrics.evidence import Evidence
 from binmetrics_spark.metrics.exact import FinishedRange, finish_range, join_ranges, surroundings_of
 from binmetrics_spark.metrics.group_auc import sum_group_aucs
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.placements import PairedRows, place_rows, sum_placements
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, decode
@@ -85,16 +85,16 @@ def evaluate(columns: dict, partitions: int | Sequence[np.ndarray] = 1, **option
     if settings.group:
         groups = merge([groups, *_group_aucs(batches, verdict.calendar, settings)], settings.bins)
     for block in blocks_of(groups):
-        evidence = Evidence(block, settings, verdict.is_binary)
-        parts += first_scan_tables(evidence)
-        wanted = wants_second_scan(evidence)
+        inputs = MetricInput(block, settings, verdict.is_binary)
+        parts += first_scan_tables(inputs)
+        wanted = wants_second_scan(inputs)
         if not wanted.all():
-            parts += final_tables(replace(evidence, counts=block.take(np.flatnonzero(~wanted))))
+            parts += final_tables(replace(inputs, counts=block.take(np.flatnonzero(~wanted))))
         for index in np.flatnonzero(wanted):
             counts = block.take(np.array([index]))
             pieces = list(_pieces(batches, counts.keys[0], verdict.calendar))
             kept, areas = second_scan(pieces, counts.labelled, settings)
-            parts += final_tables(Evidence(replace(counts, labelled=kept), settings, exact_areas=areas))
+            parts += final_tables(MetricInput(replace(counts, labelled=kept), settings, exact_areas=areas))
             rescanned += counts.keys
     parts += _checks(_tables(parts)["metrics"], verdict.calendar, settings)
     return Result(_tables(parts), verdict.calendar, rescanned)
@@ -138,8 +138,8 @@ def decode_partitions(
     return [decode(Batch.of_table(table.take(rows)), settings) for rows in partitions if len(rows)]
 
 
-def verdict_on(batches: Iterable[Rows], settings: Settings) -> Verdict:
-    return judge(add_tallies(map(tally_rows, batches)), settings)
+def verdict_on(batches: Iterable[Rows], settings: Settings) -> InputSummary:
+    return validate(add_stats(map(stats_of, batches)), settings)
 
 
 def count_groups(batches: Iterable[Rows], calendar: Calendar, settings: Settings) -> Counts[Group]:

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from binmetrics_spark.errors import OutputError
-from binmetrics_spark.storage import Place, as_output_error
 from binmetrics_spark.store.layout import LIVE, RUN_ID, RunFolders
+from binmetrics_spark.store.paths import StoragePath, as_output_error
 
 DEAD_AFTER_SECONDS = 3600
 _RENEWAL_SECONDS = 60
 
 
 @contextmanager
-def marked_live(run: RunFolders) -> Iterator[None]:
+def heartbeat(run: RunFolders) -> Iterator[None]:
     done = threading.Event()
 
     def renew() -> None:
@@ -41,7 +41,7 @@ def require_live(run: RunFolders) -> None:
             raise OutputError("this run stood still for so long that another removed its files. Run it again")
 
 
-def live_runs(output: Place) -> set[str]:
+def live_runs(output: StoragePath) -> set[str]:
     """Also removes the stale markers."""
     live = set()
     for info in (output / LIVE).children():

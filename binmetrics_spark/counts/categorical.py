@@ -17,25 +17,25 @@ DENSE_VALUES = 256
 
 
 @dataclass(frozen=True)
-class Coded(Generic[T]):
+class Categorical(Generic[T]):
     """Row i holds `values[codes[i]]`. Some values may occur in no row."""
 
     codes: Ints
     values: Sequence[T]
 
     @staticmethod
-    def constant(value: U, rows: int) -> "Coded[U]":
-        return Coded(np.broadcast_to(np.int64(0), rows), [value])
+    def constant(value: U, rows: int) -> "Categorical[U]":
+        return Categorical(np.broadcast_to(np.int64(0), rows), [value])
 
-    def map(self, rule: Callable[[T], U]) -> "Coded[U]":
+    def map(self, rule: Callable[[T], U]) -> "Categorical[U]":
         """Apply a rule to each value, uniting those that come out equal."""
         code_of: dict[U, int] = {}
         recoded = [code_of.setdefault(rule(value), len(code_of)) for value in self.values]
         if len(code_of) == len(self.values):
-            return Coded(self.codes, list(code_of))
+            return Categorical(self.codes, list(code_of))
         if len(code_of) == 1:
-            return Coded.constant(next(iter(code_of)), len(self.codes))
-        return Coded(np.array(recoded).take(self.codes), list(code_of))
+            return Categorical.constant(next(iter(code_of)), len(self.codes))
+        return Categorical(np.array(recoded).take(self.codes), list(code_of))
 
     def expand(self, rule: Callable[[T], float], dtype: type[np.generic]) -> NDArray[Any]:
         """A rule's number for each row."""
@@ -49,16 +49,16 @@ class Coded(Generic[T]):
             return np.array([len(self.codes) - ones, ones])
         return np.bincount(self.codes, minlength=len(self.values))
 
-    def pruned(self) -> "Coded[T]":
+    def pruned(self) -> "Categorical[T]":
         """Without the values that occur in no row."""
         occurs = self.row_counts() > 0
         if occurs.all():
             return self
         values = [self.values[code] for code in np.flatnonzero(occurs).tolist()]
-        return Coded((np.cumsum(occurs) - 1).take(self.codes), values)
+        return Categorical((np.cumsum(occurs) - 1).take(self.codes), values)
 
 
-def cross(first: Coded[Any], *others: Coded[Any]) -> Coded[tuple[Any, ...]]:
+def cross(first: Categorical[Any], *others: Categorical[Any]) -> Categorical[tuple[Any, ...]]:
     """The columns side by side, as one column of tuples."""
     codes, values = first.codes, [(value,) for value in first.values]
     for column in others:
@@ -69,4 +69,4 @@ def cross(first: Coded[Any], *others: Coded[Any]) -> Coded[tuple[Any, ...]]:
         else:
             codes, pairs = enumerate_values(codes * width + column.codes, DENSE_VALUES)
             values = [(*values[pair // width], column.values[pair % width]) for pair in pairs.tolist()]
-    return Coded(codes, values)
+    return Categorical(codes, values)

@@ -3,19 +3,19 @@
 from collections.abc import Collection
 
 from binmetrics_spark.errors import DamagedCountsError
-from binmetrics_spark.storage import Place
 from binmetrics_spark.store.commits import committed
-from binmetrics_spark.store.index import load_index
+from binmetrics_spark.store.heartbeat import live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, RUNS, RunFolders, is_own, run_ids_in
-from binmetrics_spark.store.live import live_runs
+from binmetrics_spark.store.manifest import load_manifest
+from binmetrics_spark.store.paths import StoragePath
 
 
-def surplus_runs(output: Place, job: str, keep_runs: int | None) -> list[str]:
+def surplus_runs(output: StoragePath, job: str, keep_runs: int | None) -> list[str]:
     of_job = [run_id for run_id, its_job in committed(output).items() if its_job == job]
     return of_job[:-keep_runs] if keep_runs else []
 
 
-def tidy(output: Place, own_run: str, surplus: Collection[str]) -> None:
+def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
     # A run makes its marker, then its folders, then its commit, and then removes the marker. Looking in
     # this order, one that has folders and shows neither marker nor commit is dead.
     folders = {name: run_ids_in(output, name) for name in FOLDERS}
@@ -38,14 +38,16 @@ def remove_run(run: RunFolders) -> None:
 
 def _remove_unused_counts(newest: RunFolders, run_ids: Collection[str]) -> None:
     try:
-        used = {chunk for partition in load_index(newest).partitions.values() for chunk in partition.chunks}
+        used = {
+            chunk for partition in load_manifest(newest).partitions.values() for chunk in partition.chunks
+        }
     except DamagedCountsError:
         return
     for run_id in run_ids:
         _remove(RunFolders(newest.output, run_id).folder(COUNTS), used)
 
 
-def _remove(folder: Place, kept: Collection[str] = ()) -> None:
+def _remove(folder: StoragePath, kept: Collection[str] = ()) -> None:
     for info in folder.children():
         if info.is_file and is_own(info.base_name) and f"{folder.name}/{info.base_name}" not in kept:
             (folder / info.base_name).remove()

@@ -29,7 +29,7 @@ _S3_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Place:
+class StoragePath:
     """A file or folder. `path` is absolute and literal: never URL-encoded, never a glob."""
 
     scheme: str
@@ -79,7 +79,7 @@ class Place:
     def arrow_path(self) -> str:
         return _connect(self.scheme, self.authority, self.options)[1] + self.path
 
-    def contains(self, other: "Place") -> bool:
+    def contains(self, other: "StoragePath") -> bool:
         inside = f"{other.real_path}/".startswith(self.real_path.rstrip("/") + "/")
         return inside and self.authority == other.authority
 
@@ -123,19 +123,19 @@ class Place:
             file.write(content)
 
 
-def locate(text: str, spark: SparkSession | None) -> Place:
+def locate(text: str, spark: SparkSession | None) -> StoragePath:
     """A path without a scheme is on Spark's default filesystem, as it is for `spark.read`."""
     refuse_secrets(text)
     if not (match := _URI.fullmatch(text)):
         default = _URI.fullmatch(spark.sql("SET fs.defaultFS").collect()[0][1]) if spark else None
         if not default or default["scheme"] == "file":
-            return Place("file", "", os.path.abspath(os.path.expanduser(text)))
+            return StoragePath("file", "", os.path.abspath(os.path.expanduser(text)))
         if not text.startswith("/"):
             raise SettingsError(f"give {text} as an absolute path, or as a URI such as file:///...")
         return locate(f"{default['scheme']}://{default['authority'] or ''}{text}", spark)
     scheme, path = match["scheme"].lower(), os.path.normpath("/" + match["path"].lstrip("/"))
     options = _s3_options(spark) if scheme in _S3_SCHEMES else ()
-    return Place(scheme, match["authority"] or "", path, options)
+    return StoragePath(scheme, match["authority"] or "", path, options)
 
 
 def refuse_secrets(text: str) -> None:
@@ -147,11 +147,11 @@ def refuse_secrets(text: str) -> None:
 
 
 @contextmanager
-def as_output_error(place: Place) -> Iterator[None]:
+def as_output_error(location: StoragePath) -> Iterator[None]:
     try:
         yield
     except (OSError, UnreachableError) as error:
-        raise OutputError(f"cannot use {place}: {first_line(error)}") from None
+        raise OutputError(f"cannot use {location}: {first_line(error)}") from None
 
 
 def _s3_options(spark: SparkSession | None) -> tuple[tuple[str, str], ...]:

@@ -16,7 +16,7 @@ from binmetrics_spark.settings import Settings
 
 
 @dataclass(frozen=True)
-class Evidence:
+class MetricInput:
     counts: Counts[Group]
     settings: Settings
     is_binary: bool = True  # false for a `prediction` column with more classes, or with no positive one

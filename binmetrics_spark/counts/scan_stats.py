@@ -1,0 +1,154 @@
+"""The small summary of a scan that reaches the driver, and its validation."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.groups import NULL
+from binmetrics_spark.counts.labels import describe_values, validate_classes
+from binmetrics_spark.counts.periods import Calendar, build_calendar
+from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, Status
+from binmetrics_spark.errors import InputError, counted, log, quoted
+from binmetrics_spark.settings import Settings
+
+
+class StatKey(NamedTuple):
+    """What some rows have in common. `subject` is a class name for labels and predictions, else a model."""
+
+    partition: str
+    period: str
+    kind: str  # "label", "prediction", "ignored", or the name of an invalid Status
+    subject: str | None
+
+
+class RowCount(NamedTuple):
+    rows: int
+    example_file: str
+
+
+ScanStats = dict[StatKey, RowCount]
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    calendar: Calendar
+    is_binary: bool
+    rows: int
+
+
+def stats_of(rows: Rows) -> ScanStats:
+    stats: ScanStats = {}
+    origin = cross(rows.file, rows.partition, rows.period)
+
+    def record(column: Categorical[tuple[str, str | None] | None]) -> None:
+        keys = cross(origin, column)
+        for ((file, partition, period), key), number in zip(keys.values, keys.row_counts(), strict=True):
+            if number and key:
+                _add(stats, StatKey(partition, period, *key), RowCount(int(number), file))
+
+    def record_classes(kind: str, column: Categorical[str | None]) -> None:
+        # A row that weighs nothing must not even bring a class with it.
+        keys: list[tuple[str, str | None] | None] = [(kind, name) for name in column.values]
+        if rows.weights is None:
+            record(Categorical(column.codes, keys))
+        else:
+            codes = np.where(rows.weights.values == 0, len(keys), column.codes)
+            record(Categorical(codes, [*keys, ("ignored", None) if kind == "label" else None]))
+
+    record_classes("label", rows.label)
+    for name, model in rows.models.items():
+        if model.prediction is not None:
+            record_classes("prediction", model.prediction)
+        if model.status.max(initial=0) >= FIRST_INVALID:
+            reasons = [(status.name, name) if status in INVALID_REASONS else None for status in Status]
+            record(Categorical(model.status.astype(np.int64), reasons))
+    return stats
+
+
+def add_stats(parts: Iterable[ScanStats], into: ScanStats | None = None) -> ScanStats:
+    total = {} if into is None else into
+    for stats in parts:
+        for key, count in stats.items():
+            _add(total, key, count)
+    return total
+
+
+def rows_in(stats: ScanStats) -> int:
+    return sum(count.rows for key, count in stats.items() if key.kind in ("label", "ignored"))
+
+
+def validate(stats: ScanStats, settings: Settings) -> InputSummary:
+    """Refuse input that would give a wrong number. Only the periods in range are validated."""
+    periods = {key.period for key in stats if key.kind == "label"}
+    calendar = build_calendar(periods, settings)
+    in_range = {key: count for key, count in stats.items() if key.period in calendar}
+    rows = sum(count.rows for key, count in in_range.items() if key.kind == "label")
+    if not rows:
+        if not periods:
+            raise InputError("every row has weight 0" if stats else "the input has no rows")
+        raise InputError("the input has no rows between `since` and `until`")
+    refuse_above(
+        "max_periods", len(calendar), f"column {quoted(settings.period or '')} has", "periods", settings
+    )
+    if NULL in periods:
+        fate = "count in the total" if NULL in calendar else "are left out by `since` and `until`"
+        log.warning("some rows have no period; they %s", fate)
+    labels, predictions = (_rows_by_class(in_range, kind) for kind in ("label", "prediction"))
+    refuse_above(
+        "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", settings
+    )
+    is_binary = validate_classes(labels, predictions, settings)
+    for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
+        _validate_invalid_share(
+            model, in_range, rows, settings, lambda: describe_values(settings.label, labels)
+        )
+    return InputSummary(calendar, is_binary, rows)
+
+
+def refuse_above(limit: str, found: int, subject: str, things: str, settings: Settings) -> None:
+    allowed = getattr(settings, limit)
+    if found > allowed:
+        flag = f"--{limit.replace('_', '-')}"
+        raise InputError(f"{subject} more than {allowed:,} {things}. If that is intended, raise {flag}")
+
+
+def _add(stats: ScanStats, key: StatKey, count: RowCount) -> None:
+    earlier = stats.get(key)
+    stats[key] = (
+        RowCount(earlier.rows + count.rows, min(earlier.example_file, count.example_file))
+        if earlier
+        else count
+    )
+
+
+def _rows_by_class(stats: ScanStats, kind: str) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for key, count in stats.items():
+        if key.kind == kind and key.subject is not None:
+            rows[key.subject] += count.rows
+    return rows
+
+
+def _validate_invalid_share(
+    model: str, stats: ScanStats, rows: int, settings: Settings, labels: Callable[[], str]
+) -> None:
+    invalid, reasons = 0, []
+    for status, reason in INVALID_REASONS.items():
+        found = [count for key, count in stats.items() if (key.kind, key.subject) == (status.name, model)]
+        if found:
+            number, example = sum(count.rows for count in found), min(count.example_file for count in found)
+            invalid += number
+            reasons.append(
+                f"{counted(number, 'row')} with {reason}" + (f", as in {example}" if example else "")
+            )
+            if status == Status.UNKNOWN_LABEL:
+                reasons[-1] += f" ({labels()})"
+    summary = f"{counted(invalid, 'invalid row')} of {rows:,} for {quoted(model)}: {'; '.join(reasons)}"
+    if invalid / rows > settings.max_invalid:
+        enough = min(1.0, float(f"{invalid / rows * 1.1:.2g}"))
+        raise InputError(f"{summary}. Fix them, or skip them with --max-invalid {enough:g}")
+    log.warning("skipped %s", summary)
