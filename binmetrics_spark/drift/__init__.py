@@ -1,4 +1,4 @@
-"""Series of counts to findings, without Spark or I/O.
+"""Series of counts to findings, without an engine or I/O.
 
 `condensing.condense` shrinks each group. `signals.examine` tests whole series, each on its own.
 `alerts.conclude` then weighs the segments of a period against each other.

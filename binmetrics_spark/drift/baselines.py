@@ -1,20 +1,62 @@
-"""Which periods each period is compared with."""
+"""Each period's share, and the earlier periods that it is compared with, less their past incidents."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, log_odds, ratio, sum_by
 from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.intervals import effective_rows
 from binmetrics_spark.settings import Settings
 
+# A count is a share of so many trials that its log-odds are its logarithm and its noise is Poisson's.
+COUNT_TRIALS = 2.0**50
+# The variation between periods, in log-odds, that is assumed where too few periods can show it.
+ASSUMED_VARIATION = 0.05
 WEEKDAYS = 7
 # Seasons use up degrees of freedom. With fewer than this left, the variation cannot be judged.
 ENOUGH_FREEDOM = 5
 # Weekday -> season, coarsest first: no seasons, the weekend against the rest, each day on its own.
 _SEASONS = np.array([[0] * WEEKDAYS, [0, 0, 0, 0, 0, 1, 1], range(WEEKDAYS)])
+_DEVIATIONS = 4.5
+_MEDIAN_ABSOLUTE_NORMAL = 0.6745
+# Wider than any log-odds, so that one sort orders a baseline by weekday and then by value.
+_WEEKDAY_GAP = 256.0
+
+
+class Shares(NamedTuple):
+    """The one form that every tested signal takes: a share of some independent trials per period."""
+
+    value: Floats
+    trials: Floats
+
+    @classmethod
+    def of_rate(cls, rate: Rate, squares: Rate) -> Self:
+        """Each period is lent a typical hit and miss, in case it lacks the heavy rows that others have."""
+        weights, squared = np.array(rate), np.array(squares)
+        typical = ratio(squared.sum(axis=1, keepdims=True), weights.sum(axis=1, keepdims=True))
+        typical[np.isnan(typical)] = ratio(squared.sum(), weights.sum())
+        rows = effective_rows(Rate(*(weights + typical)), Rate(*(squared + typical**2)))
+        total = weights.sum(axis=0)
+        return cls(rate.value, np.where(total > 0, rows * total / (total + typical.sum()), np.nan))
+
+    @classmethod
+    def of_count(cls, count: Floats) -> Self:
+        return cls(count / COUNT_TRIALS, np.full(len(count), COUNT_TRIALS))
+
+    @property
+    def table(self) -> Floats:
+        """Periods x [hits, misses]."""
+        return np.stack([self.value * self.trials, (1 - self.value) * self.trials], axis=-1)
+
+    @property
+    def inside(self) -> Floats:
+        """The value, kept half a trial away from 0 and 1 so that its log-odds are finite."""
+        margin = np.minimum(ratio(0.5, self.trials), 0.5)
+        return np.asarray(np.clip(self.value, margin, 1 - margin))
 
 
 @dataclass(frozen=True)
@@ -107,3 +149,42 @@ class Baselines:
         season = day - day % WEEKDAYS + self._season_of_weekday.ravel()[day]
         shape = (len(self) * WEEKDAYS, len(self.weekday))
         return coo_array((np.ones(len(day)), (season, self.members[self.is_member])), shape=shape).tocsr()
+
+
+def find_spikes(shares: Shares, baselines: Baselines) -> Bools:
+    """The members that lie far from the median of their weekday, as baselines x places.
+
+    Left in, a past incident would shift the expected value and widen the band.
+    """
+    values = np.where(baselines.is_member, log_odds(shares.inside)[baselines.members], np.nan)
+    residuals = values - _weekday_medians(values, baselines)
+    # Sampling noise is taken half-way to the median, since it is overstated at a count of zero.
+    noise = ratio(2 + 2 * np.cosh(values - residuals / 2), shares.trials[baselines.members])
+    distances = np.abs(residuals) / np.sqrt(noise + ASSUMED_VARIATION**2)
+    # A member that is its weekday's median says nothing about the spread.
+    spread = _row_medians(np.where(np.abs(residuals) > 1e-9, distances, np.nan)) / _MEDIAN_ABSOLUTE_NORMAL
+    return np.asarray(distances > _DEVIATIONS * np.fmax(spread, 1))
+
+
+def _weekday_medians(values: Floats, baselines: Baselines) -> Floats:
+    """Between two middle values the baseline's own median decides, so that one spike in two is found."""
+    sizes = baselines.weekday_sizes
+    ordered = np.sort(values + _WEEKDAY_GAP * baselines.weekday[baselines.members], axis=1)
+    middle = _middle(ordered, sizes.cumsum(axis=1) - sizes, sizes)
+    low, high = (side - _WEEKDAY_GAP * np.arange(sizes.shape[1]) for side in middle)
+    return np.asarray(np.clip(_row_medians(values), low, high).ravel()[baselines.weekday_of_member])
+
+
+def _row_medians(values: Floats) -> Floats:
+    """Like `nanmedian`, which is many times slower and warns of empty rows."""
+    sizes = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    low, high = _middle(np.sort(values, axis=1), np.zeros_like(sizes), sizes)
+    return (low + high) / 2
+
+
+def _middle(ordered: Floats, starts: Ints, sizes: Ints) -> tuple[Floats, Floats]:
+    low, high = (
+        np.take_along_axis(ordered, np.clip(starts + step, 0, ordered.shape[1] - 1), axis=1)
+        for step in ((sizes - 1) // 2, sizes // 2)
+    )
+    return low, high

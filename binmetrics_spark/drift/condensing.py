@@ -6,7 +6,7 @@ from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.score_grid import quantile_levels
+from binmetrics_spark.drift.series import quantile_levels
 from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.intervals import delong_variance
 from binmetrics_spark.metrics.metric_input import MetricInput

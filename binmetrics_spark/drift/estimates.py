@@ -6,11 +6,9 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.drift.distances import proportions
 from binmetrics_spark.drift.findings import DriftFinding
-from binmetrics_spark.drift.score_grid import ScoreGrid
-from binmetrics_spark.drift.series import Series
-from binmetrics_spark.drift.threshold import Threshold
+from binmetrics_spark.drift.score_shift import proportions
+from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.areas import measure_areas
 from binmetrics_spark.metrics.confusion import Confusion

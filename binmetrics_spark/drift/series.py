@@ -1,21 +1,29 @@
-"""The counts of one model, segment and grain, laid out along the timeline."""
+"""The counts of one model, segment and grain along the timeline: at one threshold, and on one score grid."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
 from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.rule import ShareTest
-from binmetrics_spark.drift.shares import Shares
+from binmetrics_spark.drift.baselines import Shares
+from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.metrics.balance import is_provisional
+from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
 from binmetrics_spark.settings import Settings
+
+# About this many bins, from evenly spaced periods, are enough to place the quantiles.
+_SAMPLE_BINS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -80,3 +88,83 @@ def split_series(
     for (_, _, grain), pairs in members.items():
         positions, rows = np.array(sorted(pairs)).T
         yield Series(counts.take(rows), positions, timelines[grain], settings)
+
+
+class Threshold(NamedTuple):
+    """The one threshold that is watched. Several would raise the same alert several times."""
+
+    column: int
+    value: float  # NaN for logged decisions
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        known, wanted = settings.threshold, settings.production_threshold
+        if wanted is None:
+            wanted = most_usual(known)
+        if wanted not in known:
+            raise SettingsError(
+                f"production_threshold {wanted:g} is not one of the evaluation's thresholds: "
+                f"{some(f'{threshold:g}' for threshold in known)}. Choose one, or evaluate again with it"
+            )
+        return cls(known.index(wanted), wanted)
+
+    @classmethod
+    def of_decisions(cls) -> Self:
+        return cls(0, np.nan)
+
+    def flagged(self, sums: Floats) -> Rate:
+        """Of all valid rows, labelled or not, from the kernel's `weights` or `squares`."""
+        return Rate(*(side[:, self.column] for side in flagged_rows(sums)))
+
+    def confusion(self, sums: Floats) -> Confusion:
+        return Confusion(*(cell[:, self.column] for cell in vars(Confusion.at_thresholds(sums)).values()))
+
+
+class ScoreGrid(NamedTuple):
+    """Weights, as periods x cells in ascending order of score. On one grid, periods can be compared."""
+
+    positives: Floats
+    negatives: Floats
+    scored: Floats  # labelled or not
+
+    @classmethod
+    def of(cls, series: Series) -> Self:
+        labelled, unlabelled = series.counts.labelled, series.counts.unlabelled
+        edges = _edges(labelled, unlabelled)
+        positives, negatives = _on_grid(labelled, edges, "positives", "negatives")
+        (unknown,) = _on_grid(unlabelled, edges, "negatives")
+        tables = (positives, negatives, positives + negatives + unknown)
+        return cls(*(series.laid_out(table, 0) for table in tables))
+
+
+def quantile_levels(steps: int) -> Floats:
+    """Rare classes live in the tails, so those are cut finer than the even steps."""
+    tail = np.geomspace(1e-6, 1 / steps, steps // 5, endpoint=False)
+    return np.concatenate([tail, np.arange(1, steps) / steps, 1 - tail[::-1]])
+
+
+def mid_ranks(weights: Floats) -> Floats:
+    """The share of the weight below the middle of each cell."""
+    return ratio(np.cumsum(weights, axis=-1) - weights / 2, weights.sum(axis=-1, keepdims=True))
+
+
+def _edges(labelled: Histograms, unlabelled: Histograms) -> Floats:
+    stride = 1 + (len(labelled.low) + len(unlabelled.low)) // _SAMPLE_BINS
+    periods = np.arange(len(labelled))[::-stride]
+    sample = Histograms.concat([labelled.take(periods), unlabelled.take(periods)])
+    if not len(sample.low):
+        return np.empty(0)
+    order = np.argsort(sample.low)
+    low = sample.low[order]
+    running = np.cumsum((sample.sum("positives") + sample.sum("negatives"))[order])
+    edges = low[np.searchsorted(running, quantile_levels(100) * running[-1])]
+    # A score that many rows share gets a cell to itself.
+    distinct, repeats = np.unique(edges, return_counts=True)
+    return np.union1d(distinct, np.nextafter(distinct[repeats > 1], np.inf))
+
+
+def _on_grid(histograms: Histograms, edges: Floats, *names: str) -> list[Floats]:
+    groups, cells = len(histograms), len(edges) + 1
+    middle = histograms.low + (histograms.high / 2 - histograms.low / 2)
+    code = histograms.group_of_bin * cells + np.searchsorted(edges, middle, side="right")
+    return [sum_by(code, histograms.sum(name), groups * cells).reshape(groups, cells) for name in names]

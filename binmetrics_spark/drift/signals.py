@@ -5,19 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
+from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift import observed
+from binmetrics_spark.drift.baselines import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.estimates import estimates, implied_precision
-from binmetrics_spark.drift.findings import DriftFinding, drift_part
-from binmetrics_spark.drift.score_grid import ScoreGrid
-from binmetrics_spark.drift.score_shift import score_distances
-from binmetrics_spark.drift.series import Series, split_series
-from binmetrics_spark.drift.threshold import Threshold
+from binmetrics_spark.drift.findings import DriftFinding, drift_part, with_alerts
+from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
+from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold, split_series
+from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.intervals import Interval, wilson
+from binmetrics_spark.metrics.threshold import flagged_rate
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
+
+# Labels are overdue once later periods have this many labelled rows; fewer could be early by chance.
+_LATER_ROWS = 100
+_LEAST_OF_A_CLASS = 5
+# Placements that are spread evenly make each row of the rarer class worth three trials. DeLong's variance
+# may claim more, but in a small sample it is least when the AUC is high by luck.
+_MOST_TRIALS_PER_ROW = 3
 
 
 def examine(
@@ -40,8 +52,8 @@ def examine(
 def _findings(series: Series, is_binary: bool) -> Iterator[DriftFinding]:
     settings, model = series.settings, series.key.model
     has_classes = bool(settings.label) and is_binary
-    of_rate = observed.positive_rate(series) if has_classes else None
-    of_data = [observed.rows(series), settings.label and observed.label_coverage(series), of_rate]
+    of_rate = positive_rate(series) if has_classes else None
+    of_data = [rows(series), settings.label and label_coverage(series), of_rate]
     # Every model sees the same rows and labels, so only the first raises their alerts.
     is_first = model == next(iter(settings.score), model)
     yield from (finding if is_first else replace(finding, is_large=False) for finding in of_data if finding)
@@ -49,16 +61,115 @@ def _findings(series: Series, is_binary: bool) -> Iterator[DriftFinding]:
     if not is_binary or model not in settings.models:
         return
     threshold = Threshold.of(settings) if model in settings.score else Threshold.of_decisions()
-    yield observed.predicted_positive_rate(series, threshold)
+    yield predicted_positive_rate(series, threshold)
     estimated_rate = np.full(len(series.timeline), np.nan)
     if model in settings.score:
         grid = ScoreGrid.of(series)
         yield from score_distances(series, grid)
         if of_rate:
-            yield observed.roc_auc(series)
+            yield roc_auc(series)
         if of_rate and series.lacks_labels.any():
             estimated = estimates(series, grid, threshold, of_rate)
             estimated_rate[:] = estimated[0].numbers["value"]
             yield from estimated
     if of_rate:
         yield implied_precision(series, threshold, of_rate, estimated_rate)
+
+
+def positive_rate(series: Series) -> DriftFinding:
+    m, test, late = series.inputs, series.balance, series.lacks_labels
+    numbers = _rate_numbers(test, wilson(m.classes, m.class_squares, series.settings.confidence))
+    exemptions = {Message.PROVISIONAL: late}
+    return with_alerts(
+        "positive_rate", series, series.is_present, test.baselines, numbers, test.is_large, exemptions, late
+    )
+
+
+def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
+    rate, squares = (threshold.flagged(series.inputs.counts.sums[name]) for name in ("weights", "squares"))
+    test = series.test(Shares.of_rate(rate, squares), series.is_present)
+    interval = flagged_rate(series.inputs).interval
+    assert interval
+    low, high = (end[:, threshold.column] for end in interval)
+    numbers = _rate_numbers(test, (low, high)) | {"threshold": threshold.value}
+    return with_alerts(
+        "predicted_positive_rate", series, series.is_present, test.baselines, numbers, test.is_large
+    )
+
+
+def rows(series: Series) -> DriftFinding:
+    """A segment's history starts with its first rows. Only that period is held against the zeros before."""
+    shares, first = Shares.of_count(series.rows), series.is_present.argmax()
+    position = np.arange(len(series.timeline))
+
+    def against(is_usable: Bools) -> DriftFinding:
+        test = series.test(shares, is_usable)
+        numbers = _numbers(test, COUNT_TRIALS)
+        is_due = (position > first) & (test.expected.value > 0)
+        return with_alerts("rows", series, series.is_present | is_due, test.baselines, numbers, test.is_large)
+
+    usual = against(position >= first)
+    if not first:
+        return usual
+    arrival, is_first = against(position < first), position == first
+    return replace(
+        usual,
+        baselines=replace(
+            usual.baselines, periods=np.where(is_first, arrival.baselines.periods, usual.baselines.periods)
+        ),
+        numbers={name: np.where(is_first, arrival.numbers[name], old) for name, old in usual.numbers.items()},
+        notes={Message.NEW: is_first} | usual.notes,
+        is_large=np.where(is_first, arrival.is_large, usual.is_large),
+    )
+
+
+def label_coverage(series: Series) -> DriftFinding:
+    """The latest periods always wait for labels, so only a gap that later periods have overtaken counts."""
+    m, late = series.inputs, series.lacks_labels
+    weights, squares = (m.counts.sums[name].sum(axis=2) for name in ("weights", "squares"))
+    rate, squares_rate = (
+        Rate(sums[:, : Status.UNLABELLED].sum(axis=1), sums[:, Status.UNLABELLED])
+        for sums in (weights, squares)
+    )
+    test = series.test(Shares.of_rate(rate, squares_rate), ~late)
+    labelled_later = np.cumsum((series.rows * ~late)[::-1])[::-1]
+    # In odds, 99.9% against 99.8% would be a large change.
+    least = test.expected.value / series.settings.min_ratio
+    numbers = _numbers(test) | _ends(wilson(rate, squares_rate, series.settings.confidence))
+    numbers |= {"expected_lower": np.minimum(test.band[0], least), "expected_upper": 1 + 0 * least}
+    exemptions = {Message.PROVISIONAL: late & (labelled_later < _LATER_ROWS)}
+    is_large = rate.value <= least
+    return with_alerts(
+        "label_coverage", series, series.is_present, test.baselines, numbers, is_large, exemptions, late
+    )
+
+
+def roc_auc(series: Series) -> DriftFinding:
+    m, late = series.inputs, series.lacks_labels
+    area, variance, low, high = series.laid_out(series.counts.sums["area"], np.nan).T
+    positives, negatives = (ratio(w**2, s) for w, s in zip(m.classes, m.class_squares, strict=True))
+    most = _MOST_TRIALS_PER_ROW / (1 / positives + 1 / negatives)
+    is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
+    trials = np.fmin(ratio(area * (1 - area), variance), most)
+    test = series.test(Shares(area, np.where(trials > 0, trials, most)), ~late & ~is_sparse)
+    numbers = _numbers(test) | _ends((low, high))
+    exemptions = {Message.PROVISIONAL: late, Message.TOO_FEW_OF_A_CLASS: is_sparse}
+    return with_alerts(
+        "roc_auc", series, series.is_present, test.baselines, numbers, test.is_large, exemptions, late
+    )
+
+
+def _numbers(test: ShareTest, scale: float = 1) -> dict[str, Floats | float]:
+    names = ("value", "expected", "expected_lower", "expected_upper")
+    shares = (test.observed.value, test.expected.value, *test.band)
+    return {name: share * scale for name, share in zip(names, shares, strict=True)} | {
+        "p_value": test.p_value
+    }
+
+
+def _rate_numbers(test: ShareTest, interval: Interval) -> dict[str, Floats | float]:
+    return _numbers(test) | _ends(interval) | familiar_columns(test.observed.table, test.expected.table)
+
+
+def _ends(interval: Interval) -> dict[str, Floats]:
+    return {"ci_lower": interval[0], "ci_upper": interval[1]}

@@ -9,12 +9,11 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
-from binmetrics_spark.drift.alerts import conclude
+from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.columns import group_codes
 from binmetrics_spark.drift.condensing import condense, totals_of
-from binmetrics_spark.drift.gate import Gate
+from binmetrics_spark.drift.series import Threshold
 from binmetrics_spark.drift.signals import examine
-from binmetrics_spark.drift.threshold import Threshold
 from binmetrics_spark.drift.timeline import Timeline, build_timelines
 from binmetrics_spark.errors import log, quoted, some
 from binmetrics_spark.pipeline.cluster import Cluster, Note, Output, Routed, Slots

@@ -17,9 +17,16 @@ from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.columns import Path, find, may_be_absent, missing, paths_of
+from binmetrics_spark.sources.columns import (
+    Path,
+    batch_of_files,
+    find,
+    in_folders,
+    may_be_absent,
+    missing,
+    paths_of,
+)
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
-from binmetrics_spark.sources.file_batches import batch_of_files, in_folders
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.spread import Spread, cores_of, spread, tasks_for
 

@@ -1,12 +1,15 @@
-"""Finding the columns that the settings name. Both readers follow these rules."""
+"""Finding the columns that the settings name, in files and in their folders' names. For every reader."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
+from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, quoted, some, suggestion
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.decoding import Batch, Column
+from binmetrics_spark.sources.listing import DataFile
 
 # A top-level column, then the struct fields below it.
 Path = tuple[str, ...]
@@ -69,3 +72,25 @@ def fitted(settings: Settings, paths: Collection[Path]) -> Settings:
     if settings.prediction and settings.score == Settings.score and not find("score", paths, "the input"):
         settings = replace(settings, score=())
     return with_calendar_parts(settings, (path[0] for path in paths))
+
+
+def in_folders(file: DataFile, settings: Settings) -> tuple[str, ...]:
+    """The wanted columns that the file's folders give. As in Spark, they hide the file's own."""
+    return tuple(name for name in settings.columns if find_in_folders(name, file.folder_values))
+
+
+def batch_of_files(
+    columns: Mapping[str, pa.Array],
+    files: Categorical[DataFile],
+    settings: Settings,
+    blank: frozenset[tuple[str, str]],
+) -> Batch:
+    """A wanted column that is not among `columns` comes from the folders, or is NULL."""
+    partitions = files.map(lambda file: file.partition)
+    values = {file.partition: file.folder_values for file in files.values}
+
+    def from_folders(name: str) -> Column:
+        return partitions.map(lambda at: values[at].get(find_in_folders(name, values[at]) or ""))
+
+    filled = {name: columns[name] if name in columns else from_folders(name) for name in settings.columns}
+    return Batch(filled, files.map(lambda file: str(file.location)), partitions, blank)

@@ -16,9 +16,8 @@ from pyspark.sql import types as T
 from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.periods import PeriodRule, grain_of
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.columns import Path, find, missing
+from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders, missing
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
-from binmetrics_spark.sources.file_batches import batch_of_files, in_folders
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.values import nulls_of, texts_of

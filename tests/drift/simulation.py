@@ -14,9 +14,8 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.periods import build_calendar
 from binmetrics_spark.counts.state import Counts, merge
-from binmetrics_spark.drift.alerts import conclude
+from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.condensing import condense, totals_of
-from binmetrics_spark.drift.gate import Gate
 from binmetrics_spark.drift.signals import examine
 from binmetrics_spark.drift.timeline import build_timelines
 from binmetrics_spark.settings import Settings

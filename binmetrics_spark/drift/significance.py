@@ -1,21 +1,27 @@
-"""The rule: a t-test in log-odds against the same weekdays, with sampling noise and the usual variation."""
+"""The test: a t-test in log-odds against the same weekdays, with sampling noise and the usual variation."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, from_log_odds, log_odds, ratio
-from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.shares import Shares
-from binmetrics_spark.drift.spikes import find_spikes
+from binmetrics_spark.drift.baselines import ASSUMED_VARIATION, ENOUGH_FREEDOM, Baselines, Shares, find_spikes
 from binmetrics_spark.drift.timeline import Timeline
-from binmetrics_spark.drift.variation import Variation, share_variation
 from binmetrics_spark.settings import Settings
 
 # The ends of the band are sought between these distances, in log-odds, to a few parts in a thousand.
 _NEAREST, _FARTHEST, _HALVINGS = 1e-3, 30.0, 11
+# A baseline of one period has no estimate of its variation whose error the test could allow for.
+_ASSUMED_FREEDOM = 1000.0
+
+
+class Variation(NamedTuple):
+    """For each period: the variance of its difference from what is expected, and how well that is known."""
+
+    variance: Floats
+    freedom: Floats
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class ShareTest:
     def p_value(self) -> Floats:
         from scipy.special import stdtr
 
-        return np.asarray(2 * stdtr(self._variation.freedom, -self._statistic(self.observed.value)))
+        return np.asarray(2 * stdtr(self._usual.freedom, -self._statistic(self.observed.value)))
 
     @property
     def is_large(self) -> Bools:
@@ -48,7 +54,7 @@ class ShareTest:
         """[lower, upper] x periods: the values that would be too likely or too close for an alert."""
         from scipy.special import stdtrit
 
-        freedoms, of_period = np.unique(self._variation.freedom, return_inverse=True)
+        freedoms, of_period = np.unique(self._usual.freedom, return_inverse=True)
         critical = -stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period]
         centre, sides = log_odds(self._centre), np.array([[-1.0], [1.0]])
         near = np.full((2, len(centre)), max(self._least_change, _NEAREST))
@@ -68,7 +74,7 @@ class ShareTest:
         # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
         deviance = _deviance(Shares(value, trials), Shares(centre, self.expected.trials))
         with np.errstate(invalid="ignore"):
-            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + self._variation.variance)
+            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + self._usual.variance)
         return np.where(change == 0, 0, statistic)
 
     @cached_property
@@ -76,7 +82,7 @@ class ShareTest:
         return self.expected.inside
 
     @cached_property
-    def _variation(self) -> Variation:
+    def _usual(self) -> Variation:
         return share_variation(self.observed, self.baselines)
 
     @property
@@ -92,3 +98,36 @@ def _deviance(left: Shares, right: Shares) -> Floats:
         for value, trials in (left, right)
     )
     return np.asarray(2 * (of_left + of_right))
+
+
+def share_variation(shares: Shares, baselines: Baselines) -> Variation:
+    """How much a baseline's periods differ beyond what sampling and the weekday explain, in log-odds."""
+    trials = baselines.by_season(shares.trials)
+    pooled = Shares(ratio(baselines.by_season(shares.value * shares.trials), trials), trials)
+    squares = baselines.by_season(shares.value**2 * shares.trials) - trials * pooled.value**2
+    information = pooled.inside * (1 - pooled.inside)
+    excess = ratio(squares, information) - (baselines.sizes - 1)
+    return _by_moments(excess, information, shares.trials, baselines)
+
+
+def distribution_variation(table: Floats, baselines: Baselines) -> Variation:
+    """In units of PSI, from periods x bins of trials."""
+    trials, pooled = table.sum(axis=1), baselines.by_season(table)
+    squares = baselines.by_season(ratio(table**2, trials[:, None]))
+    pearson = pooled.sum(axis=2) * (np.nansum(ratio(squares, pooled), axis=2) - 1)
+    excess = pearson - (baselines.sizes - 1) * (np.count_nonzero(pooled, axis=2) - 1)
+    return _by_moments(excess, np.ones_like(excess), trials, baselines)
+
+
+def _by_moments(excess: Floats, information: Floats, trials: Floats, baselines: Baselines) -> Variation:
+    """DerSimonian and Laird's estimate, from how far each season's chi-square exceeds its mean."""
+    total = baselines.by_season(trials)
+    weight = information * (total - ratio(baselines.by_season(trials**2), total))
+    is_informative = baselines.sizes > 1
+    estimate = ratio(excess.sum(axis=1, where=is_informative), weight.sum(axis=1, where=is_informative))
+    is_known = baselines.freedom >= ENOUGH_FREEDOM
+    variance = np.fmax(estimate, np.where(is_known, 0, ASSUMED_VARIATION**2))
+    freedom = np.where(baselines.freedom > 0, np.maximum(baselines.freedom, ENOUGH_FREEDOM), _ASSUMED_FREEDOM)
+    # The expected value is a mean of periods that vary too.
+    of_expected = ratio(baselines.alike(trials**2), baselines.alike(trials) ** 2)
+    return Variation(variance[baselines.of_period] * (1 + of_expected), freedom[baselines.of_period])
