@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.config import settings_for
-from binmetrics_spark.pipeline.cluster import Cluster
+from binmetrics_spark.engine.spark import SparkEngine
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.sources.source import open_source
 
@@ -28,16 +28,10 @@ def job(source, **settings) -> float:
 
 def counting_alone(spark: SparkSession, path: Path) -> int:
     """The first scan, with its counts kept in Spark's memory. Returns the positives."""
-    source = open_source(
-        spark, None, None, settings_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY}), False
-    )
-    partitions = count_partitions(Cluster(spark, None), source, source.in_range, None).partitions
-    return sum(
-        seen.rows
-        for found in partitions.values()
-        for fact, seen in found.stats.items()
-        if fact.subject == "1"
-    )
+    engine, settings = SparkEngine(spark), settings_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY})
+    source = open_source("evaluate", engine, None, None, settings, False)
+    stats = count_partitions(engine, source, source.in_range, None).stats
+    return sum(count.rows for key, count in stats.items() if key.subject == "1")
 
 
 def bare_scan(spark: SparkSession, path: Path) -> int:

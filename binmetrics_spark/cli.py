@@ -1,23 +1,21 @@
-"""The `binmetrics` command: arguments, the session and exit codes."""
+"""The `binmetrics` command: arguments, summaries and exit codes."""
 
 import argparse
 import io
-import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import Field
 from pathlib import Path
 from typing import Any, get_args
 
-from pyspark.sql import SparkSession
 from rich.console import Console
 
 from binmetrics_spark import api, demo
 from binmetrics_spark.config import fields_of, is_list, require_source, settings_for
+from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, suggestion
 from binmetrics_spark.progress import say, showing_progress
 from binmetrics_spark.report.terminal import print_summary
-from binmetrics_spark.session import start_session
 from binmetrics_spark.version import VERSION
 
 DONE, TO_FIX, CHECK_FAILED, INTERRUPTED = 0, 2, 3, 130
@@ -64,8 +62,8 @@ def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool)
         return DONE
     if command != "monitor":
         require_source(settings)
-    with showing_progress(Console(stderr=True)):
-        _start_spark(verbose, with_metastore=bool(settings.table or settings.database))
+    with_metastore = bool(settings.table or settings.database)
+    with showing_progress(Console(stderr=True)), start_options(not verbose, with_metastore):
         result: api.Result = getattr(api, command)(config=config, **given)
     print_summary(result._tables, command, console)
     say(console, f"results: {settings.output}", "dim")
@@ -73,7 +71,6 @@ def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool)
 
 
 def _demo(folder: Path, verbose: bool) -> int:
-    _start_spark(verbose)
     predictions, results = str(folder / "predictions"), str(folder / "results")
     demo.write_predictions(Path(predictions))
     for command in ("evaluate", "compare", "monitor", "report"):
@@ -81,14 +78,6 @@ def _demo(folder: Path, verbose: bool) -> int:
         settings = {"input": predictions, "output": results, **demo.SETTINGS}
         _run(command, {name: value for name, value in settings.items() if name in own}, None, verbose)
     return DONE
-
-
-def _start_spark(verbose: bool, with_metastore: bool = False) -> None:
-    if SparkSession.getActiveSession():
-        return
-    if not verbose:
-        logging.getLogger("py4j").setLevel(logging.CRITICAL)
-    start_session(quiet=not verbose, with_metastore=with_metastore)
 
 
 def _parse(arguments: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit, logit
 
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import locate
@@ -48,6 +47,8 @@ def write_predictions(folder: Path) -> None:
 
 
 def _payments(day: date, days_left: int) -> pa.Table:
+    from scipy.special import expit, logit
+
     random = np.random.default_rng(day.toordinal())
     rows = int(_ROWS_PER_DAY * random.normal(0.85 if day.weekday() >= 5 else 1, 0.02))
     (country_shares, rates), (device_shares, gaps) = (

@@ -31,6 +31,10 @@ class UnreachableError(InputError):
     """PyArrow cannot open the filesystem; Hadoop may be able to."""
 
 
+class NeedsSparkError(InputError):
+    """The local engine has met an input that only Spark can read."""
+
+
 class DamagedCountsError(OutputError):
     """A file of stored counts is not what was written."""
 

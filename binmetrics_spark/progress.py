@@ -2,10 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pyspark import SparkContext
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -26,18 +25,22 @@ def showing_progress(console: Console) -> Iterator[None]:
     task, done = bar.add_task("starting", total=None), threading.Event()
 
     class Lines(logging.Handler):
+        progress: Callable[[], tuple[int, int]] | None = None  # of the engine that is at work
+
         def emit(self, record: logging.LogRecord) -> None:
             if record.levelno >= logging.WARNING:
                 say(console, f"warning: {record.getMessage()}", "yellow")
-            elif console.is_terminal and hasattr(record, "is_step"):
+            elif console.is_terminal and hasattr(record, "progress"):
+                self.progress = record.progress
                 bar.update(task, description=record.getMessage(), completed=0)
             else:
                 say(console, record.getMessage(), "dim")
 
     def follow() -> None:
         while not done.wait(_POLL_SECONDS):
-            if stages := _running_stages():
-                bar.update(task, completed=sum(ended for ended, _ in stages), total=sum(n for _, n in stages))
+            finished, tasks = handler.progress() if handler.progress else (0, 0)
+            if tasks:
+                bar.update(task, completed=finished, total=tasks)
 
     handler, level, follower = Lines(), log.level, threading.Thread(target=follow, daemon=True)
     log.addHandler(handler)
@@ -54,13 +57,3 @@ def showing_progress(console: Console) -> Iterator[None]:
             bar.stop()
         log.removeHandler(handler)
         log.setLevel(level)
-
-
-def _running_stages() -> list[tuple[int, int]]:
-    """Finished and total tasks. Spark Connect has no context, and its bar only pulses."""
-    context = SparkContext._active_spark_context
-    if not (context and context._jsc):
-        return []
-    tracker = context.statusTracker()
-    stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
-    return [(stage.numCompletedTasks, stage.numTasks) for stage in stages]

@@ -1,26 +1,28 @@
 """What the jobs return: the tables of up to one run of each job."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
 
 from binmetrics_spark.config import settings_for
-from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.engine.session import DataFrame, SparkSession, running_session, start_session
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
 from binmetrics_spark.metrics import METRICS
-from binmetrics_spark.pipeline.running import Run
-from binmetrics_spark.pipeline.storing import write_run
-from binmetrics_spark.session import active_session
-from binmetrics_spark.spread import spark_schema
+from binmetrics_spark.pipeline.copying import copy_run
+from binmetrics_spark.pipeline.transaction import Run, engine_for
 from binmetrics_spark.store.paths import locate
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _JOB_OF_TABLE = {table: job for job, tables in TABLES_OF_JOB.items() for table in tables}
+_RUNS = RUNS.insert(0, pa.field("run_id", pa.string()))
 
 
 class RunTables:
@@ -48,14 +50,13 @@ class _Table:
     def __get__(self, result: "Result", owner: type) -> DataFrame:
         if result is None:
             return self
-        spark = result._spark or active_session()
         if run := result._tables.by_job.get(_JOB_OF_TABLE[self._name]):
-            return run.tables.frame(spark, self._name)
-        return spark.createDataFrame([], spark_schema(SCHEMAS[self._name]))
+            return run.tables.frame(result._session(), self._name)
+        return result._frame_of([], SCHEMAS[self._name])
 
 
 class Result:
-    """Each table is an attribute that holds a Spark DataFrame."""
+    """Each table is an attribute that holds a Spark DataFrame. `to_pandas` and `to_arrow` need no Spark."""
 
     metrics, confusion, class_confusion, curves = _Table(), _Table(), _Table(), _Table()
     score_distribution, class_balance, calibration, gains = _Table(), _Table(), _Table(), _Table()
@@ -74,9 +75,7 @@ class Result:
     @property
     def runs(self) -> DataFrame:
         """One row for each run that the tables come from."""
-        schema = RUNS.insert(0, pa.field("run_id", pa.string()))
-        rows = [[row[name] for name in schema.names] for row in self._tables.runs.values()]
-        return (self._spark or active_session()).createDataFrame(rows, spark_schema(schema))
+        return self._frame_of(self._tables.runs.values(), _RUNS)
 
     @property
     def failures(self) -> list[str]:
@@ -115,6 +114,20 @@ class Result:
                 raise SettingsError(f"say which {name}= is meant: {some(map(str, choices))}")
         return None if rows[0]["value"] is None else float(rows[0]["value"])
 
+    def to_arrow(self, name: str) -> pa.Table:
+        """A whole table, such as "metrics", in this process's memory and in the order of its keys."""
+        if name == "runs":
+            return pa.Table.from_pylist(list(self._tables.runs.values()), _RUNS)
+        if name not in SCHEMAS:
+            names = [*SCHEMAS, "runs"]
+            advice = suggestion(name, names) or f" There are {some(names, len(names))}."
+            raise SettingsError(f"there is no table {quoted(name)}.{advice}")
+        return self._tables.read(name).sort_by([(key, "ascending") for key in Group._fields])
+
+    def to_pandas(self, name: str) -> "pd.DataFrame":
+        """The same as a pandas DataFrame. `segment_values` holds dicts."""
+        return self.to_arrow(name).to_pandas(maps_as_pydicts="strict")
+
     def write(
         self,
         output: str | os.PathLike[str],
@@ -127,13 +140,13 @@ class Result:
         if keep_expired:
             raise SettingsError("history is kept only by `evaluate(..., output=..., keep_expired=True)`")
         given = {"output": output, "database": database, "keep_runs": keep_runs, "keep_expired": keep_expired}
-        target, spark = settings_for("evaluate", given), self._spark or active_session()
+        target, spark = settings_for("evaluate", given), self._spark
         written: dict[str, Run] = {}
         new_id: dict[str, str] = {}
         for job in (job for job in TABLES_OF_JOB if job in self._tables.by_job):
             run = self._tables.by_job[job]
-            source = run.row["source_run_id"]
-            written[job] = write_run(spark, run, target, new_id.get(source, source))
+            source, engine = run.row["source_run_id"], engine_for(run, target, spark)
+            written[job], spark = copy_run(engine, run, target, new_id.get(source, source)), engine.session
             new_id[run.row["run_id"]] = written[job].row["run_id"]
         return type(self)(written, spark)
 
@@ -146,6 +159,16 @@ class Result:
             text if "://" in text else f"file://{Path(text).expanduser().absolute()}", self._spark
         )
         location.put(render_report(self._tables).encode())
+
+    def _session(self) -> SparkSession:
+        why = "A result's attributes are Spark DataFrames; `to_pandas` and `to_arrow` need no Java"
+        return self._spark or running_session() or start_session(why)
+
+    def _frame_of(self, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> DataFrame:
+        from binmetrics_spark.engine.spark import spark_schema
+
+        values = [[row[name] for name in schema.names] for row in rows]
+        return self._session().createDataFrame(values, spark_schema(schema))
 
     def __repr__(self) -> str:
         return "Result({})".format(

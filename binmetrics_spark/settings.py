@@ -24,6 +24,7 @@ class Settings:
     input: tuple[str, ...] = setting((), SCANS, "Parquet folders, files or globs.")
     table: str | None = setting(None, SCANS, "A catalog table or view, instead of `input`.")
     output: str | None = setting(None, WRITERS + REPORT, "The folder of the result tables.")
+    engine: Literal["auto", "spark", "local"] = setting("auto", WRITERS, "Who runs the tasks.")
     reader: Literal["auto", "arrow", "spark"] = setting("auto", SCANS, "Who opens the files.")
 
     label: str | None = setting("label", SCANS, "The column of actual classes; empty for none.")

@@ -9,13 +9,14 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from tests.support.files import predictions, write
+from tests.support.files import PUBLIC_DATA, needs_public_data, predictions, write
 from tests.support.processes import environment, run
 
 COMMAND = Path(sys.executable).with_name("binmetrics")
+NO_JAVA = {"PATH": "/nowhere", "JAVA_HOME": "", "SPARK_HOME": ""}
 
 
-def test_a_failed_check_exits_with_3_and_still_publishes(spark, tmp_path, capsys):
+def test_a_failed_check_exits_with_3_and_still_publishes(tmp_path, capsys):
     path = write(tmp_path / "f.parquet", predictions(100))
     assert (
         main(
@@ -29,7 +30,7 @@ def test_a_failed_check_exits_with_3_and_still_publishes(spark, tmp_path, capsys
     assert len(bm.load(tmp_path / "out").failures) == 1
 
 
-def test_what_an_executor_refuses_exits_with_2_and_stays_text(spark, tmp_path, capsys):
+def test_what_a_task_refuses_exits_with_2_and_stays_text(engine, tmp_path, capsys):
     write(tmp_path / "in/a.parquet", label=[1], **{"score\x1b[2J[red]": [0.5]})
     write(tmp_path / "in/b.parquet", label=[1], score=[0.5])
     assert main(["evaluate", "--input", str(tmp_path / "in"), "--output", str(tmp_path / "out")]) == 2
@@ -59,20 +60,33 @@ def test_mistakes_get_one_line(arguments, message, capsys):
 
 
 def test_a_missing_java_gets_one_line(tmp_path):
-    finished = run(COMMAND, "demo", cwd=tmp_path, PATH=str(tmp_path), JAVA_HOME="")
+    flags = ["--input", "in", "--output", "out", "--engine", "spark"]
+    finished = run(COMMAND, "evaluate", *flags, cwd=tmp_path, **NO_JAVA)
     assert finished.returncode == 2
-    (line,) = finished.stderr.splitlines()
+    choice, line = finished.stderr.splitlines()
+    assert choice == "using the spark engine, because `engine` is set"
     assert "Java 17" in line
     assert "install" in line
 
 
-@pytest.mark.spark
-def test_a_terminal_gets_a_bar_and_a_summary_without_sparks_noise(tmp_path):
+@needs_public_data
+def test_the_census_needs_neither_java_nor_pyspark(tmp_path):
+    flags = ["--label", "employed", "--score", "predicted_probability", "--exact", "--output", tmp_path]
+    python = [sys.executable, "-X", "importtime", "-m", "binmetrics_spark"]
+    finished = run(*python, "evaluate", "--input", PUBLIC_DATA / "census", *flags, **NO_JAVA)
+    assert finished.returncode == 0, finished.stderr
+    assert "using the local engine, because there is no Spark session" in finished.stderr
+    assert "pyspark" not in finished.stderr
+    assert bm.load(tmp_path).value("roc_auc") == pytest.approx(0.9040350978804117, abs=1e-12)
+
+
+@pytest.mark.parametrize("name", ["local", pytest.param("spark", marks=pytest.mark.spark)])
+def test_a_terminal_gets_a_bar_and_a_summary_without_sparks_noise(tmp_path, name):
     write(tmp_path / "f.parquet", predictions(100))
     variables = environment(TERM="xterm", COLUMNS="100")
     del variables["PYSPARK_PYTHON"], variables["SPARK_HOME"]  # as if the environment were not activated
     screen, terminal = pty.openpty()
-    command = [COMMAND, "evaluate", "--input", "f.parquet", "--output", "out"]
+    command = [COMMAND, "evaluate", "--input", "f.parquet", "--output", "out", "--engine", name]
     process = subprocess.Popen(command, cwd=tmp_path, env=variables, stdout=terminal, stderr=terminal)
     os.close(terminal)
     shown = b""
@@ -82,7 +96,8 @@ def test_a_terminal_gets_a_bar_and_a_summary_without_sparks_noise(tmp_path):
     os.close(screen)
     text = shown.decode()
     assert process.wait() == 0, text
-    assert all(part in text for part in ("counting 1 file", "━", "ROC AUC", "results: out"))
+    assert all(part in text for part in ("━", "ROC AUC", "results: out"))
+    assert "counting 1 file" in text or name == "local"  # which may be done before the bar is drawn again
     assert not any(noise in text for noise in ("WARN", "log4j", "Stage"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["f.parquet", "out"]
 

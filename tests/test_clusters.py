@@ -13,7 +13,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
-from tests.support.files import ROOT, row_of, write_days
+from binmetrics_spark.cli import main
+from tests.support.files import ROOT, assert_same_tables, row_of, run_of, write_days
 from tests.support.processes import SPARK_BIN, free_port, run, serving, wait_until
 
 pytestmark = pytest.mark.spark
@@ -28,6 +29,7 @@ def rows(tmp_path):
 
 def assert_right(output, rows):
     result = bm.load(output)
+    assert run_of(result)["engine"] == "spark"
     assert row_of(result, "class_balance")["rows"] == len(rows)
     assert result.value("roc_auc") == pytest.approx(roc_auc_score(rows["label"], rows["score"]), abs=1e-12)
 
@@ -95,6 +97,22 @@ def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_p
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert executors
     assert_right(tmp_path / "out", rows)
+    assert (
+        main(
+            [
+                "evaluate",
+                "--input",
+                f"{tmp_path}/in",
+                "--output",
+                f"{tmp_path}/local",
+                "--engine",
+                "local",
+                *FLAGS,
+            ]
+        )
+        == 0
+    )
+    assert_same_tables(bm.load(tmp_path / "out"), bm.load(tmp_path / "local"))
 
 
 CONNECT_CLIENT = """
@@ -109,6 +127,11 @@ frame = spark.read.parquet("in")
 result = bm.evaluate(frame, period="day", exact=True, bins=64)
 result.write("from-frame")
 comparison = bm.compare(frame, score=["score", "other"]).comparison
+try:
+    bm.evaluate(frame, segment="user", max_segments=3)
+except bm.InputError as error:
+    print(error)
+print(bm.evaluate("in", engine="local").class_balance.count())
 print(result.class_balance.count(), bm.monitor(result).drift.count() > 0, comparison.count())
 """
 
@@ -126,6 +149,6 @@ def test_spark_connect(tmp_path, rows):
         client = CONNECT_CLIENT.format(flags=FLAGS)
         finished = run(sys.executable, "-c", client, cwd=tmp_path, SPARK_REMOTE=f"sc://127.0.0.1:{port}")
     assert finished.returncode == 0, finished.stderr
-    assert finished.stdout.endswith("5 True 4\n")
+    assert finished.stdout.endswith("raise --max-segments\n1\n5 True 4\n")
     for output in ("out", "from-frame"):
         assert_right(tmp_path / output, rows)

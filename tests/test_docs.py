@@ -28,7 +28,7 @@ def commands(page):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if commands(p) or blocks(p, "python")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, demo_output, tmp_path, monkeypatch):
+def test_the_examples_run(spark, page, demo_output, tmp_path, monkeypatch):
     shutil.copytree(demo_output, tmp_path / "binmetrics-demo/results")
     (tmp_path / "binmetrics-demo/predictions").symlink_to(demo_output.parent / "predictions")
     (tmp_path / "conf").symlink_to(ROOT / "conf")

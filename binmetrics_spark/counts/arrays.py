@@ -1,5 +1,6 @@
 """Array types and the few primitives that the counts and the metrics share."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -83,7 +84,8 @@ def rows_by_code(codes: Codes, size: int) -> Iterator[tuple[int, Ints]]:
 
 def cache_sized(rows: int, at_least: int = 0) -> list[slice]:
     """Slices whose temporary arrays stay in the CPU's cache, and need no fresh pages from the system."""
-    step = max(1 << 15, at_least)
+    # In a pool of threads each NumPy call also hands the GIL over, so there they are fewer and longer.
+    step = max(1 << (15 if threading.current_thread() is threading.main_thread() else 17), at_least)
     return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats
+from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.losses import LOSSES
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status
 from binmetrics_spark.settings import Settings
@@ -72,3 +73,11 @@ def _differences(new: ModelRows, old: ModelRows, is_positive: Bools, rows: Rows)
             f"{name}_second": squares * change**2,
         }
     return extras
+
+
+def side_of(group: Group, is_baseline: bool) -> Group:
+    return group._replace(model=Side(Side.of(group.model).challenger, is_baseline).model)
+
+
+def of_challenger(group: Group) -> Group:
+    return group._replace(model=Side.of(group.model).challenger)

@@ -1,80 +1,94 @@
 """Each challenger against the first score. The paired test ranks every row twice: once for each model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats, offsets_of
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.membership import labelled_rows_by_group
-from binmetrics_spark.counts.paired import Side, paired, without_unscored
-from binmetrics_spark.counts.ranges import changed_between_scans, plan_ranges
-from binmetrics_spark.counts.rows import Rows, Status
-from binmetrics_spark.counts.state import Counts, merge, merge_stream
+from binmetrics_spark.counts.paired import Side, of_challenger, paired, side_of, without_unscored
+from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.rows import Rows
+from binmetrics_spark.counts.scan_stats import rows_in, validate
+from binmetrics_spark.counts.state import Counts, merge
+from binmetrics_spark.engine.dataset import Collect, Engine
 from binmetrics_spark.errors import DamagedCountsError, InputError, log
+from binmetrics_spark.exact.placements import placement_sums
+from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
+from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.curve import Curve
-from binmetrics_spark.metrics.dominance import compare_curves
-from binmetrics_spark.metrics.placements import PairedRows, place_rows, sum_placements
-from binmetrics_spark.pipeline.cluster import Note, Routed, Slots, task_index
-from binmetrics_spark.pipeline.counted import Counted
+from binmetrics_spark.metrics.dominance import Dominance, compare_curves
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.merging import merge_groups
-from binmetrics_spark.pipeline.rescan import Rescan, periods_of
-from binmetrics_spark.pipeline.running import Job
+from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import load_manifest
+from binmetrics_spark.store.manifest import Manifest, load_manifest
 from binmetrics_spark.tables.comparison_rows import comparison_table
 from binmetrics_spark.tables.reading import matching
 
-_ROW_BYTES = 32
 
-
-def compare(job: Job, source: Source) -> None:
-    settings, cluster = source.settings, job.cluster
-
-    def prepare(rows: Rows) -> tuple[Rows, Rows]:
-        scored = without_unscored(rows)
-        return scored, paired(scored, settings, with_differences=True)
-
+def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
+    """It builds on no stored counts, so there are none to verify."""
+    settings, engine = source.settings, run.engine
     with source.reading():
-        scan = count_partitions(cluster, source, source.in_range, None, prepare)
-        counted = Counted(settings, scan.partitions, scan.frame)
-        flow = merge_groups(
-            cluster, counted, lambda merged: _pairs(merged, settings), lambda group: group[1:]
-        )
-        pairs = sorted(flow.finish("merging the counts").notes["pair"], key=lambda pair: pair[0].keys)
-        if not any(len(its.low) for _, _, ranges in pairs for its in ranges.values()):
-            raise InputError("no labelled row has both the first score and another")
-        rescan = Rescan(
-            cluster, source, counted, lambda rows: paired(without_unscored(rows), settings, False)
-        )
-        placed = _place(
-            rescan, rescan.refine({side: its for *_, ranges in pairs for side, its in ranges.items()})
-        )
-    challengers = merge([*(counts for counts, _, _ in pairs), *placed], settings.bins)
+        manifest = count_partitions(engine, source, source.in_range, None, partial(_for_counting, settings))
+        summary = validate(manifest.stats, settings)
+        pairs = _merge_pairs(engine, manifest, summary.calendar, settings)
+        rescan = Rescan(engine, source, manifest, summary, partial(_for_ranking, settings))
+        ranges = rescan.refine({side: its for pair in pairs for side, its in pair.ranges.items()})
+        challengers = merge([*(pair.sums for pair in pairs), *placement_sums(rescan, ranges)], settings.bins)
     if (challengers.sum("placed_rows") != challengers.labelled_rows).any():
         raise changed_between_scans()
-    parts = list(comparison_table(challengers, [dominance for _, dominance, _ in pairs], settings))
-    cluster.write(parts)
-    _warn_of_expired_history(job)
-    job.facts |= {
-        **scan.facts,
-        "files_rescanned": rescan.files_read,
-        "failures": _failures(pa.concat_tables(part.rows for part in parts), settings),
-    }
+    parts = list(comparison_table(challengers, [pair.dominance for pair in pairs], settings))
+    run.write_rows(parts)
+    _warn_of_expired_history(run)
+    return run.commit(
+        settings,
+        failures=_failures(pa.concat_tables(part.rows for part in parts), settings),
+        reader=source.reader,
+        rows_read=rows_in(manifest.stats),
+        files_read=manifest.files,
+        files_rescanned=rescan.files_read,
+    )
 
 
-def _pairs(merged: Iterator[Counts[Group]], settings: Settings) -> Iterator[Note]:
-    """For each challenger's group: its sums, how the curves lie, and both sides' score ranges."""
+class _Pair(NamedTuple):
+    """One group of a challenger, beside the baseline's."""
+
+    sums: Counts[Group]
+    dominance: Dominance
+    ranges: dict[Group, Histograms]  # of both sides' scores
+
+
+def _for_counting(settings: Settings, rows: Rows) -> tuple[Rows, Rows]:
+    scored = without_unscored(rows)
+    return scored, paired(scored, settings, with_differences=True)
+
+
+def _for_ranking(settings: Settings, rows: Rows) -> Rows:
+    return paired(without_unscored(rows), settings, with_differences=False)
+
+
+def _merge_pairs(engine: Engine, manifest: Manifest, calendar: Calendar, settings: Settings) -> list[_Pair]:
+    work = partial(_pairs, settings=settings)
+    merged = merge_groups(engine, manifest, calendar, settings, work, family=lambda group: group[1:])
+    pairs: list[_Pair] = engine.run(merged, "merging the counts").collected["pair"]
+    if not any(pair.ranges for pair in pairs):
+        raise InputError("no labelled row has both the first score and another")
+    return sorted(pairs, key=lambda pair: pair.sums.keys)
+
+
+def _pairs(merged: Iterator[Counts[Group]], settings: Settings) -> Iterator[Collect]:
     for counts in merged:
         row_of = {group: row for row, group in enumerate(counts.keys)}
         for group in (group for group in counts.keys if not Side.of(group.model).is_baseline):
-            sides = {side: counts.labelled.group(row_of[side]) for side in (group, _side(group, True))}
+            sides = {side: counts.labelled.group(row_of[side]) for side in (group, side_of(group, True))}
             outside = sum(np.count_nonzero((its.low < 0) | (its.high > 1)) for its in sides.values())
             sums = counts.take(np.array([row_of[group]])).sums | {
                 "outside_unit_interval": np.array([outside * 1.0])
@@ -83,78 +97,14 @@ def _pairs(merged: Iterator[Counts[Group]], settings: Settings) -> Iterator[Note
             ranges = {
                 side: plan_ranges(its, settings.range_rows) for side, its in sides.items() if len(its.low)
             }
-            yield Note("pair", (Counts.of([_named(group)], sums), dominance, ranges))
+            yield Collect("pair", _Pair(Counts.of([of_challenger(group)], sums), dominance, ranges))
 
 
-def _place(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> list[Counts[Group]]:
-    settings, calendar = rescan.source.settings, rescan.calendar
-    routes = _Routes(ranges, settings.range_rows)
-
-    def by_baseline(batches: Iterator[Rows]) -> Iterator[Routed]:
-        for rows in batches:
-            for name in settings.score[1:]:
-                old, new = (rows.models[Side(name, is_baseline).model] for is_baseline in (True, False))
-                assert old.scores is not None
-                assert new.scores is not None
-                both = PairedRows(old.scores, new.scores, new.status == Status.POSITIVE, rows.weights)
-                for group, members in labelled_rows_by_group(rows, Side(name, True).model, calendar, ranges):
-                    yield from routes.send(group, both.take(members))
-
-    def by_challenger(slots: Slots) -> Iterator[Routed]:
-        for group, rows, places in routes.placed(slots):
-            yield from routes.send(_side(group, False), rows._replace(scores=rows.carried, carried=places))
-
-    def add_up(slots: Slots) -> Iterator[Note]:
-        sums = (
-            Counts.of([_named(g)], sum_placements(rows, places)) for g, rows, places in routes.placed(slots)
-        )
-        return (Note("sums", counts) for counts in merge_stream(sums, settings.bins))
-
-    tasks = rescan.cluster.tasks_for(sum(its.sum("rows").sum() for its in ranges.values()) * _ROW_BYTES / 2)
-    flow = rescan.cluster.start(rescan.rows(periods_of(ranges)), by_baseline)
-    flow = flow.then(tasks, by_challenger, in_turn=True).then(tasks, add_up, in_turn=True)
-    return flow.finish("ranking the rows").notes["sums"]
-
-
-class _Routes:
-    """A slot for each score range. One score with very many rows needs no sorting, and gets several."""
-
-    def __init__(self, ranges: Mapping[Group, Histograms], range_rows: int) -> None:
-        self.ranges, self.groups, self.turn = ranges, list(ranges), 0
-        whole = Histograms.concat(list(ranges.values()))
-        self.first_range = dict(zip(ranges, whole.offsets.tolist(), strict=False))
-        self.group_of_range = whole.group_of_bin
-        self.widths = np.where(whole.low == whole.high, np.ceil(whole.sum("rows") / range_rows), 1).astype(
-            int
-        )
-        self.first_slot = offsets_of(self.widths)
-
-    def send(self, group: Group, rows: PairedRows) -> Iterator[Routed]:
-        self.turn += 1
-        for index, part in rows.cut(self.ranges[group]):
-            at = self.first_range[group] + index
-            yield Routed(int(self.first_slot[at] + (task_index() + self.turn) % self.widths[at]), part)
-
-    def placed(self, slots: Slots) -> Iterator[tuple[Group, PairedRows, Floats]]:
-        for slot, parts in slots:
-            at = int(np.searchsorted(self.first_slot, slot, side="right")) - 1
-            group, rows = self.groups[self.group_of_range[at]], PairedRows.concat(list(parts))
-            yield group, rows, place_rows(rows, self.ranges[group], at - self.first_range[group])
-
-
-def _side(group: Group, is_baseline: bool) -> Group:
-    return group._replace(model=Side(Side.of(group.model).challenger, is_baseline).model)
-
-
-def _named(group: Group) -> Group:
-    return group._replace(model=Side.of(group.model).challenger)
-
-
-def _warn_of_expired_history(job: Job) -> None:
-    if job.cluster.run and (earlier := job.earlier.get("evaluate")):
+def _warn_of_expired_history(run: Transaction) -> None:
+    if run.output and (earlier := run.earlier.get("evaluate")):
         with suppress(DamagedCountsError):  # the next evaluation deals with that
-            index = load_manifest(RunFolders(job.cluster.run.output, earlier["run_id"]))
-            if any(partition.expired for partition in index.partitions.values()):
+            manifest = load_manifest(RunFolders(run.output, earlier["run_id"]))
+            if any(partition.expired for partition in manifest.partitions.values()):
                 log.warning("the comparison needs rows, so it leaves out the partitions that have expired")
 
 

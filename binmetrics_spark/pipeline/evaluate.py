@@ -7,83 +7,103 @@ from functools import partial
 import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.scan_stats import InputSummary, rows_in, validate
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.errors import counted as number_of
-from binmetrics_spark.errors import log, quoted
+from binmetrics_spark.engine.dataset import Collect
+from binmetrics_spark.errors import counted, log, quoted
+from binmetrics_spark.exact.group_auc import member_sums
+from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
+from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.pipeline.cluster import Note, Output
-from binmetrics_spark.pipeline.counted import Counted
-from binmetrics_spark.pipeline.exact import deferred, finish_exactly
-from binmetrics_spark.pipeline.group_auc import sum_members
-from binmetrics_spark.pipeline.incremental import count_what_changed
+from binmetrics_spark.pipeline.counting import count_partitions
+from binmetrics_spark.pipeline.incremental import add_stored, plan_scan
 from binmetrics_spark.pipeline.merging import merge_groups
-from binmetrics_spark.pipeline.rescan import Rescan
-from binmetrics_spark.pipeline.running import Job
+from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.tables.building import part_of_records
+from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.tables.building import TablePart, part_of_records
 from binmetrics_spark.tables.check_rows import Record, apply_check, periods_to_check
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
 
 
-def evaluate(job: Job, source: Source) -> None:
+def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
+    settings = source.settings
     with source.reading():
-        job.counted = counted = count_what_changed(job, source)
-        rescan = Rescan(job.cluster, source, counted)
-        if loose := _tabulate(rescan):
-            finish_exactly(rescan, loose)
-    job.facts |= {"files_rescanned": rescan.files_read, "failures": _check(job, counted)}
+        plan = plan_scan(run, source, verify_counts)
+        fresh = count_partitions(run.engine, source, plan.to_count, run.folders)
+        manifest = add_stored(run, plan, fresh, settings)
+        summary = validate(manifest.stats, settings)
+        rescan = Rescan(run.engine, source, manifest, summary)
+        if loose := _write_tables(run, manifest, summary, rescan):
+            collected = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
+            require_finished(collected, loose)
+    return run.commit(
+        settings,
+        manifest,
+        failures=_write_checks(run, summary.calendar, settings),
+        reader=source.reader,
+        rows_read=rows_in(fresh.stats),
+        files_read=fresh.files,
+        files_reused=manifest.files - fresh.files,
+        files_rescanned=rescan.files_read,
+    )
 
 
-def _tabulate(rescan: Rescan) -> Counts[Group] | None:
+def _write_tables(
+    run: Transaction, manifest: Manifest, summary: InputSummary, rescan: Rescan
+) -> Counts[Group] | None:
     """Write all that the counts can tell. Returns the groups that need a second scan."""
-    counted, settings = rescan.counted, rescan.source.settings
-    work = partial(_tables, settings=settings, is_binary=counted.verdict.is_binary)
-    more = partial(sum_members, rescan) if settings.group else None
-    notes = merge_groups(rescan.cluster, counted, work, more=more).finish("computing the metrics").notes
-    for model in sorted(notes["two_values"]):
+    settings = rescan.source.settings
+    work = partial(_tables, settings=settings, is_binary=summary.is_binary)
+    more = member_sums(rescan) if settings.group else None
+    tables = merge_groups(run.engine, manifest, summary.calendar, settings, work, more=more)
+    collected = run.write_tables(tables, "computing the metrics")
+    for model in sorted(collected["two_values"]):
         log.warning(
             "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
         )
-    if expired := sum(notes["expired"]):
-        log.warning("%s cannot be made exact, because partitions have expired", number_of(expired, "group"))
-    if not notes["deferred"]:
+    if expired := sum(collected["expired"]):
+        log.warning("%s cannot be made exact, because partitions have expired", counted(expired, "group"))
+    if not collected["deferred"]:
         return None
-    loose: Counts[Group] = Counts.concat(notes["deferred"])
+    loose: Counts[Group] = Counts.concat(collected["deferred"])
     why = "`exact` is set" if settings.exact else f"their AUC bounds exceed +-{settings.tolerance:g}"
-    log.info("scanning again for %s, because %s", number_of(len(loose), "group"), why)
+    log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
     return loose
 
 
-def _tables(merged: Iterator[Counts[Group]], settings: Settings, is_binary: bool) -> Iterator[Output]:
+def _tables(
+    merged: Iterator[Counts[Group]], settings: Settings, is_binary: bool
+) -> Iterator[TablePart | Collect]:
     for block in (block for counts in merged for block in blocks_of(counts)):
         inputs = MetricInput(block, settings, is_binary)
         yield from first_scan_tables(inputs)
         wanted = wants_second_scan(inputs)
         later = wanted & ~inputs.has_expired_rows
         if later.any():
-            yield Note("deferred", deferred(inputs, later))
+            yield Collect("deferred", deferred(inputs, later))
         if not later.all():
             rest = replace(inputs, counts=block.take(np.flatnonzero(~later))) if later.any() else inputs
             yield from final_tables(rest)
         if (wanted & ~later).any():
-            yield Note("expired", int((wanted & ~later).sum()))
+            yield Collect("expired", int((wanted & ~later).sum()))
         for row in np.flatnonzero((block.labelled.sizes == 2) & inputs.is_exact).tolist():
             is_total = block.keys[row][1:] == (ALL, ALL, ALL)
             if is_total and block.labelled.group(row).sum("rows").sum() > 2:
-                yield Note("two_values", block.keys[row].model)
+                yield Collect("two_values", block.keys[row].model)
 
 
-def _check(job: Job, counted: Counted) -> list[str]:
-    """Write the `checks` table. Returns the failures."""
-    settings = counted.settings
+def _write_checks(run: Transaction, calendar: Calendar, settings: Settings) -> list[str]:
+    """Returns the failures."""
     records: list[tuple[Group, Record]] = []
     for check in (Check.parse(text, settings) for text in settings.check):
-        periods = periods_to_check(check, counted.verdict.calendar)
+        periods = periods_to_check(check, calendar)
         where = {"metric": [check.metric], "period": [ALL, *(period for _, period in periods)]}
         where |= {} if check.per else {"segment": [check.segment]}
-        records += apply_check(check, job.tables.read("metrics", where, None).to_pylist(), periods, settings)
+        records += apply_check(check, run.tables.read("metrics", where, None).to_pylist(), periods, settings)
     if records:
-        job.cluster.write([part_of_records("checks", records)])
+        run.write_rows([part_of_records("checks", records)])
     return [record["message"] for _, record in records if not record["passed"]]

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.scan_stats import validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.columns import group_codes
@@ -15,10 +16,12 @@ from binmetrics_spark.drift.condensing import condense, totals_of
 from binmetrics_spark.drift.series import Threshold
 from binmetrics_spark.drift.signals import examine
 from binmetrics_spark.drift.timeline import Timeline, build_timelines
+from binmetrics_spark.engine.dataset import Collect, Shuffle, Slots
+from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import log, quoted, some
-from binmetrics_spark.pipeline.cluster import Cluster, Note, Output, Routed, Slots
-from binmetrics_spark.pipeline.counted import Counted
-from binmetrics_spark.pipeline.merging import merge_groups, slot_of
+from binmetrics_spark.pipeline.incremental import manifest_of
+from binmetrics_spark.pipeline.merging import merge_groups
+from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
 
@@ -29,22 +32,29 @@ _GROWTH = 4
 _GATE = "gate"
 
 
-def monitor(cluster: Cluster, counted: Counted, settings: Settings) -> list[str]:
-    """Writes `drift` and `drift_causes`, and returns the alerts that fail the run."""
-    timelines = build_timelines(counted.verdict.calendar, settings)
+def monitor(run: Transaction, evaluation: Run, settings: Settings) -> Run:
+    """`settings` are the evaluation's, with the monitor's own laid over them."""
+    manifest = manifest_of(evaluation)
+    summary = validate(manifest.stats, evaluation.settings)
+    timelines = build_timelines(summary.calendar, settings)
     Threshold.of(settings)  # refuses an unknown one before any task starts
-    tasks = min(cluster.tasks_for(_GROWTH * counted.rolled_up_bytes), _MOST_TASKS)
+    tasks = min(run.engine.tasks_for(_GROWTH * manifest.rolled_up_bytes(summary.calendar)), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
+    send = partial(_send_series, slots, settings)
     # With a family, no group is handed over before the merge's own shuffle, which would catch what we send.
-    merged = merge_groups(cluster, counted, partial(_send_series, slots, settings), lambda group: group)
-    finished = (
-        merged.then(tasks, partial(_test_series, slots, timelines, settings, counted.verdict.is_binary))
-        .then(tasks, partial(_conclude_periods, timelines, settings))
-        .finish("looking for drift")
+    series = merge_groups(run.engine, manifest, summary.calendar, settings, send, family=lambda group: group)
+    drafts = series.shuffle(tasks).through(
+        partial(_test_series, slots, timelines, settings, summary.is_binary)
     )
+    tables = drafts.shuffle(tasks).through(partial(_conclude_periods, timelines, settings))
+    gate = Gate.join(run.write_tables(tables, "looking for drift")[_GATE])
+    failures = _failures(gate, timelines, settings)
+    return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
+
+
+def _failures(gate: Gate, timelines: dict[str, Timeline], settings: Settings) -> list[str]:
     if not settings.fail_on_alert:
         return []
-    gate = Gate.join(finished.notes[_GATE])
     if settings.label and (waiting := sorted(timelines.keys() - gate.labelled_grains)):
         log.warning(
             "the latest periods of the grain %s are not fully labelled, so no label alert of that grain can "
@@ -54,7 +64,7 @@ def monitor(cluster: Cluster, counted: Counted, settings: Settings) -> list[str]
     return gate.failures
 
 
-def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]) -> Iterator[Routed]:
+def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
     of_periods = (counts.where(lambda group: group.grain != ALL) for counts in merged)
     condensed = (condense(counts, settings) for counts in of_periods if len(counts))
     for bundle in bundles(condensed, lambda counts: counts.nbytes, MERGE_BYTES):
@@ -63,12 +73,12 @@ def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]
         slot_of_row = np.array([slot_of(group[:3], slots) for group in counts.keys])
         for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
             if len(rows) or len(totals):
-                yield Routed(slot, (counts.take(rows), totals))
+                yield Shuffle(slot, (counts.take(rows), totals))
 
 
 def _test_series(
     slots: int, timelines: dict[str, Timeline], settings: Settings, is_binary: bool, received: Slots
-) -> Iterator[Routed]:
+) -> Iterator[Shuffle]:
     def drafts() -> Iterator[TablePart]:
         for _, bodies in received:
             counts, totals = (Counts.concat(parts) for parts in zip(*bodies, strict=True))
@@ -81,25 +91,25 @@ def _test_series(
             yield from _send_periods(TablePart(name, rows), slots)
 
 
-def _send_periods(draft: TablePart, slots: int) -> Iterator[Routed]:
+def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
     keys = ["model", "grain", "period"]
     period_of_row = group_codes(draft.rows, *keys)
     periods = draft.rows.select(keys).take(np.unique(period_of_row, return_index=True)[1]).to_pylist()
     slot_of_period = np.array([slot_of(period, slots) for period in periods], np.int64)
     for slot, rows in rows_by_code(slot_of_period[period_of_row], slots):
-        yield Routed(slot, TablePart(draft.name, draft.rows.take(rows)))
+        yield Shuffle(slot, TablePart(draft.name, draft.rows.take(rows)))
 
 
 def _conclude_periods(
     timelines: dict[str, Timeline], settings: Settings, received: Slots
-) -> Iterator[Output]:
+) -> Iterator[TablePart | Collect]:
     gates = []
     for _, drafts in received:
         for part in conclude(drafts, settings):
             if part.name == "drift":
                 gates.append(Gate.of(part.rows, timelines, settings))
             yield part
-    yield Note(_GATE, Gate.join(gates))
+    yield Collect(_GATE, Gate.join(gates))
 
 
 def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:

@@ -40,6 +40,7 @@ def _facts(view: View, job: str) -> dict[str, str]:
         "Run id": run.get("run_id"),
         "Finished": finished and f"{finished:%Y-%m-%d %H:%M} UTC",
         "Evaluation": run.get("source_run_id"),
+        "Engine": run.get("engine"),
         "Files": ", ".join(files),
         "Read": run.get("rows_read") and counted(run["rows_read"], "row"),
         "Versions": ", ".join(versions),

@@ -1,7 +1,7 @@
 """The tuned path: executors open the files themselves, each with its own schema. No row enters the JVM."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession
 
 from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.columns import (
     Path,
     batch_of_files,
+    field_at,
     find,
     in_folders,
     may_be_absent,
@@ -28,7 +28,6 @@ from binmetrics_spark.sources.columns import (
 )
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
-from binmetrics_spark.spread import Spread, cores_of, spread, tasks_for
 
 _TASK_BYTES = 512 << 20
 # Opening a file costs about as much as reading this much of one.
@@ -48,17 +47,22 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class ArrowReader:
-    spark: SparkSession
+    engine: Engine
     name = "arrow"
 
     def paths_in(self, file: DataFile) -> list[Path]:
         with _opened(file) as opened:
             return list(paths_of(pq.read_schema(opened)))
 
-    def batches(self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings) -> Spread[Batch]:
+    def reading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def batches(
+        self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings
+    ) -> Dataset[Batch]:
         size = sum(file.size + _OPENING_BYTES for file in files)
-        shares = split_evenly(files, tasks_for(size, _TASK_BYTES, cores_of(self.spark)))
-        return spread(self.spark, shares).through(partial(read_pieces, folders=folders, settings=settings))
+        shares = split_evenly(files, self.engine.tasks_for(size, _TASK_BYTES))
+        return Dataset.of(shares).through(partial(read_pieces, folders=folders, settings=settings))
 
 
 def split_evenly(files: Sequence[DataFile], tasks: int) -> list[list[Piece]]:
@@ -165,7 +169,7 @@ def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batc
             wide = pa.dictionary(pa.int32(), kind.value_type)
             arrays = arrays if kind == wide else [array.cast(wide) for array in arrays]
         array = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
-        array = pc.struct_field(array, list(path[1:])) if path[1:] else array
+        array = field_at(array, path)
         return array.cast(pa.timestamp("us", "UTC")) if name in layout.instants else array
 
     sizes = [len(part.rows) for part in parts]

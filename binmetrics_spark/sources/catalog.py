@@ -3,14 +3,13 @@
 from collections import defaultdict
 from urllib.parse import unquote
 
-from pyspark.sql import SparkSession
-
 from binmetrics_spark.counts.groups import NULL, segment_values
+from binmetrics_spark.engine.session import SparkSession
+from binmetrics_spark.engine.sql import details, identifier, literal
 from binmetrics_spark.errors import InputError
 from binmetrics_spark.sources.listing import Listing, without_bookkeeping
 from binmetrics_spark.sources.table_formats import input_paths
 from binmetrics_spark.sources.walking import Walker
-from binmetrics_spark.sql import details, identifier, literal
 from binmetrics_spark.store.paths import StoragePath, locate
 
 

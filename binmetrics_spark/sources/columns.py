@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, quoted, some, suggestion
@@ -22,6 +23,11 @@ def paths_of(fields: Iterable[pa.Field], above: Path = ()) -> Iterator[Path]:
         yield (*above, field.name)
         if pa.types.is_struct(field.type):
             yield from paths_of(field.type, (*above, field.name))
+
+
+def field_at(column: pa.Array, path: Path) -> pa.Array:
+    """`column` is the one that the path begins with."""
+    return pc.struct_field(column, list(path[1:])) if path[1:] else column
 
 
 def find(name: str, paths: Collection[Path], where: str) -> Path | None:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from pyspark.sql import SparkSession
-
 from binmetrics_spark.counts.groups import segment_values
+from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, log, some
 from binmetrics_spark.sources.table_formats import STREAM, Managed, committed_by_stream, managed_folders
 from binmetrics_spark.sources.walking import Entry, Walker
@@ -83,7 +82,7 @@ class Listing:
 
 
 def list_inputs(
-    inputs: Sequence[StoragePath], output: StoragePath | None, walker: Walker, spark: SparkSession
+    inputs: Sequence[StoragePath], output: StoragePath | None, walker: Walker, engine: Engine
 ) -> Listing:
     listing, seen = Listing(), set()
     for location in inputs:
@@ -98,6 +97,7 @@ def list_inputs(
         for managed in managed_folders(base, entries, walker):
             inside = {entry for entry in wanted if entry.path.startswith(f"{managed.root.path}/")}
             if managed.format == STREAM:
+                spark = engine.spark_to(f"read the log of the streaming sink {managed.root}")
                 committed = committed_by_stream(spark, managed.root)
                 wanted = [entry for entry in wanted if entry not in inside or entry.path in committed]
             elif [managed.root] == list(inputs):

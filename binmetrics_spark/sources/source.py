@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
-from typing import Protocol
-
-from pyspark.sql import DataFrame, SparkSession
+from typing import TYPE_CHECKING, Any, Protocol
 
 from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.engine.dataset import Dataset, Engine
+from binmetrics_spark.engine.session import DataFrame, is_spark_frame
 from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, log, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import ArrowReader
@@ -24,19 +24,15 @@ from binmetrics_spark.sources.columns import (
     with_calendar_parts,
 )
 from binmetrics_spark.sources.decoding import Batch
+from binmetrics_spark.sources.frames import MemoryFrame
 from binmetrics_spark.sources.listing import DataFile, Listing, list_inputs
 from binmetrics_spark.sources.spark_errors import as_input_error
-from binmetrics_spark.sources.spark_reader import (
-    ARROW_ADVICE,
-    SparkReader,
-    frame_batches,
-    paths_of_frame,
-    quick_hand_over,
-)
 from binmetrics_spark.sources.table_formats import read_table
-from binmetrics_spark.sources.walking import ArrowWalker, HadoopWalker, Walker
-from binmetrics_spark.spread import Spread
+from binmetrics_spark.sources.walking import ArrowWalker, Walker
 from binmetrics_spark.store.paths import StoragePath, locate
+
+if TYPE_CHECKING:
+    from binmetrics_spark.sources.spark_reader import SparkFrame, SparkReader
 
 # How many files are searched for a segment column before it is taken for a misspelling.
 _FILES_SEARCHED = 50
@@ -45,15 +41,15 @@ _FILES_SEARCHED = 50
 class Source(Protocol):
     reader: str
     settings: Settings
-    # Every partition's files. A DataFrame has one partition, without a name or files.
+    # Every partition's files. A frame has one partition, without a name or files.
     partitions: dict[str, list[DataFile]]
     # The partitions that `since` and `until` do not rule out.
     in_range: list[str]
 
-    def batches(self, partitions: Collection[str]) -> Spread[Batch]: ...
+    def batches(self, partitions: Collection[str]) -> Dataset[Batch]: ...
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
-        """Judge the (column, file) pairs that a scan found no values for."""
+        """Refuse, or warn of, the (column, file) pairs that a scan found no values for."""
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -62,26 +58,29 @@ class Source(Protocol):
 
 
 class FrameSource:
-    reader = "spark"
-
-    def __init__(self, frame: DataFrame, name: str, settings: Settings) -> None:
-        if settings.reader == "arrow":
-            raise SettingsError(f"only Spark can read {name}. Use --reader auto")
-        with as_input_error(name):
-            self.settings = fitted(settings, list(paths_of_frame(frame.schema)))
+    def __init__(self, frame: "MemoryFrame | SparkFrame", settings: Settings) -> None:
+        if settings.reader not in ("auto", frame.name):
+            raise SettingsError(f"only {frame.name.title()} can read {frame.subject}. Use --reader auto")
+        available = frame.paths()
+        self.reader, self.settings = frame.name, fitted(settings, available)
         self.partitions: dict[str, list[DataFile]] = {"": []}
         self.in_range = [""]
-        self._name, self._batches = name, frame_batches(frame, name, self.settings)
+        paths = {}
+        for column in self.settings.columns:
+            if not (path := find(column, available, frame.subject)):
+                raise missing(column, available, frame.subject, self.settings)
+            paths[column] = path
+        self._frame, self._batches = frame, frame.batches(paths, self.settings)
 
-    def batches(self, partitions: Collection[str]) -> Spread[Batch]:
+    def batches(self, partitions: Collection[str]) -> Dataset[Batch]:
         return self._batches
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
-        """A DataFrame has one schema, so no column can be missing in part."""
+        """A frame has one schema, so no column can be missing in part."""
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with as_input_error(self._name), quick_hand_over(self._batches.frame.sparkSession):
+        with self._frame.reading():
             yield
 
 
@@ -90,7 +89,7 @@ class FileSource:
         self,
         listing: Listing,
         list_again: Callable[[], Listing | None],
-        reader: ArrowReader | SparkReader,
+        reader: "ArrowReader | SparkReader",
         settings: Settings,
     ) -> None:
         self.reader, self.partitions = reader.name, listing.partitions
@@ -105,7 +104,7 @@ class FileSource:
         for name in self.settings.segment_columns:
             self._require_somewhere(name, files[:: -(len(files) // _FILES_SEARCHED + 1)])
 
-    def batches(self, partitions: Collection[str]) -> Spread[Batch]:
+    def batches(self, partitions: Collection[str]) -> Dataset[Batch]:
         files = [file for name in sorted(partitions) for file in self.partitions[name]]
         self._read.update(files)
         return self._reader.batches(files, self._folders, self.settings)
@@ -124,9 +123,8 @@ class FileSource:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        tuned = quick_hand_over(self._reader.spark) if self.reader == "spark" else nullcontext()
         try:
-            with as_input_error("the files", ARROW_ADVICE), tuned:
+            with self._reader.reading():
                 yield
         except InputError:
             self._verify_unchanged()  # a file that is being replaced looks damaged or missing
@@ -160,34 +158,48 @@ def may_be_in_range(partition: str, settings: Settings) -> bool:
 
 
 def open_source(
-    spark: SparkSession,
-    frame: DataFrame | None,
-    output: StoragePath | None,
-    settings: Settings,
-    use_hadoop: bool,
+    job: str, engine: Engine, frame: Any, output: StoragePath | None, settings: Settings, use_hadoop: bool
 ) -> Source:
     """`use_hadoop` says that PyArrow has already failed to reach the files."""
+    if is_spark_frame(frame):
+        return _spark_frame(engine, frame, "the DataFrame", settings)
     if frame is not None:
-        return FrameSource(frame, "the DataFrame", settings)
-    walker: Walker = HadoopWalker(spark) if use_hadoop else ArrowWalker()
-    inputs = [locate(text, spark) for text in settings.input]
+        return FrameSource(MemoryFrame(frame, engine), settings)
+    walker, reader = _walker_and_reader(engine, settings, use_hadoop)
+    inputs = [locate(text, engine.session) for text in settings.input]
     name = f"the table {settings.table}" if settings.table else ", ".join(map(str, inputs))
 
     def list_files() -> Listing | None:
         if not settings.table:
-            return list_inputs(inputs, output, walker, spark)
+            return list_inputs(inputs, output, walker, engine)
         with as_input_error(name):
-            return list_table(spark, settings.table, output, walker)
+            return list_table(engine.spark_to(f"read {name}"), settings.table, output, walker)
 
     listing = list_files()
     if listing is None or listing.table:
         table = listing and listing.table
         what = f"the {table.format} table {name}" if table else f"{name}, which is not plain Parquet files"
-        source = FrameSource(
-            read_table(spark, table) if table else spark.table(settings.table or ""), what, settings
-        )
+        spark = engine.spark_to(f"read {what}")
+        frame = read_table(spark, table) if table else spark.table(settings.table or "")
+        source = _spark_frame(engine, frame, what, settings)
         log.info("Spark reads %s", what)
         return source
     listing.review(name)
-    reader = SparkReader(spark) if use_hadoop or settings.reader == "spark" else ArrowReader(spark)
     return FileSource(listing, list_files, reader, settings)
+
+
+def _spark_frame(engine: Engine, frame: DataFrame, subject: str, settings: Settings) -> Source:
+    from binmetrics_spark.sources.spark_reader import SparkFrame
+
+    return FrameSource(SparkFrame(frame, subject, engine.cores), settings)
+
+
+def _walker_and_reader(
+    engine: Engine, settings: Settings, use_hadoop: bool
+) -> tuple[Walker, "ArrowReader | SparkReader"]:
+    if not (use_hadoop or settings.reader == "spark"):
+        return ArrowWalker(), ArrowReader(engine)
+    from binmetrics_spark.sources.spark_reader import HadoopWalker, SparkReader
+
+    spark = engine.spark_to("open the files")
+    return HadoopWalker(spark) if use_hadoop else ArrowWalker(), SparkReader(spark, engine.cores)

@@ -9,21 +9,23 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.periods import PeriodRule, grain_of
+from binmetrics_spark.engine.dataset import Dataset
+from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders, missing
+from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.values import nulls_of, texts_of
-from binmetrics_spark.sources.walking import path_of_uri
-from binmetrics_spark.spread import Spread, cores_of
-from binmetrics_spark.sql import identifier
+from binmetrics_spark.sources.walking import Entry, path_of_uri
+from binmetrics_spark.store.paths import StoragePath
 
 ARROW_ADVICE = "The Arrow reader reads each file with its own schema: --reader arrow"
 _FILE = "file"
@@ -37,13 +39,21 @@ _HAND_OVER = {
 @dataclass(frozen=True)
 class SparkReader:
     spark: SparkSession
+    cores: int
     name = "spark"
 
     def paths_in(self, file: DataFile) -> list[Path]:
         with as_input_error(str(file.location), ARROW_ADVICE):
             return list(paths_of_frame(self._read([file]).schema))
 
-    def batches(self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings) -> Spread[Batch]:
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with as_input_error("the files", ARROW_ADVICE), _quick_hand_over(self.spark):
+            yield
+
+    def batches(
+        self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings
+    ) -> Dataset[Batch]:
         with as_input_error("the files as one table", ARROW_ADVICE):
             frame = self._read(files)
             available = list(paths_of_frame(frame.schema))
@@ -70,7 +80,7 @@ class SparkReader:
                     )
                     yield batch_of_files(columns, files, settings, blank)
 
-        return Spread(frame, load, cores_of(self.spark))
+        return Dataset(frame, self.cores, (load,))
 
     def _read(self, files: Sequence[DataFile]) -> DataFrame:
         # Merging refuses files whose types differ, which Spark would otherwise misread.
@@ -80,26 +90,62 @@ class SparkReader:
         return reader.parquet(*(file.location.spark_path for file in files))
 
 
-def frame_batches(frame: DataFrame, name: str, settings: Settings) -> Spread[Batch]:
-    available = list(paths_of_frame(frame.schema))
-    paths = {}
-    for column in settings.columns:
-        if not (path := find(column, available, name)):
-            raise missing(column, available, name, settings)
-        paths[column] = path
-    with as_input_error(name):
-        frame = frame.select(*_selected(frame, paths.values()))
-        if len(settings.period_columns) == 1:
-            frame = _near_range(frame, frame.schema[list(paths).index(settings.period_columns[0])], settings)
+@dataclass(frozen=True)
+class SparkFrame:
+    frame: DataFrame
+    subject: str
+    cores: int
+    name = "spark"
 
-    def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
-        return (Batch.of_table(table.rename_columns(list(paths))) for table in _joined(batches))
+    def paths(self) -> list[Path]:
+        with as_input_error(self.subject):
+            return list(paths_of_frame(self.frame.schema))
 
-    return Spread(frame, load, cores_of(frame.sparkSession))
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with as_input_error(self.subject), _quick_hand_over(self.frame.sparkSession):
+            yield
+
+    def batches(self, paths: Mapping[str, Path], settings: Settings) -> Dataset[Batch]:
+        names = list(paths)
+        with as_input_error(self.subject):
+            frame = self.frame.select(*_selected(self.frame, paths.values()))
+            if len(settings.period_columns) == 1:
+                frame = _near_range(frame, frame.schema[names.index(settings.period_columns[0])], settings)
+
+        def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
+            return (Batch.of_table(table.rename_columns(names)) for table in _joined(batches))
+
+        return Dataset(frame, self.cores, (load,))
+
+
+@dataclass(frozen=True)
+class HadoopWalker:
+    """It does not see hidden or empty files."""
+
+    spark: SparkSession
+
+    def exists(self, location: StoragePath) -> bool:
+        try:
+            with as_input_error(str(location), unless=AnalysisException):
+                return bool(self._binary_files(location).schema)
+        except AnalysisException:
+            return False
+
+    def files(self, location: StoragePath) -> list[Entry]:
+        if not self.exists(location):
+            return []
+        with as_input_error(str(location)):
+            listed = self._binary_files(location).select("path", "length", F.unix_micros("modificationTime"))
+            rows = listed.collect()
+        return [Entry(path_of_uri(uri), size, modified * 1000) for uri, size, modified in rows]
+
+    def _binary_files(self, location: StoragePath) -> DataFrame:
+        return self.spark.read.format("binaryFile").load(location.spark_path, recursiveFileLookup=True)
 
 
 @contextmanager
-def quick_hand_over(spark: SparkSession) -> Iterator[None]:
+def _quick_hand_over(spark: SparkSession) -> Iterator[None]:
     """For the time of a scan, and only where the user has not set these keys."""
     unset = [key for key in _HAND_OVER if spark.conf.get(key, None) is None]
     try:

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, SparkSession
-
+from binmetrics_spark.engine.session import DataFrame, SparkSession
 from binmetrics_spark.errors import InputError
 from binmetrics_spark.sources.walking import Entry, Walker, path_of_uri
 from binmetrics_spark.store.paths import StoragePath

@@ -8,9 +8,9 @@ import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from binmetrics_spark.engine.spark import spark_schema
+from binmetrics_spark.engine.sql import identifier, literal
 from binmetrics_spark.errors import OutputError, first_line
-from binmetrics_spark.spread import spark_schema
-from binmetrics_spark.sql import identifier, literal
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.layout import RUNS
 from binmetrics_spark.store.paths import StoragePath
@@ -37,6 +37,7 @@ class Database:
                 self._require_own(name)
             if RUNS not in existing:
                 self._create_table(RUNS, RUNS, schemas.RUNS)
+            self._add_missing_columns(RUNS, schemas.RUNS)
             for job, tables in schemas.TABLES_OF_JOB.items():
                 for name, schema in tables.items():
                     if f"{name}_history" not in existing:
@@ -68,11 +69,17 @@ class Database:
             )
 
     def _create_table(self, name: str, folder: str, schema: pa.Schema) -> None:
-        columns = ", ".join(f"{identifier(f.name)} {f.dataType.simpleString()}" for f in spark_schema(schema))
         self.spark.sql(
-            f"CREATE TABLE IF NOT EXISTS {self._named(name)} ({columns}, run_id string) USING parquet "
-            f"PARTITIONED BY (run_id) LOCATION {literal((self.output / folder).uri)} {self._ownership}"
+            f"CREATE TABLE IF NOT EXISTS {self._named(name)} ({_columns(schema)}, run_id string) "
+            f"USING parquet PARTITIONED BY (run_id) LOCATION {literal((self.output / folder).uri)} "
+            f"{self._ownership}"
         )
+
+    def _add_missing_columns(self, name: str, schema: pa.Schema) -> None:
+        """To a table that an earlier release created."""
+        known = self.spark.table(self._named(name)).columns
+        if lacking := [field for field in schema if field.name not in known]:
+            self.spark.sql(f"ALTER TABLE {self._named(name)} ADD COLUMNS ({_columns(pa.schema(lacking))})")
 
     def _create_view(self, name: str, job: str) -> None:
         self.spark.sql(
@@ -108,3 +115,7 @@ class Database:
 
 def _partitions(run_ids: Collection[str]) -> list[str]:
     return [f"PARTITION (run_id = {literal(run_id)})" for run_id in sorted(run_ids)]
+
+
+def _columns(schema: pa.Schema) -> str:
+    return ", ".join(f"{identifier(f.name)} {f.dataType.simpleString()}" for f in spark_schema(schema))

@@ -48,4 +48,4 @@ def read_commit(run: RunFolders, job: str) -> RunRow:
             f"{run.output} has format version {row['format_version']}, and this release reads up to "
             f"{schemas.FORMAT_VERSION}. Upgrade binmetrics-spark, or use another output folder"
         )
-    return {"run_id": run.run_id, **row}
+    return {"run_id": run.run_id, **dict.fromkeys(schemas.RUNS.names), **row}  # it may predate a column

@@ -1,6 +1,9 @@
-"""Counts as plain Parquet: one row per cell, and one list per column of its histograms."""
+"""Chunks of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column."""
 
+import uuid
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +12,11 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
+from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import COUNTS, RunFolders
+from binmetrics_spark.store.manifest import Manifest
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath
 
@@ -17,9 +24,59 @@ _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
 )
 _HISTOGRAMS = ("labelled", "unlabelled")
+CHUNK = "chunk"
 
 
-def save_counts(run: RunFolders, counts: Counts[Cell]) -> str:
+class Chunk(NamedTuple):
+    name: str
+    counts: Counts[Cell]
+
+
+def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collect | Persist]:
+    """To the run's folder, or else to the engine. The driver gets what `Manifest.with_chunks` needs."""
+    name = _save(run, counts) if run else uuid.uuid4().hex
+    if not run:
+        yield Persist(CHUNK, Chunk(name, counts))
+    yield Collect(CHUNK, (name, counts.nbytes, {cell.partition for cell in counts.keys}))
+
+
+def read_chunks(engine: Engine, manifest: Manifest, tasks: int, settings: Settings) -> Dataset[Chunk]:
+    """The cells of the manifest's partitions, and no others: a stored chunk may also hold outdated ones."""
+    owners: dict[str, dict[str, bool]] = defaultdict(dict)
+    for name, partition in manifest.partitions.items():
+        for chunk in partition.chunks:
+            owners[chunk][name] = partition.expired
+    if not isinstance(output := manifest.home, StoragePath):
+        held = engine.read([manifest.home], [CHUNK], tasks)
+        return held.through(lambda chunks: (chunk for chunk in chunks if chunk.name in owners))
+
+    def read(owned: tuple[str, dict[str, bool]]) -> Chunk:
+        name, is_expired = owned
+        counts = _load(output, name).where(lambda cell: cell.partition in is_expired)
+        expired = np.array([is_expired[cell.partition] for cell in counts.keys])
+        counts.sums["expired_rows"] = counts.labelled_rows * expired
+        return Chunk(name, counts)
+
+    sizes = manifest.chunk_sizes
+    return Dataset.of(share_out(list(owners.items()), [sizes[chunk] for chunk in owners], tasks)).map(read)
+
+
+def damaged_chunks(engine: Engine, manifest: Manifest) -> set[str]:
+    output, sizes = manifest.home, manifest.chunk_sizes
+
+    def check(chunks: Iterator[str]) -> Iterator[Collect]:
+        for chunk in chunks:
+            try:
+                read_checksummed(output / COUNTS / chunk)
+            except DamagedCountsError:
+                yield Collect("damaged", chunk)
+
+    shares = share_out(list(sizes), list(sizes.values()), engine.tasks_for(sum(sizes.values())))
+    checks = Dataset.of(shares).through(check)
+    return set(engine.run(checks, "checking the stored counts").collected["damaged"])
+
+
+def _save(run: RunFolders, counts: Counts[Cell]) -> str:
     """Returns the file's path below the folder of counts."""
     columns = {name: pa.array([key[at] for key in counts.keys]) for at, name in enumerate(Cell._fields)}
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
@@ -37,7 +94,7 @@ def save_counts(run: RunFolders, counts: Counts[Cell]) -> str:
     return f"{folder.name}/{name}"
 
 
-def load_counts(output: StoragePath, name: str) -> Counts[Cell]:
+def _load(output: StoragePath, name: str) -> Counts[Cell]:
     table = read_checksummed(output / COUNTS / name).read(use_threads=False)
     families: dict[str, dict[str, pa.Array]] = defaultdict(dict)
     for column in table.column_names:

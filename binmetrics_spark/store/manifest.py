@@ -1,16 +1,19 @@
 """The manifest of stored counts: for each partition, what was read and where its counts are."""
 
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import pyarrow as pa
 
+from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey
+from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.store.layout import PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
+from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.tables.schemas import FLAG, TEXT, WHOLE
 
 _STAT = pa.struct({"period": TEXT, "kind": TEXT, "subject": TEXT, "rows": WHOLE, "example_file": TEXT})
@@ -44,8 +47,43 @@ class Partition:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The counts of an input, fresh or stored: what every step after the first scan starts from."""
+
     signature: dict[str, Any]  # the settings that shaped the counts
     partitions: dict[str, Partition]
+    # The output folder that stores the chunks, or what an engine persisted them in.
+    home: StoragePath | Any
+
+    @property
+    def stats(self) -> ScanStats:
+        return add_stats(partition.stats for partition in self.partitions.values())
+
+    @property
+    def files(self) -> int:
+        return sum(partition.files for partition in self.partitions.values())
+
+    @property
+    def chunk_sizes(self) -> dict[str, int]:
+        return {chunk: size for found in self.partitions.values() for chunk, size in found.chunks.items()}
+
+    def only(self, names: Iterable[str]) -> Self:
+        return replace(self, partitions={name: self.partitions[name] for name in sorted(names)})
+
+    def within(self, calendar: Calendar) -> Self:
+        return self.only(name for name, found in self.partitions.items() if found.periods & calendar.keys())
+
+    def rolled_up_bytes(self, calendar: Calendar) -> float:
+        """About how much all groups' counts weigh; rolling windows repeat each day many times."""
+        repeats = sum(map(len, calendar.values())) / len(calendar) - 1
+        return sum(self.within(calendar).chunk_sizes.values()) * max(repeats, 1)
+
+    def with_chunks(self, chunks: Iterable[tuple[str, int, set[str]]]) -> Self:
+        """Only what a successful task reported is listed, so a retry never counts a row twice."""
+        partitions = {name: replace(found, chunks={}) for name, found in self.partitions.items()}
+        for chunk, size, names in chunks:
+            for name in names & partitions.keys():
+                partitions[name].chunks[chunk] = size
+        return replace(self, partitions=partitions)
 
 
 def save_manifest(run: RunFolders, manifest: Manifest) -> None:
@@ -85,4 +123,4 @@ def load_manifest(run: RunFolders) -> Manifest:
         )
         for row in table.to_pylist()
     }
-    return Manifest(json.loads(table.schema.metadata[b"signature"]), partitions)
+    return Manifest(json.loads(table.schema.metadata[b"signature"]), partitions, run.output)

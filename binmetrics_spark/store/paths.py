@@ -11,8 +11,8 @@ from typing import Self
 
 import pyarrow as pa
 import pyarrow.fs as pafs
-from pyspark.sql import SparkSession
 
+from binmetrics_spark.engine.session import SparkSession
 from binmetrics_spark.errors import OutputError, SettingsError, UnreachableError, first_line
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?://(?P<authority>[^/]*)|(?=/))(?P<path>.*)", re.DOTALL)

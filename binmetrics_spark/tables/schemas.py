@@ -91,6 +91,7 @@ RUNS = pa.schema(
         "source_run_id": TEXT,
         "warnings": TEXTS,
         "failures": TEXTS,
+        "engine": TEXT,
     }
 )
 

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from binmetrics_spark.counts.groups import NULL, segment_name, segment_values
 from tests.counts.strategies import seeded
-from tests.support.in_process import evaluate
+from tests.support.jobs import evaluate
 from tests.support.shapes import SHAPES
 
 VALUES = st.none() | st.text("a/=%2F é\n", max_size=6)

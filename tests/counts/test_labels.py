@@ -5,7 +5,7 @@ import pytest
 
 from binmetrics_spark.counts.labels import class_name
 from binmetrics_spark.errors import InputError
-from tests.support.in_process import evaluate, evaluate_scores
+from tests.support.jobs import evaluate, evaluate_scores
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,17 @@ from binmetrics_spark.counts.state import Counts, merge, merge_stream
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, decode
 from tests.counts.strategies import WHOLE_WEIGHTS, samples, seeded
-from tests.support.in_process import decode_partitions
 from tests.support.shapes import HARD_SHAPES, SHAPES
 
 BINS = st.sampled_from([2, 3, 8, 64])
 
 
 def counts_of_parts(columns, partitions, settings):
-    batches = decode_partitions(columns, partitions, settings)
+    """`partitions` is how many, or the rows of each."""
+    table = pa.table(columns)
+    if isinstance(partitions, int):
+        partitions = np.array_split(np.arange(len(table)), partitions)
+    batches = [decode(Batch.of_table(table.take(rows)), settings) for rows in partitions if len(rows)]
     return [Counts.concat(list(count_rows(rows, settings))) for rows in batches]
 
 

@@ -6,9 +6,9 @@ from sklearn.metrics import roc_auc_score
 
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import PeriodRule, build_calendar, period_order
-from binmetrics_spark.errors import InputError
+from binmetrics_spark.errors import InputError, SettingsError
 from binmetrics_spark.settings import Settings
-from tests.support.in_process import evaluate
+from tests.support.jobs import evaluate
 from tests.support.shapes import SHAPES
 
 
@@ -153,7 +153,6 @@ def test_rows_without_a_period_count_in_the_total(caplog):
         (["2026-01-01"], {"grain": ("hour",)}, "a whole day"),
         (["2026-01"], {"grain": ("7d",)}, "a whole month"),
         (["2026-01-01"], {"since": "2026-W05"}, "must look like the periods"),
-        (["2026-01-01"], {"until": "2026-02-30"}, "must look like the periods"),
         (["2026-01-01"], {"since": "2026/1"}, "must look like the periods"),
         (["2026-01-01"], {"since": "2027"}, "no rows between"),
         (["1", "2", "3"], {"max_periods": 2}, "--max-periods"),
@@ -162,3 +161,10 @@ def test_rows_without_a_period_count_in_the_total(caplog):
 def test_what_could_be_misread_is_refused(periods, settings, message):
     with pytest.raises(InputError, match=message):
         rows_by_period(periods, **settings)
+
+
+def test_a_day_that_does_not_exist_is_refused_before_the_scan():
+    with pytest.raises(SettingsError, match="no such day"):
+        rows_by_period(["2026-01-01"], until="2026-02-30")
+    with pytest.raises(InputError, match="must look like the periods"):
+        build_calendar({"2026-01-01"}, Settings(period="at", until="2026-02-30"))

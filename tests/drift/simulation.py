@@ -1,6 +1,7 @@
-"""Seeded series of counts, drawn without drawing rows, and the monitor's two stages run in one process."""
+"""Seeded series of counts, drawn without drawing rows, and the real monitor on them."""
 
-from dataclasses import dataclass, replace
+import json
+from dataclasses import asdict, dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -9,17 +10,20 @@ import pyarrow.compute as pc
 from scipy.special import expit, logit
 from scipy.stats import norm
 
+import binmetrics_spark as bm
 from binmetrics_spark.counts.groups import ALL, Cell
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.membership import roll_up
-from binmetrics_spark.counts.periods import build_calendar
-from binmetrics_spark.counts.state import Counts, merge
-from binmetrics_spark.drift.alerts import Gate, conclude
-from binmetrics_spark.drift.condensing import condense, totals_of
-from binmetrics_spark.drift.signals import examine
-from binmetrics_spark.drift.timeline import build_timelines
+from binmetrics_spark.counts.scan_stats import RowCount, StatKey
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine.dataset import Dataset
+from binmetrics_spark.engine.local import LocalEngine
+from binmetrics_spark.pipeline.transaction import Run
 from binmetrics_spark.settings import Settings
-from tests.support import in_process
+from binmetrics_spark.store.count_files import CHUNK, write_chunk
+from binmetrics_spark.store.manifest import Manifest, Partition
+from binmetrics_spark.store.result_tables import MemoryTables
+from tests.support import jobs
+from tests.support.files import run_of
 
 MONDAY = date(2026, 1, 5)
 NOISE = 0.05
@@ -82,7 +86,7 @@ def scored(random, rows, rates, segment: str = ALL, auc=0.85, shift=0.0, coverag
 @dataclass(frozen=True)
 class Monitored:
     drift: pa.Table
-    causes: pa.Table | None
+    causes: pa.Table
     failures: list[str]
 
     def column(self, name: str, signal: str = "positive_rate", **keys) -> np.ndarray:
@@ -105,29 +109,30 @@ class Monitored:
 
 
 def monitor(*segments: Counts[Cell], **options) -> Monitored:
-    cells = Counts.concat(segments)
+    """Of an evaluation that has these counts, and no tables."""
+    cells, engine = Counts.concat(segments), LocalEngine()
     models = tuple(dict.fromkeys(key.model for key in cells.keys if key.model != "label"))
     slicings = ("country",) * (cells.keys[0].segment != ALL)
     settings = Settings(**({"score": models, "period": "day", "segment": slicings} | options))
-    calendar = build_calendar({key.period for key in cells.keys}, settings)
-    counts = merge(list(roll_up(cells, calendar, settings.bins)), settings.bins)
-    return _monitor(counts, calendar, settings, True)
+    chunk = Dataset.of([[cells]]).through(lambda parts: write_chunk(None, next(parts)))
+    collected, persisted = engine.run(chunk, "keeping the counts", persists=True)
+    stats = {StatKey("", key.period, "label", name): RowCount(1, "") for key in cells.keys for name in "01"}
+    manifest = Manifest({}, {"": Partition("", 0, False, stats=stats)}, persisted).with_chunks(
+        collected[CHUNK]
+    )
+    row = {"run_id": "simulated", "settings": json.dumps(asdict(settings))}
+    return _monitor(bm.Result({"evaluate": Run(row, MemoryTables(engine, []), manifest)}, None), options)
 
 
 def monitor_rows(columns: dict | pa.Table, **options) -> Monitored:
-    """Through the real counting kernel."""
-    settings = Settings(**({"period": "day"} | options))
-    batches = in_process.decode_partitions(columns, 1, settings)
-    verdict = in_process.verdict_on(batches, settings)
-    counts = in_process.count_groups(batches, verdict.calendar, settings)
-    return _monitor(counts, verdict.calendar, settings, verdict.is_binary)
+    settings = jobs.settings_of("evaluate", {"period": "day"} | options)
+    return _monitor(jobs.evaluate(columns, **settings).result, options)
 
 
-def _monitor(counts, calendar, settings: Settings, is_binary: bool) -> Monitored:
-    timelines, counts = build_timelines(calendar, settings), condense(counts, settings)
-    tables = dict(conclude(examine(counts, totals_of(counts), timelines, settings, is_binary), settings))
-    failures = Gate.of(tables["drift"], timelines, settings).failures
-    return Monitored(tables["drift"], tables.get("drift_causes"), failures)
+def _monitor(evaluation: bm.Result, options: dict) -> Monitored:
+    result = bm.monitor(evaluation, **{"fail_on_alert": True} | jobs.settings_of("monitor", options))
+    failures = run_of(result, "monitor")["failures"]
+    return Monitored(result.to_arrow("drift"), result.to_arrow("drift_causes"), failures)
 
 
 def _matching(table: pa.Table, keys: dict) -> pa.Table:

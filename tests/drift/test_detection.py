@@ -116,7 +116,7 @@ def test_shifted_scores_are_found_without_labels_and_leave_no_echo(random):
     }
     assert result.column("value", "score_psi")[31:].max() < 0.01
     assert not any(result.drift["provisional"].to_pylist())
-    assert result.causes is None
+    assert len(result.causes) == 0
 
 
 def test_a_worse_ranking_is_found(random):

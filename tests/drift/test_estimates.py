@@ -82,5 +82,5 @@ def test_few_labels_or_useless_scores_give_no_estimate_of_the_rate(rows, auc):
 def test_an_evaluation_whose_labels_have_not_come_at_all():
     result = monitor(scored(np.random.default_rng(35), 1000, np.full(10, 0.02), coverage=0.0))
     assert not result.alerts()
-    assert result.causes is None
+    assert len(result.causes) == 0
     assert np.isnan(result.column("value", "estimated_roc_auc")).all()

@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 
 from tests.counts.strategies import PROBABILITIES, samples, seeded
 from tests.metrics.oracles import counts_at, pair_outcomes, ranking_metrics
-from tests.support.in_process import evaluate_scores
+from tests.support.jobs import evaluate_scores
 from tests.support.shapes import SHAPES
 
 
@@ -110,7 +110,7 @@ def test_repeating_negatives_keeps_the_roc_curve_and_lowers_precision():
         evaluate_scores(labels.repeat(repeats), scores.repeat(repeats)),
     )
     roc = ["threshold", "tpr", "fpr"]
-    assert after.tables["curves"].select(roc) == before.tables["curves"].select(roc)
+    assert after.table("curves").select(roc) == before.table("curves").select(roc)
     assert after.value("precision") < before.value("precision")
 
 

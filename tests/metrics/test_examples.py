@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.in_process import evaluate_scores
+from tests.support.jobs import evaluate_scores
 
 
 def of_confusion(tp, fp, fn, tn):

@@ -7,7 +7,7 @@ from scipy.stats import binomtest, norm
 from sklearn import metrics as sk
 
 from tests.metrics.oracles import counts_at, delong_variance, pair_outcomes
-from tests.support.in_process import evaluate, evaluate_scores
+from tests.support.jobs import evaluate, evaluate_scores
 from tests.support.shapes import SHAPES
 
 REPLICATES = 2000
@@ -85,7 +85,7 @@ def coverage(mean, spread, threshold, negative_weight, rows=1000, seed=0):
     columns["replicate"] = np.arange(len(drawn)) // rows
     weight = "w" if negative_weight > 1 else None
     result = evaluate(columns, segment=("replicate",), threshold=(threshold,), weight=weight, curve_points=10)
-    found = result.tables["metrics"].to_pandas().query("segment != 'all'")
+    found = result.table("metrics").to_pandas().query("segment != 'all'")
     covered = {}
     for name, truth in true_values(labels, scores, shares, threshold).items():
         own = found[found.metric == name]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from binmetrics_spark.metrics import METRICS
 from tests.counts.strategies import samples, seeded
-from tests.support.in_process import evaluate
+from tests.support.jobs import evaluate
 from tests.support.shapes import SHAPES
 
 # NumPy's warnings would end up in the executors' logs.
@@ -45,7 +45,7 @@ def assert_well_formed(result):
         for field in table.schema:
             if pa.types.is_floating(field.type):
                 assert not pc.any(pc.is_nan(table[field.name])).as_py(), (name, field.name)
-    for row in result.tables["metrics"].to_pylist():
+    for row in result.table("metrics").to_pylist():
         if row["value"] is None:
             assert row["note"], row
             assert {row[field] for field in NUMBERS} == {None}, row

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tests.metrics.oracles import ranking_metrics
-from tests.support.in_process import evaluate_scores
+from tests.support.jobs import evaluate_scores
 from tests.support.shapes import HARD_SHAPES, SHAPES
 
 ROWS = 2_000_000

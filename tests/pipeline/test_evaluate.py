@@ -1,14 +1,10 @@
-import numpy as np
 import pyarrow as pa
 import pytest
 from chispa import assert_approx_df_equality, assert_df_equality
 from sklearn import metrics as sk
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.pipeline.cluster import Cluster, Note
-from binmetrics_spark.pipeline.merging import FAN_IN, MergeTree
-from binmetrics_spark.spread import spark_schema, spread
+from binmetrics_spark.engine.spark import spark_schema
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.support.files import assert_same_tables, rows_of, run_of, write, write_days
 
@@ -23,7 +19,7 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="module")
-def days(spark, tmp_path_factory):
+def days(tmp_path_factory):
     folder = tmp_path_factory.mktemp("days")
     rows = write_days(folder / "in", days=6, rows=600).to_pandas()
     return folder / "in", rows, bm.evaluate(folder / "in", output=folder / "out", **SETTINGS)
@@ -64,7 +60,7 @@ def test_a_dataframe_gives_the_same_tables_and_leaves_the_session_alone(spark, d
     assert_same_tables(bm.load(tmp_path / "out"), expected)
 
 
-def test_the_tables_are_dataframes_with_fixed_schemas(days):
+def test_the_tables_are_dataframes_with_fixed_schemas(spark, days):
     result = days[2]
     for name, schema in SCHEMAS.items():
         assert getattr(result, name).schema.simpleString() == spark_schema(schema).simpleString()
@@ -101,47 +97,28 @@ def test_three_classes_give_the_whole_matrix(spark):
     assert result.value("accuracy") == 4 / 6
 
 
-def test_scores_that_leave_the_unit_interval_in_one_partition(spark, tmp_path):
+def test_scores_that_leave_the_unit_interval_in_one_partition(tmp_path):
     write(tmp_path / "in/p=1/f.parquet", label=[0, 0], score=[0.85, 0.9])
     write(tmp_path / "in/p=2/f.parquet", label=[1, 1], score=[1.1, 1.5])
     result = bm.evaluate(tmp_path / "in", output=tmp_path / "out")
     assert (result.value("roc_auc"), result.value("log_loss")) == (1, None)
 
 
-def test_decisions_passed_as_scores_get_a_warning(spark, tmp_path):
+def test_decisions_passed_as_scores_get_a_warning(tmp_path):
     path = write(tmp_path / "f.parquet", label=[0, 0, 1, 0, 1, 1], score=[0, 0, 0, 0, 0, 1])
     result = bm.evaluate(path, output=tmp_path / "out")
     assert result.value("roc_auc") == pytest.approx(2 / 3)
     assert "only two values" in run_of(result)["warnings"][0]
 
 
-def test_checks_fail_without_data_and_labels_that_are_late_are_provisional(spark, tmp_path):
+def test_checks_fail_without_data_and_labels_that_are_late_are_provisional(tmp_path):
     write(tmp_path / "in/day=2026-01-01/f.parquet", label=[0, 1], score=[0.1, 0.9])
     write(tmp_path / "in/day=2026-01-02/f.parquet", label=pa.array([None, 1]), score=[0.1, 0.9])
     checks = ["roc_auc >= 0.8", "roc_auc >= 0.8 in latest period", "label_coverage >= 0.9 in latest period"]
     result = bm.evaluate(tmp_path / "in", period="day", check=checks)
-    assert dict(result.checks.select("check", "passed").collect()) == dict(
+    assert {row["check"]: row["passed"] for row in result.to_arrow("checks").to_pylist()} == dict(
         zip(checks, [True, False, False], strict=True)
     )
     assert len(result.failures) == 2
     balance = rows_of(result, "class_balance", period=..., grain="day")
     assert {row["period"]: row["provisional"] for row in balance} == {"2026-01-01": False, "2026-01-02": True}
-
-
-def test_many_tasks_are_merged_as_a_tree(spark):
-    senders, cluster = FAN_IN + 2, Cluster(spark, None)
-    tree = MergeTree(senders, tasks=2, bins=16)
-
-    def send(numbers):
-        return tree.send_all(Counts.of(["total", n % 2], {"n": np.array([n, n], float)}) for n in numbers)
-
-    def report(merged):
-        return (Note(key, counts.sums["n"][row]) for counts in merged for row, key in enumerate(counts.keys))
-
-    flow = tree.gather(cluster.start(spread(spark, [[n] for n in range(senders)]), send), report)
-    expected = {
-        "total": [sum(range(senders))],
-        0: [sum(range(0, senders, 2))],
-        1: [sum(range(1, senders, 2))],
-    }
-    assert flow.finish("adding").notes == expected

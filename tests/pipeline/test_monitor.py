@@ -1,4 +1,4 @@
-"""The monitor through the real job. Its statistics are tested without Spark, in tests/drift."""
+"""The monitor on output folders and on Spark's results. Its statistics are tested in tests/drift."""
 
 import logging
 import shutil
@@ -35,7 +35,7 @@ def predictions() -> dict:
 
 
 @pytest.fixture(scope="module")
-def output(spark, predictions, tmp_path_factory) -> str:
+def output(predictions, tmp_path_factory) -> str:
     """An evaluation whose predictions are gone."""
     folder = tmp_path_factory.mktemp("monitor")
     pq.write_to_dataset(pa.table(predictions), folder / "predictions", partition_cols=["day"])
@@ -44,10 +44,9 @@ def output(spark, predictions, tmp_path_factory) -> str:
     return str(folder / "results")
 
 
-def assert_same_rows(frame, expected: pa.Table, key: str):
-    keys = ["model", "segment", "grain", "period", key]
-    found = frame.drop("segment_values").orderBy(keys).collect()
-    wanted = expected.drop_columns("segment_values").sort_by([(name, "ascending") for name in keys])
+def assert_same_rows(table: pa.Table, expected: pa.Table, key: str):
+    keys = [(name, "ascending") for name in ("model", "segment", "grain", "period", key)]
+    found, wanted = table.sort_by(keys).to_pylist(), expected.sort_by(keys)
     assert len(found) == len(wanted)
     for row, reference in zip(found, wanted.to_pylist(), strict=True):
         assert {name: row[name] for name in reference} == {
@@ -56,12 +55,12 @@ def assert_same_rows(frame, expected: pa.Table, key: str):
         }
 
 
-def test_the_job_gives_what_one_process_gives_and_warns_of_a_blind_gate(output, predictions, caplog):
+def test_stored_counts_give_what_rows_in_memory_give_and_warn_of_a_blind_gate(output, predictions, caplog):
     with caplog.at_level(logging.WARNING, "binmetrics_spark"):
         result = bm.monitor(output, fail_on_alert=True)
     expected = monitor_rows(predictions, **SETTINGS)
-    assert_same_rows(result.drift, expected.drift, "signal")
-    assert_same_rows(result.drift_causes, expected.causes, "slicing")
+    assert_same_rows(result.to_arrow("drift"), expected.drift, "signal")
+    assert_same_rows(result.to_arrow("drift_causes"), expected.causes, "slicing")
     assert expected.row("positive_rate", INCIDENT, segment="country=BR")["alert"]
     assert result.failures == []
     assert 'the grain "day" are not fully labelled' in caplog.text
@@ -92,7 +91,7 @@ def test_a_result_in_memory_with_scores_alone(spark):
 
 
 def test_the_demo_finds_its_incident_and_nothing_before_it(demo_output):
-    alerts = bm.load(demo_output).drift.where("alert").collect()
+    alerts = list(bm.load(demo_output).to_pandas("drift").query("alert").itertuples())
     of_rate = {row.period for row in alerts if (row.signal, row.segment) == ("positive_rate", "country=BR")}
     assert len(of_rate) == 2
     assert min(row.period for row in alerts) == min(of_rate)

@@ -20,7 +20,7 @@ def as_parquet(name, folder):
     return write(folder / "f.parquet", pyarrow.csv.read_csv(PUBLIC_DATA / name))
 
 
-def test_census(spark, tmp_path):
+def test_census(tmp_path):
     result = bm.evaluate(PUBLIC_DATA / "census", output=tmp_path, **CENSUS)
     auc, confusion = row_of(result, "metrics", metric="roc_auc"), row_of(result, "confusion")
     assert auc["value"] == pytest.approx(CENSUS_AUC, abs=1e-5)
@@ -38,7 +38,7 @@ def test_census(spark, tmp_path):
     assert by_year == pytest.approx([0.903361, 0.902026, 0.905076, 0.905704], abs=5e-7)
 
 
-def test_asah(spark, tmp_path):
+def test_asah(tmp_path):
     path = as_parquet("asah.csv", tmp_path)
     settings = {
         "label": "outcome",
@@ -90,7 +90,7 @@ def test_asah(spark, tmp_path):
         ),
     ],
 )
-def test_two_class_example(spark, tmp_path, weight, expected):
+def test_two_class_example(tmp_path, weight, expected):
     path = as_parquet("two_class_example.csv", tmp_path)
     result = bm.evaluate(
         path, label="truth", positive="Class1", score="Class1", weight=weight, output=tmp_path / "out"

@@ -13,7 +13,7 @@ from tests.support.shapes import HARD_SHAPES
 
 
 @pytest.fixture(scope="module")
-def skewed(spark, tmp_path_factory):
+def skewed(tmp_path_factory):
     """Half of all rows have one score."""
     folder, table = tmp_path_factory.mktemp("skewed"), predictions(30_000)
     rows = table.to_pandas()
@@ -42,7 +42,7 @@ def test_exact_mode_equals_the_full_sort(skewed, tmp_path, weight):
         )
 
 
-def test_only_loose_groups_are_scanned_again(spark, tmp_path, caplog):
+def test_only_loose_groups_are_scanned_again(tmp_path, caplog):
     write_days(tmp_path / "in", days=2, rows=500)
     labels, scores = HARD_SHAPES["spike"](600_000)
     write(tmp_path / "in/day=2026-01-03/f.parquet", label=labels, score=scores)
@@ -95,7 +95,7 @@ def placements(scores, own):
     return (rankdata(scores)[own] - rankdata(scores[own])) / (~own).sum()
 
 
-def test_group_auc_with_members_spread_over_files(spark, tmp_path):
+def test_group_auc_with_members_spread_over_files(tmp_path):
     rows = write_days(tmp_path / "in", days=3, rows=300).to_pandas()
     result = bm.evaluate(tmp_path / "in", group="user", period="day", range_rows=200, output=tmp_path / "out")
     for period, part in {"all": rows, "2026-01-02": rows[rows.day == "2026-01-02"]}.items():

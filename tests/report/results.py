@@ -4,7 +4,7 @@ import html
 import io
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import date, timedelta
 
 import numpy as np
@@ -12,15 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from rich.console import Console
 
+import binmetrics_spark as bm
 from binmetrics_spark.report.terminal import print_summary
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.schemas import SCHEMAS
-from tests.drift.simulation import monitor_rows
-from tests.support import in_process
+from tests.support import jobs
 
 
 @dataclass
-class MemoryTables:
+class HeldTables:
+    """A result's tables, in a form that tests can combine and change."""
+
     tables: dict[str, pa.Table]
     runs: dict[str, dict]
 
@@ -32,27 +33,27 @@ class MemoryTables:
         return table.select(columns or table.column_names).take(np.arange(len(table))[::-1])
 
     def __or__(self, other):
-        return MemoryTables(self.tables | other.tables, self.runs | other.runs)
+        return HeldTables(self.tables | other.tables, self.runs | other.runs)
 
 
-def run_of(job, options):
-    settings = json.dumps(asdict(Settings(**options)))
-    return {job: {"run_id": f"{job}-1", "job": job, "settings": settings, "warnings": [], "failures": []}}
+def held(result):
+    return HeldTables(
+        {name: rows for name in SCHEMAS if len(rows := result.to_arrow(name))}, dict(result._tables.runs)
+    )
 
 
 def evaluated(columns, **options):
-    return MemoryTables(in_process.evaluate(columns, **options).tables, run_of("evaluate", options))
+    return held(jobs.evaluate(columns, **options).result)
 
 
 def compared(columns, **options):
-    return MemoryTables(in_process.compare(columns, **options).tables, run_of("compare", options))
+    return held(jobs.compare(columns, **options).result)
 
 
 def monitored(columns, **options):
     """The evaluation and its drift tables."""
-    found = monitor_rows(columns, **options)
-    tables = {"drift": found.drift} | ({"drift_causes": found.causes} if found.causes else {})
-    return evaluated(columns, **options) | MemoryTables(tables, run_of("monitor", options))
+    evaluation = jobs.evaluate(columns, **jobs.settings_of("evaluate", options)).result
+    return held(bm.monitor(evaluation, **jobs.settings_of("monitor", options)))
 
 
 def predictions(rows=4000, days=1, countries=("DE", "US"), log_odds=-1.0, incident=(), late_days=0):

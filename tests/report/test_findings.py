@@ -126,7 +126,6 @@ def test_no_alert_is_not_good_news_where_nothing_was_tested():
 
 def test_drift_of_an_earlier_evaluation_is_called_out():
     tables = monitored(predictions(10_000, 10), **BY_DAY)
-    tables.runs["monitor"]["source_run_id"] = "evaluate-1"
     assert sentences(tables, "warning") == []
     assert sentences(tables, "ok") == ["No drift alert in the latest period (2026-01-10)."]
     tables.runs["evaluate"]["run_id"] = "evaluate-2"

@@ -41,7 +41,8 @@ RESULTS = {
             weight="weight",
             grain=("day", "week", "7d"),
             threshold=(0.5, 0.9),
-            min_precision=(2.0,),
+            min_precision=1.0,
+            top_k=1,
             fp_cost=1.0,
             fn_cost=0.0,
             **SLICED,
@@ -127,7 +128,8 @@ def test_what_was_read():
     tables = evaluated({"label": [0, 1, None, 1], "score": [0.1, 0.8, 0.5, np.nan]}, max_invalid=0.5)
     text = text_of(render_report(tables))
     assert "Skipped as invalid score 4 1 1 1 1" in text
-    assert "Run id evaluate-1" in text
+    assert f"Run id {tables.runs['evaluate']['run_id']}" in text
+    assert "Engine local" in text
     assert "max_invalid 0.5" in text
 
 

@@ -6,14 +6,14 @@ import pyarrow as pa
 import pytest
 
 from binmetrics_spark.report.html import render_report
-from tests.report.results import MemoryTables, chart_data_of, monitored, predictions, text_of
+from tests.report.results import HeldTables, chart_data_of, monitored, predictions, text_of
 
 
 @dataclass
 class Repeated:
     """A real result whose one segment is repeated under many names, without holding all the copies."""
 
-    source: MemoryTables
+    source: HeldTables
     segments: list[str]
     rows_read: int = 0
 

@@ -5,8 +5,10 @@ import pytest
 import binmetrics_spark as bm
 
 
-@pytest.fixture(params=["arrow", "spark"])
+@pytest.fixture(params=["arrow", pytest.param("spark", marks=pytest.mark.spark)])
 def reader(request):
+    if request.param == "spark":
+        request.getfixturevalue("spark")
     return request.param
 
 
@@ -16,7 +18,7 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def evaluate(spark, reader, folder, tmp_path):
+def evaluate(reader, folder, tmp_path):
     outputs = (tmp_path / f"out{number}" for number in count())
 
     def run(source=folder, **settings):

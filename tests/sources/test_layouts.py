@@ -7,6 +7,7 @@ import pytest
 from deltalake import write_deltalake
 
 import binmetrics_spark as bm
+from binmetrics_spark.engine.local import LocalEngine
 from binmetrics_spark.sources.listing import list_inputs
 from binmetrics_spark.sources.walking import ArrowWalker
 from binmetrics_spark.store.paths import locate
@@ -18,7 +19,7 @@ TABLE = pa.table({"label": [1, 0], "score": [0.75, 0.25]})
 def listed(*inputs, output=None):
     """File names by partition, without Spark."""
     places = [locate(str(path), None) for path in inputs]
-    listing = list_inputs(places, output and locate(str(output), None), ArrowWalker(), None)
+    listing = list_inputs(places, output and locate(str(output), None), ArrowWalker(), LocalEngine())
     listing.review("the input")
     return {name: [file.location.name for file in files] for name, files in listing.partitions.items()}
 
@@ -113,7 +114,7 @@ def test_a_file_that_two_inputs_name_counts_once(folder, tmp_path):
     assert sum(map(len, listed(folder, folder / "sub", tmp_path / "link").values())) == 1
 
 
-def test_a_delta_table_is_never_read_as_loose_files(evaluate, folder):
+def test_a_delta_table_is_never_read_as_loose_files(spark, evaluate, folder):
     for _ in range(2):
         write_deltalake(
             folder / "t", TABLE.append_column("day", [["1", "1"]]), mode="overwrite", partition_by="day"

@@ -1,29 +1,40 @@
+from contextlib import ExitStack
+
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
 import binmetrics_spark as bm
+from binmetrics_spark.engine.session import running_session
 from tests.support.files import assert_same_tables, run_of, write_days
 
 KEY, SECRET, REGION = "dummy-access-key", "dummy-secret-key", "us-east-1"
 
 
 @pytest.fixture
-def bucket(spark):
+def bucket(engine, monkeypatch):
+    """Spark's configuration says how to reach it, or else the environment."""
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     options = {"endpoint": endpoint, "endpoint.region": REGION, "access.key": KEY, "secret.key": SECRET}
-    for name, value in options.items():
-        spark.conf.set(f"fs.s3a.{name}", value)
-    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
-    yield boto3.resource("s3", endpoint_url=endpoint, region_name=REGION, **keys).create_bucket(Bucket="lake")
-    for name in options:
-        spark.conf.unset(f"fs.s3a.{name}")
-    server.stop()
+    variables = ["AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    with ExitStack() as undo:
+        undo.callback(server.stop)
+        for (name, value), variable in zip(options.items(), variables, strict=True):
+            if engine == "spark":
+                running_session().conf.set(f"fs.s3a.{name}", value)
+                undo.callback(running_session().conf.unset, f"fs.s3a.{name}")
+            else:
+                monkeypatch.setenv(variable, value)
+        keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
+        s3 = boto3.resource("s3", endpoint_url=endpoint, region_name=REGION, **keys)
+        bucket = s3.create_bucket(Bucket="lake")
+        undo.callback(bucket.objects.all().delete)  # servers of one process share their buckets
+        yield bucket
 
 
-def test_input_and_output_on_s3(bucket, folder, tmp_path, caplog):
+def test_input_and_output_on_s3(engine, bucket, folder, tmp_path, caplog):
     write_days(folder, days=3, rows=200)
     for path in folder.rglob("*.parquet"):
         bucket.upload_file(str(path), f"scores/{path.relative_to(folder)}")
@@ -34,6 +45,7 @@ def test_input_and_output_on_s3(bucket, folder, tmp_path, caplog):
         with pytest.raises(bm.InputError, match="does not exist") as refusal:
             bm.evaluate("s3://lake/nothing", reader="arrow")
     assert (first["reader"], first["files_read"], second["files_reused"]) == ("arrow", 3, 3)
+    assert first["engine"] == engine
     assert_same_tables(
         bm.load("s3://lake/results"), bm.evaluate(folder, period="day", output=tmp_path / "out")
     )

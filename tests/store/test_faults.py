@@ -14,18 +14,32 @@ import pytest
 from pyspark import TaskContext
 
 import binmetrics_spark as bm
-from binmetrics_spark.pipeline.cluster import Cluster
+from binmetrics_spark.engine.spark import SparkEngine
 from binmetrics_spark.store.heartbeat import DEAD_AFTER_SECONDS
 from tests.support.files import ROOT, assert_same_tables, predictions, row_of, run_of, write, write_days
 from tests.support.processes import run
 
 SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
 FLAGS = ["--period", "day", "--segment", "country", "--keep-runs", "1"]
-# Steps 1-2 mark the run, 3-4 write the index, 5-8 the empty tables, 9-10 the commit; the rest tidy up.
-KILL_POINTS = [("step", number) for number in (*range(1, 14), 16, 20, 24, 28)] + [
-    ("file", n) for n in (2, 4, 6, 9, 12, 15, 18)
+# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-8 the empty tables and 9-10 the commit; the rest
+# vacuum. The local engine's tasks write in the driver's process, which makes more steps before the commit.
+COMMIT_STEP = {"spark": 10, "local": 44}
+FILES = (2, 4, 6, 9, 12, 15, 18)
+KILL_POINTS = [
+    *(("spark", "step", number) for number in (*range(1, 14), 16, 20, 24, 28)),
+    *(("local", "step", number) for number in range(1, COMMIT_STEP["local"] + 19)),
+    *(("spark", "file", number) for number in FILES),
 ]
-IN_EVERY_RUN = [("file", 6), ("step", 9), ("step", 12)]
+IN_EVERY_RUN = [
+    ("spark", "file", 6),
+    *(("local", "step", COMMIT_STEP["local"] + after) for after in (-20, -1, 2)),
+]
+
+
+def kill_point(engine, kind, number):
+    marks = [pytest.mark.spark] * (engine == "spark")
+    marks += [pytest.mark.exhaustive] * ((engine, kind, number) not in IN_EVERY_RUN)
+    return pytest.param(engine, kind, number, marks=marks)
 
 
 def documented_sql(output):
@@ -38,7 +52,7 @@ def documented_sql(output):
 
 
 @pytest.fixture(scope="module")
-def nights(spark, tmp_path_factory):
+def nights(tmp_path_factory):
     """Last night's output, and what tonight's should be."""
     folder = tmp_path_factory.mktemp("nights")
     write_days(folder / "in", days=3, rows=200)
@@ -57,17 +71,14 @@ def assert_whole(output, expected):
     assert documented_sql(output) == [("score", pytest.approx(expected.value("roc_auc"), abs=1e-12))]
 
 
-@pytest.mark.parametrize(
-    ("kind", "number"),
-    [pytest.param(*p, marks=() if p in IN_EVERY_RUN else pytest.mark.exhaustive) for p in KILL_POINTS],
-)
-def test_a_killed_driver_leaves_one_whole_run(nights, output, kind, number):
+@pytest.mark.parametrize(("killed_engine", "kind", "number"), [kill_point(*point) for point in KILL_POINTS])
+def test_a_killed_driver_leaves_one_whole_run(nights, output, killed_engine, kind, number):
     folder, old, new = nights
-    arguments = ["evaluate", "--input", folder / "in", "--output", output, *FLAGS]
+    arguments = ["evaluate", "--input", folder / "in", "--output", output, "--engine", killed_engine, *FLAGS]
     killed = run(sys.executable, ROOT / "tests/support/dying.py", kind, number, *arguments)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     has_committed = run_of(bm.load(output))["run_id"] != run_of(old)["run_id"]
-    assert kind == "file" or has_committed == (number >= 10)
+    assert kind == "file" or has_committed == (number >= COMMIT_STEP[killed_engine])
     assert_whole(output, new if has_committed else old)
 
     for marker in output.glob("_live/2*"):
@@ -77,8 +88,8 @@ def test_a_killed_driver_leaves_one_whole_run(nights, output, kind, number):
     assert {path.parent.name for path in output.glob("metrics/*/*")} == {f"run_id={latest['run_id']}"}
 
 
-def test_tasks_that_fail_after_writing_count_nothing_twice(nights, output, monkeypatch):
-    stage = Cluster.stage
+def test_tasks_that_fail_after_writing_count_nothing_twice(spark, nights, output, monkeypatch):
+    stage = SparkEngine._stage
 
     def fail_once(batches):
         finished = list(batches)
@@ -91,18 +102,19 @@ def test_tasks_that_fail_after_writing_count_nothing_twice(nights, output, monke
         return frame.mapInArrow(fail_once, frame.schema)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Cluster, "stage", unreliable)
+        patch.setattr(SparkEngine, "_stage", unreliable)
         bm.evaluate(nights[0] / "in", output=output, full=True, **SETTINGS)
     assert_whole(output, nights[2])
 
 
-def test_two_runs_at_once(nights, output):
+def test_two_runs_at_once(engine, nights, output):
     with ThreadPoolExecutor() as pool:
         runs = [
             pool.submit(bm.evaluate, nights[0] / "in", output=output, full=f, **SETTINGS)
             for f in (True, False)
         ]
     assert run_of(bm.load(output))["run_id"] == max(run_of(run.result())["run_id"] for run in runs)
+    assert {run_of(run.result())["engine"] for run in runs} == {engine}
     assert_whole(output, nights[2])
     after = bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
     assert (run_of(after)["files_read"], run_of(after)["warnings"]) == (0, [])
@@ -129,7 +141,7 @@ def test_a_full_disk(nights, tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_tidying_spares_live_runs_and_other_peoples_files(nights, output):
+def test_the_vacuum_spares_live_runs_and_other_peoples_files(nights, output):
     live, dead = (f"20260101T000000000000Z-0000000{number}" for number in (1, 2))
     (old_folder,) = output.glob("metrics/*")
     (output / "_live").mkdir(exist_ok=True)

@@ -41,14 +41,15 @@ def test_every_table_opens_whole(tmp_path):
     for folder in (folder for folder in (FIXTURE / "out").iterdir() if folder.name in SCHEMAS):
         stored = sum(pq.read_metadata(file).num_rows for file in folder.glob("*/*.parquet"))
         assert len(result._tables.read(folder.name)) == stored > 0
+    assert result.to_arrow("runs")["engine"].to_pylist() == [None] * 3
     result.report(tmp_path / "report.html")
     assert run_of(result)["run_id"] in (tmp_path / "report.html").read_text()
 
 
-def test_its_counts_serve_as_history(spark, tmp_path, monkeypatch):
+def test_its_counts_serve_as_history(engine, tmp_path, monkeypatch):
     shutil.copytree(FIXTURE / "out", tmp_path / "out")
     monkeypatch.chdir(tmp_path)
-    assert bm.monitor("out").drift.count() > 0
+    assert len(bm.monitor("out").to_arrow("drift")) > 0
     write(tmp_path / "in/day=2026-02-01/f.parquet", pq.ParquetFile(min(FIXTURE.glob("in/*/*"))).read())
     result = bm.evaluate("in", **EVALUATION)
     assert (run_of(result)["files_read"], run_of(result)["files_reused"]) == (1, 3)
@@ -58,3 +59,20 @@ def test_its_counts_serve_as_history(spark, tmp_path, monkeypatch):
         .read()
         .to_pandas(),
     )
+
+
+def test_its_catalog_table_of_runs_gains_the_engine(spark, tmp_path):
+    output = shutil.copytree(FIXTURE / "out", tmp_path / "out")
+    spark.sql("CREATE DATABASE released")
+    spark.sql(f"""
+        CREATE TABLE released.runs (
+            job string, started_at timestamp, finished_at timestamp, format_version bigint,
+            binmetrics_version string, spark_version string, settings string, reader string,
+            files_read bigint, files_reused bigint, files_rescanned bigint, rows_read bigint,
+            source_run_id string, warnings array<string>, failures array<string>, run_id string
+        ) USING parquet PARTITIONED BY (run_id) LOCATION '{output}/runs'
+        TBLPROPERTIES ('binmetrics.output' = 'file://{output}')
+    """)
+    bm.monitor(output, database="released", engine="local")
+    found = spark.sql("SELECT job, engine FROM released.runs ORDER BY run_id").collect()
+    assert found == [("evaluate", None), ("compare", None), ("monitor", None), ("monitor", "local")]

@@ -27,7 +27,7 @@ class Warehouse:
 
 
 @pytest.fixture
-def warehouse(spark, tmp_path):
+def warehouse(tmp_path):
     return Warehouse(tmp_path)
 
 
@@ -106,9 +106,9 @@ def test_a_file_that_changes_during_the_scan_is_read_again(warehouse, monkeypatc
 
 
 @pytest.mark.parametrize("folder", ["counts", "partitions"])
-def test_damaged_counts_are_recounted_with_a_warning(warehouse, folder):
+def test_damaged_counts_are_recounted_with_a_warning(engine, warehouse, folder):
     write_days(warehouse.input, days=2, rows=50)
-    expected = warehouse.run()
+    expected = warehouse.run(engine="local")
     (path,) = warehouse.output.glob(f"{folder}/*/*.parquet")
     content = bytearray(path.read_bytes())
     content[len(content) // 3] ^= 1
@@ -132,7 +132,7 @@ def test_a_newer_format_is_refused_untouched(warehouse):
     assert set(warehouse.output.rglob("*")) == before
 
 
-def test_expired_history_is_kept_and_never_dropped_silently(warehouse, spark):
+def test_expired_history_is_kept_and_never_dropped_silently(warehouse):
     write_days(warehouse.input, days=3, rows=300)
     kept = {"bins": 64, "tolerance": 1, "keep_expired": True, "keep_runs": 1}
     whole = warehouse.from_scratch(**kept)
@@ -149,9 +149,9 @@ def test_expired_history_is_kept_and_never_dropped_silently(warehouse, spark):
         with pytest.raises(bm.OutputError, match=r"history of 1 expired partition.*--no-keep-expired"):
             warehouse.run(**kept | change)
     with pytest.raises(bm.OutputError, match="history of 3 expired partitions"):
-        bm.evaluate(spark.read.parquet(str(warehouse.input)), output=warehouse.output)
+        bm.evaluate(pq.read_table(warehouse.input), output=warehouse.output)
     with pytest.raises(bm.SettingsError, match="`keep_expired` needs"):
-        bm.evaluate(spark.read.parquet(str(warehouse.input)), output=warehouse.output, keep_expired=True)
+        bm.evaluate(pq.read_table(warehouse.input), output=warehouse.output, keep_expired=True)
     dropped = warehouse.run(**kept | {"keep_expired": False})
     assert "discarded the history of 1 expired partition" in run_of(dropped)["warnings"][0]
     assert sorted(rows_by(dropped, "period")) == ["2026-01-02", "2026-01-03"]

@@ -6,17 +6,17 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
-import pyspark
-
-SPARK_BIN = Path(pyspark.__file__).parent / "bin"
+SPARK_BIN = Path(find_spec("pyspark").origin).parent / "bin"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 def environment(**more):
     """Without the shared session's JVM, and with a new one that starts quickly."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYSPARK_GATEWAY")}
-    quick = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+    quick = {"JAVA_TOOL_OPTIONS": QUICK_JVM}
     return inherited | quick | {"SPARK_HOME": str(SPARK_BIN.parent)} | more
 
 

@@ -3,7 +3,7 @@ import pytest
 from binmetrics_spark.errors import SettingsError
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.settings import Settings
-from tests.support.in_process import evaluate
+from tests.support.jobs import evaluate
 
 # In DE the model is right in week 9 and wrong in week 10. FR has only negatives, and none in week 10.
 ROWS = {

@@ -6,7 +6,7 @@ from scipy.stats import chisquare, norm, ttest_rel
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from tests.metrics.oracles import delong_variance, pair_outcomes
-from tests.support.in_process import compare
+from tests.support.jobs import compare
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -163,7 +163,7 @@ def rejection_rates(negative_weight, replicates=1000, rows=500):
     result = compare(
         columns, segment=("replicate",), weight="w" if negative_weight > 1 else None, threshold=(0.2,)
     )
-    found = result.tables["comparison"].to_pandas().query("segment != 'all'")
+    found = result.table("comparison").to_pandas().query("segment != 'all'")
     assert found.p_value.notna().all()
     return (found.p_value < 0.05).groupby(found.metric).mean().to_dict()
 

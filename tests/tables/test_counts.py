@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import accuracy_score, confusion_matrix
 
 from binmetrics_spark.metrics import METRICS
-from tests.support.in_process import evaluate, evaluate_scores
+from tests.support.jobs import evaluate, evaluate_scores
 from tests.support.shapes import SHAPES
 
 

@@ -6,7 +6,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
 from tests.metrics.oracles import counts_at
-from tests.support.in_process import evaluate_scores
+from tests.support.jobs import evaluate_scores
 from tests.support.shapes import SHAPES
 
 

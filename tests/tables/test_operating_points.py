@@ -8,7 +8,7 @@ from sklearn.metrics import roc_curve
 
 from tests.counts.strategies import PROBABILITIES, WHOLE_WEIGHTS, samples, seeded
 from tests.metrics.oracles import counts_at
-from tests.support.in_process import evaluate_scores
+from tests.support.jobs import evaluate_scores
 from tests.support.shapes import SHAPES
 
 GOALS = {

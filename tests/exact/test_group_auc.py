@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from binmetrics_spark.metrics.group_auc import sum_group_aucs
-from tests.support.in_process import evaluate
+from binmetrics_spark.exact.group_auc import sum_group_aucs
+from tests.support.jobs import evaluate
 from tests.support.shapes import SHAPES
 
 

@@ -1,16 +1,17 @@
-"""A run's result tables as files: each task writes its own, under a name that a retry writes again."""
+"""A run's result tables: files in its folder, or parts that an engine holds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
 
+from binmetrics_spark.engine.dataset import Dataset, Engine, Persist, share_out, task_index
+from binmetrics_spark.engine.session import DataFrame, SparkSession
 from binmetrics_spark.errors import OutputError, first_line
-from binmetrics_spark.spread import Spread, cores_of, share_out, spark_schema, spread
 from binmetrics_spark.store.layout import RunFolders, file_name
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import StoragePath
@@ -21,7 +22,25 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 _FILE_ROWS = 1 << 20
 
 
-class TableWriter:
+def write_parts(run: RunFolders, stage: int, outputs: Iterator[Any]) -> Iterator[Any]:
+    """A stage's last step: writes the result rows among its outputs, and passes the others on."""
+    writer = _TableWriter(run, f"{stage}-{task_index()}")
+    for output in outputs:
+        if isinstance(output, TablePart):
+            writer.add(output)
+        else:
+            yield output
+    writer.close()
+
+
+def persist_parts(outputs: Iterator[Any]) -> Iterator[Any]:
+    """The same for a run without a folder."""
+    return (Persist(output.name, output) if isinstance(output, TablePart) else output for output in outputs)
+
+
+class _TableWriter:
+    """Each task writes its own files, under names that a retry writes again."""
+
     def __init__(self, run: RunFolders, stem: str) -> None:
         self._run, self._stem = run, stem
         self._held: dict[str, list[pa.Table]] = defaultdict(list)
@@ -73,10 +92,12 @@ class FolderTables:
             raise OutputError(f"cannot read {self.run.folder(name)}: {first_line(error)}") from None
 
     def frame(self, spark: SparkSession, name: str) -> DataFrame:
+        from binmetrics_spark.engine.spark import spark_schema
+
         reader = spark.read.schema(spark_schema(SCHEMAS[name])).option("recursiveFileLookup", True)
         return reader.parquet(*(location.spark_path for location in self._files(name)))
 
-    def parts(self, spark: SparkSession, names: Sequence[str]) -> Spread[TablePart]:
+    def parts(self, engine: Engine, names: Sequence[str]) -> Dataset[TablePart]:
         files = [(name, location) for name in names for location in self._files(name)]
 
         def load(files: Iterator[tuple[str, StoragePath]]) -> Iterator[TablePart]:
@@ -85,9 +106,33 @@ class FolderTables:
                     name, pq.ParquetFile(pa.BufferReader(location.get())).read().cast(SCHEMAS[name])
                 )
 
-        return spread(spark, share_out(files, [1] * len(files), cores_of(spark))).through(load)
+        return Dataset.of(share_out(files, [1] * len(files), engine.cores)).through(load)
 
     def _files(self, name: str) -> list[StoragePath]:
         if not (files := self.run.files(name)):
             raise OutputError(f"{self.run.folder(name)} has been removed")
         return files
+
+
+@dataclass(frozen=True)
+class MemoryTables:
+    engine: Engine
+    persisted: Sequence[Any]
+
+    def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
+        names = list(columns or SCHEMAS[name].names)
+        rows = self.parts(self.engine, [name]).map(
+            lambda part: part.rows.filter(matching(where)).select(names)
+        )
+        return pa.concat_tables([SCHEMAS[name].empty_table().select(names), *self.engine.collect(rows)])
+
+    def frame(self, spark: SparkSession, name: str) -> DataFrame:
+        from binmetrics_spark.engine.spark import SparkEngine
+
+        tables = self.parts(self.engine, [name]).map(lambda part: part.rows)
+        if isinstance(self.engine, SparkEngine):
+            return self.engine.to_frame(tables, SCHEMAS[name])
+        return SparkEngine(spark).to_frame(Dataset.of([self.engine.collect(tables)]), SCHEMAS[name])
+
+    def parts(self, engine: Engine, names: Sequence[str]) -> Dataset[TablePart]:
+        return engine.read(self.persisted, names, engine.cores)

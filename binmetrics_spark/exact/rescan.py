@@ -13,7 +13,12 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.membership import labelled_rows_by_group
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, grain_of
-from binmetrics_spark.counts.ranges import (
+from binmetrics_spark.counts.rows import Rows, Status
+from binmetrics_spark.counts.scan_stats import InputSummary
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine.dataset import Collect, Dataset, Engine
+from binmetrics_spark.engine.merge_tree import MergeTree
+from binmetrics_spark.exact.ranges import (
     changed_between_scans,
     plan_ranges,
     range_of,
@@ -21,23 +26,19 @@ from binmetrics_spark.counts.ranges import (
     too_heavy,
     verify_rescan,
 )
-from binmetrics_spark.counts.rows import Rows, Status
-from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.pipeline.cluster import Cluster, Note
-from binmetrics_spark.pipeline.counted import Counted
-from binmetrics_spark.pipeline.merging import MergeTree
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.spread import Spread
+from binmetrics_spark.store.manifest import Manifest
 
 _REFINING_BINS = 4096
 
 
 @dataclass
 class Rescan:
-    cluster: Cluster
+    engine: Engine
     source: Source
-    counted: Counted
+    manifest: Manifest
+    summary: InputSummary
     prepare: Callable[[Rows], Rows] = lambda rows: rows
     partitions_read: set[str] = field(default_factory=set)
 
@@ -48,14 +49,17 @@ class Rescan:
     @property
     def calendar(self) -> Calendar:
         """Counts that were stored by the hour serve a run by the day, whose rescan then meets days."""
-        stored = self.counted.verdict.calendar
+        stored = self.summary.calendar
         if PeriodRule(self.source.settings).hourly:
             return stored
         return {base[:10]: pairs for base, pairs in stored.items() if grain_of(base) == "hour"} | stored
 
-    def rows(self, periods: Collection[tuple[str, str]]) -> Spread[Rows]:
-        """Only the partitions that have these periods are opened."""
-        names, settings, prepare = self.counted.partitions_with(periods), self.source.settings, self.prepare
+    def rows(self, periods: Collection[tuple[str, str]]) -> Dataset[Rows]:
+        """Only the partitions that have these periods, and still have their rows, are opened."""
+        settings, prepare = self.source.settings, self.prepare
+        bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
+        partitions = self.manifest.partitions.items()
+        names = [name for name, found in partitions if not found.expired and found.periods & bases]
         self.partitions_read.update(names)
         return self.source.batches(names).map(lambda batch: prepare(decode(batch, settings)))
 
@@ -77,20 +81,20 @@ class Rescan:
     ) -> list[tuple[tuple[Group, int], Histograms]]:
         calendar, limit = self.calendar, self.source.settings.range_rows
         batches = self.rows(periods_of(ranges))
-        tree = MergeTree[tuple[Group, int]](batches.tasks, self.cluster.cores, _REFINING_BINS)
+        tree = MergeTree[tuple[Group, int]](batches.tasks, self.engine.cores, _REFINING_BINS)
 
         def count(batches: Iterator[Rows]) -> Iterator[Counts[tuple[Group, int]]]:
             for rows in batches:
                 for group, members in members_of(rows, calendar, ranges):
                     yield _count_in_ranges(rows, group, members, ranges[group], limit)
 
-        def split(merged: Iterator[Counts[tuple[Group, int]]]) -> Iterator[Note]:
+        def split(merged: Iterator[Counts[tuple[Group, int]]]) -> Iterator[Collect]:
             for counts in merged:
                 for row, key in enumerate(counts.keys):
-                    yield Note("ranges", (key, plan_ranges(counts.labelled.group(row), limit)))
+                    yield Collect("ranges", (key, plan_ranges(counts.labelled.group(row), limit)))
 
-        flow = self.cluster.start(batches, lambda rows: tree.send_all(count(rows)))
-        return tree.gather(flow, split).finish("splitting crowded score ranges").notes["ranges"]
+        finer = tree.gather(batches.through(count).through(tree.send_all)).through(split)
+        return self.engine.run(finer, "splitting crowded score ranges").collected["ranges"]
 
 
 def periods_of(groups: Collection[Group]) -> set[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import re
 
-from pyspark.sql import SparkSession
+from binmetrics_spark.engine.session import SparkSession
 
 
 def identifier(*parts: str) -> str:

@@ -15,6 +15,7 @@ from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.rows import Weights
 from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.errors import InputChangedError
+from binmetrics_spark.metrics.curve import Surroundings
 
 
 class SortedRun(NamedTuple):
@@ -129,3 +130,10 @@ def _without_ties(run: SortedRun) -> SortedRun:
         return run
     starts = run_starts(run.scores)
     return SortedRun(run.is_positive, run.scores[starts], np.add.reduceat(run.full_amounts, starts, axis=1))
+
+
+def surroundings_of(ranges: Histograms, index: int) -> Surroundings:
+    positives, negatives = ranges.sum("positives"), ranges.sum("negatives")
+    return Surroundings(
+        positives[index + 1 :].sum(), negatives[index + 1 :].sum(), positives.sum(), negatives.sum()
+    )

@@ -1,0 +1,154 @@
+"""All that a job sees of an engine: a plan of tasks and shuffles, and the call that runs it.
+
+A stage's last step yields three kinds of things: `Shuffle` goes to the next stage, `Collect` goes to the
+driver, and `Persist` stays with the engine. Their bodies travel pickled, on every engine.
+"""
+
+import math
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from binmetrics_spark.engine.session import DataFrame, SparkSession
+from binmetrics_spark.errors import log
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+# What one task of a shuffle should receive. Spark may hand it all to Python in one batch.
+TASK_BYTES = 96 << 20
+_TASK_INDEX = ContextVar("task_index", default=0)
+
+
+class Shuffle(NamedTuple):
+    """All bodies of one slot reach the same task, together and in a repeatable order."""
+
+    slot: int
+    body: Any
+
+
+class Collect(NamedTuple):
+    topic: str
+    body: Any
+
+
+class Persist(NamedTuple):
+    topic: str
+    body: Any
+
+
+Step = Callable[[Iterator[Any]], Iterable[Any]]
+# A slot and its bodies. A task gets its slots in ascending order.
+Slot = tuple[int, Iterator[Any]]
+Slots = Iterator[Slot]
+# Topic -> bodies, in a repeatable order. A topic without any gives an empty list.
+Collected = dict[str, list[Any]]
+
+
+class Outputs(NamedTuple):
+    collected: Collected
+    persisted: Any  # only `Engine.read` of the same engine can use it
+
+
+@dataclass(frozen=True)
+class Shuffled:
+    parents: Sequence["Dataset[Any]"]
+    in_turn: bool
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[T]):
+    """One stage of a plan: each task passes its part of the origin through the steps."""
+
+    # Each task's items, the slots of earlier stages, or the record batches of a frame that Spark reads.
+    origin: list[Sequence[Any]] | Shuffled | DataFrame
+    tasks: int
+    steps: tuple[Step, ...] = ()
+
+    @staticmethod
+    def of(shares: Sequence[Sequence[U]]) -> "Dataset[U]":
+        """One task for each share."""
+        return Dataset(list(shares), max(len(shares), 1))
+
+    def through(self, step: Callable[[Iterator[T]], Iterable[U]]) -> "Dataset[U]":
+        return Dataset(self.origin, self.tasks, (*self.steps, step))
+
+    def map(self, step: Callable[[T], U]) -> "Dataset[U]":
+        return self.through(lambda items: map(step, items))
+
+    def shuffle(self, tasks: int, *others: "Dataset[Any]", in_turn: bool = False) -> "Dataset[Slot]":
+        """`in_turn` deals consecutive slots out evenly, which hashing a few large ones does not."""
+        return Dataset(Shuffled((self, *others), in_turn), tasks)
+
+    def after_each_stage(self, new_step: Callable[[], Step]) -> "Dataset[Any]":
+        origin = self.origin
+        if isinstance(origin, Shuffled):
+            origin = replace(origin, parents=[parent.after_each_stage(new_step) for parent in origin.parents])
+        return replace(self, origin=origin).through(new_step())
+
+
+class Engine(ABC):
+    name: str
+    cores: int
+    # Where there is one, it says what paths mean, whichever engine runs the tasks.
+    session: SparkSession | None
+
+    def run(self, dataset: Dataset[Any], doing: str, persists: bool = False) -> Outputs:
+        """`persists` says that some stage yields `Persist`. A task's `BinmetricsError` is raised here."""
+        log.info("%s", doing, extra={"progress": self._progress})
+        return self._run(dataset, persists)
+
+    def collect(self, dataset: Dataset[U]) -> list[U]:
+        return self._run(dataset.map(lambda item: Collect("item", item)), False).collected["item"]
+
+    def tasks_for(self, size: float, per_task: float = TASK_BYTES) -> int:
+        """Whole waves of tasks, so that no core idles at the end; fewer if the work is tiny."""
+        waves = math.ceil(size / per_task / self.cores)
+        return max(1, min(waves * self.cores, math.ceil(size / per_task * 64)))
+
+    @abstractmethod
+    def read(self, persisted: Sequence[Any], topics: Collection[str], tasks: int) -> Dataset[Any]:
+        """The bodies that earlier runs persisted."""
+
+    @abstractmethod
+    def spark_to(self, purpose: str) -> SparkSession:
+        """The session, for what only Spark can do. Any other engine raises `NeedsSparkError`."""
+
+    @abstractmethod
+    def _run(self, dataset: Dataset[Any], persists: bool) -> Outputs: ...
+
+    @abstractmethod
+    def _progress(self) -> tuple[int, int]:
+        """The finished tasks of the running stages, and all of their tasks."""
+
+
+def task_index() -> int:
+    """The running task's place in its stage."""
+    return _TASK_INDEX.get()
+
+
+def set_task_index(index: int) -> None:
+    _TASK_INDEX.set(index)
+
+
+def through_steps(items: Iterable[Any], steps: Iterable[Step]) -> Iterator[Any]:
+    for step in steps:
+        items = step(iter(items))
+    return iter(items)
+
+
+def pickled(body: object) -> bytes:
+    return pickle.dumps(body, pickle.HIGHEST_PROTOCOL)
+
+
+def share_out(items: Sequence[U], sizes: Sequence[float], tasks: int) -> list[list[U]]:
+    """Consecutive items, in at most `tasks` shares of about equal size."""
+    shares: list[list[U]] = [[] for _ in range(tasks)]
+    per_task, before = sum(sizes) / tasks or 1, 0.0
+    for item, size in zip(items, sizes, strict=True):
+        shares[min(int((before + size / 2) / per_task), tasks - 1)].append(item)
+        before += size
+    return [share for share in shares if share]

@@ -1,0 +1,114 @@
+"""`group_auc`: all rows of one member, such as a user, go to one task, which finds very many AUCs at once."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, rows_by_code, run_starts, sum_by
+from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.membership import labelled_rows_by_group
+from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.rows import Rows, Status
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine.dataset import Dataset, Shuffle
+from binmetrics_spark.exact.rescan import Rescan
+
+_ROW_BYTES = 48
+
+
+class _Members(NamedTuple):
+    """A row appears once for each group of the tables that it belongs to."""
+
+    groups: list[Group]
+    group: Ints
+    member: pa.Array
+    scores: Floats
+    is_positive: Bools
+    weight: Floats
+
+
+def member_sums(rescan: Rescan) -> Dataset[Counts[Group]]:
+    settings, calendar = rescan.source.settings, rescan.calendar
+    repeats = (len(settings.segment) + 1) * len(settings.score) * max(map(len, calendar.values()))
+    slots = max(math.ceil(rescan.summary.rows * repeats / settings.range_rows), 4 * rescan.engine.cores)
+
+    def scatter(batches: Iterator[Rows]) -> Iterator[Shuffle]:
+        for rows in batches:
+            yield from _scatter(rows, settings.score, calendar, slots)
+
+    sent = rescan.rows({pair for pairs in calendar.values() for pair in pairs}).through(scatter)
+    tasks = rescan.engine.tasks_for(rescan.summary.rows * repeats * _ROW_BYTES)
+    return sent.shuffle(tasks).map(lambda slot: _sums(list(slot[1])))
+
+
+def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, slots: int) -> Iterator[Shuffle]:
+    from pandas.util import hash_array
+
+    assert rows.group is not None
+    encoded = rows.group.dictionary_encode()
+    hashes = hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    # Rows without a member go to a slot past the last, which is not sent.
+    slot_of_row = (
+        np.append(hashes % slots, slots).astype(np.int64).take(encoded.indices.fill_null(-1).to_numpy())
+    )
+    weight, every_row = rows.weights.values if rows.weights else np.ones(len(rows)), np.arange(len(rows))
+    for name in models:
+        model, found = rows.models[name], list(labelled_rows_by_group(rows, name, calendar))
+        if not found:
+            continue
+        assert model.scores is not None
+        members = [every_row[members] for _, members in found]
+        row, group = np.concatenate(members), np.repeat(np.arange(len(found)), list(map(len, members)))
+        for slot, chosen in rows_by_code(slot_of_row[row], slots + 1):
+            if slot == slots:
+                continue
+            at, (present, codes) = row[chosen], np.unique(group[chosen], return_inverse=True)
+            columns = (rows.group.take(at), model.scores[at], model.status[at] == Status.POSITIVE, weight[at])
+            yield Shuffle(slot, _Members([found[index][0] for index in present], codes, *columns))
+
+
+def _sums(parts: Sequence[_Members]) -> Counts[Group]:
+    row_of: dict[Group, int] = {}
+    rows = [
+        np.array([row_of.setdefault(g, len(row_of)) for g in part.groups]).take(part.group) for part in parts
+    ]
+    member = pa.concat_arrays([part.member for part in parts]).dictionary_encode().indices.to_numpy()
+    columns = (
+        np.concatenate([getattr(p, name) for p in parts]) for name in ("scores", "is_positive", "weight")
+    )
+    return Counts.of(
+        list(row_of), sum_group_aucs(np.concatenate(rows), len(row_of), member.astype(np.int64), *columns)
+    )
+
+
+def sum_group_aucs(
+    table_row: Ints, table_rows: int, member: Ints, scores: Floats, is_positive: Bools, weight: Floats
+) -> dict[str, Floats]:
+    """The sums behind `group_auc` for each `table_row`. All of a member's rows must be among these."""
+    unit = table_row * (int(member.max(initial=0)) + 1) + member
+    order = np.lexsort((scores, unit))
+    unit, weight, is_positive = unit[order], weight[order], is_positive[order]
+    ties = run_starts(unit, scores[order])
+    positives = np.add.reduceat(weight * is_positive, ties)
+    negatives = np.add.reduceat(weight * ~is_positive, ties)
+
+    firsts = run_starts(unit[ties])
+    sizes = np.diff(firsts, append=len(ties))
+    all_positives, all_negatives = np.add.reduceat(positives, firsts), np.add.reduceat(negatives, firsts)
+    # One running sum serves all members. It adds shares, not weights, so a heavy member drowns no light one.
+    share = np.nan_to_num(ratio(negatives, np.repeat(all_negatives, sizes)))
+    below = np.cumsum(share) - share
+    placement = below - np.repeat(below[firsts], sizes) + share / 2
+    auc = ratio(np.add.reduceat(positives * placement, firsts), all_positives)
+
+    used = (all_positives > 0) & (all_negatives > 0)
+    row, size = table_row[order[ties[firsts]]], all_positives + all_negatives
+    return {
+        "group_auc_sum": sum_by(row[used], (auc * size)[used], table_rows),
+        "group_auc_weight": sum_by(row[used], size[used], table_rows),
+        "group_auc_used": sum_by(row[used], None, table_rows),
+        "group_auc_skipped": sum_by(row[~used], None, table_rows),
+    }

@@ -1,0 +1,162 @@
+"""Exact ranking metrics: sorted runs, cut into score ranges that are each finished on their own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Bools, Floats, bundles, offsets_of
+from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.rows import Rows, Status
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
+from binmetrics_spark.exact.ranges import (
+    as_one_group,
+    changed_between_scans,
+    cut_runs,
+    merge_runs,
+    plan_ranges,
+    surroundings_of,
+    verify_rescan,
+)
+from binmetrics_spark.exact.rescan import Rescan, members_of, periods_of
+from binmetrics_spark.metrics.areas import Areas, measure_areas
+from binmetrics_spark.metrics.curve import Curve, Surroundings
+from binmetrics_spark.metrics.goals import goals_of
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.ranking import equal_error_point, separation
+from binmetrics_spark.metrics.thinning import (
+    CALIBRATION_QUANTILES,
+    GAINS_QUANTILES,
+    first_reaching,
+    shape_points,
+)
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.evaluation import final_tables
+
+_GROUPS_PER_BLOCK = 32
+_BYTES_PER_GROUP = 256 << 10  # of the thresholds that are kept
+# The detail kept for the intervals that are computed from the joined curve.
+_KEPT_STEPS = 4096
+# Inside a run of negatives, this many scores share a threshold.
+_NEGATIVE_STRIDE = 64
+_QUANTILES = np.union1d(GAINS_QUANTILES, CALIBRATION_QUANTILES)
+
+
+class FinishedRange(NamedTuple):
+    kept: Histograms
+    areas: Areas
+
+
+def deferred(inputs: MetricInput, wanted: Bools) -> Counts[Group]:
+    """What the second scan needs to know of some groups: their sums, and score ranges in place of bins."""
+    counts, rows = inputs.counts.take(np.flatnonzero(wanted)), inputs.settings.range_rows
+    ranges = [plan_ranges(counts.labelled.group(index), rows) for index in range(len(counts))]
+    return Counts.of(counts.keys, counts.sums, Histograms.concat(ranges))
+
+
+def exact_tables(rescan: Rescan, plan: Counts[Group]) -> Dataset[TablePart | Collect]:
+    """The final tables of the `deferred` groups. What it collects is for `require_finished`."""
+    engine, settings, calendar = rescan.engine, rescan.source.settings, rescan.calendar
+    plan = plan.take(np.array(sorted(range(len(plan)), key=plan.keys.__getitem__)))
+    ranges = rescan.refine({group: plan.labelled.group(row) for row, group in enumerate(plan.keys)})
+    first_slots = offsets_of(np.array([len(ranges[group].low) for group in plan.keys]))
+    first_slot = dict(zip(plan.keys, first_slots.tolist(), strict=False))
+
+    def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
+        for rows in batches:
+            for group, members in members_of(rows, calendar, ranges):
+                model, weights = rows.models[group.model], rows.weights and rows.weights.take(members)
+                assert model.scores is not None
+                is_positive = model.status[members] == Status.POSITIVE
+                for index, run in cut_runs(model.scores[members], is_positive, weights, ranges[group]):
+                    yield Shuffle(first_slot[group] + index, run)
+
+    def finish_ranges(slots: Slots) -> Iterator[Shuffle]:
+        for slot, runs in slots:
+            row = int(np.searchsorted(first_slots, slot, side="right")) - 1
+            its_ranges, index = ranges[plan.keys[row]], slot - int(first_slots[row])
+            scores = merge_runs(list(runs))
+            verify_rescan(scores, its_ranges.slice_bins(index, index + 1))
+            yield Shuffle(row, finish_range(scores, surroundings_of(its_ranges, index), settings))
+
+    def finish_groups(slots: Slots) -> Iterator[TablePart | Collect]:
+        def joined(row: int, parts: Sequence[FinishedRange]) -> tuple[int, FinishedRange]:
+            if len(parts) != len(ranges[plan.keys[row]].low):
+                raise changed_between_scans()
+            return row, join_ranges(parts)
+
+        groups = (joined(row, list(parts)) for row, parts in slots)
+        for _, of_model in groupby(groups, lambda group: plan.keys[group[0]].model):
+            for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
+                yield from final_tables(_metric_input(plan, dict(block), settings))
+                yield Collect("finished", len(block))
+
+    size = plan.labelled.sum("rows").sum() * (32 if settings.weight else 8)
+    runs = rescan.rows(periods_of(plan.keys)).through(sort_and_cut)
+    finished = runs.shuffle(engine.tasks_for(size), in_turn=True).through(finish_ranges)
+    return finished.shuffle(engine.tasks_for(len(plan) * _BYTES_PER_GROUP)).through(finish_groups)
+
+
+def require_finished(collected: Collected, plan: Counts[Group]) -> None:
+    if sum(collected["finished"]) != len(plan):
+        raise changed_between_scans()
+
+
+def _metric_input(plan: Counts[Group], finished: dict[int, FinishedRange], settings: Settings) -> MetricInput:
+    kept, areas = zip(*finished.values(), strict=True)
+    counts = replace(plan.take(np.array(list(finished))), labelled=Histograms.concat(kept))
+    return MetricInput(counts, settings, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True))))
+
+
+def finish_range(scores: Histograms, around: Surroundings, settings: Settings) -> FinishedRange:
+    """`scores` has one bin per distinct score. The range's best point for every purpose is kept."""
+    curve = Curve.of(_without_inner_negatives(scores, around, settings), around)
+    last_positive = np.flatnonzero(curve.positives[0])[-1:][None]
+    crossing = equal_error_point(curve)
+    chosen = [
+        *(goal.search(curve)[0] for goal in goals_of(settings)),
+        separation(curve).argmax(axis=1, keepdims=True),
+        crossing,
+        np.maximum(crossing - 1, 0),
+        first_reaching(curve, _QUANTILES),
+        last_positive,  # recall 1, which rounded sums of weights can hide from a range
+    ]
+    kept = shape_points(curve, max(_KEPT_STEPS, settings.curve_points))
+    kept[0, np.hstack(chosen)] = True
+    return FinishedRange(curve.keeping(kept), measure_areas(curve, settings.max_fpr))
+
+
+def join_ranges(ranges: Sequence[FinishedRange]) -> FinishedRange:
+    ascending = sorted(ranges, key=lambda part: part.kept.low[0])
+    areas = Areas(*(np.sum(terms, axis=0) for terms in zip(*(part.areas for part in ascending), strict=True)))
+    return FinishedRange(as_one_group([part.kept for part in ascending]), areas)
+
+
+def _without_inner_negatives(scores: Histograms, around: Surroundings, settings: Settings) -> Histograms:
+    """Join neighbouring scores that only negatives have, which is most of them for a rare event.
+
+    Their order changes no area, and a threshold among them is best only for goals that count rows.
+    """
+    if len(scores.low) <= _KEPT_STEPS:
+        return scores
+    positives, negatives = scores.sum("positives"), scores.sum("negatives")
+    starts: Bools = positives > 0
+    starts[1:] |= starts[:-1].copy()
+    starts[::_NEGATIVE_STRIDE] = starts[-1] = True
+
+    def keep_around(running: Floats, values: Floats) -> None:
+        from_top = np.searchsorted(running, values)[:, None] + np.arange(-2, 3)
+        starts[::-1][np.clip(from_top, 0, len(starts) - 1)] = True
+
+    tp = np.cumsum(positives[::-1]) + around.positives_above
+    fp = np.cumsum(negatives[::-1]) + around.negatives_above
+    keep_around(tp + fp, np.append(_QUANTILES * (around.positives + around.negatives), settings.top_k))
+    keep_around(
+        tp * around.negatives + fp * around.positives, np.array([around.positives * around.negatives])
+    )
+    return scores.join_bins(np.flatnonzero(starts))

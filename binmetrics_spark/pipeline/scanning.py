@@ -1,0 +1,68 @@
+"""Starting a job that reads predictions, and starting it again after a fault that a fresh run gets around."""
+
+from typing import Any, Protocol
+
+from binmetrics_spark.engine.choice import Choice, choose_engine
+from binmetrics_spark.engine.dataset import Engine
+from binmetrics_spark.engine.session import is_spark_frame
+from binmetrics_spark.errors import (
+    DamagedCountsError,
+    InputChangedError,
+    NeedsSparkError,
+    UnreachableError,
+    log,
+)
+from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.frames import MOST_SENT_BYTES
+from binmetrics_spark.sources.source import Source, open_source
+from binmetrics_spark.store.paths import locate
+
+_ATTEMPTS = 3
+
+
+class ScanJob(Protocol):
+    def __call__(self, run: Transaction, source: Source, verify_counts: bool) -> Run: ...
+
+
+def run_scan(name: str, job: ScanJob, frame: Any, settings: Settings) -> tuple[Run, Engine]:
+    """`frame` is a Spark DataFrame, an Arrow table, or None for the source in the settings."""
+    session = frame.sparkSession if is_spark_frame(frame) else None
+    engine = choose_engine(settings, _needed(frame, settings), session)
+    use_hadoop, verify_counts, attempts = False, False, 1
+    while True:
+        try:
+            with transaction(name, settings, engine) as run:
+                source = open_source(name, engine, frame, run.output, settings, use_hadoop)
+                return job(run, source, verify_counts), engine
+        except NeedsSparkError as error:
+            engine = choose_engine(settings, Choice("spark", str(error)))
+        except UnreachableError as error:
+            if use_hadoop or not _hadoop_may_help(engine, settings):
+                raise
+            log.info("%s; using the Spark reader", error)
+            use_hadoop = True
+            if engine.name != "spark":
+                engine = choose_engine(settings, Choice("spark", str(error)))
+        except (InputChangedError, DamagedCountsError) as error:
+            if (attempts := attempts + 1) > _ATTEMPTS:
+                raise
+            log.info("%s; starting again", error)
+            verify_counts |= isinstance(error, DamagedCountsError)
+
+
+def _needed(frame: Any, settings: Settings) -> Choice | None:
+    if is_spark_frame(frame):
+        return Choice("spark", "the source is a Spark DataFrame")
+    if frame is not None:
+        why = f"a frame with over {MOST_SENT_BYTES >> 20} MB in the columns used is not sent to executors"
+        return Choice("local", why) if frame.nbytes > MOST_SENT_BYTES else None
+    if settings.table:
+        return Choice("spark", "the source is a catalog table")
+    return Choice("spark", "`reader` is spark") if settings.reader == "spark" else None
+
+
+def _hadoop_may_help(engine: Engine, settings: Settings) -> bool:
+    if settings.reader == "arrow" or settings.engine == "local":
+        return False
+    return engine.name == "spark" or not all(locate(text, None).is_local for text in settings.input)

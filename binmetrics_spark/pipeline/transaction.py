@@ -1,0 +1,190 @@
+"""What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
+
+import json
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from binmetrics_spark.engine.choice import Choice, choose_engine
+from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
+from binmetrics_spark.engine.session import SparkSession, start_session
+from binmetrics_spark.errors import OutputError, log
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
+from binmetrics_spark.store.heartbeat import heartbeat, require_live
+from binmetrics_spark.store.layout import RunFolders, new_run_id
+from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.store.paths import StoragePath, as_output_error, locate
+from binmetrics_spark.store.result_tables import (
+    FolderTables,
+    MemoryTables,
+    persist_parts,
+    write_missing_tables,
+    write_parts,
+)
+from binmetrics_spark.store.vacuum import remove_run, surplus_runs, vacuum
+from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, TABLES_OF_JOB
+from binmetrics_spark.version import VERSION
+
+if TYPE_CHECKING:
+    from binmetrics_spark.store.catalog import Database
+
+_MOST_MESSAGES = 100  # in a `runs` row; the tables hold all failures
+
+
+@dataclass(frozen=True)
+class Run:
+    row: RunRow
+    tables: FolderTables | MemoryTables
+    manifest: Manifest | None = None  # of an evaluation that was not stored
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.of_json(self.row["settings"])
+
+
+class Transaction:
+    """A run that is at work. Without `folders`, its tables and counts stay with the engine."""
+
+    def __init__(self, job: str, engine: Engine, output: StoragePath | None) -> None:
+        self.job, self.engine, self.output = job, engine, output
+        self.run_id = new_run_id(max((row["run_id"] for row in _newest(output).values()), default=None))
+        self.folders = RunFolders(output, self.run_id) if output else None
+        self.earlier: dict[str, RunRow] = {}  # each job's newest run in the output folder
+        self.warnings: list[str] = []
+        self._started, self._stages, self._persisted = datetime.now(UTC), count(), list[Any]()
+
+    @property
+    def tables(self) -> FolderTables | MemoryTables:
+        return FolderTables(self.folders) if self.folders else MemoryTables(self.engine, self._persisted)
+
+    def write_tables(self, dataset: Dataset[Any], doing: str) -> Collected:
+        """Runs a dataset whose stages also yield `TablePart`s."""
+        outputs = self.engine.run(dataset.after_each_stage(self._table_step), doing, not self.folders)
+        if not self.folders:
+            self._persisted.append(outputs.persisted)
+        return outputs.collected
+
+    def write_rows(self, parts: Sequence[TablePart]) -> None:
+        """For the few rows that the driver makes."""
+        if self.folders:
+            list(self._table_step()(iter(parts)))
+        else:
+            self.write_tables(Dataset.of([parts]), "keeping the tables")
+
+    def commit(self, settings: Settings, manifest: Manifest | None = None, **columns: Any) -> Run:
+        """A job's last step. `columns` are those of the `runs` row that the job knows."""
+        engine = self.engine
+        row: RunRow = dict.fromkeys(RUNS.names) | columns
+        row |= {
+            "run_id": self.run_id,
+            "job": self.job,
+            "started_at": self._started,
+            "finished_at": datetime.now(UTC),
+            "format_version": FORMAT_VERSION,
+            "binmetrics_version": VERSION,
+            "spark_version": engine.session.version if engine.session and engine.name == "spark" else None,
+            "engine": engine.name,
+            "settings": json.dumps(asdict(settings)),
+            "warnings": _shortened(list(dict.fromkeys([*(row["warnings"] or []), *self.warnings]))),
+            "failures": _shortened(row["failures"] or []),
+        }
+        if self.folders:
+            write_missing_tables(self.folders, list(TABLES_OF_JOB[self.job]))
+            require_live(self.folders)
+            write_commit(self.folders, row)
+        return Run(row, self.tables, None if self.folders else manifest)
+
+    def _table_step(self) -> Step:
+        return partial(write_parts, self.folders, next(self._stages)) if self.folders else persist_parts
+
+
+@contextmanager
+def transaction(job: str, settings: Settings, engine: Engine) -> Iterator[Transaction]:
+    """A block that fails leaves nothing behind."""
+    run = Transaction(job, engine, locate(settings.output, engine.session) if settings.output else None)
+    with heartbeat(run.folders) if run.folders else nullcontext():
+        with _removed_on_failure(run.folders), _warnings() as run.warnings:
+            # Read now that the run is marked: from here on, nobody removes the counts that it builds on.
+            run.earlier = _newest(run.output)
+            database = _prepared_database(run, settings)
+            yield run
+        if run.folders:
+            _after_commit(run.folders, job, database, settings)
+
+
+def engine_for(run: Run, settings: Settings, session: SparkSession | None) -> Engine:
+    """The engine of a job that reads a finished run."""
+    if not isinstance(run.tables, MemoryTables):
+        return choose_engine(settings, None, session)
+    holder = run.tables.engine
+    why = f"the {holder.name} engine holds this result, which was not written"
+    return choose_engine(settings, Choice(holder.name, why), holder.session)
+
+
+def _prepared_database(run: Transaction, settings: Settings) -> "Database | None":
+    if not (settings.database and run.output):
+        return None
+    from binmetrics_spark.store.catalog import Database
+
+    session = run.engine.session or start_session("`database` is in Spark's catalog")
+    database = Database(session, settings.database, run.output)
+    database.prepare()
+    return database
+
+
+def _newest(output: StoragePath | None) -> dict[str, RunRow]:
+    return newest_runs(output) if output else {}
+
+
+def _after_commit(run: RunFolders, name: str, database: "Database | None", settings: Settings) -> None:
+    surplus = set(surplus_runs(run.output, name, settings.keep_runs)) - {run.run_id}
+    if database:
+        database.publish(leaving=surplus)
+    try:
+        with as_output_error(run.output):
+            vacuum(run.output, run.run_id, surplus)
+    except OutputError as error:
+        log.warning("old runs were not removed: %s", error)
+
+
+def _shortened(messages: list[str]) -> list[str]:
+    rest = len(messages) - _MOST_MESSAGES
+    return [*messages[:_MOST_MESSAGES], f"and {rest:,} more"] if rest > 0 else messages
+
+
+@contextmanager
+def _removed_on_failure(run: RunFolders | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if run:
+            with suppress(OSError):
+                run.marker.remove()  # first, so that tasks that are still running stop writing
+                remove_run(run)
+        raise
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Those of this thread, since jobs may run side by side."""
+    messages: list[str] = []
+    thread = threading.get_ident()
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING and record.thread == thread:
+            messages.append(record.getMessage())
+        return True
+
+    log.addFilter(note)
+    try:
+        yield messages
+    finally:
+        log.removeFilter(note)

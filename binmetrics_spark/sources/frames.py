@@ -1,0 +1,94 @@
+"""Predictions in this process's memory: a pandas or Polars DataFrame, or an Arrow table."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.engine.dataset import Dataset, Engine
+from binmetrics_spark.errors import InputError, first_line, quoted
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
+from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
+
+# On Spark the rows travel inside the plan, and Spark Connect takes no plan above 128 MB.
+MOST_SENT_BYTES = 100 << 20
+_SUBJECT = "the DataFrame"
+
+
+def as_table(frame: Any, settings: Settings) -> pa.Table | None:
+    """None for any other object. Columns that no setting names keep only their names, so any type will do."""
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        names, column_at = frame.column_names, frame.column
+    elif _is_frame_of("polars", frame):
+        names, column_at = frame.columns, lambda at: frame.to_series(at).to_arrow()
+    elif _is_frame_of("pandas", frame):
+        # As in a file that pandas writes, a named index is a column.
+        levels = [at for at, name in enumerate(frame.index.names) if name and name not in frame.columns]
+        columns = [*(column for _, column in frame.items()), *map(frame.index.get_level_values, levels)]
+        names, column_at = [str(column.name) for column in columns], lambda at: _of_pandas(columns[at])
+    else:
+        return None
+    wanted = [f"{name}.".casefold() for name in with_calendar_parts(settings, names).columns]
+    is_used = [any(path.startswith(f"{name}.".casefold()) for path in wanted) for name in names]
+    return pa.table(
+        [column_at(at) if used else pa.nulls(len(frame)) for at, used in enumerate(is_used)], names
+    )
+
+
+@dataclass(frozen=True)
+class MemoryFrame:
+    table: pa.Table
+    engine: Engine
+    name = "arrow"
+    subject = _SUBJECT
+
+    def paths(self) -> list[Path]:
+        return list(paths_of(self.table.schema))
+
+    def reading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def batches(self, paths: Mapping[str, Path], settings: Settings) -> Dataset[Batch]:
+        table = pa.table({name: field_at(self.table[path[0]], path) for name, path in paths.items()})
+        cuts = np.linspace(0, len(table), self.engine.tasks_for(table.nbytes) + 1).astype(int).tolist()
+        shares = [
+            [_Slice(table.slice(at, min(BATCH_ROWS, stop - at))) for at in range(start, stop, BATCH_ROWS)]
+            for start, stop in pairwise(cuts)
+        ]
+        return Dataset.of(shares).map(lambda part: Batch.of_table(part.rows))
+
+
+@dataclass(frozen=True)
+class _Slice:
+    rows: pa.Table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow would pickle all the rows of the table that the slice was cut from.
+        copies = [pa.concat_arrays(column.chunks) for column in self.rows.columns]
+        return _Slice, (pa.table(copies, self.rows.column_names),)
+
+
+def _is_frame_of(library: str, frame: object) -> bool:
+    return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
+
+
+def _of_pandas(column: Any) -> pa.Array:
+    import pandas as pd
+
+    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    # Arrow would keep a period's ordinal and an interval's two ends, which name nothing.
+    if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
+        column = column.astype("string")
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise InputError(
+            f"column {quoted(str(column.name))} of {_SUBJECT} has no one type ({first_line(error)}). "
+            "Convert it, such as with .astype('string')"
+        ) from None

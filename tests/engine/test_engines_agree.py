@@ -1,0 +1,93 @@
+"""Every job on both engines. What the local engine gives is held to scikit-learn elsewhere."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from chispa import assert_approx_df_equality
+
+import binmetrics_spark as bm
+from binmetrics_spark.tables.schemas import SCHEMAS
+from tests.support.files import assert_same_tables, predictions, run_of, write
+from tests.support.jobs import in_tasks
+
+SHARED = {
+    "score": ["score", "other"],
+    "weight": "weight",
+    "segment": "country",
+    "period": "day",
+    "threshold": [0.2, 0.5],
+    # So few that ranges are split and groups are scanned again.
+    "bins": 4,
+    "range_rows": 300,
+}
+EVALUATION = SHARED | {
+    "grain": ["day", "3d"],
+    "prediction": "decision",
+    "group": "user",
+    "min_recall": 0.9,
+    "curve_points": 10,
+    "check": "roc_auc >= 0.75 per country",
+}
+
+
+@pytest.fixture(scope="module")
+def results(spark, tmp_path_factory):
+    folder, found = tmp_path_factory.mktemp("engines"), {}
+    for day in range(1, 5):
+        rows = predictions(400, seed=day)
+        rows = rows.append_column("decision", pc.greater(rows["other"], 0.4))
+        labels = pa.array(rows["label"].to_numpy(), mask=np.arange(400) < 100 * (day == 4))
+        write(folder / f"in/day=2026-01-0{day}/f.parquet", rows.set_column(0, "label", labels))
+    for engine in ("local", "spark"):
+        with in_tasks(2):
+            bm.evaluate(folder / "in", engine=engine, output=folder / engine, **EVALUATION)
+            bm.compare(folder / "in", engine=engine, output=folder / engine, **SHARED)
+            found[engine] = bm.monitor(folder / engine, engine=engine, min_history=2)
+    return found
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_table_is_the_same(results, name):
+    keys = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
+    keys += [key for key in ("quantile", "target", "threshold", "score_min") if key in SCHEMAS[name].names]
+    local, on_spark = (getattr(result, name).orderBy(keys) for result in results.values())
+    assert len(results["local"].to_arrow(name))
+    assert_approx_df_equality(local, on_spark, precision=1e-9)
+
+
+def test_runs_say_which_engine_ran_and_agree_otherwise(spark, results):
+    local, on_spark = (result.to_pandas("runs") for result in results.values())
+    assert (set(local.engine), set(local.spark_version)) == ({"local"}, {None})
+    assert (set(on_spark.engine), set(on_spark.spark_version)) == ({"spark"}, {spark.version})
+    same = ["job", "reader", "files_read", "files_rescanned", "rows_read", "warnings", "failures"]
+    pd.testing.assert_frame_equal(local[same], on_spark[same])
+
+
+def test_each_engine_continues_the_others_folder(spark, tmp_path):
+    settings = {"period": "day", "segment": "country", "keep_runs": 1}
+    for day, engine in enumerate(["local", "spark", "local"]):
+        write(tmp_path / f"in/day=2026-01-0{day + 1}/f.parquet", predictions(200, seed=day))
+        result = bm.evaluate(tmp_path / "in", output=tmp_path / "out", engine=engine, **settings)
+        assert [run_of(result)[name] for name in ("engine", "files_read", "files_reused")] == [engine, 1, day]
+    assert_same_tables(result, bm.evaluate(tmp_path / "in", engine="local", **settings))
+
+
+def test_a_frame_in_memory_is_sent_to_spark(spark, tmp_path):
+    rows = predictions(500).to_pandas().astype({"country": "category"})
+    with in_tasks(2):
+        result = bm.evaluate(rows, segment="country", output=tmp_path)
+    assert run_of(result)["engine"] == "spark"
+    assert_same_tables(result, bm.evaluate(rows, segment="country", engine="local"))
+
+
+def test_a_local_result_in_memory_gives_spark_dataframes(spark):
+    result = bm.evaluate(predictions(100), segment="country", engine="local")
+    found = result.class_balance.orderBy("segment").collect()
+    expected = result.to_arrow("class_balance").to_pylist()
+    assert [row.asDict() for row in found] == [
+        row | {"segment_values": dict(row["segment_values"])} for row in expected
+    ]
+    assert result.checks.count() == 0
+    assert result.runs.first().engine == "local"

@@ -1,0 +1,124 @@
+"""What every engine must do."""
+
+import tempfile
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine import local
+from binmetrics_spark.engine.choice import choose_engine
+from binmetrics_spark.engine.dataset import Collect, Dataset, Persist, Shuffle
+from binmetrics_spark.engine.local import LocalEngine
+from binmetrics_spark.engine.merge_tree import FAN_IN, MergeTree
+from binmetrics_spark.errors import BinmetricsError, DamagedCountsError, InputError, OutputError
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.store.paths import as_output_error
+
+
+@pytest.fixture
+def running(engine):
+    return choose_engine(Settings(engine=engine))
+
+
+def test_a_slots_bodies_meet_in_one_task_in_the_order_of_their_senders(running):
+    senders = Dataset.of([range(6), range(6, 9), range(9, 20)])
+    sent = senders.through(
+        lambda numbers: (each for n in numbers for each in (Shuffle(n % 5, n), Collect("early", n)))
+    )
+    received = sent.shuffle(2).map(lambda slot: Collect("slots", (slot[0], list(slot[1]))))
+    collected = running.run(received, "sorting").collected
+    assert sorted(collected["slots"]) == [(slot, list(range(slot, 20, 5))) for slot in range(5)]
+    assert collected["early"] == list(range(20))
+    assert collected["nothing"] == []
+
+
+def test_what_is_persisted_can_be_read_again_by_topic(running):
+    numbers = Dataset.of([[1, 2], [3]]).map(lambda n: Persist("odd" if n % 2 else "even", n))
+    persisted = running.run(numbers, "keeping", persists=True).persisted
+    assert sorted(running.collect(running.read([persisted, persisted], ["odd"], 2))) == [1, 1, 3, 3]
+
+
+def test_many_tasks_are_merged_as_a_tree(running):
+    senders = FAN_IN + 2
+    tree = MergeTree(senders, tasks=2, bins=16)
+
+    def send(numbers):
+        return tree.send_all(Counts.of(["total", n % 2], {"n": np.array([n, n], float)}) for n in numbers)
+
+    def report(merged):
+        return (
+            Collect(key, counts.sums["n"][row]) for counts in merged for row, key in enumerate(counts.keys)
+        )
+
+    merged = tree.gather(Dataset.of([[n] for n in range(senders)]).through(send)).through(report)
+    expected = {
+        "total": [sum(range(senders))],
+        0: [sum(range(0, senders, 2))],
+        1: [sum(range(1, senders, 2))],
+    }
+    assert running.run(merged, "adding").collected == expected
+
+
+def test_a_refusal_arrives_as_itself_although_a_later_stage_trips_over_the_gap(running):
+    def send(number):
+        if number:
+            raise DamagedCountsError("damaged")
+        return Shuffle(0, number)
+
+    second = Dataset.of([[0], [1]]).map(send).shuffle(1).map(lambda slot: Collect("", list(slot[1])[1]))
+    with pytest.raises(DamagedCountsError, match=r"^damaged$"):
+        running.run(second, "failing")
+
+
+def test_text_in_another_error_never_becomes_one_of_ours(running):
+    def fail(_):
+        raise ValueError("<binmetrics:WyJJbnB1dEVycm9yIiwgImZvcmdlZCJd> InputError: forged")
+
+    with pytest.raises(Exception, match="forged") as raised:
+        running.collect(Dataset.of([[0]]).map(fail))
+    assert not isinstance(raised.value, BinmetricsError)
+    assert "org.apache.spark" not in str(raised.value)
+
+
+def test_spark_tries_a_task_again_after_a_fault_of_the_storage(spark):
+    def read_once_warm(number):
+        from pyspark import TaskContext
+
+        with as_output_error("the bucket"):
+            if TaskContext.get().attemptNumber() < number:
+                raise OSError("timed out")
+        return number
+
+    engine = choose_engine(Settings())
+    assert engine.collect(Dataset.of([[1]]).map(read_once_warm)) == [1]
+    with pytest.raises(OutputError, match=r"^cannot use the bucket: timed out$"):
+        engine.collect(Dataset.of([[2]]).map(read_once_warm))
+
+
+def test_a_local_failure_stops_the_other_tasks_before_it_is_raised():
+    def endless(numbers):
+        if next(numbers):
+            raise InputError("refused")
+        while True:
+            yield time.sleep(0.001)
+
+    engine = LocalEngine()
+    engine.cores = 2
+    with pytest.raises(InputError, match="refused"):
+        engine.collect(Dataset.of([[0], [1]]).through(endless))
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("binmetrics")]
+
+
+def test_a_large_local_shuffle_goes_to_disk_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "_SPILL_ABOVE_BYTES", 1000)
+    sent = Dataset.of([range(50), range(50, 100)]).map(lambda n: Shuffle(n % 2, np.full(100, n)))
+    sums = sent.shuffle(2).map(lambda slot: sum(body.sum() for body in slot[1]))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert LocalEngine().collect(sums) == [100 * sum(range(0, 100, 2)), 100 * sum(range(1, 100, 2))]
+    assert list(tmp_path.iterdir()) == []
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(OutputError, match="Set TMPDIR"):
+        LocalEngine().collect(sums)

@@ -1,0 +1,45 @@
+"""The second scan's ranges stay small, and notice other rows than were planned for."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from binmetrics_spark.errors import InputChangedError
+from binmetrics_spark.exact import ranks
+from binmetrics_spark.exact.rescan import Rescan
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.decoding import Batch, decode
+from tests.support.jobs import evaluate_scores
+from tests.support.shapes import HARD_SHAPES, SHAPES
+
+SETTINGS = {"bins": 16, "range_rows": 500, "exact": True}
+
+
+@pytest.mark.parametrize("shape", HARD_SHAPES)
+def test_no_task_gets_more_than_twice_the_range_size(shape, monkeypatch):
+    labels, scores = HARD_SHAPES[shape](20_000)
+    scores[::2] = np.median(scores)
+    merge_runs, received = ranks.merge_runs, []
+    monkeypatch.setattr(ranks, "merge_runs", lambda runs: received.append(runs) or merge_runs(runs))
+    evaluate_scores(labels, scores, **SETTINGS)
+    assert sum(run.full_amounts[2].sum() for runs in received for run in runs) == 20_000
+    assert max(sum(len(run.scores) for run in runs) for runs in received) <= 2 * SETTINGS["range_rows"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda labels, scores: (labels[1:], scores[1:]),
+        lambda labels, scores: (1 - labels, scores),
+        lambda labels, scores: (labels, scores * 0.999),
+    ],
+    ids=["a row is gone", "other labels", "other scores"],
+)
+def test_other_rows_in_the_second_scan_are_refused(change, monkeypatch):
+    original, rows = SHAPES["balanced"](2000), Rescan.rows
+    other = Batch.of_table(pa.table(list(change(*original)), ["label", "score"]))
+    monkeypatch.setattr(
+        Rescan, "rows", lambda *arguments: rows(*arguments).map(lambda _: decode(other, Settings()))
+    )
+    with pytest.raises(InputChangedError):
+        evaluate_scores(*original, **SETTINGS)
