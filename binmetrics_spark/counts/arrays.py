@@ -28,15 +28,6 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
         return np.asarray(np.divide(numerator, denominator))
 
 
-def log_odds(share: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(share) - np.log1p(-share)
-
-
-def from_log_odds(value: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-value)))
-
-
 def at_least(larger: Floats | float, smaller: Floats | float) -> Bools:
     """`>=` for amounts that come from sums of weights."""
     return np.asarray(larger >= smaller * (1 - WEIGHT_ROUNDING))

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.special import logit
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, log_odds, ratio, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.intervals import effective_rows
@@ -143,8 +145,6 @@ class Baselines:
 
     @cached_property
     def _membership(self) -> Any:
-        from scipy.sparse import coo_array
-
         day = self.weekday_of_member[self.is_member]
         season = day - day % WEEKDAYS + self._season_of_weekday.ravel()[day]
         shape = (len(self) * WEEKDAYS, len(self.weekday))
@@ -156,7 +156,7 @@ def find_spikes(shares: Shares, baselines: Baselines) -> Bools:
 
     Left in, a past incident would shift the expected value and widen the band.
     """
-    values = np.where(baselines.is_member, log_odds(shares.inside)[baselines.members], np.nan)
+    values = np.where(baselines.is_member, logit(shares.inside)[baselines.members], np.nan)
     residuals = values - _weekday_medians(values, baselines)
     # Sampling noise is taken half-way to the median, since it is overstated at a count of zero.
     noise = ratio(2 + 2 * np.cosh(values - residuals / 2), shares.trials[baselines.members])

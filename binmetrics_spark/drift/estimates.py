@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
@@ -120,8 +121,6 @@ def implied_precision(
 
 def _calibrate(positives: _Sample, negatives: _Sample, baseline: Ints) -> Floats:
     """Each cell's chance of being positive, by isotonic regression, fitted once for each baseline."""
-    from scipy.optimize import isotonic_regression
-
     _, firsts, of_period = np.unique(baseline, return_index=True, return_inverse=True)
     cells = np.arange(positives.weights.shape[1])
     chances = np.full((len(firsts), len(cells)), np.nan)

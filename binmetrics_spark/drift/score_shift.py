@@ -1,6 +1,8 @@
 """Changes in the distribution of the scores. Three distances see one change, so only PSI raises alerts."""
 
 import numpy as np
+from scipy.spatial.distance import jensenshannon
+from scipy.special import chdtrc, fdtrc, fdtri
 
 from binmetrics_spark.counts.arrays import Floats, ratio, sum_by
 from binmetrics_spark.drift.baselines import Baselines, Shares, find_spikes
@@ -17,8 +19,6 @@ _TRIALS_PER_RANK = 3
 
 
 def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
-    from scipy.special import fdtrc, fdtri
-
     sums, settings = series.inputs.counts.sums, series.settings
     trials = np.nan_to_num(ratio(sums["weights"].sum(axis=(1, 2)) ** 2, sums["squares"].sum(axis=(1, 2))))
     cells = np.nan_to_num(proportions(grid.scored)) * trials[:, None]
@@ -88,12 +88,10 @@ def psi(observed: Floats, expected: Floats) -> Floats:
 
 def jensen_shannon(observed: Floats, expected: Floats) -> Floats:
     """The distance, in base 2, so from 0 to 1."""
-    from scipy.special import rel_entr
-
-    now, before = proportions(observed), proportions(expected)
-    middle = (now + before) / 2
-    divergence = (rel_entr(now, middle) + rel_entr(before, middle)).sum(axis=1) / (2 * np.log(2))
-    return np.asarray(np.sqrt(np.maximum(divergence, 0)))
+    with np.errstate(invalid="ignore"):
+        distance = jensenshannon(observed, expected, 2, axis=1)
+    # Rounding can put the divergence of equal distributions below zero, where SciPy's root is NaN.
+    return np.where(observed.any(axis=1) & expected.any(axis=1), np.nan_to_num(distance), np.nan)
 
 
 def kolmogorov_smirnov(observed: Floats, expected: Floats) -> Floats:
@@ -106,8 +104,6 @@ def bin_freedom(observed: Floats, expected: Floats) -> Floats:
 
 def familiar_columns(observed: Floats, expected: Floats) -> dict[str, Floats]:
     """PSI, and Pearson's test of the two rows without a continuity correction."""
-    from scipy.special import chdtrc
-
     both = observed + expected
     gaps = ratio((proportions(observed) - proportions(expected)) ** 2, both).sum(axis=1, where=both > 0)
     index = psi(observed, expected)

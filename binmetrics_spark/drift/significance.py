@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logit, stdtr, stdtrit
 
-from binmetrics_spark.counts.arrays import Bools, Floats, from_log_odds, log_odds, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.drift.baselines import ASSUMED_VARIATION, ENOUGH_FREEDOM, Baselines, Shares, find_spikes
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
@@ -41,36 +42,32 @@ class ShareTest:
 
     @property
     def p_value(self) -> Floats:
-        from scipy.special import stdtr
-
         return np.asarray(2 * stdtr(self._usual.freedom, -self._statistic(self.observed.value)))
 
     @property
     def is_large(self) -> Bools:
-        return np.abs(log_odds(self.observed.value) - log_odds(self._centre)) >= self._least_change
+        return np.abs(logit(self.observed.value) - logit(self._centre)) >= self._least_change
 
     @cached_property
     def band(self) -> Floats:
         """[lower, upper] x periods: the values that would be too likely or too close for an alert."""
-        from scipy.special import stdtrit
-
         freedoms, of_period = np.unique(self._usual.freedom, return_inverse=True)
         critical = -stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period]
-        centre, sides = log_odds(self._centre), np.array([[-1.0], [1.0]])
+        centre, sides = logit(self._centre), np.array([[-1.0], [1.0]])
         near = np.full((2, len(centre)), max(self._least_change, _NEAREST))
         far = np.full_like(near, _FARTHEST)
         for _ in range(_HALVINGS):
             middle = np.sqrt(near * far)
-            is_beyond = self._statistic(from_log_odds(centre + sides * middle)) > critical
+            is_beyond = self._statistic(expit(centre + sides * middle)) > critical
             near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
-        return np.where(far == _FARTHEST, (sides > 0) + 0 * centre, from_log_odds(centre + sides * near))
+        return np.where(far == _FARTHEST, (sides > 0) + 0 * centre, expit(centre + sides * near))
 
     def _statistic(self, value: Floats) -> Floats:
         # Counts are whole, so half a trial of the difference is forgiven. That also keeps a zero finite.
         trials, centre = self.observed.trials, self._centre
         half_trial = ratio(0.5, trials)
         value = np.minimum(np.maximum(centre, value - half_trial), value + half_trial)
-        change = np.abs(log_odds(value) - log_odds(centre))
+        change = np.abs(logit(value) - logit(centre))
         # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
         deviance = _deviance(Shares(value, trials), Shares(centre, self.expected.trials))
         with np.errstate(invalid="ignore"):

@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit, logit
 
-from binmetrics_spark.counts.arrays import Floats, from_log_odds, log_odds, ratio
+from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.report.charts.encoding import Json, rounded
 from binmetrics_spark.report.view import Columns
 
@@ -52,7 +53,7 @@ class ScoreAxis:
             inside = round_scores[(at > 0) & (at < 1)]
             if len(inside) > 1:
                 return [float(score) for score in inside[:: -(-len(inside) // _MOST_TICKS)]]
-            quarters = from_log_odds(np.linspace(self.start, self.stop, 5)[1:-1])
+            quarters = expit(np.linspace(self.start, self.stop, 5)[1:-1])
             return [float(f"{score:.3g}") for score in quarters]
         widest = (self.stop - self.start) / _MOST_TICKS
         steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(widest))
@@ -84,4 +85,4 @@ def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
 
 def _transform(scores: ArrayLike, to_log_odds: bool) -> Floats:
     values = np.asarray(scores, float)
-    return log_odds(np.clip(values, 0, 1)) if to_log_odds else values
+    return logit(np.clip(values, 0, 1)) if to_log_odds else values
