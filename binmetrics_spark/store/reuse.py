@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from binmetrics_spark.counts.labels import class_name
@@ -13,15 +13,11 @@ from binmetrics_spark.store.commits import RunRow
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import Manifest, Partition, load_manifest
 
-_SHAPING = (
-    *("label", "score", "score_element", "prediction", "weight", "weight_kind"),
-    *("threshold", "segment", "period", "timezone", "bins"),
-)
 _DISCARD = "or discard it with --no-keep-expired"
 
 
 def signature_of(settings: Settings) -> dict[str, Any]:
-    signature = {name: getattr(settings, name) for name in _SHAPING}
+    signature = {f.name: getattr(settings, f.name) for f in fields(settings) if f.metadata["recounts"]}
     for name in ("positive", "negative"):
         signature[name] = sorted({class_name(text) or "" for text in getattr(settings, name)})
     return dict(json.loads(json.dumps(signature)))
@@ -45,9 +41,8 @@ def reusable(
     settings: Settings,
 ) -> dict[str, Partition]:
     """The partitions whose files are unchanged, and the expired ones that are to be kept."""
-    changed = [
-        name for name, value in signature_of(settings).items() if manifest.signature.get(name) != value
-    ]
+    counted_with = signature_of(Settings()) | manifest.signature  # a newer setting had its default
+    changed = [name for name, value in signature_of(settings).items() if counted_with[name] != value]
     history = _history(manifest, Settings.of_json(row["settings"]), fingerprints, settings)
     if history and changed:
         raise OutputError(

@@ -7,7 +7,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import binmetrics_spark as bm
+from binmetrics_spark.config import FIELDS
+from binmetrics_spark.counts.kernel import count_rows
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.decoding import Batch, decode
 from binmetrics_spark.sources.source import FileSource
+from binmetrics_spark.store.layout import RunFolders
+from binmetrics_spark.store.manifest import load_manifest, save_manifest
+from binmetrics_spark.store.paths import locate
 from tests.support.files import assert_same_tables, predictions, row_of, rows_by, run_of, write, write_days
 
 
@@ -155,3 +162,50 @@ def test_expired_history_is_kept_and_never_dropped_silently(warehouse):
     dropped = warehouse.run(**kept | {"keep_expired": False})
     assert "discarded the history of 1 expired partition" in run_of(dropped)["warnings"][0]
     assert sorted(rows_by(dropped, "period")) == ["2026-01-02", "2026-01-03"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({name: "other"} for name in ("score", "weight")),
+        *({name: "flag"} for name in ("label", "prediction", "segment", "period")),
+        {"positive": 0},
+        {"negative": 1},
+        {"score_element": 0},
+        {"weight_kind": "frequency"},
+        {"threshold": 0.3},
+        {"timezone": "Asia/Tokyo"},
+        {"bins": 8},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_setting_that_shapes_the_counts_recounts(warehouse, change):
+    write(warehouse.day(0) / "f.parquet", predictions(50).append_column("flag", [[0, 1] * 25]))
+    warehouse.run()
+    assert files(warehouse.run(**change)) == (1, 0)
+
+
+def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
+    read = set()
+
+    class Watched(Settings):
+        def __getattribute__(self, name):
+            read.add(name)
+            return super().__getattribute__(name)
+
+    rows = predictions(50).append_column("flag", [[0, 1] * 25]).append_column("day", [["2026-01-01"] * 50])
+    settings = Watched(prediction="flag", weight="weight", segment=("country",), period="day")
+    assert list(count_rows(decode(Batch.of_table(rows), settings), settings))
+    reusing = {name for name in read & FIELDS.keys() if not FIELDS[name].metadata["recounts"]}
+    # Limits only refuse, `group` is for the second scan, and the manifest says if a partition has hours.
+    assert {name for name in reusing if not name.startswith("max_")} <= {"group", "grain", "since", "until"}
+
+
+def test_counts_from_before_a_setting_existed_serve_its_default(warehouse):
+    write_days(warehouse.input, days=1, rows=50)
+    run = RunFolders(locate(str(warehouse.output), None), run_of(warehouse.run())["run_id"])
+    manifest, (path,) = load_manifest(run), warehouse.output.glob("partitions/*/*")
+    del manifest.signature["timezone"]
+    path.unlink()
+    save_manifest(run, manifest)
+    assert files(warehouse.run()) == (0, 1)
