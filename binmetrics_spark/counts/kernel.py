@@ -41,6 +41,13 @@ def count_rows(rows: Rows, settings: Settings) -> Iterator[Counts[Cell]]:
             yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
 
 
+def sum_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
+    """Of the sums that a cell gets. They are found by counting no rows, so that none can be left out."""
+    model = ModelRows(np.empty(0, np.int8), np.empty(0) if settings.score else None)
+    sums = _sum_rows(np.empty(0, np.int64), 1, model, None, len(settings.threshold))
+    return {name: values.shape[1:] for name, values in sums.items()}
+
+
 def bin_sums(scores: Floats, is_positive: Floats | Bools, weights: Weights | None) -> dict[str, Any]:
     """What each row adds to its bin. Without weights, booleans stay booleans."""
     is_negative: NDArray[Any] = np.logical_not(is_positive).astype(is_positive.dtype, copy=False)

@@ -25,7 +25,10 @@ _BYTES_PER_KEY = 200
 
 @dataclass(frozen=True)
 class Counts(Generic[K]):
-    """`sums` maps a name to an array with one row per key. A name that is absent counts as zeros."""
+    """`sums` maps a name to an array with one row per key.
+
+    A name that is absent has had nothing added to it. NaN stands for a sum that stored counts lack.
+    """
 
     keys: list[K]
     sums: dict[str, Floats]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from binmetrics_spark.counts.groups import Cell
-from binmetrics_spark.counts.kernel import count_rows
+from binmetrics_spark.counts.kernel import count_rows, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.scan_stats import ScanStats, add_stats, refuse_above, stats_of
@@ -65,9 +65,12 @@ def count_partitions(
 
 
 def partitions_of(source: Source, names: Iterable[str]) -> dict[str, Partition]:
-    hourly = PeriodRule(source.settings).hourly
+    hourly, sums = PeriodRule(source.settings).hourly, tuple(sum_shapes(source.settings))
     files = {name: source.partitions[name] for name in names}
-    return {name: Partition(fingerprint(its) if its else "", len(its), hourly) for name, its in files.items()}
+    return {
+        name: Partition(fingerprint(its) if its else "", len(its), hourly, sums=sums)
+        for name, its in files.items()
+    }
 
 
 def _count(

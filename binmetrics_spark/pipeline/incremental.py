@@ -29,6 +29,10 @@ def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan
     ):
         raise SettingsError("`keep_expired` needs `output`, and Parquet files or a Parquet table to read")
     earlier, stored = stored_partitions(run, partitions, settings, verify_counts)
+    # Those out of range wait until they are wanted, since they may yet become the only copy.
+    if outdated := {n for n in source.in_range if n in stored and {*partitions[n].sums} - {*stored[n].sums}}:
+        log.info("recounting %s whose stored counts predate a metric", counted(len(outdated), "partition"))
+        stored = {name: found for name, found in stored.items() if name not in outdated}
     return ScanPlan(earlier, stored, [name for name in source.in_range if name not in stored])
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.kernel import sum_shapes
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
@@ -50,9 +51,13 @@ def read_chunks(engine: Engine, manifest: Manifest, tasks: int, settings: Settin
         held = engine.read([manifest.home], [CHUNK], tasks)
         return held.through(lambda chunks: (chunk for chunk in chunks if chunk.name in owners))
 
+    shapes = sum_shapes(settings)
+
     def read(owned: tuple[str, dict[str, bool]]) -> Chunk:
         name, is_expired = owned
         counts = _load(output, name).where(lambda cell: cell.partition in is_expired)
+        for lacking in shapes.keys() - counts.sums.keys():  # as zeros, it would dilute the newer partitions
+            counts.sums[lacking] = np.full((len(counts), *shapes[lacking]), np.nan)
         expired = np.array([is_expired[cell.partition] for cell in counts.keys])
         counts.sums["expired_rows"] = counts.labelled_rows * expired
         return Chunk(name, counts)

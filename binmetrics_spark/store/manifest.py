@@ -14,7 +14,7 @@ from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.store.layout import PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath
-from binmetrics_spark.tables.schemas import FLAG, TEXT, WHOLE
+from binmetrics_spark.tables.schemas import FLAG, TEXT, TEXTS, WHOLE
 
 _STAT = pa.struct({"period": TEXT, "kind": TEXT, "subject": TEXT, "rows": WHOLE, "example_file": TEXT})
 _SCHEMA = pa.schema(
@@ -26,8 +26,11 @@ _SCHEMA = pa.schema(
         "expired": FLAG,
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
         "tally": pa.list_(_STAT),
+        "sums": TEXTS,
     }
 )
+# What a manifest without the column `sums` has.
+_FIRST_SUMS = ("rows", "weights", "squares", "log_loss", "brier", "calibration_gaps")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Partition:
     # The chunks that hold its cells, and each one's whole size in memory. Small partitions share a chunk.
     chunks: dict[str, int] = field(default_factory=dict)
     stats: ScanStats = field(default_factory=dict)
+    sums: tuple[str, ...] = ()  # the names of those that its cells have
 
     @property
     def periods(self) -> set[str]:
@@ -120,6 +124,7 @@ def load_manifest(run: RunFolders) -> Manifest:
                 )
                 for key in row["tally"]
             },
+            tuple(row.get("sums", _FIRST_SUMS)),
         )
         for row in table.to_pylist()
     }

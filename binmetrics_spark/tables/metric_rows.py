@@ -1,6 +1,7 @@
 """The `metrics` table: every registered metric that suits a model, with its bounds, interval and note."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ NO_LABELS = "no labelled rows"
 NOT_PROBABILITIES = "some scores are outside [0, 1]"
 EXPIRED = "some of the group's partitions have expired, and this needs their rows"
 INEXACT_EXPIRED = "not exact: some of the group's partitions have expired"
+PREDATED = "some of the group's partitions have expired, and their counts predate this metric"
 
 
 class _Column(NamedTuple):
@@ -47,7 +49,8 @@ def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Boo
     columns = list(_columns(inputs, model))
     numbers = np.stack([column.numbers for column in columns], axis=2)
     notes: dict[str | None, int] = {None: 0}
-    note_codes = np.stack([_notes(column, inputs, wanted_exact, notes) for column in columns], axis=1)
+    pairs = zip(columns, _defined_with_all_sums(inputs, model, columns), strict=True)
+    note_codes = np.stack([_notes(*pair, inputs, wanted_exact, notes) for pair in pairs], axis=1)
     groups, width = note_codes.shape
     return keys.part(
         "metrics",
@@ -88,10 +91,26 @@ def _is_binned(metric: Metric) -> bool:
     return metric.kind == "ranking" and metric.needs != "group"
 
 
-def _notes(column: _Column, inputs: MetricInput, wanted_exact: Bools, codes: dict[str | None, int]) -> Ints:
+def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[_Column]) -> list[Bools]:
+    """Where each column would have a value, if no stored counts lacked a sum."""
+    sums = inputs.counts.sums
+    if any(np.isnan(values).any() for values in sums.values()):
+        filled = {name: np.where(np.isnan(values), 1.0, values) for name, values in sums.items()}
+        columns = list(_columns(replace(inputs, counts=replace(inputs.counts, sums=filled)), model))
+    return [~np.isnan(column.numbers[0]) for column in columns]
+
+
+def _notes(
+    column: _Column,
+    could_be_defined: Bools,
+    inputs: MetricInput,
+    wanted_exact: Bools,
+    codes: dict[str | None, int],
+) -> Ints:
     metric, undefined = column.metric, np.isnan(column.numbers[0])
     reasons = {
         EXPIRED: undefined & inputs.has_expired_rows & (metric.needs == "group"),
+        PREDATED: undefined & inputs.has_expired_rows & could_be_defined,
         NO_LABELS: undefined & (inputs.labelled_weight == 0),
         NOT_PROBABILITIES: undefined & (metric.kind == "probability") & ~inputs.are_probabilities,
         metric.undefined: undefined,

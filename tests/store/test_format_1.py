@@ -8,6 +8,8 @@ import pytest
 from sklearn import metrics as sk
 
 import binmetrics_spark as bm
+from binmetrics_spark.counts.losses import LOSSES
+from binmetrics_spark.metrics.registry import METRICS, metric
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.support.files import row_of, run_of, write
 
@@ -59,6 +61,37 @@ def test_its_counts_serve_as_history(engine, tmp_path, monkeypatch):
         .read()
         .to_pandas(),
     )
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_counts_that_lack_a_sum_are_recounted_or_give_null(tmp_path, monkeypatch, has_expired):
+    shutil.copytree(FIXTURE / "out", tmp_path / "out")
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "in/day=2026-02-01/f.parquet", pq.ParquetFile(min(FIXTURE.glob("in/*/*"))).read())
+    settings = EVALUATION | {"keep_expired": has_expired}
+    bm.evaluate("in", **settings)
+
+    def absolute_error(m):
+        return m.counts.sum("absolute_error") / m.labelled_weight
+
+    # As a later release would add it.
+    monkeypatch.setitem(LOSSES, "absolute_error", lambda score, label: abs(score - label))
+    monkeypatch.setitem(METRICS, "absolute_error", None)
+    metric("probability", better="lower")(absolute_error)
+    write(tmp_path / "in/day=2026-02-02/f.parquet", pq.ParquetFile(max(FIXTURE.glob("in/*/*"))).read())
+    result = bm.evaluate("in", **settings)
+    assert run_of(result)["files_read"] == 2
+    rows = pq.read_table(tmp_path / "in").to_pandas().dropna()
+    day = rows[rows.day == "2026-02-01"]
+    expected = [sk.mean_absolute_error(p.label, p.score, sample_weight=p.weight) for p in (day, rows)]
+    assert result.value("absolute_error", period="2026-02-01") == pytest.approx(expected[0])
+    # A copy, and the run after it, must not take the expired counts for complete.
+    result.write("copy")
+    for each in (result, bm.evaluate("in", **settings | {"output": "copy"})):
+        total = row_of(each, "metrics", metric="absolute_error", model="score")
+        assert total["value"] == (None if has_expired else pytest.approx(expected[1]))
+        assert ("predate this metric" in (total["note"] or "")) == has_expired
+        assert each.value("log_loss") > 0
 
 
 def test_its_catalog_table_of_runs_gains_the_engine(spark, tmp_path):
