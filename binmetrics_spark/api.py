@@ -94,7 +94,7 @@ def _scan(name: str, source: Any, config: PathLike | None, given: dict[str, Any]
         if frame is None:
             raise SettingsError(
                 "the source must be a path, a Spark, pandas or Polars DataFrame, or an Arrow table, "
-                f"not a {type(source).__module__}.{type(source).__name__}"
+                f"not a {type(source).__module__.partition('.')[0]}.{type(source).__name__}"
             )
     run, engine = run_scan(name, job, frame, settings)
     return Result({name: run}, engine.session)

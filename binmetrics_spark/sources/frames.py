@@ -1,9 +1,9 @@
 """Predictions in this process's memory: a pandas or Polars DataFrame, or an Arrow table."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any
 
@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.engine.dataset import Dataset, Engine
-from binmetrics_spark.errors import InputError, first_line, quoted
+from binmetrics_spark.errors import InputError, first_line, quoted, some
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
+from binmetrics_spark.sources.listing import Listing
+from binmetrics_spark.store.paths import StoragePath
 
 # On Spark the rows travel inside the plan, and Spark Connect takes no plan above 128 MB.
 MOST_SENT_BYTES = 100 << 20
 _SUBJECT = "the DataFrame"
+_OF_FILES = ("input", "reader", "keep_expired")
 
 
 def as_table(frame: Any, settings: Settings) -> pa.Table | None:
@@ -81,14 +84,37 @@ def _is_frame_of(library: str, frame: object) -> bool:
 def _of_pandas(column: Any) -> pa.Array:
     import pandas as pd
 
+    name = quoted(str(column.name))
     values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
     # Arrow would keep a period's ordinal and an interval's two ends, which name nothing.
     if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
-        column = column.astype("string")
+        column = pd.Categorical(column).rename_categories(str)
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise InputError(
-            f"column {quoted(str(column.name))} of {_SUBJECT} has no one type ({first_line(error)}). "
+            f"column {name} of {_SUBJECT} has no one type ({first_line(error)}). "
             "Convert it, such as with .astype('string')"
         ) from None
+
+
+def csv_refusal(
+    job: str, inputs: Sequence[StoragePath], listing: Listing, settings: Settings
+) -> InputError | None:
+    """For an input of CSV files: the line of Python that runs the same job on them."""
+    files = sorted([*listing.not_data, *(str(file.location) for file in listing.files)])
+    if not (files and all(name.lower().endswith((".csv", ".csv.gz")) for name in files)):
+        return None
+    whole = str(inputs[0]) if len(inputs) == 1 and inputs[0].exists() else files
+    if whole == files[0] and inputs[0].is_local:
+        module, table = "csv", f"csv.read_csv({whole!r})"
+    else:
+        module, table = "dataset", f"dataset.dataset({whole!r}, format='csv', partitioning='hive').to_table()"
+    given = [f.name for f in fields(settings) if getattr(settings, f.name) != f.default]
+    values = {name: getattr(settings, name) for name in given if name not in _OF_FILES}
+    keywords = [f"{name}={(list(v) if isinstance(v, tuple) else v)!r}" for name, v in values.items()]
+    return InputError(
+        f"{some(files, 3)}: only Parquet is read from files. For CSV, run this in Python: "
+        f"import binmetrics_spark as bm; from pyarrow import {module}; "
+        f"result = bm.{job}({', '.join([table, *keywords])})"
+    )

@@ -24,7 +24,7 @@ from binmetrics_spark.sources.columns import (
     with_calendar_parts,
 )
 from binmetrics_spark.sources.decoding import Batch
-from binmetrics_spark.sources.frames import MemoryFrame
+from binmetrics_spark.sources.frames import MemoryFrame, csv_refusal
 from binmetrics_spark.sources.listing import DataFile, Listing, list_inputs
 from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.table_formats import read_table
@@ -184,8 +184,11 @@ def open_source(
         source = _spark_frame(engine, frame, what, settings)
         log.info("Spark reads %s", what)
         return source
-    listing.review(name)
-    return FileSource(listing, list_files, reader, settings)
+    try:
+        listing.review(name)
+        return FileSource(listing, list_files, reader, settings)
+    except InputError as error:
+        raise csv_refusal(job, inputs, listing, settings) or error from None
 
 
 def _spark_frame(engine: Engine, frame: DataFrame, subject: str, settings: Settings) -> Source:
