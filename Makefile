@@ -3,7 +3,7 @@ VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-faults test-spark35 lint benchmark dist java
+.PHONY: demo test test-faults test-spark35 lint stub benchmark dist java
 
 demo: java $(VENV)/.core
 	$(BIN)/binmetrics demo
@@ -22,6 +22,11 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+stub: $(VENV)/.lint
+	$(BIN)/python -c "from binmetrics_spark import api, signatures; \
+	print(signatures.stub(api.evaluate, api.compare, api.monitor))" > binmetrics_spark/__init__.pyi
+	$(BIN)/ruff format --quiet binmetrics_spark/__init__.pyi
 
 benchmark: java $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks $(CASES)

@@ -1,13 +1,10 @@
-"""ROC, precision/recall and drift for binary classifiers, on Spark."""
+"""ROC, precision/recall and drift for binary classifiers, on Spark or in this process."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from binmetrics_spark.errors import BinmetricsError, InputError, OutputError, SettingsError
 from binmetrics_spark.version import VERSION as __version__
-
-if TYPE_CHECKING:
-    from binmetrics_spark.api import Result, compare, evaluate, load, monitor
 
 __all__ = [
     "BinmetricsError",
@@ -28,3 +25,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(import_module("binmetrics_spark.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -14,6 +14,7 @@ from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.scanning import ScanJob, run_scan
 from binmetrics_spark.pipeline.transaction import Run, engine_for, transaction
 from binmetrics_spark.result import Result
+from binmetrics_spark.signatures import with_settings
 from binmetrics_spark.sources.frames import as_table
 from binmetrics_spark.store.commits import RunRow, newest_runs
 from binmetrics_spark.store.layout import RunFolders
@@ -35,6 +36,7 @@ class InMemory(Protocol):
 Predictions = DataFrame | InMemory | PathLike | Sequence[PathLike] | None
 
 
+@with_settings
 def evaluate(source: Predictions = None, *, config: PathLike | None = None, **settings: Any) -> Result:
     """Metrics of Parquet paths, a Spark, pandas or Polars DataFrame, an Arrow table, or `table`.
 
@@ -43,11 +45,13 @@ def evaluate(source: Predictions = None, *, config: PathLike | None = None, **se
     return _scan("evaluate", source, config, settings, evaluating.evaluate)
 
 
+@with_settings
 def compare(source: Predictions = None, *, config: PathLike | None = None, **settings: Any) -> Result:
     """Test each further `score` against the first, on the rows that both scored."""
     return _scan("compare", source, config, settings, comparing.compare)
 
 
+@with_settings
 def monitor(
     source: Result | PathLike | None = None, *, config: PathLike | None = None, **settings: Any
 ) -> Result:

@@ -1,0 +1,239 @@
+# Generated from settings.py and api.py by `make stub`.
+
+from collections.abc import Iterable
+from datetime import date
+from typing import Literal, TypeAlias
+
+from binmetrics_spark.api import PathLike, Predictions
+from binmetrics_spark.api import load as load
+from binmetrics_spark.errors import BinmetricsError as BinmetricsError
+from binmetrics_spark.errors import InputError as InputError
+from binmetrics_spark.errors import OutputError as OutputError
+from binmetrics_spark.errors import SettingsError as SettingsError
+from binmetrics_spark.result import Result as Result
+
+_Text: TypeAlias = PathLike | float | date
+__version__: str
+
+def evaluate(
+    source: Predictions = None,
+    *,
+    config: PathLike | None = None,
+    input: _Text | Iterable[_Text] | None = (),
+    table: _Text | None = None,
+    output: _Text | None = None,
+    engine: Literal["auto", "spark", "local"] = "auto",
+    reader: Literal["auto", "arrow", "spark"] = "auto",
+    label: _Text | None = "label",
+    score: _Text | Iterable[_Text] | None = ("score",),
+    score_element: int | None = None,
+    positive: _Text | Iterable[_Text] | None = (),
+    negative: _Text | Iterable[_Text] | None = (),
+    prediction: _Text | None = None,
+    weight: _Text | None = None,
+    weight_kind: Literal["sampling", "frequency"] = "sampling",
+    threshold: float | Iterable[float] | None = (0.5,),
+    max_invalid: float = 0.0,
+    segment: _Text | Iterable[_Text] | None = (),
+    period: _Text | None = None,
+    grain: _Text | Iterable[_Text] | None = (),
+    timezone: _Text = "UTC",
+    since: _Text | None = None,
+    until: _Text | None = None,
+    bins: int = 4096,
+    exact: bool = False,
+    tolerance: float = 0.002,
+    range_rows: int = 1000000,
+    confidence: float = 0.95,
+    curve_points: int = 200,
+    group: _Text | None = None,
+    beta: float = 2.0,
+    max_fpr: float | None = None,
+    min_precision: float | Iterable[float] | None = (),
+    min_recall: float | Iterable[float] | None = (),
+    top_k: int | Iterable[int] | None = (),
+    fp_cost: float | None = None,
+    fn_cost: float | None = None,
+    check: _Text | Iterable[_Text] | None = (),
+    min_label_coverage: float = 0.9,
+    full: bool = False,
+    keep_expired: bool | None = None,
+    keep_runs: int | None = None,
+    database: _Text | None = None,
+    max_segments: int = 20000,
+    max_periods: int = 20000,
+    max_groups: int = 1000000,
+    max_classes: int = 1000,
+    max_thresholds: int = 1000,
+    max_bins: int = 262144,
+) -> Result:
+    """Metrics of Parquet paths, a Spark, pandas or Polars DataFrame, an Arrow table, or `table`.
+
+    With `output`, the result is committed there, and stored counts of unchanged partitions are reused.
+
+    Args:
+        input: Parquet folders, files or globs.
+        table: A catalog table or view, instead of `input`.
+        output: The folder of the result tables.
+        engine: Who runs the tasks.
+        reader: Who opens the files.
+        label: The column of actual classes; empty for none.
+        score: Score columns, one per model; empty for none.
+        score_element: The positive class's position in a vector or array score, from 0.
+        positive: The positive label. Inferred for 0/1, -1/1, true/false.
+        negative: The negative label, or `*` for all others.
+        prediction: A column of logged class decisions.
+        weight: A column of row weights.
+        weight_kind: `frequency` if a row stands for that many observations.
+        threshold: A row is flagged when score >= threshold.
+        max_invalid: The share of invalid rows that may be skipped.
+        segment: Columns to slice by; `country,device` is their cross.
+        period: The column of dates, times or other periods.
+        grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
+        timezone: The zone whose days and hours the instants fall into.
+        since: The first period to include.
+        until: The last period to include.
+        bins: The most bins in a group's histogram.
+        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
+        tolerance: AUC bounds wider than +- this trigger the second scan for that group.
+        range_rows: Rows that a task of the second scan sorts at once.
+        confidence: The level of intervals and tests.
+        curve_points: The most points kept of a group's curve.
+        group: A column, such as a user id, for `group_auc`.
+        beta: How many times more recall counts in `f_beta`.
+        max_fpr: The limit for `partial_auc`, and a goal: best recall within it.
+        min_precision: Goal: best recall at this precision.
+        min_recall: Goal: best precision at this recall.
+        top_k: Goal: flag as many rows as this budget allows.
+        fp_cost: Goal, with `fn_cost`: the lowest total cost.
+        fn_cost: The cost of a missed positive.
+        check: Conditions such as `roc_auc >= 0.8 in latest period`.
+        min_label_coverage: A group with a smaller share of labelled rows is provisional.
+        full: Recount everything instead of reusing stored counts.
+        keep_expired: Keep the counts of partitions that were deleted from the input.
+        keep_runs: Keep only this many runs of the job.
+        database: Register the tables in this catalog database.
+        max_segments: The most values of one `segment`.
+        max_periods: The most days, hours or other periods.
+        max_groups: The most models x segments x periods.
+        max_classes: The most label or prediction values.
+        max_thresholds: The most thresholds.
+        max_bins: The largest `bins`.
+    """
+
+def compare(
+    source: Predictions = None,
+    *,
+    config: PathLike | None = None,
+    input: _Text | Iterable[_Text] | None = (),
+    table: _Text | None = None,
+    output: _Text | None = None,
+    engine: Literal["auto", "spark", "local"] = "auto",
+    reader: Literal["auto", "arrow", "spark"] = "auto",
+    label: _Text | None = "label",
+    score: _Text | Iterable[_Text] | None = ("score",),
+    score_element: int | None = None,
+    positive: _Text | Iterable[_Text] | None = (),
+    negative: _Text | Iterable[_Text] | None = (),
+    weight: _Text | None = None,
+    weight_kind: Literal["sampling", "frequency"] = "sampling",
+    threshold: float | Iterable[float] | None = (0.5,),
+    max_invalid: float = 0.0,
+    segment: _Text | Iterable[_Text] | None = (),
+    period: _Text | None = None,
+    grain: _Text | Iterable[_Text] | None = (),
+    timezone: _Text = "UTC",
+    since: _Text | None = None,
+    until: _Text | None = None,
+    bins: int = 4096,
+    exact: bool = False,
+    range_rows: int = 1000000,
+    confidence: float = 0.95,
+    fail_margin: float | None = None,
+    keep_runs: int | None = None,
+    database: _Text | None = None,
+    max_segments: int = 20000,
+    max_periods: int = 20000,
+    max_groups: int = 1000000,
+    max_classes: int = 1000,
+    max_thresholds: int = 1000,
+    max_bins: int = 262144,
+) -> Result:
+    """Test each further `score` against the first, on the rows that both scored.
+
+    Args:
+        input: Parquet folders, files or globs.
+        table: A catalog table or view, instead of `input`.
+        output: The folder of the result tables.
+        engine: Who runs the tasks.
+        reader: Who opens the files.
+        label: The column of actual classes; empty for none.
+        score: Score columns, one per model; empty for none.
+        score_element: The positive class's position in a vector or array score, from 0.
+        positive: The positive label. Inferred for 0/1, -1/1, true/false.
+        negative: The negative label, or `*` for all others.
+        weight: A column of row weights.
+        weight_kind: `frequency` if a row stands for that many observations.
+        threshold: A row is flagged when score >= threshold.
+        max_invalid: The share of invalid rows that may be skipped.
+        segment: Columns to slice by; `country,device` is their cross.
+        period: The column of dates, times or other periods.
+        grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
+        timezone: The zone whose days and hours the instants fall into.
+        since: The first period to include.
+        until: The last period to include.
+        bins: The most bins in a group's histogram.
+        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
+        range_rows: Rows that a task of the second scan sorts at once.
+        confidence: The level of intervals and tests.
+        fail_margin: Exit with 3 if a challenger's AUC is significantly worse by more than this.
+        keep_runs: Keep only this many runs of the job.
+        database: Register the tables in this catalog database.
+        max_segments: The most values of one `segment`.
+        max_periods: The most days, hours or other periods.
+        max_groups: The most models x segments x periods.
+        max_classes: The most label or prediction values.
+        max_thresholds: The most thresholds.
+        max_bins: The largest `bins`.
+    """
+
+def monitor(
+    source: Result | PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    output: _Text | None = None,
+    engine: Literal["auto", "spark", "local"] = "auto",
+    confidence: float = 0.95,
+    keep_runs: int | None = None,
+    database: _Text | None = None,
+    baseline_periods: int = 28,
+    reference_since: _Text | None = None,
+    reference_until: _Text | None = None,
+    min_history: int = 7,
+    min_ratio: float = 1.2,
+    min_psi: float = 0.1,
+    production_threshold: float | None = None,
+    false_discovery_rate: float = 0.005,
+    fail_on_alert: bool = False,
+    alert_periods: int = 1,
+) -> Result:
+    """Look for drift in an evaluation: a result, or an output folder, which then gets the findings too.
+
+    Args:
+        output: The folder of the result tables.
+        engine: Who runs the tasks.
+        confidence: The level of intervals and tests.
+        keep_runs: Keep only this many runs of the job.
+        database: Register the tables in this catalog database.
+        baseline_periods: How many earlier periods a period is compared with.
+        reference_since: The first period of a fixed baseline.
+        reference_until: The last period of a fixed baseline.
+        min_history: A trailing baseline with fewer periods raises no alert.
+        min_ratio: The smallest change, up or down, worth an alert.
+        min_psi: The smallest shift of the scores, as PSI, worth an alert.
+        production_threshold: Which of the evaluation's thresholds to watch; by default the closest to
+            0.5.
+        false_discovery_rate: The level of each signal's test, across a period's segments.
+        fail_on_alert: Exit with 3 if one of the latest periods has an alert.
+        alert_periods: How many periods count as the latest.
+    """
