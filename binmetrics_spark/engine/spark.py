@@ -5,16 +5,20 @@ Whatever a task yields travels as one wide row, so Spark moves few rows.
 
 import pickle
 import re
+import threading
 import traceback
+import uuid
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial, reduce
 from itertools import chain, count, groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import pyarrow as pa
 from pyspark import TaskContext
+from pyspark.accumulators import Accumulator, AddingAccumulatorParam
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -38,6 +42,8 @@ from binmetrics_spark.engine.dataset import (
 from binmetrics_spark.errors import BinmetricsError
 
 _BATCH_BYTES = 8 << 20
+# A short job may end by itself, because Spark logs each task that it kills.
+_CANCEL_SECONDS = 1.5
 _MESSAGE = pa.schema({"kind": pa.string(), "slot": pa.int64(), "origin": pa.int64(), "body": pa.binary()})
 # What is persisted has its topic as its kind.
 _SHUFFLED, _COLLECTED, _FAILED = "_shuffled", "_collected", "_failed"
@@ -53,6 +59,15 @@ class _Message(NamedTuple):
 class _Failure(NamedTuple):
     stage: int
     error: BinmetricsError | str  # any other error comes as its traceback
+
+
+_Reported: TypeAlias = "Accumulator[list[_Failure]] | None"
+
+
+class _Stage(NamedTuple):
+    number: int
+    attempts: int
+    reported: _Reported
 
 
 class SparkEngine(Engine):
@@ -79,11 +94,13 @@ class SparkEngine(Engine):
         return frame.mapInArrow(rows, spark_schema(schema))
 
     def _run(self, dataset: Dataset[Any], persists: bool) -> Outputs:
-        frame = self._stage(dataset)
-        if persists:
-            frame = frame.localCheckpoint()
-        rows = frame.where(F.col("kind").isin(_COLLECTED, _FAILED)).select("origin", "kind", "body").collect()
-        collected, failures = defaultdict(list), []
+        collected, failures, rows = defaultdict(list), list[_Failure](), []
+        with _cancelled_after_failure(self.session, failures) as reported:
+            frame = self._stage(dataset, reported)
+            if persists:
+                frame = frame.localCheckpoint()
+            for_driver = frame.where(F.col("kind").isin(_COLLECTED, _FAILED))
+            rows = for_driver.select("origin", "kind", "body").collect()
         for _, kind, body in sorted(rows, key=lambda row: row[0]):
             if kind == _FAILED:
                 failures.append(pickle.loads(body))
@@ -103,12 +120,13 @@ class SparkEngine(Engine):
         stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
         return sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages)
 
-    def _stage(self, dataset: Dataset[Any]) -> DataFrame:
-        frame, steps = self._input(dataset)
-        task = partial(_task, steps, isinstance(dataset.origin, Shuffled), next(self._stages), self._attempts)
+    def _stage(self, dataset: Dataset[Any], reported: _Reported) -> DataFrame:
+        frame, steps = self._input(dataset, reported)
+        is_shuffled = isinstance(dataset.origin, Shuffled)
+        task = partial(_task, steps, is_shuffled, _Stage(next(self._stages), self._attempts, reported))
         return frame.mapInArrow(lambda batches: task(batches), spark_schema(_MESSAGE))
 
-    def _input(self, dataset: Dataset[Any]) -> tuple[DataFrame, Sequence[Step]]:
+    def _input(self, dataset: Dataset[Any], reported: _Reported = None) -> tuple[DataFrame, Sequence[Step]]:
         origin, tasks = dataset.origin, dataset.tasks
         if isinstance(origin, list):
             # Every task receives all shares, so they are packed and it unpacks only its own.
@@ -117,7 +135,7 @@ class SparkEngine(Engine):
             return indices, (partial(_unpack, packed), *dataset.steps)
         if not isinstance(origin, Shuffled):
             return origin, dataset.steps
-        sent = _union([self._stage(parent) for parent in origin.parents])
+        sent = _union([self._stage(parent, reported) for parent in origin.parents])
         if origin.in_turn and hasattr(type(sent), "repartitionById"):  # from Spark 4.1 on
             shuffled = sent.repartitionById(tasks, F.pmod("slot", F.lit(tasks)).cast("int"))
         else:
@@ -137,19 +155,47 @@ def spark_schema(schema: pa.Schema) -> StructType:
     return from_arrow_schema(schema)
 
 
+@contextmanager
+def _cancelled_after_failure(session: SparkSession, failures: list[_Failure]) -> Iterator[_Reported]:
+    """Spares a refused job the rest of its scan, and adds the cause to `failures`. Connect cannot do this."""
+    if _is_connect(session):
+        yield None
+        return
+    context, tag, done = session.sparkContext, f"binmetrics-{uuid.uuid4().hex}", threading.Event()
+    joining: Any = AddingAccumulatorParam(cast("Any", []))
+    reported = context.accumulator(list[_Failure](), joining)
+
+    def watch() -> None:
+        while not done.wait(_CANCEL_SECONDS):
+            if reported.value and not done.wait(_CANCEL_SECONDS):
+                context.cancelJobsWithTag(tag)
+
+    context.addJobTag(tag)
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield reported
+    except Exception:
+        if not reported.value:
+            raise
+        failures += reported.value
+    finally:
+        done.set()
+        context.removeJobTag(tag)
+
+
 def _task(
-    steps: Sequence[Step], is_shuffled: bool, stage: int, attempts: int, batches: Iterator[pa.RecordBatch]
+    steps: Sequence[Step], is_shuffled: bool, stage: _Stage, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     context = TaskContext.get()
     assert context
     set_task_index(context.partitionId())
     messages = _after_shuffle(batches, steps) if is_shuffled else _messages(batches, steps)
-    messages = _or_failure(messages, stage, context.attemptNumber() + 1 < attempts)
+    messages = _or_failure(messages, stage, context.attemptNumber() + 1 < stage.attempts)
     for bundle in bundles(messages, lambda message: len(message.body), _BATCH_BYTES):
         yield pa.record_batch(list(map(list, zip(*bundle, strict=True))), schema=_MESSAGE)
 
 
-def _or_failure(messages: Iterator[_Message], stage: int, has_retries: bool) -> Iterator[_Message]:
+def _or_failure(messages: Iterator[_Message], stage: _Stage, has_retries: bool) -> Iterator[_Message]:
     """An error is sent as a message, because Spark would print a raised one with its own stack."""
     try:
         yield from messages
@@ -157,7 +203,11 @@ def _or_failure(messages: Iterator[_Message], stage: int, has_retries: bool) -> 
         is_refusal = isinstance(error, BinmetricsError) and not isinstance(error.__context__, OSError)
         if has_retries and not is_refusal:
             raise
-        failure = _Failure(stage, error if isinstance(error, BinmetricsError) else traceback.format_exc())
+        failure = _Failure(
+            stage.number, error if isinstance(error, BinmetricsError) else traceback.format_exc()
+        )
+        if stage.reported:
+            stage.reported.add([failure])
         task = task_index()
         yield _Message(_FAILED, -1 - task, task << 32, pickled(failure))
 

@@ -98,17 +98,16 @@ def test_spark_tries_a_task_again_after_a_fault_of_the_storage(spark):
         engine.collect(Dataset.of([[2]]).map(read_once_warm))
 
 
-def test_a_local_failure_stops_the_other_tasks_before_it_is_raised():
+def test_a_refusal_stops_the_other_tasks(running):
     def endless(numbers):
         if next(numbers):
             raise InputError("refused")
         while True:
             yield time.sleep(0.001)
 
-    engine = LocalEngine()
-    engine.cores = 2
+    running.cores = 2
     with pytest.raises(InputError, match="refused"):
-        engine.collect(Dataset.of([[0], [1]]).through(endless))
+        running.collect(Dataset.of([[0], [1]]).through(endless))
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("binmetrics")]
 
 
