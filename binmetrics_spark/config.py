@@ -41,6 +41,8 @@ def settings_for(
     from_file = _read(Path(config)) if config else {}
     _require_known(from_file, FIELDS, f" in {config}")
     _require_known(given, own, f" of {job}")
+    for key, value in given.items():
+        _refuse_data(FIELDS[key], value)
     if given.get("input") or given.get("table"):
         from_file = {key: value for key, value in from_file.items() if key not in ("input", "table")}
     values = {key: _parsed(FIELDS[key], value) for key, value in {**from_file, **given}.items() if key in own}
@@ -90,6 +92,16 @@ def _require_known(values: Mapping[str, Any], known: Collection[str], where: str
                 " Write settings at the top level." if isinstance(value, dict) else suggestion(key, known)
             )
             raise SettingsError(f"there is no setting {quoted(key)}{where}.{advice}")
+
+
+def _refuse_data(field: Field[Any], value: Any) -> None:
+    """Those who know scikit-learn will try to pass the columns themselves."""
+    is_listed = isinstance(value, list | tuple) or (is_list(field) and isinstance(value, np.ndarray))
+    if any(getattr(item, "shape", ()) for item in (value if is_listed else [value])):
+        raise SettingsError(
+            f"`{field.name}` cannot be an array or a frame. Give `evaluate` one frame as its first argument, "
+            "and the names of its columns"
+        )
 
 
 def _parsed(field: Field[Any], value: Any) -> Any:

@@ -1,9 +1,10 @@
 """Predictions in this process's memory: a pandas or Polars DataFrame, or an Arrow table."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
+from datetime import date, datetime
 from itertools import pairwise
 from typing import Any
 
@@ -29,7 +30,7 @@ def as_table(frame: Any, settings: Settings) -> pa.Table | None:
     if isinstance(frame, pa.Table | pa.RecordBatch):
         names, column_at = frame.column_names, frame.column
     elif _is_frame_of("polars", frame):
-        names, column_at = frame.columns, lambda at: frame.to_series(at).to_arrow()
+        names, column_at = frame.columns, lambda at: _of_polars(frame.to_series(at))
     elif _is_frame_of("pandas", frame):
         # As in a file that pandas writes, a named index is a column.
         levels = [at for at, name in enumerate(frame.index.names) if name and name not in frame.columns]
@@ -73,7 +74,7 @@ class _Slice:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrow would pickle all the rows of the table that the slice was cut from.
-        copies = [pa.concat_arrays(column.chunks) for column in self.rows.columns]
+        copies = [_own_copy(pa.concat_arrays(column.chunks)) for column in self.rows.columns]
         return _Slice, (pa.table(copies, self.rows.column_names),)
 
 
@@ -84,28 +85,60 @@ def _is_frame_of(library: str, frame: object) -> bool:
 def _of_pandas(column: Any) -> pa.Array:
     import pandas as pd
 
-    name = quoted(str(column.name))
     values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    # Arrow would keep a period's ordinal and an interval's two ends, which name nothing.
-    if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
-        column = pd.Categorical(column).rename_categories(str)
+    with _converting(column.name):
+        # Arrow would keep a period's ordinal and an interval's two ends, which name nothing.
+        if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
+            return pa.array(pd.Categorical(column).rename_categories(str))
+        array = pa.array(column, from_pandas=True)
+        # Arrow reads all objects like the first: a number as days since 1970, a naive time as UTC.
+        if values.dtype == object and pa.types.is_temporal(getattr(array.type, "value_type", array.type)):
+            kinds = {
+                (isinstance(v, date), isinstance(v, datetime), getattr(v, "tzinfo", None) is None)
+                for v in values.dropna()
+            }
+            if len(kinds) > 1:
+                raise TypeError("it mixes dates, times with a zone, times without one, or other values")
+    return array
+
+
+def _of_polars(column: Any) -> pa.Array:
+    with _converting(column.name):
+        if column.dtype == sys.modules["polars"].Object:  # Arrow would get their addresses
+            raise TypeError("it holds Python objects")
+        return column.to_arrow()
+
+
+@contextmanager
+def _converting(name: object) -> Iterator[None]:
     try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+        yield
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise InputError(
-            f"column {name} of {_SUBJECT} has no one type ({first_line(error)}). "
-            "Convert it, such as with .astype('string')"
+            f"column {quoted(str(name))} of {_SUBJECT} has no one Arrow type ({first_line(error)}). "
+            "Convert it to numbers, text or times"
         ) from None
+
+
+def _own_copy(column: pa.Array) -> pa.Array:
+    """Without the dictionary or the text that it shares with the other slices."""
+    if pa.types.is_dictionary(column.type):
+        return _own_copy(column.dictionary).take(column.indices)
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
 def csv_refusal(
     job: str, inputs: Sequence[StoragePath], listing: Listing, settings: Settings
 ) -> InputError | None:
     """For an input of CSV files: the line of Python that runs the same job on them."""
-    files = sorted([*listing.not_data, *(str(file.location) for file in listing.files)])
-    if not (files and all(name.lower().endswith((".csv", ".csv.gz")) for name in files)):
+    opened = [str(file.location) for file in listing.files]
+    files = sorted(
+        name for name in [*listing.not_data, *opened] if name.lower().endswith((".csv", ".csv.gz"))
+    )
+    if not (files and {*opened} <= {*files}):
         return None
-    whole = str(inputs[0]) if len(inputs) == 1 and inputs[0].exists() else files
+    are_alone = len(inputs) == 1 and inputs[0].exists() and {*listing.not_data} <= {*files}
+    whole = str(inputs[0]) if are_alone else files
     if whole == files[0] and inputs[0].is_local:
         module, table = "csv", f"csv.read_csv({whole!r})"
     else:

@@ -1,8 +1,10 @@
 """Frames in memory follow the rules of files, and results come back as frames."""
 
+import pickle
 import re
-from datetime import date
+from datetime import UTC, date, datetime
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -12,12 +14,16 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
+from binmetrics_spark.engine.local import LocalEngine
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.frames import MemoryFrame
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.support.files import assert_same_tables, predictions, row_of, write, write_days
 from tests.support.jobs import in_tasks
 
 SETTINGS = {"segment": "country", "period": "day", "weight": "weight"}
 LABELS, SCORES = [1, 0, 1, 0], [0.75, 0.5, 0.25, 0.125]
+NOON = datetime(2026, 1, 2, 12)
 FORMS = {
     "arrow": lambda table: table,
     "record batch": lambda table: table.combine_chunks().to_batches()[0],
@@ -26,6 +32,7 @@ FORMS = {
     "pandas on arrow": lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
     "pandas nullable": lambda table: table.to_pandas().convert_dtypes().astype({"country": "category"}),
     "pandas index": lambda table: table.to_pandas().set_index(["day", "country"]),
+    "pandas dates": lambda table: table.to_pandas().assign(day=lambda f: pd.to_datetime(f.day).dt.date),
     "pandas periods": lambda table: table.to_pandas().assign(day=lambda f: pd.PeriodIndex(f.day, freq="D")),
     "polars": pl.from_arrow,
     "polars typed": lambda table: pl.from_arrow(table).with_columns(
@@ -78,7 +85,17 @@ def test_pandas_as_people_have_it():
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (pd.DataFrame({"label": [1, "no"], "score": [0.1, 0.2]}), '"label" of the DataFrame has no one type'),
+        (
+            pd.DataFrame({"label": [1, "no"], "score": [0.1, 0.2]}),
+            '"label" of the DataFrame has no one Arrow type',
+        ),
+        *(
+            (pd.DataFrame({"label": pd.Series(pair, dtype=object), "score": 0.5}), "mixes dates")
+            for pair in ([date(2026, 1, 2), 0], [NOON, NOON.replace(tzinfo=UTC)], [NOON.date(), NOON])
+        ),
+        (pl.DataFrame({"label": [object()], "score": [0.5]}), "holds Python objects"),
+        ([pd.DataFrame({"label": [1]})] * 2, "one frame as its first argument"),
+        ((np.zeros(2), np.zeros(2)), "one frame as its first argument"),
         (pd.DataFrame([[1, 0.1, 0.2]], columns=["label", "score", "score"]), '"score" is ambiguous'),
         (pd.DataFrame({"label": [1, 0], "score": [0.1, float("nan")]}), "1 invalid row of 2"),
         (pd.DataFrame(), 'no column "label"'),
@@ -89,6 +106,20 @@ def test_pandas_as_people_have_it():
 def test_what_cannot_be_read_is_named(frame, message):
     with pytest.raises(bm.BinmetricsError, match=message):
         bm.evaluate(frame)
+
+
+@pytest.mark.parametrize("form", ["plain", "categorical", "views", "categorical views"])
+def test_what_goes_to_executors_holds_each_row_once(form):
+    users = pl.Series([f"a long name of user {n}" for n in range(4000)])
+    frame = pl.DataFrame({"user": users.cast(pl.Categorical) if "categorical" in form else users})
+    table = pa.table(frame) if "views" in form else frame.to_arrow()
+    with in_tasks(20):
+        shares = MemoryFrame(table, LocalEngine()).batches({"user": ("user",)}, Settings()).origin
+    sent = list(map(pickle.dumps, shares))
+    assert sum(map(len, sent)) < 1.5 * table.nbytes
+    assert [
+        u for share in sent for part in pickle.loads(share) for u in part.rows["user"].to_pylist()
+    ] == list(users)
 
 
 def test_every_table_comes_back_whole_and_in_order(days, tmp_path):
@@ -108,17 +139,19 @@ def test_every_table_comes_back_whole_and_in_order(days, tmp_path):
         stored.to_pandas("metric")
 
 
-@pytest.mark.parametrize("source", ["it's/day=1/f.csv", "it's", "it's/*/*.csv"])
+@pytest.mark.parametrize("source", ["it's/day=1/f.csv", "it's", "it's/*/*.csv", "."])
 @pytest.mark.parametrize("job", ["evaluate", "compare"])
-def test_a_csv_is_refused_with_a_line_that_does_the_job(tmp_path, job, source):
+def test_a_csv_is_refused_with_a_line_that_does_the_job(tmp_path, tmp_path_factory, job, source):
+    output = tmp_path_factory.mktemp("out")
     rows = predictions(50).rename_columns({"label": "fraud"})
     (tmp_path / "it's/day=1").mkdir(parents=True)
+    (tmp_path / "README.md").write_text("Scores")
     pyarrow.csv.write_csv(rows, tmp_path / "it's/day=1/f.csv")
     with pytest.raises(bm.InputError, match=r"f\.csv: only Parquet") as refusal:
-        getattr(bm, job)(tmp_path / source, label="fraud", score=["other", "score"], output=tmp_path / "out")
+        getattr(bm, job)(tmp_path / source, label="fraud", score=["other", "score"], output=output)
     exec(re.fullmatch(r".*run this in Python: (.*)", str(refusal.value))[1], {})
     table = {"evaluate": "metrics", "compare": "comparison"}[job]
-    found = row_of(bm.load(tmp_path / "out"), table, metric="roc_auc", model="score")
+    found = row_of(bm.load(output), table, metric="roc_auc", model="score")
     assert found["value"] == pytest.approx(roc_auc_score(rows["fraud"], rows["score"]))
 
 
