@@ -75,7 +75,7 @@ def evaluate(
         input: Parquet folders, files or globs.
         table: A catalog table or view, instead of `input`.
         output: The folder of the result tables.
-        engine: Who runs the tasks.
+        engine: Who runs the tasks: Spark, or this process.
         reader: Who opens the files.
         label: The column of actual classes; empty for none.
         score: Score columns, one per model; empty for none.
@@ -165,7 +165,7 @@ def compare(
         input: Parquet folders, files or globs.
         table: A catalog table or view, instead of `input`.
         output: The folder of the result tables.
-        engine: Who runs the tasks.
+        engine: Who runs the tasks: Spark, or this process.
         reader: Who opens the files.
         label: The column of actual classes; empty for none.
         score: Score columns, one per model; empty for none.
@@ -221,7 +221,7 @@ def monitor(
 
     Args:
         output: The folder of the result tables.
-        engine: Who runs the tasks.
+        engine: Who runs the tasks: Spark, or this process.
         confidence: The level of intervals and tests.
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.

@@ -27,7 +27,9 @@ class Settings:
     input: tuple[str, ...] = setting((), SCANS, REUSE, "Parquet folders, files or globs.")
     table: str | None = setting(None, SCANS, REUSE, "A catalog table or view, instead of `input`.")
     output: str | None = setting(None, WRITERS + REPORT, REUSE, "The folder of the result tables.")
-    engine: Literal["auto", "spark", "local"] = setting("auto", WRITERS, REUSE, "Who runs the tasks.")
+    engine: Literal["auto", "spark", "local"] = setting(
+        "auto", WRITERS, REUSE, "Who runs the tasks: Spark, or this process."
+    )
     reader: Literal["auto", "arrow", "spark"] = setting("auto", SCANS, REUSE, "Who opens the files.")
 
     label: str | None = setting("label", SCANS, RECOUNT, "The column of actual classes; empty for none.")

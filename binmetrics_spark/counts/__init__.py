@@ -1,1 +1,1 @@
-"""Rows to mergeable counts. No Spark, no I/O."""
+"""Rows to mergeable counts. No engine, no I/O."""

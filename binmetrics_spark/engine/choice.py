@@ -1,6 +1,8 @@
 """Which engine runs a job. `auto` takes Spark at any sign of it, so no cluster job moves to its driver."""
 
 import os
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 from binmetrics_spark.engine.dataset import Engine
@@ -50,8 +52,16 @@ def _by_signs(settings: Settings, session: SparkSession | None) -> Choice:
     signs = {
         "spark-submit started this process": is_submitted(),
         "a Spark session is active": session or has_context(),
+        "PySpark has a spark-defaults.conf": _has_defaults_file(),
         "`database` is set": settings.database,
         **{f"{name} is set": os.environ.get(name) for name in SIGNS_OF_SPARK},
     }
     found = (Choice("spark", why) for why, holds in signs.items() if holds)
     return next(found, Choice("local", "there is no Spark session, and nothing asks for one"))
+
+
+def _has_defaults_file() -> bool:
+    """Without SPARK_HOME, Spark looks for it in the installed package."""
+    package = find_spec("pyspark")
+    folders = package and package.submodule_search_locations
+    return any(Path(folder, "conf/spark-defaults.conf").exists() for folder in folders or ())

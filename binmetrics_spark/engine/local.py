@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,20 +68,28 @@ class LocalEngine(Engine):
 
     def _run_stage(self, dataset: Dataset[Any], job: "_Job", shuffled: "_Spill") -> None:
         shares = self._shares(dataset, job)
+        self._tasks_done = (0, len(shares))
+        if len(shares) == 1:  # starting a thread is a large part of a small job
+            copy_context().run(job.run_task, dataset, 0, shares[0], shuffled)
+        else:
+            self._run_in_pool(dataset, shares, job, shuffled)
+        job.earlier_tasks += len(shares)
+
+    def _run_in_pool(
+        self, dataset: Dataset[Any], shares: Sequence[Iterable[Any]], job: "_Job", shuffled: "_Spill"
+    ) -> None:
         with ThreadPoolExecutor(self.cores, "binmetrics") as pool:
             try:
                 tasks = [
                     pool.submit(job.run_task, dataset, index, share, shuffled)
                     for index, share in enumerate(shares)
                 ]
-                self._tasks_done = (0, len(tasks))
                 for done, task in enumerate(as_completed(tasks), 1):
                     task.result()
                     self._tasks_done = (done, len(tasks))
             except BaseException:
                 job.stopped.set()  # leaving the pool waits for them, so none writes after the run is removed
                 raise
-        job.earlier_tasks += len(shares)
 
     def _shares(self, dataset: Dataset[Any], job: "_Job") -> Sequence[Iterable[Any]]:
         if not isinstance(dataset.origin, Shuffled):
@@ -112,7 +121,7 @@ class _Spill:
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_SPILL_ABOVE_BYTES)  # noqa: SIM115 (closed with this object)
-        self._lock, self._last = threading.Lock(), dict[Any, int]()
+        self._lock, self._last, self._size = threading.Lock(), dict[Any, int](), 0
         weakref.finalize(self, _discard, self._file)
 
     def __iter__(self) -> Iterator[Any]:
@@ -126,7 +135,7 @@ class _Spill:
                 self._file.write(self._HEADER.pack(self._last.get(key, -1), origin, len(content)))
                 self._file.write(content)
                 self._file.flush()
-                self._last[key] = offset
+                self._last[key], self._size = offset, self._file.tell()
         except OSError as error:
             raise OutputError(
                 f"cannot write temporary files in {tempfile.gettempdir()}: {error.strerror}. "
@@ -149,6 +158,8 @@ class _Spill:
         return map(self.body, self.records(key))
 
     def _read(self, offset: int, size: int) -> bytes:
+        if self._size > _SPILL_ABOVE_BYTES:  # on disk, where forked processes would share one position
+            return os.pread(self._file.fileno(), size, offset)
         with self._lock:
             self._file.seek(offset)
             return self._file.read(size)

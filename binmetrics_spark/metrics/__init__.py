@@ -1,4 +1,4 @@
-"""Counts to numbers. No Spark, no I/O. Importing the package registers every metric."""
+"""Counts to numbers. No engine, no I/O. Importing the package registers every metric."""
 
 from binmetrics_spark.metrics import balance, probability, ranking, threshold
 from binmetrics_spark.metrics.registry import METRICS

@@ -1,4 +1,4 @@
-"""The first scan: rows to chunks of counts, which stay with the executors, and statistics for the driver."""
+"""The first scan: rows to chunks of counts, which stay with the tasks, and statistics for the driver."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator

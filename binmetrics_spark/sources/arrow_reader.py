@@ -1,4 +1,4 @@
-"""The tuned path: executors open the files themselves, each with its own schema. No row enters the JVM."""
+"""The tuned path: tasks open the files themselves, each with its own schema. No row enters the JVM."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext

@@ -1,1 +1,1 @@
-"""The result tables: their schemas, and their rows as Arrow. No Spark, no I/O."""
+"""The result tables: their schemas, and their rows as Arrow. No engine, no I/O."""

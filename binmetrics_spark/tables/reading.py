@@ -1,4 +1,4 @@
-"""How the summaries and the report see a result, whether it is in a folder or in Spark's memory."""
+"""How the summaries and the report see a result, whether it is in a folder or held by an engine."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol

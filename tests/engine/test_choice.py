@@ -1,10 +1,13 @@
 """Which engine `auto` takes. A missing Java shows that Spark was chosen, and spares these tests a JVM."""
 
+import sys
+
 import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.pipeline import scanning
 from tests.support.files import predictions, run_of, write
+from tests.support.processes import run
 
 
 @pytest.fixture
@@ -25,6 +28,15 @@ def test_a_variable_points_to_spark_unless_the_setting_says_local(path, monkeypa
     with pytest.raises(bm.SettingsError, match=f"Java 17.*because {name} is set"):
         bm.evaluate(path)
     assert run_of(bm.evaluate(path, engine="local"))["engine"] == "local"
+
+
+def test_defaults_in_the_installed_pyspark_point_to_spark(tmp_path):
+    (tmp_path / "pyspark/conf").mkdir(parents=True)
+    for name in ("__init__.py", "conf/spark-defaults.conf"):
+        (tmp_path / "pyspark" / name).touch()
+    script = "from binmetrics_spark.engine import choice as c; print(c._by_signs(c.Settings(), None).why)"
+    finished = run(sys.executable, "-c", script, cwd=tmp_path, SPARK_HOME="")
+    assert finished.stdout == "PySpark has a spark-defaults.conf\n"
 
 
 def test_a_database_points_to_spark(path, tmp_path):
