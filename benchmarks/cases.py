@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,7 +12,6 @@ import psutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-import binmetrics_spark as bm
 from benchmarks import contenders as run
 from benchmarks.measuring import median_seconds, peak_megabytes, verdict
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
@@ -69,7 +66,7 @@ def billion(spark):
         truth(workload)
         with peak_megabytes() as peaks:
             seconds[name] = job_seconds(f"the job, {name} rows", workload, repeats=3)
-        print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items()))
+        print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items() if size))
     verdict("1B / 100M", seconds["1B"] / seconds["100M"], at_most=11)
     verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
     with (
@@ -112,31 +109,36 @@ def cores(spark):
 
 
 def cold(spark):
-    def command():
-        with tempfile.TemporaryDirectory() as output:
-            flags = [
-                "--input",
-                TWENTY_MILLION.path,
-                "--output",
-                output,
-                "--period",
-                "day",
-                "--segment",
-                "country",
-            ]
-            subprocess.run(
-                [sys.executable, "-m", "binmetrics_spark", "evaluate", *flags],
-                check=True,
-                capture_output=True,
-            )
-            return bm.load(output).value("roc_auc")
+    path, auc = TWENTY_MILLION.path, truth(TWENTY_MILLION)
+    command = median_seconds("the whole command, 20M rows", partial(run.command, path), auc)
+    median_seconds("the same on Spark", partial(run.command, path, "--engine", "spark"), auc, repeats=3)
+    process = partial(run.scikit_learn_process, path)
+    scikit_learn = median_seconds("a process that calls scikit-learn", process, auc, 1e-12, repeats=3)
+    verdict("scikit-learn's process / the command", scikit_learn / command, at_least=3)
 
-    median_seconds("the whole process, 20M rows", command, truth(TWENTY_MILLION), repeats=3)
+
+def local(spark):
+    on_spark = job_seconds("100M rows on Spark", HUNDRED_MILLION, repeats=3)
+    job, auc = partial(run.job, HUNDRED_MILLION.path, engine="local"), truth(HUNDRED_MILLION)
+    two = median_seconds("100M rows on the local engine", job, auc, repeats=3)
+    with _on_one_core(spark):
+        one = median_seconds("the same on one core", job, auc, repeats=3)
+    print(f"local / Spark: {two / on_spark:.2f}; one core / two cores: {one / two:.2f}")
+    for size, workload, flags, within in (
+        ("1B", BILLION, [], 1e-5),
+        ("20M", TWENTY_MILLION, ["--exact"], 1e-12),
+    ):
+        name = " ".join([f"the whole command, {size} rows", *flags])
+        with peak_megabytes() as peaks:
+            median_seconds(
+                name, partial(run.command, workload.path, *flags), truth(workload), within, repeats=1
+            )
+        verdict("its GB", peaks["command"] / 1024, at_most=2)
 
 
 @contextmanager
 def _on_one_core(spark):
-    """Pins every thread of Spark's processes, so the same warm session has half the machine."""
+    """Pins every thread of this process and of Spark's, so the same warm session has half the machine."""
 
     def pin(cpus):
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
@@ -152,4 +154,4 @@ def _on_one_core(spark):
         pin(cpus)
 
 
-CASES = {case.__name__: case for case in (scan, billion, groups, files, cores, exact, cold, peers)}
+CASES = {case.__name__: case for case in (scan, billion, groups, files, cores, exact, cold, local, peers)}

@@ -1,5 +1,8 @@
 """Each contender reads the files and returns its ROC AUC."""
 
+import inspect
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,6 +29,16 @@ def job(source, **settings) -> float:
         return bm.evaluate(source, **{"output": output} | BY_DAY_AND_COUNTRY | settings).value("roc_auc")
 
 
+def command(path: Path, *flags: str) -> float:
+    """From the start of the process to its exit."""
+    with tempfile.TemporaryDirectory() as output:
+        settings = {"input": path, "output": output} | BY_DAY_AND_COUNTRY
+        _python(
+            "-m", "binmetrics_spark", "evaluate", *(f"--{name}={v}" for name, v in settings.items()), *flags
+        )
+        return bm.load(output).value("roc_auc")
+
+
 def counting_alone(spark: SparkSession, path: Path) -> int:
     """The first scan, with its counts kept in Spark's memory. Returns the positives."""
     engine, settings = SparkEngine(spark), settings_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY})
@@ -48,6 +61,15 @@ def scikit_learn(path: Path) -> float:
     return roc_auc_score(rows["label"].to_numpy(), rows["score"].to_numpy())
 
 
+def scikit_learn_process(path: Path) -> float:
+    imports = (
+        "from pathlib import Path; import pyarrow.parquet as pq; from sklearn.metrics import roc_auc_score"
+    )
+    return float(
+        _python("-c", f"{imports}\n{inspect.getsource(scikit_learn)}print(scikit_learn({str(path)!r}))")
+    )
+
+
 def rapid(path: Path) -> float:
     rows = pl.read_parquet(path / "**/*.parquet", columns=["label", "score"])
     return rapidstats.metrics.roc_auc(rows["label"], rows["score"])
@@ -64,3 +86,7 @@ def duckdb_histogram(path: Path) -> float:
     positives, rows = (np.bincount(bins["bin"], bins[name]) for name in ("positives", "rows"))
     negatives = rows - positives
     return positives @ (negatives.cumsum() - negatives / 2) / positives.sum() / negatives.sum()
+
+
+def _python(*arguments: str) -> str:
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout

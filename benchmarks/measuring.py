@@ -1,4 +1,4 @@
-"""Medians of checked answers, and the memory of Spark's processes."""
+"""Medians of checked answers, and the memory of processes."""
 
 import statistics
 import threading
@@ -36,8 +36,9 @@ def verdict(name: str, ratio: float, at_least: float = 0, at_most: float = float
 
 @contextmanager
 def peak_megabytes() -> Iterator[dict[str, float]]:
-    """The largest resident size of the JVM, of a Python worker, and of what the driver adds."""
-    own, peaks, done = psutil.Process(), {"driver growth": 0.0, "JVM": 0.0, "worker": 0.0}, threading.Event()
+    """The largest resident size of the JVM, a Python worker and the command, and what the driver adds."""
+    own, done = psutil.Process(), threading.Event()
+    peaks = dict.fromkeys(("driver growth", "JVM", "worker", "command"), 0.0)
     before = own.memory_info().rss
 
     def watch() -> None:
@@ -46,6 +47,7 @@ def peak_megabytes() -> Iterator[dict[str, float]]:
             for process in own.children(recursive=True):
                 with suppress(psutil.Error):
                     kind = "JVM" if process.name() == "java" else "worker"
+                    kind = "command" if "binmetrics_spark" in process.cmdline() else kind
                     peaks[kind] = max(peaks[kind], process.memory_info().rss / 2**20)
 
     watcher = threading.Thread(target=watch)
