@@ -1,5 +1,6 @@
-"""The manual's examples run, and its reference pages match the code."""
+"""The manual's examples print what it shows, and its reference pages match the code."""
 
+import os
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import pytest
 
 from binmetrics_spark.cli import main
 from binmetrics_spark.config import FIELDS, settings_for
+from binmetrics_spark.demo import write_predictions
 from binmetrics_spark.tables.schemas import COMPARISON, EVALUATION, RUNS
 from tests.support.files import ROOT
 
@@ -18,26 +20,42 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    """Those of `binmetrics`, but for the demo, which the fixture has run."""
-    lines = [line for block in blocks(page, "bash") for line in block.replace("\\\n", " ").splitlines()]
-    words = [shlex.split(line, comments=True) for line in lines]
-    return [line[1:] for line in words if line and line[0].endswith("binmetrics") and line[1] != "demo"]
+def examples():
+    """Python, and commands of `binmetrics`. An `output` block after one shows some lines that it prints."""
+    pattern = r"^```(bash|python)\n(.*?)^```\n(?:\n```output\n(.*?)^```)?"
+    for page in PAGES:
+        for number, (language, code, shown) in enumerate(re.findall(pattern, page.read_text(), re.S | re.M)):
+            if language == "python" or code.startswith("binmetrics"):
+                marks = [pytest.mark.spark] * ("SparkSession" in code or ".show(" in code)
+                yield pytest.param(language, code, shown, id=f"{page.name}-{number}", marks=marks)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if commands(p) or blocks(p, "python")], ids=lambda p: p.name
-)
-def test_the_examples_run(spark, page, demo_output, tmp_path, monkeypatch):
-    shutil.copytree(demo_output, tmp_path / "binmetrics-demo/results")
-    (tmp_path / "binmetrics-demo/predictions").symlink_to(demo_output.parent / "predictions")
-    (tmp_path / "conf").symlink_to(ROOT / "conf")
+@pytest.fixture(scope="module")
+def demo_predictions(tmp_path_factory):
+    write_predictions(folder := tmp_path_factory.mktemp("predictions"))
+    return folder
+
+
+@pytest.mark.parametrize(("language", "code", "shown"), list(examples()))
+def test_an_example_prints_what_the_page_shows(
+    request, language, code, shown, demo_predictions, tmp_path, monkeypatch, capsys
+):
+    if request.node.get_closest_marker("spark"):
+        request.getfixturevalue("spark")
+    if "binmetrics-demo/results" in code:
+        shutil.copytree(request.getfixturevalue("demo_output"), tmp_path / "binmetrics-demo/results")
+    shutil.copytree(demo_predictions, tmp_path / "binmetrics-demo/predictions", copy_function=os.link)
     monkeypatch.chdir(tmp_path)
-    for command in commands(page):
-        # The demo has a planted incident, so a gate on alerts fails.
-        assert main(command) in ((0, 3) if command[0] == "monitor" else (0,)), command
-    for block in blocks(page, "python"):
-        exec(block, {})
+    capsys.readouterr()
+    if language == "python":
+        exec(code, {})
+    else:
+        for line in code.replace("\\\n", " ").splitlines():
+            assert main(shlex.split(line, comments=True)[1:]) == 0, line
+    printed = capsys.readouterr().out
+    assert bool(printed) == bool(shown), printed
+    lines = (re.escape(line).replace(re.escape("..."), ".*") for line in shown.splitlines() if line != "...")
+    assert re.search(r"(?:.*\n)*?".join(rf"^{line} *\n" for line in lines), printed, re.MULTILINE), printed
 
 
 @pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "toml")])
