@@ -3,19 +3,33 @@ VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-faults test-spark35 lint stub benchmark dist java
+.PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35
+.PHONY: lint stub benchmark dist java chromium
 
-demo: java $(VENV)/.core
+demo: $(VENV)/.core
 	$(BIN)/binmetrics demo
 
-test: java $(VENV)/.test
-	$(BIN)/pytest
+# Side by side, because Spark's tests leave a core idle much of the time.
+test: java chromium $(VENV)/.test
+	@$(MAKE) --no-print-directory -j2 test-local test-spark
+
+test-local: $(VENV)/.test
+	$(BIN)/pytest -q -m "not (spark or simulation or exhaustive)"
+
+test-spark: java $(VENV)/.test
+	$(BIN)/pytest -q -m "spark and not (cluster or exhaustive)"
+
+test-clusters: java $(VENV)/.test
+	$(BIN)/pytest -m "cluster and not exhaustive"
+
+test-simulations: $(VENV)/.test
+	$(BIN)/pytest -m simulation
 
 test-faults: java $(VENV)/.test
 	$(BIN)/pytest -m "" tests/store/test_faults.py
 
 test-spark35: java $(VENV)-spark35/.test
-	$(VENV)-spark35/bin/pytest -p no:cacheprovider tests/pipeline/test_evaluate.py tests/pipeline/test_second_scans.py
+	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
@@ -38,8 +52,10 @@ dist:
 	$(PYTHON) -m zipfile --create "$(DIST)/binmetrics_spark.zip" binmetrics_spark
 
 java:
-	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version >/dev/null 2>&1 || { echo "Spark needs Java 17 or later. \
-	Install it with 'apt install default-jre-headless' or 'brew install openjdk@17'" >&2; exit 2; }
+	@.ci/system-packages java
+
+chromium:
+	@.ci/system-packages chromium || true
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -21,7 +21,7 @@ for name in SIGNS_OF_SPARK:
 def pytest_collection_modifyitems(items):
     """Spark's tests run last: once the session is up, `engine = "auto"` chooses it."""
     for item in items:
-        if "spark" in item.fixturenames:
+        if "spark" in item.fixturenames or item.get_closest_marker("cluster"):
             item.add_marker(pytest.mark.spark)
     yield
     items.sort(key=lambda item: bool(item.get_closest_marker("spark")))

@@ -80,7 +80,7 @@ def test_the_census_needs_neither_java_nor_pyspark(tmp_path):
     assert bm.load(tmp_path).value("roc_auc") == pytest.approx(0.9040350978804117, abs=1e-12)
 
 
-@pytest.mark.parametrize("name", ["local", pytest.param("spark", marks=pytest.mark.spark)])
+@pytest.mark.parametrize("name", ["local", pytest.param("spark", marks=pytest.mark.cluster)])
 def test_a_terminal_gets_a_bar_and_a_summary_without_sparks_noise(tmp_path, name):
     write(tmp_path / "f.parquet", predictions(100))
     variables = environment(TERM="xterm", COLUMNS="100")

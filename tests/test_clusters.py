@@ -17,7 +17,7 @@ from binmetrics_spark.cli import main
 from tests.support.files import ROOT, assert_same_tables, row_of, run_of, write_days
 from tests.support.processes import SPARK_BIN, free_port, run, serving, wait_until
 
-pytestmark = pytest.mark.spark
+pytestmark = pytest.mark.cluster
 
 FLAGS = ["--period", "day", "--segment", "country", "--exact", "--bins", "64"]
 

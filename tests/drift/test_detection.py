@@ -32,6 +32,7 @@ def signals(result) -> set[tuple[str, str, str]]:
 
 @pytest.mark.parametrize("factor", [2, 0.5])
 @pytest.mark.parametrize("weekend", [1, 1.5])
+@pytest.mark.simulation
 def test_a_doubled_or_halved_rare_rate_is_caught_on_its_first_day(random, factor, weekend):
     # Thirty days apart, the changes fall on every weekday, and none is in another's baseline.
     rates = daily_rates(random, 0.001, 30 * 200, weekend)
@@ -40,6 +41,7 @@ def test_a_doubled_or_halved_rare_rate_is_caught_on_its_first_day(random, factor
 
 
 @pytest.mark.parametrize("days_before", [1, 7, 14])
+@pytest.mark.simulation
 def test_a_past_spike_does_not_blind_the_following_weeks(random, days_before):
     rates = daily_rates(random, 0.001, 50 * 60, 1.5)
     rates[49 - days_before :: 50] *= 20

@@ -18,6 +18,7 @@ def two_days(before, after, **options):
     return monitor_rows(columns, **options)
 
 
+@pytest.mark.simulation
 def test_a_hidden_label_shift_is_estimated_to_within_a_tenth():
     random = np.random.default_rng(31)
 
@@ -38,6 +39,7 @@ def test_a_hidden_label_shift_is_estimated_to_within_a_tenth():
     assert implied["expected"] == pytest.approx(precision_score(before[0], before[1] >= 0.5))
 
 
+@pytest.mark.simulation
 def test_the_interval_covers_the_hidden_rate_as_often_as_it_claims():
     random = np.random.default_rng(32)
     is_hidden = np.arange(2000) % 5 == 4

@@ -17,6 +17,8 @@ from tests.drift.simulation import (
     scored,
 )
 
+pytestmark = pytest.mark.simulation
+
 CENSUS = Path(__file__).parents[3] / "shared" / "data" / "census"
 HISTORY = 7
 

@@ -93,6 +93,7 @@ def coverage(mean, spread, threshold, negative_weight, rows=1000, seed=0):
     return covered
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     "design",
     [(-1, 1.5, 0.5, 1), (-4, 1.5, 0.1, 20)],
@@ -102,6 +103,7 @@ def test_95_percent_intervals_cover_93_to_97_percent(design):
     assert {name: share for name, share in coverage(*design).items() if not 0.93 <= share <= 0.97} == {}
 
 
+@pytest.mark.simulation
 def test_intervals_stay_wide_where_a_sample_often_has_no_heavy_false_positive():
     # About one false positive per sample: too few outcomes for an upper limit on coverage to hold.
     assert {name: share for name, share in coverage(-4, 1.5, 0.5, 20).items() if share < 0.93} == {}

@@ -21,6 +21,7 @@ def full_size(request):
     return labels, scores, truth
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("full_size", SHAPES, indirect=True)
 class TestOrdinaryShapes:
     def test_one_scan_is_close(self, full_size):
@@ -40,6 +41,7 @@ class TestOrdinaryShapes:
         assert {name: result.value(name) for name in truth} == pytest.approx(truth, abs=1e-12)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("full_size", HARD_SHAPES, indirect=True)
 def test_a_hard_shape_gets_a_second_scan_by_itself(full_size):
     labels, scores, truth = full_size

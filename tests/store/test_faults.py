@@ -1,7 +1,6 @@
 """Whatever goes wrong, readers see one whole run, and the next run is right."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -9,14 +8,22 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import duckdb
 import pytest
 from pyspark import TaskContext
 
 import binmetrics_spark as bm
 from binmetrics_spark.engine.spark import SparkEngine
 from binmetrics_spark.store.heartbeat import DEAD_AFTER_SECONDS
-from tests.support.files import ROOT, assert_same_tables, predictions, row_of, run_of, write, write_days
+from tests.support.files import (
+    ROOT,
+    assert_same_tables,
+    documented_sql,
+    predictions,
+    row_of,
+    run_of,
+    write,
+    write_days,
+)
 from tests.support.processes import run
 
 SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
@@ -37,18 +44,9 @@ IN_EVERY_RUN = [
 
 
 def kill_point(engine, kind, number):
-    marks = [pytest.mark.spark] * (engine == "spark")
+    marks = [pytest.mark.cluster] * (engine == "spark")
     marks += [pytest.mark.exhaustive] * ((engine, kind, number) not in IN_EVERY_RUN)
     return pytest.param(engine, kind, number, marks=marks)
-
-
-def documented_sql(output):
-    (sql,) = [
-        block
-        for block in re.findall(r"```sql\n(.*?)```", (ROOT / "docs/results.md").read_text(), re.DOTALL)
-        if "read_parquet" in block
-    ]
-    return duckdb.sql(sql.replace("binmetrics-demo/results", str(output))).fetchall()
 
 
 @pytest.fixture(scope="module")

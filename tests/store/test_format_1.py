@@ -11,7 +11,7 @@ import binmetrics_spark as bm
 from binmetrics_spark.counts.losses import LOSSES
 from binmetrics_spark.metrics.registry import METRICS, metric
 from binmetrics_spark.tables.schemas import SCHEMAS
-from tests.support.files import row_of, run_of, write
+from tests.support.files import documented_sql, row_of, run_of, write
 
 FIXTURE = Path(__file__).parent / "format_1"
 COMMON = {
@@ -55,6 +55,9 @@ def test_its_counts_serve_as_history(engine, tmp_path, monkeypatch):
     write(tmp_path / "in/day=2026-02-01/f.parquet", pq.ParquetFile(min(FIXTURE.glob("in/*/*"))).read())
     result = bm.evaluate("in", **EVALUATION)
     assert (run_of(result)["files_read"], run_of(result)["files_reused"]) == (1, 3)
+    assert sorted(documented_sql("out")) == [
+        (m, result.value("roc_auc", model=m)) for m in ("other", "score")
+    ]
     assert_right(
         result,
         pq.ParquetDataset([*FIXTURE.glob("in/*/*"), *tmp_path.glob("in/*/*")], partitioning=None)

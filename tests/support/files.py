@@ -1,5 +1,6 @@
 """Writing predictions for the real job, and reading its results back."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -86,3 +87,14 @@ def _in_order(table: pa.Table) -> pa.Table:
     keys = [field.name for field in table.schema if field.type == pa.string()]
     keys += [name for name in ("quantile", "target", "threshold", "score_min") if name in table.column_names]
     return table.sort_by([(key, "ascending") for key in keys])
+
+
+def documented_sql(output):
+    import duckdb  # not installed beside Spark 3.5
+
+    (sql,) = [
+        block
+        for block in re.findall(r"```sql\n(.*?)```", (ROOT / "docs/results.md").read_text(), re.DOTALL)
+        if "read_parquet" in block
+    ]
+    return duckdb.sql(sql.replace("binmetrics-demo/results", str(output))).fetchall()

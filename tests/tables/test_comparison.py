@@ -169,6 +169,7 @@ def rejection_rates(negative_weight, replicates=1000, rows=500):
 
 
 @pytest.mark.parametrize("negative_weight", [1, 20])
+@pytest.mark.simulation
 def test_equally_good_models_are_told_apart_3_to_7_percent_of_the_time(negative_weight):
     rates = rejection_rates(negative_weight)
     assert rates == pytest.approx(dict.fromkeys(["roc_auc", "log_loss", "brier", "accuracy"], 0.05), abs=0.02)
