@@ -1,4 +1,4 @@
-"""The tasks on Spark, through the DataFrame API alone so that Spark Connect works.
+"""The tasks on Spark, as DataFrames so that Spark Connect works.
 
 Whatever a task yields travels as one wide row, so Spark moves few rows.
 """
@@ -94,13 +94,16 @@ class SparkEngine(Engine):
         return frame.mapInArrow(rows, spark_schema(schema))
 
     def _run(self, dataset: Dataset[Any], persists: bool) -> Outputs:
-        collected, failures, rows = defaultdict(list), list[_Failure](), []
-        with _cancelled_after_failure(self.session, failures) as reported:
+        with _cancelled_after_failure(self.session) as reported:
             frame = self._stage(dataset, reported)
             if persists:
                 frame = frame.localCheckpoint()
-            for_driver = frame.where(F.col("kind").isin(_COLLECTED, _FAILED))
-            rows = for_driver.select("origin", "kind", "body").collect()
+            rows = (
+                frame.where(F.col("kind").isin(_COLLECTED, _FAILED))
+                .select("origin", "kind", "body")
+                .collect()
+            )
+        collected, failures = defaultdict(list), []
         for _, kind, body in sorted(rows, key=lambda row: row[0]):
             if kind == _FAILED:
                 failures.append(pickle.loads(body))
@@ -108,9 +111,7 @@ class SparkEngine(Engine):
                 topic, content = pickle.loads(body)
                 collected[topic].append(content)
         if failures:
-            # Later stages went on with part of their input, so only the earliest failure is a cause.
-            error = min(failures, key=lambda failure: failure.stage).error
-            raise error if isinstance(error, BinmetricsError) else RuntimeError(f"a task failed:\n{error}")
+            raise _cause(failures)
         return Outputs(collected, frame if persists else None)
 
     def _progress(self) -> tuple[int, int]:
@@ -155,9 +156,15 @@ def spark_schema(schema: pa.Schema) -> StructType:
     return from_arrow_schema(schema)
 
 
+def _cause(failures: Iterable[_Failure]) -> Exception:
+    """Later stages went on with part of their input, so only the earliest failure is a cause."""
+    error = min(failures, key=lambda failure: failure.stage).error
+    return error if isinstance(error, BinmetricsError) else RuntimeError(f"a task failed:\n{error}")
+
+
 @contextmanager
-def _cancelled_after_failure(session: SparkSession, failures: list[_Failure]) -> Iterator[_Reported]:
-    """Spares a refused job the rest of its scan, and adds the cause to `failures`. Connect cannot do this."""
+def _cancelled_after_failure(session: SparkSession) -> Iterator[_Reported]:
+    """Spares a refused job the rest of its scan, and raises the cause. Connect cannot do this."""
     if _is_connect(session):
         yield None
         return
@@ -177,7 +184,7 @@ def _cancelled_after_failure(session: SparkSession, failures: list[_Failure]) ->
     except Exception:
         if not reported.value:
             raise
-        failures += reported.value
+        raise _cause(reported.value) from None
     finally:
         done.set()
         context.removeJobTag(tag)

@@ -36,6 +36,7 @@ def monitor(run: Transaction, evaluation: Run, settings: Settings) -> Run:
     """`settings` are the evaluation's, with the monitor's own laid over them."""
     manifest = manifest_of(evaluation)
     summary = validate(manifest.stats, evaluation.settings)
+    manifest = manifest.within(summary.calendar)
     timelines = build_timelines(summary.calendar, settings)
     Threshold.of(settings)  # refuses an unknown one before any task starts
     tasks = min(run.engine.tasks_for(_GROWTH * manifest.rolled_up_bytes(summary.calendar)), _MOST_TASKS)

@@ -1,6 +1,7 @@
 """Starting a job that reads predictions, and starting it again after a fault that a fresh run gets around."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Engine
@@ -19,10 +20,8 @@ from binmetrics_spark.sources.source import Source, open_source
 from binmetrics_spark.store.paths import locate
 
 _ATTEMPTS = 3
-
-
-class ScanJob(Protocol):
-    def __call__(self, run: Transaction, source: Source, verify_counts: bool) -> Run: ...
+# The flag asks the job to verify the stored counts first.
+ScanJob = Callable[[Transaction, Source, bool], Run]
 
 
 def run_scan(name: str, job: ScanJob, frame: Any, settings: Settings) -> tuple[Run, Engine]:

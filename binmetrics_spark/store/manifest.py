@@ -79,7 +79,7 @@ class Manifest:
     def rolled_up_bytes(self, calendar: Calendar) -> float:
         """About how much all groups' counts weigh; rolling windows repeat each day many times."""
         repeats = sum(map(len, calendar.values())) / len(calendar) - 1
-        return sum(self.within(calendar).chunk_sizes.values()) * max(repeats, 1)
+        return sum(self.chunk_sizes.values()) * max(repeats, 1)
 
     def with_chunks(self, chunks: Iterable[tuple[str, int, set[str]]]) -> Self:
         """Only what a successful task reported is listed, so a retry never counts a row twice."""

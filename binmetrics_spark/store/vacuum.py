@@ -38,9 +38,7 @@ def remove_run(run: RunFolders) -> None:
 
 def _remove_unused_counts(newest: RunFolders, run_ids: Collection[str]) -> None:
     try:
-        used = {
-            chunk for partition in load_manifest(newest).partitions.values() for chunk in partition.chunks
-        }
+        used = load_manifest(newest).chunk_sizes.keys()
     except DamagedCountsError:
         return
     for run_id in run_ids:

@@ -92,9 +92,9 @@ def _is_binned(metric: Metric) -> bool:
 
 
 def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[_Column]) -> list[Bools]:
-    """Where each column would have a value, if no stored counts lacked a sum."""
+    """Where each column would have a value, if no expired counts lacked a sum."""
     sums = inputs.counts.sums
-    if any(np.isnan(values).any() for values in sums.values()):
+    if inputs.has_expired_rows.any() and any(np.isnan(values).any() for values in sums.values()):
         filled = {name: np.where(np.isnan(values), 1.0, values) for name, values in sums.items()}
         columns = list(_columns(replace(inputs, counts=replace(inputs.counts, sums=filled)), model))
     return [~np.isnan(column.numbers[0]) for column in columns]

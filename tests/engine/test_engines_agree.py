@@ -9,7 +9,7 @@ from chispa import assert_approx_df_equality
 
 import binmetrics_spark as bm
 from binmetrics_spark.tables.schemas import SCHEMAS
-from tests.support.files import assert_same_tables, predictions, run_of, write
+from tests.support.files import assert_same_tables, predictions, row_keys, run_of, write
 from tests.support.jobs import in_tasks
 
 SHARED = {
@@ -50,9 +50,7 @@ def results(spark, tmp_path_factory):
 
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_every_table_is_the_same(results, name):
-    keys = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
-    keys += [key for key in ("quantile", "target", "threshold", "score_min") if key in SCHEMAS[name].names]
-    local, on_spark = (getattr(result, name).orderBy(keys) for result in results.values())
+    local, on_spark = (getattr(result, name).orderBy(row_keys(name)) for result in results.values())
     assert len(results["local"].to_arrow(name))
     assert_approx_df_equality(local, on_spark, precision=1e-9)
 

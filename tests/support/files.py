@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import expit
 
-from binmetrics_spark.tables.schemas import EVALUATION
+from binmetrics_spark.tables.schemas import EVALUATION, SCHEMAS
 
 ROOT = Path(__file__).parents[2]
 PUBLIC_DATA = ROOT.parent / "shared" / "data"
@@ -73,7 +73,8 @@ def rows_by(result, key: str) -> dict[str, int]:
 def assert_same_tables(found, expected, names=tuple(EVALUATION)):
     """Counts are equal, and sums of floats may differ by their order."""
     for name in names:
-        left, right = (_in_order(result._tables.read(name)) for result in (found, expected))
+        order = [(key, "ascending") for key in row_keys(name)]
+        left, right = (result._tables.read(name).sort_by(order) for result in (found, expected))
         assert len(left) == len(right), name
         for field in left.schema:
             if pa.types.is_floating(field.type):
@@ -83,10 +84,11 @@ def assert_same_tables(found, expected, names=tuple(EVALUATION)):
                 assert left[field.name].to_pylist() == right[field.name].to_pylist(), f"{name}.{field.name}"
 
 
-def _in_order(table: pa.Table) -> pa.Table:
-    keys = [field.name for field in table.schema if field.type == pa.string()]
-    keys += [name for name in ("quantile", "target", "threshold", "score_min") if name in table.column_names]
-    return table.sort_by([(key, "ascending") for key in keys])
+def row_keys(table: str) -> list[str]:
+    """The columns that tell a table's rows apart."""
+    schema = SCHEMAS[table]
+    keys = [field.name for field in schema if field.type == pa.string()]
+    return keys + [name for name in ("quantile", "target", "threshold", "score_min") if name in schema.names]
 
 
 def documented_sql(output):
