@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, at_least
+from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Bools, Floats, Ints, at_least
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.threshold import f_score
 from binmetrics_spark.settings import Settings
@@ -22,6 +22,7 @@ class Goal:
     prefers_more_rows: bool = False  # among equally good thresholds
     # The measure if no row is flagged, for a goal that this may serve best.
     without_flagging: Callable[[Curve], Floats] | None = None
+    is_difference: bool = False  # of two rates, so that its rounding error does not shrink with it
 
     def search(self, curve: Curve) -> tuple[Ints, Floats]:
         """Each group's best point, as one column, and the measure there: NaN if no threshold qualifies."""
@@ -29,18 +30,22 @@ class Goal:
         merit = np.where(
             curve.is_real, np.fmax(-measured if self.lowest_wins else measured, -np.inf), -np.inf
         )
+        top = merit.max(axis=1, keepdims=True)
+        is_best = merit >= top - WEIGHT_ROUNDING * (1 if self.is_difference else np.abs(top))
         if self.prefers_more_rows:
-            best = merit.shape[1] - 1 - merit[:, ::-1].argmax(axis=1, keepdims=True)
+            best = merit.shape[1] - 1 - is_best[:, ::-1].argmax(axis=1, keepdims=True)
         else:
-            best = merit.argmax(axis=1, keepdims=True)
+            best = is_best.argmax(axis=1, keepdims=True)
         return best, np.where(curve.at(merit, best) > -np.inf, curve.at(measured, best), np.nan)[:, 0]
 
 
 def goals_of(settings: Settings) -> Iterator[Goal]:
     yield Goal("best_f1", None, partial(_f_score, 1))
     yield Goal("best_f_beta", settings.beta, partial(_f_score, settings.beta))
-    yield Goal("youden", None, lambda c: c.tpr - c.fpr)
-    yield Goal("equal_error_rate", None, lambda c: np.abs(c.fpr - (1 - c.tpr)), lowest_wins=True)
+    yield Goal("youden", None, lambda c: c.tpr - c.fpr, is_difference=True)
+    yield Goal(
+        "equal_error_rate", None, lambda c: np.abs(c.fpr - (1 - c.tpr)), lowest_wins=True, is_difference=True
+    )
     if settings.max_fpr:
         yield Goal("max_fpr", settings.max_fpr, partial(_recall_within_fpr, settings.max_fpr))
     for target in settings.min_precision:

@@ -53,6 +53,15 @@ def delong_variance(mean: Floats, classes: Rate, placement_moments: Floats) -> F
     return of_negatives + variance_of_mean(mean, classes.hits, placement_moments[:, 1])
 
 
+def separated_auc_limit(classes: Rate, squares: Rate, confidence: float) -> Floats:
+    """The lowest AUC that could well have separated the classes, where DeLong's variance is 0.
+
+    The smaller class makes k independent pairs, which are all in order with a chance of at most AUC^k.
+    """
+    pairs = np.minimum(*ratio(np.square(classes), squares))
+    return np.asarray(((1 - confidence) / 2) ** ratio(1, pairs))
+
+
 def normal_interval(value: Floats, variance: Floats, confidence: float) -> Interval:
     half_width = critical_z(confidence) * np.sqrt(variance)
     return value - half_width, value + half_width

@@ -10,6 +10,7 @@ from binmetrics_spark.metrics.intervals import (
     average_precision_interval,
     delong_variance,
     normal_interval,
+    separated_auc_limit,
 )
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric
@@ -25,6 +26,10 @@ def roc_auc(m: MetricInput) -> Estimate:
     area, slack = np.clip(m.areas.roc, 0, 1), roc_slack(m.curve)
     variance = delong_variance(area, m.classes, m.areas.placement_moments)
     low, high = normal_interval(area, variance, m.settings.confidence)
+    limit = np.where(
+        np.isnan(variance), np.nan, separated_auc_limit(m.classes, m.class_squares, m.settings.confidence)
+    )
+    low, high = np.where(area > 1 - _ROUNDING, limit, low), np.where(area < _ROUNDING, 1 - limit, high)
     return Estimate(area, (np.maximum(low, 0), np.minimum(high, 1)), _bounds(area - slack, area + slack))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.arrays import Floats, at_least, ratio
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goals import Goal, goals_of
@@ -107,7 +107,9 @@ def _operating_point(goal: Goal, curve: Curve) -> Floats:
     point = np.where(np.isnan(value), np.nan, [threshold, value, tp, fp])
     if goal.without_flagging:
         idle = goal.without_flagging(curve)
-        point = np.where(idle < value, np.broadcast_arrays(np.inf, idle, 0.0, 0.0), point)
+        point = np.where(
+            at_least(idle, value) | np.isnan(value), point, np.broadcast_arrays(np.inf, idle, 0.0, 0.0)
+        )
     return point
 
 
