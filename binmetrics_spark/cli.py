@@ -13,7 +13,7 @@ from rich.console import Console
 from binmetrics_spark import api, demo
 from binmetrics_spark.config import fields_of, is_list, require_source, settings_for
 from binmetrics_spark.engine.session import start_options
-from binmetrics_spark.errors import BinmetricsError, SettingsError, suggestion
+from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
 from binmetrics_spark.progress import say, showing_progress
 from binmetrics_spark.report.terminal import print_summary
 from binmetrics_spark.version import VERSION
@@ -90,10 +90,12 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
             name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
         if name == "demo":
-            command.add_argument("--output", help=f"The folder to fill. Default: {demo.FOLDER}.")
+            command.add_argument(
+                "--output", action=_Value, help=f"The folder to fill. Default: {demo.FOLDER}."
+            )
         else:
             command.add_argument(
-                "--config", metavar="FILE", help="A TOML file of settings; flags override it."
+                "--config", action=_Value, metavar="FILE", help="A TOML file of settings; flags override it."
             )
         command.add_argument("--verbose", action="store_true", help="Show Spark's own log.")
         flags[name] = ["--config", "--output", *(_add_flag(command, field) for field in fields_of(name))]
@@ -105,16 +107,49 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
                 "unexpected argument after the last flag's value. Give each value its own flag"
             )
         raise SettingsError(f"{known.command} has no flag {flag}.{suggestion(flag, flags[known.command])}")
-    return vars(known)
+    return _last_values(vars(known))
+
+
+def _last_values(given: dict[str, Any]) -> dict[str, Any]:
+    repeats = {name: values for name, values in given.items() if isinstance(values, _Repeats)}
+    models = {*given.get("score", ()), *repeats.get("prediction", ())[-1:]} - {""}
+    if len(labels := dict.fromkeys(repeats.get("label", ()))) > 1 and len(models) > 1:
+        raise SettingsError(
+            f"--label is given as {' and '.join(map(quoted, labels))}, but all scores of a run share one "
+            "label. Run once for each label, each with its own --output"
+        )
+    for name, values in repeats.items():
+        if len(values) > 1:
+            warning = f"{_flag(name)} takes one value and is given {len(values)} times; the last one counts"
+            say(Console(stderr=True), f"warning: {warning}", "yellow")
+    return given | {name: values[-1] for name, values in repeats.items()}
+
+
+class _Repeats(list[Any]):
+    """Every value that a flag of one value was given."""
+
+
+class _Value(argparse.Action):
+    def __call__(self, parser: Any, found: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        vars(found).setdefault(self.dest, _Repeats()).append(value)
+
+
+class _Switch(_Value, argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, found: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        super().__call__(parser, found, flag == _flag(self.dest))
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _add_flag(parser: argparse.ArgumentParser, field: Field[Any]) -> str:
-    flag, text = f"--{field.name.replace('_', '-')}", field.metadata["description"].replace("%", "%%")
+    flag, text = _flag(field.name), field.metadata["description"].replace("%", "%%")
     if bool in (field.type, *get_args(field.type)):
-        parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        parser.add_argument(flag, action=_Switch, help=text)
         return flag
     defaults = field.default if isinstance(field.default, tuple) else [field.default]
     text += "".join(f" Default: {value}." for value in defaults if value is not None)
-    several: dict[str, Any] = {"action": "extend", "nargs": "+"} if is_list(field) else {}
+    several: dict[str, Any] = {"action": "extend", "nargs": "+"} if is_list(field) else {"action": _Value}
     parser.add_argument(flag, metavar="VALUE", help=text, **several)
     return flag
