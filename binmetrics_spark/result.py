@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from binmetrics_spark.config import settings_for
-from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.groups import ALL, Group, segment_name
 from binmetrics_spark.engine.session import DataFrame, SparkSession, running_session, start_session
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
 from binmetrics_spark.store.paths import locate
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
@@ -55,6 +57,20 @@ class _Table:
         return result._frame_of([], SCHEMAS[self._name])
 
 
+def _segment_name(values: Mapping[str, object], settings: Settings) -> str:
+    if not values:
+        return ALL
+    columns = next((slicing for slicing in settings.slicings if {*slicing} == {*values}), None)
+    if not columns:
+        known = some(map(quoted, settings.segment)) or "nothing"
+        raise SettingsError(f"the result is sliced by {known}, not by {quoted(','.join(map(str, values)))}")
+    try:
+        texts = [spelled(pa.array([values[column]], from_pandas=True))[0].as_py() for column in columns]
+    except (pa.ArrowException, OverflowError, UnsuitableColumnError):
+        texts = [str(values[column]) for column in columns]
+    return segment_name(columns, texts)
+
+
 class Result:
     """Each table is an attribute that holds a Spark DataFrame. `to_pandas` and `to_arrow` need no Spark."""
 
@@ -87,7 +103,7 @@ class Result:
         metric: str,
         *,
         model: str | None = None,
-        segment: str = ALL,
+        segment: str | Mapping[str, object] = ALL,
         period: object = ALL,
         grain: str | None = None,
         threshold: float | None = None,
@@ -98,9 +114,10 @@ class Result:
         if "evaluate" not in self._tables.runs:
             raise SettingsError("this result has no metrics; they come from `evaluate`")
         settings = self._tables.by_job["evaluate"].settings
-        model = model or settings.first_model
+        model = str(model or settings.first_model)
+        segment = _segment_name(segment, settings) if isinstance(segment, Mapping) else str(segment)
         where = {"metric": [metric], "model": [model], "segment": [segment], "period": [str(period)]}
-        rows = self._tables.read("metrics", where | ({"grain": [grain]} if grain else {})).to_pylist()
+        rows = self._tables.read("metrics", where | ({"grain": [str(grain)]} if grain else {})).to_pylist()
         rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]
         # A window is named by its last day, and is meant only if asked for.
         rows = [row for row in rows if row["grain"] == "day"] or rows
