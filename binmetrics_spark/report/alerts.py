@@ -25,7 +25,7 @@ class Alert(NamedTuple):
     signal: str
     message: str
     age: int  # in periods; 0 for all of the latest, which can fail the run
-    periods: int  # how many of the searched periods have such an alert
+    earlier: list[str]  # the other searched periods that have such an alert, the newest first
 
 
 class Alerts(NamedTuple):
@@ -80,7 +80,7 @@ def _gather(rows: list[Row], periods: list[str], latest: int) -> list[Alert]:
             signal=newest["signal"],
             message=newest["message"] or f"{newest['segment']}: {newest['signal']} on {newest['period']}",
             age=max(age[newest["period"]] - latest + 1, 0),
-            periods=len({row["period"] for row in (newest, *older)}),
+            earlier=list(dict.fromkeys(row["period"] for row in older if row["period"] != newest["period"])),
         )
         for newest, *older in series.values()
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.errors import counted
+from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.text import visible
@@ -20,12 +20,13 @@ LEVELS: dict[Level, str] = {
     "alert": "Alert",
     "earlier": "Earlier alert",
     "warning": "Warning",
-    "verdict": "InputSummary",
+    "verdict": "Verdict",
     "ok": "OK",
 }
 INCIDENTS = ("failed", "alert", "earlier")
 
 _CHANCE = 0.5
+_MOST_PERIODS = 7  # named beside an alert
 
 
 class Finding(NamedTuple):
@@ -156,17 +157,23 @@ def _accuracy_warning(view: View, model: str) -> str | None:
 def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
     for alert in alerts.found:
         text = readable(alert.message, alert.segment)
-        if alert.periods > 1:
-            text = f"{text.rstrip('.')} (also in {counted(alert.periods - 1, 'earlier period')})"
+        if alert.earlier:
+            text = f"{text.rstrip('.')} (also in {some(alert.earlier, _MOST_PERIODS)})"
         yield Finding("earlier" if alert.age else "alert", text, alert.segment, alert.model)
     if alerts.searched and all(alert.age for alert in alerts.found):
-        latest = next(iter(alerts.searched.values()))[-1]
+        periods = next(iter(alerts.searched.values()))[-view.settings_of("monitor").alert_periods :]
+        latest = f"the latest period ({periods[-1]})"
+        if len(periods) > 1:
+            latest = f"the latest {len(periods):,} periods ({periods[0]} to {periods[-1]})"
         why = alerts.untested.get("positive_rate") or next(iter(alerts.untested.values()), "too little data")
         if not alerts.is_any_tested:
-            yield Finding("warning", f"Drift was not tested in the latest period ({latest}): {why}.")
+            yield Finding("warning", f"Drift was not tested in {latest}: {why}.")
         else:
-            but = f" Its positive rate was not tested: {why}." if "positive_rate" in alerts.untested else ""
-            yield Finding("ok", f"No drift alert in the latest period ({latest}).{but}")
+            whose = "Its" if len(periods) == 1 else "The last one's"
+            but = (
+                f" {whose} positive rate was not tested: {why}." if "positive_rate" in alerts.untested else ""
+            )
+            yield Finding("ok", f"No drift alert in {latest}.{but}")
     source = view.runs["monitor"].get("source_run_id")
     if source and "evaluate" in view.runs and source != view.runs["evaluate"].get("run_id", source):
         yield Finding("warning", "The drift results are those of an earlier evaluation. Run `monitor` again.")

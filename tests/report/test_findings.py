@@ -99,13 +99,14 @@ def test_a_runs_own_warnings_and_failures_are_shown():
 def test_the_comparisons_verdict(scores, verdict, segments):
     tables = compared(GOOD | {"same": GOOD["score"]}, score=scores, segment=("country",))
     assert all(verdict in text and segments in text for text in everywhere(tables, "compare"))
+    assert {finding.title for finding in findings_of(View(tables), "compare")} == {"Verdict"}
 
 
 def test_an_incident_is_told_once_with_its_length():
     tables = monitored(predictions(30_000, 15, incident=(13, 14)), score=("score", "old"), **BY_DAY)
     (alert,) = [text for text in sentences(tables, "alert") if text.startswith("country=DE: positive rate")]
     assert "on 2026-01-15" in alert
-    assert alert.endswith("(also in 1 earlier period)")
+    assert alert.endswith("(also in 2026-01-14)")
     assert all(alert in text for text in everywhere(tables, "monitor"))
     assert sentences(tables, "ok") == []
 
