@@ -58,12 +58,15 @@ def evaluate(
     min_label_coverage: float = 0.9,
     full: bool = False,
     keep_expired: bool | None = None,
+    forget: _Text | Iterable[_Text] | None = (),
+    not_renamed: _Text | Iterable[_Text] | None = (),
     keep_runs: int | None = None,
     database: _Text | None = None,
     max_segments: int = 20000,
     max_periods: int = 20000,
     max_groups: int = 1000000,
     max_classes: int = 1000,
+    max_value_length: int = 4096,
     max_thresholds: int = 1000,
     max_bins: int = 262144,
 ) -> Result:
@@ -111,12 +114,15 @@ def evaluate(
         min_label_coverage: A group with a smaller share of labelled rows is provisional.
         full: Recount everything instead of reusing stored counts.
         keep_expired: Keep the counts of partitions that were deleted from the input.
+        forget: Partitions or periods whose stored counts are discarded; `*` matches any text.
+        not_renamed: Expired partitions that count beside a new folder which looks like them.
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
         max_segments: The most values of one `segment`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.
+        max_value_length: The most characters in a segment's, period's or class's value.
         max_thresholds: The most thresholds.
         max_bins: The largest `bins`.
     """
@@ -156,6 +162,7 @@ def compare(
     max_periods: int = 20000,
     max_groups: int = 1000000,
     max_classes: int = 1000,
+    max_value_length: int = 4096,
     max_thresholds: int = 1000,
     max_bins: int = 262144,
 ) -> Result:
@@ -193,6 +200,7 @@ def compare(
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.
+        max_value_length: The most characters in a segment's, period's or class's value.
         max_thresholds: The most thresholds.
         max_bins: The largest `bins`.
     """

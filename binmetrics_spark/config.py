@@ -16,7 +16,7 @@ import numpy as np
 import pydantic
 
 from binmetrics_spark.counts.labels import OTHERS, LabelRule
-from binmetrics_spark.counts.periods import GRAINS, WINDOW, PeriodRule, grain_of, period_order
+from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
 from binmetrics_spark.errors import InputError, SettingsError, first_line, quoted, some, suggestion
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.settings import SCANS, Settings
@@ -200,5 +200,6 @@ def _check_periods(settings: Settings) -> None:
             period_order(bound or "0")
         except InputError as error:
             raise SettingsError(f"`{name}`: {error}") from None
-    if rule.since and not rule.in_range(rule.since):
+    first = str(days[0]) if WEEK.fullmatch(rule.since or "") and (days := days_of(rule.since or "")) else None
+    if rule.since and not rule.in_range(first or rule.since):
         raise SettingsError("`since` is after `until`")

@@ -35,6 +35,10 @@ class NeedsSparkError(InputError):
     """The local engine has met an input that only Spark can read."""
 
 
+class OutputChangedError(OutputError):
+    """Another run committed history that this one does not build on."""
+
+
 class DamagedCountsError(OutputError):
     """A file of stored counts is not what was written."""
 

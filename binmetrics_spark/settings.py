@@ -108,6 +108,12 @@ class Settings:
     keep_expired: bool | None = setting(
         None, EVALUATE, REUSE, "Keep the counts of partitions that were deleted from the input."
     )
+    forget: tuple[str, ...] = setting(
+        (), EVALUATE, REUSE, "Partitions or periods whose stored counts are discarded; `*` matches any text."
+    )
+    not_renamed: tuple[str, ...] = setting(
+        (), EVALUATE, REUSE, "Expired partitions that count beside a new folder which looks like them."
+    )
     keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
     database: str | None = setting(None, WRITERS, REUSE, "Register the tables in this catalog database.")
 
@@ -142,6 +148,9 @@ class Settings:
     max_periods: int = setting(20_000, SCANS, REUSE, "The most days, hours or other periods.", ge=1)
     max_groups: int = setting(1_000_000, SCANS, REUSE, "The most models x segments x periods.", ge=1)
     max_classes: int = setting(1_000, SCANS, REUSE, "The most label or prediction values.", ge=2)
+    max_value_length: int = setting(
+        4_096, SCANS, REUSE, "The most characters in a segment's, period's or class's value.", ge=1
+    )
     max_thresholds: int = setting(1_000, SCANS, REUSE, "The most thresholds.", ge=1)
     max_bins: int = setting(262_144, SCANS, REUSE, "The largest `bins`.", ge=2)
 

@@ -17,6 +17,9 @@ from binmetrics_spark.settings import Settings
 AS_IS = "value"
 GRAINS = ("hour", "day", "week", "month")
 WINDOW = re.compile(r"([1-9]\d{0,2})d")
+WEEK = re.compile(r"(\d{4})-W(\d\d)", re.IGNORECASE)
+# The base periods of times that no calendar has, such as a database's infinity. Only a range gets past them.
+TOO_EARLY, TOO_LATE = "before the year 1", "after the year 9999"
 
 # Base period -> the (grain, period) pairs that it adds to. Periods out of range are absent.
 Calendar = dict[str, list[tuple[str, str]]]
@@ -42,7 +45,10 @@ class PeriodRule:
 
     def of_time(self, moment: datetime) -> str:
         """An instant falls in the zone's day. A time without a zone is taken as written."""
-        local = moment.astimezone(self.zone) if moment.tzinfo else moment
+        try:
+            local = moment.astimezone(self.zone) if moment.tzinfo else moment
+        except OverflowError:  # the zone moves a placeholder, such as 9999-12-31T23:59:59Z, off the calendar
+            local = datetime.max if moment.year > 1 else datetime.min
         text = local.isoformat(timespec="hours")
         # When clocks go back an hour comes twice; the second keeps its offset, and so sorts after the first.
         return (text if local.fold else text[:13]) if self.hourly else text[:10]
@@ -59,6 +65,8 @@ class PeriodRule:
         """Join the base periods of several columns: year, month, day and hour, or a date and an hour."""
         if len(parts) == 1 or grain_of(parts[-1]) != AS_IS:
             return parts[-1]
+        if parts[0] in (TOO_EARLY, TOO_LATE):
+            return parts[0]
         if NULL in parts:
             return NULL
         dated = [index for index, part in enumerate(parts) if grain_of(part) in ("day", "month")]
@@ -72,8 +80,8 @@ class PeriodRule:
     def in_range(self, period: str) -> bool:
         if not (self.since or self.until):
             return True
-        if period == NULL:
-            return False
+        if period in (NULL, TOO_EARLY, TOO_LATE):
+            return period != NULL and not (self.since if period == TOO_EARLY else self.until)
         after_start = not self.since or _compare(period, self.since) >= 0
         return after_start and (not self.until or _compare(period, self.until) <= 0)
 
@@ -82,6 +90,22 @@ def grain_of(period: str) -> str:
     """The finest grain that a base period can give."""
     grain = next((grain for grain, shape in _SHAPES.items() if shape.fullmatch(period)), AS_IS)
     return AS_IS if grain in ("hour", "day") and not _parse(period[:10]) else grain
+
+
+def day_of(period: str) -> str:
+    """An hour's day, and any other period itself."""
+    return period[:10] if _SHAPES["hour"].fullmatch(period) else period
+
+
+def days_of(period: str) -> tuple[date, date] | None:
+    """The first and last day of an hour, a day or a week. None for anything else."""
+    if week := WEEK.fullmatch(period):
+        with suppress(ValueError):
+            monday = date.fromisocalendar(int(week[1]), int(week[2]), 1)
+            return monday, date.fromordinal(min(monday.toordinal() + 6, date.max.toordinal()))
+    if grain_of(period) in ("hour", "day"):
+        return date.fromisoformat(period[:10]), date.fromisoformat(period[:10])
+    return None
 
 
 def period_order(period: str) -> tuple[tuple[float, ...], str]:
@@ -101,10 +125,24 @@ def build_calendar(base_periods: Collection[str], settings: Settings) -> Calenda
         return {ALL: [(ALL, ALL)]}
     rule = PeriodRule(settings)
     periods = sorted(period for period in base_periods if rule.in_range(period))
+    if beyond := {TOO_EARLY, TOO_LATE}.intersection(periods):
+        raise InputError(
+            f"column {quoted(settings.period)} holds a time {min(beyond)}. "
+            f"Leave such rows out with {'--until' if TOO_LATE in beyond else '--since'}"
+        )
     finest = {grain_of(period) for period in periods if period != NULL}
     grains = settings.grain or (("day",) if finest & {"hour", "day"} else ("month",) * (finest == {"month"}))
     days = {period[:10] for period in periods}
     return {period: [(ALL, ALL), *_roll_up(period, grains, days, settings)] for period in periods}
+
+
+def short_windows(calendar: Calendar) -> dict[tuple[str, str], int]:
+    """The windows that reach back before the range's first day, and how many of their days lie in it."""
+    windows = {pair for pairs in calendar.values() for pair in pairs if WINDOW.fullmatch(pair[0])}
+    last_days = {period: date.fromisoformat(period) for _, period in windows}
+    first = min(last_days.values(), default=date.min)
+    days = {(grain, period): (last_days[period] - first).days + 1 for grain, period in windows}
+    return {(grain, period): held for (grain, period), held in days.items() if held < int(grain[:-1])}
 
 
 def _roll_up(period: str, grains: Sequence[str], days: set[str], settings: Settings) -> list[tuple[str, str]]:
@@ -137,6 +175,8 @@ def _periods_at(grain: str, period: str, days: set[str]) -> list[str]:
 
 def _compare(period: str, bound: str) -> int:
     """Compare as far as both go, so that `until = 2026-01` takes in all of January."""
+    if WEEK.fullmatch(bound) and (week := days_of(bound)) and (days := days_of(period)):
+        return (days[0] > week[1]) - (days[1] < week[0])
     left, right = period_order(period)[0], period_order(bound)[0]
     if grain_of(period) != AS_IS:
         comparable = grain_of(bound) != AS_IS or bool(_YEAR.fullmatch(bound))

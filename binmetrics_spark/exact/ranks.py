@@ -10,6 +10,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, bundles, offsets_of
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.periods import short_windows
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
@@ -66,6 +67,7 @@ def exact_tables(rescan: Rescan, plan: Counts[Group]) -> Dataset[TablePart | Col
     ranges = rescan.refine({group: plan.labelled.group(row) for row, group in enumerate(plan.keys)})
     first_slots = offsets_of(np.array([len(ranges[group].low) for group in plan.keys]))
     first_slot = dict(zip(plan.keys, first_slots.tolist(), strict=False))
+    short = short_windows(calendar)
 
     def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
@@ -93,7 +95,9 @@ def exact_tables(rescan: Rescan, plan: Counts[Group]) -> Dataset[TablePart | Col
         groups = (joined(row, list(parts)) for row, parts in slots)
         for _, of_model in groupby(groups, lambda group: plan.keys[group[0]].model):
             for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
-                yield from final_tables(_metric_input(plan, dict(block), settings))
+                yield from final_tables(
+                    replace(_metric_input(plan, dict(block), settings), short_windows=short)
+                )
                 yield Collect("finished", len(block))
 
     size = plan.labelled.sum("rows").sum() * (32 if settings.weight else 8)

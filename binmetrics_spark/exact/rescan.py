@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Selection
 from binmetrics_spark.counts.binning import Items, build_histograms
+from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.membership import labelled_rows_by_group
-from binmetrics_spark.counts.periods import Calendar, PeriodRule, grain_of
+from binmetrics_spark.counts.periods import Calendar, PeriodRule, day_of
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.scan_stats import InputSummary
 from binmetrics_spark.counts.state import Counts
@@ -28,7 +29,7 @@ from binmetrics_spark.exact.ranges import (
 )
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.store.manifest import Manifest, folder_of
 
 _REFINING_BINS = 4096
 
@@ -52,7 +53,7 @@ class Rescan:
         stored = self.summary.calendar
         if PeriodRule(self.source.settings).hourly:
             return stored
-        return {base[:10]: pairs for base, pairs in stored.items() if grain_of(base) == "hour"} | stored
+        return {day_of(base): pairs for base, pairs in stored.items()} | stored
 
     def rows(self, periods: Collection[tuple[str, str]]) -> Dataset[Rows]:
         """Only the partitions that have these periods, and still have their rows, are opened."""
@@ -61,7 +62,15 @@ class Rescan:
         partitions = self.manifest.partitions.items()
         names = [name for name, found in partitions if not found.expired and found.periods & bases]
         self.partitions_read.update(names)
-        return self.source.batches(names).map(lambda batch: prepare(decode(batch, settings)))
+        hidden = {
+            (folder_of(name), day)
+            for name, found in partitions
+            if name != folder_of(name)
+            for day in found.rows_by_day
+        }
+        return self.source.batches(names).map(
+            lambda batch: prepare(_without(hidden, decode(batch, settings)))
+        )
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
         """Count the heavy ranges more finely, until each fits a task."""
@@ -95,6 +104,18 @@ class Rescan:
 
         finer = tree.gather(batches.through(count).through(tree.send_all)).through(split)
         return self.engine.run(finer, "splitting crowded score ranges").collected["ranges"]
+
+
+def _without(hidden: Collection[tuple[str, str]], rows: Rows) -> Rows:
+    """Ignores the rows of these partitions and days, for which history stands in."""
+    if not hidden:
+        return rows
+    is_hidden = cross(rows.partition, rows.period.map(day_of)).expand(hidden.__contains__, np.bool_)
+    models = {
+        name: replace(model, status=np.where(is_hidden, np.int8(Status.IGNORED), model.status))
+        for name, model in rows.models.items()
+    }
+    return replace(rows, models=models)
 
 
 def periods_of(groups: Collection[Group]) -> set[tuple[str, str]]:

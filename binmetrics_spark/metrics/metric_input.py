@@ -1,6 +1,7 @@
 """What is known of a block of groups: the one argument of every metric."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,7 @@ class MetricInput:
     is_binary: bool = True  # false for a `prediction` column with more classes, or with no positive one
     # From a second scan. The histograms then hold the thresholds that it kept, every optimum among them.
     exact_areas: Areas | None = None
+    short_windows: Mapping[tuple[str, str], int] = field(default_factory=dict)  # (grain, period) -> days
 
     @cached_property
     def curve(self) -> Curve:

@@ -8,17 +8,24 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import count_rows, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.scan_stats import ScanStats, add_stats, refuse_above, stats_of
+from binmetrics_spark.counts.scan_stats import (
+    CHECKSUMS,
+    ScanStats,
+    add_stats,
+    refuse_above,
+    score_checksums,
+    stats_of,
+)
 from binmetrics_spark.counts.state import Counts, merge_stream
 from binmetrics_spark.engine.dataset import Collect, Engine, Persist
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, decode
-from binmetrics_spark.sources.listing import fingerprint
+from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.count_files import CHUNK, write_chunk
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import Manifest, Partition
+from binmetrics_spark.store.manifest import FileStamp, Manifest, Partition
 from binmetrics_spark.store.reuse import signature_of
 
 # Decoded rows -> the rows to validate, and the rows to count.
@@ -30,6 +37,7 @@ class _Seen:
     """What one task has seen."""
 
     stats: ScanStats = field(default_factory=dict)
+    checksums: Counter[str] = field(default_factory=Counter)
     blank: set[tuple[str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     cells_by_period: Counter[str] = field(default_factory=Counter)
@@ -61,6 +69,11 @@ def count_partitions(
     _refuse_too_many(seen, settings)
     for key, rows in add_stats(task.stats for task in seen).items():
         partitions[key.partition].stats[key] = rows
+    checksums: Counter[str] = Counter()
+    for task in seen:
+        checksums.update(task.checksums)
+    for name, checksum in checksums.items():
+        partitions[name] = replace(partitions[name], checksum=checksum % CHECKSUMS)
     return replace(manifest, home=manifest.home or persisted).with_chunks(collected[CHUNK])
 
 
@@ -68,9 +81,13 @@ def partitions_of(source: Source, names: Iterable[str]) -> dict[str, Partition]:
     hourly, sums = PeriodRule(source.settings).hourly, tuple(sum_shapes(source.settings))
     files = {name: source.partitions[name] for name in names}
     return {
-        name: Partition(fingerprint(its) if its else "", len(its), hourly, sums=sums)
+        name: Partition(fingerprint(its) if its else "", len(its), hourly, sums=sums, listing=_stamps(its))
         for name, its in files.items()
     }
+
+
+def _stamps(files: Iterable[DataFile]) -> tuple[FileStamp, ...]:
+    return tuple(FileStamp(file.location.name, file.size, file.modified) for file in files)
 
 
 def _count(
@@ -80,6 +97,7 @@ def _count(
     for batch in batches:
         validated, rows = prepare(decode(batch, settings))
         add_stats([stats_of(validated)], into=seen.stats)
+        seen.checksums.update(score_checksums(validated))
         seen.blank |= batch.blank
         for counts in count_rows(rows, settings):
             for cell in counts.keys:

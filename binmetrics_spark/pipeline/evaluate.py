@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, Group
-from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.periods import short_windows
 from binmetrics_spark.counts.scan_stats import InputSummary, rows_in, validate
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect
@@ -15,17 +15,16 @@ from binmetrics_spark.errors import counted, log, quoted
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
 from binmetrics_spark.exact.rescan import Rescan
-from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.pipeline.checking import write_checks
 from binmetrics_spark.pipeline.counting import count_partitions
-from binmetrics_spark.pipeline.incremental import add_stored, plan_scan
+from binmetrics_spark.pipeline.incremental import add_stored, plan_scan, require_newest
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.manifest import Manifest
-from binmetrics_spark.tables.building import TablePart, part_of_records
-from binmetrics_spark.tables.check_rows import Record, apply_check, periods_to_check
+from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
 
 
@@ -40,10 +39,12 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         if loose := _write_tables(run, manifest, summary, rescan):
             collected = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
             require_finished(collected, loose)
+    failures = write_checks(run, source, manifest, summary.calendar)
+    require_newest(run, settings)
     return run.commit(
         settings,
         manifest,
-        failures=_write_checks(run, summary.calendar, settings),
+        failures=failures,
         reader=source.reader,
         rows_read=rows_in(fresh.stats),
         files_read=fresh.files,
@@ -57,7 +58,9 @@ def _write_tables(
 ) -> Counts[Group] | None:
     """Write all that the counts can tell. Returns the groups that need a second scan."""
     settings = rescan.source.settings
-    work = partial(_tables, settings=settings, is_binary=summary.is_binary)
+    work = partial(
+        _tables, settings=settings, is_binary=summary.is_binary, short=short_windows(summary.calendar)
+    )
     more = member_sums(rescan) if settings.group else None
     tables = merge_groups(run.engine, manifest, summary.calendar, settings, work, more=more)
     collected = run.write_tables(tables, "computing the metrics")
@@ -76,10 +79,10 @@ def _write_tables(
 
 
 def _tables(
-    merged: Iterator[Counts[Group]], settings: Settings, is_binary: bool
+    merged: Iterator[Counts[Group]], settings: Settings, is_binary: bool, short: dict[tuple[str, str], int]
 ) -> Iterator[TablePart | Collect]:
     for block in (block for counts in merged for block in blocks_of(counts)):
-        inputs = MetricInput(block, settings, is_binary)
+        inputs = MetricInput(block, settings, is_binary, short_windows=short)
         yield from first_scan_tables(inputs)
         wanted = wants_second_scan(inputs)
         later = wanted & ~inputs.has_expired_rows
@@ -94,16 +97,3 @@ def _tables(
             is_total = block.keys[row][1:] == (ALL, ALL, ALL)
             if is_total and block.labelled.group(row).sum("rows").sum() > 2:
                 yield Collect("two_values", block.keys[row].model)
-
-
-def _write_checks(run: Transaction, calendar: Calendar, settings: Settings) -> list[str]:
-    """Returns the failures."""
-    records: list[tuple[Group, Record]] = []
-    for check in (Check.parse(text, settings) for text in settings.check):
-        periods = periods_to_check(check, calendar)
-        where = {"metric": [check.metric], "period": [ALL, *(period for _, period in periods)]}
-        where |= {} if check.per else {"segment": [check.segment]}
-        records += apply_check(check, run.tables.read("metrics", where, None).to_pylist(), periods, settings)
-    if records:
-        run.write_rows([part_of_records("checks", records)])
-    return [record["message"] for _, record in records if not record["passed"]]

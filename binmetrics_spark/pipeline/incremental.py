@@ -1,81 +1,166 @@
 """Which stored counts a run builds on, and the manifest that it leaves for the next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from binmetrics_spark.errors import SettingsError, counted, log, some
+from binmetrics_spark.errors import (
+    DamagedCountsError,
+    OutputChangedError,
+    OutputError,
+    SettingsError,
+    counted,
+    log,
+    some,
+)
 from binmetrics_spark.pipeline.counting import partitions_of
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source, may_be_in_range
-from binmetrics_spark.store.count_files import damaged_chunks
+from binmetrics_spark.store.commits import newest_runs
+from binmetrics_spark.store.count_files import copy_chunks, damaged_chunks
+from binmetrics_spark.store.history import (
+    DISCARD,
+    Earlier,
+    history_to_keep,
+    refuse_certain_loss,
+    warn_of_partial_folders,
+    without_forgotten,
+)
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import Manifest, Partition, load_manifest, save_manifest
+from binmetrics_spark.store.manifest import (
+    STALE,
+    Manifest,
+    Partition,
+    counted_once,
+    folder_of,
+    history_name,
+    load_manifest,
+    save_manifest,
+)
 from binmetrics_spark.store.result_tables import FolderTables
-from binmetrics_spark.store.reuse import earlier_manifest, reusable
+from binmetrics_spark.store.reuse import changed_settings, reusable
 
 
 class ScanPlan(NamedTuple):
-    earlier: dict[str, Partition]  # of the newest evaluation
-    stored: dict[str, Partition]  # those of them that still hold, in range or not
+    earlier: Earlier | None
+    present: set[str]  # the input's folders
+    stored: dict[str, Partition]  # those of them that need no counting now
     to_count: list[str]
 
 
 def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan:
     settings, partitions = source.settings, partitions_of(source, source.partitions)
-    if settings.keep_expired and not (
-        run.folders and any(found.fingerprint for found in partitions.values())
-    ):
+    present = {name for name, found in partitions.items() if found.fingerprint}
+    if settings.keep_expired and not (run.folders and present):
         raise SettingsError("`keep_expired` needs `output`, and Parquet files or a Parquet table to read")
-    earlier, stored = stored_partitions(run, partitions, settings, verify_counts)
-    # Those out of range wait until they are wanted, since they may yet become the only copy.
-    if outdated := {n for n in source.in_range if n in stored and {*partitions[n].sums} - {*stored[n].sums}}:
-        log.info("recounting %s whose stored counts predate a metric", counted(len(outdated), "partition"))
-        stored = {name: found for name, found in stored.items() if name not in outdated}
-    return ScanPlan(earlier, stored, [name for name in source.in_range if name not in stored])
+    if not (earlier := earlier_evaluation(run, settings, verify_counts)):
+        return ScanPlan(None, present, {}, source.in_range)
+    refuse_certain_loss(earlier, partitions, settings)
+    if earlier.changed:
+        log.info("recounting everything, because these settings changed: %s", some(earlier.changed))
+    wanted = {} if earlier.changed or settings.full else {name: partitions[name] for name in source.in_range}
+    stored = reusable(earlier.partitions, wanted, earlier.damaged)
+    stored |= _out_of_range(earlier, present - {*source.in_range}, settings)
+    return ScanPlan(earlier, present, stored, [name for name in source.in_range if name not in stored])
 
 
-def stored_partitions(
-    run: Transaction, present: Mapping[str, Partition], settings: Settings, verify_counts: bool = False
-) -> tuple[dict[str, Partition], dict[str, Partition]]:
-    """Those of the newest evaluation, and those of them that still hold."""
+def earlier_evaluation(run: Transaction, settings: Settings, verify_counts: bool = False) -> Earlier | None:
     if not (run.output and (row := run.earlier.get("evaluate"))):
-        return {}, {}
-    if not (manifest := earlier_manifest(RunFolders(run.output, row["run_id"]), row, settings)):
-        return {}, {}
-    damaged = damaged_chunks(run.engine, manifest) if verify_counts else ()
-    fingerprints = {name: found.fingerprint for name, found in present.items()}
-    return manifest.partitions, reusable(manifest, row, fingerprints, damaged, settings)
+        return None
+    before = Settings.of_json(row["settings"])
+    try:
+        manifest = load_manifest(RunFolders(run.output, row["run_id"]))
+    except DamagedCountsError as error:
+        if before.keep_expired and settings.keep_expired is not False:
+            raise OutputError(f"{error}, and it may list expired history. Restore it, {DISCARD}") from None
+        log.warning("%s; recounting everything", error)
+        return None
+    damaged = damaged_chunks(run.engine, manifest) if verify_counts else set()
+    return Earlier(
+        without_forgotten(manifest.partitions, settings.forget),
+        before,
+        int(row["started_at"].timestamp() * 1e9),
+        changed_settings(manifest, settings),
+        {name for name, found in manifest.partitions.items() if not damaged.isdisjoint(found.chunks)},
+    )
 
 
 def add_stored(run: Transaction, plan: ScanPlan, fresh: Manifest, settings: Settings) -> Manifest:
-    """Saves the manifest of all counts, and returns that of the partitions that may be in range."""
+    """Saves the manifest of all counts, and returns that of the rows that may be in range."""
     whole = replace(fresh, partitions=plan.stored | fresh.partitions)
-    manifest = _in_range(whole, settings)
-    if reused := len(manifest.partitions) - len(fresh.partitions):
+    if plan.earlier:
+        recounted = plan.present & fresh.partitions.keys()
+        history = history_to_keep(plan.earlier, plan.present, whole.partitions, recounted, settings)
+        whole = _with_history(run, whole, history, settings)
+        warn_of_partial_folders(_in_range(whole, settings).partitions)
+    manifest = _counted(whole, settings)
+    if reused := len({*map(folder_of, manifest.partitions)} - fresh.partitions.keys()):
         log.info("reusing the stored counts of %s", counted(reused, "partition"))
-    if settings.keep_expired:
-        _warn_of_lost_periods(plan.earlier, whole.partitions)
     if run.folders:
         save_manifest(run.folders, whole)
     return manifest
+
+
+def require_newest(run: Transaction, settings: Settings) -> None:
+    """Just before the commit, which would bury history that another run has counted meanwhile."""
+    if settings.keep_expired and run.output:
+        seen, newest = (
+            runs.get("evaluate", {}).get("run_id") for runs in (run.earlier, newest_runs(run.output))
+        )
+        if seen != newest:
+            raise OutputChangedError(f"another evaluation was written to {run.output} during this one")
+
+
+@contextmanager
+def needing_counts() -> Iterator[None]:
+    """Surrounds a job that reads an evaluation's counts and has no rows to recount them from."""
+    try:
+        yield
+    except DamagedCountsError as error:
+        raise OutputError(f"{error}. Run `evaluate` again, which recounts them") from None
 
 
 def manifest_of(evaluation: Run) -> Manifest:
     if evaluation.manifest:
         return evaluation.manifest
     assert isinstance(evaluation.tables, FolderTables)
-    return _in_range(load_manifest(evaluation.tables.run), evaluation.settings)
+    return _counted(load_manifest(evaluation.tables.run), evaluation.settings)
+
+
+def _out_of_range(earlier: Earlier, names: set[str], settings: Settings) -> dict[str, Partition]:
+    """Their counts wait, even if outdated: they may become the only copy before they are wanted again."""
+    waiting = {name: earlier.partitions[name] for name in names & earlier.partitions.keys()}
+    unusable = sorted(name for name in waiting if earlier.changed or name in earlier.damaged)
+    if unusable and settings.keep_expired:
+        log.warning(
+            "%s outside `since` and `until` (%s) must be recounted before they expire, or they are not kept",
+            counted(len(unusable), "partition"),
+            some(unusable, 3),
+        )
+    return {
+        name: replace(waiting[name], fingerprint=STALE) if settings.full else waiting[name]
+        for name in waiting.keys() - unusable
+        if not waiting[name].expired
+    }
+
+
+def _with_history(
+    run: Transaction, manifest: Manifest, history: Mapping[str, Partition], settings: Settings
+) -> Manifest:
+    """History whose folder has counts of its own needs another name, in its cells too."""
+    new_names = {name: history_name(name, run.run_id) for name in history.keys() & manifest.partitions.keys()}
+    kept = {name: entry for name, entry in history.items() if name not in new_names}
+    if new_names and run.folders:
+        moving = replace(manifest, partitions={name: replace(history[name], files=0) for name in new_names})
+        kept |= copy_chunks(run.engine, moving, run.folders, new_names, settings).partitions
+    return replace(manifest, partitions=kept | manifest.partitions)
+
+
+def _counted(manifest: Manifest, settings: Settings) -> Manifest:
+    return replace(manifest, partitions=counted_once(_in_range(manifest, settings).partitions))
 
 
 def _in_range(manifest: Manifest, settings: Settings) -> Manifest:
     return manifest.only(name for name in manifest.partitions if may_be_in_range(name, settings))
-
-
-def _warn_of_lost_periods(earlier: Mapping[str, Partition], now: Mapping[str, Partition]) -> None:
-    """History is kept by partition, so it cannot outlive files that are deleted from a folder that stays."""
-    lost = {period for name, found in earlier.items() if name in now for period in found.periods}
-    lost -= {period for found in now.values() for period in found.periods}
-    if lost:
-        log.warning("periods that left a partition are not kept as history: %s", some(sorted(lost), 5))

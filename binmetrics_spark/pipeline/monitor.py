@@ -19,7 +19,7 @@ from binmetrics_spark.drift.timeline import Timeline, build_timelines
 from binmetrics_spark.engine.dataset import Collect, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import log, quoted, some
-from binmetrics_spark.pipeline.incremental import manifest_of
+from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
@@ -32,6 +32,7 @@ _GROWTH = 4
 _GATE = "gate"
 
 
+@needing_counts()
 def monitor(run: Transaction, evaluation: Run, settings: Settings) -> Run:
     """`settings` are the evaluation's, with the monitor's own laid over them."""
     manifest = manifest_of(evaluation)

@@ -10,6 +10,7 @@ from binmetrics_spark.errors import (
     DamagedCountsError,
     InputChangedError,
     NeedsSparkError,
+    OutputChangedError,
     UnreachableError,
     log,
 )
@@ -43,7 +44,7 @@ def run_scan(name: str, job: ScanJob, frame: Any, settings: Settings) -> tuple[R
             use_hadoop = True
             if engine.name != "spark":
                 engine = choose_engine(settings, Choice("spark", str(error)))
-        except (InputChangedError, DamagedCountsError) as error:
+        except (InputChangedError, OutputChangedError, DamagedCountsError) as error:
             if (attempts := attempts + 1) > _ATTEMPTS:
                 raise
             log.info("%s; starting again", error)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
-from binmetrics_spark.errors import OutputError, log
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.errors import OutputError, log, quoted, some
+from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
 from binmetrics_spark.store.heartbeat import heartbeat, require_live
 from binmetrics_spark.store.layout import RunFolders, new_run_id
@@ -82,6 +82,8 @@ class Transaction:
     def commit(self, settings: Settings, manifest: Manifest | None = None, **columns: Any) -> Run:
         """A job's last step. `columns` are those of the `runs` row that the job knows."""
         engine = self.engine
+        if self.job in SCANS and (earlier := self.earlier.get(self.job)):
+            _warn_of_hiding(earlier, settings)
         row: RunRow = dict.fromkeys(RUNS.names) | columns
         row |= {
             "run_id": self.run_id,
@@ -153,6 +155,24 @@ def _after_commit(run: RunFolders, name: str, database: "Database | None", setti
             vacuum(run.output, run.run_id, surplus)
     except OutputError as error:
         log.warning("old runs were not removed: %s", error)
+
+
+def _warn_of_hiding(earlier: RunRow, settings: Settings) -> None:
+    before = Settings.of_json(earlier["settings"])
+    if (before.label or "").casefold() != (settings.label or "").casefold():
+        what = f"the label {quoted(before.label)}" if before.label else "rows without labels"
+    elif left := [
+        name for name in before.models if name.casefold() not in map(str.casefold, settings.models)
+    ]:
+        what = some(map(quoted, left))
+    else:
+        return
+    log.warning(
+        "this run hides the results for %s (run %s), since readers take the newest run. "
+        "Give each its own output folder",
+        what,
+        earlier["run_id"],
+    )
 
 
 def _shortened(messages: list[str]) -> list[str]:

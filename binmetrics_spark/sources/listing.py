@@ -38,7 +38,7 @@ class DataFile(NamedTuple):
 class Listing:
     files: list[DataFile] = field(default_factory=list)
     not_data: list[str] = field(default_factory=list)
-    empty: list[str] = field(default_factory=list)
+    empty: list[DataFile] = field(default_factory=list)
     table: Managed | None = None
 
     @property
@@ -57,19 +57,20 @@ class Listing:
         file = location.at(entry.path)
         if not (named or _DATA_NAME.search(file.name)):
             self.not_data.append(str(file))
-        elif not entry.size:
-            self.empty.append(str(file))
         else:
-            self.files.append(DataFile(file, entry.size, entry.modified, partition))
+            (self.files if entry.size else self.empty).append(
+                DataFile(file, entry.size, entry.modified, partition)
+            )
 
     def review(self, source: str) -> None:
         """Refuse a listing without data, and warn of what was odd in it."""
+        empty = [str(file.location) for file in self.empty]
         if not self.files:
-            others = [*self.not_data, *(f"{name} (empty)" for name in self.empty)]
+            others = [*self.not_data, *(f"{name} (empty)" for name in empty)]
             raise InputError(
                 f"no Parquet files in {source}" + (f", only {some(others, 3)}" if others else "")
             )
-        for files, what in ((self.not_data, "not named like Parquet"), (self.empty, "of zero bytes")):
+        for files, what in ((self.not_data, "not named like Parquet"), (empty, "of zero bytes")):
             if files:
                 log.warning("skipped %s %s: %s", counted(len(files), "file"), what, some(sorted(files), 5))
         columns = len({column.casefold() for column in self.folder_columns})

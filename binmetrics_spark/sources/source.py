@@ -45,6 +45,7 @@ class Source(Protocol):
     partitions: dict[str, list[DataFile]]
     # The partitions that `since` and `until` do not rule out.
     in_range: list[str]
+    empty_files: list[DataFile]  # of zero bytes, and so in no partition
 
     def batches(self, partitions: Collection[str]) -> Dataset[Batch]: ...
 
@@ -64,7 +65,7 @@ class FrameSource:
         available = frame.paths()
         self.reader, self.settings = frame.name, fitted(settings, available)
         self.partitions: dict[str, list[DataFile]] = {"": []}
-        self.in_range = [""]
+        self.in_range, self.empty_files = [""], list[DataFile]()
         paths = {}
         for column in self.settings.columns:
             if not (path := find(column, available, frame.subject)):
@@ -92,7 +93,7 @@ class FileSource:
         reader: "ArrowReader | SparkReader",
         settings: Settings,
     ) -> None:
-        self.reader, self.partitions = reader.name, listing.partitions
+        self.reader, self.partitions, self.empty_files = reader.name, listing.partitions, listing.empty
         self._reader, self._list_again, self._folders = reader, list_again, listing.folder_columns
         self._paths_in = cache(reader.paths_in)
         self._read: set[DataFile] = set()
@@ -149,12 +150,18 @@ class FileSource:
             raise missing(name, available, "the input", self.settings)
 
 
-def may_be_in_range(partition: str, settings: Settings) -> bool:
+def period_of_folder(partition: str, settings: Settings) -> str | None:
+    """None if the folders' names do not tell."""
     values, rule = segment_values(partition), PeriodRule(settings)
     columns = [find_in_folders(name, values) for name in settings.period_columns]
     if not columns or None in columns:
-        return True
-    return rule.in_range(rule.of_parts([rule.of_text(values[column or ""]) for column in columns]))
+        return None
+    return rule.of_parts([rule.of_text(values[column or ""]) for column in columns])
+
+
+def may_be_in_range(partition: str, settings: Settings) -> bool:
+    period = period_of_folder(partition, settings)
+    return period is None or PeriodRule(settings).in_range(period)
 
 
 def open_source(

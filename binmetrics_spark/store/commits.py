@@ -37,8 +37,10 @@ def newest_runs(output: StoragePath) -> dict[str, RunRow]:
 
 def read_commit(run: RunFolders, job: str) -> RunRow:
     location = run.folder(RUNS) / file_name(job)
+    with as_output_error(location):
+        content = location.get()
     try:
-        (row,) = pq.ParquetFile(pa.BufferReader(location.get())).read().to_pylist()
+        (row,) = pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
     except (OSError, ValueError) as error:
         raise OutputError(
             f"{location} is damaged ({first_line(error)}). Delete it to go back one run"

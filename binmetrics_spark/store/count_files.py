@@ -2,7 +2,8 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ class Chunk(NamedTuple):
     counts: Counts[Cell]
 
 
+class _Owner(NamedTuple):
+    periods: set[str]
+    is_expired: bool
+
+
 def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collect | Persist]:
     """To the run's folder, or else to the engine. The driver gets what `Manifest.with_chunks` needs."""
     name = _save(run, counts) if run else uuid.uuid4().hex
@@ -43,27 +49,55 @@ def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collec
 
 def read_chunks(engine: Engine, manifest: Manifest, tasks: int, settings: Settings) -> Dataset[Chunk]:
     """The cells of the manifest's partitions, and no others: a stored chunk may also hold outdated ones."""
-    owners: dict[str, dict[str, bool]] = defaultdict(dict)
+    owners: dict[str, dict[str, _Owner]] = defaultdict(dict)
     for name, partition in manifest.partitions.items():
+        owner = _Owner(partition.periods, partition.expired)
         for chunk in partition.chunks:
-            owners[chunk][name] = partition.expired
+            owners[chunk][name] = owner
     if not isinstance(output := manifest.home, StoragePath):
         held = engine.read([manifest.home], [CHUNK], tasks)
         return held.through(lambda chunks: (chunk for chunk in chunks if chunk.name in owners))
 
     shapes = sum_shapes(settings)
 
-    def read(owned: tuple[str, dict[str, bool]]) -> Chunk:
-        name, is_expired = owned
-        counts = _load(output, name).where(lambda cell: cell.partition in is_expired)
+    def read(owned: tuple[str, dict[str, _Owner]]) -> Chunk:
+        name, its = owned
+        counts = _load(output, name).where(
+            lambda cell: cell.partition in its and cell.period in its[cell.partition].periods
+        )
         for lacking in shapes.keys() - counts.sums.keys():  # as zeros, it would dilute the newer partitions
             counts.sums[lacking] = np.full((len(counts), *shapes[lacking]), np.nan)
-        expired = np.array([is_expired[cell.partition] for cell in counts.keys])
+        expired = np.array([its[cell.partition].is_expired for cell in counts.keys])
         counts.sums["expired_rows"] = counts.labelled_rows * expired
         return Chunk(name, counts)
 
     sizes = manifest.chunk_sizes
     return Dataset.of(share_out(list(owners.items()), [sizes[chunk] for chunk in owners], tasks)).map(read)
+
+
+def copy_chunks(
+    engine: Engine, manifest: Manifest, run: RunFolders, new_names: Mapping[str, str], settings: Settings
+) -> Manifest:
+    """The same counts as files of this run. Some partitions may get another name."""
+
+    def save(chunks: Iterator[Chunk]) -> Iterator[Collect | Persist]:
+        for _, counts in chunks:
+            counts.sums.pop("expired_rows", None)
+            keys = [
+                cell._replace(partition=new_names.get(cell.partition, cell.partition)) for cell in counts.keys
+            ]
+            if keys:
+                yield from write_chunk(run, replace(counts, keys=keys))
+
+    chunks = read_chunks(engine, manifest, engine.tasks_for(sum(manifest.chunk_sizes.values())), settings)
+    saved = engine.run(chunks.through(save), "writing the counts").collected[CHUNK]
+    partitions = {}
+    for name, found in manifest.partitions.items():
+        name = new_names.get(name, name)
+        partitions[name] = replace(
+            found, stats={key._replace(partition=name): count for key, count in found.stats.items()}
+        )
+    return Manifest(manifest.signature, partitions, run.output).with_chunks(saved)
 
 
 def damaged_chunks(engine: Engine, manifest: Manifest) -> set[str]:

@@ -1,15 +1,17 @@
 """The manifest of stored counts: for each partition, what was read and where its counts are."""
 
 import json
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.periods import Calendar, day_of
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats
+from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats, rows_in
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.store.layout import PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
@@ -27,10 +29,26 @@ _SCHEMA = pa.schema(
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
         "tally": pa.list_(_STAT),
         "sums": TEXTS,
+        "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE})),
+        "checksum": WHOLE,
     }
 )
 # What a manifest without the column `sums` has.
 _FIRST_SUMS = ("rows", "weights", "squares", "log_loss", "brier", "calibration_gaps")
+
+
+# The fingerprint of counts that must be made again, if their files are there and in range.
+STALE = "stale"
+# Between a folder's name and what tells its entries of history apart. No path has it.
+_HISTORY = "//"
+
+
+class FileStamp(NamedTuple):
+    """What a file keeps when it is moved."""
+
+    name: str
+    size: int
+    modified: int
 
 
 @dataclass(frozen=True)
@@ -43,10 +61,49 @@ class Partition:
     chunks: dict[str, int] = field(default_factory=dict)
     stats: ScanStats = field(default_factory=dict)
     sums: tuple[str, ...] = ()  # the names of those that its cells have
+    listing: tuple[FileStamp, ...] = ()  # empty in format version 1
+    checksum: int | None = None  # of its scores, in any order and any files
 
     @property
     def periods(self) -> set[str]:
         return {key.period for key in self.stats}
+
+    @cached_property
+    def rows_by_day(self) -> Counter[str]:
+        """By day, because counts by the hour and by the day must be comparable."""
+        days: dict[str, ScanStats] = defaultdict(dict)
+        for key, count in self.stats.items():
+            days[day_of(key.period)][key] = count
+        return Counter({day: rows_in(stats) for day, stats in days.items()})
+
+    def on(self, days: Container[str]) -> Self:
+        """Only these days. Cells that the statistics do not list are never read."""
+        stats = {key: count for key, count in self.stats.items() if day_of(key.period) in days}
+        return (
+            self
+            if len(stats) == len(self.stats)
+            else replace(self, stats=stats, fingerprint=STALE, checksum=None)
+        )
+
+
+def history_name(folder: str, suffix: str) -> str:
+    """For days that lost files while their folder stayed. The entry hides the folder's rows of those days."""
+    return f"{folder}{_HISTORY}{suffix}"
+
+
+def folder_of(name: str) -> str:
+    return name.partition(_HISTORY)[0]
+
+
+def counted_once(partitions: Mapping[str, Partition]) -> dict[str, Partition]:
+    hidden: dict[str, set[str]] = defaultdict(set)
+    for name, found in partitions.items():
+        if name != folder_of(name):
+            hidden[folder_of(name)].update(found.rows_by_day)
+    return {
+        name: found.on(found.rows_by_day.keys() - hidden[name]) if name in hidden else found
+        for name, found in partitions.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -125,6 +182,8 @@ def load_manifest(run: RunFolders) -> Manifest:
                 for key in row["tally"]
             },
             tuple(row.get("sums", _FIRST_SUMS)),
+            tuple(FileStamp(**file) for file in row.get("listing", ())),
+            row.get("checksum"),
         )
         for row in table.to_pylist()
     }

@@ -1,5 +1,6 @@
 """Paths on the filesystems that PyArrow can open, in a form that travels to the executors."""
 
+import errno
 import os
 import re
 import uuid
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import takewhile
+from pathlib import PurePosixPath
 from typing import Self
 
 import pyarrow as pa
@@ -17,6 +20,8 @@ from binmetrics_spark.errors import OutputError, SettingsError, UnreachableError
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?://(?P<authority>[^/]*)|(?=/))(?P<path>.*)", re.DOTALL)
 _SECRET = re.compile(r"://[^/@]*:[^@]*@|[?&][\w-]*(key|secret|token|signature|sig|password)[\w-]*=", re.I)
+# What mounted filesystems answer that cannot sync a file or a folder. A failing disk answers otherwise.
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM)
 _S3_SCHEMES = ("s3", "s3a", "s3n")
 # PyArrow's option -> Hadoop's key, then the variables that PyArrow does not read by itself.
 _S3_OPTIONS = {
@@ -98,14 +103,16 @@ class StoragePath:
             return file.read_buffer()
 
     def put(self, content: pa.Buffer | bytes) -> None:
-        """The file appears whole or not at all."""
+        """The file appears whole or not at all, and is on disk when this returns."""
         with as_output_error(self):
             if self.scheme in (*_S3_SCHEMES, "gs"):  # an upload is atomic, and a rename would copy
                 return self._write(content)
             draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
-            self.filesystem.create_dir(self.parent.arrow_path)
+            self.parent._create_folder()
             draft._write(content)
-            return self.filesystem.move(draft.arrow_path, self.arrow_path)  # type: ignore[no-any-return]
+            draft._sync()
+            self.filesystem.move(draft.arrow_path, self.arrow_path)
+            return self.parent._sync()
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
@@ -117,6 +124,27 @@ class StoragePath:
                 os.rmdir(self.path)
             elif not self.children():
                 self.filesystem.delete_dir(self.arrow_path)
+
+    def _create_folder(self) -> None:
+        above = map(str, PurePosixPath(self.path, "_").parents) if self.is_local else ()
+        new = list(takewhile(lambda path: not os.path.exists(path), above))
+        self.filesystem.create_dir(self.arrow_path)
+        for path in new:
+            self.at(path).parent._sync()
+
+    def _sync(self) -> None:
+        """PyArrow's other filesystems have no such call."""
+        if not self.is_local:
+            return
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in _CANNOT_SYNC:
+                raise
 
     def _write(self, content: pa.Buffer | bytes) -> None:
         with self.filesystem.open_output_stream(self.arrow_path, compression=None) as file:

@@ -15,8 +15,6 @@ Record = dict[str, Any]
 
 
 def periods_to_check(check: Check, calendar: Calendar) -> list[tuple[str, str]]:
-    if check.periods is None:
-        return [(ALL, ALL)]
     by_grain: dict[str, set[str]] = defaultdict(set)
     for pairs in calendar.values():
         for grain, period in pairs:
@@ -28,9 +26,9 @@ def periods_to_check(check: Check, calendar: Calendar) -> list[tuple[str, str]]:
 
 
 def apply_check(
-    check: Check, rows: Sequence[Record], periods: Sequence[tuple[str, str]], settings: Settings
+    check: Check, rows: Sequence[Record], periods: Sequence[tuple[str, str]], absence: str, settings: Settings
 ) -> Iterator[tuple[Group, Record]]:
-    """`rows` are the metric's rows for these periods and for all periods together."""
+    """`rows` are the metric's, for these periods and for all together. `absence` says why one has none."""
     found: dict[Group, list[Record]] = defaultdict(list)
     for row in rows:
         is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
@@ -40,14 +38,14 @@ def apply_check(
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
     for (model, segment), period in product(series, periods or [(ALL, NULL)]):
         group = Group(model, segment, *period)
-        for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": "no data"}]:
+        for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
             yield group, _outcome(check, group, row)
 
 
 def _outcome(check: Check, group: Group, row: Record) -> Record:
     value = row["value"]
     passed = value is not None and check.holds_for(value)
-    place = ", ".join(part for part in (group.model, group.segment, group.period) if part != ALL)
+    place = ", ".join(part for part in (group.model, group.segment, group.period) if part not in (ALL, NULL))
     at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]

@@ -19,6 +19,7 @@ NO_LABELS = "no labelled rows"
 NOT_PROBABILITIES = "some scores are outside [0, 1]"
 EXPIRED = "some of the group's partitions have expired, and this needs their rows"
 INEXACT_EXPIRED = "not exact: some of the group's partitions have expired"
+SHORT_WINDOW = "short window"
 PREDATED = "some of the group's partitions have expired, and their counts predate this metric"
 
 
@@ -51,6 +52,10 @@ def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Boo
     notes: dict[str | None, int] = {None: 0}
     pairs = zip(columns, _defined_with_all_sums(inputs, model, columns), strict=True)
     note_codes = np.stack([_notes(*pair, inputs, wanted_exact, notes) for pair in pairs], axis=1)
+    for row, group in enumerate(inputs.counts.keys if inputs.short_windows else ()):
+        if days := inputs.short_windows.get((group.grain, group.period)):
+            note = f"{SHORT_WINDOW}: the range has only {days} of its {group.grain[:-1]} days"
+            note_codes[row, note_codes[row] == 0] = notes.setdefault(note, len(notes))
     groups, width = note_codes.shape
     return keys.part(
         "metrics",

@@ -102,21 +102,25 @@ function whiskers({ value, ci_lower, ci_upper }, colour) {
 
 function measuredTraces(x, series, withWhiskers) {
   const provisional = new Set(series.provisional);
-  const part = (isProvisional) => ({
+  const short = new Set(series.short);
+  const kindOf = (slot) => (provisional.has(slot) ? "provisional" : short.has(slot) ? "short window" : "measured");
+  const part = (name) => ({
     x,
-    y: series.value.map((value, slot) => (provisional.has(slot) === isProvisional ? value : null)),
+    name,
+    y: series.value.map((value, slot) => (kindOf(slot) === name ? value : null)),
     error_y: withWhiskers ? whiskers(series, COLOURS.blue) : { visible: false },
     mode: "lines+markers",
   });
+  const hollow = (name, symbol) => ({
+    ...part(name),
+    line: { color: COLOURS.blue, width: 1, dash: "dot" },
+    marker: { size: 8, symbol, color: HOLLOW, line: { color: COLOURS.blue, width: 1.5 } },
+  });
   const size = x.length > MOST_MARKED_PERIODS ? 2 : 5;
   const traces = [
-    { ...part(false), name: "measured", line: { color: COLOURS.blue, width: 1.8 }, marker: { size } },
-    {
-      ...part(true),
-      name: "provisional",
-      line: { color: COLOURS.blue, width: 1, dash: "dot" },
-      marker: { size: 8, color: HOLLOW, line: { color: COLOURS.blue, width: 1.5 } },
-    },
+    { ...part("measured"), line: { color: COLOURS.blue, width: 1.8 }, marker: { size } },
+    hollow("provisional", "circle"),
+    hollow("short window", "square"),
   ];
   return traces.filter(({ y }) => y.some((value) => value !== null));
 }

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
 from binmetrics_spark.report.findings import readable
 from binmetrics_spark.report.view import Columns, View
+from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
 
 _NEED_LABELS = ("positive_rate", "roc_auc", "precision", "recall", "accuracy")
 _METRICS = (*_NEED_LABELS, "label_coverage", "flagged_rate")
@@ -29,10 +31,13 @@ def timelines(
     """(segment, model) -> series name -> lists with a value for each period. Empty series are left out."""
     reader = _Reader(view, segments, grain, periods)
     found: dict[tuple[str, ...], Json] = defaultdict(lambda: defaultdict(dict))
-    columns = [*_MEASURED, "threshold", "provisional"]
+    columns = [*_MEASURED, "threshold", "provisional", "note"]
+    short: set[int] = set()
     for (segment, model, name), rows in reader.read("metrics", ["metric"], columns, metric=_METRICS):
         series = found[segment, model][name]
         series |= reader.laid_out(rows, _MEASURED)
+        if WINDOW.fullmatch(grain):
+            short.update(rows["slot"][[str(note).startswith(SHORT_WINDOW) for note in rows["note"]]].tolist())
         if name in _NEED_LABELS:
             series["provisional"] = sorted(rows["slot"][rows["provisional"].astype(bool)].tolist())
     for (segment, model), rows in reader.read("class_balance", [], ["rows"]):
@@ -55,6 +60,8 @@ def timelines(
             )
         ]
     _share_data_alerts(found, view.models)
+    for series in (series for of_key in found.values() for series in of_key.values() if short):
+        series["short"] = sorted(short)
     return {key: _worth_drawing(of_key, view) for key, of_key in found.items()}
 
 

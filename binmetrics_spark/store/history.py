@@ -1,0 +1,206 @@
+"""Which stored counts are the only copy of their rows. The rule is in docs/nightly.md."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.errors import OutputError, counted, log, quoted, some
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.store.manifest import Partition, counted_once, folder_of
+from binmetrics_spark.store.renames import RenameFinder, Renames, hold_same_rows
+
+DISCARD = "or discard it with --no-keep-expired"
+_TOP_FOLDER = "."  # as users name it
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The newest evaluation in an output folder, as this run finds it."""
+
+    partitions: Mapping[str, Partition]
+    settings: Settings
+    started: int  # in nanoseconds, like the times of files
+    changed: Collection[str] = ()  # the settings that now need a recount
+    damaged: Collection[str] = ()  # partitions
+
+
+def refuse_certain_loss(earlier: Earlier, present: Mapping[str, Partition], settings: Settings) -> None:
+    """Before the scan, for the history that cannot turn out to have just moved."""
+    folders = {folder_of(name) for name, found in present.items() if found.fingerprint}
+    gone = {
+        name: found
+        for name, found in earlier.partitions.items()
+        if found.fingerprint and found.stats and folder_of(name) not in folders
+        if found.expired or not folders
+    }
+    _refuse_loss(gone, earlier, settings)
+
+
+def history_to_keep(
+    earlier: Earlier,
+    present: Collection[str],
+    live: Mapping[str, Partition],
+    fresh: Collection[str],
+    settings: Settings,
+) -> dict[str, Partition]:
+    """Earlier entries, cut to the days that the input no longer has whole.
+
+    `present` names the input's folders, `live` holds their counts, and `fresh` names those counted just now.
+    """
+    finder, replaced = RenameFinder(earlier.partitions, live, fresh), set()
+    history: dict[str, Partition] = {}
+    for name, entry in counted_once(earlier.partitions).items():
+        folder = folder_of(name)
+        if not (entry.fingerprint and entry.stats) or (name in live and folder not in fresh):
+            continue
+        if folder not in fresh:
+            history |= {name: entry} if entry.expired or folder not in present else {}
+            continue
+        whole, now = earlier.partitions[name], live[folder]
+        is_only_copy = entry.expired or _has_lost_files(folder, whole, now, finder, earlier.started)
+        shrunk = entry.rows_by_day - now.rows_by_day
+        if shrunk and is_only_copy:
+            history[name] = entry.on(shrunk)
+        elif shrunk or (is_only_copy and name == folder and _is_outgrown(whole, now)):
+            replaced.add(folder)
+    renames = finder.trace(history, present)
+    if renames.replaced:
+        log.info("%s moved to other folders", counted(len({*map(folder_of, renames.replaced)}), "partition"))
+    history = {name: entry for name, entry in history.items() if name not in renames.replaced}
+    _refuse_loss(history, earlier, settings)
+    if not settings.keep_expired:
+        if history:
+            log.warning("discarded %s; --keep-expired would keep it", _described(history))
+        return {}
+    _refuse_doubling(history, renames, earlier, settings)
+    if replaced:
+        rows = (
+            (name, earlier.partitions[name].rows_by_day.total(), live[name].rows_by_day.total())
+            for name in sorted(replaced)
+        )
+        sizes = (f"{_title(name)} ({before:,} rows, now {after:,})" for name, before, after in rows)
+        log.warning("other rows have replaced the stored counts of %s", some(sizes, 3))
+    return {name: replace(entry, expired=True) for name, entry in history.items()}
+
+
+def warn_of_partial_folders(partitions: Mapping[str, Partition]) -> None:
+    """On every run, for as long as rows in the input are not the ones that count."""
+    partial: dict[str, list[str]] = defaultdict(list)
+    for name, entry in partitions.items():
+        folder = partitions.get(folder_of(name))
+        if name != folder_of(name) and folder and not folder.expired:
+            for day in sorted(entry.rows_by_day.keys() & folder.rows_by_day.keys()):
+                when = "" if day == ALL or day in name else f" of {day}"
+                partial[folder_of(name)].append(
+                    f"{folder.rows_by_day[day]:,} of {entry.rows_by_day[day]:,} rows{when}"
+                )
+    if partial:
+        log.warning(
+            "the stored counts stand in for %s: %s. Rows added there since are not counted. "
+            "To count the files as they are, give --forget PARTITION",
+            counted(len(partial), "partial partition"),
+            some((f"{_title(name)} has {some(days, 2)}" for name, days in sorted(partial.items())), 3),
+        )
+
+
+def without_forgotten(partitions: Mapping[str, Partition], patterns: Collection[str]) -> dict[str, Partition]:
+    """A partition that loses days turns stale, so that they are counted again if their files are there."""
+    kept, used = dict(partitions), set()
+    for pattern in patterns:
+        for name, found in partitions.items():
+            is_named = _matches(folder_of(name), [pattern])
+            if days := {day for day in found.rows_by_day if is_named or fnmatchcase(day, pattern)}:
+                kept[name] = kept[name].on(kept[name].rows_by_day.keys() - days)
+                used.add(pattern)
+    if unused := [pattern for pattern in patterns if pattern not in used]:
+        log.warning("no stored partition or period matches --forget %s", some(map(quoted, unused)))
+    return {name: found for name, found in kept.items() if found.stats or not partitions[name].stats}
+
+
+def _has_lost_files(
+    folder: str, before: Partition, now: Partition, finder: RenameFinder, counted_at: int
+) -> bool:
+    """As opposed to having been rewritten."""
+    if not before.listing:
+        has_shrunk = bool(before.rows_by_day - now.rows_by_day)
+        return has_shrunk and any(file.modified < counted_at for file in now.listing)
+    remaining = Counter(file.name for file in before.listing if not finder.moved_to(file, folder))
+    if not remaining - Counter(file.name for file in now.listing):
+        return False
+    if not {*before.listing}.isdisjoint(now.listing):
+        return True
+    # Every file is new: an overwrite, unless they hold other rows of other periods.
+    are_same_rows = before.checksum == now.checksum and before.rows_by_day.total() == now.rows_by_day.total()
+    return not are_same_rows and before.rows_by_day.keys().isdisjoint(now.rows_by_day)
+
+
+def _is_outgrown(before: Partition, now: Partition) -> bool:
+    """No day has fewer rows, and yet they are not the same rows."""
+    if before.rows_by_day - now.rows_by_day:
+        return False
+    return (
+        before.rows_by_day != now.rows_by_day
+        if before.checksum is None
+        else not hold_same_rows([before], [now])
+    )
+
+
+def _refuse_loss(history: Mapping[str, Partition], earlier: Earlier, settings: Settings) -> None:
+    was_kept = earlier.settings.keep_expired or any(entry.expired for entry in history.values())
+    if history and settings.keep_expired is None and was_kept:
+        raise OutputError(f"the output holds {_described(history)}. Keep it with --keep-expired, {DISCARD}")
+    if not (history and settings.keep_expired):
+        return
+    if earlier.changed:
+        raise OutputError(
+            f"{_described(history)} was counted with another {some(earlier.changed)}, and cannot be "
+            f"recounted. Undo the change, use another output folder, {DISCARD}"
+        )
+    if lost := history.keys() & earlier.damaged:
+        raise OutputError(
+            f"{_described(lost)} is damaged. Restore the folder `counts`, "
+            "or discard that part with --forget PARTITION"
+        )
+
+
+def _refuse_doubling(
+    history: Mapping[str, Partition], renames: Renames, earlier: Earlier, settings: Settings
+) -> None:
+    if doubts := sorted(name for name in renames.doubts if not _matches(name, settings.not_renamed)):
+        pairs = (f"{_title(name)} and {some(map(_title, renames.doubts[name]), 2)}" for name in doubts)
+        example = quoted(doubts[0] or _TOP_FOLDER)
+        raise OutputError(
+            f"stored history may hold the same rows as another folder of the input: {some(pairs, 3)}. "
+            f"If the folder replaces the history, give --forget {example}. "
+            f"If they are different rows, give --not-renamed {example}. Both take patterns with *"
+        )
+    same_input = (earlier.settings.input, earlier.settings.table) == (settings.input, settings.table)
+    leaving = [n for n, entry in history.items() if not (entry.expired or _matches(n, settings.not_renamed))]
+    if leaving and not same_input:
+        raise OutputError(
+            f"the input has changed, so {_described(leaving)} might be counted twice. Go back to the earlier "
+            "input, use another output folder, or name the partitions in --forget or in --not-renamed"
+        )
+    if overlaps := sorted(name for name in renames.overlaps if not _matches(name, settings.not_renamed)):
+        log.warning(
+            "history and a new folder have rows of the same period, and both count: %s. "
+            "If the folder replaces the history, give --forget PARTITION",
+            some((f"{_title(name)} and {_title(renames.overlaps[name])}" for name in overlaps), 3),
+        )
+
+
+def _matches(folder: str, patterns: Iterable[str]) -> bool:
+    """A folder's name also stands for the folders inside it."""
+    path, starts = f"{folder or _TOP_FOLDER}/", [f"{pattern.rstrip('/')}/" for pattern in patterns]
+    return any(path.startswith(start) or fnmatchcase(path, f"{start}*") for start in starts)
+
+
+def _title(folder: str) -> str:
+    return folder or "the top folder"
+
+
+def _described(history: Iterable[str]) -> str:
+    folders = sorted({*map(folder_of, history)})
+    return f"the history of {counted(len(folders), 'expired partition')} ({some(map(_title, folders), 3)})"
