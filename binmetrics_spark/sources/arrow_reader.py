@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from io import BytesIO
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from binmetrics_spark.sources.columns import (
 )
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
 
 _TASK_BYTES = 512 << 20
 # Opening a file costs about as much as reading this much of one.
@@ -35,6 +37,9 @@ _OPENING_BYTES = 64 << 10
 # Smaller files are not shared between tasks.
 _SPLIT_BYTES = 4 << 20
 _BUFFER_BYTES = 4 << 20
+_ARROW_SCHEMA = b"ARROW:schema"
+# PyArrow cannot decode these into a dictionary.
+_DELTA_TEXT = frozenset({"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"})
 
 
 class Piece(NamedTuple):
@@ -51,8 +56,7 @@ class ArrowReader:
     name = "arrow"
 
     def paths_in(self, file: DataFile) -> list[Path]:
-        with _opened(file) as opened:
-            return list(paths_of(pq.read_schema(opened)))
+        return list(paths_of(schema_of(file)))
 
     def reading(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -63,6 +67,11 @@ class ArrowReader:
         size = sum(file.size + _OPENING_BYTES for file in files)
         shares = split_evenly(files, self.engine.tasks_for(size, _TASK_BYTES))
         return Dataset.of(shares).through(partial(read_pieces, folders=folders, settings=settings))
+
+
+def schema_of(file: DataFile) -> pa.Schema:
+    with _opened(file) as opened:
+        return pq.read_schema(opened)
 
 
 def split_evenly(files: Sequence[DataFile], tasks: int) -> list[list[Piece]]:
@@ -93,6 +102,8 @@ class _Layout(NamedTuple):
     paths: dict[str, Path]
     absent: tuple[str, ...]
     dictionaries: list[str]
+    texts: dict[int, str]  # the wanted columns of bytes, by their number in the file
+    frequencies: dict[str, str]  # of pandas' periods
     # Spark's old timestamps are instants, but carry no zone to say so.
     instants: frozenset[str]
 
@@ -106,18 +117,25 @@ class _Part(NamedTuple):
 class _Reading:
     def __init__(self, folders: Sequence[str], settings: Settings) -> None:
         self.folders, self.settings = folders, settings
-        self._last: tuple[str, pq.ParquetSchema, _Layout] | None = None
+        self._last: tuple[object, pq.ParquetSchema, _Layout] | None = None
 
     def parts_of(self, piece: Piece) -> Iterator[_Part]:
         with _opened(piece.file) as opened:
             metadata = pq.read_metadata(opened)
-            if not metadata.num_rows:
+            if not (groups := _row_groups(metadata, piece)):
                 return
-            layout = self._layout(piece.file, metadata.schema)
+            layout = self._layout(piece.file, metadata)
+            delta = {
+                name
+                for number, name in layout.texts.items()
+                if any(
+                    _DELTA_TEXT.intersection(metadata.row_group(g).column(number).encodings) for g in groups
+                )
+            }
             parquet = pq.ParquetFile(
                 opened,
-                metadata=metadata,
-                read_dictionary=layout.dictionaries,
+                metadata=_without_arrow_schema(metadata) if delta else metadata,
+                read_dictionary=[name for name in layout.dictionaries if name not in delta],
                 coerce_int96_timestamp_unit="us",
                 buffer_size=_BUFFER_BYTES if piece.file.size > _BUFFER_BYTES else 0,
                 pre_buffer=False,
@@ -125,20 +143,15 @@ class _Reading:
             )
             # With every wanted column in the folders, one of the file's still has to count the rows.
             columns = [".".join(path) for path in layout.paths.values()] or [metadata.schema.column(0).path]
-            groups = _row_groups(metadata, piece)
-            for rows in (
-                parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False) if groups else ()
-            ):
+            for rows in parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False):
                 yield _Part(piece.file, layout, rows)
 
-    def _layout(self, file: DataFile, schema: pq.ParquetSchema) -> _Layout:
-        if self._last and self._last[0] == file.partition and self._last[1].equals(schema):
+    def _layout(self, file: DataFile, metadata: pq.FileMetaData) -> _Layout:
+        schema, context = metadata.schema, (file.partition, (metadata.metadata or {}).get(_ARROW_SCHEMA))
+        if self._last and self._last[0] == context and self._last[1].equals(schema):
             return self._last[2]
-        settings, where, available = (
-            self.settings,
-            str(file.location),
-            list(paths_of(schema.to_arrow_schema())),
-        )
+        settings, where, fields = self.settings, str(file.location), schema.to_arrow_schema()
+        available = list(paths_of(fields))
         wanted = [name for name in settings.columns if name not in in_folders(file, settings)]
         paths = {name: path for name in wanted if (path := find(name, available, where))}
         absent = tuple(name for name in wanted if name not in paths)
@@ -149,17 +162,30 @@ class _Reading:
         types = {name: stored_as.get(".".join(path)) for name, path in paths.items()}
         keys = {*paths} - {*settings.score, settings.weight, settings.group}
         dictionaries = sorted(paths[n][0] for n in keys if types[n] == "BYTE_ARRAY" and len(paths[n]) == 1)
-        layout = _Layout(paths, absent, dictionaries, frozenset(n for n in paths if types[n] == "INT96"))
-        self._last = (file.partition, schema, layout)
+        leaves = {".".join(path) for name, path in paths.items() if types[name] == "BYTE_ARRAY"}
+        texts = {number: column.path for number, column in enumerate(schema) if column.path in leaves}
+        instants = frozenset(name for name in paths if types[name] == "INT96")
+        layout = _Layout(paths, absent, dictionaries, texts, period_frequencies(fields, paths), instants)
+        self._last = (context, schema, layout)
         return layout
 
 
 def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> list[int]:
-    if (piece.start, piece.stop) == (0, np.inf):
-        return list(range(metadata.num_row_groups))
-    sizes = np.array([metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)])
-    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
-    return [int(index) for index in np.flatnonzero((piece.start <= middles) & (middles < piece.stop))]
+    """Those that have rows. The footer's own total is not asked, because some writers leave it at 0."""
+    sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+    total = sum(sizes)
+    return [
+        index
+        for index, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True))
+        if size and piece.start <= (end - size / 2) / total < piece.stop
+    ]
+
+
+def _without_arrow_schema(metadata: pq.FileMetaData) -> pq.FileMetaData:
+    """PyArrow has no option to ignore a stored schema, whose categoricals would ask for dictionaries."""
+    footer = BytesIO()
+    metadata.write_metadata_file(footer)
+    return pq.read_metadata(BytesIO(footer.getvalue().replace(_ARROW_SCHEMA, _ARROW_SCHEMA.lower())))
 
 
 def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batch:
@@ -170,6 +196,8 @@ def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batc
             arrays = arrays if kind == wide else [array.cast(wide) for array in arrays]
         array = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
         array = field_at(array, path)
+        if name in layout.frequencies:
+            return named_periods(array, layout.frequencies[name])
         return array.cast(pa.timestamp("us", "UTC")) if name in layout.instants else array
 
     sizes = [len(part.rows) for part in parts]
@@ -192,7 +220,5 @@ def _opened(file: DataFile) -> Iterator[pa.NativeFile]:
         with opened:
             yield opened
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(
-            f"{file.location} is not a whole Parquet file ({first_line(error)}). "
-            "Rewrite it as Parquet, or remove it"
-        ) from None
+        # The file may be sound: in another format, still being written, or beyond this PyArrow.
+        raise InputError(f"cannot read {file.location} as Parquet: {first_line(error)}") from None

@@ -32,6 +32,7 @@ from binmetrics_spark.sources.vectors import positive_element
 BATCH_ROWS = 1 << 21
 
 T = TypeVar("T", bound=Hashable)
+Text = TypeVar("Text", bound=str | None)
 # Text that came from folder names is coded already.
 Column: TypeAlias = pa.Array | Categorical[str | None]
 
@@ -54,6 +55,10 @@ class Batch:
 
 def decode(batch: Batch, settings: Settings) -> Rows:
     return _Decoder(batch, settings).rows()
+
+
+def _longest(column: Categorical[str | None]) -> int:
+    return max(map(len, filter(None, column.values)), default=0)
 
 
 class _Decoder:
@@ -138,6 +143,7 @@ class _Decoder:
                 parts.append(
                     column.map(rule.of_text) if isinstance(column, Categorical) else periods_of(column, rule)
                 )
+            parts[-1] = self._short(name, parts[-1])
         periods = cross(*parts).map(rule.of_parts)
         return self._within("max_periods", self.settings.period, "periods", periods)
 
@@ -148,7 +154,15 @@ class _Decoder:
     def _texts(self, name: str) -> Categorical[str | None]:
         column = self.batch.columns[name]
         with self._reading(name):
-            return column if isinstance(column, Categorical) else texts_of(column)
+            return self._short(name, column if isinstance(column, Categorical) else texts_of(column))
+
+    def _short(self, name: str, column: Categorical[Text]) -> Categorical[Text]:
+        """Every result row repeats its group's values, so a long one would fill a task's memory."""
+        if _longest(column) > self.settings.max_value_length:
+            column = column.pruned()
+            subject = f"column {quoted(name)} has a value of"
+            refuse_above("max_value_length", _longest(column), subject, "characters", self.settings)
+        return column
 
     def _array(self, name: str) -> pa.Array:
         column = self.batch.columns[name]

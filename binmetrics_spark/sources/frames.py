@@ -1,7 +1,7 @@
 """Predictions in this process's memory: a pandas or Polars DataFrame, or an Arrow table."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from datetime import date, datetime
@@ -17,6 +17,7 @@ from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import Listing
+from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
 from binmetrics_spark.store.paths import StoragePath
 
 # On Spark the rows travel inside the plan, and Spark Connect takes no plan above 128 MB.
@@ -27,8 +28,9 @@ _OF_FILES = ("input", "reader", "keep_expired")
 
 def as_table(frame: Any, settings: Settings) -> pa.Table | None:
     """None for any other object. Columns that no setting names keep only their names, so any type will do."""
+    column_at: Callable[[int], pa.Array]
     if isinstance(frame, pa.Table | pa.RecordBatch):
-        names, column_at = frame.column_names, frame.column
+        names, column_at = frame.column_names, lambda at: _of_arrow(frame.select([at]))
     elif _is_frame_of("polars", frame):
         names, column_at = frame.columns, lambda at: _of_polars(frame.to_series(at))
     elif _is_frame_of("pandas", frame):
@@ -80,6 +82,12 @@ class _Slice:
 
 def _is_frame_of(library: str, frame: object) -> bool:
     return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
+
+
+def _of_arrow(alone: pa.Table | pa.RecordBatch) -> pa.Array:
+    if frequencies := period_frequencies(alone.schema, {"": tuple(alone.column_names)}):
+        return named_periods(pa.table(alone).column(0).combine_chunks(), frequencies[""])
+    return alone.column(0)
 
 
 def _of_pandas(column: Any) -> pa.Array:

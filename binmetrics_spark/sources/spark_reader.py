@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import timedelta
 from functools import reduce
 from urllib.parse import unquote
 
@@ -15,13 +15,16 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from binmetrics_spark.counts.arrays import bundles
-from binmetrics_spark.counts.periods import PeriodRule, grain_of
+from binmetrics_spark.counts.periods import PeriodRule, days_of
 from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.sql import identifier
+from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.sources.pandas_periods import period_frequencies
 from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.values import nulls_of, texts_of
 from binmetrics_spark.sources.walking import Entry, path_of_uri
@@ -58,6 +61,7 @@ class SparkReader:
             frame = self._read(files)
             available = list(paths_of_frame(frame.schema))
         paths = {name: path for name in settings.columns if (path := find(name, available, "the files"))}
+        _refuse_pandas_periods(files[-1], paths)
         frame = frame.select(*_selected(frame, paths.values()), F.col("_metadata.file_path").alias(_FILE))
         by_path = {file.location.path: file for file in files}
 
@@ -164,6 +168,18 @@ def paths_of_frame(struct: T.StructType, above: Path = ()) -> Iterator[Path]:
             yield from paths_of_frame(field.dataType, (*above, field.name))
 
 
+def _refuse_pandas_periods(file: DataFile, paths: Mapping[str, Path]) -> None:
+    try:
+        names = period_frequencies(schema_of(file), paths)
+    except InputError:  # only Hadoop opens the file
+        return
+    if names:
+        raise InputError(
+            f"column {quoted(min(names))} of {file.location} holds pandas periods, "
+            f"which Spark takes for numbers. {ARROW_ADVICE}"
+        )
+
+
 def _selected(frame: DataFrame, paths: Iterable[Path]) -> Iterator[Column]:
     for index, path in enumerate(paths):
         kind = reduce(lambda kind, name: kind[name].dataType, path, frame.schema)  # type: ignore[arg-type,return-value]
@@ -175,10 +191,12 @@ def _near_range(frame: DataFrame, period: T.StructField, settings: Settings) -> 
     """Let Spark prune partitions. The calendar decides exactly, so this only must not drop too much."""
     rule, column = PeriodRule(settings), F.col(period.name)
     for bound, sign in ((rule.since, -1), (rule.until, 1)):
-        if not bound or grain_of(bound) not in ("day", "hour"):
+        if not (days := days_of(bound or "")):
             continue
-        # Two days cover any difference between time zones.
-        limit = date.fromisoformat(bound[:10]) + timedelta(2 * sign)
+        try:  # two days cover any difference between time zones
+            limit = days[sign > 0] + timedelta(2 * sign)
+        except OverflowError:
+            continue
         if isinstance(period.dataType, T.DateType | T.TimestampType | T.TimestampNTZType):
             frame = frame.where(column.isNull() | (column >= limit if sign < 0 else column <= limit))
         elif isinstance(period.dataType, T.StringType):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values
 from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.groups import NULL
-from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -79,20 +79,24 @@ def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
 
 
 def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
-    if not pa.types.is_timestamp(getattr(column.type, "value_type", column.type)):
+    kind = getattr(column.type, "value_type", column.type)
+    if pa.types.is_nested(column.type) or not (pa.types.is_timestamp(kind) or pa.types.is_date32(kind)):
         return texts_of(column).map(rule.of_text)
-    column = _undictionaried(column)
-    ticks: Ints = column.cast(pa.int64()).fill_null(0).to_numpy()
-    steps = ticks // (_TICKS_PER_SECOND[column.type.unit] * _STEP_SECONDS)
+    column, is_date = _undictionaried(column), pa.types.is_date32(kind)
+    ticks: Ints = column.view(pa.int32() if is_date else pa.int64()).fill_null(0).to_numpy()
+    steps = ticks.astype(np.int64) if is_date else ticks // (_TICKS_PER_SECOND[kind.unit] * _STEP_SECONDS)
     if column.null_count:
         steps[nulls_of(column)] = _NO_TIME
-    epoch = datetime(1970, 1, 1, tzinfo=UTC if column.type.tz else None)
+    epoch = datetime(1970, 1, 1, tzinfo=UTC if not is_date and kind.tz else None)
 
     def period_of(step: int) -> str:
+        if step == _NO_TIME:
+            return NULL
         try:
-            return NULL if step == _NO_TIME else rule.of_time(epoch + timedelta(seconds=step * _STEP_SECONDS))
+            moment = epoch + (timedelta(step) if is_date else timedelta(seconds=step * _STEP_SECONDS))
         except OverflowError:
-            raise UnsuitableColumnError("holds a time outside the years 1 to 9999") from None
+            return TOO_LATE if step > 0 else TOO_EARLY
+        return moment.date().isoformat() if is_date else rule.of_time(moment)
 
     codes, distinct = enumerate_values(steps, DENSE_VALUES)
     return Categorical(codes, distinct.tolist()).map(period_of)
