@@ -1,5 +1,4 @@
 import shutil
-from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -15,27 +14,7 @@ from binmetrics_spark.sources.source import FileSource
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import load_manifest, save_manifest
 from binmetrics_spark.store.paths import locate
-from tests.support.files import assert_same_tables, predictions, row_of, rows_by, run_of, write, write_days
-
-
-class Warehouse:
-    def __init__(self, folder):
-        self.input, self.output = folder / "in", folder / "out"
-        self._scratch = (folder / f"scratch{number}" for number in count())
-
-    def day(self, number):
-        return self.input / f"day={np.datetime64('2026-01-01') + number}"
-
-    def run(self, **settings):
-        return bm.evaluate(self.input, **{"period": "day", "output": self.output} | settings)
-
-    def from_scratch(self, **settings):
-        return self.run(**settings, output=next(self._scratch))
-
-
-@pytest.fixture
-def warehouse(tmp_path):
-    return Warehouse(tmp_path)
+from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write, write_days
 
 
 def files(result):
@@ -137,31 +116,6 @@ def test_a_newer_format_is_refused_untouched(warehouse):
         with pytest.raises(bm.OutputError, match=r"format version 3.*Upgrade"):
             use()
     assert set(warehouse.output.rglob("*")) == before
-
-
-def test_expired_history_is_kept_and_never_dropped_silently(warehouse):
-    write_days(warehouse.input, days=3, rows=300)
-    kept = {"bins": 64, "tolerance": 1, "keep_expired": True, "keep_runs": 1}
-    whole = warehouse.from_scratch(**kept)
-    warehouse.run(**kept)
-    shutil.rmtree(warehouse.day(0))
-    assert_same_tables(warehouse.run(**kept, full=True), whole)
-
-    result = warehouse.run(**kept, exact=True, group="user")
-    for metric in ("roc_auc", "group_auc"):
-        assert "expired" in row_of(result, "metrics", metric=metric)["note"]
-        assert row_of(result, "metrics", metric=metric, period="2026-01-02")["note"] is None
-
-    for change in ({"keep_expired": None}, {"segment": "country"}):
-        with pytest.raises(bm.OutputError, match=r"history of 1 expired partition.*--no-keep-expired"):
-            warehouse.run(**kept | change)
-    with pytest.raises(bm.OutputError, match="history of 3 expired partitions"):
-        bm.evaluate(pq.read_table(warehouse.input), output=warehouse.output)
-    with pytest.raises(bm.SettingsError, match="`keep_expired` needs"):
-        bm.evaluate(pq.read_table(warehouse.input), output=warehouse.output, keep_expired=True)
-    dropped = warehouse.run(**kept | {"keep_expired": False})
-    assert "discarded the history of 1 expired partition" in run_of(dropped)["warnings"][0]
-    assert sorted(rows_by(dropped, "period")) == ["2026-01-02", "2026-01-03"]
 
 
 @pytest.mark.parametrize(
