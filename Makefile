@@ -26,7 +26,7 @@ test-simulations: $(VENV)/.test
 	$(BIN)/pytest -m simulation
 
 test-faults: java $(VENV)/.test
-	$(BIN)/pytest -m "" tests/store/test_faults.py
+	$(BIN)/pytest -m "" tests/store/test_faults.py tests/store/test_history_machine.py
 
 test-spark35: java $(VENV)-spark35/.test
 	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,7 +10,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from tests.support.files import PUBLIC_DATA, needs_public_data, predictions, write
+from tests.support.files import PUBLIC_DATA, needs_public_data, predictions, run_of, write
 from tests.support.processes import environment, run
 
 COMMAND = Path(sys.executable).with_name("binmetrics")
@@ -57,6 +58,24 @@ def test_mistakes_get_one_line(arguments, message, capsys):
     assert main(arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_two_labels_meant_as_pairs_with_scores_are_refused(tmp_path, capsys):
+    path = write(tmp_path / "f.parquet", click=[1, 0], p_click=[0.9, 0.1], buy=[0, 1], p_buy=[0.2, 0.8])
+    pairs = "--label click --score p_click --label buy --score p_buy"
+    assert main(f"evaluate --input {path} --output {tmp_path / 'out'} {pairs}".split()) == 2
+    assert '"click" and "buy"' in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_another_repeated_flag_keeps_its_last_value_with_a_warning(tmp_path, capsys):
+    path = write(tmp_path / "f.parquet", click=[1, 0], buy=[0, 1], score=[0.9, 0.1])
+    repeats = "--label click --label buy --exact --no-exact --threshold 0.2 --threshold 0.3"
+    assert main(f"evaluate --input {path} --output {tmp_path / 'out'} {repeats}".split()) == 0
+    assert re.findall(r"warning: (\S+) takes one value", capsys.readouterr().err) == ["--label", "--exact"]
+    result = bm.load(tmp_path / "out")
+    assert result.value("roc_auc") == 0
+    assert '"exact": false' in run_of(result)["settings"]
 
 
 def test_a_missing_java_gets_one_line(tmp_path):

@@ -118,6 +118,19 @@ def test_longer_periods_are_merged_from_counts(exact):
         assert result.value("roc_auc", period=period) == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.parametrize("mode", [{}, {"exact": True, "bins": 2}])
+def test_a_window_that_starts_before_the_range_is_marked_short(mode):
+    labels, scores = SHAPES["balanced"](500)
+    columns = {"label": labels, "score": scores, "at": np.datetime64("2026-01-01") + np.arange(500) % 5}
+    result = evaluate(columns, period="at", grain=("day", "3d"), since="2026-01-02", **mode)
+    rows = result.rows("metrics", metric="roc_auc", period=...)
+    assert {(row["grain"], row["period"]): row["note"] for row in rows if row["note"]} == {
+        ("3d", "2026-01-02"): "short window: the range has only 1 of its 3 days",
+        ("3d", "2026-01-03"): "short window: the range has only 2 of its 3 days",
+    }
+    assert all(row["value"] for row in rows)
+
+
 @pytest.mark.parametrize(
     ("periods", "limits", "kept"),
     [
@@ -127,6 +140,11 @@ def test_longer_periods_are_merged_from_counts(exact):
         (["2026-01-01T23", "2026-01-02T00"], {"until": "2026-01-01"}, [0]),
         (["9", "10", "11"], {"until": "10"}, [0, 1]),
         (["2026-W9", "2026-W10"], {"since": "2026-W10"}, [1]),
+        (
+            ["2025-12-28", "2025-12-29", "2026-01-04T23", "2026-01-05"],
+            {"since": "2026-W01", "until": "2026-W01"},
+            [1, 2],
+        ),
         (["2026-01-01", NULL], {"since": "2026-01-01"}, [0]),
     ],
 )

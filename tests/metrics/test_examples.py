@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 
 from tests.support.jobs import evaluate_scores
 
@@ -95,3 +96,11 @@ def test_a_float32_score_meets_its_own_threshold():
 
 def test_the_last_calibration_band_is_closed():
     assert evaluate_scores([0, 1], [1.0, 0.9]).value("ece") == pytest.approx(0.45)
+
+
+def test_log_loss_clips_float32_scores_as_it_does_float64():
+    result = evaluate_scores([0, 1], np.float32([1, 1]))
+    assert result.value("log_loss") == pytest.approx(log_loss([0, 1], np.float64([1, 1])))
+    assert (result.value("log_loss"), log_loss([0, 1], np.float32([1, 1]))) == pytest.approx(
+        (18.0, 8.0), abs=0.05
+    )

@@ -35,6 +35,16 @@ def test_auc_has_delongs_interval(settings):
     assert interval(result, "roc_auc") == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.parametrize(("positives", "negatives"), [(3, 3), (2, 50), (400, 100)])
+@pytest.mark.parametrize("weight", [None, 0.3])
+def test_separated_classes_leave_room_for_chance(positives, negatives, weight):
+    labels, pairs = np.repeat([0, 1], [negatives, positives]), min(positives, negatives)
+    scores, weights = np.arange(len(labels), dtype=float), weight and np.full(len(labels), weight)
+    for sign, in_order in ((1, pairs), (-1, 0)):
+        expected = binomtest(in_order, pairs).proportion_ci(0.95, "exact")
+        assert interval(evaluate_scores(labels, sign * scores, weights), "roc_auc") == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("shape", ["click-through", "saturated"])
 @pytest.mark.parametrize("exact", [False, True])
 def test_binning_hardly_changes_an_intervals_width(shape, exact):

@@ -122,3 +122,25 @@ def test_checks_fail_without_data_and_labels_that_are_late_are_provisional(tmp_p
     assert len(result.failures) == 2
     balance = rows_of(result, "class_balance", period=..., grain="day")
     assert {row["period"]: row["provisional"] for row in balance} == {"2026-01-01": False, "2026-01-02": True}
+
+
+def test_a_value_is_found_by_its_segments_values(tmp_path):
+    columns = {
+        "sex": ["F", "F", "a/b", None],
+        "age": [30, 40, 30, 30],
+        "label": [1, 0, 0, 1],
+        "score": [0.5] * 4,
+    }
+    result = bm.evaluate(write(tmp_path / "f.parquet", **columns), segment=["sex", "sex,age"])
+    segments = [
+        {"sex": "F"},
+        {"sex": "a/b"},
+        {"sex": None},
+        {"age": 40, "sex": "F"},
+        {"sex": "F", "age": 30.0},
+        {},
+    ]
+    assert [result.value("positive_rate", segment=values) for values in segments] == [0.5, 0, 1, 0, 1, 0.5]
+    for values, message in [({"age": 30}, 'not by "age"'), ({"sex": "X"}, "sex=X")]:
+        with pytest.raises(bm.SettingsError, match=message):
+            result.value("positive_rate", segment=values)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +74,28 @@ def test_an_alert_in_the_latest_periods_exits_with_3_only_if_asked(output, capsy
     assert any(failure.startswith("country=BR: positive rate") for failure in bm.load(output).failures)
     assert main([*arguments, "--reference-until", "2020-01-01"]) == 2
     assert "no period lies between" in capsys.readouterr().err
+
+
+def test_a_failing_monitor_names_every_period_that_alerts(demo_output, tmp_path, capsys):
+    output = shutil.copytree(demo_output, tmp_path / "out")
+    assert main(["monitor", "--output", str(output), "--alert-periods", "50", "--fail-on-alert"]) == 3
+    alerts = (
+        bm.load(output)
+        .to_pandas("drift")
+        .query("alert and segment == 'country=BR' and signal == 'positive_rate'")
+    )
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "country=BR: positive rate" in line]
+    assert len(alerts) > 1
+    assert all(period in line for period in alerts.period)
+
+
+def test_a_reference_given_in_weeks(output):
+    sunday = day(13)
+    by_week, by_day = (
+        bm.monitor(bm.load(output), reference_until=end).to_arrow("drift")
+        for end in (f"{date.fromisoformat(sunday):%G-W%V}", sunday)
+    )
+    assert_same_rows(by_week, by_day, "signal")
 
 
 def test_a_result_in_memory_with_scores_alone(spark):

@@ -154,3 +154,13 @@ def test_each_model_has_its_own_sentence_on_the_cause():
     sentence_of = {row["model"]: row["message"] for row in rows}
     assert causes["messages"] == [sentence_of["old"], sentence_of["score"]]
     assert sentence_of["old"] != sentence_of["score"]
+
+
+def test_short_windows_are_drawn_apart(open_report):
+    page = open_report(evaluated(ROWS, period="day", grain="3d"))
+    traces = page.locator("#time .js-plotly-plot").first.evaluate("(chart) => chart.data")
+    drawn = {
+        trace["name"]: [value is not None for value in trace["y"]] for trace in traces if "name" in trace
+    }
+    assert drawn["short window"] == [True] * 2 + [False] * 8
+    assert drawn["measured"] == [False] * 2 + [True] * 8

@@ -1,5 +1,6 @@
 """Folders as warehouses leave them."""
 
+import re
 import shutil
 
 import pyarrow as pa
@@ -71,6 +72,15 @@ def test_no_rows_and_a_csv_file(evaluate, folder):
     with pytest.raises(bm.InputError, match=r"f\.csv.*Parquet") as refusal:
         evaluate(folder / "f.csv")
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.tsv", "f.parquet"])
+def test_nobody_is_told_to_remove_a_file_that_may_be_sound(folder, name):
+    folder.mkdir()
+    (folder / name).write_text("label,score\n1,0.5\n")
+    with pytest.raises(bm.InputError, match=rf"{name}.*Parquet") as refusal:
+        bm.evaluate(folder / name)
+    assert not re.search(r"(?i)remove|delete", str(refusal.value).replace(str(folder), ""))
 
 
 def test_inputs_without_data_are_refused(folder):

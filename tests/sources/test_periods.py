@@ -67,3 +67,39 @@ def test_a_range_on_a_dataframe(spark, folder, tmp_path):
     result = bm.evaluate(frame, period="day", since="2026-01-04", until="2026-01-04", output=tmp_path / "out")
     assert rows_by(result, "period") == {"2026-01-04": 10}
     assert run_of(result)["rows_read"] < 80
+
+
+def test_a_range_of_weeks(evaluate, folder):
+    write_days(folder, days=40, rows=2)
+    result = evaluate(period="day", grain="week", since="2026-W05", until="2026-W06")
+    assert rows_by(result, "period") == {"2026-W05": 14, "2026-W06": 14}
+    assert run_of(result)["files_read"] == 14
+
+
+def test_a_range_of_weeks_on_a_dataframe(spark):
+    days = [(1, 0.5, date(2026, 1, 1) + timedelta(ahead)) for ahead in range(40)]
+    frame = spark.createDataFrame(days, "label int, score double, day date")
+    result = bm.evaluate(frame, period="day", grain="week", since="2026-W05", until="2026-W05")
+    assert rows_by(result, "period") == {"2026-W05": 7}
+
+
+@pytest.mark.parametrize(
+    ("placeholder", "zone", "bound"),
+    [("9999-12-31T23:59:59", "Asia/Tokyo", "until"), ("0001-01-01T00:00:00", "America/Lima", "since")],
+)
+def test_a_placeholder_time_out_of_range_is_left_out(evaluate, folder, placeholder, zone, bound):
+    texts = [f"{placeholder}Z", "2026-01-31T12:00:00Z"]
+    instants = pa.array(texts).cast(pa.timestamp("us", "UTC"))
+    write(folder / "f.parquet", label=[1, 1], score=[0.5, 0.5], text=texts, instant=instants)
+    for period in ("instant", "text"):
+        result = evaluate(period=period, timezone=zone, **{bound: "2026-01-31"})
+        assert rows_by(result, "period") == {"2026-01-31": 1}
+
+
+@pytest.mark.parametrize(("kind", "bits"), [(pa.timestamp("us", "UTC"), 64), (pa.date32(), 32)])
+def test_a_databases_infinity_needs_a_range(folder, kind, bits):
+    moments = pa.array([2 ** (bits - 1) - 1, 0], f"int{bits}").view(kind)
+    write(folder / "f.parquet", label=[1, 1], score=[0.5, 0.5], at=moments)
+    assert rows_by(bm.evaluate(folder, period="at", until="2026"), "period") == {"1970-01-01": 1}
+    with pytest.raises(bm.InputError, match=r'"at" holds a time after the year 9999.*--until'):
+        bm.evaluate(folder, period="at")

@@ -196,3 +196,17 @@ def test_slicing_by_an_id_is_refused_by_name(evaluate, folder):
     write(folder / "f.parquet", label=np.arange(rows) % 2, score=np.zeros(rows), user_id=np.arange(rows))
     with pytest.raises(bm.InputError, match=r'"user_id" has more than 20,000 values.*--max-segments'):
         evaluate(segment="user_id")
+
+
+@pytest.mark.parametrize("role", ["segment", "period", "label", "prediction"])
+def test_a_very_long_value_is_refused_by_its_column(engine, folder, role):
+    write(folder / "f.parquet", label=LABELS, score=SCORES, text=["a", "b" * 100_000] * 2)
+    with pytest.raises(
+        bm.InputError, match=r'"text" has a value of more than 4,096 characters.*--max-value-length'
+    ):
+        bm.evaluate(folder, **{role: "text"})
+
+
+def test_a_value_at_the_limit_of_length_is_read(folder):
+    write(folder / "f.parquet", label=LABELS, score=SCORES, text=["é" * 4096] * 4, user=["u" * 5000] * 4)
+    assert_clean(bm.evaluate(folder, segment="text", group="user"))

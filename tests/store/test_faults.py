@@ -119,6 +119,21 @@ def test_two_runs_at_once(engine, nights, output):
     assert_whole(output, nights[2])
 
 
+def test_all_that_a_commit_names_is_on_disk_before_it(nights, tmp_path, monkeypatch):
+    output, fsync, before, after = tmp_path / "new/out", os.fsync, set(), set()
+
+    def watched(descriptor):
+        (after if any(output.glob("runs/*/*.parquet")) else before).add(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watched)
+    bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
+    (commit,), files = output.glob("runs/*/*.parquet"), list(output.glob("*/*/*.parquet"))
+    folders = {folder for file in files for folder in file.parents if folder.is_relative_to(tmp_path)}
+    assert [path for path in {*files, *folders} if path.stat().st_ino not in before] == [commit.parent]
+    assert commit.parent.stat().st_ino in after
+
+
 def test_a_full_disk(nights, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

@@ -132,7 +132,7 @@ class Nights(RuleBasedStateMachine):
             *(["--since", since] if since else []),
         ]
         before = run_of(bm.load(self.output))["run_id"]
-        command = ["evaluate", "--input", self.input, "--output", self.output, *flags]
+        command = ["evaluate", "--input", self.input, "--output", self.output, "--engine", "local", *flags]
         killed = run(sys.executable, ROOT / "tests/support/dying.py", "step", step, *command)
         assert killed.returncode in (-signal.SIGKILL, 0, 2), killed.stderr
         if run_of(bm.load(self.output))["run_id"] != before:
@@ -158,7 +158,7 @@ class Nights(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(
     ("examples", "kills"),
-    [(12, 1), pytest.param(120, 2, marks=pytest.mark.exhaustive)],
+    [(15, 1), pytest.param(120, 2, marks=pytest.mark.exhaustive)],
     ids=["short", "long"],
 )
 def test_history_is_what_was_ever_there(tmp_path_factory, examples, kills):

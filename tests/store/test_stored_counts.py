@@ -163,3 +163,31 @@ def test_counts_from_before_a_setting_existed_serve_its_default(warehouse):
     path.unlink()
     save_manifest(run, manifest)
     assert files(warehouse.run()) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "hidden"),
+    [
+        ({"label": "flag"}, 'the label "label"'),
+        ({"score": "other"}, '"score"'),
+        ({"score": ["score", "other"]}, None),
+    ],
+)
+def test_a_run_that_hides_another_labels_or_models_results_says_so(warehouse, change, hidden):
+    write(warehouse.day(0) / "f.parquet", predictions(50).append_column("flag", [[0, 1] * 25]))
+    first = run_of(warehouse.run())["run_id"]
+    warnings = run_of(warehouse.run(**change))["warnings"]
+    assert [f"hides the results for {hidden} (run {first})" in text for text in warnings] == [True] * bool(
+        hidden
+    )
+
+
+def test_monitor_sends_damaged_counts_back_to_evaluate(engine, warehouse):
+    write_days(warehouse.input, days=2, rows=50)
+    warehouse.run(engine="local")
+    for path in warehouse.output.glob("counts/*/*.parquet"):
+        path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(bm.OutputError, match=r"damaged.*Run `evaluate` again"):
+        bm.monitor(warehouse.output)
+    warehouse.run(engine="local")
+    assert len(bm.monitor(warehouse.output).to_arrow("drift"))

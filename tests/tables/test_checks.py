@@ -1,8 +1,12 @@
+import os
+
 import pytest
 
+import binmetrics_spark as bm
 from binmetrics_spark.errors import SettingsError
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.settings import Settings
+from tests.support.files import predictions, write, write_days
 from tests.support.jobs import evaluate
 
 # In DE the model is right in week 9 and wrong in week 10. FR has only negatives, and none in week 10.
@@ -60,6 +64,27 @@ def test_a_check_without_a_value_fails(text, reason):
     (row,) = checked(text)
     assert (row["passed"], row["value"]) == (False, None)
     assert reason in row["message"]
+
+
+@pytest.mark.parametrize("content", ["zero bytes", "no rows"])
+def test_an_empty_newest_day_fails_a_check_of_the_latest_period(engine, tmp_path, content):
+    write_days(tmp_path, days=2, rows=50)
+    newest = write(tmp_path / "day=2026-01-03/part-0.parquet", predictions(0))
+    if content == "zero bytes":
+        newest.write_bytes(b"")
+    settings = {"period": "day", "check": "roc_auc >= 0.1 in latest period"}
+    (failure,) = bm.evaluate(tmp_path, **settings).failures
+    assert "2026-01-03 is undefined (no data)" in failure
+    assert bm.evaluate(tmp_path, **settings, until="2026-01-02").failures == []
+
+
+@pytest.mark.parametrize(("written_at", "fails"), [(1, False), (3, True)])
+def test_an_empty_file_of_unknown_period_fails_it_if_it_is_the_newest(tmp_path, written_at, fails):
+    os.utime(write(tmp_path / "a.parquet", **ROWS), (2, 2))
+    (tmp_path / "b.parquet").touch()
+    os.utime(tmp_path / "b.parquet", (written_at, written_at))
+    failures = bm.evaluate(tmp_path, period="week", check="label_coverage >= 1 in latest period").failures
+    assert ["b.parquet, is empty" in failure for failure in failures] == [True] * fails
 
 
 def test_a_check_covers_every_model_and_threshold_unless_it_names_one():

@@ -1,5 +1,7 @@
 """Every goal against a search of all thresholds."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +10,7 @@ from sklearn.metrics import roc_curve
 
 from tests.counts.strategies import PROBABILITIES, WHOLE_WEIGHTS, samples, seeded
 from tests.metrics.oracles import counts_at
-from tests.support.jobs import evaluate_scores
+from tests.support.jobs import evaluate, evaluate_scores
 from tests.support.shapes import SHAPES
 
 GOALS = {
@@ -29,7 +31,7 @@ def measure(goal, target, tp, fp, fn, tn):
         case "best_f1":
             return 2 * tp / (2 * tp + fp + fn), True
         case "best_f_beta":
-            return 1.25 * tp / (1.25 * tp + 0.25 * fn + fp), True
+            return 5 * tp / (5 * tp + fn + 4 * fp), True
         case "youden":
             return recall - fpr, True
         case "equal_error_rate":
@@ -90,6 +92,49 @@ def assert_best(result, *sample):
 )
 def test_each_goal_finds_the_best_threshold(sample, mode):
     assert_best(evaluate_scores(*sample, **GOALS, **mode), *sample)
+
+
+def best_thresholds(goal, target, labels, scores, weights):
+    """In exact fractions: all that are equally good, from the highest down."""
+    merits, sign = {}, -1 if goal in ("equal_error_rate", "min_cost") else 1
+    for threshold in sorted({*scores}, reverse=True):
+        cells = counts_at(threshold, labels, scores, weights)
+        counts = (Fraction(int(cells[name])) for name in ("tp", "fp", "fn", "tn"))
+        value, qualifies = measure(goal, target and Fraction(str(target)), *counts)
+        merits |= {threshold: sign * value} if qualifies else {}
+    if goal == "min_cost":  # last, because a real threshold wins a tie
+        merits[np.inf] = -5 * weights[labels == 1].sum()
+    return [threshold for threshold, merit in merits.items() if merit == max(merits.values())]
+
+
+@pytest.mark.parametrize("mode", [{}, {"bins": 2, "exact": True, "range_rows": 3}], ids=["bins", "exact"])
+@pytest.mark.parametrize(("weight_unit", "cost_unit"), [(None, 1), (1, 0.1), (0.1, 1 / 3), (1e6 / 7, 1e-9)])
+def test_ties_are_broken_as_in_exact_fractions(weight_unit, cost_unit, mode):
+    random, groups = np.random.default_rng(12), {}
+    for number in range(150):
+        size = random.integers(2, 13)
+        labels = random.permutation([0, 1, *random.integers(2, size=size - 2)])
+        weights = random.integers(1, 4 if weight_unit else 2, size=size)
+        groups[f"sample={number}"] = labels, random.integers(1, 20, size=size) / 20, weights
+    labels, scores, weights = map(np.concatenate, zip(*groups.values(), strict=True))
+    columns = {"label": labels, "score": scores, "weight": weights * (weight_unit or 1)}
+    columns["sample"] = np.repeat(range(len(groups)), [len(group[0]) for group in groups.values()])
+    goals = GOALS | {
+        "fp_cost": 2 * cost_unit,
+        "fn_cost": 5 * cost_unit,
+        "top_k": (3,) * (weight_unit in (None, 1)),
+    }
+    result = evaluate(columns, segment="sample", weight=weight_unit and "weight", **goals, **mode)
+    rows = [row for row in result.rows("operating_points", segment=...) if row["segment"] != "all"]
+    assert {row["segment"] for row in rows} == groups.keys()
+    for row in rows:
+        best = best_thresholds(row["goal"], row["target"], *groups[row["segment"]]) or [None]
+        assert row["threshold"] == best[-1 if row["goal"] == "min_recall" else 0], row
+
+
+def test_youden_takes_the_highest_of_equals():
+    result = evaluate_scores([1, 1, 0, 1, 0, 0], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4])
+    assert result.row("operating_points", goal="youden")["threshold"] == 0.8
 
 
 @pytest.mark.parametrize("shape", ["rare", "click-through", "balanced", "zero-heavy"])
