@@ -185,7 +185,7 @@ def _refuse_doubling(
         )
     if overlaps := sorted(name for name in renames.overlaps if not _matches(name, settings.not_renamed)):
         log.warning(
-            "history and a new folder have rows of the same period, and both count: %s. "
+            "history and another folder have rows of the same period, and both count: %s. "
             "If the folder replaces the history, give --forget PARTITION",
             some((f"{_title(name)} and {_title(renames.overlaps[name])}" for name in overlaps), 3),
         )

@@ -1,7 +1,7 @@
 """Whether the rows of expired counts are in the input after all, in another folder."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from urllib.parse import unquote
@@ -20,7 +20,7 @@ _TELLING_ROWS = 10
 class Renames:
     replaced: set[str] = field(default_factory=set)  # entries whose rows are surely counted elsewhere
     doubts: dict[str, list[str]] = field(default_factory=dict)  # folder -> those that may hold its rows
-    overlaps: dict[str, str] = field(default_factory=dict)  # folder -> a new one that only shares a period
+    overlaps: dict[str, str] = field(default_factory=dict)  # folder -> another that shares a period
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class RenameFinder:
         for folder, entries in by_folder.items():
             if successors := self._successors(folder, entries.values()):
                 by_successors[successors] |= entries
-            elif overlap := self._overlap(_rows(entries.values())):
+            elif overlap := self._overlap(_rows(entries.values())) or self._unnoticed_rename(folder):
                 renames.overlaps[folder] = overlap
         for successors, entries in by_successors.items():
             there = [self.live[name] for name in successors]
@@ -97,6 +97,21 @@ class RenameFinder:
                     return name
         return None
 
+    def _unnoticed_rename(self, folder: str) -> str | None:
+        """Format version 1 kept both names, and too little to be sure of it."""
+        entry = self.earlier.get(folder)
+        if not entry or entry.listing or not entry.expired:
+            return None
+        twins = (name for name in self._by_stats[_stats(entry)] if _look_alike(folder, name))
+        return next((name for name in twins if name > folder or not self.earlier[name].expired), None)
+
+    @cached_property
+    def _by_stats(self) -> dict[Hashable, list[str]]:
+        found = defaultdict(list)
+        for name, partition in self.earlier.items():
+            found[_stats(partition)].append(name)
+        return found
+
     @cached_property
     def _new(self) -> set[str]:
         return {*self.fresh} - {*map(folder_of, self.earlier)}
@@ -138,6 +153,10 @@ def _rows(partitions: Iterable[Partition]) -> Counter[str]:
     for partition in partitions:
         rows.update(partition.rows_by_day)
     return rows
+
+
+def _stats(partition: Partition) -> Hashable:
+    return frozenset((key[1:], count.rows) for key, count in partition.stats.items())
 
 
 def _checksum(partitions: Iterable[Partition]) -> int | None:

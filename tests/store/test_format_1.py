@@ -1,5 +1,9 @@
-"""`format_1/out` was written from `format_1/in` with the settings below. It must never be regenerated."""
+"""Folders that format version 1 wrote. They must never be written again by newer code.
 
+`format_1/out` comes from `format_1/in` and the settings below, and `format_1_expired` from `make_fixture.py`.
+"""
+
+import os
 import shutil
 from pathlib import Path
 
@@ -11,7 +15,7 @@ import binmetrics_spark as bm
 from binmetrics_spark.counts.losses import LOSSES
 from binmetrics_spark.metrics.registry import METRICS, metric
 from binmetrics_spark.tables.schemas import SCHEMAS
-from tests.support.files import documented_sql, row_of, run_of, write
+from tests.support.files import assert_same_tables, documented_sql, predictions, row_of, run_of, write
 
 FIXTURE = Path(__file__).parent / "format_1"
 COMMON = {
@@ -95,6 +99,53 @@ def test_counts_that_lack_a_sum_are_recounted_or_give_null(tmp_path, monkeypatch
         assert total["value"] == (None if has_expired else pytest.approx(expected[1]))
         assert ("predate this metric" in (total["note"] or "")) == has_expired
         assert each.value("log_loss") > 0
+
+
+@pytest.fixture
+def continued(tmp_path, monkeypatch):
+    """The next night of a folder in which two of four days have expired."""
+    monkeypatch.chdir(shutil.copytree(FIXTURE.with_name("format_1_expired"), tmp_path / "copy"))
+    for path in Path("in").glob("*/*"):
+        os.utime(path, (0, 0))  # as they were, older than the last run
+
+    def run(source="in", **changes):
+        settings = {"weight": "weight", "segment": "country", "period": "day", "keep_runs": 1}
+        return bm.evaluate(source, **settings | {"output": "out", "keep_expired": True} | changes)
+
+    return run
+
+
+@pytest.mark.parametrize("change", ["none", "half deleted", "expired"])
+def test_expired_history_is_continued_without_loss(engine, continued, change):
+    for folder in ("in", "seen"):
+        write(Path(folder, "day=2026-01-05/a.parquet"), predictions(40, seed=99))
+    for path in sorted(Path("in/day=2026-01-03").iterdir())[: {"none": 0, "half deleted": 1}.get(change)]:
+        path.unlink()
+    expected, rows = continued("seen", output="expected", engine="local"), pq.read_table("seen")
+    assert len(rows) == 280
+    auc = sk.roc_auc_score(rows["label"], rows["score"], sample_weight=rows["weight"])
+    for day in ("04", "03"):
+        result = continued()
+        assert result.value("roc_auc") == pytest.approx(auc, abs=1e-12)
+        assert_same_tables(result, expected)
+        shutil.rmtree(f"in/day=2026-01-{day}")
+    assert_same_tables(continued(full=True), expected)
+    assert {row["period"] for row in bm.monitor("out").to_arrow("drift").to_pylist()} >= {"2026-01-01"}
+
+
+def test_a_rename_on_the_night_of_the_upgrade_is_refused(continued):
+    Path("in/day=2026-01-03").rename("in/day=20260103")
+    with pytest.raises(bm.OutputError, match="day=2026-01-03 and day=20260103"):
+        continued()
+    assert_same_tables(continued(forget="day=2026-01-03"), continued("seen", output="expected"))
+
+
+def test_a_rename_that_was_counted_twice_is_pointed_out(continued):
+    shutil.copytree("seen/day=2026-01-01", "in/day=20260101")
+    assert row_of(continued(not_renamed="day=2026-01-01"), "class_balance")["rows"] == 300
+    (warning,) = run_of(continued())["warnings"]
+    assert "both count: day=2026-01-01 and day=20260101" in warning
+    assert_same_tables(continued(forget="day=2026-01-01"), continued("seen", output="expected"))
 
 
 def test_its_catalog_table_of_runs_gains_the_engine(spark, tmp_path):

@@ -25,7 +25,7 @@ from tests.counts.strategies import seeded
 from tests.support.files import ROOT, predictions, rows_by, run_of, write
 from tests.support.processes import run
 
-DAYS = [f"2026-01-0{number}" for number in range(1, 5)]
+DAYS = [f"2026-01-0{number}" for number in range(1, 4)]
 ANY_DAY = st.sampled_from(DAYS)
 SIZES = st.lists(st.integers(10, 20), min_size=2, max_size=3)
 SINCE = st.none() | ANY_DAY
@@ -50,7 +50,7 @@ class Day:
         if is_in_range or not now:
             self.is_only_copy = now != self.counted
         if now and is_in_range:
-            self.has_moved = False
+            self.has_moved = self.is_rewritten = False
 
 
 class Nights(RuleBasedStateMachine):
@@ -158,7 +158,7 @@ class Nights(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(
     ("examples", "kills"),
-    [(15, 1), pytest.param(120, 2, marks=pytest.mark.exhaustive)],
+    [(40, 1), pytest.param(400, 2, marks=pytest.mark.exhaustive)],
     ids=["short", "long"],
 )
 def test_history_is_what_was_ever_there(tmp_path_factory, examples, kills):
