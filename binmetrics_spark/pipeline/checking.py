@@ -1,11 +1,13 @@
 """An evaluation's checks, on its finished `metrics` table."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from binmetrics_spark.counts.groups import ALL, NULL, Group
-from binmetrics_spark.counts.periods import Calendar, build_calendar
+from binmetrics_spark.counts.periods import Calendar, PeriodRule, build_calendar, days_of
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.pipeline.transaction import Transaction
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.source import Source, period_of_folder
 from binmetrics_spark.store.manifest import Manifest, folder_of
@@ -39,14 +41,38 @@ def _periods(
         empty += [
             file for name in source.in_range if name not in has_rows for file in source.partitions[name]
         ]
-    # Hive leaves empty files beside full ones, but in a flat input each file may be a period.
-    in_use = has_rows - {""}
     period_of = {file: period_of_folder(file.partition, source.settings) for file in empty}
-    undated = [file for file in empty if period_of[file] is None and file.partition not in in_use]
-    if check.periods == "latest" and not source.settings.until and (newest := _newest(undated, source)):
+    # Markers and Hive's empty files lie beside full ones. In the top folder, a `*.parquet` may be a period.
+    undated = [
+        file
+        for file in empty
+        if period_of[file] is None
+        if (file.partition not in has_rows if file.partition else "." in file.location.name)
+    ]
+    if (
+        check.periods == "latest"
+        and (newest := _newest(undated, source))
+        and not _reaches_until(manifest, source.settings)
+    ):
         return [], f"the newest file, {newest.location}, is empty"
     due = {period for period in period_of.values() if period and period != NULL}
     return periods_to_check(check, build_calendar({*calendar, *due}, source.settings)), "no data"
+
+
+def _reaches_until(manifest: Manifest, settings: Settings) -> bool:
+    """Then a newer file would be out of range."""
+    rule = PeriodRule(settings)
+    if not rule.until:
+        return False
+    onwards = PeriodRule(replace(settings, since=settings.until, until=None))
+    last_day = (days := days_of(rule.until)) and days[1].isoformat()
+    later = {
+        period
+        for found in manifest.partitions.values()
+        for period in found.periods
+        if onwards.in_range(period)
+    }
+    return any(period in (rule.until, last_day) or not rule.in_range(period) for period in later)
 
 
 def _newest(files: Collection[DataFile], source: Source) -> DataFile | None:

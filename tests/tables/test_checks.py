@@ -87,6 +87,28 @@ def test_an_empty_file_of_unknown_period_fails_it_if_it_is_the_newest(tmp_path, 
     assert ["b.parquet, is empty" in failure for failure in failures] == [True] * fails
 
 
+@pytest.mark.parametrize(
+    ("name", "until", "fails"),
+    [
+        ("DONE", None, False),
+        ("000001_0", None, False),
+        ("load=3/000000_0", None, True),
+        ("b.parquet", "2026-01-03", True),
+        ("b.parquet", "2026-01", True),
+        ("b.parquet", "2026-01-02", False),
+        ("b.parquet", "2026-01-01", False),
+    ],
+)
+def test_a_newest_empty_file_fails_it_only_if_it_may_be_a_period_in_range(tmp_path, name, until, fails):
+    rows = write(
+        tmp_path / "a.parquet", label=[0, 1] * 2, score=[0.1, 0.9] * 2, day=["2026-01-01", "2026-01-02"] * 2
+    )
+    os.utime(rows, (1, 1))
+    write(tmp_path / name, predictions(0)).write_bytes(b"")
+    result = bm.evaluate(tmp_path, period="day", until=until, check="label_coverage >= 1 in latest period")
+    assert len(result.failures) == fails
+
+
 def test_a_check_covers_every_model_and_threshold_unless_it_names_one():
     settings = {"score": ("score", "other"), "threshold": (0.3, 0.5)}
     assert len(checked("recall >= 1", **settings)) == 4
