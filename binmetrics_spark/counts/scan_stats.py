@@ -31,7 +31,6 @@ class RowCount(NamedTuple):
 
 
 ScanStats = dict[StatKey, RowCount]
-CHECKSUMS = 2**63
 
 
 @dataclass(frozen=True)
@@ -68,20 +67,6 @@ def stats_of(rows: Rows) -> ScanStats:
             reasons = [(status.name, name) if status in INVALID_REASONS else None for status in Status]
             record(Categorical(model.status.astype(np.int64), reasons))
     return stats
-
-
-def score_checksums(rows: Rows) -> dict[str, int]:
-    """For each partition, the sum of its first scores' bits. Sums of parts add up, modulo `CHECKSUMS`."""
-    scores = next(iter(rows.models.values())).scores
-    if scores is None:
-        return {}
-    bits, partition = scores.view(np.uint64), rows.partition
-    sums = np.zeros(len(partition.values), np.uint64)
-    if len(sums) == 1:
-        sums[0] = bits.sum()
-    else:
-        np.add.at(sums, partition.codes, bits)
-    return dict(zip(partition.values, sums.tolist(), strict=True))
 
 
 def add_stats(parts: Iterable[ScanStats], into: ScanStats | None = None) -> ScanStats:

@@ -46,5 +46,7 @@ def _by_folder(partitions: Mapping[str, Partition]) -> dict[str, Partition]:
     for name, found in partitions.items():
         if found.fingerprint:
             first = folders.get(folder_of(name), found)
-            folders[folder_of(name)] = replace(first, stats=first.stats | found.stats)
+            folders[folder_of(name)] = replace(
+                first, stats=first.stats | found.stats, checksums=first.checksums | found.checksums
+            )
     return folders

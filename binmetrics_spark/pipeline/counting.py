@@ -4,18 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from binmetrics_spark.counts.checksums import Checksums
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import count_rows, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.scan_stats import (
-    CHECKSUMS,
-    ScanStats,
-    add_stats,
-    refuse_above,
-    score_checksums,
-    stats_of,
-)
+from binmetrics_spark.counts.scan_stats import ScanStats, add_stats, refuse_above, stats_of
 from binmetrics_spark.counts.state import Counts, merge_stream
 from binmetrics_spark.engine.dataset import Collect, Engine, Persist
 from binmetrics_spark.errors import counted, quoted
@@ -37,7 +31,7 @@ class _Seen:
     """What one task has seen."""
 
     stats: ScanStats = field(default_factory=dict)
-    checksums: Counter[str] = field(default_factory=Counter)
+    checksums: Checksums = field(default_factory=Checksums)
     blank: set[tuple[str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     cells_by_period: Counter[str] = field(default_factory=Counter)
@@ -69,11 +63,11 @@ def count_partitions(
     _refuse_too_many(seen, settings)
     for key, rows in add_stats(task.stats for task in seen).items():
         partitions[key.partition].stats[key] = rows
-    checksums: Counter[str] = Counter()
+    checksums = Checksums()
     for task in seen:
-        checksums.update(task.checksums)
-    for name, checksum in checksums.items():
-        partitions[name] = replace(partitions[name], checksum=checksum % CHECKSUMS)
+        checksums.merge(task.checksums)
+    for name, partition in partitions.items():
+        partition.checksums.update(checksums.by_day(name))
     return replace(manifest, home=manifest.home or persisted).with_chunks(collected[CHUNK])
 
 
@@ -97,7 +91,8 @@ def _count(
     for batch in batches:
         validated, rows = prepare(decode(batch, settings))
         add_stats([stats_of(validated)], into=seen.stats)
-        seen.checksums.update(score_checksums(validated))
+        if settings.keep_expired:
+            seen.checksums.add(validated)
         seen.blank |= batch.blank
         for counts in count_rows(rows, settings):
             for cell in counts.keys:

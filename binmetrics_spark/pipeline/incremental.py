@@ -1,6 +1,6 @@
 """Which stored counts a run builds on, and the manifest that it leaves for the next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from binmetrics_spark.store.count_files import copy_chunks, damaged_chunks
 from binmetrics_spark.store.history import (
     DISCARD,
     Earlier,
+    History,
     history_to_keep,
     refuse_certain_loss,
     warn_of_partial_folders,
@@ -146,15 +147,20 @@ def _out_of_range(earlier: Earlier, names: set[str], settings: Settings) -> dict
     }
 
 
-def _with_history(
-    run: Transaction, manifest: Manifest, history: Mapping[str, Partition], settings: Settings
-) -> Manifest:
+def _with_history(run: Transaction, manifest: Manifest, history: History, settings: Settings) -> Manifest:
     """History whose folder has counts of its own needs another name, in its cells too."""
-    new_names = {name: history_name(name, run.run_id) for name in history.keys() & manifest.partitions.keys()}
-    kept = {name: entry for name, entry in history.items() if name not in new_names}
+    new_names = {
+        name: history_name(history.new_names.get(folder_of(name), name), f"{run.run_id}-{number}")
+        for number, name in enumerate(history.entries)
+        if name in manifest.partitions or folder_of(name) in history.new_names
+    }
+    kept = {name: entry for name, entry in history.entries.items() if name not in new_names}
     if new_names and run.folders:
-        moving = replace(manifest, partitions={name: replace(history[name], files=0) for name in new_names})
-        kept |= copy_chunks(run.engine, moving, run.folders, new_names, settings).partitions
+        moving = {name: replace(history.entries[name], files=0, listing=()) for name in new_names}
+        copied = copy_chunks(
+            run.engine, replace(manifest, partitions=moving), run.folders, new_names, settings
+        )
+        kept |= copied.partitions
     return replace(manifest, partitions=kept | manifest.partitions)
 
 

@@ -1,15 +1,17 @@
 """Which stored counts are the only copy of their rows. The rule is in docs/nightly.md."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import OutputError, counted, log, quoted, some
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.manifest import Partition, counted_once, folder_of
-from binmetrics_spark.store.renames import RenameFinder, Renames, hold_same_rows
+from binmetrics_spark.store.manifest import Partition, folder_of
+from binmetrics_spark.store.missing_rows import find_missing_rows
+from binmetrics_spark.store.renames import RenameFinder, Renames
 
 DISCARD = "or discard it with --no-keep-expired"
 _TOP_FOLDER = "."  # as users name it
@@ -38,70 +40,60 @@ def refuse_certain_loss(earlier: Earlier, present: Mapping[str, Partition], sett
     _refuse_loss(gone, earlier, settings)
 
 
+class History(NamedTuple):
+    entries: dict[str, Partition]  # earlier ones, cut to the days that the input no longer has whole
+    new_names: dict[str, str]  # of renamed folders
+
+
 def history_to_keep(
     earlier: Earlier,
     present: Collection[str],
     live: Mapping[str, Partition],
     fresh: Collection[str],
     settings: Settings,
-) -> dict[str, Partition]:
-    """Earlier entries, cut to the days that the input no longer has whole.
-
-    `present` names the input's folders, `live` holds their counts, and `fresh` names those counted just now.
-    """
-    finder, replaced = RenameFinder(earlier.partitions, live, fresh), set()
-    history: dict[str, Partition] = {}
-    for name, entry in counted_once(earlier.partitions).items():
-        folder = folder_of(name)
-        if not (entry.fingerprint and entry.stats) or (name in live and folder not in fresh):
-            continue
-        if folder not in fresh:
-            history |= {name: entry} if entry.expired or folder not in present else {}
-            continue
-        whole, now = earlier.partitions[name], live[folder]
-        is_only_copy = entry.expired or _has_lost_files(folder, whole, now, finder, earlier.started)
-        shrunk = entry.rows_by_day - now.rows_by_day
-        if shrunk and is_only_copy:
-            history[name] = entry.on(shrunk)
-        elif shrunk or (is_only_copy and name == folder and _is_outgrown(whole, now)):
-            replaced.add(folder)
-    renames = finder.trace(history, present)
-    if renames.replaced:
-        log.info("%s moved to other folders", counted(len({*map(folder_of, renames.replaced)}), "partition"))
-    history = {name: entry for name, entry in history.items() if name not in renames.replaced}
+) -> History:
+    """`present` names the input's folders, `live` holds their counts, and `fresh` names the recounted."""
+    finder = RenameFinder(earlier.partitions, present, live, fresh)
+    missing = find_missing_rows(finder, earlier.started)
+    renames = finder.trace(missing.deleted)
+    if sources := {*map(folder_of, (*finder.new_names, *missing.moved.days, *renames.replaced))}:
+        log.info("rows of %s have moved to other folders", counted(len(sources), "partition"))
+    history = {name: entry for name, entry in missing.deleted.items() if name not in renames.replaced}
+    renames.doubts |= {folder_of(name): to for name, to in missing.moved.doubts.items() if name in history}
     _refuse_loss(history, earlier, settings)
     if not settings.keep_expired:
         if history:
             log.warning("discarded %s; --keep-expired would keep it", _described(history))
-        return {}
-    _refuse_doubling(history, renames, earlier, settings)
-    if replaced:
-        rows = (
-            (name, earlier.partitions[name].rows_by_day.total(), live[name].rows_by_day.total())
-            for name in sorted(replaced)
+        return History({}, {})
+    _refuse_doubling(history, renames, earlier, live, settings)
+    if missing.replaced:
+        sizes = (
+            f"{_title(folder_of(name))} ({earlier.partitions[name].rows_by_day.total():,} rows, "
+            f"now {live[finder.folder_now(name)].rows_by_day.total():,})"
+            for name in sorted(missing.replaced)
         )
-        sizes = (f"{_title(name)} ({before:,} rows, now {after:,})" for name, before, after in rows)
         log.warning("other rows have replaced the stored counts of %s", some(sizes, 3))
-    return {name: replace(entry, expired=True) for name, entry in history.items()}
+    return History({name: replace(entry, expired=True) for name, entry in history.items()}, finder.new_names)
 
 
 def warn_of_partial_folders(partitions: Mapping[str, Partition]) -> None:
     """On every run, for as long as rows in the input are not the ones that count."""
-    partial: dict[str, list[str]] = defaultdict(list)
+    sizes: dict[str, dict[str, str]] = defaultdict(dict)
     for name, entry in partitions.items():
         folder = partitions.get(folder_of(name))
         if name != folder_of(name) and folder and not folder.expired:
             for day in sorted(entry.rows_by_day.keys() & folder.rows_by_day.keys()):
                 when = "" if day == ALL or day in name else f" of {day}"
-                partial[folder_of(name)].append(
+                sizes[folder_of(name)][day] = (
                     f"{folder.rows_by_day[day]:,} of {entry.rows_by_day[day]:,} rows{when}"
                 )
-    if partial:
+    if sizes:
         log.warning(
             "the stored counts stand in for %s: %s. Rows added there since are not counted. "
-            "To count the files as they are, give --forget PARTITION",
-            counted(len(partial), "partial partition"),
-            some((f"{_title(name)} has {some(days, 2)}" for name, days in sorted(partial.items())), 3),
+            "To count the files as they are, give --forget %s",
+            counted(len(sizes), "partial partition"),
+            some((f"{_title(name)} has {some(days.values(), 2)}" for name, days in sorted(sizes.items())), 3),
+            _to_forget(min(sizes), sizes[min(sizes)].keys(), partitions),
         )
 
 
@@ -117,34 +109,6 @@ def without_forgotten(partitions: Mapping[str, Partition], patterns: Collection[
     if unused := [pattern for pattern in patterns if pattern not in used]:
         log.warning("no stored partition or period matches --forget %s", some(map(quoted, unused)))
     return {name: found for name, found in kept.items() if found.stats or not partitions[name].stats}
-
-
-def _has_lost_files(
-    folder: str, before: Partition, now: Partition, finder: RenameFinder, counted_at: int
-) -> bool:
-    """As opposed to having been rewritten."""
-    if not before.listing:
-        has_shrunk = bool(before.rows_by_day - now.rows_by_day)
-        return has_shrunk and any(file.modified < counted_at for file in now.listing)
-    remaining = Counter(file.name for file in before.listing if not finder.moved_to(file, folder))
-    if not remaining - Counter(file.name for file in now.listing):
-        return False
-    if not {*before.listing}.isdisjoint(now.listing):
-        return True
-    # Every file is new: an overwrite, unless they hold other rows of other periods.
-    are_same_rows = before.checksum == now.checksum and before.rows_by_day.total() == now.rows_by_day.total()
-    return not are_same_rows and before.rows_by_day.keys().isdisjoint(now.rows_by_day)
-
-
-def _is_outgrown(before: Partition, now: Partition) -> bool:
-    """No day has fewer rows, and yet they are not the same rows."""
-    if before.rows_by_day - now.rows_by_day:
-        return False
-    return (
-        before.rows_by_day != now.rows_by_day
-        if before.checksum is None
-        else not hold_same_rows([before], [now])
-    )
 
 
 def _refuse_loss(history: Mapping[str, Partition], earlier: Earlier, settings: Settings) -> None:
@@ -166,15 +130,21 @@ def _refuse_loss(history: Mapping[str, Partition], earlier: Earlier, settings: S
 
 
 def _refuse_doubling(
-    history: Mapping[str, Partition], renames: Renames, earlier: Earlier, settings: Settings
+    history: Mapping[str, Partition],
+    renames: Renames,
+    earlier: Earlier,
+    live: Mapping[str, Partition],
+    settings: Settings,
 ) -> None:
     if doubts := sorted(name for name in renames.doubts if not _matches(name, settings.not_renamed)):
         pairs = (f"{_title(name)} and {some(map(_title, renames.doubts[name]), 2)}" for name in doubts)
-        example = quoted(doubts[0] or _TOP_FOLDER)
+        first = doubts[0]
+        days_there = {day for folder in renames.doubts[first] for day in live[folder].rows_by_day}
+        to_forget = _to_forget(first, _days_in(first, history) & days_there, earlier.partitions)
         raise OutputError(
             f"stored history may hold the same rows as another folder of the input: {some(pairs, 3)}. "
-            f"If the folder replaces the history, give --forget {example}. "
-            f"If they are different rows, give --not-renamed {example}. Both take patterns with *"
+            f"If the folder replaces the history, give --forget {to_forget}. If they are different rows, "
+            f"give --not-renamed {quoted(first or _TOP_FOLDER)}. Both take patterns with *"
         )
     same_input = (earlier.settings.input, earlier.settings.table) == (settings.input, settings.table)
     leaving = [n for n, entry in history.items() if not (entry.expired or _matches(n, settings.not_renamed))]
@@ -186,9 +156,21 @@ def _refuse_doubling(
     if overlaps := sorted(name for name in renames.overlaps if not _matches(name, settings.not_renamed)):
         log.warning(
             "history and another folder have rows of the same period, and both count: %s. "
-            "If the folder replaces the history, give --forget PARTITION",
+            "If the folder replaces the history, name that partition or period in --forget",
             some((f"{_title(name)} and {_title(renames.overlaps[name])}" for name in overlaps), 3),
         )
+
+
+def _to_forget(folder: str, days: Set[str], partitions: Mapping[str, Partition]) -> str:
+    """The days, if naming their folder would discard other days too."""
+    has_others = days and _days_in(folder, partitions) - days
+    return " ".join(map(quoted, sorted(days) if has_others else [folder or _TOP_FOLDER]))
+
+
+def _days_in(folder: str, partitions: Mapping[str, Partition]) -> set[str]:
+    return {
+        day for name, found in partitions.items() if folder_of(name) == folder for day in found.rows_by_day
+    }
 
 
 def _matches(folder: str, patterns: Iterable[str]) -> bool:

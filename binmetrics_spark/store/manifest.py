@@ -30,7 +30,7 @@ _SCHEMA = pa.schema(
         "tally": pa.list_(_STAT),
         "sums": TEXTS,
         "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE})),
-        "checksum": WHOLE,
+        "checksums": pa.list_(pa.struct({"day": TEXT, "checksum": WHOLE})),
     }
 )
 # What a manifest without the column `sums` has.
@@ -62,7 +62,7 @@ class Partition:
     stats: ScanStats = field(default_factory=dict)
     sums: tuple[str, ...] = ()  # the names of those that its cells have
     listing: tuple[FileStamp, ...] = ()  # empty in format version 1
-    checksum: int | None = None  # of its scores, in any order and any files
+    checksums: dict[str, int] = field(default_factory=dict)  # of each day's scores, where they are known
 
     @property
     def periods(self) -> set[str]:
@@ -79,11 +79,10 @@ class Partition:
     def on(self, days: Container[str]) -> Self:
         """Only these days. Cells that the statistics do not list are never read."""
         stats = {key: count for key, count in self.stats.items() if day_of(key.period) in days}
-        return (
-            self
-            if len(stats) == len(self.stats)
-            else replace(self, stats=stats, fingerprint=STALE, checksum=None)
-        )
+        if len(stats) == len(self.stats):
+            return self
+        checksums = {day: checksum for day, checksum in self.checksums.items() if day in days}
+        return replace(self, stats=stats, fingerprint=STALE, checksums=checksums)
 
 
 def history_name(folder: str, suffix: str) -> str:
@@ -153,6 +152,7 @@ def save_manifest(run: RunFolders, manifest: Manifest) -> None:
             **vars(partition),
             "partition": name,
             "counts": list(partition.chunks.items()),
+            "checksums": list(partition.checksums.items()),
             "tally": [
                 (*key[1:], count.rows, count.example_file if key.kind in Status.__members__ else "")
                 for key, count in partition.stats.items()
@@ -183,7 +183,7 @@ def load_manifest(run: RunFolders) -> Manifest:
             },
             tuple(row.get("sums", _FIRST_SUMS)),
             tuple(FileStamp(**file) for file in row.get("listing", ())),
-            row.get("checksum"),
+            {found["day"]: found["checksum"] for found in row.get("checksums", ())},
         )
         for row in table.to_pylist()
     }

@@ -2,29 +2,16 @@
 
 import shutil
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
 from binmetrics_spark.sources.source import FileSource
+from tests.store.nights import KEPT, dated, total, warnings
 from tests.support.files import assert_same_tables, predictions, row_of, rows_by, run_of, write, write_days
 
 DAYS = ["2026-01-01", "2026-01-02", "2026-01-03"]
-KEPT = {"keep_expired": True, "keep_runs": 1}
-
-
-def total(result):
-    return row_of(result, "class_balance")["rows"]
-
-
-def warnings(result):
-    return "\n".join(run_of(result)["warnings"])
-
-
-def dated(day, rows, seed):
-    return predictions(rows, seed).append_column("day", pa.repeat(day, rows))
 
 
 @pytest.fixture
