@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from binmetrics_spark.counts.arrays import Selection
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.periods import day_of
 from binmetrics_spark.counts.rows import Rows
@@ -35,7 +36,12 @@ class Checksums:
         for (name, day), total in zip(keys.values, sums.tolist(), strict=True):
             if total:
                 self._sums[name][day] += total
-        sample = slice(None, None, 1 + len(hashes) // (_SAMPLE_ROWS * max(len(partition.values), 1)))
+        steps = 1 + partition.row_counts() // _SAMPLE_ROWS
+        sample: Selection = (
+            slice(None, None, steps[0])
+            if len(steps) == 1
+            else np.arange(len(hashes)) % steps[partition.codes] == 0
+        )
         for code, value in zip(partition.codes[sample].tolist(), hashes[sample].tolist(), strict=True):
             if len(different := self._different[partition.values[code]]) < TELLING:
                 different.add(value)
@@ -46,9 +52,10 @@ class Checksums:
             self._different[name] |= other._different[name]
 
     def by_day(self, partition: str) -> dict[str, int]:
-        """Empty where they would not tell rows apart."""
-        is_telling = len(self._different[partition]) >= TELLING
-        return {day: total % MODULUS for day, total in self._sums[partition].items() if is_telling}
+        return {day: total % MODULUS for day, total in self._sums[partition].items()}
+
+    def is_varied(self, partition: str) -> bool:
+        return len(self._different[partition]) >= TELLING
 
 
 def _row_hashes(rows: Rows) -> NDArray[np.uint64]:

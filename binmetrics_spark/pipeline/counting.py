@@ -67,7 +67,9 @@ def count_partitions(
     for task in seen:
         checksums.merge(task.checksums)
     for name, partition in partitions.items():
-        partition.checksums.update(checksums.by_day(name))
+        partitions[name] = replace(
+            partition, checksums=checksums.by_day(name), varied=checksums.is_varied(name)
+        )
     return replace(manifest, home=manifest.home or persisted).with_chunks(collected[CHUNK])
 
 

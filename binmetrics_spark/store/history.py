@@ -102,8 +102,11 @@ def without_forgotten(partitions: Mapping[str, Partition], patterns: Collection[
     kept, used = dict(partitions), set()
     for pattern in patterns:
         for name, found in partitions.items():
-            is_named = _matches(folder_of(name), [pattern])
-            if days := {day for day in found.rows_by_day if is_named or fnmatchcase(day, pattern)}:
+            if days := {
+                day
+                for day in found.rows_by_day
+                if fnmatchcase(day, pattern) or _matches(_day_path(folder_of(name), day), [pattern])
+            }:
                 kept[name] = kept[name].on(kept[name].rows_by_day.keys() - days)
                 used.add(pattern)
     if unused := [pattern for pattern in patterns if pattern not in used]:
@@ -164,7 +167,17 @@ def _refuse_doubling(
 def _to_forget(folder: str, days: Set[str], partitions: Mapping[str, Partition]) -> str:
     """The days, if naming their folder would discard other days too."""
     has_others = days and _days_in(folder, partitions) - days
-    return " ".join(map(quoted, sorted(days) if has_others else [folder or _TOP_FOLDER]))
+    return " ".join(
+        map(
+            quoted,
+            (_day_path(folder, day) for day in sorted(days)) if has_others else [folder or _TOP_FOLDER],
+        )
+    )
+
+
+def _day_path(folder: str, day: str) -> str:
+    """As `forget` names one day of one folder."""
+    return f"{folder or _TOP_FOLDER}/{day}" if day != ALL else folder
 
 
 def _days_in(folder: str, partitions: Mapping[str, Partition]) -> set[str]:

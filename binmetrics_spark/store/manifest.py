@@ -31,6 +31,7 @@ _SCHEMA = pa.schema(
         "sums": TEXTS,
         "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE})),
         "checksums": pa.list_(pa.struct({"day": TEXT, "checksum": WHOLE})),
+        "varied": FLAG,
     }
 )
 # What a manifest without the column `sums` has.
@@ -63,6 +64,7 @@ class Partition:
     sums: tuple[str, ...] = ()  # the names of those that its cells have
     listing: tuple[FileStamp, ...] = ()  # empty in format version 1
     checksums: dict[str, int] = field(default_factory=dict)  # of each day's scores, where they are known
+    varied: bool = False  # whether it has enough different scores for checksums to tell rows apart
 
     @property
     def periods(self) -> set[str]:
@@ -184,6 +186,7 @@ def load_manifest(run: RunFolders) -> Manifest:
             tuple(row.get("sums", _FIRST_SUMS)),
             tuple(FileStamp(**file) for file in row.get("listing", ())),
             {found["day"]: found["checksum"] for found in row.get("checksums", ())},
+            row.get("varied", False),
         )
         for row in table.to_pylist()
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from binmetrics_spark.counts.checksums import MODULUS
-from binmetrics_spark.store.manifest import Partition, counted_once, folder_of
+from binmetrics_spark.store.manifest import Partition, counted_once
 from binmetrics_spark.store.moved_rows import MovedRows, find_moved_rows, surplus
 from binmetrics_spark.store.renames import RenameFinder
 
@@ -27,6 +27,8 @@ def find_missing_rows(finder: RenameFinder, counted_at: int) -> MissingRows:
         if folder not in finder.fresh:
             missing |= {name: entry} if entry.expired or folder not in finder.present else {}
             continue
+        if _has_only_moved_files(folder, entry, finder):
+            continue
         now = finder.live[folder]
         shrunk = entry.rows_by_day - now.rows_by_day
         missing[name] = entry.on(shrunk)
@@ -36,7 +38,7 @@ def find_missing_rows(finder: RenameFinder, counted_at: int) -> MissingRows:
         # Beside a day that is expiring, one that grows has just got late rows.
         elif (entry.expired or not shrunk) and _changed(entry, now, entry.rows_by_day.keys() - shrunk):
             outnumbered.add(name)
-    found = MissingRows(_moved_rows(missing, finder), replaced=outnumbered)
+    found = MissingRows(find_moved_rows(missing, finder), replaced=outnumbered)
     for name, entry in missing.items():
         if not (days := entry.rows_by_day.keys() - found.moved.days.get(name, set())):
             continue
@@ -47,18 +49,6 @@ def find_missing_rows(finder: RenameFinder, counted_at: int) -> MissingRows:
     return found
 
 
-def _moved_rows(missing: dict[str, Partition], finder: RenameFinder) -> MovedRows:
-    live, folder_now = finder.live, finder.folder_now
-    before = {
-        folder_now(name): entry
-        for name, entry in finder.earlier.items()
-        if name == folder_of(name) and not entry.expired
-    }
-    lost = {name: [*surplus(entry, live.get(folder_now(name)))] for name, entry in missing.items()}
-    gained = {name: [*surplus(live[name], before.get(name))] for name in finder.fresh}
-    return find_moved_rows(lost, gained, live, [name for name in lost if not missing[name].expired])
-
-
 def _has_lost_files(folder: str, before: Partition, finder: RenameFinder, counted_at: int) -> bool:
     """As opposed to having been rewritten."""
     now = finder.live[folder]
@@ -66,26 +56,32 @@ def _has_lost_files(folder: str, before: Partition, finder: RenameFinder, counte
         has_shrunk = bool(before.rows_by_day - now.rows_by_day)
         return has_shrunk and any(file.modified < counted_at for file in now.listing)
     remaining = Counter(file.name for file in before.listing if not finder.moved_to(file, folder))
-    if not {*before.listing}.isdisjoint(now.listing):
-        return bool(remaining - Counter(file.name for file in now.listing))
+    if remaining - Counter(file.name for file in now.listing) and {*before.listing} & {*now.listing}:
+        return True
     return bool(remaining) and _has_moved_on(before, now)
 
 
+def _has_only_moved_files(folder: str, before: Partition, finder: RenameFinder) -> bool:
+    gone = {*before.listing} - {*finder.live[folder].listing}
+    return bool(gone) and not before.expired and all(finder.moved_to(file, folder) for file in gone)
+
+
 def _has_moved_on(before: Partition, now: Partition) -> bool:
-    """To other days, as a folder of the last few does. Corrected dates or scores do not look like this."""
+    """Days are gone, as from a file of the last few. Corrected dates or scores do not look like this."""
     days, days_now = before.rows_by_day.keys(), now.rows_by_day.keys()
-    if days <= days_now or days_now <= days:
+    if days <= days_now:
         return False
-    if common := days & days_now:
-        return _changed(before, now, common) != common
-    checksum, checksum_now = (sum(found.checksums.values()) % MODULUS for found in (before, now))
-    return not (checksum and checksum == checksum_now)
+    checksums = {sum(found.checksums.values()) % MODULUS for found in (before, now)}
+    if before.varied and len(checksums) == 1:
+        return False
+    common = days & days_now
+    return not common or _changed(before, now, common) != common
 
 
 def _was_there_twice(before: Partition, now: Partition) -> bool:
     """As when a run came between the two steps of a compaction."""
     lost = {*surplus(before, now)}
-    return 0 < len(lost) == len(before.rows_by_day) and lost.issubset(surplus(now, None))
+    return before.varied and 0 < len(lost) == len(before.rows_by_day) and lost.issubset(surplus(now, None))
 
 
 def _changed(before: Partition, now: Partition, days: Iterable[str]) -> set[str]:

@@ -30,10 +30,16 @@ class RenameFinder:
 
     @cached_property
     def new_names(self) -> dict[str, str]:
-        """Of folders whose remaining files all went to one new folder, which is then the same partition."""
-        sources = defaultdict(list)
+        """Of folders whose remaining files or rows all went to one new folder: the same partition."""
+        sources, copies = defaultdict(list), defaultdict(list)
+        for name in self._new:
+            copies[_content(self.live[name])].append(name)
         for name, entry in self.earlier.items():
             holders = {self.moved_to(file, name) for file in entry.listing} - {None}
+            if not (holders or entry.expired or name in self.present) and entry.varied:
+                holders = {
+                    to for to in copies[_content(entry)] if ALL not in entry.checksums or look_alike(name, to)
+                }
             for holder in holders:
                 sources[holder].append(name if len(holders) == 1 and name not in self.present else None)
         return {
@@ -77,7 +83,7 @@ class RenameFinder:
 
     def _successors(self, folder: str, entries: Collection[Partition]) -> frozenset[str]:
         """The folders that got its files; or else new ones with a like name and its periods."""
-        files = (file for entry in entries for file in entry.listing)
+        files = self.earlier[folder].listing if folder in self.earlier else ()
         if holders := {self.moved_to(file, folder) for file in files} - {None}:
             return frozenset(holder for holder in holders if holder is not None)
         if not folder and any(entry.expired for entry in entries):  # every folder looks like the top one
@@ -158,6 +164,10 @@ def _rows(partitions: Iterable[Partition]) -> Counter[str]:
     for partition in partitions:
         rows.update(partition.rows_by_day)
     return rows
+
+
+def _content(partition: Partition) -> Hashable:
+    return frozenset(partition.checksums.items())
 
 
 def _stats(partition: Partition) -> Hashable:

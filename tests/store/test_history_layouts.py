@@ -134,14 +134,92 @@ def test_loads_with_late_rows_are_no_renames(warehouse, top, period):
     assert (total(result), warnings(result)) == (156, "")
 
 
-def test_the_advice_to_forget_spares_the_other_days_of_a_folder(warehouse):
-    for seed, name in enumerate(["1a", "2a", "2b"]):
-        write(warehouse.input / f"{name}.parquet", dated(DAYS[int(name[0]) - 1], 30, seed))
+@pytest.mark.parametrize("folder", [".", "site=1"])
+def test_the_advice_to_forget_spares_other_days_and_folders(warehouse, folder):
+    for seed, (name, day) in enumerate(
+        [(f"{folder}/a", 0), (f"{folder}/b", 1), (f"{folder}/c", 1), ("site=2/d", 1)]
+    ):
+        write(warehouse.input / f"{name}.parquet", dated(DAYS[day], 30, seed))
     warehouse.run(**KEPT)
-    for name in ("1a", "2a"):
-        (warehouse.input / f"{name}.parquet").unlink()
-    assert warnings(warehouse.run(**KEPT)).endswith(f'--forget "{DAYS[1]}"')
-    assert rows_by(warehouse.run(**KEPT, forget=DAYS[1]), "period") == dict.fromkeys(DAYS[:2], 30)
+    for path in warehouse.input.rglob("[abd].parquet"):
+        path.unlink()
+    advised = warnings(warehouse.run(**KEPT)).split('"')[-2]
+    assert rows_by(warehouse.run(**KEPT, forget=advised), "period") == {DAYS[0]: 30, DAYS[1]: 60}
+
+
+def test_small_partitions_are_found_with_the_large_ones_that_they_joined(warehouse):
+    parts = [dated(DAYS[0], rows, rows) for rows in (9000, 60, 3)] + [dated(DAYS[2], 2, 2)]
+    write(warehouse.input / "archive/old.parquet", dated(DAYS[1], 30, 0))
+    for number, rows in enumerate(parts):
+        write(warehouse.input / f"recent/{number}/a.parquet", rows)
+    expiring = write(warehouse.input / "recent/9/a.parquet", dated(DAYS[0], 20, 1))
+    warehouse.run(**KEPT)
+    expiring.unlink()
+    warehouse.run(**KEPT)
+    shutil.rmtree(warehouse.input / "recent")
+    write(warehouse.input / "archive/new.parquet", pa.concat_tables(parts))
+    assert total(warehouse.run(**KEPT)) == 9065 + 30 + 20
+
+
+def test_a_copy_counts_once_when_the_originals_have_gone(warehouse):
+    parts = [
+        write(warehouse.input / f"hourly/{seed}/a.parquet", dated(DAYS[0], 30, seed)) for seed in range(2)
+    ]
+    write(warehouse.input / "monthly/a.parquet", pq.read_table(parts))
+    assert total(warehouse.run(**KEPT)) == 120
+    for part in parts:
+        part.unlink()
+        result = warehouse.run(**KEPT)
+    assert total(result) == 60
+
+
+def test_history_follows_a_rename_by_copying(warehouse):
+    for name, rows in {"1/a": 9000, "2/a": 30, "2/b": 40}.items():
+        write(warehouse.input / f"v1/site={name}.parquet", dated(DAYS[0], rows, rows))
+    warehouse.run(**KEPT)
+    (warehouse.input / "v1/site=2/a.parquet").unlink()
+    warehouse.run(**KEPT)
+    shutil.copytree(warehouse.input / "v1", warehouse.input / "v2", copy_function=shutil.copyfile)
+    shutil.rmtree(warehouse.input / "v1")
+    assert total(warehouse.run(**KEPT)) == 9070
+
+
+@pytest.mark.parametrize(
+    "nights",
+    [
+        [{"last": [0, 1]}, {"last": [1]}, {"last": [2]}],
+        [{"even": [0], "odd": [1]}, {"even": [2]}],
+        [{"backfill": [0], "last": [1]}, {"last": [2]}],
+    ],
+    ids=["a night without news", "files in turn", "beside a file that stays"],
+)
+def test_days_that_drop_out_of_an_overwritten_file_are_kept(warehouse, nights):
+    for files in nights:
+        for name, days in files.items():
+            write(warehouse.input / f"{name}.parquet", pa.concat_tables(dated(DAYS[n], 30, n) for n in days))
+        result = warehouse.run(**KEPT)
+    assert (rows_by(result, "period"), warnings(result)) == (dict.fromkeys(DAYS[:3], 30), "")
+
+
+def test_the_rest_of_a_partial_day_is_not_counted_again_elsewhere(warehouse):
+    for seed, (name, day) in enumerate({"new/a": 1, "new/b": 1, "new/c": 2, "old/d": 0}.items()):
+        write(warehouse.input / f"{name}.parquet", dated(DAYS[day], 30, seed))
+    warehouse.run(**KEPT)
+    (warehouse.input / "new/a.parquet").unlink()
+    warehouse.run(**KEPT)
+    (warehouse.input / "new/b.parquet").rename(warehouse.input / "old/b.parquet")
+    with pytest.raises(bm.OutputError, match="new and old"):
+        warehouse.run(**KEPT)
+
+
+def test_moved_files_need_no_checksum(warehouse):
+    for name, day in {"new/a": DAYS[1], "new/b": DAYS[2], "old/c": DAYS[0]}.items():
+        write(warehouse.input / f"{name}.parquet", label=[0, 1], score=[0.5, 0.5], day=[day] * 2)
+    warehouse.run(**KEPT)
+    (warehouse.input / "new/a.parquet").rename(warehouse.input / "old/a.parquet")
+    result = warehouse.run(**KEPT)
+    assert total(result) == 6
+    assert "stored" not in warnings(result)
 
 
 def test_names_that_look_alike():
