@@ -166,13 +166,9 @@ def _refuse_doubling(
 
 def _to_forget(folder: str, days: Set[str], partitions: Mapping[str, Partition]) -> str:
     """The days, if naming their folder would discard other days too."""
-    has_others = days and _days_in(folder, partitions) - days
-    return " ".join(
-        map(
-            quoted,
-            (_day_path(folder, day) for day in sorted(days)) if has_others else [folder or _TOP_FOLDER],
-        )
-    )
+    if days and _days_in(folder, partitions) - days:
+        return " ".join(quoted(_day_path(folder, day)) for day in sorted(days))
+    return quoted(folder or _TOP_FOLDER)
 
 
 def _day_path(folder: str, day: str) -> str:

@@ -35,7 +35,7 @@ class RenameFinder:
         for name in self._new:
             copies[_content(self.live[name])].append(name)
         for name, entry in self.earlier.items():
-            holders = {self.moved_to(file, name) for file in entry.listing} - {None}
+            holders = self._holders_of_files(name)
             if not (holders or entry.expired or name in self.present) and entry.varied:
                 holders = {
                     to for to in copies[_content(entry)] if ALL not in entry.checksums or look_alike(name, to)
@@ -45,7 +45,7 @@ class RenameFinder:
         return {
             old: new
             for new, (old, *others) in sources.items()
-            if old is not None and not others and new is not None and new in self._new
+            if old is not None and not others and new in self._new
             if self.earlier[old].rows_by_day.keys() & self.live[new].rows_by_day.keys()
         }
 
@@ -81,11 +81,14 @@ class RenameFinder:
                     renames.doubts[folder] = sorted(successors)
         return renames
 
+    def _holders_of_files(self, folder: str) -> set[str]:
+        files = self.earlier[folder].listing if folder in self.earlier else ()
+        return {holder for file in files if (holder := self.moved_to(file, folder)) is not None}
+
     def _successors(self, folder: str, entries: Collection[Partition]) -> frozenset[str]:
         """The folders that got its files; or else new ones with a like name and its periods."""
-        files = self.earlier[folder].listing if folder in self.earlier else ()
-        if holders := {self.moved_to(file, folder) for file in files} - {None}:
-            return frozenset(holder for holder in holders if holder is not None)
+        if holders := self._holders_of_files(folder):
+            return frozenset(holders)
         if not folder and any(entry.expired for entry in entries):  # every folder looks like the top one
             return frozenset()
         rows = _rows(entries)
