@@ -10,8 +10,9 @@ demo: $(VENV)/.core
 	$(BIN)/binmetrics demo
 
 # Side by side, because Spark's tests leave a core idle much of the time.
+# Under `make -j`, the caller's limit on jobs holds.
 test: java chromium $(VENV)/.test
-	@$(MAKE) --no-print-directory -j2 test-local test-spark
+	@$(MAKE) --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j2) test-local test-spark
 
 test-local: $(VENV)/.test
 	$(BIN)/pytest -q -m "not (spark or simulation or exhaustive)"
