@@ -34,6 +34,15 @@ def evaluate(
     weight_kind: Literal["sampling", "frequency"] = "sampling",
     threshold: float | Iterable[float] | None = (0.5,),
     max_invalid: float = 0.0,
+    labels: Predictions = (),
+    labels_table: _Text | None = None,
+    id: _Text | Iterable[_Text] | None = (),
+    label_id: _Text | Iterable[_Text] | None = (),
+    positives_only: bool = False,
+    label_time: _Text | None = None,
+    label_window: _Text | None = None,
+    as_of: _Text | None = None,
+    probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
     period: _Text | None = None,
     grain: _Text | Iterable[_Text] | None = (),
@@ -90,6 +99,15 @@ def evaluate(
         weight_kind: `frequency` if a row stands for that many observations.
         threshold: A row is flagged when score >= threshold.
         max_invalid: The share of invalid rows that may be skipped.
+        labels: Parquet paths of labels that are kept apart.
+        labels_table: A catalog table or view, instead of `labels`.
+        id: The columns by which labels find their predictions.
+        label_id: Their names in `labels`, if those differ.
+        positives_only: Being listed in `labels` means positive, and other rows are negative.
+        label_time: The column that says when a label became known.
+        label_window: How long a prediction waits for its label, such as `45d` or `6h`.
+        as_of: Judge as of this date or instant; by default the newest `label_time`.
+        probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         period: The column of dates, times or other periods.
         grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
@@ -145,6 +163,15 @@ def compare(
     weight_kind: Literal["sampling", "frequency"] = "sampling",
     threshold: float | Iterable[float] | None = (0.5,),
     max_invalid: float = 0.0,
+    labels: Predictions = (),
+    labels_table: _Text | None = None,
+    id: _Text | Iterable[_Text] | None = (),
+    label_id: _Text | Iterable[_Text] | None = (),
+    positives_only: bool = False,
+    label_time: _Text | None = None,
+    label_window: _Text | None = None,
+    as_of: _Text | None = None,
+    probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
     period: _Text | None = None,
     grain: _Text | Iterable[_Text] | None = (),
@@ -183,6 +210,15 @@ def compare(
         weight_kind: `frequency` if a row stands for that many observations.
         threshold: A row is flagged when score >= threshold.
         max_invalid: The share of invalid rows that may be skipped.
+        labels: Parquet paths of labels that are kept apart.
+        labels_table: A catalog table or view, instead of `labels`.
+        id: The columns by which labels find their predictions.
+        label_id: Their names in `labels`, if those differ.
+        positives_only: Being listed in `labels` means positive, and other rows are negative.
+        label_time: The column that says when a label became known.
+        label_window: How long a prediction waits for its label, such as `45d` or `6h`.
+        as_of: Judge as of this date or instant; by default the newest `label_time`.
+        probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         period: The column of dates, times or other periods.
         grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from binmetrics_spark.config import fields_of, require_source, settings_for
+from binmetrics_spark.config import fields_of, require_labels, require_source, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
 from binmetrics_spark.errors import OutputError, SettingsError
@@ -14,6 +14,7 @@ from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.scanning import ScanJob, run_scan
 from binmetrics_spark.pipeline.transaction import Run, engine_for, transaction
 from binmetrics_spark.result import Result
+from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.signatures import with_settings
 from binmetrics_spark.sources.frames import as_table
 from binmetrics_spark.store.commits import RunRow, newest_runs
@@ -89,19 +90,34 @@ def load(output: PathLike) -> Result:
 def _scan(name: str, source: Any, config: PathLike | None, given: dict[str, Any], job: ScanJob) -> Result:
     if source is not None and (given.get("input") or given.get("table")):
         raise SettingsError("give one source: the first argument, `input` or `table`")
-    if source is None or isinstance(source, str | os.PathLike | list | tuple):
+    labels = None if _is_paths(given.get("labels")) else given.pop("labels")
+    if labels is not None and given.get("labels_table"):
+        raise SettingsError("give `labels` or `labels_table`, not both")
+    if _is_paths(source):
         frame, settings = None, settings_for(name, given | ({"input": source} if source else {}), config)
         require_source(settings)
     else:
         settings = replace(settings_for(name, given, config), input=(), table=None)
-        frame = source if is_spark_frame(source) else as_table(source, settings)
-        if frame is None:
-            raise SettingsError(
-                "the source must be a path, a Spark, pandas or Polars DataFrame, or an Arrow table, "
-                f"not a {type(source).__module__.partition('.')[0]}.{type(source).__name__}"
-            )
-    run, engine = run_scan(name, job, frame, settings)
+        frame = _frame_of(source, settings, "the source")
+    if labels is not None:
+        settings = replace(settings, labels=(), labels_table=None)
+        labels = _frame_of(labels, LabelSettings.of(settings), "`labels`")
+    require_labels(settings, labels is not None)
+    run, engine = run_scan(name, job, frame, labels, settings)
     return Result({name: run}, engine.session)
+
+
+def _is_paths(source: object) -> bool:
+    return source is None or isinstance(source, str | os.PathLike | list | tuple)
+
+
+def _frame_of(source: Any, settings: Settings, subject: str) -> Any:
+    if (frame := source if is_spark_frame(source) else as_table(source, settings)) is None:
+        raise SettingsError(
+            f"{subject} must be a path, a Spark, pandas or Polars DataFrame, or an Arrow table, "
+            f"not a {type(source).__module__.partition('.')[0]}.{type(source).__name__}"
+        )
+    return frame
 
 
 def _evaluation(runs: dict[str, Run]) -> Run:
@@ -114,4 +130,12 @@ def _stored_runs(output: StoragePath) -> dict[str, Run]:
     rows: dict[str, RunRow] = newest_runs(output)
     if not rows:
         raise OutputError(f"{output} holds no finished run")
-    return {job: Run(row, FolderTables(RunFolders(output, row["run_id"]))) for job, row in rows.items()}
+    return {
+        job: Run(row, FolderTables(RunFolders(output, row["run_id"]), _absent(row)))
+        for job, row in rows.items()
+    }
+
+
+def _absent(row: RunRow) -> list[str]:
+    """A run that joined no labels has no arrivals, and may predate their table."""
+    return ["label_arrivals"] if row["labels_matched"] is None else []

@@ -62,7 +62,7 @@ def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool)
         return DONE
     if command != "monitor":
         require_source(settings)
-    with_metastore = bool(settings.table or settings.database)
+    with_metastore = bool(settings.table or settings.labels_table or settings.database)
     with showing_progress(Console(stderr=True)), start_options(not verbose, with_metastore):
         result: api.Result = getattr(api, command)(config=config, **given)
     print_summary(result._tables, command, console)
@@ -72,7 +72,7 @@ def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool)
 
 def _demo(folder: Path, verbose: bool) -> int:
     predictions, results = str(folder / "predictions"), str(folder / "results")
-    demo.write_predictions(Path(predictions))
+    demo.write_data(folder)
     for command in ("evaluate", "compare", "monitor", "report"):
         own = {field.name for field in fields_of(command)}
         settings = {"input": predictions, "output": results, **demo.SETTINGS}

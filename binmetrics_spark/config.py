@@ -15,6 +15,7 @@ from zoneinfo import available_timezones
 import numpy as np
 import pydantic
 
+from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.labels import OTHERS, LabelRule
 from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
 from binmetrics_spark.errors import InputError, SettingsError, first_line, quoted, some, suggestion
@@ -23,6 +24,8 @@ from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.paths import refuse_secrets
 
 FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings)}
+_OF_THE_JOIN = ("labels", "labels_table", "label_id", "positives_only", "label_time", "label_window", "as_of")
+_NEEDS_ID = "`{}` is for a join, which needs `id`: the columns that predictions and `labels` have in common"
 
 
 def fields_of(job: str) -> list[Field[Any]]:
@@ -43,11 +46,12 @@ def settings_for(
     _require_known(given, own, f" of {job}")
     for key, value in given.items():
         _refuse_data(FIELDS[key], value)
-    if given.get("input") or given.get("table"):
-        from_file = {key: value for key, value in from_file.items() if key not in ("input", "table")}
+    for alternatives in (("input", "table"), ("labels", "labels_table")):
+        if any(map(given.get, alternatives)):
+            from_file = {key: value for key, value in from_file.items() if key not in alternatives}
     values = {key: _parsed(FIELDS[key], value) for key, value in {**from_file, **given}.items() if key in own}
     settings = Settings(**values)
-    for path in filter(None, [*settings.input, settings.output]):
+    for path in filter(None, [*settings.input, *settings.labels, settings.output]):
         refuse_secrets(path)
     if settings.database and not (
         settings.output and re.fullmatch(r"\w+(\.\w+)?", settings.database, re.ASCII)
@@ -57,6 +61,7 @@ def settings_for(
         _check_columns(job, settings)
         _check_numbers(settings)
         _check_periods(settings)
+        _check_labels(settings)
         for text in settings.check:
             Check.parse(text, settings)
     return settings
@@ -65,6 +70,13 @@ def settings_for(
 def require_source(settings: Settings) -> None:
     if not (settings.input or settings.table):
         raise SettingsError("say what to read: --input PATH or --table NAME")
+
+
+def require_labels(settings: Settings, has_frame: bool) -> None:
+    if settings.id and not (has_frame or settings.labels or settings.labels_table):
+        raise SettingsError("`id` needs the labels to join: --labels PATH or --labels-table NAME")
+    if has_frame and not settings.id:
+        raise SettingsError(_NEEDS_ID.format("labels"))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -128,7 +140,9 @@ def _plain(field: Field[Any], value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, bool) and {int, float} & {field.type, *get_args(field.type)}:
         return str(value)  # which is then refused, where pydantic would take it for 1
-    if isinstance(value, str) and (get_origin(field.type) is Literal or field.name == "grain"):
+    if isinstance(value, str) and (
+        get_origin(field.type) is Literal or field.name in ("grain", "label_window")
+    ):
         return value.strip().lower()
     if field.name == "timezone":
         return next((zone for zone in _zones(value) if zone.lower() == str(value).strip().lower()), value)
@@ -152,18 +166,40 @@ def _check_columns(job: str, settings: Settings) -> None:
     rule = LabelRule.of(settings)
     if settings.input and settings.table:
         raise SettingsError("give `input` or `table`, not both")
-    if not (settings.label or settings.score or settings.prediction):
+    if not (settings.has_labels or settings.score or settings.prediction):
         raise SettingsError("give at least one of `label`, `score` and `prediction`")
-    if job == "compare" and (len(settings.score) < 2 or not settings.label):
+    if job == "compare" and (len(settings.score) < 2 or not settings.has_labels):
         raise SettingsError("a comparison needs a label and two scores: --score CHAMPION --score CHALLENGER")
     if settings.prediction in settings.score:
         raise SettingsError("the same column cannot be both `score` and `prediction`")
-    if settings.group and not (settings.label and settings.score):
+    if settings.group and not (settings.has_labels and settings.score):
         raise SettingsError("`group` needs a label and a score")
     if rule.positive & rule.negative or {None, OTHERS} & rule.positive:
         raise SettingsError("`positive` must name a label value, and one that is not also `negative`")
     if "" in settings.columns or len(set(settings.slicings)) < len(settings.slicings):
         raise SettingsError("`segment` and `period` take distinct column names, separated by commas")
+
+
+def _check_labels(settings: Settings) -> None:
+    for name in _OF_THE_JOIN:
+        if getattr(settings, name) and not settings.id:
+            raise SettingsError(_NEEDS_ID.format(name))
+    if not settings.id:
+        return
+    if settings.labels and settings.labels_table:
+        raise SettingsError("give `labels` or `labels_table`, not both")
+    ids, label_ids = settings.id_columns, settings.label_id_columns
+    if "" in (*ids, *label_ids) or len(ids) != len(label_ids):
+        raise SettingsError("`id` and `label_id` take column names, the same number of each")
+    if not settings.has_labels:
+        raise SettingsError("`labels` needs `label`, its column of classes, or `positives_only`")
+    if settings.label_window and not settings.period:
+        raise SettingsError("`label_window` needs `period`, the column that dates the predictions")
+    if settings.label_window and not (settings.label_time or settings.as_of):
+        raise SettingsError("`label_window` needs a clock to close the days: `label_time`, or `as_of`")
+    if settings.as_of and not (settings.label_time or settings.label_window):
+        raise SettingsError("`as_of` needs `label_time`, the column that dates the labels")
+    LabelWindow.of(settings)
 
 
 def _check_numbers(settings: Settings) -> None:

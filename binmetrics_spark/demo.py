@@ -1,10 +1,11 @@
-"""Seeded card payments with rare fraud, two models, late labels and one planted incident."""
+"""Seeded card payments with rare fraud, two models, late labels, chargebacks and one planted incident."""
 
 from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import locate
@@ -37,16 +38,24 @@ _COUNTRIES = {
 _DEVICES = {"android": (0.45, 2.3), "ios": (0.35, 2.4), "web": (0.2, 1.8)}
 _INCIDENT_DAYS, _INCIDENT_RATIO = 4, 3.0
 _LABELLED_ON_LAST_DAYS = {1: 0.1, 2: 0.6}
+_MEDIAN_DELAY_DAYS = 3
 
 
-def write_predictions(folder: Path) -> None:
+def write_data(folder: Path) -> None:
+    """The payments go into `predictions`, and the fraud that has been reported so far into `chargebacks`."""
+    root, chargebacks = locate(f"file://{folder.absolute()}", None), []
     for index in range(_DAYS):
         day = _FIRST_DAY + timedelta(index)
-        file = locate(f"file://{folder.absolute()}/day={day}/part-0.parquet", None)
-        file.put(parquet_bytes(_payments(day, days_left=_DAYS - index)))
+        payments, frauds = _payments(day, days_left=_DAYS - index)
+        (root / f"predictions/day={day}/part-0.parquet").put(parquet_bytes(payments))
+        chargebacks.append(frauds)
+    end = np.datetime64(_FIRST_DAY + timedelta(_DAYS), "s")
+    reported = pa.concat_tables(chargebacks).filter(pc.field("reported_at") < end).sort_by("reported_at")
+    (root / "chargebacks/part-0.parquet").put(parquet_bytes(reported))
 
 
-def _payments(day: date, days_left: int) -> pa.Table:
+def _payments(day: date, days_left: int) -> tuple[pa.Table, pa.Table]:
+    """And their chargebacks, those still to come too."""
     from scipy.special import expit, logit
 
     random = np.random.default_rng(day.toordinal())
@@ -68,8 +77,10 @@ def _payments(day: date, days_left: int) -> pa.Table:
         signal = gap * fraud + 0.9 * shared_noise + np.sqrt(1 - 0.9**2) * random.normal(size=rows)
         return np.asarray(expit(usual + gap * signal - gap**2 / 2))
 
-    return pa.table(
+    ids = (_DAYS - days_left + 1) * 100_000 + np.arange(rows)
+    payments = pa.table(
         {
+            "payment_id": ids,
             "fraud": pa.array(
                 fraud.astype(np.int8), mask=random.random(rows) >= _LABELLED_ON_LAST_DAYS.get(days_left, 1)
             ),
@@ -80,3 +91,6 @@ def _payments(day: date, days_left: int) -> pa.Table:
             "user_id": random.integers(50_000, size=rows),
         }
     )
+    days = random.random(fraud.sum()) + random.lognormal(np.log(_MEDIAN_DELAY_DAYS), 0.7, fraud.sum())
+    reported_at = np.datetime64(day, "s") + (days * 86_400).astype("timedelta64[s]")
+    return payments, pa.table({"payment_id": ids[fraud], "reported_at": reported_at})

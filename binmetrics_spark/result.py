@@ -76,13 +76,8 @@ class Result:
 
     metrics, confusion, class_confusion, curves = _Table(), _Table(), _Table(), _Table()
     score_distribution, class_balance, calibration, gains = _Table(), _Table(), _Table(), _Table()
-    operating_points, checks, comparison, drift, drift_causes = (
-        _Table(),
-        _Table(),
-        _Table(),
-        _Table(),
-        _Table(),
-    )
+    operating_points, checks, label_arrivals = _Table(), _Table(), _Table()
+    comparison, drift, drift_causes = _Table(), _Table(), _Table()
 
     def __init__(self, runs: Mapping[str, Run], spark: SparkSession | None) -> None:
         """Results come from `evaluate`, `compare`, `monitor` and `load`; the arguments are not public."""

@@ -4,7 +4,7 @@ It is a plain dataclass because executors unpickle it and need not have pydantic
 """
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 EVALUATE = ("evaluate",)
@@ -53,6 +53,24 @@ class Settings:
     )
     max_invalid: float = setting(
         0.0, SCANS, REUSE, "The share of invalid rows that may be skipped.", ge=0, le=1
+    )
+
+    labels: tuple[str, ...] = setting((), SCANS, REUSE, "Parquet paths of labels that are kept apart.")
+    labels_table: str | None = setting(None, SCANS, REUSE, "A catalog table or view, instead of `labels`.")
+    id: tuple[str, ...] = setting((), SCANS, RECOUNT, "The columns by which labels find their predictions.")
+    label_id: tuple[str, ...] = setting((), SCANS, RECOUNT, "Their names in `labels`, if those differ.")
+    positives_only: bool = setting(
+        False, SCANS, RECOUNT, "Being listed in `labels` means positive, and other rows are negative."
+    )
+    label_time: str | None = setting(None, SCANS, RECOUNT, "The column that says when a label became known.")
+    label_window: str | None = setting(
+        None, SCANS, RECOUNT, "How long a prediction waits for its label, such as `45d` or `6h`."
+    )
+    as_of: str | None = setting(
+        None, SCANS, REUSE, "Judge as of this date or instant; by default the newest `label_time`."
+    )
+    probe_megabytes: float = setting(
+        100.0, SCANS, REUSE, "Labels up to this size go to every task; more are joined by a shuffle.", ge=0
     )
 
     segment: tuple[str, ...] = setting(
@@ -186,10 +204,58 @@ class Settings:
         return _column_list(self.period) if self.period else ()
 
     @property
+    def id_columns(self) -> list[str]:
+        """Empty unless the labels are kept apart."""
+        return [column for entry in self.id for column in _column_list(entry)]
+
+    @property
+    def label_id_columns(self) -> list[str]:
+        return [column for entry in self.label_id or self.id for column in _column_list(entry)]
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.label or self.positives_only)
+
+    @property
+    def required_columns(self) -> list[str]:
+        """Those that every file must have."""
+        named = (
+            *(self.id_columns or [self.label or ""]),
+            *self.score,
+            self.prediction,
+            self.weight,
+            self.group,
+        )
+        return list(filter(None, named))
+
+    @property
+    def optional_columns(self) -> list[str]:
+        """Those that no file needs to have."""
+        return []
+
+    @property
     def columns(self) -> list[str]:
         """Every column that a scan reads."""
-        named = (self.label, *self.score, self.prediction, self.weight, self.group)
-        return list(dict.fromkeys([*filter(None, named), *self.period_columns, *self.segment_columns]))
+        others = (*self.optional_columns, *self.period_columns, *self.segment_columns)
+        return list(dict.fromkeys([*self.required_columns, *others]))
+
+
+class LabelSettings(Settings):
+    """The same settings as they apply to `labels`, which is read like any input."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        source = replace(settings, input=settings.labels, table=settings.labels_table)
+        return cls(**vars(replace(source, score=(), segment=(), period=None, since=None, until=None)))
+
+    @property
+    def required_columns(self) -> list[str]:
+        label = None if self.optional_columns else self.label
+        return list(filter(None, [*self.label_id_columns, label, self.label_time]))
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return [self.label] if self.positives_only and self.label and self.label == Settings.label else []
 
 
 def _column_list(text: str) -> tuple[str, ...]:

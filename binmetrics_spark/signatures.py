@@ -63,6 +63,8 @@ def stub(*functions: Callable[..., object]) -> str:
 
 def _annotation(field: Field[Any]) -> str:
     """What `config` accepts, which is more than the field holds."""
+    if field.name == "labels":
+        return "Predictions"
     if is_list(field):
         item = _spelt(get_args(field.type)[0])
         return f"{item} | Iterable[{item}] | None"

@@ -14,7 +14,15 @@ from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from tests.support.files import ROOT, assert_same_tables, row_of, run_of, write_days
+from tests.support.files import (
+    PUBLIC_DATA,
+    ROOT,
+    assert_same_tables,
+    needs_public_data,
+    row_of,
+    run_of,
+    write_days,
+)
 from tests.support.processes import SPARK_BIN, free_port, run, serving, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -46,10 +54,14 @@ def worker_python(folder):
     return python
 
 
+def as_shipped(folder):
+    """The executors' Python, and the package's zip."""
+    subprocess.run(["make", "dist", f"DIST={folder}/dist", f"PYTHON={sys.executable}"], cwd=ROOT, check=True)
+    return str(worker_python(folder / "python")), "dist/binmetrics_spark.zip"
+
+
 def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_path, rows):
-    subprocess.run(
-        ["make", "dist", f"DIST={tmp_path}/dist", f"PYTHON={sys.executable}"], cwd=ROOT, check=True
-    )
+    python, zipped = as_shipped(tmp_path)
     port, local = free_port(), ["--host", "127.0.0.1", "--webui-port", "0"]
     master, spark_class = f"spark://127.0.0.1:{port}", SPARK_BIN / "spark-class"
     with ExitStack() as servers, ThreadPoolExecutor() as pool:
@@ -77,7 +89,7 @@ def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_p
             *("--conf", "spark.scheduler.minRegisteredResourcesRatio=1", "--conf", "spark.cores.max=2"),
             *(
                 "--py-files",
-                "dist/binmetrics_spark.zip",
+                zipped,
                 "dist/jobs/evaluate.py",
                 "--input",
                 "in",
@@ -87,7 +99,7 @@ def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_p
             ),
             cwd=tmp_path,
             PYSPARK_DRIVER_PYTHON=sys.executable,
-            PYSPARK_PYTHON=str(worker_python(tmp_path / "python")),
+            PYSPARK_PYTHON=python,
         )
         wait_until(lambda: submitted.done() or any(tmp_path.glob("out/confusion/*/*")))
         executors = psutil.Process(workers[0].pid).children()
@@ -115,6 +127,24 @@ def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_p
     assert_same_tables(bm.load(tmp_path / "out"), bm.load(tmp_path / "local"))
 
 
+@needs_public_data
+def test_spark_submit_joins_the_census_labels(tmp_path):
+    log, (python, zipped) = PUBLIC_DATA / "census_log", as_shipped(tmp_path)
+    finished = run(
+        *(SPARK_BIN / "spark-submit", "--master", "local[2]", "--conf", "spark.ui.enabled=false"),
+        *("--py-files", zipped, "dist/jobs/evaluate.py", "--input", log / "predictions", "--output", "out"),
+        *("--labels", log / "labels", "--id", "id", "--label", "employed"),
+        *("--score", "predicted_probability", "--exact"),
+        cwd=tmp_path,
+        PYSPARK_DRIVER_PYTHON=sys.executable,
+        PYSPARK_PYTHON=python,
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    result = bm.load(tmp_path / "out")
+    assert (run_of(result)["engine"], run_of(result)["labels_matched"]) == ("spark", 277_677)
+    assert result.value("roc_auc") == pytest.approx(0.9040350978804117, abs=1e-12)
+
+
 CONNECT_CLIENT = """
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
@@ -131,6 +161,10 @@ try:
     bm.evaluate(frame, segment="user", max_segments=3)
 except bm.InputError as error:
     print(error)
+frame = frame.withColumnRenamed("other", "id")
+for megabytes in (0, 1):
+    join = {{"id": "id", "labels": frame.select("id", "label"), "probe_megabytes": megabytes}}
+    assert abs(bm.evaluate(frame, **join).value("roc_auc") - result.value("roc_auc")) < 1e-12
 print(bm.evaluate("in", engine="local").class_balance.count())
 print(result.class_balance.count(), bm.monitor(result).drift.count() > 0, comparison.count())
 """

@@ -9,7 +9,7 @@ import pytest
 
 from binmetrics_spark.cli import main
 from binmetrics_spark.config import FIELDS, settings_for
-from binmetrics_spark.demo import write_predictions
+from binmetrics_spark.demo import write_data
 from binmetrics_spark.tables.schemas import COMPARISON, EVALUATION, RUNS
 from tests.support.files import ROOT
 
@@ -31,20 +31,20 @@ def examples():
 
 
 @pytest.fixture(scope="module")
-def demo_predictions(tmp_path_factory):
-    write_predictions(folder := tmp_path_factory.mktemp("predictions"))
+def demo_data(tmp_path_factory):
+    write_data(folder := tmp_path_factory.mktemp("data"))
     return folder
 
 
 @pytest.mark.parametrize(("language", "code", "shown"), list(examples()))
 def test_an_example_prints_what_the_page_shows(
-    request, language, code, shown, demo_predictions, tmp_path, monkeypatch, capsys
+    request, language, code, shown, demo_data, tmp_path, monkeypatch, capsys
 ):
     if request.node.get_closest_marker("spark"):
         request.getfixturevalue("spark")
     if "binmetrics-demo/results" in code:
         shutil.copytree(request.getfixturevalue("demo_output"), tmp_path / "binmetrics-demo/results")
-    shutil.copytree(demo_predictions, tmp_path / "binmetrics-demo/predictions", copy_function=os.link)
+    shutil.copytree(demo_data, tmp_path / "binmetrics-demo", copy_function=os.link, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     capsys.readouterr()
     if language == "python":

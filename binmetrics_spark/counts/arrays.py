@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
 Codes = NDArray[np.integer[Any]]
 Selection = Ints | slice
 
@@ -41,6 +42,15 @@ def sum_by(codes: Codes, values: Floats | Bools | None, size: int) -> Floats:
             return sum_by(codes, None, size) - sum_by(codes, np.logical_not(values), size)
         codes, values = codes.take(np.flatnonzero(values)), None
     return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
+
+
+def mixed(hashes: Hashes) -> Hashes:
+    """SplitMix64's mixing, after which every bit depends on all others. It uses its argument up."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        hashes ^= hashes >> np.uint64(shift)
+        hashes *= np.uint64(factor)
+    hashes ^= hashes >> np.uint64(31)
+    return hashes
 
 
 def enumerate_values(values: Codes, dense_limit: int) -> tuple[Ints, Ints]:

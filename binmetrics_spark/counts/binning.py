@@ -73,6 +73,8 @@ def build_histograms(items: Items, groups: int, bins: int, sizes: Floats | Ints 
 
 def merge_histograms(parts: Histograms, sources: Ints, targets: Ints, groups: int, bins: int) -> Histograms:
     """Add each group `sources[i]` of `parts` into group `targets[i]` of the result."""
+    if not len(parts.low):
+        return Histograms(np.zeros(groups + 1, np.int64), parts.low, parts.high, parts.sums)
     alone = np.bincount(targets, minlength=groups) == 1
     copied = alone[targets]
     merged = parts.take(sources[~copied])

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Ints, enumerate_values
+from binmetrics_spark.counts.arrays import Ints, Selection, enumerate_values
 
 T = TypeVar("T", bound=Hashable, covariant=True)
 U = TypeVar("U", bound=Hashable)
@@ -26,6 +26,22 @@ class Categorical(Generic[T]):
     @staticmethod
     def constant(value: U, rows: int) -> "Categorical[U]":
         return Categorical(np.broadcast_to(np.int64(0), rows), [value])
+
+    @staticmethod
+    def concat(parts: Sequence["Categorical[U]"]) -> "Categorical[U]":
+        values = list(dict.fromkeys(value for part in parts for value in part.values))
+        code_of = {value: code for code, value in enumerate(values)}
+        codes = (part.expand(code_of.__getitem__, np.int64) for part in parts)
+        return Categorical(np.concatenate([np.empty(0, np.int64), *codes]), values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Eight bytes a row would outweigh the data in a shuffle.
+        if len(self.values) == 1:
+            return Categorical.constant, (self.values[0], len(self.codes))
+        return _widened, (self.codes.astype(np.min_scalar_type(len(self.values))), self.values)
+
+    def take(self, rows: Selection) -> "Categorical[T]":
+        return Categorical(self.codes[rows], self.values)
 
     def map(self, rule: Callable[[T], U]) -> "Categorical[U]":
         """Apply a rule to each value, uniting those that come out equal."""
@@ -56,6 +72,10 @@ class Categorical(Generic[T]):
             return self
         values = [self.values[code] for code in np.flatnonzero(occurs).tolist()]
         return Categorical((np.cumsum(occurs) - 1).take(self.codes), values)
+
+
+def _widened(codes: NDArray[Any], values: Sequence[U]) -> Categorical[U]:
+    return Categorical(codes.astype(np.int64), values)
 
 
 def cross(first: Categorical[Any], *others: Categorical[Any]) -> Categorical[tuple[Any, ...]]:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Selection
+from binmetrics_spark.counts.arrays import Hashes, Selection, mixed
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.periods import day_of
 from binmetrics_spark.counts.rows import Rows
@@ -58,14 +57,11 @@ class Checksums:
         return len(self._different[partition]) >= TELLING
 
 
-def _row_hashes(rows: Rows) -> NDArray[np.uint64]:
-    """SplitMix64's mixing. Plain bits would not do: 0.25 and 1 sum to the same as 0.5 and 0.5."""
+def _row_hashes(rows: Rows) -> Hashes:
+    """Plain bits would not do: 0.25 and 1 sum to the same as 0.5 and 0.5."""
     hashes = np.ones(len(rows.partition.codes), np.uint64)
     for _, model in sorted(rows.models.items()):
         if model.scores is not None:
             hashes += model.scores.view(np.uint64)
-            for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-                hashes ^= hashes >> np.uint64(shift)
-                hashes *= np.uint64(factor)
-            hashes ^= hashes >> np.uint64(31)
+            hashes = mixed(hashes)
     return hashes

@@ -68,6 +68,8 @@ class Histograms:
     def sum(self, name: str) -> Floats:
         if name in self.sums:
             return self.sums[name]
+        if not len(self.low):
+            return np.empty(0)
         if name == "rows":
             return self.sums["negatives"] + self.sums["positives"]
         return self.sums[name.replace("_squares", "s")]

@@ -8,7 +8,7 @@ Each cell gets these sums, beside its histograms:
     calibration_gaps  weighted sums of score - label, in ten equal-width bins
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import reduce
 from typing import Any
 
@@ -31,14 +31,22 @@ _FEW_THRESHOLDS = 32
 
 
 def count_rows(rows: Rows, settings: Settings) -> Iterator[Counts[Cell]]:
+    for name, keys, cell in cells_of(rows, rows.models):
+        counts = _count_model(keys, np.ascontiguousarray(cell), rows, rows.models[name], settings)
+        yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
+
+
+def cells_of(
+    rows: Rows, models: Collection[str], chosen: Selection = slice(None)
+) -> Iterator[tuple[str, list[Cell], Ints]]:
+    """For each slicing and model: the model, its cells, and which of them each chosen row is in."""
     for slicing, segment in enumerate(rows.slicings):
-        cells = cross(rows.partition, rows.period, segment)
-        for name, model in rows.models.items():
+        cells = cross(*(column.take(chosen) for column in (rows.partition, rows.period, segment)))
+        for name in models:
             keys = [
                 Cell(partition, name, slicing, segment, period) for partition, period, segment in cells.values
             ]
-            counts = _count_model(keys, np.ascontiguousarray(cells.codes), rows, model, settings)
-            yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
+            yield name, keys, cells.codes
 
 
 def sum_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
@@ -96,7 +104,7 @@ def _count_model(
             unknown = rows_where(model.status == Status.UNLABELLED)
             items = _items(cell, model.scores, model.status, rows.weights, unknown)
             unlabelled = build_histograms(items, cells, settings.bins)
-    return Counts(keys, sums, labelled, unlabelled, class_pairs)
+    return Counts(keys, sums, labelled, unlabelled, class_pairs, Histograms.empty(cells))
 
 
 def _items(cell: Ints, scores: Floats, status: Statuses, weights: Weights | None, rows: Selection) -> Items:

@@ -46,6 +46,12 @@ class LabelRule:
             return Status.UNKNOWN_LABEL if self.negative else Status.NEGATIVE
         return Status.POSITIVE if self.negative or name == "1" else Status.NEGATIVE
 
+    def name_of(self, status: Status) -> str:
+        """For a positive or a negative row that no label value names, as under `positives_only`."""
+        named = (self.positive if status == Status.POSITIVE else self.negative) - {OTHERS}
+        candidates = [*sorted(filter(None, named)), "1", "0", status.name.lower()]
+        return next((name for name in candidates if self.status(name) == status), candidates[-1])
+
     def splits_in_two(self, names: set[str]) -> bool:
         """Whether `status` had at most one value to guess at."""
         if self.positive or self.negative:

@@ -39,8 +39,9 @@ class PeriodRule:
 
     def __init__(self, settings: Settings) -> None:
         self.zone = ZoneInfo(settings.timezone)
-        bounds = [_parse(bound) for bound in (settings.since, settings.until) if bound]
+        bounds = [parse_time(bound) for bound in (settings.since, settings.until) if bound]
         self.hourly = "hour" in settings.grain or any(isinstance(bound, datetime) for bound in bounds)
+        self.hourly |= (settings.label_window or "").endswith("h")
         self.since, self.until = (bound and self.of_text(bound) for bound in (settings.since, settings.until))
 
     def of_time(self, moment: datetime) -> str:
@@ -56,7 +57,7 @@ class PeriodRule:
     def of_text(self, text: str | None) -> str:
         if text is None or not text.strip():
             return NULL
-        moment = _parse(text)
+        moment = parse_time(text)
         if isinstance(moment, datetime):
             return self.of_time(moment)
         return moment.isoformat() if moment else text
@@ -89,7 +90,7 @@ class PeriodRule:
 def grain_of(period: str) -> str:
     """The finest grain that a base period can give."""
     grain = next((grain for grain, shape in _SHAPES.items() if shape.fullmatch(period)), AS_IS)
-    return AS_IS if grain in ("hour", "day") and not _parse(period[:10]) else grain
+    return AS_IS if grain in ("hour", "day") and not parse_time(period[:10]) else grain
 
 
 def day_of(period: str) -> str:
@@ -192,7 +193,8 @@ def _compare(period: str, bound: str) -> int:
 
 
 @lru_cache(maxsize=1 << 16)
-def _parse(text: str) -> date | datetime | None:
+def parse_time(text: str) -> date | datetime | None:
+    """None unless the text is a date or a time with the year first."""
     match = _YEAR_FIRST.fullmatch(text.strip())
     if not match:
         return None

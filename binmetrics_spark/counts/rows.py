@@ -65,7 +65,7 @@ class ModelRows:
             self.status[rows],
             None if self.scores is None else self.scores[rows],
             self.thresholds,
-            self.prediction and Categorical(self.prediction.codes[rows], self.prediction.values),
+            self.prediction and self.prediction.take(rows),
             None if self.predicted_positive is None else self.predicted_positive[rows],
             {name: values[rows] for name, values in self.extras.items()},
         )

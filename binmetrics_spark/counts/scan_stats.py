@@ -15,13 +15,16 @@ from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, S
 from binmetrics_spark.errors import InputError, counted, log, quoted
 from binmetrics_spark.settings import Settings
 
+# Kinds that a join adds: labels within a window, labels past it, and rows whose label is dated before them.
+OF_THE_JOIN = MATCHED, LATE, EARLY = "matched", "late", "early"
+
 
 class StatKey(NamedTuple):
     """What some rows have in common. `subject` is a class name for labels and predictions, else a model."""
 
     partition: str
     period: str
-    kind: str  # "label", "prediction", "ignored", or the name of an invalid Status
+    kind: str  # "label", "prediction", "ignored", one `OF_THE_JOIN`, or the name of an invalid Status
     subject: str | None
 
 

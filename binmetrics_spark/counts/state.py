@@ -21,6 +21,8 @@ ClassPairs = dict[tuple[str, str], tuple[float, float]]
 # How much is merged at once. Working arrays take a few times this, whatever the size of the job.
 MERGE_BYTES = 24 << 20
 _BYTES_PER_KEY = 200
+# More than there are hours in the calendar, so every age keeps a bin of its own.
+AGE_BINS = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class Counts(Generic[K]):
     # Apart from the labelled scores, so that late labels cannot blur the metrics. All count as negatives.
     unlabelled: Histograms
     class_pairs: list[ClassPairs]
+    # Of labels that were kept apart, with their age in place of a score.
+    arrivals: Histograms
 
     @staticmethod
     def of(keys: list[L], sums: dict[str, Floats], labelled: Histograms | None = None) -> "Counts[L]":
         empty = Histograms.empty(len(keys))
-        return Counts(keys, sums, empty if labelled is None else labelled, empty, [{}] * len(keys))
+        return Counts(keys, sums, empty if labelled is None else labelled, empty, [{}] * len(keys), empty)
 
     @staticmethod
     def concat(parts: Sequence["Counts[L]"]) -> "Counts[L]":
@@ -56,6 +60,7 @@ class Counts(Generic[K]):
             Histograms.concat([part.labelled for part in parts]),
             Histograms.concat([part.unlabelled for part in parts]),
             [pairs for part in parts for pairs in part.class_pairs],
+            Histograms.concat([part.arrivals for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -72,9 +77,8 @@ class Counts(Generic[K]):
     def bytes_per_key(self) -> Ints:
         fixed = _BYTES_PER_KEY + sum(values[:1].nbytes for values in self.sums.values())
         pairs = np.fromiter(map(len, self.class_pairs), np.int64, len(self)) * _BYTES_PER_KEY
-        return (
-            fixed + pairs + sum(part.sizes * part.bytes_per_bin for part in (self.labelled, self.unlabelled))
-        )
+        histograms = (self.labelled, self.unlabelled, self.arrivals)
+        return fixed + pairs + sum(part.sizes * part.bytes_per_bin for part in histograms)
 
     @property
     def nbytes(self) -> int:
@@ -89,6 +93,7 @@ class Counts(Generic[K]):
             self.labelled.take(index),
             self.unlabelled.take(index),
             [self.class_pairs[row] for row in index.tolist()],
+            self.arrivals.take(index),
         )
 
     def where(self, wanted: Callable[[K], bool]) -> "Counts[K]":
@@ -114,6 +119,7 @@ class Counts(Generic[K]):
             merge_histograms(self.labelled, rows, targets, len(sources), bins),
             merge_histograms(self.unlabelled, rows, targets, len(sources), bins),
             [_add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()],
+            merge_histograms(self.arrivals, rows, targets, len(sources), AGE_BINS),
         )
 
 
@@ -125,14 +131,30 @@ def merge(parts: Sequence[Counts[K]], bins: int) -> Counts[K]:
     return Counts.concat(list(whole.regroup(lambda key: [key], bins)))
 
 
+class Merger(Generic[K]):
+    """Merges as far as bounded memory allows, so a key may come out more than once."""
+
+    def __init__(self, bins: int) -> None:
+        self._bins, self._held, self._added = bins, list[Counts[K]](), 0
+
+    def add(self, part: Counts[K]) -> Iterator[Counts[K]]:
+        self._held.append(part)
+        self._added += part.nbytes
+        if self._added >= MERGE_BYTES / 2:
+            self._held, self._added = [merge(self._held, self._bins)], 0
+            if self._held[0].nbytes > MERGE_BYTES / 2:
+                yield self._held.pop()
+
+    def close(self) -> Iterator[Counts[K]]:
+        if self._held:
+            yield merge(self._held, self._bins)
+
+
 def merge_stream(parts: Iterable[Counts[K]], bins: int) -> Iterator[Counts[K]]:
-    """Merge as far as bounded memory allows, so a key may come out more than once."""
-    held: list[Counts[K]] = []
-    for bundle in bundles(parts, lambda part: part.nbytes, MERGE_BYTES / 2):
-        held = [merge([*held, *bundle], bins)]
-        if held[0].nbytes > MERGE_BYTES / 2:
-            yield held.pop()
-    yield from held
+    merger = Merger[K](bins)
+    for part in parts:
+        yield from merger.add(part)
+    yield from merger.close()
 
 
 def _add_pairs(parts: Iterable[ClassPairs]) -> ClassPairs:

@@ -29,6 +29,7 @@ def condense(counts: Counts[Group], settings: Settings) -> Counts[Group]:
         _thinned(counts.labelled),
         _thinned(counts.unlabelled),
         [{}] * len(counts),
+        Histograms.empty(len(counts)),
     )
 
 

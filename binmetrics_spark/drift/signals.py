@@ -45,15 +45,15 @@ def examine(
     }
     for series in split_series(counts, timelines, settings):
         yield drift_part(series, list(_findings(series, is_binary)))
-        if settings.label and is_binary:
+        if settings.has_labels and is_binary:
             yield shares_part(series, total_of[series.key.model, series.key.grain])
 
 
 def _findings(series: Series, is_binary: bool) -> Iterator[DriftFinding]:
     settings, model = series.settings, series.key.model
-    has_classes = bool(settings.label) and is_binary
+    has_classes = settings.has_labels and is_binary
     of_rate = positive_rate(series) if has_classes else None
-    of_data = [rows(series), settings.label and label_coverage(series), of_rate]
+    of_data = [rows(series), settings.has_labels and label_coverage(series), of_rate]
     # Every model sees the same rows and labels, so only the first raises their alerts.
     is_first = model == next(iter(settings.score), model)
     yield from (finding if is_first else replace(finding, is_large=False) for finding in of_data if finding)

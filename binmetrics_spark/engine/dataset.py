@@ -80,7 +80,10 @@ class Dataset(Generic[T]):
         return self.through(lambda items: map(step, items))
 
     def shuffle(self, tasks: int, *others: "Dataset[Any]", in_turn: bool = False) -> "Dataset[Slot]":
-        """`in_turn` deals consecutive slots out evenly, which hashing a few large ones does not."""
+        """In each slot, this dataset's bodies come before those of the `others`.
+
+        `in_turn` deals consecutive slots out evenly, which hashing a few large ones does not.
+        """
         return Dataset(Shuffled((self, *others), in_turn), tasks)
 
     def after_each_stage(self, new_step: Callable[[], Step]) -> "Dataset[Any]":
@@ -101,8 +104,9 @@ class Engine(ABC):
         log.info("%s", doing, extra={"progress": self._progress})
         return self._run(dataset, persists)
 
-    def collect(self, dataset: Dataset[U]) -> list[U]:
-        return self._run(dataset.map(lambda item: Collect("item", item)), False).collected["item"]
+    def collect(self, dataset: Dataset[U], doing: str = "") -> list[U]:
+        items = dataset.map(lambda item: Collect("item", item))
+        return (self.run(items, doing) if doing else self._run(items, False)).collected["item"]
 
     def tasks_for(self, size: float, per_task: float = TASK_BYTES) -> int:
         """Whole waves of tasks, so that no core idles at the end; fewer if the work is tiny."""

@@ -136,12 +136,17 @@ class SparkEngine(Engine):
             return indices, (partial(_unpack, packed), *dataset.steps)
         if not isinstance(origin, Shuffled):
             return origin, dataset.steps
-        sent = _union([self._stage(parent, reported) for parent in origin.parents])
+        sent = _union(
+            [
+                self._stage(parent, reported).withColumn("parent", F.lit(number))
+                for number, parent in enumerate(origin.parents)
+            ]
+        )
         if origin.in_turn and hasattr(type(sent), "repartitionById"):  # from Spark 4.1 on
             shuffled = sent.repartitionById(tasks, F.pmod("slot", F.lit(tasks)).cast("int"))
         else:
             shuffled = sent.repartition(tasks, "slot")
-        return shuffled.sortWithinPartitions("slot", "origin"), dataset.steps
+        return shuffled.sortWithinPartitions("slot", "parent", "origin").drop("parent"), dataset.steps
 
     @cached_property
     def _attempts(self) -> int:

@@ -56,11 +56,11 @@ class Rescan:
         return {day_of(base): pairs for base, pairs in stored.items()} | stored
 
     def rows(self, periods: Collection[tuple[str, str]]) -> Dataset[Rows]:
-        """Only the partitions that have these periods, and still have their rows, are opened."""
+        """Only the partitions that have labels in these periods, and still have their rows, are opened."""
         settings, prepare = self.source.settings, self.prepare
         bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
         partitions = self.manifest.partitions.items()
-        names = [name for name, found in partitions if not found.expired and found.periods & bases]
+        names = [name for name, found in partitions if not found.expired and found.labelled_periods & bases]
         self.partitions_read.update(names)
         hidden = {
             (folder_of(name), day)
@@ -68,9 +68,8 @@ class Rescan:
             if name != folder_of(name)
             for day in found.rows_by_day
         }
-        return self.source.batches(names).map(
-            lambda batch: prepare(_without(hidden, decode(batch, settings)))
-        )
+        batches = self.source.batches(names) if names else Dataset.of([])
+        return batches.map(lambda batch: prepare(_without(hidden, decode(batch, settings))))
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
         """Count the heavy ranges more finely, until each fits a task."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, at_least, ratio
+from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric, rate_estimate
@@ -37,4 +38,9 @@ def label_coverage(m: MetricInput) -> Floats:
 
 def is_provisional(m: MetricInput) -> Bools:
     coverage = label_coverage(m)
-    return np.asarray(~at_least(coverage, m.settings.min_label_coverage) & ~np.isnan(coverage))
+    is_low = ~at_least(coverage, m.settings.min_label_coverage) & ~np.isnan(coverage)
+    if not m.settings.positives_only:
+        return np.asarray(is_low)
+    # Only open periods have unlabelled rows. The total always has some, and goes by its coverage.
+    is_period = np.array([group.grain != ALL for group in m.counts.keys], bool)
+    return np.asarray(is_low | (is_period & (m.counts.sums["rows"][:, Status.UNLABELLED] > 0)))

@@ -23,6 +23,7 @@ from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.dominance import Dominance, compare_curves
 from binmetrics_spark.pipeline.counting import count_partitions
+from binmetrics_spark.pipeline.join_review import review_join
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
@@ -37,8 +38,12 @@ def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
     """It builds on no stored counts, so there are none to verify."""
     settings, engine = source.settings, run.engine
     with source.reading():
-        manifest = count_partitions(engine, source, source.in_range, None, partial(_for_counting, settings))
+        prepare = partial(_for_counting, settings)
+        manifest = count_partitions(engine, source, source.in_range, None, prepare, with_arrivals=False)
         summary = validate(manifest.stats, settings)
+        join = review_join(source, manifest, summary.calendar)
+        if settings.positives_only and settings.label_window and not join.columns["final_through"]:
+            raise InputError("no period has closed yet, so no row has a label to compare the scores on")
         pairs = _merge_pairs(engine, manifest, summary.calendar, settings)
         rescan = Rescan(engine, source, manifest, summary, partial(_for_ranking, settings))
         ranges = rescan.refine({side: its for pair in pairs for side, its in pair.ranges.items()})
@@ -55,6 +60,7 @@ def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
         rows_read=rows_in(manifest.stats),
         files_read=manifest.files,
         files_rescanned=rescan.files_read,
+        **join.columns,
     )
 
 

@@ -1,20 +1,22 @@
 """The first scan: rows to chunks of counts, which stay with the tasks, and statistics for the driver."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from binmetrics_spark.counts.arrivals import count_arrivals
 from binmetrics_spark.counts.checksums import Checksums
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import count_rows, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.scan_stats import ScanStats, add_stats, refuse_above, stats_of
-from binmetrics_spark.counts.state import Counts, merge_stream
+from binmetrics_spark.counts.scan_stats import OF_THE_JOIN, ScanStats, add_stats, refuse_above, stats_of
+from binmetrics_spark.counts.state import Counts, Merger
 from binmetrics_spark.engine.dataset import Collect, Engine, Persist
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, decode
+from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.count_files import CHUNK, write_chunk
@@ -33,8 +35,25 @@ class _Seen:
     stats: ScanStats = field(default_factory=dict)
     checksums: Checksums = field(default_factory=Checksums)
     blank: set[tuple[str, str]] = field(default_factory=set)
+    cells: set[tuple[str, str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     cells_by_period: Counter[str] = field(default_factory=Counter)
+
+
+class _Chunks:
+    """Merges a task's counts, and writes them whenever they fill a chunk."""
+
+    def __init__(self, stored_in: RunFolders | None, settings: Settings) -> None:
+        self._stored_in, self._merger = stored_in, Merger[Cell](settings.bins)
+
+    def add(self, parts: Iterable[Counts[Cell]]) -> Iterator[Collect | Persist]:
+        return self._written(counts for part in parts for counts in self._merger.add(part))
+
+    def close(self) -> Iterator[Collect | Persist]:
+        return self._written(self._merger.close())
+
+    def _written(self, merged: Iterable[Counts[Cell]]) -> Iterator[Collect | Persist]:
+        return (output for counts in merged if len(counts) for output in write_chunk(self._stored_in, counts))
 
 
 def count_partitions(
@@ -43,6 +62,7 @@ def count_partitions(
     names: Collection[str],
     stored_in: RunFolders | None,
     prepare: Preparation = lambda rows: (rows, rows),
+    with_arrivals: bool = True,
 ) -> Manifest:
     settings, partitions = source.settings, partitions_of(source, names)
     manifest = Manifest(signature_of(settings), partitions, stored_in and stored_in.output)
@@ -50,27 +70,68 @@ def count_partitions(
         return manifest
 
     def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist]:
-        seen = _Seen()
-        for counts in merge_stream(_count(batches, prepare, seen, settings), settings.bins):
-            if len(counts):
-                yield from write_chunk(stored_in, counts)
-        yield Collect("seen", seen)
+        seen, cells, arrivals = _Seen(), _Chunks(stored_in, settings), _Chunks(stored_in, settings)
+        for batch in batches:
+            rows = decode(batch, settings)
+            seen.blank |= batch.blank
+            yield from cells.add(_count(*prepare(rows), seen, settings))
+            if batch.joined:
+                yield from batch.joined.found
+            if batch.joined and with_arrivals:
+                yield from arrivals.add(count_arrivals(rows, batch.joined.arrivals, settings))
+        yield from (*cells.close(), *arrivals.close(), Collect("seen", replace(seen, cells=set())))
 
     doing = f"counting {counted(manifest.files, 'file')}" if manifest.files else "counting the rows"
     collected, persisted = engine.run(source.batches(names).through(work), doing, persists=not stored_in)
     seen: list[_Seen] = collected["seen"]
     source.review_blank({pair for task in seen for pair in task.blank})
     _refuse_too_many(seen, settings)
-    for key, rows in add_stats(task.stats for task in seen).items():
+    of_join, id_ranges = source.found_by(collected) if isinstance(source, LabelledSource) else ({}, {})
+    for key, rows in add_stats([*(task.stats for task in seen), of_join]).items():
         partitions[key.partition].stats[key] = rows
     checksums = Checksums()
     for task in seen:
         checksums.merge(task.checksums)
     for name, partition in partitions.items():
         partitions[name] = replace(
-            partition, checksums=checksums.by_day(name), varied=checksums.is_varied(name)
+            partition,
+            checksums=checksums.by_day(name),
+            varied=checksums.is_varied(name),
+            ids=id_ranges.get(name),
         )
     return replace(manifest, home=manifest.home or persisted).with_chunks(collected[CHUNK])
+
+
+def place_labels(
+    engine: Engine, source: LabelledSource, stored: Mapping[str, Partition], stored_in: RunFolders | None
+) -> dict[str, Partition]:
+    """Renews the arrivals of partitions whose other counts still hold. It reads no score."""
+    if not stored:
+        return {}
+    settings = source.settings
+    unscored = replace(settings, score=(), prediction=None, group=None)
+
+    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist]:
+        arrivals = _Chunks(stored_in, settings)
+        for batch in batches:
+            assert batch.joined
+            yield from batch.joined.found
+            yield from arrivals.add(count_arrivals(decode(batch, unscored), batch.joined.arrivals, settings))
+        yield from arrivals.close()
+
+    doing = f"placing new labels in {counted(len(stored), 'open partition')}"
+    collected = engine.run(source.batches(stored, unscored).through(work), doing).collected
+    placed = Manifest({}, dict(stored), None).with_chunks(collected[CHUNK]).partitions
+    for name, before in stored.items():
+        placed[name] = replace(
+            placed[name],
+            chunks={c: size for c, size in before.chunks.items() if c not in before.arrival_chunks}
+            | placed[name].chunks,
+            stats={key: rows for key, rows in before.stats.items() if key.kind not in OF_THE_JOIN},
+        )
+    for key, rows in source.found_by(collected)[0].items():
+        placed[key.partition].stats[key] = rows
+    return placed
 
 
 def partitions_of(source: Source, names: Iterable[str]) -> dict[str, Partition]:
@@ -86,24 +147,18 @@ def _stamps(files: Iterable[DataFile]) -> tuple[FileStamp, ...]:
     return tuple(FileStamp(file.location.name, file.size, file.modified) for file in files)
 
 
-def _count(
-    batches: Iterator[Batch], prepare: Preparation, seen: _Seen, settings: Settings
-) -> Iterator[Counts[Cell]]:
-    cells: set[tuple[str, str, str]] = set()
-    for batch in batches:
-        validated, rows = prepare(decode(batch, settings))
-        add_stats([stats_of(validated)], into=seen.stats)
-        if settings.keep_expired:
-            seen.checksums.add(validated)
-        seen.blank |= batch.blank
-        for counts in count_rows(rows, settings):
-            for cell in counts.keys:
-                if (key := (cell.model, cell.segment, cell.period)) not in cells:
-                    cells.add(key)
-                    seen.segments[cell.slicing].add(cell.segment)
-                    seen.cells_by_period[cell.period] += 1
-            _refuse_too_many([seen], settings)
-            yield counts
+def _count(validated: Rows, rows: Rows, seen: _Seen, settings: Settings) -> Iterator[Counts[Cell]]:
+    add_stats([stats_of(validated)], into=seen.stats)
+    if settings.keep_expired:
+        seen.checksums.add(validated)
+    for counts in count_rows(rows, settings):
+        for cell in counts.keys:
+            if (key := (cell.model, cell.segment, cell.period)) not in seen.cells:
+                seen.cells.add(key)
+                seen.segments[cell.slicing].add(cell.segment)
+                seen.cells_by_period[cell.period] += 1
+        _refuse_too_many([seen], settings)
+        yield counts
 
 
 def _refuse_too_many(tasks: Collection[_Seen], settings: Settings) -> None:

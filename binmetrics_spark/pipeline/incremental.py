@@ -1,6 +1,6 @@
 """Which stored counts a run builds on, and the manifest that it leaves for the next."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from binmetrics_spark.errors import (
     some,
 )
 from binmetrics_spark.pipeline.counting import partitions_of
+from binmetrics_spark.pipeline.late_labels import with_same_labels
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source, may_be_in_range
@@ -49,6 +50,7 @@ class ScanPlan(NamedTuple):
     present: set[str]  # the input's folders
     stored: dict[str, Partition]  # those of them that need no counting now
     to_count: list[str]
+    to_place: Collection[str] = ()  # stored ones whose open periods have new labels
 
 
 def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan:
@@ -63,8 +65,10 @@ def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan
         log.info("recounting everything, because these settings changed: %s", some(earlier.changed))
     wanted = {} if earlier.changed or settings.full else {name: partitions[name] for name in source.in_range}
     stored = reusable(earlier.partitions, wanted, earlier.damaged)
+    stored, to_place = with_same_labels(source, stored)
     stored |= _out_of_range(earlier, present - {*source.in_range}, settings)
-    return ScanPlan(earlier, present, stored, [name for name in source.in_range if name not in stored])
+    to_count = [name for name in source.in_range if name not in stored]
+    return ScanPlan(earlier, present, stored, to_count, to_place)
 
 
 def earlier_evaluation(run: Transaction, settings: Settings, verify_counts: bool = False) -> Earlier | None:

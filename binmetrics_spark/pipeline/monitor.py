@@ -57,7 +57,7 @@ def monitor(run: Transaction, evaluation: Run, settings: Settings) -> Run:
 def _failures(gate: Gate, timelines: dict[str, Timeline], settings: Settings) -> list[str]:
     if not settings.fail_on_alert:
         return []
-    if settings.label and (waiting := sorted(timelines.keys() - gate.labelled_grains)):
+    if settings.has_labels and (waiting := sorted(timelines.keys() - gate.labelled_grains)):
         log.warning(
             "the latest periods of the grain %s are not fully labelled, so no label alert of that grain can "
             "fail the run. Raise --alert-periods above the labels' delay",

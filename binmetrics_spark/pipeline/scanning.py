@@ -11,12 +11,14 @@ from binmetrics_spark.errors import (
     InputChangedError,
     NeedsSparkError,
     OutputChangedError,
+    SettingsError,
     UnreachableError,
     log,
 )
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.frames import MOST_SENT_BYTES
+from binmetrics_spark.sources.labels.source import with_labels
 from binmetrics_spark.sources.source import Source, open_source
 from binmetrics_spark.store.paths import locate
 
@@ -25,15 +27,18 @@ _ATTEMPTS = 3
 ScanJob = Callable[[Transaction, Source, bool], Run]
 
 
-def run_scan(name: str, job: ScanJob, frame: Any, settings: Settings) -> tuple[Run, Engine]:
-    """`frame` is a Spark DataFrame, an Arrow table, or None for the source in the settings."""
-    session = frame.sparkSession if is_spark_frame(frame) else None
-    engine = choose_engine(settings, _needed(frame, settings), session)
+def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, settings: Settings) -> tuple[Run, Engine]:
+    """`frame` and `labels` are each a Spark DataFrame, an Arrow table, or None for what the settings name."""
+    session = next((each.sparkSession for each in (frame, labels) if is_spark_frame(each)), None)
+    needs = [_needed(frame, settings, "the source")]
+    needs += [_needed(labels, LabelSettings.of(settings), "`labels`")] if settings.id else []
+    engine = choose_engine(settings, _one_of([need for need in needs if need]), session)
     use_hadoop, verify_counts, attempts = False, False, 1
     while True:
         try:
             with transaction(name, settings, engine) as run:
                 source = open_source(name, engine, frame, run.output, settings, use_hadoop)
+                source = with_labels(engine, source, labels, run.output, use_hadoop)
                 return job(run, source, verify_counts), engine
         except NeedsSparkError as error:
             engine = choose_engine(settings, Choice("spark", str(error)))
@@ -51,18 +56,28 @@ def run_scan(name: str, job: ScanJob, frame: Any, settings: Settings) -> tuple[R
             verify_counts |= isinstance(error, DamagedCountsError)
 
 
-def _needed(frame: Any, settings: Settings) -> Choice | None:
+def _one_of(needs: list[Choice]) -> Choice | None:
+    if len({need.engine for need in needs}) > 1:
+        raise SettingsError(
+            f"no engine can run this: {needs[0].why}, and {needs[1].why}. Write that frame as Parquet"
+        )
+    return next(iter(needs), None)
+
+
+def _needed(frame: Any, settings: Settings, subject: str) -> Choice | None:
     if is_spark_frame(frame):
-        return Choice("spark", "the source is a Spark DataFrame")
+        return Choice("spark", f"{subject} is a Spark DataFrame")
     if frame is not None:
         why = f"a frame with over {MOST_SENT_BYTES >> 20} MB in the columns used is not sent to executors"
         return Choice("local", why) if frame.nbytes > MOST_SENT_BYTES else None
     if settings.table:
-        return Choice("spark", "the source is a catalog table")
+        return Choice("spark", f"{subject} is a catalog table")
     return Choice("spark", "`reader` is spark") if settings.reader == "spark" else None
 
 
 def _hadoop_may_help(engine: Engine, settings: Settings) -> bool:
     if settings.reader == "arrow" or settings.engine == "local":
         return False
-    return engine.name == "spark" or not all(locate(text, None).is_local for text in settings.input)
+    return engine.name == "spark" or not all(
+        locate(text, None).is_local for text in (*settings.input, *settings.labels)
+    )

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
@@ -12,8 +12,9 @@ from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.verdicts import verdict_sentences
 from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.settings import Settings
 
-Level = Literal["failed", "alert", "earlier", "warning", "verdict", "ok"]
+Level = Literal["failed", "alert", "earlier", "warning", "verdict", "labels", "ok"]
 # With their titles, the gravest first.
 LEVELS: dict[Level, str] = {
     "failed": "Failed",
@@ -21,6 +22,7 @@ LEVELS: dict[Level, str] = {
     "earlier": "Earlier alert",
     "warning": "Warning",
     "verdict": "Verdict",
+    "labels": "Labels",
     "ok": "OK",
 }
 INCIDENTS = ("failed", "alert", "earlier")
@@ -55,6 +57,8 @@ def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None
             found += [Finding("failed", sentence) for sentence in run.get("failures") or ()]
         else:
             found += _drift(view, alerts or find_alerts(view))
+        if run.get("labels_matched") is not None and (job or name == next(iter(view.runs))):
+            found.append(Finding("labels", _join_sentence(run, view.settings_of(name))))
         found += [Finding("warning", sentence) for sentence in run.get("warnings") or ()]
     distinct = {finding.text: finding._replace(text=visible(finding.text)) for finding in found}
     return sorted(distinct.values(), key=lambda finding: list(LEVELS).index(finding.level))
@@ -87,6 +91,19 @@ def _auc_text(view: View, auc: Row) -> str:
     return f"AUC {wording.metric_value('roc_auc', auc['value'])}{within}"
 
 
+def _join_sentence(run: Mapping[str, Any], settings: Settings) -> str:
+    sentence = f"{run['labels_matched']:,} matched, "
+    sentence += f"{run['labels_late']:,} came too late, " if settings.label_window else ""
+    sentence += f"{run['labels_unmatched']:,} matched nothing"
+    if not settings.label_window:
+        return f"{sentence}."
+    if run["labels_unmatched"] and run["files_reused"]:
+        sentence += " or came too late for a period that was not read again"
+    if not run["final_through"]:
+        return f"{sentence}. No period has closed yet, so no figure is final."
+    return f"{sentence}. The figures are final through {run['final_through']}."
+
+
 def _checks(view: View) -> Iterator[Finding]:
     table = view.read("checks", ["model", "segment", "passed", "message"])
     failed = [row for row in table.to_pylist() if not row["passed"]]
@@ -117,7 +134,7 @@ def _model_warnings(view: View) -> Iterator[Finding]:
 
 def _auc_warning(view: View, model: str) -> str | None:
     auc = view.metric(model, "roc_auc")
-    if not auc or not view.settings.label:
+    if not auc or not view.settings.has_labels:
         return None
     value, lower, upper = auc["value"], auc["ci_lower"], auc["ci_upper"]
     if value is None:

@@ -160,7 +160,8 @@ class _Reading:
                 raise missing(name, available, where, settings)
         stored_as = {column.path: column.physical_type for column in schema}
         types = {name: stored_as.get(".".join(path)) for name, path in paths.items()}
-        keys = {*paths} - {*settings.score, settings.weight, settings.group}
+        ids = (*settings.id_columns, *settings.label_id_columns)
+        keys = {*paths} - {*settings.score, settings.weight, settings.group, *ids}
         dictionaries = sorted(paths[n][0] for n in keys if types[n] == "BYTE_ARRAY" and len(paths[n]) == 1)
         leaves = {".".join(path) for name, path in paths.items() if types[name] == "BYTE_ARRAY"}
         texts = {number: column.path for number, column in enumerate(schema) if column.path in leaves}

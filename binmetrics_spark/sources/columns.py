@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, quoted, some, suggestion
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.decoding import Batch, Column
 from binmetrics_spark.sources.listing import DataFile
 
@@ -48,7 +48,7 @@ def find_in_folders(name: str, folder_columns: Iterable[str]) -> str | None:
 
 def may_be_absent(name: str, settings: Settings, folder_columns: Iterable[str]) -> bool:
     """Whether a file without the column is read with NULLs there, instead of being refused."""
-    if name in (settings.label, *settings.score, settings.prediction, settings.weight, settings.group):
+    if name in settings.required_columns:
         return False
     return name not in settings.period_columns or name.casefold() in map(str.casefold, folder_columns)
 
@@ -58,8 +58,15 @@ def missing(name: str, paths: Iterable[Path], where: str, settings: Settings) ->
     advice = suggestion(name, names) or f" It has {some(map(quoted, names), 20)}."
     if name in settings.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
         advice += " For dates in year, month and day, use --period day."
+    if isinstance(settings, LabelSettings):
+        if name == settings.label and not settings.positives_only:
+            advice += (
+                " Name the column with --label, or give --positives-only if being listed means positive."
+            )
+        if name in settings.label_id_columns and not settings.label_id:
+            advice += " Name it with --label-id."
     for setting, values in (("label", [settings.label]), ("score", settings.score)):
-        if name == setting and name in values:
+        if name == setting and name in values and not isinstance(settings, LabelSettings):
             advice += f" Name the column with --{setting}, or give --{setting} '' if there is none."
     return InputError(f"there is no column {quoted(name)} in {where}.{advice}")
 

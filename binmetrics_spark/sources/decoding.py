@@ -1,27 +1,30 @@
 """Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrivals import Arrivals
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, class_name
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights
 from binmetrics_spark.counts.scan_stats import refuse_above
+from binmetrics_spark.engine.dataset import Collect
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.values import (
     UnsuitableColumnError,
     nulls_of,
     numbers_of,
+    own_copy,
     periods_of,
     spelled,
     texts_of,
@@ -37,6 +40,15 @@ Text = TypeVar("Text", bound=str | None)
 Column: TypeAlias = pa.Array | Categorical[str | None]
 
 
+class Joined(NamedTuple):
+    """What the join with labels that are kept apart adds to a batch."""
+
+    period: Categorical[str]
+    label: Categorical[str | None]
+    arrivals: Arrivals
+    found: list[Collect]  # for the driver
+
+
 @dataclass(frozen=True)
 class Batch:
     """`columns` go by the names in the settings."""
@@ -46,15 +58,54 @@ class Batch:
     partition: Categorical[str]
     # The (column, file) pairs that have no values here, perhaps because the file lacks the column.
     blank: frozenset[tuple[str, str]] = frozenset()
+    joined: Joined | None = None
 
     @staticmethod
     def of_table(table: pa.Table) -> "Batch":
         nowhere = Categorical.constant("", len(table))
         return Batch({name: table[name].combine_chunks() for name in table.column_names}, nowhere, nowhere)
 
+    def __len__(self) -> int:
+        return len(self.file.codes)
+
+    def array(self, name: str) -> pa.Array:
+        column = self.columns[name]
+        if isinstance(column, Categorical):
+            return pa.array(column.values, pa.string()).take(np.ascontiguousarray(column.codes))
+        return column
+
+    def cut(self, names: Collection[str], most_bytes: int) -> Iterator["Batch"]:
+        """Into parts in which these columns take about that much. They share no memory."""
+        size = sum(getattr(self.columns[name], "nbytes", 0) for name in names)
+        step = len(self) // (size // most_bytes + 1) + 1
+        for rows in (slice(start, start + step) for start in range(0, len(self), step)):
+            columns = {
+                name: column.take(rows) if isinstance(column, Categorical) else own_copy(column[rows])
+                for name, column in self.columns.items()
+            }
+            yield replace(
+                self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows)
+            )
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except UnsuitableColumnError as problem:
+            location = f" of {file}" if (file := self.file.values[0]) else ""
+            raise InputError(f"column {quoted(name)}{location} {problem}") from None
+
 
 def decode(batch: Batch, settings: Settings) -> Rows:
     return _Decoder(batch, settings).rows()
+
+
+def periods_in(batch: Batch, settings: Settings) -> Categorical[str]:
+    return _Decoder(batch, settings).periods()
+
+
+def classes_of(batch: Batch, name: str | None, settings: Settings) -> Categorical[str | None]:
+    return _Decoder(batch, settings).classes(name)
 
 
 def _longest(column: Categorical[str | None]) -> int:
@@ -63,12 +114,12 @@ def _longest(column: Categorical[str | None]) -> int:
 
 class _Decoder:
     def __init__(self, batch: Batch, settings: Settings) -> None:
-        self.batch, self.settings, self.size = batch, settings, len(batch.file.codes)
+        self.batch, self.settings, self.size = batch, settings, len(batch)
         self.rule = LabelRule.of(settings)
 
     def rows(self) -> Rows:
-        settings = self.settings
-        label = self._classes(settings.label) if settings.label else Categorical.constant(None, self.size)
+        settings, joined = self.settings, self.batch.joined
+        label = joined.label if joined else self.classes(settings.label)
         status = label.expand(self.rule.status, np.int8)
         weights = self._weights(settings.weight, status) if settings.weight else None
         models = {name: self._scored(name, status) for name in settings.score}
@@ -77,7 +128,7 @@ class _Decoder:
         return Rows(
             self.batch.file,
             self.batch.partition,
-            self._periods(),
+            joined.period if joined else self.periods(),
             [self._segments(columns) for columns in settings.slicings]
             or [Categorical.constant(ALL, self.size)],
             label,
@@ -87,8 +138,8 @@ class _Decoder:
         )
 
     def _scored(self, name: str, status: Statuses) -> ModelRows:
-        with self._reading(name):
-            column = positive_element(self._array(name), self.settings)
+        with self.batch.reading(name):
+            column = positive_element(self.batch.array(name), self.settings)
             scores, precision = numbers_of(column)
         if not (is_finite := np.isfinite(scores)).all():
             faults = [nulls_of(column), np.isnan(scores), ~is_finite]
@@ -99,7 +150,7 @@ class _Decoder:
         return ModelRows(status, scores, thresholds)
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:
-        prediction = self._classes(name)
+        prediction = self.classes(name)
         decision = prediction.expand(self.rule.status, np.int8)
         faults = [decision == Status.UNLABELLED, decision == Status.UNKNOWN_LABEL]
         reasons = np.select(faults, [Status.NULL_PREDICTION, Status.UNKNOWN_PREDICTION]).astype(np.int8)
@@ -109,8 +160,8 @@ class _Decoder:
 
     def _weights(self, name: str, status: Statuses) -> Weights:
         """Also marks the rows with a faulty or zero weight in `status`."""
-        with self._reading(name):
-            column = self._array(name)
+        with self.batch.reading(name):
+            column = self.batch.array(name)
             values, _ = numbers_of(column)
         if not (is_usable := (values > 0) & (values < np.inf)).all():
             faults = {
@@ -125,7 +176,9 @@ class _Decoder:
         squares: Floats = values if self.settings.weight_kind == "frequency" else values**2
         return Weights(values, squares)
 
-    def _classes(self, name: str) -> Categorical[str | None]:
+    def classes(self, name: str | None) -> Categorical[str | None]:
+        if not name or name not in self.batch.columns:
+            return Categorical.constant(None, self.size)
         return self._within("max_classes", name, "values", self._texts(name)).map(class_name)
 
     def _segments(self, columns: tuple[str, ...]) -> Categorical[str]:
@@ -133,13 +186,13 @@ class _Decoder:
         crossed = self._within("max_segments", ",".join(columns), "values", cross(*parts))
         return crossed.map(partial(segment_name, columns))
 
-    def _periods(self) -> Categorical[str]:
+    def periods(self) -> Categorical[str]:
         if not self.settings.period:
             return Categorical.constant(ALL, self.size)
         rule, parts = PeriodRule(self.settings), []
         for name in self.settings.period_columns:
             column = self.batch.columns[name]
-            with self._reading(name):
+            with self.batch.reading(name):
                 parts.append(
                     column.map(rule.of_text) if isinstance(column, Categorical) else periods_of(column, rule)
                 )
@@ -148,12 +201,12 @@ class _Decoder:
         return self._within("max_periods", self.settings.period, "periods", periods)
 
     def _members(self, name: str) -> pa.Array:
-        with self._reading(name):
-            return spelled(self._array(name))
+        with self.batch.reading(name):
+            return spelled(self.batch.array(name))
 
     def _texts(self, name: str) -> Categorical[str | None]:
         column = self.batch.columns[name]
-        with self._reading(name):
+        with self.batch.reading(name):
             return self._short(name, column if isinstance(column, Categorical) else texts_of(column))
 
     def _short(self, name: str, column: Categorical[Text]) -> Categorical[Text]:
@@ -164,22 +217,8 @@ class _Decoder:
             refuse_above("max_value_length", _longest(column), subject, "characters", self.settings)
         return column
 
-    def _array(self, name: str) -> pa.Array:
-        column = self.batch.columns[name]
-        if isinstance(column, Categorical):
-            return pa.array(column.values, pa.string()).take(np.ascontiguousarray(column.codes))
-        return column
-
     def _within(self, limit: str, name: str, things: str, column: Categorical[T]) -> Categorical[T]:
         if len(column.values) > getattr(self.settings, limit):
             column = column.pruned()
             refuse_above(limit, len(column.values), f"column {quoted(name)} has", things, self.settings)
         return column
-
-    @contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except UnsuitableColumnError as problem:
-            location = f" of {file}" if (file := self.batch.file.values[0]) else ""
-            raise InputError(f"column {quoted(name)}{location} {problem}") from None

@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, first_line, quoted, some
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import Listing
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
+from binmetrics_spark.sources.values import own_copy
 from binmetrics_spark.store.paths import StoragePath
 
 # On Spark the rows travel inside the plan, and Spark Connect takes no plan above 128 MB.
@@ -76,7 +77,7 @@ class _Slice:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrow would pickle all the rows of the table that the slice was cut from.
-        copies = [_own_copy(pa.concat_arrays(column.chunks)) for column in self.rows.columns]
+        copies = [own_copy(column.combine_chunks()) for column in self.rows.columns]
         return _Slice, (pa.table(copies, self.rows.column_names),)
 
 
@@ -128,13 +129,6 @@ def _converting(name: object) -> Iterator[None]:
         ) from None
 
 
-def _own_copy(column: pa.Array) -> pa.Array:
-    """Without the dictionary or the text that it shares with the other slices."""
-    if pa.types.is_dictionary(column.type):
-        return _own_copy(column.dictionary).take(column.indices)
-    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
-
-
 def csv_refusal(
     job: str, inputs: Sequence[StoragePath], listing: Listing, settings: Settings
 ) -> InputError | None:
@@ -151,11 +145,13 @@ def csv_refusal(
         module, table = "csv", f"csv.read_csv({whole!r})"
     else:
         module, table = "dataset", f"dataset.dataset({whole!r}, format='csv', partitioning='hive').to_table()"
+    advice = f"{some(files, 3)}: only Parquet is read from files. For CSV, run this in Python:"
+    if isinstance(settings, LabelSettings):
+        return InputError(f"{advice} from pyarrow import {module}; labels = {table}, and give labels=labels")
     given = [f.name for f in fields(settings) if getattr(settings, f.name) != f.default]
     values = {name: getattr(settings, name) for name in given if name not in _OF_FILES}
     keywords = [f"{name}={(list(v) if isinstance(v, tuple) else v)!r}" for name, v in values.items()]
     return InputError(
-        f"{some(files, 3)}: only Parquet is read from files. For CSV, run this in Python: "
-        f"import binmetrics_spark as bm; from pyarrow import {module}; "
+        f"{advice} import binmetrics_spark as bm; from pyarrow import {module}; "
         f"result = bm.{job}({', '.join([table, *keywords])})"
     )

@@ -47,7 +47,8 @@ class Source(Protocol):
     in_range: list[str]
     empty_files: list[DataFile]  # of zero bytes, and so in no partition
 
-    def batches(self, partitions: Collection[str]) -> Dataset[Batch]: ...
+    def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
+        """`settings` may name fewer columns than the source's own."""
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         """Refuse, or warn of, the (column, file) pairs that a scan found no values for."""
@@ -66,15 +67,15 @@ class FrameSource:
         self.reader, self.settings = frame.name, fitted(settings, available)
         self.partitions: dict[str, list[DataFile]] = {"": []}
         self.in_range, self.empty_files = [""], list[DataFile]()
-        paths = {}
+        self._frame, self._paths = frame, dict[str, Path]()
         for column in self.settings.columns:
-            if not (path := find(column, available, frame.subject)):
+            if path := find(column, available, frame.subject):
+                self._paths[column] = path
+            elif column not in self.settings.optional_columns:
                 raise missing(column, available, frame.subject, self.settings)
-            paths[column] = path
-        self._frame, self._batches = frame, frame.batches(paths, self.settings)
 
-    def batches(self, partitions: Collection[str]) -> Dataset[Batch]:
-        return self._batches
+    def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
+        return self._frame.batches(self._paths, self.settings)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         """A frame has one schema, so no column can be missing in part."""
@@ -105,10 +106,10 @@ class FileSource:
         for name in self.settings.segment_columns:
             self._require_somewhere(name, files[:: -(len(files) // _FILES_SEARCHED + 1)])
 
-    def batches(self, partitions: Collection[str]) -> Dataset[Batch]:
+    def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
         files = [file for name in sorted(partitions) for file in self.partitions[name]]
         self._read.update(files)
-        return self._reader.batches(files, self._folders, self.settings)
+        return self._reader.batches(files, self._folders, settings or self.settings)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         files, lacking = {str(file.location): file for file in self._read}, defaultdict(list)

@@ -13,10 +13,10 @@ from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Every time zone's offset is a multiple of this, so all instants of one step share their local hour.
-_STEP_SECONDS = 15 * 60
-_NO_TIME = np.iinfo(np.int64).min
+STEP_SECONDS = 15 * 60
+NO_TIME = int(np.iinfo(np.int64).min)
 
 
 class UnsuitableColumnError(Exception):
@@ -44,7 +44,7 @@ def texts_of(column: pa.Array) -> Categorical[str | None]:
 
 def spelled(column: pa.Array) -> pa.Array:
     """The text of each value."""
-    column = _hashable(_undictionaried(column))
+    column = plain(column)
     if pa.types.is_nested(column.type):
         raise UnsuitableColumnError(f"holds {column.type}, not single values")
     if pa.types.is_floating(column.type):
@@ -84,16 +84,16 @@ def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
         return texts_of(column).map(rule.of_text)
     column, is_date = _undictionaried(column), pa.types.is_date32(kind)
     ticks: Ints = column.view(pa.int32() if is_date else pa.int64()).fill_null(0).to_numpy()
-    steps = ticks.astype(np.int64) if is_date else ticks // (_TICKS_PER_SECOND[kind.unit] * _STEP_SECONDS)
+    steps = ticks.astype(np.int64) if is_date else ticks // (TICKS_PER_SECOND[kind.unit] * STEP_SECONDS)
     if column.null_count:
-        steps[nulls_of(column)] = _NO_TIME
+        steps[nulls_of(column)] = NO_TIME
     epoch = datetime(1970, 1, 1, tzinfo=UTC if not is_date and kind.tz else None)
 
     def period_of(step: int) -> str:
-        if step == _NO_TIME:
+        if step == NO_TIME:
             return NULL
         try:
-            moment = epoch + (timedelta(step) if is_date else timedelta(seconds=step * _STEP_SECONDS))
+            moment = epoch + (timedelta(step) if is_date else timedelta(seconds=step * STEP_SECONDS))
         except OverflowError:
             return TOO_LATE if step > 0 else TOO_EARLY
         return moment.date().isoformat() if is_date else rule.of_time(moment)
@@ -105,6 +105,20 @@ def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
 def nulls_of(column: pa.Array) -> NDArray[np.bool_]:
     nulls: NDArray[np.bool_] = column.is_null().to_numpy(zero_copy_only=False)
     return nulls
+
+
+def own_copy(column: pa.Array) -> pa.Array:
+    """Without the rows, the dictionary or the text that a slice shares with the others."""
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) > DENSE_VALUES:
+        return own_copy(column.dictionary).take(column.indices)
+    return (
+        column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else pa.concat_arrays([column])
+    )
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The same values, with no dictionary and in a type that Arrow's kernels accept."""
+    return _hashable(_undictionaried(column))
 
 
 def _undictionaried(column: pa.Array) -> pa.Array:

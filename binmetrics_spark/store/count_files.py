@@ -18,14 +18,13 @@ from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, s
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import COUNTS, RunFolders
-from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.store.manifest import Manifest, WrittenChunk
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath
 
 _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
 )
-_HISTOGRAMS = ("labelled", "unlabelled")
 CHUNK = "chunk"
 
 
@@ -44,7 +43,8 @@ def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collec
     name = _save(run, counts) if run else uuid.uuid4().hex
     if not run:
         yield Persist(CHUNK, Chunk(name, counts))
-    yield Collect(CHUNK, (name, counts.nbytes, {cell.partition for cell in counts.keys}))
+    partitions = {cell.partition for cell in counts.keys}
+    yield Collect(CHUNK, WrittenChunk(name, counts.nbytes, partitions, bool(len(counts.arrivals.low))))
 
 
 def read_chunks(engine: Engine, manifest: Manifest, tasks: int, settings: Settings) -> Dataset[Chunk]:
@@ -119,7 +119,7 @@ def _save(run: RunFolders, counts: Counts[Cell]) -> str:
     """Returns the file's path below the folder of counts."""
     columns = {name: pa.array([key[at] for key in counts.keys]) for at, name in enumerate(Cell._fields)}
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
-    for kind in _HISTOGRAMS:
+    for kind in ("labelled", "unlabelled", *["arrivals"] * bool(len(counts.arrivals.low))):
         histograms: Histograms = getattr(counts, kind)
         offsets = pa.array(histograms.offsets, pa.int32())
         for name, values in {"low": histograms.low, "high": histograms.high, **histograms.sums}.items():
@@ -139,16 +139,16 @@ def _load(output: StoragePath, name: str) -> Counts[Cell]:
     for column in table.column_names:
         family, _, member = column.partition("_")
         families[family][member] = table[column].combine_chunks()
-    labelled, unlabelled = (_histograms(families[kind]) for kind in _HISTOGRAMS)
     return Counts(
         list(map(Cell, *(table[field].to_pylist() for field in Cell._fields))),
         {member: _unnested(values) for member, values in families["sum"].items()},
-        labelled,
-        unlabelled,
+        _histograms(families["labelled"]),
+        _histograms(families["unlabelled"]),
         [
             {(pair["actual"], pair["predicted"]): (pair["weight"], pair["squares"]) for pair in cell}
             for cell in table["class_pairs"].to_pylist()
         ],
+        _histograms(families["arrivals"]) if "arrivals" in families else Histograms.empty(len(table)),
     )
 
 

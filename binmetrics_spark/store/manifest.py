@@ -32,6 +32,12 @@ _SCHEMA = pa.schema(
         "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE})),
         "checksums": pa.list_(pa.struct({"day": TEXT, "checksum": WHOLE})),
         "varied": FLAG,
+        "arrival_chunks": TEXTS,
+        "ids": pa.struct({"numbers": pa.list_(WHOLE), "texts": pa.list_(pa.binary())}),
+        "labels": pa.struct(
+            {"numeric": FLAG, "oldest": WHOLE, "closed_through": WHOLE}
+            | dict.fromkeys(("counted", "placed"), pa.uint64())
+        ),
     }
 )
 # What a manifest without the column `sums` has.
@@ -52,6 +58,33 @@ class FileStamp(NamedTuple):
     modified: int
 
 
+class IdRange(NamedTuple):
+    """Whole numbers or bytes, as the labels' ids are."""
+
+    low: Any
+    high: Any
+
+    def with_range(self, other: "IdRange") -> "IdRange":
+        return IdRange(min(self.low, other.low), max(self.high, other.high))
+
+
+class LabelStamp(NamedTuple):
+    """What a partition was joined with. Times are steps of the label window."""
+
+    numeric: bool  # the form of the ids
+    oldest: int  # of all labels
+    closed_through: int
+    counted: int  # the checksum of the labels that shape its counts
+    placed: int  # and of those that shape its arrivals
+
+
+class WrittenChunk(NamedTuple):
+    name: str
+    size: int
+    partitions: set[str]
+    has_arrivals: bool
+
+
 @dataclass(frozen=True)
 class Partition:
     fingerprint: str  # of its files; empty if it was not read from files
@@ -65,10 +98,17 @@ class Partition:
     listing: tuple[FileStamp, ...] = ()  # empty in format version 1
     checksums: dict[str, int] = field(default_factory=dict)  # of each day's scores, where they are known
     varied: bool = False  # whether it has enough different scores for checksums to tell rows apart
+    arrival_chunks: tuple[str, ...] = ()  # those of its chunks that hold its labels by age, and nothing else
+    ids: IdRange | None = None
+    labels: LabelStamp | None = None
 
     @property
     def periods(self) -> set[str]:
         return {key.period for key in self.stats}
+
+    @property
+    def labelled_periods(self) -> set[str]:
+        return {key.period for key in self.stats if key.kind == "label" and key.subject is not None}
 
     @cached_property
     def rows_by_day(self) -> Counter[str]:
@@ -139,12 +179,20 @@ class Manifest:
         repeats = sum(map(len, calendar.values())) / len(calendar) - 1
         return sum(self.chunk_sizes.values()) * max(repeats, 1)
 
-    def with_chunks(self, chunks: Iterable[tuple[str, int, set[str]]]) -> Self:
+    def with_chunks(self, chunks: Iterable[WrittenChunk]) -> Self:
         """Only what a successful task reported is listed, so a retry never counts a row twice."""
-        partitions = {name: replace(found, chunks={}) for name, found in self.partitions.items()}
-        for chunk, size, names in chunks:
-            for name in names & partitions.keys():
-                partitions[name].chunks[chunk] = size
+        of_partition = defaultdict(list)
+        for chunk in chunks:
+            for name in chunk.partitions:
+                of_partition[name].append(chunk)
+        partitions = {
+            name: replace(
+                found,
+                chunks={chunk.name: chunk.size for chunk in of_partition[name]},
+                arrival_chunks=tuple(chunk.name for chunk in of_partition[name] if chunk.has_arrivals),
+            )
+            for name, found in self.partitions.items()
+        }
         return replace(self, partitions=partitions)
 
 
@@ -155,6 +203,8 @@ def save_manifest(run: RunFolders, manifest: Manifest) -> None:
             "partition": name,
             "counts": list(partition.chunks.items()),
             "checksums": list(partition.checksums.items()),
+            "ids": partition.ids
+            and {"numbers" if isinstance(partition.ids.low, int) else "texts": partition.ids},
             "tally": [
                 (*key[1:], count.rows, count.example_file if key.kind in Status.__members__ else "")
                 for key, count in partition.stats.items()
@@ -187,6 +237,9 @@ def load_manifest(run: RunFolders) -> Manifest:
             tuple(FileStamp(**file) for file in row.get("listing", ())),
             {found["day"]: found["checksum"] for found in row.get("checksums", ())},
             row.get("varied", False),
+            tuple(row.get("arrival_chunks", ())),
+            row.get("ids") and IdRange(*row["ids"]["numbers"] or row["ids"]["texts"]),
+            row.get("labels") and LabelStamp(**row["labels"]),
         )
         for row in table.to_pylist()
     }

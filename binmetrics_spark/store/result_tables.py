@@ -1,7 +1,7 @@
 """A run's result tables: files in its folder, or parts that an engine holds."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +82,7 @@ def write_missing_tables(run: RunFolders, names: Sequence[str]) -> None:
 @dataclass(frozen=True)
 class FolderTables:
     run: RunFolders
+    absent: Collection[str] = ()  # tables that are newer than the run, and so empty
 
     def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
         paths = [location.arrow_path for location in self._files(name)]
@@ -94,6 +95,8 @@ class FolderTables:
     def frame(self, spark: SparkSession, name: str) -> DataFrame:
         from binmetrics_spark.engine.spark import spark_schema
 
+        if name in self.absent:
+            return spark.createDataFrame([], spark_schema(SCHEMAS[name]))
         reader = spark.read.schema(spark_schema(SCHEMAS[name])).option("recursiveFileLookup", True)
         return reader.parquet(*(location.spark_path for location in self._files(name)))
 
@@ -109,6 +112,8 @@ class FolderTables:
         return Dataset.of(share_out(files, [1] * len(files), engine.cores)).through(load)
 
     def _files(self, name: str) -> list[StoragePath]:
+        if name in self.absent:
+            return []
         if not (files := self.run.files(name)):
             raise OutputError(f"{self.run.folder(name)} has been removed")
         return files

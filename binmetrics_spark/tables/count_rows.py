@@ -1,10 +1,14 @@
 """The tables that show the counts themselves."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats
-from binmetrics_spark.counts.binning import merge_histograms
+from binmetrics_spark.counts.arrivals import UNKNOWN_AGE
+from binmetrics_spark.counts.binning import Items, build_histograms, merge_histograms
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.state import AGE_BINS
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
@@ -34,6 +38,26 @@ def class_balance_table(inputs: MetricInput, keys: Keys) -> TablePart:
         label_coverage=label_coverage(inputs),
         provisional=is_provisional(inputs),
         **(two_classes if inputs.is_binary else {}),
+    )
+
+
+def label_arrivals_table(inputs: MetricInput, open_periods: Container[tuple[str, str]]) -> TablePart:
+    """Only the ages that occur, and the first, so that a group without labels has a row too."""
+    counts, groups = inputs.counts, np.arange(len(inputs.counts))
+    by_age, names = counts.arrivals, ("positives", "negatives", "positive_weight", "negative_weight")
+    firsts = np.full(len(groups), 0.0 if inputs.settings.label_time else UNKNOWN_AGE)
+    ages = np.append(by_age.low, firsts)
+    sums = {name: np.append(by_age.sum(name), np.zeros(len(groups))) for name in names}
+    items = Items(np.append(by_age.group_of_bin, groups), ages, ages, sums)
+    by_age = build_histograms(items, len(groups), AGE_BINS)
+    group = by_age.group_of_bin
+    return Keys(counts.keys).part(
+        "label_arrivals",
+        group,
+        age=np.where(by_age.low == UNKNOWN_AGE, np.nan, by_age.low),
+        rows=counts.sums["rows"].sum(axis=1)[group],
+        closed=np.array([(key.grain, key.period) not in open_periods for key in counts.keys])[group],
+        **(by_age.sums if inputs.is_binary else {}),
     )
 
 

@@ -42,6 +42,11 @@ EVALUATION = {
         goal=TEXT, **_reals("target threshold value tp fp fn tn precision recall fpr"), met=FLAG, note=TEXT
     ),
     "checks": _keyed(check=TEXT, metric=TEXT, threshold=REAL, value=REAL, passed=FLAG, message=TEXT),
+    "label_arrivals": _keyed(
+        **dict.fromkeys(("age", "positives", "negatives", "rows"), WHOLE),
+        closed=FLAG,
+        **_reals("positive_weight negative_weight"),
+    ),
 }
 COMPARISON = {
     "comparison": _keyed(
@@ -92,6 +97,9 @@ RUNS = pa.schema(
         "warnings": TEXTS,
         "failures": TEXTS,
         "engine": TEXT,
+        **dict.fromkeys(("files_probed", "labels_matched", "labels_late", "labels_unmatched"), WHOLE),
+        "as_of": pa.timestamp("us", "UTC"),
+        "final_through": TEXT,
     }
 )
 

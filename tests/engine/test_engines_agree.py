@@ -9,8 +9,10 @@ from chispa import assert_approx_df_equality
 
 import binmetrics_spark as bm
 from binmetrics_spark.tables.schemas import SCHEMAS
+from tests.labels.chargebacks import SETTINGS as JOINED
+from tests.labels.chargebacks import arrow, payments
 from tests.support.files import assert_same_tables, predictions, row_keys, run_of, write
-from tests.support.jobs import in_tasks
+from tests.support.jobs import in_tasks, settings_of
 
 SHARED = {
     "score": ["score", "other"],
@@ -48,7 +50,7 @@ def results(spark, tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("name", SCHEMAS)
+@pytest.mark.parametrize("name", [name for name in SCHEMAS if name != "label_arrivals"])
 def test_every_table_is_the_same(results, name):
     local, on_spark = (getattr(result, name).orderBy(row_keys(name)) for result in results.values())
     assert len(results["local"].to_arrow(name))
@@ -70,6 +72,43 @@ def test_each_engine_continues_the_others_folder(spark, tmp_path):
         result = bm.evaluate(tmp_path / "in", output=tmp_path / "out", engine=engine, **settings)
         assert [run_of(result)[name] for name in ("engine", "files_read", "files_reused")] == [engine, 1, day]
     assert_same_tables(result, bm.evaluate(tmp_path / "in", engine="local", **settings))
+
+
+@pytest.fixture
+def chargebacks(tmp_path):
+    paid, labels = payments(days=6, rows=100, median_delay=1)
+    for name, rows in paid.groupby("day"):
+        write(tmp_path / f"in/day={name}/f.parquet", arrow(rows.drop(columns="day")))
+    labels = labels.astype({"id": str, "reported": "datetime64[us]"})
+    write(tmp_path / "labels/f.parquet", arrow(labels))
+    return JOINED | {"labels": tmp_path / "labels", "label_window": "2d", "as_of": "2026-01-06", "bins": 4}
+
+
+@pytest.mark.parametrize("join", [{"reader": "arrow"}, {"reader": "spark", "probe_megabytes": 0}], ids=str)
+def test_spark_continues_a_join(spark, chargebacks, join, tmp_path):
+    settings = chargebacks | {
+        "weight": "weight",
+        "probe_megabytes": join.get("probe_megabytes", 1),
+        "tolerance": 1,
+    }
+    bm.evaluate(tmp_path / "in", output=tmp_path / "out", **settings | {"as_of": "2026-01-05"})
+    with in_tasks(2):
+        result = bm.evaluate(
+            tmp_path / "in", output=tmp_path / "out", **settings | join | {"engine": "spark"}
+        )
+    assert [run_of(result)[name] for name in ("files_read", "files_probed")] == [1, 3]
+    local = bm.evaluate(tmp_path / "in", **settings)
+    assert_same_tables(result, local)
+    assert run_of(result)["labels_matched"] == run_of(local)["labels_matched"]
+    assert result.label_arrivals.count() == len(local.to_arrow("label_arrivals")) > 0
+
+
+def test_a_comparison_with_labels_in_a_view(spark, chargebacks, tmp_path):
+    spark.read.parquet(str(chargebacks["labels"])).createOrReplaceTempView("chargebacks")
+    settings = settings_of("compare", chargebacks) | {"score": ["score", "other"], "probe_megabytes": 0}
+    from_view = {"labels": None, "labels_table": "chargebacks", "engine": "auto"}
+    result = bm.compare(spark.read.parquet(str(tmp_path / "in")), **settings | from_view)
+    assert_same_tables(result, bm.compare(tmp_path / "in", **settings), ["comparison"])
 
 
 def test_a_frame_in_memory_is_sent_to_spark(spark, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import binmetrics_spark as bm
+from binmetrics_spark.cli import main
 from tests.support.files import PUBLIC_DATA, needs_public_data, row_of, write
 
 pytestmark = needs_public_data
@@ -36,6 +37,19 @@ def test_census(tmp_path):
     assert exact.value("average_precision") == pytest.approx(precision, abs=1e-12)
     by_year = [exact.value("roc_auc", period=year) for year in range(2015, 2019)]
     assert by_year == pytest.approx([0.903361, 0.902026, 0.905076, 0.905704], abs=5e-7)
+
+
+def test_census_with_its_labels_apart(tmp_path):
+    log = PUBLIC_DATA / "census_log"
+    flags = [
+        f"--input={log}/predictions",
+        f"--labels={log}/labels",
+        f"--output={tmp_path}",
+        "--id=id",
+        "--exact",
+    ]
+    assert main(["evaluate", *flags, "--label=employed", "--score=predicted_probability"]) == 0
+    assert bm.load(tmp_path).value("roc_auc") == pytest.approx(CENSUS_AUC, abs=1e-12)
 
 
 def test_asah(tmp_path):

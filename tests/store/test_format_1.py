@@ -47,6 +47,7 @@ def test_every_table_opens_whole(tmp_path):
     for folder in (folder for folder in (FIXTURE / "out").iterdir() if folder.name in SCHEMAS):
         stored = sum(pq.read_metadata(file).num_rows for file in folder.glob("*/*.parquet"))
         assert len(result._tables.read(folder.name)) == stored > 0
+    assert not len(result.to_arrow("label_arrivals"))
     assert result.to_arrow("runs")["engine"].to_pylist() == [None] * 3
     result.report(tmp_path / "report.html")
     assert run_of(result)["run_id"] in (tmp_path / "report.html").read_text()

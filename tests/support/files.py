@@ -88,7 +88,9 @@ def row_keys(table: str) -> list[str]:
     """The columns that tell a table's rows apart."""
     schema = SCHEMAS[table]
     keys = [field.name for field in schema if field.type == pa.string()]
-    return keys + [name for name in ("quantile", "target", "threshold", "score_min") if name in schema.names]
+    return keys + [
+        name for name in ("quantile", "target", "threshold", "score_min", "age") if name in schema.names
+    ]
 
 
 def documented_sql(output):

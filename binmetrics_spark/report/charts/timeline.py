@@ -79,7 +79,7 @@ def _worth_drawing(series: Json, view: View) -> Json:
     # Accuracy says little about two classes, but it is all there is for more.
     if "recall" in kept:
         kept.pop("accuracy", None)
-    if not view.settings.label:
+    if not view.settings.has_labels:
         kept.pop("label_coverage", None)
     return kept
 

@@ -1,0 +1,44 @@
+"""Labels by their age. These counts are kept apart from their cells' others, so they can be renewed alone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Ints
+from binmetrics_spark.counts.binning import Items, build_histograms
+from binmetrics_spark.counts.groups import Cell
+from binmetrics_spark.counts.kernel import cells_of, sum_shapes
+from binmetrics_spark.counts.rows import Rows, Status, Statuses
+from binmetrics_spark.counts.state import AGE_BINS, Counts
+from binmetrics_spark.settings import Settings
+
+# Of a label without a time, or of one whose prediction has none.
+UNKNOWN_AGE = -1
+
+
+class Arrivals(NamedTuple):
+    """The rows of a batch that have a label within their window, whether their period is closed or not."""
+
+    rows: Ints
+    status: Statuses
+    age: Ints
+
+
+def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterator[Counts[Cell]]:
+    weight = rows.weights.values[arrivals.rows] if rows.weights else np.ones(len(arrivals.rows))
+    if not len(kept := np.flatnonzero((weight > 0) & (arrivals.status <= Status.POSITIVE.value))):
+        return
+    weight, age = weight[kept], arrivals.age[kept].astype(np.float64)
+    is_positive = arrivals.status[kept] == Status.POSITIVE.value
+    sums = {
+        "negatives": ~is_positive,
+        "positives": is_positive,
+        "negative_weight": weight * ~is_positive,
+        "positive_weight": weight * is_positive,
+    }
+    for _, keys, cell in cells_of(rows, settings.models or [settings.first_model], arrivals.rows[kept]):
+        by_age = build_histograms(Items(cell, age, age, sums), len(keys), AGE_BINS)
+        zeros = {name: np.zeros((len(keys), *shape)) for name, shape in sum_shapes(settings).items()}
+        yield replace(Counts.of(keys, zeros), arrivals=by_age).take(np.flatnonzero(by_age.sizes))

@@ -1,0 +1,102 @@
+"""The time rules of labels that are kept apart: their age, the window, and which periods are closed.
+
+Time is counted in steps: the days of `timezone`, or its hours if the window is given in hours.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property, lru_cache
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from binmetrics_spark.counts.groups import NULL
+from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, grain_of, parse_time
+from binmetrics_spark.errors import InputError, SettingsError, quoted
+from binmetrics_spark.settings import Settings
+
+# Steps beyond any calendar. A label without a time has `BEFORE_ALL`, and so is within every window.
+BEFORE_ALL, AFTER_ALL = -(2**30), 2**30
+# The step of a prediction whose period is no time.
+UNDATED = BEFORE_ALL - 1
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+
+_WINDOW = re.compile(r"(\d{1,5}) ?([dh])")
+_HOUR = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class LabelWindow:
+    length: int | None  # in steps; None for no limit
+    hourly: bool
+    zone: ZoneInfo
+    period_column: str
+    as_of: int | None = None  # in microseconds since 1970
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        match = _WINDOW.fullmatch(settings.label_window or "")
+        if settings.label_window and not match:
+            raise SettingsError(
+                f"`label_window` cannot be {quoted(settings.label_window)}. Give days or hours: 45d, 6h"
+            )
+        length, hourly = (int(match[1]), match[2] == "h") if match else (None, False)
+        window = cls(length, hourly, ZoneInfo(settings.timezone), settings.period or "")
+        if not settings.as_of:
+            return window
+        if not (moment := parse_time(settings.as_of)) or not date.min.year < moment.year < date.max.year:
+            raise SettingsError(
+                f"`as_of` cannot be {quoted(settings.as_of)}. Give 2026-01-31 or 2026-01-31T09:00"
+            )
+        whole_day = moment if isinstance(moment, datetime) else datetime.combine(moment, time.max)
+        return replace(window, as_of=window.instant(whole_day))
+
+    def instant(self, moment: date | datetime) -> int:
+        """A date, or a time without a zone, is one of `timezone`."""
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment, time.min)
+        return ((moment if moment.tzinfo else moment.replace(tzinfo=self.zone)) - EPOCH) // MICROSECOND
+
+    def local_time(self, instant: int) -> datetime:
+        return (EPOCH + instant * MICROSECOND).astimezone(self.zone)
+
+    def step_at(self, instant: int) -> int:
+        return self._step(self.local_time(instant))
+
+    @lru_cache(maxsize=1 << 16)  # noqa: B019 (a window is a few numbers)
+    def step_of(self, period: str) -> int:
+        """Of a base period."""
+        grain = grain_of(period)
+        if grain == "hour" or (grain == "day" and not self.hourly):
+            moment = datetime.fromisoformat(period)
+            return self._step(moment if moment.tzinfo else moment.replace(tzinfo=self.zone))
+        if self.length is None or period in (NULL, TOO_EARLY, TOO_LATE):
+            return UNDATED
+        unit = "hour" if self.hourly else "day"
+        raise InputError(
+            f"column {quoted(self.period_column)} has the value {quoted(period)}, which names no "
+            f"{unit}. `label_window` needs each prediction's {unit}"
+        )
+
+    def last_step(self, step: int) -> int:
+        """The last whose labels count for a prediction. With no date, none is known to be in the window."""
+        return AFTER_ALL if self.length is None else UNDATED if step == UNDATED else step + self.length
+
+    @cached_property
+    def closed_through(self) -> int:
+        """The last step whose window has passed."""
+        if self.length is None:
+            return AFTER_ALL
+        return BEFORE_ALL if self.as_of is None else self.step_at(self.as_of) - self.length - 1
+
+    def is_closed(self, period: str, through: int | None = None) -> bool:
+        """`through` stands in for `closed_through`, to ask about an earlier run."""
+        last = self.closed_through if through is None else through
+        return self.length is None or UNDATED < self.step_of(period) <= last
+
+    def _step(self, local: datetime) -> int:
+        if not self.hourly:
+            return local.toordinal()
+        # Real hours, so that a window is as long when the clocks change.
+        return (local.replace(minute=0, second=0, microsecond=0) - EPOCH) // _HOUR

@@ -1,0 +1,195 @@
+"""Giving each batch of predictions its labels: by probing an index in the scan, or by a shuffle."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Ints, mixed, rows_by_code
+from binmetrics_spark.counts.arrivals import UNKNOWN_AGE, Arrivals
+from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
+from binmetrics_spark.counts.labels import LabelRule
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.scan_stats import EARLY, RowCount, StatKey
+from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots, task_index
+from binmetrics_spark.errors import InputChangedError
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.decoding import Batch, Joined, periods_in
+from binmetrics_spark.sources.labels.ids import hashes_of, id_ranges, ids_of, in_form
+from binmetrics_spark.sources.labels.index import Int32s, LabelIndex, Matches, Origins, Tally
+from binmetrics_spark.sources.labels.table import Labels
+from binmetrics_spark.sources.values import nulls_of
+from binmetrics_spark.store.manifest import IdRange
+
+# What a join collects: ranges of ids by partition, scan statistics, `Sightings`, and numbers of labels.
+ID_RANGES, STATS, SIGHTINGS, LABELS = "id_ranges", "label_stats", "sightings", "labels"
+
+# Of the labels of one slot, and of the other columns of a batch that waits for its labels.
+_SLOT_BYTES = 16 << 20
+# A prime, so that batches are dealt out evenly to any number of tasks.
+_BATCHES_PER_TASK = 1_000_003
+
+
+@dataclass(frozen=True)
+class Join:
+    settings: Settings
+    window: LabelWindow
+    numeric: bool  # the form of the labels' ids
+
+    def by_probing(self, predictions: Dataset[Batch], index: LabelIndex) -> Dataset[Batch]:
+        return predictions.map(partial(self._probe, index))
+
+    def by_shuffle(
+        self, predictions: Dataset[Batch], labels: Dataset[Labels], label_bytes: int, tasks: int
+    ) -> Dataset[Batch]:
+        """Ids meet their labels in the slot of their hash, and the answers meet their batch again.
+
+        So the counting task sees a partition's rows together, and its counts stay as small as without a join.
+        """
+        slots = max(math.ceil(label_bytes / _SLOT_BYTES), tasks)
+        sent = labels.through(partial(_send_labels, slots))
+        asked = predictions.through(partial(self._ask, slots))
+        answers = sent.shuffle(tasks, asked, in_turn=True).through(partial(self._answer, slots))
+        return answers.shuffle(tasks, in_turn=True).through(self._reunite)
+
+    def _probe(self, index: LabelIndex, batch: Batch) -> Batch:
+        ids, period = self._ids(batch), periods_in(batch, self.settings)
+        matches, sightings = index.probe(ids, cross(batch.partition, period), self.window)
+        found = [Collect(ID_RANGES, id_ranges(ids, batch.partition)), Collect(SIGHTINGS, sightings)]
+        return self._labelled(batch, period, matches, found)
+
+    def _ask(self, slots: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
+        needed = replace(self.settings, id=(), label=None).columns
+        parts = (part for batch in batches for part in batch.cut(needed, 2 * _SLOT_BYTES))
+        for home, batch in enumerate(parts, slots + task_index() * _BATCHES_PER_TASK):
+            ids, period = self._ids(batch), periods_in(batch, self.settings)
+            origins, checksum = cross(batch.partition, period), zlib.crc32(hashes_of(ids).data)
+            rest = replace(batch, columns={name: batch.columns[name] for name in needed})
+            ranges = id_ranges(ids, batch.partition)
+            yield Shuffle(
+                home, _Waiting(rest, period, ranges, Counter({checksum: len(ids) - ids.null_count}))
+            )
+            for slot, rows in _rows_by_slot(ids, slots):
+                yield Shuffle(
+                    slot, _Question(home, checksum, rows.astype(np.int32), ids.take(rows), origins.take(rows))
+                )
+
+    def _answer(self, slots: int, received: Slots) -> Iterator[Shuffle | Collect]:
+        for slot, bodies in received:
+            if slot >= slots:
+                yield from (Shuffle(slot, waiting) for waiting in bodies)
+                continue
+            labels, questions = _labels_and_questions(bodies)
+            index = LabelIndex.of(Labels.concat(labels, self.numeric), self.window)
+            tally = Tally(index)
+            for home, checksum, rows, ids, origins in questions:
+                matches, sightings = index.probe(ids, origins, self.window)
+                tally.add(sightings)
+                yield Shuffle(
+                    home,
+                    _Answer(checksum, len(rows), matches._replace(rows=rows[matches.rows].astype(np.int64))),
+                )
+            yield Collect(STATS, tally.stats)
+            yield Collect(LABELS, len(index))
+
+    def _reunite(self, received: Slots) -> Iterator[Batch]:
+        for _, bodies in received:
+            waiting, parts, answered = None, [], Counter[int]()
+            for body in bodies:
+                if isinstance(body, _Waiting):
+                    waiting = body
+                else:
+                    parts.append(body.matches)
+                    answered[body.checksum] += body.asked
+            # Spark may run a task again after some have used its output, and a DataFrame may then differ.
+            if not waiting or answered != waiting.asked:
+                raise InputChangedError("the predictions changed while their labels were joined")
+            yield self._labelled(
+                waiting.batch, waiting.period, Matches.concat(parts), [Collect(ID_RANGES, waiting.id_ranges)]
+            )
+
+    def _ids(self, batch: Batch) -> pa.Array:
+        return in_form(ids_of(batch, self.settings.id_columns, self.settings), self.numeric)
+
+    def _labelled(
+        self, batch: Batch, period: Categorical[str], matches: Matches, found: list[Collect]
+    ) -> Batch:
+        rows, steps = matches.rows, period.take(matches.rows).expand(self.window.step_of, np.int64)
+        has_age = (matches.steps != BEFORE_ALL) & (steps != UNDATED)
+        age = np.where(has_age, np.maximum(matches.steps - steps, 0), UNKNOWN_AGE)
+        early = rows[has_age & (matches.steps < steps)]
+        origins = cross(batch.partition.take(early), period.take(early))
+        stats = {
+            StatKey(partition, base_period, EARLY, None): RowCount(number, "")
+            for (partition, base_period), number in zip(
+                origins.values, origins.row_counts().tolist(), strict=True
+            )
+            if number
+        }
+        arrivals = Arrivals(rows, matches.classes.expand(LabelRule.of(self.settings).status, np.int8), age)
+        joined = Joined(period, self._classes(period, matches), arrivals, [*found, Collect(STATS, stats)])
+        return replace(batch, joined=joined)
+
+    def _classes(self, period: Categorical[str], matches: Matches) -> Categorical[str | None]:
+        rows, classes = matches.rows, matches.classes
+        unmatched: Categorical[str | None] = Categorical.constant(None, len(period.codes))
+        if self.settings.positives_only:
+            negative = LabelRule.of(self.settings).name_of(Status.NEGATIVE)
+            unmatched = period.map(lambda name: negative if self.window.is_closed(name) else None)
+            in_closed = np.flatnonzero(period.take(rows).expand(self.window.is_closed, np.bool_))
+            rows, classes = rows[in_closed], classes.take(in_closed)
+        names = list(dict.fromkeys([*unmatched.values, *classes.values]))
+        codes = unmatched.codes.copy()
+        codes[rows] = classes.expand(names.index, np.int64)
+        return Categorical(codes, names)
+
+
+class _Waiting(NamedTuple):
+    batch: Batch
+    period: Categorical[str]
+    id_ranges: dict[str, IdRange]
+    asked: Counter[int]  # how many ids, by the checksum of them all
+
+
+class _Question(NamedTuple):
+    home: int  # the batch's slot
+    checksum: int
+    rows: Int32s
+    ids: pa.Array
+    origins: Origins
+
+
+class _Answer(NamedTuple):
+    checksum: int
+    asked: int
+    matches: Matches
+
+
+def _send_labels(slots: int, parts: Iterator[Labels]) -> Iterator[Shuffle]:
+    for labels in parts:
+        yield from (Shuffle(slot, labels.take(rows)) for slot, rows in _rows_by_slot(labels.ids, slots))
+
+
+def _rows_by_slot(ids: pa.Array, slots: int) -> Iterator[tuple[int, Ints]]:
+    """Without the NULL ids. Mixed again, because an index's filter needs the top bits to differ in a slot."""
+    slot_of_row = (mixed(hashes_of(ids)) % np.uint64(slots)).astype(np.int64)
+    slot_of_row[nulls_of(ids)] = slots
+    return ((slot, rows) for slot, rows in rows_by_code(slot_of_row, slots + 1) if slot < slots)
+
+
+def _labels_and_questions(bodies: Iterator[Any]) -> tuple[list[Labels], Iterator[_Question]]:
+    """The labels come first, so the questions need not be held."""
+    labels: list[Labels] = []
+    for body in bodies:
+        if isinstance(body, _Question):
+            return labels, chain([body], bodies)
+        labels.append(body)
+    return labels, bodies
