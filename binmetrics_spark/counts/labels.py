@@ -49,7 +49,7 @@ class LabelRule:
     def name_of(self, status: Status) -> str:
         """For a positive or a negative row that no label value names, as under `positives_only`."""
         named = (self.positive if status == Status.POSITIVE else self.negative) - {OTHERS}
-        candidates = [*sorted(filter(None, named)), "1", "0", status.name.lower()]
+        candidates = [*sorted(filter(None, named)), str(int(status)), "0", "1", status.name.lower()]
         return next((name for name in candidates if self.status(name) == status), candidates[-1])
 
     def splits_in_two(self, names: set[str]) -> bool:
@@ -67,6 +67,11 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
         if rule.positive and labels and not rule.positive & names:
             log.warning("no row has the positive label: %s", describe_values(settings.label, labels))
         return True
+    if settings.positives_only and predictions:
+        raise InputError(
+            f"{describe_values(settings.prediction, predictions)}. With `positives_only`, name both of its "
+            "classes: --positive VALUE --negative VALUE"
+        )
     found = describe_values(settings.label, labels)
     if predictions and not set(predictions) <= set(labels):
         found += f", and {describe_values(settings.prediction, predictions)}"

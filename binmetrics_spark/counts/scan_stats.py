@@ -15,8 +15,9 @@ from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, S
 from binmetrics_spark.errors import InputError, counted, log, quoted
 from binmetrics_spark.settings import Settings
 
-# Kinds that a join adds: labels within a window, labels past it, and rows whose label is dated before them.
-OF_THE_JOIN = MATCHED, LATE, EARLY = "matched", "late", "early"
+# Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
+# whose label is dated before them.
+OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY = "matched", "late", "listed", "early"
 
 
 class StatKey(NamedTuple):

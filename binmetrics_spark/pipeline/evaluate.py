@@ -37,7 +37,7 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
     with source.reading():
         plan = plan_scan(run, source, verify_counts)
         fresh = count_partitions(run.engine, source, plan.to_count, run.folders)
-        if isinstance(source, LabelledSource) and run.folders:
+        if isinstance(source, LabelledSource):
             plan, fresh = _with_new_labels(run, source, plan, fresh)
         manifest = add_stored(run, plan, fresh, settings)
         summary = validate(manifest.stats, settings)
@@ -69,8 +69,8 @@ def _with_new_labels(
         run.engine, source, {name: plan.stored[name] for name in plan.to_place}, run.folders
     )
     fresh = replace(fresh, partitions=stamped(source, fresh.partitions))
-    if plan.earlier:
-        review_lost_labels(source, plan.earlier.partitions, fresh.partitions)
+    if plan.earlier and not plan.earlier.changed:
+        review_lost_labels(source, plan.earlier.partitions, fresh.partitions | placed)
     return plan._replace(stored=plan.stored | placed), fresh
 
 

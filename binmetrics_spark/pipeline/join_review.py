@@ -1,15 +1,16 @@
 """What became of the labels in a run: its refusals, its warnings, and its columns of `runs`."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.label_window import UNDATED
 from binmetrics_spark.counts.periods import Calendar, day_of
-from binmetrics_spark.counts.scan_stats import EARLY, LATE, MATCHED
+from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED
 from binmetrics_spark.errors import InputError, OutputError, counted, log, quoted, some
 from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.store.manifest import Manifest, Partition
+from binmetrics_spark.store.manifest import LabelStamp, Manifest, Partition
 
 
 class JoinReview(NamedTuple):
@@ -21,10 +22,10 @@ def review_join(source: Source, manifest: Manifest, calendar: Calendar) -> JoinR
     if not isinstance(source, LabelledSource):
         return JoinReview(set(), {})
     window, present = source.window, [found for found in manifest.partitions.values() if not found.expired]
-    closed = {period for period in calendar if window.is_closed(period)} - _expired_open(
+    closed = {period for period in calendar if window.is_closed(period)} - _review_history(
         source, manifest, calendar
     )
-    _require_a_match(source, manifest, bool(closed))
+    _require_a_match(source, present, calendar, closed)
     _warn_of_missing_labels(source, present, closed)
     matched, late, early = (_total(present, kind, calendar) for kind in (MATCHED, LATE, EARLY))
     if early:
@@ -45,50 +46,79 @@ def review_join(source: Source, manifest: Manifest, calendar: Calendar) -> JoinR
 
 
 def review_lost_labels(
-    source: LabelledSource, earlier: Mapping[str, Partition], fresh: Mapping[str, Partition]
+    source: LabelledSource, earlier: Mapping[str, Partition], read: Mapping[str, Partition]
 ) -> None:
     """A label table that is kept for less time than the predictions would turn old positives negative."""
-    lost = []
-    for name in sorted(earlier.keys() & fresh.keys()):
-        before, now = earlier[name], fresh[name]
-        if before.labels and now.labels and before.labels.oldest < now.labels.oldest:
-            began = min(map(source.window.step_of, now.periods), default=now.labels.oldest)
-            has_fewer = _total([now], MATCHED, now.periods) < _total([before], MATCHED, now.periods)
-            lost += [name or "."] * (
-                has_fewer and began < now.labels.oldest and before.fingerprint == now.fingerprint
-            )
-    if not lost:
+    rows, has_expired = Counter[str](), False
+    for name in sorted(earlier.keys() & read.keys()):
+        before, now = earlier[name], read[name]
+        if not (before.labels and now.labels) or (source.settings.as_of and _is_later(before.labels, source)):
+            continue
+        fewer = _listed_by_day(before) - _listed_by_day(now)
+        rows += {
+            name or ".": sum(n for day, n in fewer.items() if now.rows_by_day[day] >= before.rows_by_day[day])
+        }
+        # As opposed to a correction, which may delete any label.
+        has_expired |= before.labels.oldest < now.labels.oldest
+    if not rows:
         return
-    problem = f"the oldest labels have left `labels`, so {counted(len(lost), 'partition')} ({some(lost, 3)})"
-    if source.settings.keep_expired:
+    problem = f"{counted(rows.total(), 'row')} in {some(rows, 3)} had a label that has left `labels`"
+    if source.settings.keep_expired and has_expired:
         raise OutputError(
-            f"{problem} would lose labels that were counted. Restore them, let those predictions expire too, "
-            f"or count them as they are with --forget {quoted(lost[0])}"
+            f"{problem}, with its oldest ones. Restore them, let those predictions expire too, "
+            f"or count them as they are with --forget {' '.join(map(quoted, rows))}"
         )
-    log.warning("%s lost labels that were counted. Leave them out with --since", problem)
+    log.warning("%s. If labels expire before their predictions, leave those out with --since", problem)
 
 
-def _expired_open(source: LabelledSource, manifest: Manifest, calendar: Calendar) -> set[str]:
-    periods = {
-        period
-        for found in manifest.partitions.values()
-        if found.expired and found.labels
-        for period in found.periods & calendar.keys()
-        if not source.window.is_closed(period, found.labels.closed_through)
-    }
-    if periods:
+def _listed_by_day(partition: Partition) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for key, count in partition.stats.items():
+        rows[day_of(key.period)] += count.rows * (key.kind == LISTED)
+    return rows
+
+
+def _is_later(stamp: LabelStamp, source: LabelledSource) -> bool:
+    """Whether its clock was ahead of this run's."""
+    return stamp.as_of is not None and source.window.as_of is not None and stamp.as_of > source.window.as_of
+
+
+def _review_history(source: LabelledSource, manifest: Manifest, calendar: Calendar) -> set[str]:
+    """Expired periods cannot follow the clock. Returns those that were still open."""
+    window, still_open, ahead = source.window, set[str](), set[str]()
+    for found in manifest.partitions.values():
+        if found.expired and found.labels:
+            periods = found.periods & calendar.keys()
+            still_open |= {
+                period for period in periods if not window.is_closed(period, found.labels.closed_through)
+            }
+            if _is_later(found.labels, source):
+                ahead |= {
+                    period for period in periods if window.length is None or not window.is_closed(period)
+                }
+    if still_open:
         log.warning(
-            "%s expired while still open (%s), so no later label can be placed and the figures stay "
-            "provisional. Keep predictions for longer than `label_window`",
-            counted(len(periods), "period"),
-            some(sorted(periods), 3),
+            "%s expired while still open (%s) and can take no later label, so the figures there %s. "
+            "Keep predictions for longer than `label_window`",
+            counted(len(still_open), "period"),
+            some(sorted(still_open), 3),
+            "stay provisional" if source.settings.positives_only else "stay as they were",
         )
-    return periods
+    if ahead:
+        log.warning(
+            "the history of %s (%s) was counted with a later clock, and may hold later labels",
+            counted(len(ahead), "period"),
+            some(sorted(ahead), 3),
+        )
+    return still_open
 
 
-def _require_a_match(source: LabelledSource, manifest: Manifest, is_any_closed: bool) -> None:
+def _require_a_match(
+    source: LabelledSource, present: Collection[Partition], calendar: Calendar, closed: set[str]
+) -> None:
     settings, survey = source.settings, source.survey
-    if any(key.kind in (MATCHED, LATE) for key in manifest.stats):
+    periods = {period for found in present for period in found.periods} & calendar.keys()
+    if not periods or _total(present, LISTED, calendar):
         return
     if not (survey.examples or survey.without_id):
         log.warning("no label is known%s", f" as of {settings.as_of}" if settings.as_of else "")
@@ -98,8 +128,8 @@ def _require_a_match(source: LabelledSource, manifest: Manifest, is_any_closed: 
         f"no label matches a prediction. Column {quoted(','.join(settings.id_columns))} has ids such as "
         f"{source.example_id()}, and {quoted(','.join(settings.label_id_columns))} in `labels` has {example}"
     )
-    # The labels of a few recent days may all be still to come.
-    if is_any_closed or not (settings.since or settings.until):
+    # Where older days are left out, the labels of a few recent ones may all be still to come.
+    if periods & closed or not (settings.since or settings.until or periods != calendar.keys()):
         raise InputError(f"{problem}. Check --id and --label-id, and how each side spells its ids")
     log.warning("%s", problem)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
+from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.errors import counted, log
 from binmetrics_spark.sources.labels.checksums import Scope
 from binmetrics_spark.sources.labels.source import LabelledSource
@@ -20,13 +21,16 @@ def with_same_labels(source: Source, stored: dict[str, Partition]) -> tuple[dict
         for name, found in stored.items()
         if found.labels and found.labels.numeric == source.survey.numeric
     }
-    kept, to_place = {}, []
+    kept, to_place, hourly = {}, [], PeriodRule(source.settings).hourly
     for name, found in stamped(source, {name: stored[name] for name in before}).items():
         assert found.labels
         then = _counted_periods(found, source, before[name].closed_through)
-        if found.labels.counted == before[name].counted and then == _counted_periods(found, source):
+        is_same = found.labels.counted == before[name].counted and then == _counted_periods(found, source)
+        has_arrivals = found.labels.placed != before[name].placed
+        # Counts by the hour serve a run by the day, but its arrivals would not fit their cells.
+        if is_same and not (has_arrivals and found.hourly != hourly):
             kept[name] = found
-            to_place += [name] * (found.labels.placed != before[name].placed)
+            to_place += [name] * has_arrivals
     if reopened := len(stored) - len(kept):
         log.info("recounting %s with new labels or newly closed periods", counted(reopened, "partition"))
     return kept, to_place
@@ -42,7 +46,7 @@ def stamped(source: LabelledSource, partitions: Mapping[str, Partition]) -> dict
     wanted = list({scope: None for pair in scopes.values() for scope in pair if scope})
     checksums: dict[Scope | None, int] = {None: 0, **dict(zip(wanted, source.checksums(wanted), strict=True))}
     oldest = window.step_at(min(survey.instants)) if survey.instants else BEFORE_ALL
-    shared = (survey.numeric, oldest, window.closed_through)
+    shared = (survey.numeric, oldest, window.as_of, window.closed_through)
     return {
         name: replace(partitions[name], labels=LabelStamp(*shared, *(checksums[scope] for scope in pair)))
         for name, pair in scopes.items()
@@ -59,6 +63,6 @@ def _counted_periods(
 
 
 def _scope(partition: Partition, periods: set[str], window: LabelWindow) -> Scope | None:
-    if not (partition.ids and periods):
+    if not (partition.fingerprint and partition.ids and periods):  # a frame's counts are never reused
         return None
     return Scope(partition.ids, max(window.last_step(window.step_of(period)) for period in periods))

@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
         "arrival_chunks": TEXTS,
         "ids": pa.struct({"numbers": pa.list_(WHOLE), "texts": pa.list_(pa.binary())}),
         "labels": pa.struct(
-            {"numeric": FLAG, "oldest": WHOLE, "closed_through": WHOLE}
+            {"numeric": FLAG, "oldest": WHOLE, "as_of": WHOLE, "closed_through": WHOLE}
             | dict.fromkeys(("counted", "placed"), pa.uint64())
         ),
     }
@@ -69,10 +69,11 @@ class IdRange(NamedTuple):
 
 
 class LabelStamp(NamedTuple):
-    """What a partition was joined with. Times are steps of the label window."""
+    """What a partition was joined with. Other times are steps of the label window."""
 
     numeric: bool  # the form of the ids
     oldest: int  # of all labels
+    as_of: int | None  # the clock, in microseconds
     closed_through: int
     counted: int  # the checksum of the labels that shape its counts
     placed: int  # and of those that shape its arrivals

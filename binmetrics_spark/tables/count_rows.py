@@ -42,14 +42,13 @@ def class_balance_table(inputs: MetricInput, keys: Keys) -> TablePart:
 
 
 def label_arrivals_table(inputs: MetricInput, open_periods: Container[tuple[str, str]]) -> TablePart:
-    """Only the ages that occur, and the first, so that a group without labels has a row too."""
-    counts, groups = inputs.counts, np.arange(len(inputs.counts))
+    """Only the ages that occur. A group without labels gets a row of zeros, to show its other columns."""
+    counts, without = inputs.counts, np.flatnonzero(inputs.counts.arrivals.sizes == 0)
     by_age, names = counts.arrivals, ("positives", "negatives", "positive_weight", "negative_weight")
-    firsts = np.full(len(groups), 0.0 if inputs.settings.label_time else UNKNOWN_AGE)
-    ages = np.append(by_age.low, firsts)
-    sums = {name: np.append(by_age.sum(name), np.zeros(len(groups))) for name in names}
-    items = Items(np.append(by_age.group_of_bin, groups), ages, ages, sums)
-    by_age = build_histograms(items, len(groups), AGE_BINS)
+    ages = np.append(by_age.low, np.full(len(without), 0 if inputs.settings.label_time else UNKNOWN_AGE))
+    sums = {name: np.append(by_age.sum(name), np.zeros(len(without))) for name in names}
+    items = Items(np.append(by_age.group_of_bin, without), ages, ages, sums)
+    by_age = build_histograms(items, len(counts), AGE_BINS)
     group = by_age.group_of_bin
     return Keys(counts.keys).part(
         "label_arrivals",

@@ -172,6 +172,21 @@ def test_a_window_in_hours_keeps_its_length_when_the_clocks_go_back():
     assert found == ([1, 0, None], [2, 1, 0])
 
 
+def test_a_row_without_a_class_does_not_move_the_clock():
+    labels = pa.table({"id": [1, 2], "label": [1, None], "at": [day(1), "2099-12-31"]})
+    settings = {"id": "id", "label_time": "at", "label_window": "2d", "period": "day", "score": ""}
+    assert not evaluate({"id": [1, 2], "day": [day(0)] * 2}, labels=labels, **settings).row("label_arrivals")[
+        "closed"
+    ]
+
+
+@JOINS
+def test_an_id_of_several_days_is_credited_to_one_in_range(join):
+    columns, labels = {"id": [1, 1], "day": [day(0), day(1)]}, pa.table({"id": [1], "label": [1]})
+    finished = evaluate(columns, labels=labels, id="id", score="", period="day", until=day(0), **join)
+    assert [run_of(finished.result)[name] for name in FATES] == [1, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("at", "as_of", "warning"),
     [
@@ -216,7 +231,7 @@ AN_ID = UUID(int=7)
         (
             pa.array(["a", "A", "a ", "", None]).dictionary_encode(),
             pa.array(["a", ""], pa.string_view()),
-            [1, 0, 0, 1, 0],
+            [1, 0, 0, 0, 0],
         ),
         (pa.array([b"\xff\x00", b"\xff\x01"], pa.binary(2)), [b"\xff\x00", b"\xff"], [1, 0]),
         (pa.array([AN_ID.bytes, bytes(16)], pa.uuid()), [str(AN_ID)], [1, 0]),

@@ -1,5 +1,6 @@
 """Night after night: the tables are right, and only what can have changed is read."""
 
+import shlex
 import shutil
 
 import numpy as np
@@ -186,11 +187,9 @@ def test_one_folder_with_open_and_closed_days(warehouse, week):
     assert read == [1, 0, 1]
 
 
-def test_a_copy_of_the_results_goes_on_like_the_original(warehouse, week):
+def test_a_result_that_is_written_later_goes_on_like_any_other(warehouse, week):
     paid, labels = week
-    warehouse.night().write(warehouse.folder / "copy")
-    shutil.rmtree(warehouse.folder / "out")
-    (warehouse.folder / "copy").rename(warehouse.folder / "out")
+    warehouse.from_scratch().write(warehouse.folder / "out")
     warehouse.report(new := one_more(labels, paid, 6, 7), "new")
     assert_agrees(warehouse.night(), joined(paid, with_rows(labels, new), 3))
     assert (warehouse.counted, warehouse.probed) == (set(), days(6))
@@ -211,12 +210,50 @@ def test_a_day_that_expires_while_open_stays_provisional(warehouse, week):
 
 
 def test_labels_that_expire_before_their_predictions_do_not_silently_turn_negative(warehouse, week):
+    paid, labels = week
+    warehouse.night(keep_expired=True)
+    warehouse.report(kept := labels[labels.reported >= day(2)])
+    with pytest.raises(bm.OutputError, match="had a label that has left `labels`") as refusal:
+        warehouse.night(keep_expired=True)
+    named = shlex.split(str(refusal.value).partition("--forget")[2])
+    assert named == [f"day={day(0)}", f"day={day(1)}"]
+    assert_agrees(warehouse.night(keep_expired=True, forget=named), joined(paid, kept, 3))
+
+
+@pytest.mark.parametrize("index", [2, 5], ids=["closed", "open"])
+def test_any_other_loss_of_a_label_gets_a_warning(warehouse, week, index):
+    paid, labels = week
+    warehouse.report(one_more(labels, paid, index, index + 1), "new")
+    warehouse.night(keep_expired=True)
+    (warehouse.folder / "labels/new.parquet").unlink()
+    assert warnings(warehouse.night(keep_expired=True)).startswith(f"1 row in day={day(index)} had a label")
+
+
+def test_history_hides_neither_a_broken_id_nor_a_later_clock(warehouse, week):
     _, labels = week
     warehouse.night(keep_expired=True)
-    warehouse.report(labels[labels.reported >= day(1)])
-    with pytest.raises(bm.OutputError, match=r"the oldest labels have left `labels`.*day=2026-01-01"):
+    shutil.rmtree(warehouse.folder / f"in/day={day(3)}")
+    found = warnings(warehouse.night(keep_expired=True, as_of=day(5)))
+    assert found.startswith(f"the history of 1 period ({day(3)}) was counted with a later clock")
+    warehouse.report(labels.assign(id="pay_" + labels.id.astype(str)))
+    with pytest.raises(bm.InputError, match="no label matches a prediction"):
         warehouse.night(keep_expired=True)
-    assert "lost labels that were counted" in warnings(warehouse.night(keep_expired=False))
+
+
+def test_ids_that_every_day_has_still_match_when_one_day_is_left_out(warehouse, week):
+    paid, _ = week
+    warehouse.log(paid.assign(id=paid.id % 40))
+    settings = {"labels": pd.DataFrame({"id": [1, 2]}), "label_time": None, "label_window": None}
+    warehouse.night(**settings)
+    assert row_of(warehouse.night(until=day(0), **settings), "class_balance")["positives"] == 2
+
+
+def test_counts_by_the_hour_keep_their_arrivals_in_a_run_by_the_day(warehouse, week):
+    paid, labels = week
+    warehouse.log(paid.assign(time=pd.to_datetime(paid.day) + pd.to_timedelta(paid.id % 2, "h")))
+    warehouse.night(period="time", grain="hour")
+    warehouse.report(new := one_more(labels, paid, 6, 7), "new")
+    assert_agrees(warehouse.night(period="time"), joined(paid, with_rows(labels, new), 3))
 
 
 def test_the_monitor_waits_for_open_days(warehouse, week):

@@ -57,6 +57,7 @@ def run(tmp_path, labels, flags, job="evaluate"):
         ({"id": [1]}, "--positives-only --label fraud", 'in `labels`, there is no column "fraud"'),
         ({"key": [1]}, "--positives-only", "Name it with --label-id"),
         ({"id": [1, 2], "label": ["won", "lost"]}, "--positives-only", "Say which is positive"),
+        ({"id": [1]}, "--positives-only --prediction year", "name both of its classes"),
         ({"id": pa.array([], pa.int64())}, "--positives-only", "in `labels`, the table has no rows"),
         ({"id": [1]}, f"{DATED} --label-window 45d", "`label_window` needs `period`"),
         ({"id": [1]}, f"{DATED} --period day --label-window 45", "Give days or hours: 45d, 6h"),

@@ -1,8 +1,9 @@
 """Labels that fit in memory, ordered by the hash of their id, and the search for predictions' ids in them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.scan_stats import LATE, MATCHED, RowCount, ScanStats, StatKey
+from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.scan_stats import LATE, LISTED, MATCHED, RowCount, ScanStats, StatKey
 from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.labels.ids import hashes_of, is_numeric, shown
 from binmetrics_spark.sources.labels.table import Labels
 from binmetrics_spark.sources.values import NO_TIME, nulls_of
@@ -25,6 +28,7 @@ Int32s = NDArray[np.int32]
 
 # So about one in 30 of the ids without a label passes the filter.
 _FILTER_BITS_PER_ID = 32
+_IN_RANGE = 1 << 62
 
 
 class Matches(NamedTuple):
@@ -155,25 +159,35 @@ class LabelIndex:
 class Tally:
     """The labels that matched or came too late. Each counts once, however many rows have its id."""
 
-    def __init__(self, index: LabelIndex) -> None:
-        self._sizes, self._codes = np.diff(index.offsets), dict[tuple[str, str], int]()
-        # Of each id, the furthest reach, and below it the code of the origin that gets the credit.
+    def __init__(self, index: LabelIndex, settings: Settings) -> None:
+        self._sizes, self._in_range = np.diff(index.offsets), cache(PeriodRule(settings).in_range)
+        self._codes, self._rows = dict[tuple[str, str], int](), Counter[tuple[str, str]]()
+        # Of the row that gets an id's credit, from the top bit down: being in range, reach and origin.
         self._best = np.full(len(self._sizes), -1)
 
     def add(self, seen: Sightings) -> None:
-        origin = seen.origins.expand(lambda name: self._codes.setdefault(name, len(self._codes)), np.int64)
-        np.maximum.at(self._best, seen.ids, seen.reach.astype(np.int64) << 32 | origin)
+        origins = seen.origins.pruned()
+        self._rows.update(dict(zip(origins.values, origins.row_counts().tolist(), strict=True)))
+        ranks = origins.expand(self._rank, np.int64) | seen.reach.astype(np.int64) << 32
+        np.maximum.at(self._best, seen.ids, ranks)
 
     @property
     def stats(self) -> ScanStats:
         seen = np.flatnonzero(self._best >= 0)
-        matched, origin = np.divmod(self._best[seen], 1 << 32)
+        matched, origin = np.divmod(self._best[seen] & ~_IN_RANGE, 1 << 32)
+        totals = {
+            kind: dict(zip(self._codes, np.bincount(origin, of_id, len(self._codes)).tolist(), strict=True))
+            for kind, of_id in ((MATCHED, matched), (LATE, self._sizes[seen] - matched))
+        }
         return {
             StatKey(*name, kind, None): RowCount(int(total), "")
-            for kind, of_id in ((MATCHED, matched), (LATE, self._sizes[seen] - matched))
-            for name, total in zip(self._codes, np.bincount(origin, of_id, len(self._codes)), strict=True)
+            for kind, by_origin in (totals | {LISTED: self._rows}).items()
+            for name, total in by_origin.items()
             if total
         }
+
+    def _rank(self, origin: tuple[str, str]) -> int:
+        return self._codes.setdefault(origin, len(self._codes)) | _IN_RANGE * self._in_range(origin[1])
 
 
 def _order(labels: Labels, hashes: Hashes) -> Ints:

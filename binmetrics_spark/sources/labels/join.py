@@ -89,7 +89,7 @@ class Join:
                 continue
             labels, questions = _labels_and_questions(bodies)
             index = LabelIndex.of(Labels.concat(labels, self.numeric), self.window)
-            tally = Tally(index)
+            tally = Tally(index, self.settings)
             for home, checksum, rows, ids, origins in questions:
                 matches, sightings = index.probe(ids, origins, self.window)
                 tally.add(sightings)

@@ -44,7 +44,7 @@ class LabelledSource:
             parts = engine.collect(self._labels) if is_small else []
         self._index = LabelIndex.of(Labels.concat(parts, survey.numeric), window) if is_small else None
         if not is_small:
-            log.info("joining by a shuffle, because the labels take %.0f MB", survey.nbytes / 2**20)
+            log.info("joining by a shuffle, because the labels exceed `probe_megabytes`")
         # The clock is never the wall's: a feed that has stalled must not close any day.
         self.window = (
             window if self.settings.as_of else replace(window, as_of=max(survey.instants, default=None))
@@ -75,7 +75,7 @@ class LabelledSource:
         """What a scan that passed on its batches' `Joined.found` has learnt of the join."""
         stats = add_stats(collected[STATS])
         if self._index is not None:
-            tally = Tally(self._index)
+            tally = Tally(self._index, self.settings)
             for sightings in collected[SIGHTINGS]:
                 tally.add(sightings)
             stats |= tally.stats

@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from binmetrics_spark.counts.arrays import Ints
+from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.labels import LabelRule, validate_classes
@@ -96,7 +97,7 @@ def survey_labels(engine: Engine, source: Source, window: LabelWindow) -> Survey
 
 
 def labels_of(settings: Settings, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
-    ids = in_form(ids_of(batch, settings.label_id_columns, settings), numeric)
+    ids = in_form(_ids(batch, settings), numeric)
     classes, instants = (
         _classes(classes_of(batch, settings.label, settings), settings),
         _instants(batch, settings, window),
@@ -111,15 +112,13 @@ def _survey(
 ) -> Iterator[Survey]:
     survey = Survey()
     for batch in batches:
-        ids, values = (
-            ids_of(batch, settings.label_id_columns, settings),
-            classes_of(batch, settings.label, settings),
-        )
+        ids, values = _ids(batch, settings), classes_of(batch, settings.label, settings)
         classes, instants = _classes(values, settings), _instants(batch, settings, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
         if settings.label_time:
             _require_times(batch, np.flatnonzero(is_known), instants, settings, window, future)
-        dated, usable = instants[instants != NO_TIME], np.flatnonzero(is_known & has_id)
+        dated = instants[_has_class(classes) & (instants != NO_TIME)]
+        usable = np.flatnonzero(is_known & has_id)
         rows_of_value = zip(values.values, values.take(usable).row_counts().tolist(), strict=True)
         survey.add(
             Survey(
@@ -154,6 +153,12 @@ def _require_times(
         )
 
 
+def _ids(batch: Batch, settings: Settings) -> pa.Array:
+    """An empty text is a missing id, which would otherwise label every row that lacks one."""
+    ids = ids_of(batch, settings.label_id_columns, settings)
+    return ids if is_numeric(ids) else pc.if_else(pc.equal(pc.binary_length(ids), 0), None, ids)
+
+
 def _classes(values: Categorical[str | None], settings: Settings) -> Categorical[str | None]:
     if not settings.positives_only:
         return values
@@ -173,6 +178,9 @@ def _instants(batch: Batch, settings: Settings, window: LabelWindow) -> Ints:
         return instants_of(batch.array(settings.label_time), window)
 
 
-def _is_known(classes: Categorical[str | None], instants: Ints, window: LabelWindow) -> np.ndarray:
-    has_class = classes.expand(lambda name: name is not None, np.bool_)
-    return has_class if window.as_of is None else has_class & (instants <= window.as_of)
+def _is_known(classes: Categorical[str | None], instants: Ints, window: LabelWindow) -> Bools:
+    return _has_class(classes) if window.as_of is None else _has_class(classes) & (instants <= window.as_of)
+
+
+def _has_class(classes: Categorical[str | None]) -> Bools:
+    return classes.expand(lambda name: name is not None, np.bool_)
