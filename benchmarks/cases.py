@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks import contenders as run
+from benchmarks import labels
 from benchmarks.measuring import median_seconds, peak_megabytes, verdict
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
 
@@ -154,4 +155,7 @@ def _on_one_core(spark):
         pin(cpus)
 
 
-CASES = {case.__name__: case for case in (scan, billion, groups, files, cores, exact, cold, local, peers)}
+CASES = {
+    case.__name__: case
+    for case in (scan, billion, groups, files, cores, exact, cold, local, peers, *labels.CASES)
+}

@@ -53,9 +53,12 @@ class Workload:
         random, rows = np.random.default_rng(index), self.rows // self.days
         score = expit(random.normal(-5, 1.6, rows))
         label = (random.random(rows) < score).astype(np.int32)
-        names = _COUNTRIES if self.countries == 8 else [f"c{number}" for number in range(self.countries)]
-        country = pa.array(names).take(random.integers(self.countries, size=rows))
-        return pa.table({"score": score, "label": label, "country": country})
+        return pa.table({"score": score, "label": label, "country": countries(random, rows, self.countries)})
+
+
+def countries(random: np.random.Generator, rows: int, number: int = len(_COUNTRIES)) -> pa.Array:
+    names = _COUNTRIES if number == len(_COUNTRIES) else [f"c{index}" for index in range(number)]
+    return pa.array(names).take(random.integers(number, size=rows))
 
 
 def day_name(index: int) -> str:

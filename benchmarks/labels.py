@@ -1,0 +1,165 @@
+"""Labels in a table of their own, beside the same rows joined beforehand."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyspark.sql import functions as F
+from scipy.special import expit
+
+import binmetrics_spark as bm
+from benchmarks import contenders as run
+from benchmarks.measuring import median_seconds, peak_megabytes, verdict
+from benchmarks.workloads import DATA, countries, day_name
+from binmetrics_spark.counts.arrays import mixed
+
+_WINDOW_DAYS = 45
+_CHARGEBACKS = {
+    "id": "id",
+    "positives_only": True,
+    "label_time": "reported",
+    "label_window": f"{_WINDOW_DAYS}d",
+}
+
+
+@dataclass(frozen=True)
+class Payments:
+    """1% are positive. The files also hold the joined `label`, which only a job without `labels` reads."""
+
+    rows: int
+    days: int
+    text_ids: bool = False
+
+    @property
+    def path(self) -> Path:
+        folder = DATA / f"payments-{self.rows}-{self.days}-{self.text_ids}"
+        if not (folder / "_SUCCESS").exists():
+            for index in range(self.days):
+                rows, chargebacks = self.day(index)
+                _write(rows, folder / f"predictions/day={day_name(index)}/part-0.parquet")
+                _write(chargebacks, folder / f"chargebacks/part-{index}.parquet")
+                if not self.text_ids:
+                    order = np.random.default_rng(index).permutation(len(rows))
+                    _write(
+                        rows.select(["id", "label"]).take(order), folder / f"outcomes/part-{index}.parquet"
+                    )
+            (folder / "_SUCCESS").touch()
+        return folder
+
+    def day(self, index: int) -> tuple[pa.Table, pa.Table]:
+        """Its rows, with ids in no order, and their chargebacks, all within the window."""
+        size, random = self.rows // self.days, np.random.default_rng([index, 1])
+        score = expit(random.normal(-5.8, 1.6, size))
+        ids = mixed(np.arange(index * size, (index + 1) * size, dtype=np.uint64)).view(np.int64)
+        if self.text_ids:
+            digits = np.column_stack([ids, ids[::-1]]).tobytes().hex().encode()
+            ids = pa.Array.from_buffers(pa.binary(32), size, [None, pa.py_buffer(digits)]).cast(pa.string())
+        label = (random.random(size) < score).astype(np.int32)
+        rows = pa.table({"id": ids, "score": score, "label": label, "country": countries(random, size)})
+        delay = np.minimum(random.lognormal(np.log(12), 0.9, label.sum()), _WINDOW_DAYS)
+        reported = np.datetime64(day_name(index), "us") + (delay * 86_400).astype("timedelta64[s]")
+        return rows, pa.table({"id": rows["id"].filter(label == 1), "reported": reported})
+
+
+@cache
+def _truth(payments):
+    return run.rapid(payments.path / "predictions")
+
+
+def _timed(name, payments, repeats=5, **settings):
+    job, auc = partial(run.job, payments.path / "predictions", **settings), _truth(payments)
+    with peak_megabytes() as peaks:
+        seconds = median_seconds(name, job, auc, repeats=repeats)
+    print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items() if size))
+    return seconds, peaks["worker"] / 1024
+
+
+def _with_chargebacks(name, payments, repeats=5):
+    as_of = day_name(payments.days + _WINDOW_DAYS)
+    return _timed(name, payments, repeats, labels=payments.path / "chargebacks", as_of=as_of, **_CHARGEBACKS)
+
+
+def labels(spark):
+    payments = Payments(100_000_000, 20)
+    joined, _ = _timed("100M joined rows", payments)
+    probing, memory = _with_chargebacks("the same with 1M labels apart", payments)
+
+    def by_spark():
+        rows = spark.read.parquet(str(payments.path / "predictions")).drop("label")
+        listed = spark.read.parquet(str(payments.path / "chargebacks")).select("id", F.lit(1).alias("label"))
+        return rows.join(F.broadcast(listed), "id", "left").fillna(0, "label").drop("id")
+
+    def through_files():
+        with tempfile.TemporaryDirectory() as folder:
+            by_spark().write.mode("overwrite").parquet(folder)
+            return run.job(folder)
+
+    ways = {"as a DataFrame": lambda: run.job(by_spark()), "through files": through_files}
+    seconds = [
+        median_seconds(f"Spark's join, {how}", way, _truth(payments), repeats=1) for how, way in ways.items()
+    ]
+    verdict("labels apart / joined files", probing / joined, at_most=2)
+    verdict("Spark's join and the job / labels apart", min(seconds) / probing, at_least=1)
+    verdict("a worker's GB", memory, at_most=1)
+
+
+def text_ids(spark):
+    payments = Payments(100_000_000, 20, text_ids=True)
+    joined, _ = _timed("100M joined rows", payments, 3)
+    probing, memory = _with_chargebacks("1M labels apart, ids of 32 characters", payments, 3)
+    print(f"text ids / joined files: {probing / joined:.2f}")
+    verdict("a worker's GB", memory, at_most=1)
+
+
+def all_labelled(spark):
+    payments = Payments(100_000_000, 20)
+    joined, _ = _timed("100M joined rows", payments, 3)
+    shuffling, memory = _timed("100M labels apart", payments, 1, labels=payments.path / "outcomes", id="id")
+    print(f"100M labels apart / joined files: {shuffling / joined:.2f}")
+    verdict("a worker's GB", memory, at_most=1)
+
+
+def label_night(spark):
+    """The files of closed days are overwritten with zeros, so a night that opened one would fail."""
+    payments = Payments(30_000_000, 300)
+    rows, chargebacks = zip(*map(payments.day, range(payments.days + 3)), strict=True)
+    chargebacks = pa.concat_tables(chargebacks)
+
+    def truth(today):
+        closed = pa.concat_tables(rows[: today - _WINDOW_DAYS])
+        return run.rapidstats.metrics.roc_auc(closed["label"].to_numpy(), closed["score"].to_numpy())
+
+    with tempfile.TemporaryDirectory(dir=DATA) as name:
+        folder, seconds = Path(name), []
+        files = [folder / f"in/day={day_name(index)}/part-0.parquet" for index in range(len(rows))]
+        job = partial(run.job, folder / "in", labels=folder / "labels", output=folder / "out", **_CHARGEBACKS)
+        for today in range(payments.days - 1, len(rows)):
+            for index in (index for index in range(today + 1) if not files[index].exists()):
+                _write(rows[index], files[index])
+            known = pc.field("reported") < np.datetime64(day_name(today + 1), "us")
+            _write(chargebacks.filter(known), folder / "labels/all.parquet")
+            seconds.append(median_seconds(f"{today + 1} days of 100,000 rows", job, truth(today), repeats=1))
+            facts = bm.load(folder / "out").to_arrow("runs").to_pylist()[0]
+            print(
+                "    files: "
+                + ", ".join(f"{facts[f'files_{how}']} {how}" for how in ("read", "probed", "rescanned"))
+            )
+            for file in files[: today - _WINDOW_DAYS]:
+                before = file.stat()
+                file.write_bytes(bytes(before.st_size))
+                os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    print(f"a night / the first run: {np.median(seconds[1:]) / seconds[0]:.2f}")
+
+
+def _write(table: pa.Table, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+
+
+CASES = (labels, text_ids, all_labelled, label_night)
