@@ -12,7 +12,7 @@ from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.scan_stats import OF_THE_JOIN, ScanStats, add_stats, refuse_above, stats_of
 from binmetrics_spark.counts.state import Counts, Merger
-from binmetrics_spark.engine.dataset import Collect, Engine, Persist
+from binmetrics_spark.engine.dataset import Collect, Engine, Persist, Shuffle
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, decode
@@ -69,7 +69,7 @@ def count_partitions(
     if not names:
         return manifest
 
-    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist]:
+    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         seen, cells, arrivals = _Seen(), _Chunks(stored_in, settings), _Chunks(stored_in, settings)
         for batch in batches:
             rows = decode(batch, settings)
@@ -82,7 +82,9 @@ def count_partitions(
         yield from (*cells.close(), *arrivals.close(), Collect("seen", replace(seen, cells=set())))
 
     doing = f"counting {counted(manifest.files, 'file')}" if manifest.files else "counting the rows"
-    collected, persisted = engine.run(source.batches(names).through(work), doing, persists=not stored_in)
+    scan = source.batches(names).through(work)
+    scan = source.with_tally(scan) if isinstance(source, LabelledSource) else scan
+    collected, persisted = engine.run(scan, doing, persists=not stored_in)
     seen: list[_Seen] = collected["seen"]
     source.review_blank({pair for task in seen for pair in task.blank})
     _refuse_too_many(seen, settings)
@@ -111,7 +113,7 @@ def place_labels(
     settings = source.settings
     unscored = replace(settings, score=(), prediction=None, group=None)
 
-    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist]:
+    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         arrivals = _Chunks(stored_in, settings)
         for batch in batches:
             assert batch.joined
@@ -120,7 +122,7 @@ def place_labels(
         yield from arrivals.close()
 
     doing = f"placing new labels in {counted(len(stored), 'open partition')}"
-    collected = engine.run(source.batches(stored, unscored).through(work), doing).collected
+    collected = engine.run(source.with_tally(source.batches(stored, unscored).through(work)), doing).collected
     placed = Manifest({}, dict(stored), None).with_chunks(collected[CHUNK]).partitions
     for name, before in stored.items():
         placed[name] = replace(

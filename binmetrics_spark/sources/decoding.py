@@ -17,7 +17,7 @@ from binmetrics_spark.counts.labels import LabelRule, class_name
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights
 from binmetrics_spark.counts.scan_stats import refuse_above
-from binmetrics_spark.engine.dataset import Collect
+from binmetrics_spark.engine.dataset import Collect, Shuffle
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.values import (
@@ -46,7 +46,7 @@ class Joined(NamedTuple):
     period: Categorical[str]
     label: Categorical[str | None]
     arrivals: Arrivals
-    found: list[Collect]  # for the driver
+    found: list[Collect | Shuffle]  # for a first scan to pass on
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """Labels that fit in memory, ordered by the hash of their id, and the search for predictions' ids in them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,21 +13,14 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.periods import PeriodRule
-from binmetrics_spark.counts.scan_stats import LATE, LISTED, MATCHED, RowCount, ScanStats, StatKey
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.labels.ids import hashes_of, is_numeric, shown
 from binmetrics_spark.sources.labels.table import Labels
+from binmetrics_spark.sources.labels.tally import Int32s, Origins, Sightings
 from binmetrics_spark.sources.values import NO_TIME, nulls_of
-
-# Each row's partition and base period.
-Origins = Categorical[tuple[str, str]]
-Int32s = NDArray[np.int32]
 
 # So about one in 30 of the ids without a label passes the filter.
 _FILTER_BITS_PER_ID = 32
-_IN_RANGE = 1 << 62
 
 
 class Matches(NamedTuple):
@@ -45,14 +37,6 @@ class Matches(NamedTuple):
             Categorical.concat([part.classes for part in parts]),
             np.concatenate([np.empty(0, np.int32), *(part.steps for part in parts)]),
         )
-
-
-class Sightings(NamedTuple):
-    """The index's ids that some rows had, and how many of an id's labels lay within the row's window."""
-
-    ids: Int32s
-    reach: Int32s
-    origins: Origins
 
 
 @dataclass(frozen=True)
@@ -100,7 +84,8 @@ class LabelIndex:
         reach = self._reach(found, last_steps)
         latest = (self.offsets[found] + reach - 1)[reach > 0]
         matches = Matches(rows[reach > 0], self.classes.take(latest), self.steps[latest])
-        return matches, Sightings(found.astype(np.int32), reach, origins)
+        labels = self.offsets[found + 1] - self.offsets[found]
+        return matches, Sightings(found.astype(np.int32), labels, reach, origins)
 
     def _find(self, ids: pa.Array) -> tuple[Ints, Ints]:
         """The rows whose id is here, and its place."""
@@ -154,40 +139,6 @@ class LabelIndex:
     @property
     def _id_of_label(self) -> Ints:
         return np.repeat(np.arange(len(self.ids)), np.diff(self.offsets))
-
-
-class Tally:
-    """The labels that matched or came too late. Each counts once, however many rows have its id."""
-
-    def __init__(self, index: LabelIndex, settings: Settings) -> None:
-        self._sizes, self._in_range = np.diff(index.offsets), cache(PeriodRule(settings).in_range)
-        self._codes, self._rows = dict[tuple[str, str], int](), Counter[tuple[str, str]]()
-        # Of the row that gets an id's credit, from the top bit down: being in range, reach and origin.
-        self._best = np.full(len(self._sizes), -1)
-
-    def add(self, seen: Sightings) -> None:
-        origins = seen.origins.pruned()
-        self._rows.update(dict(zip(origins.values, origins.row_counts().tolist(), strict=True)))
-        ranks = origins.expand(self._rank, np.int64) | seen.reach.astype(np.int64) << 32
-        np.maximum.at(self._best, seen.ids, ranks)
-
-    @property
-    def stats(self) -> ScanStats:
-        seen = np.flatnonzero(self._best >= 0)
-        matched, origin = np.divmod(self._best[seen] & ~_IN_RANGE, 1 << 32)
-        totals = {
-            kind: dict(zip(self._codes, np.bincount(origin, of_id, len(self._codes)).tolist(), strict=True))
-            for kind, of_id in ((MATCHED, matched), (LATE, self._sizes[seen] - matched))
-        }
-        return {
-            StatKey(*name, kind, None): RowCount(int(total), "")
-            for kind, by_origin in (totals | {LISTED: self._rows}).items()
-            for name, total in by_origin.items()
-            if total
-        }
-
-    def _rank(self, origin: tuple[str, str]) -> int:
-        return self._codes.setdefault(origin, len(self._codes)) | _IN_RANGE * self._in_range(origin[1])
 
 
 def _order(labels: Labels, hashes: Hashes) -> Ints:

@@ -19,23 +19,25 @@ from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindo
 from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import EARLY, RowCount, StatKey
-from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots, task_index
+from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slot, Slots, task_index
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, Joined, periods_in
 from binmetrics_spark.sources.labels.ids import hashes_of, id_ranges, ids_of, in_form
-from binmetrics_spark.sources.labels.index import Int32s, LabelIndex, Matches, Origins, Tally
+from binmetrics_spark.sources.labels.index import LabelIndex, Matches
 from binmetrics_spark.sources.labels.table import Labels
+from binmetrics_spark.sources.labels.tally import Int32s, Origins, Tally
 from binmetrics_spark.sources.values import nulls_of
 from binmetrics_spark.store.manifest import IdRange
 
-# What a join collects: ranges of ids by partition, scan statistics, `Sightings`, and numbers of labels.
-ID_RANGES, STATS, SIGHTINGS, LABELS = "id_ranges", "label_stats", "sightings", "labels"
+# What a join collects: ranges of ids by partition, scan statistics, and numbers of labels.
+ID_RANGES, STATS, LABELS = "id_ranges", "label_stats", "labels"
 
 # Of the labels of one slot, and of the other columns of a batch that waits for its labels.
 _SLOT_BYTES = 16 << 20
 # A prime, so that batches are dealt out evenly to any number of tasks.
 _BATCHES_PER_TASK = 1_000_003
+_TALLY_SLOTS = 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,18 @@ class Join:
 
     def by_probing(self, predictions: Dataset[Batch], index: LabelIndex) -> Dataset[Batch]:
         return predictions.map(partial(self._probe, index))
+
+    def tallied(self, scan: Dataset[Any], ids: int) -> Dataset[Any]:
+        """After probing. Tasks do it, because an id may be on more rows than the driver could hear of."""
+        settings = self.settings
+
+        def tally_slot(slot: Slot) -> Collect:
+            tally = Tally(ids // _TALLY_SLOTS + 1, settings)
+            for sightings in slot[1]:
+                tally.add(sightings)
+            return Collect(STATS, tally.stats)
+
+        return scan.shuffle(min(scan.tasks, _TALLY_SLOTS), in_turn=True).map(tally_slot)
 
     def by_shuffle(
         self, predictions: Dataset[Batch], labels: Dataset[Labels], label_bytes: int, tasks: int
@@ -63,8 +77,10 @@ class Join:
     def _probe(self, index: LabelIndex, batch: Batch) -> Batch:
         ids, period = self._ids(batch), periods_in(batch, self.settings)
         matches, sightings = index.probe(ids, cross(batch.partition, period), self.window)
-        found = [Collect(ID_RANGES, id_ranges(ids, batch.partition)), Collect(SIGHTINGS, sightings)]
-        return self._labelled(batch, period, matches, found)
+        sent = (Shuffle(*part) for part in sightings.by_slot(_TALLY_SLOTS))
+        return self._labelled(
+            batch, period, matches, [Collect(ID_RANGES, id_ranges(ids, batch.partition)), *sent]
+        )
 
     def _ask(self, slots: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         needed = replace(self.settings, id=(), label=None).columns
@@ -89,7 +105,7 @@ class Join:
                 continue
             labels, questions = _labels_and_questions(bodies)
             index = LabelIndex.of(Labels.concat(labels, self.numeric), self.window)
-            tally = Tally(index, self.settings)
+            tally = Tally(len(index.ids), self.settings)
             for home, checksum, rows, ids, origins in questions:
                 matches, sightings = index.probe(ids, origins, self.window)
                 tally.add(sightings)
@@ -120,7 +136,7 @@ class Join:
         return in_form(ids_of(batch, self.settings.id_columns, self.settings), self.numeric)
 
     def _labelled(
-        self, batch: Batch, period: Categorical[str], matches: Matches, found: list[Collect]
+        self, batch: Batch, period: Categorical[str], matches: Matches, found: list[Collect | Shuffle]
     ) -> Batch:
         rows, steps = matches.rows, period.take(matches.rows).expand(self.window.step_of, np.int64)
         has_age = (matches.steps != BEFORE_ALL) & (steps != UNDATED)

@@ -17,8 +17,8 @@ from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.decoding import Batch
 from binmetrics_spark.sources.labels.checksums import Scope, checksums_of
 from binmetrics_spark.sources.labels.ids import ids_of, shown
-from binmetrics_spark.sources.labels.index import LabelIndex, Tally
-from binmetrics_spark.sources.labels.join import ID_RANGES, LABELS, SIGHTINGS, STATS, Join
+from binmetrics_spark.sources.labels.index import LabelIndex
+from binmetrics_spark.sources.labels.join import ID_RANGES, LABELS, STATS, Join
 from binmetrics_spark.sources.labels.table import Labels, labels_of, survey_labels
 from binmetrics_spark.sources.source import Source, open_source
 from binmetrics_spark.store.manifest import IdRange
@@ -71,19 +71,19 @@ class LabelledSource:
         with labels, self._predictions.reading():
             yield
 
+    def with_tally(self, scan: Dataset[Any]) -> Dataset[Any]:
+        """Completes a scan that passes on its batches' `Joined.found`."""
+        if self._index is None:
+            return scan
+        return Join(self.settings, self.window, self.survey.numeric).tallied(scan, len(self._index.ids))
+
     def found_by(self, collected: Collected) -> tuple[ScanStats, dict[str, IdRange]]:
-        """What a scan that passed on its batches' `Joined.found` has learnt of the join."""
-        stats = add_stats(collected[STATS])
-        if self._index is not None:
-            tally = Tally(self._index, self.settings)
-            for sightings in collected[SIGHTINGS]:
-                tally.add(sightings)
-            stats |= tally.stats
+        """What such a scan has learnt of the join."""
         self._shuffled_labels = collected[LABELS]
         ranges: dict[str, IdRange] = {}
         for name, found in (pair for of_batch in collected[ID_RANGES] for pair in of_batch.items()):
             ranges[name] = found.with_range(ranges.get(name, found))
-        return stats, ranges
+        return add_stats(collected[STATS]), ranges
 
     @cached_property
     def label_count(self) -> int:
