@@ -97,6 +97,7 @@ def test_settings_that_cannot_be_right(given, message):
         settings_for("evaluate", given)
 
 
-@pytest.mark.parametrize("job", ["evaluate", "compare", "monitor"])
-def test_the_example_files_are_valid(job):
-    assert settings_for(job, {}, ROOT / "conf" / f"{job}.toml").output
+@pytest.mark.parametrize("name", ["evaluate", "chargebacks", "compare", "monitor"])
+def test_the_example_files_are_valid(name):
+    job = "evaluate" if name == "chargebacks" else name
+    assert settings_for(job, {}, ROOT / "conf" / f"{name}.toml").output
