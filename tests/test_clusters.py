@@ -161,7 +161,7 @@ try:
     bm.evaluate(frame, segment="user", max_segments=3)
 except bm.InputError as error:
     print(error)
-frame = frame.withColumnRenamed("other", "id")
+frame = frame.withColumn("id", frame.other.cast("string"))
 for megabytes in (0, 1):
     join = {{"id": "id", "labels": frame.select("id", "label"), "probe_megabytes": megabytes}}
     assert abs(bm.evaluate(frame, **join).value("roc_auc") - result.value("roc_auc")) < 1e-12

@@ -28,12 +28,12 @@ from tests.support.processes import run
 
 SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
 FLAGS = ["--period", "day", "--segment", "country", "--keep-runs", "1"]
-# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-8 the empty tables and 9-10 the commit; the rest
-# vacuum. The local engine's tasks write in the driver's process, which makes more steps before the commit.
-COMMIT_STEP = {"spark": 10, "local": 44}
+# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-10 the empty tables and 11-12 the commit; the
+# rest vacuum. The local engine's tasks write in the driver's process, so it has more steps before the commit.
+COMMIT_STEP = {"spark": 12, "local": 46}
 FILES = (2, 4, 6, 9, 12, 15, 18)
 KILL_POINTS = [
-    *(("spark", "step", number) for number in (*range(1, 14), 16, 20, 24, 28)),
+    *(("spark", "step", number) for number in (*range(1, 16), 18, 22, 26, 30)),
     *(("local", "step", number) for number in range(1, COMMIT_STEP["local"] + 19)),
     *(("spark", "file", number) for number in FILES),
 ]
