@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import contenders as run
 from benchmarks import labels
-from benchmarks.measuring import median_seconds, peak_megabytes, verdict
+from benchmarks.measuring import median_seconds, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
 
 
@@ -67,7 +67,7 @@ def billion(spark):
         truth(workload)
         with peak_megabytes() as peaks:
             seconds[name] = job_seconds(f"the job, {name} rows", workload, repeats=3)
-        print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items() if size))
+        print_peaks(peaks)
     verdict("1B / 100M", seconds["1B"] / seconds["100M"], at_most=11)
     verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
     with (

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import binmetrics_spark as bm
 from benchmarks import contenders as run
-from benchmarks.measuring import median_seconds, peak_megabytes, verdict
+from benchmarks.measuring import median_seconds, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import DATA, countries, day_name
 from binmetrics_spark.counts.arrays import mixed
 
@@ -76,7 +76,7 @@ def _timed(name, payments, repeats=5, **settings):
     job, auc = partial(run.job, payments.path / "predictions", **settings), _truth(payments)
     with peak_megabytes() as peaks:
         seconds = median_seconds(name, job, auc, repeats=repeats)
-    print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items() if size))
+    print_peaks(peaks)
     return seconds, peaks["worker"] / 1024
 
 

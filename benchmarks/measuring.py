@@ -34,6 +34,10 @@ def verdict(name: str, ratio: float, at_least: float = 0, at_most: float = float
     )
 
 
+def print_peaks(peaks: dict[str, float]) -> None:
+    print("    peak MB: " + ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items() if size))
+
+
 @contextmanager
 def peak_megabytes() -> Iterator[dict[str, float]]:
     """The largest resident size of the JVM, a Python worker and the command, and what the driver adds."""

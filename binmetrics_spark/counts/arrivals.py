@@ -38,7 +38,8 @@ def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterat
         "negative_weight": weight * ~is_positive,
         "positive_weight": weight * is_positive,
     }
+    shapes = sum_shapes(settings)
     for _, keys, cell in cells_of(rows, settings.models or [settings.first_model], arrivals.rows[kept]):
         by_age = build_histograms(Items(cell, age, age, sums), len(keys), AGE_BINS)
-        zeros = {name: np.zeros((len(keys), *shape)) for name, shape in sum_shapes(settings).items()}
+        zeros = {name: np.zeros((len(keys), *shape)) for name, shape in shapes.items()}
         yield replace(Counts.of(keys, zeros), arrivals=by_age).take(np.flatnonzero(by_age.sizes))

@@ -65,6 +65,12 @@ class Categorical(Generic[T]):
             return np.array([len(self.codes) - ones, ones])
         return np.bincount(self.codes, minlength=len(self.values))
 
+    def rows_by_value(self) -> dict[T, int]:
+        """Of the values that occur, which must be distinct."""
+        return {
+            value: rows for value, rows in zip(self.values, self.row_counts().tolist(), strict=True) if rows
+        }
+
     def pruned(self) -> "Categorical[T]":
         """Without the values that occur in no row."""
         occurs = self.row_counts() > 0

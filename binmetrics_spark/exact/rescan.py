@@ -68,8 +68,9 @@ class Rescan:
             if name != folder_of(name)
             for day in found.rows_by_day
         }
-        batches = self.source.batches(names) if names else Dataset.of([])
-        return batches.map(lambda batch: prepare(_without(hidden, decode(batch, settings))))
+        return self.source.batches(names).map(
+            lambda batch: prepare(_without(hidden, decode(batch, settings)))
+        )
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
         """Count the heavy ranges more finely, until each fits a task."""

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from binmetrics_spark.counts.label_window import UNDATED
 from binmetrics_spark.counts.periods import Calendar, day_of
 from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED
 from binmetrics_spark.errors import InputError, OutputError, counted, log, quoted, some
 from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.source import Source
+from binmetrics_spark.store.history import TOP_FOLDER
 from binmetrics_spark.store.manifest import LabelStamp, Manifest, Partition
 
 
@@ -55,9 +55,8 @@ def review_lost_labels(
         if not (before.labels and now.labels) or (source.settings.as_of and _is_later(before.labels, source)):
             continue
         fewer = _listed_by_day(before) - _listed_by_day(now)
-        rows += {
-            name or ".": sum(n for day, n in fewer.items() if now.rows_by_day[day] >= before.rows_by_day[day])
-        }
+        lost = sum(n for day, n in fewer.items() if now.rows_by_day[day] >= before.rows_by_day[day])
+        rows += {name or TOP_FOLDER: lost}
         # As opposed to a correction, which may delete any label.
         has_expired |= before.labels.oldest < now.labels.oldest
     if not rows:
@@ -142,7 +141,7 @@ def _warn_of_missing_labels(source: LabelledSource, present: Iterable[Partition]
     oldest, newest = map(window.step_at, instants)
     periods = sorted(closed & {period for found in present for period in found.periods})
     last_steps = {period: window.last_step(window.step_of(period)) for period in periods}
-    if before := [period for period in periods if UNDATED < last_steps[period] < oldest]:
+    if before := [period for period in periods if last_steps[period] < oldest]:
         log.warning(
             "the labels begin after the window of %s (%s), whose rows are all negative. "
             "Leave them out with --since",

@@ -75,7 +75,7 @@ class FrameSource:
                 raise missing(column, available, frame.subject, self.settings)
 
     def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
-        return self._frame.batches(self._paths, self.settings)
+        return self._frame.batches(self._paths, self.settings) if partitions else Dataset.of([])
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         """A frame has one schema, so no column can be missing in part."""
@@ -109,6 +109,8 @@ class FileSource:
     def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
         files = [file for name in sorted(partitions) for file in self.partitions[name]]
         self._read.update(files)
+        if not files:  # Spark cannot read an empty list
+            return Dataset.of([])
         return self._reader.batches(files, self._folders, settings or self.settings)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:

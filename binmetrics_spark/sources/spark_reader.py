@@ -73,7 +73,7 @@ class SparkReader:
                 for hidden in sorted(set(given)):
                     rows = np.flatnonzero(np.array([names == hidden for names in given]).take(owners.codes))
                     part = table.take(rows) if len(rows) < len(table) else table
-                    files = type(owners)(owners.codes[rows], owners.values).pruned()
+                    files = owners.take(rows).pruned()
                     columns = _named(part, paths)
                     columns = {name: values for name, values in columns.items() if name not in hidden}
                     # Spark gives NULL for a column that a file lacks, so the driver looks at these files.

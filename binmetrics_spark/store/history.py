@@ -14,7 +14,7 @@ from binmetrics_spark.store.missing_rows import find_missing_rows
 from binmetrics_spark.store.renames import RenameFinder, Renames
 
 DISCARD = "or discard it with --no-keep-expired"
-_TOP_FOLDER = "."  # as users name it
+TOP_FOLDER = "."  # as users name it
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ def _refuse_doubling(
         raise OutputError(
             f"stored history may hold the same rows as another folder of the input: {some(pairs, 3)}. "
             f"If the folder replaces the history, give --forget {to_forget}. If they are different rows, "
-            f"give --not-renamed {quoted(first or _TOP_FOLDER)}. Both take patterns with *"
+            f"give --not-renamed {quoted(first or TOP_FOLDER)}. Both take patterns with *"
         )
     same_input = (earlier.settings.input, earlier.settings.table) == (settings.input, settings.table)
     leaving = [n for n, entry in history.items() if not (entry.expired or _matches(n, settings.not_renamed))]
@@ -168,12 +168,12 @@ def _to_forget(folder: str, days: Set[str], partitions: Mapping[str, Partition])
     """The days, if naming their folder would discard other days too."""
     if days and _days_in(folder, partitions) - days:
         return " ".join(quoted(_day_path(folder, day)) for day in sorted(days))
-    return quoted(folder or _TOP_FOLDER)
+    return quoted(folder or TOP_FOLDER)
 
 
 def _day_path(folder: str, day: str) -> str:
     """As `forget` names one day of one folder."""
-    return f"{folder or _TOP_FOLDER}/{day}" if day != ALL else folder
+    return f"{folder or TOP_FOLDER}/{day}" if day != ALL else folder
 
 
 def _days_in(folder: str, partitions: Mapping[str, Partition]) -> set[str]:
@@ -184,7 +184,7 @@ def _days_in(folder: str, partitions: Mapping[str, Partition]) -> set[str]:
 
 def _matches(folder: str, patterns: Iterable[str]) -> bool:
     """A folder's name also stands for the folders inside it."""
-    path, starts = f"{folder or _TOP_FOLDER}/", [f"{pattern.rstrip('/')}/" for pattern in patterns]
+    path, starts = f"{folder or TOP_FOLDER}/", [f"{pattern.rstrip('/')}/" for pattern in patterns]
     return any(path.startswith(start) or fnmatchcase(path, f"{start}*") for start in starts)
 
 

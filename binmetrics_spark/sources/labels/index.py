@@ -81,10 +81,11 @@ class LabelIndex:
         rows, found = self._find(ids)
         origins = origins.take(rows)
         last_steps = origins.expand(lambda origin: window.last_step(window.step_of(origin[1])), np.int64)
-        reach = self._reach(found, last_steps)
-        latest = (self.offsets[found] + reach - 1)[reach > 0]
+        starts = self.offsets[found]
+        labels = self.offsets[found + 1] - starts
+        reach = self._reach(found, starts, labels, last_steps)
+        latest = (starts + reach - 1)[reach > 0]
         matches = Matches(rows[reach > 0], self.classes.take(latest), self.steps[latest])
-        labels = self.offsets[found + 1] - self.offsets[found]
         return matches, Sightings(found.astype(np.int32), labels, reach, origins)
 
     def _find(self, ids: pa.Array) -> tuple[Ints, Ints]:
@@ -124,10 +125,9 @@ class LabelIndex:
         top = (hashes >> np.uint64(61 - self._filter_width)).view(np.int64)
         return top >> 3, np.uint8(1) << (top.astype(np.uint8) & np.uint8(7))
 
-    def _reach(self, found: Ints, last_steps: Ints) -> Int32s:
-        starts = self.offsets[found]
+    def _reach(self, found: Ints, starts: Int32s, labels: Int32s, last_steps: Ints) -> Int32s:
         reach = (self.steps[starts] <= last_steps).astype(np.int32)
-        if len(several := np.flatnonzero(self.offsets[found + 1] - starts > 1)):
+        if len(several := np.flatnonzero(labels > 1)):
             wanted = (found[several] << 32) + last_steps[several]
             reach[several] = np.searchsorted(self._ids_and_steps, wanted, side="right") - starts[several]
         return reach

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Ints, mixed, rows_by_code
+from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE, Arrivals
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
@@ -87,13 +87,14 @@ class Join:
         parts = (part for batch in batches for part in batch.cut(needed, 2 * _SLOT_BYTES))
         for home, batch in enumerate(parts, slots + task_index() * _BATCHES_PER_TASK):
             ids, period = self._ids(batch), periods_in(batch, self.settings)
-            origins, checksum = cross(batch.partition, period), zlib.crc32(hashes_of(ids).data)
+            origins, hashes = cross(batch.partition, period), hashes_of(ids)
+            checksum = zlib.crc32(hashes.data)
             rest = replace(batch, columns={name: batch.columns[name] for name in needed})
             ranges = id_ranges(ids, batch.partition)
             yield Shuffle(
                 home, _Waiting(rest, period, ranges, Counter({checksum: len(ids) - ids.null_count}))
             )
-            for slot, rows in _rows_by_slot(ids, slots):
+            for slot, rows in _rows_by_slot(ids, hashes, slots):
                 yield Shuffle(
                     slot, _Question(home, checksum, rows.astype(np.int32), ids.take(rows), origins.take(rows))
                 )
@@ -145,10 +146,7 @@ class Join:
         origins = cross(batch.partition.take(early), period.take(early))
         stats = {
             StatKey(partition, base_period, EARLY, None): RowCount(number, "")
-            for (partition, base_period), number in zip(
-                origins.values, origins.row_counts().tolist(), strict=True
-            )
-            if number
+            for (partition, base_period), number in origins.rows_by_value().items()
         }
         arrivals = Arrivals(rows, matches.classes.expand(LabelRule.of(self.settings).status, np.int8), age)
         joined = Joined(period, self._classes(period, matches), arrivals, [*found, Collect(STATS, stats)])
@@ -191,12 +189,14 @@ class _Answer(NamedTuple):
 
 def _send_labels(slots: int, parts: Iterator[Labels]) -> Iterator[Shuffle]:
     for labels in parts:
-        yield from (Shuffle(slot, labels.take(rows)) for slot, rows in _rows_by_slot(labels.ids, slots))
+        for slot, rows in _rows_by_slot(labels.ids, hashes_of(labels.ids), slots):
+            yield Shuffle(slot, labels.take(rows))
 
 
-def _rows_by_slot(ids: pa.Array, slots: int) -> Iterator[tuple[int, Ints]]:
-    """Without the NULL ids. Mixed again, because an index's filter needs the top bits to differ in a slot."""
-    slot_of_row = (mixed(hashes_of(ids)) % np.uint64(slots)).astype(np.int64)
+def _rows_by_slot(ids: pa.Array, hashes: Hashes, slots: int) -> Iterator[tuple[int, Ints]]:
+    """Without the NULL ids. Uses `hashes` up."""
+    # Mixed again, because an index's filter needs the top bits to differ in a slot.
+    slot_of_row = (mixed(hashes) % np.uint64(slots)).astype(np.int64)
     slot_of_row[nulls_of(ids)] = slots
     return ((slot, rows) for slot, rows in rows_by_code(slot_of_row, slots + 1) if slot < slots)
 

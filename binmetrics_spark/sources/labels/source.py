@@ -52,7 +52,7 @@ class LabelledSource:
 
     def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
         join = Join(settings or self.settings, self.window, self.survey.numeric)
-        predictions = self._predictions.batches(partitions, settings) if partitions else Dataset.of([])
+        predictions = self._predictions.batches(partitions, settings)
         if self._index is not None:
             return join.by_probing(predictions, self._index)
         size = _DECODED * sum(file.size for name in partitions for file in self.partitions[name])
@@ -102,7 +102,7 @@ class LabelledSource:
             ids = (ids_of(batch, settings.id_columns, settings).drop_null() for batch in batches)
             return (shown(some[0].as_py()) for some in islice(filter(len, ids), 1))
 
-        batches = self._predictions.batches(self.in_range[-1:]) if self.in_range else Dataset.of([])
+        batches = self._predictions.batches(self.in_range[-1:])
         return next(iter(self._engine.collect(batches.through(first))), "NULL")
 
     def checksums(self, scopes: Sequence[Scope]) -> list[int]:

@@ -119,7 +119,7 @@ def _survey(
             _require_times(batch, np.flatnonzero(is_known), instants, settings, window, future)
         dated = instants[_has_class(classes) & (instants != NO_TIME)]
         usable = np.flatnonzero(is_known & has_id)
-        rows_of_value = zip(values.values, values.take(usable).row_counts().tolist(), strict=True)
+        rows_of_value = values.take(usable).rows_by_value().items()
         survey.add(
             Survey(
                 len(ids),

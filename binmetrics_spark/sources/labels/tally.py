@@ -45,7 +45,7 @@ class Tally:
 
     def add(self, seen: Sightings) -> None:
         origins = seen.origins.pruned()
-        self._rows.update(dict(zip(origins.values, origins.row_counts().tolist(), strict=True)))
+        self._rows.update(origins.rows_by_value())
         self._labels[seen.ids] = seen.labels
         ranks = origins.expand(self._rank, np.int64) | seen.reach.astype(np.int64) << 32
         np.maximum.at(self._best, seen.ids, ranks)
