@@ -1,8 +1,8 @@
 # Generated from settings.py and api.py by `make stub`.
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from binmetrics_spark.api import PathLike, Predictions
 from binmetrics_spark.api import load as load
@@ -13,6 +13,7 @@ from binmetrics_spark.errors import SettingsError as SettingsError
 from binmetrics_spark.result import Result as Result
 
 _Text: TypeAlias = PathLike | float | date
+_Named: TypeAlias = float | str | Mapping[Any, float | Iterable[float]]
 __version__: str
 
 def evaluate(
@@ -32,8 +33,15 @@ def evaluate(
     prediction: _Text | None = None,
     weight: _Text | None = None,
     weight_kind: Literal["sampling", "frequency"] = "sampling",
-    threshold: float | Iterable[float] | None = (0.5,),
+    threshold: _Named | Iterable[_Named] = (0.5,),
     max_invalid: float = 0.0,
+    where: _Text | None = None,
+    model_column: _Text | None = None,
+    baseline: _Text | None = None,
+    lower_is_positive: bool = False,
+    negatives_kept: float = 1.0,
+    negatives_kept_in_training: float = 1.0,
+    amount: _Text | None = None,
     labels: Predictions = (),
     labels_table: _Text | None = None,
     id: _Text | Iterable[_Text] | None = (),
@@ -44,6 +52,7 @@ def evaluate(
     as_of: _Text | None = None,
     probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
+    band: _Named | Iterable[_Named] | None = (),
     period: _Text | None = None,
     grain: _Text | Iterable[_Text] | None = (),
     timezone: _Text = "UTC",
@@ -72,6 +81,7 @@ def evaluate(
     keep_runs: int | None = None,
     database: _Text | None = None,
     max_segments: int = 20000,
+    max_models: int = 1000,
     max_periods: int = 20000,
     max_groups: int = 1000000,
     max_classes: int = 1000,
@@ -97,11 +107,18 @@ def evaluate(
         prediction: A column of logged class decisions.
         weight: A column of row weights.
         weight_kind: `frequency` if a row stands for that many observations.
-        threshold: A row is flagged when score >= threshold.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         max_invalid: The share of invalid rows that may be skipped.
+        where: A SQL condition that a row must meet to count.
+        model_column: A column each of whose values is a model.
+        baseline: The model that others are tested against. They may score only some rows.
+        lower_is_positive: A row is flagged when score <= threshold.
+        negatives_kept: The share of the negatives that the log has.
+        negatives_kept_in_training: The share of the negatives that the model was trained on.
+        amount: A column of money, for `amount_recall` and `amount_precision`.
         labels: Parquet paths of labels that are kept apart.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns by which labels find their predictions.
+        id: The columns by which labels find their rows, and `compare` pairs those of models.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
@@ -109,11 +126,12 @@ def evaluate(
         as_of: Judge as of this date or instant; by default the newest `label_time`.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
+        band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
         period: The column of dates, times or other periods.
         grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
         timezone: The zone whose days and hours the instants fall into.
-        since: The first period to include.
-        until: The last period to include.
+        since: The first period to include; also `45d`, for days ago.
+        until: The last period to include; also `today` or `yesterday`.
         bins: The most bins in a group's histogram.
         exact: Exact ranking metrics, by a second scan. `compare` is always exact.
         tolerance: AUC bounds wider than +- this trigger the second scan for that group.
@@ -137,6 +155,7 @@ def evaluate(
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
         max_segments: The most values of one `segment`.
+        max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.
@@ -161,8 +180,14 @@ def compare(
     negative: _Text | Iterable[_Text] | None = (),
     weight: _Text | None = None,
     weight_kind: Literal["sampling", "frequency"] = "sampling",
-    threshold: float | Iterable[float] | None = (0.5,),
+    threshold: _Named | Iterable[_Named] = (0.5,),
     max_invalid: float = 0.0,
+    where: _Text | None = None,
+    model_column: _Text | None = None,
+    baseline: _Text | None = None,
+    lower_is_positive: bool = False,
+    negatives_kept: float = 1.0,
+    negatives_kept_in_training: float = 1.0,
     labels: Predictions = (),
     labels_table: _Text | None = None,
     id: _Text | Iterable[_Text] | None = (),
@@ -173,6 +198,7 @@ def compare(
     as_of: _Text | None = None,
     probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
+    band: _Named | Iterable[_Named] | None = (),
     period: _Text | None = None,
     grain: _Text | Iterable[_Text] | None = (),
     timezone: _Text = "UTC",
@@ -186,6 +212,7 @@ def compare(
     keep_runs: int | None = None,
     database: _Text | None = None,
     max_segments: int = 20000,
+    max_models: int = 1000,
     max_periods: int = 20000,
     max_groups: int = 1000000,
     max_classes: int = 1000,
@@ -193,7 +220,7 @@ def compare(
     max_thresholds: int = 1000,
     max_bins: int = 262144,
 ) -> Result:
-    """Test each further `score` against the first, on the rows that both scored.
+    """Test each model against `baseline`, or against the first `score`, on the rows that both scored.
 
     Args:
         input: Parquet folders, files or globs.
@@ -208,11 +235,17 @@ def compare(
         negative: The negative label, or `*` for all others.
         weight: A column of row weights.
         weight_kind: `frequency` if a row stands for that many observations.
-        threshold: A row is flagged when score >= threshold.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         max_invalid: The share of invalid rows that may be skipped.
+        where: A SQL condition that a row must meet to count.
+        model_column: A column each of whose values is a model.
+        baseline: The model that others are tested against. They may score only some rows.
+        lower_is_positive: A row is flagged when score <= threshold.
+        negatives_kept: The share of the negatives that the log has.
+        negatives_kept_in_training: The share of the negatives that the model was trained on.
         labels: Parquet paths of labels that are kept apart.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns by which labels find their predictions.
+        id: The columns by which labels find their rows, and `compare` pairs those of models.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
@@ -220,11 +253,12 @@ def compare(
         as_of: Judge as of this date or instant; by default the newest `label_time`.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
+        band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
         period: The column of dates, times or other periods.
         grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
         timezone: The zone whose days and hours the instants fall into.
-        since: The first period to include.
-        until: The last period to include.
+        since: The first period to include; also `45d`, for days ago.
+        until: The last period to include; also `today` or `yesterday`.
         bins: The most bins in a group's histogram.
         exact: Exact ranking metrics, by a second scan. `compare` is always exact.
         range_rows: Rows that a task of the second scan sorts at once.
@@ -233,6 +267,7 @@ def compare(
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
         max_segments: The most values of one `segment`.
+        max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from binmetrics_spark.config import fields_of, require_labels, require_source, settings_for
+from binmetrics_spark.config import fields_of, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
 from binmetrics_spark.errors import OutputError, SettingsError
@@ -21,6 +21,7 @@ from binmetrics_spark.store.commits import RunRow, newest_runs
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.paths import StoragePath, locate
 from binmetrics_spark.store.result_tables import FolderTables
+from binmetrics_spark.validation import require_source, with_ids
 
 __all__ = ["Result", "compare", "evaluate", "load", "monitor"]
 
@@ -48,7 +49,7 @@ def evaluate(source: Predictions = None, *, config: PathLike | None = None, **se
 
 @with_settings
 def compare(source: Predictions = None, *, config: PathLike | None = None, **settings: Any) -> Result:
-    """Test each further `score` against the first, on the rows that both scored."""
+    """Test each model against `baseline`, or against the first `score`, on the rows that both scored."""
     return _scan("compare", source, config, settings, comparing.compare)
 
 
@@ -94,15 +95,14 @@ def _scan(name: str, source: Any, config: PathLike | None, given: dict[str, Any]
     if labels is not None and given.get("labels_table"):
         raise SettingsError("give `labels` or `labels_table`, not both")
     if _is_paths(source):
-        frame, settings = None, settings_for(name, given | ({"input": source} if source else {}), config)
+        settings = settings_for(name, given | ({"input": source} if source else {}), config)
         require_source(settings)
     else:
         settings = replace(settings_for(name, given, config), input=(), table=None)
-        frame = _frame_of(source, settings, "the source")
+    settings = with_ids(name, settings, labels is not None)
+    frame = None if _is_paths(source) else _frame_of(source, settings, "the source")
     if labels is not None:
-        settings = replace(settings, labels=(), labels_table=None)
         labels = _frame_of(labels, LabelSettings.of(settings), "`labels`")
-    require_labels(settings, labels is not None)
     run, engine = run_scan(name, job, frame, labels, settings)
     return Result({name: run}, engine.session)
 

@@ -11,11 +11,12 @@ from typing import Any, get_args
 from rich.console import Console
 
 from binmetrics_spark import api, demo
-from binmetrics_spark.config import fields_of, is_list, require_source, settings_for
+from binmetrics_spark.config import fields_of, is_list, settings_for
 from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
 from binmetrics_spark.progress import say, showing_progress
 from binmetrics_spark.report.terminal import print_summary
+from binmetrics_spark.validation import require_source
 from binmetrics_spark.version import VERSION
 
 DONE, TO_FIX, CHECK_FAILED, INTERRUPTED = 0, 2, 3, 130
@@ -23,7 +24,7 @@ DONE, TO_FIX, CHECK_FAILED, INTERRUPTED = 0, 2, 3, 130
 _COMMANDS = {
     "demo": "Generate a small fraud data set, and run every job on it.",
     "evaluate": "Count predictions, and write metrics, curves and checks.",
-    "compare": "Test each further score against the first.",
+    "compare": "Test each model against the baseline.",
     "monitor": "Look for drift in an evaluation's results.",
     "report": "Write the results as one HTML file.",
 }
@@ -73,6 +74,7 @@ def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool)
 def _demo(folder: Path, verbose: bool) -> int:
     predictions, results = str(folder / "predictions"), str(folder / "results")
     demo.write_data(folder)
+    demo.write_logs(folder)
     for command in ("evaluate", "compare", "monitor", "report"):
         own = {field.name for field in fields_of(command)}
         settings = {"input": predictions, "output": results, **demo.SETTINGS}

@@ -4,28 +4,22 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
-from dataclasses import Field, fields
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import Field
 from datetime import date
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
-from zoneinfo import available_timezones
 
 import numpy as np
 import pydantic
 
-from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.labels import OTHERS, LabelRule
-from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
-from binmetrics_spark.errors import InputError, SettingsError, first_line, quoted, some, suggestion
-from binmetrics_spark.metrics.checks import Check
-from binmetrics_spark.settings import SCANS, Settings
+from binmetrics_spark.errors import SettingsError, first_line, quoted, suggestion
+from binmetrics_spark.settings import FIELDS, SCANS, Settings
+from binmetrics_spark.sources.bands import spelled_edge
 from binmetrics_spark.store.paths import refuse_secrets
-
-FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings)}
-_OF_THE_JOIN = ("labels", "labels_table", "label_id", "positives_only", "label_time", "label_window", "as_of")
-_NEEDS_ID = "`{}` is for a join, which needs `id`: the columns that predictions and `labels` have in common"
+from binmetrics_spark.validation import completed, known_zones
 
 
 def fields_of(job: str) -> list[Field[Any]]:
@@ -57,26 +51,7 @@ def settings_for(
         settings.output and re.fullmatch(r"\w+(\.\w+)?", settings.database, re.ASCII)
     ):
         raise SettingsError("`database` needs `output`, and a name of letters, digits and underscores")
-    if job in SCANS:
-        _check_columns(job, settings)
-        _check_numbers(settings)
-        _check_periods(settings)
-        _check_labels(settings)
-        for text in settings.check:
-            Check.parse(text, settings)
-    return settings
-
-
-def require_source(settings: Settings) -> None:
-    if not (settings.input or settings.table):
-        raise SettingsError("say what to read: --input PATH or --table NAME")
-
-
-def require_labels(settings: Settings, has_frame: bool) -> None:
-    if settings.id and not (has_frame or settings.labels or settings.labels_table):
-        raise SettingsError("`id` needs the labels to join: --labels PATH or --labels-table NAME")
-    if has_frame and not settings.id:
-        raise SettingsError(_NEEDS_ID.format("labels"))
+    return completed(job, settings) if job in SCANS else settings
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -117,22 +92,80 @@ def _refuse_data(field: Field[Any], value: Any) -> None:
 
 
 def _parsed(field: Field[Any], value: Any) -> Any:
+    if field.name == "threshold":
+        return _thresholds(value)
+    if field.name == "band":
+        return tuple(dict.fromkeys(_band(*entry) for entry in _named_values(value)))
     if is_list(field):
-        several = isinstance(value, list | tuple | set | range | np.ndarray)
-        value = [
-            _plain(field, item) for item in (value if several else [value]) if item is not None and item != ""
-        ]
-    else:
-        value = None if value == "" and type(None) in get_args(field.type) else _plain(field, value)
+        return tuple(dict.fromkeys(_validated(field, [_plain(field, item) for item in _items(value)])))
+    return _validated(
+        field, None if value == "" and type(None) in get_args(field.type) else _plain(field, value)
+    )
+
+
+def _items(value: Any) -> list[Any]:
+    items = value if isinstance(value, list | tuple | set | range | np.ndarray) else [value]
+    return [item for item in items if item is not None and not (isinstance(item, str) and not item)]
+
+
+def _named_values(value: Any, name: str | None = None) -> Iterator[tuple[str | None, list[Any]]]:
+    """From `NAME=VALUE`, a bare value, a mapping by name, or a list of those."""
+    for item in _items(value):
+        if isinstance(item, Mapping):
+            for key, inner in item.items():
+                full = str(key) if name is None else f"{name}.{key}"  # TOML nests a key such as v1.2
+                yield from (
+                    _named_values(inner, full) if isinstance(inner, Mapping) else [(full, _items(inner))]
+                )
+        elif isinstance(item, str) and "=" in item:
+            key, _, inner = item.rpartition("=")
+            yield key.strip(), [inner]
+        else:
+            yield None, [item]
+
+
+def _thresholds(value: Any) -> tuple[float | str, ...]:
+    bare, own = set[float](), set[tuple[str, float]]()
+    for model, items in _named_values(value):
+        if model == "" or not items:
+            raise SettingsError("a model's `threshold` needs its name and a number: v2=0.42")
+        numbers = [_number("threshold", item) for item in items]
+        bare.update(numbers if model is None else ())
+        own.update((model, number) for number in numbers if model)
+    return (*sorted(bare), *(f"{model}={number!r}" for model, number in sorted(own)))
+
+
+def _band(column: str | None, items: list[Any]) -> str:
+    if not (column and items) or "," in column:
+        raise SettingsError("`band` takes one column and its edges: age=16,25,65")
+    edges = [
+        _number("band", part)
+        for item in items
+        for part in (item.split(",") if isinstance(item, str) else [item])
+    ]
+    spelt = f"{column}={','.join(map(spelled_edge, edges))}"
+    if any(low >= high for low, high in pairwise(edges)):
+        raise SettingsError(f"the edges of `band` must rise, and those of {spelt[:200]} do not")
+    return spelt
+
+
+def _number(name: str, value: Any) -> float:
     try:
-        parsed = _adapter(field.name).validate_python(value)
+        number = math.nan if isinstance(value, bool | np.bool_) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise SettingsError(f"`{name}` is {value!r}, but it should be a finite number")
+    return number
+
+
+def _validated(field: Field[Any], value: Any) -> Any:
+    try:
+        return _adapter(field.name).validate_python(value)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].replace("Input should", "it should")
         raise SettingsError(f"`{field.name}` is {problem['input']!r}, but {reason}") from None
-    if is_list(field):
-        return tuple(sorted(set(parsed)) if field.name == "threshold" else dict.fromkeys(parsed))
-    return parsed
 
 
 def _plain(field: Field[Any], value: Any) -> Any:
@@ -144,15 +177,15 @@ def _plain(field: Field[Any], value: Any) -> Any:
         get_origin(field.type) is Literal or field.name in ("grain", "label_window")
     ):
         return value.strip().lower()
+    if field.name == "where" and isinstance(value, str):
+        return value.strip() or None
     if field.name == "timezone":
-        return next((zone for zone in _zones(value) if zone.lower() == str(value).strip().lower()), value)
+        return next(
+            (zone for zone in known_zones(value) if zone.lower() == str(value).strip().lower()), value
+        )
     if str in get_args(field.type) and isinstance(value, int | float | date | os.PathLike):
         return str(value)
     return value
-
-
-def _zones(name: object) -> Collection[str]:
-    return ["UTC"] if name == "UTC" else available_timezones()  # listing them takes a while
 
 
 @cache
@@ -160,82 +193,3 @@ def _adapter(name: str) -> pydantic.TypeAdapter[Any]:
     limits: dict[str, Any] = {k: v for k, v in FIELDS[name].metadata.items() if k in ("ge", "gt", "le", "lt")}
     kind: Any = Annotated[FIELDS[name].type, pydantic.Field(**limits)]
     return pydantic.TypeAdapter(kind, config=pydantic.ConfigDict(allow_inf_nan=False))
-
-
-def _check_columns(job: str, settings: Settings) -> None:
-    rule = LabelRule.of(settings)
-    if settings.input and settings.table:
-        raise SettingsError("give `input` or `table`, not both")
-    if not (settings.has_labels or settings.score or settings.prediction):
-        raise SettingsError("give at least one of `label`, `score` and `prediction`")
-    if job == "compare" and (len(settings.score) < 2 or not settings.has_labels):
-        raise SettingsError("a comparison needs a label and two scores: --score CHAMPION --score CHALLENGER")
-    if settings.prediction in settings.score:
-        raise SettingsError("the same column cannot be both `score` and `prediction`")
-    if settings.group and not (settings.has_labels and settings.score):
-        raise SettingsError("`group` needs a label and a score")
-    if rule.positive & rule.negative or {None, OTHERS} & rule.positive:
-        raise SettingsError("`positive` must name a label value, and one that is not also `negative`")
-    if "" in settings.columns or len(set(settings.slicings)) < len(settings.slicings):
-        raise SettingsError("`segment` and `period` take distinct column names, separated by commas")
-
-
-def _check_labels(settings: Settings) -> None:
-    for name in _OF_THE_JOIN:
-        if getattr(settings, name) and not settings.id:
-            raise SettingsError(_NEEDS_ID.format(name))
-    if not settings.id:
-        return
-    if settings.labels and settings.labels_table:
-        raise SettingsError("give `labels` or `labels_table`, not both")
-    ids, label_ids = settings.id_columns, settings.label_id_columns
-    if "" in (*ids, *label_ids) or len(ids) != len(label_ids):
-        raise SettingsError("`id` and `label_id` take column names, the same number of each")
-    if not settings.has_labels:
-        raise SettingsError("`labels` needs `label`, its column of classes, or `positives_only`")
-    if settings.label_window and not settings.period:
-        raise SettingsError("`label_window` needs `period`, the column that dates the predictions")
-    if settings.label_window and not (settings.label_time or settings.as_of):
-        raise SettingsError("`label_window` needs a clock to close the days: `label_time`, or `as_of`")
-    if settings.as_of and not (settings.label_time or settings.label_window):
-        raise SettingsError("`as_of` needs `label_time`, the column that dates the labels")
-    LabelWindow.of(settings)
-
-
-def _check_numbers(settings: Settings) -> None:
-    if not settings.threshold:
-        raise SettingsError("`threshold` needs at least one value")
-    for name, size in (("thresholds", len(settings.threshold)), ("bins", settings.bins)):
-        if size > (limit := getattr(settings, f"max_{name}")):
-            raise SettingsError(
-                f"{size:,} {name} are more than {limit:,}. If that is intended, raise --max-{name}"
-            )
-    for name, highest in (("min_precision", 1), ("min_recall", 1), ("top_k", math.inf)):
-        if not all(0 < value <= highest for value in getattr(settings, name)):
-            raise SettingsError(f"`{name}` must be above 0" + " and at most 1" * (highest == 1))
-    if (settings.fp_cost is None) != (settings.fn_cost is None):
-        raise SettingsError("give both `fp_cost` and `fn_cost`, or neither")
-
-
-def _check_periods(settings: Settings) -> None:
-    for grain in settings.grain:
-        if grain not in GRAINS and not WINDOW.fullmatch(grain):
-            advice = suggestion(grain, GRAINS) or f" Use {some(GRAINS)}, or a window such as 7d."
-            raise SettingsError(f"`grain` cannot be {quoted(grain)}.{advice}")
-    if settings.timezone not in (zones := _zones(settings.timezone)):
-        advice = suggestion(settings.timezone, zones) or ' Use a name such as "Europe/Berlin".'
-        raise SettingsError(f"`timezone` cannot be {quoted(settings.timezone)}.{advice}")
-    rule = PeriodRule(settings)
-    for name in ("grain", "since", "until"):
-        if getattr(settings, name) and not settings.period:
-            raise SettingsError(f"`{name}` needs `period`, the column of dates")
-    for name, bound in (("since", rule.since), ("until", rule.until)):
-        if bound and re.fullmatch(r"\d{4}-\d\d-\d\d", bound) and grain_of(bound) != "day":
-            raise SettingsError(f"`{name}` is {bound}, and there is no such day")
-        try:
-            period_order(bound or "0")
-        except InputError as error:
-            raise SettingsError(f"`{name}`: {error}") from None
-    first = str(days[0]) if WEEK.fullmatch(rule.since or "") and (days := days_of(rule.since or "")) else None
-    if rule.since and not rule.in_range(first or rule.since):
-        raise SettingsError("`since` is after `until`")

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from binmetrics_spark.demo_logs import log_files
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import locate
 
@@ -52,6 +53,12 @@ def write_data(folder: Path) -> None:
     end = np.datetime64(_FIRST_DAY + timedelta(_DAYS), "s")
     reported = pa.concat_tables(chargebacks).filter(pc.field("reported_at") < end).sort_by("reported_at")
     (root / "chargebacks/part-0.parquet").put(parquet_bytes(reported))
+
+
+def write_logs(folder: Path) -> None:
+    root = locate(f"file://{folder.absolute()}", None)
+    for path, rows in log_files():
+        (root / path).put(parquet_bytes(rows))
 
 
 def _payments(day: date, days_left: int) -> tuple[pa.Table, pa.Table]:

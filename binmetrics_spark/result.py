@@ -103,25 +103,25 @@ class Result:
         grain: str | None = None,
         threshold: float | None = None,
     ) -> float | None:
-        """One number of `metrics`, or None where it is undefined. The default model is the first score."""
+        """One number of `metrics`, or None where it is undefined. The default model is the first."""
         if metric not in METRICS:
             raise SettingsError(f"there is no metric {quoted(metric)}.{suggestion(metric, METRICS)}")
         if "evaluate" not in self._tables.runs:
             raise SettingsError("this result has no metrics; they come from `evaluate`")
         settings = self._tables.by_job["evaluate"].settings
-        model = str(model or settings.first_model)
         segment = _segment_name(segment, settings) if isinstance(segment, Mapping) else str(segment)
-        where = {"metric": [metric], "model": [model], "segment": [segment], "period": [str(period)]}
+        where = {"metric": [metric], "segment": [segment], "period": [str(period)]}
+        if model is not None or not settings.model_column:
+            where["model"] = [str(settings.first_model if model in (None, "") else model)]
         rows = self._tables.read("metrics", where | ({"grain": [str(grain)]} if grain else {})).to_pylist()
         rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]
         # A window is named by its last day, and is meant only if asked for.
         rows = [row for row in rows if row["grain"] == "day"] or rows
         if not rows:
             at = "" if threshold is None else f", threshold {threshold:g}"
-            raise SettingsError(
-                f"there is no {metric} for model {model}, segment {segment}, period {period}{at}"
-            )
-        for name in ("grain", "threshold"):
+            whose = "".join(f"model {name}, " for name in where.get("model", ()))
+            raise SettingsError(f"there is no {metric} for {whose}segment {segment}, period {period}{at}")
+        for name in ("model", "grain", "threshold"):
             if len(choices := sorted({row[name] for row in rows})) > 1:
                 raise SettingsError(f"say which {name}= is meant: {some(map(str, choices))}")
         return None if rows[0]["value"] is None else float(rows[0]["value"])

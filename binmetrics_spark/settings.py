@@ -4,8 +4,11 @@ It is a plain dataclass because executors unpickle it and need not have pydantic
 """
 
 import json
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Literal, Self
+
+from binmetrics_spark.expression import Expression
 
 EVALUATE = ("evaluate",)
 COMPARE = ("compare",)
@@ -48,16 +51,38 @@ class Settings:
     weight_kind: Literal["sampling", "frequency"] = setting(
         "sampling", SCANS, RECOUNT, "`frequency` if a row stands for that many observations."
     )
-    threshold: tuple[float, ...] = setting(
-        (0.5,), SCANS, RECOUNT, "A row is flagged when score >= threshold."
+    threshold: tuple[float | str, ...] = setting(
+        (0.5,), SCANS, RECOUNT, "A row is flagged when score >= threshold. `v2=0.42` is one model's own."
     )
     max_invalid: float = setting(
         0.0, SCANS, REUSE, "The share of invalid rows that may be skipped.", ge=0, le=1
     )
 
+    where: str | None = setting(None, SCANS, RECOUNT, "A SQL condition that a row must meet to count.")
+    model_column: str | None = setting(None, SCANS, RECOUNT, "A column each of whose values is a model.")
+    baseline: str | None = setting(
+        None, SCANS, RECOUNT, "The model that others are tested against. They may score only some rows."
+    )
+    lower_is_positive: bool = setting(False, SCANS, RECOUNT, "A row is flagged when score <= threshold.")
+    negatives_kept: float = setting(
+        1.0, SCANS, RECOUNT, "The share of the negatives that the log has.", gt=0, le=1
+    )
+    negatives_kept_in_training: float = setting(
+        1.0, SCANS, RECOUNT, "The share of the negatives that the model was trained on.", gt=0, le=1
+    )
+    # Its sums are named after the column, so only the partitions that lack them are recounted.
+    amount: str | None = setting(
+        None, EVALUATE, REUSE, "A column of money, for `amount_recall` and `amount_precision`."
+    )
+
     labels: tuple[str, ...] = setting((), SCANS, REUSE, "Parquet paths of labels that are kept apart.")
     labels_table: str | None = setting(None, SCANS, REUSE, "A catalog table or view, instead of `labels`.")
-    id: tuple[str, ...] = setting((), SCANS, RECOUNT, "The columns by which labels find their predictions.")
+    id: tuple[str, ...] = setting(
+        (),
+        SCANS,
+        RECOUNT,
+        "The columns by which labels find their rows, and `compare` pairs those of models.",
+    )
     label_id: tuple[str, ...] = setting((), SCANS, RECOUNT, "Their names in `labels`, if those differ.")
     positives_only: bool = setting(
         False, SCANS, RECOUNT, "Being listed in `labels` means positive, and other rows are negative."
@@ -76,13 +101,18 @@ class Settings:
     segment: tuple[str, ...] = setting(
         (), SCANS, RECOUNT, "Columns to slice by; `country,device` is their cross."
     )
+    band: tuple[str, ...] = setting(
+        (), SCANS, RECOUNT, "Slice a number by ranges: `age=16,25,65`. Each includes its lower edge."
+    )
     period: str | None = setting(None, SCANS, RECOUNT, "The column of dates, times or other periods.")
     grain: tuple[str, ...] = setting(
         (), SCANS, REUSE, "`hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`."
     )
     timezone: str = setting("UTC", SCANS, RECOUNT, "The zone whose days and hours the instants fall into.")
-    since: str | None = setting(None, SCANS, REUSE, "The first period to include.")
-    until: str | None = setting(None, SCANS, REUSE, "The last period to include.")
+    since: str | None = setting(None, SCANS, REUSE, "The first period to include; also `45d`, for days ago.")
+    until: str | None = setting(
+        None, SCANS, REUSE, "The last period to include; also `today` or `yesterday`."
+    )
 
     bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
     exact: bool = setting(
@@ -163,6 +193,7 @@ class Settings:
     )
 
     max_segments: int = setting(20_000, SCANS, REUSE, "The most values of one `segment`.", ge=1)
+    max_models: int = setting(1_000, SCANS, REUSE, "The most values of `model_column`.", ge=1)
     max_periods: int = setting(20_000, SCANS, REUSE, "The most days, hours or other periods.", ge=1)
     max_groups: int = setting(1_000_000, SCANS, REUSE, "The most models x segments x periods.", ge=1)
     max_classes: int = setting(1_000, SCANS, REUSE, "The most label or prediction values.", ge=2)
@@ -172,18 +203,80 @@ class Settings:
     max_thresholds: int = setting(1_000, SCANS, REUSE, "The most thresholds.", ge=1)
     max_bins: int = setting(262_144, SCANS, REUSE, "The largest `bins`.", ge=2)
 
+    # The rest are no settings, but what a job has worked out from them for its tasks.
+    condition: Expression | None = None  # `where`, parsed
+    joins_labels: bool = False
+    # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
+    paired_models: dict[str, int] | None = None
+
+    def as_json(self) -> str:
+        return json.dumps({name: getattr(self, name) for name in FIELDS})
+
     @classmethod
     def of_json(cls, text: str) -> Self:
         """From a `runs` row. Settings that it lacks get their defaults, and unknown ones are ignored."""
         stored = json.loads(text)
-        known = {name: stored[name] for name in stored.keys() & {field.name for field in fields(cls)}}
+        known = {name: stored[name] for name in stored.keys() & FIELDS.keys()}
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
         return cls(**values)
 
     @property
     def models(self) -> list[str]:
-        """The columns of scores, then that of logged decisions."""
-        return [*self.score, *filter(None, [self.prediction])]
+        """Those that are columns: of scores, then of logged decisions."""
+        return [*self.scored_models, *filter(None, [self.prediction])]
+
+    @property
+    def scored_models(self) -> list[str]:
+        """The baseline comes first."""
+        return sorted(self.paired_models or self.score, key=lambda model: model != self.baseline)
+
+    @property
+    def shadow_models(self) -> list[str]:
+        """Those whose NULL score is no fault, but a row that they were not asked about."""
+        return self.scored_models[1:] if self.baseline else []
+
+    @property
+    def is_long(self) -> bool:
+        """Whether each row is of one model, which `model_column` names."""
+        return bool(self.model_column) and not self.paired_models
+
+    def column_of(self, model: str) -> str:
+        return self.first_model if self.is_long else model
+
+    def score_column(self, model: str) -> str:
+        """A paired model may have any name, even that of a column which the batch has already."""
+        return f"{self.model_column}={model}" if self.paired_models else model
+
+    def has_scores(self, model: str) -> bool:
+        return self.column_of(model) in self.scored_models
+
+    @cached_property
+    def thresholds(self) -> dict[str | None, tuple[float, ...]]:
+        """Of each model that has its own, and under None of the others. Those that flag more come first."""
+        found: dict[str | None, list[float]] = {}
+        for entry in self.threshold:
+            model, _, value = entry.rpartition("=") if isinstance(entry, str) else (None, "", entry)
+            found.setdefault(model, []).append(float(value))
+        found.setdefault(None, [float(value) for value in Settings.threshold])
+        return {model: tuple(sorted(its, reverse=self.lower_is_positive)) for model, its in found.items()}
+
+    def thresholds_of(self, model: str) -> tuple[float, ...]:
+        return self.thresholds.get(model, self.thresholds[None])
+
+    @property
+    def most_thresholds(self) -> int:
+        """Every model's counts have room for as many."""
+        return max(map(len, self.thresholds.values()))
+
+    @property
+    def bands(self) -> dict[str, list[float]]:
+        """The edges for each column, whose name is case-folded."""
+        entries = (entry.rpartition("=") for entry in self.band)
+        return {column.casefold(): list(map(float, edges.split(","))) for column, _, edges in entries}
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight) or self.negatives_kept < 1
 
     @property
     def first_model(self) -> str:
@@ -205,7 +298,6 @@ class Settings:
 
     @property
     def id_columns(self) -> list[str]:
-        """Empty unless the labels are kept apart."""
         return [column for entry in self.id for column in _column_list(entry)]
 
     @property
@@ -219,14 +311,14 @@ class Settings:
     @property
     def required_columns(self) -> list[str]:
         """Those that every file must have."""
-        named = (
-            *(self.id_columns or [self.label or ""]),
-            *self.score,
-            self.prediction,
-            self.weight,
-            self.group,
-        )
-        return list(filter(None, named))
+        label = None if self.joins_labels else self.label
+        of_models = (*self.score, self.prediction, self.model_column)
+        return list(filter(None, [*self.id_columns, label, *of_models, self.weight, self.amount, self.group]))
+
+    @property
+    def descriptive_columns(self) -> list[str]:
+        """Those that some file must have. In the others they are NULL."""
+        return [*self.segment_columns, *(self.condition.columns if self.condition else ())]
 
     @property
     def optional_columns(self) -> list[str]:
@@ -236,8 +328,11 @@ class Settings:
     @property
     def columns(self) -> list[str]:
         """Every column that a scan reads."""
-        others = (*self.optional_columns, *self.period_columns, *self.segment_columns)
+        others = (*self.optional_columns, *self.period_columns, *self.descriptive_columns)
         return list(dict.fromkeys([*self.required_columns, *others]))
+
+
+FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings) if field.metadata}
 
 
 class LabelSettings(Settings):
@@ -245,8 +340,9 @@ class LabelSettings(Settings):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        source = replace(settings, input=settings.labels, table=settings.labels_table)
-        return cls(**vars(replace(source, score=(), segment=(), period=None, since=None, until=None)))
+        source = replace(settings, input=settings.labels, table=settings.labels_table, condition=None)
+        source = replace(source, score=(), segment=(), period=None, since=None, until=None)
+        return cls(**{field.name: getattr(source, field.name) for field in fields(cls)})
 
     @property
     def required_columns(self) -> list[str]:

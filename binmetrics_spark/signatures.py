@@ -17,9 +17,9 @@ Function = TypeVar("Function", bound=Callable[..., object])
 _STUB_HEAD = """\
 # Generated from settings.py and api.py by `make stub`.
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from binmetrics_spark.api import PathLike, Predictions
 from binmetrics_spark.api import load as load
@@ -30,6 +30,7 @@ from binmetrics_spark.errors import SettingsError as SettingsError
 from binmetrics_spark.result import Result as Result
 
 _Text: TypeAlias = PathLike | float | date
+_Named: TypeAlias = float | str | Mapping[Any, float | Iterable[float]]
 __version__: str
 """
 _SOURCES = {"evaluate": "Predictions", "compare": "Predictions", "monitor": "Result | PathLike | None"}
@@ -65,6 +66,8 @@ def _annotation(field: Field[Any]) -> str:
     """What `config` accepts, which is more than the field holds."""
     if field.name == "labels":
         return "Predictions"
+    if field.name in ("threshold", "band"):
+        return "_Named | Iterable[_Named]" + " | None" * (field.name == "band")
     if is_list(field):
         item = _spelt(get_args(field.type)[0])
         return f"{item} | Iterable[{item}] | None"

@@ -8,8 +8,9 @@ import shutil
 import pytest
 
 from binmetrics_spark.cli import main
-from binmetrics_spark.config import FIELDS, settings_for
-from binmetrics_spark.demo import write_data
+from binmetrics_spark.config import settings_for
+from binmetrics_spark.demo import write_data, write_logs
+from binmetrics_spark.settings import FIELDS
 from binmetrics_spark.tables.schemas import COMPARISON, EVALUATION, RUNS
 from tests.support.files import ROOT
 
@@ -33,6 +34,7 @@ def examples():
 @pytest.fixture(scope="module")
 def demo_data(tmp_path_factory):
     write_data(folder := tmp_path_factory.mktemp("data"))
+    write_logs(folder)
     return folder
 
 

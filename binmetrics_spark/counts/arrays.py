@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # Sums of weights such as 0.1 land a rounding error beside the round number that they make up.
 WEIGHT_ROUNDING = 1e-12
+# Up to here, one comparison per edge is cheaper than a binary search per row.
+_FEW_EDGES = 32
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
@@ -42,6 +44,16 @@ def sum_by(codes: Codes, values: Floats | Bools | None, size: int) -> Floats:
             return sum_by(codes, None, size) - sum_by(codes, np.logical_not(values), size)
         codes, values = codes.take(np.flatnonzero(values)), None
     return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
+
+
+def edges_reached(values: Floats, edges: Floats) -> Codes:
+    """For each value, how many of the ascending edges are at most that."""
+    if len(edges) > _FEW_EDGES:
+        return np.searchsorted(edges, values, side="right")
+    reached = np.zeros(len(values), np.int8)
+    for edge in edges:
+        reached += values >= edge
+    return reached
 
 
 def mixed(hashes: Hashes) -> Hashes:

@@ -39,7 +39,9 @@ def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterat
         "positive_weight": weight * is_positive,
     }
     shapes = sum_shapes(settings)
-    for _, keys, cell in cells_of(rows, settings.models or [settings.first_model], arrivals.rows[kept]):
+    # Placing labels reads no score, so it cannot tell which rows a shadow model has.
+    columns = [name for name in settings.models if name not in settings.shadow_models]
+    for _, keys, cell in cells_of(rows, columns or [settings.first_model], arrivals.rows[kept]):
         by_age = build_histograms(Items(cell, age, age, sums), len(keys), AGE_BINS)
         zeros = {name: np.zeros((len(keys), *shape)) for name, shape in shapes.items()}
         yield replace(Counts.of(keys, zeros), arrivals=by_age).take(np.flatnonzero(by_age.sizes))

@@ -41,6 +41,8 @@ class Categorical(Generic[T]):
         return _widened, (self.codes.astype(np.min_scalar_type(len(self.values))), self.values)
 
     def take(self, rows: Selection) -> "Categorical[T]":
+        if len(self.values) == 1 and not isinstance(rows, slice):
+            return Categorical.constant(self.values[0], len(rows))
         return Categorical(self.codes[rows], self.values)
 
     def map(self, rule: Callable[[T], U]) -> "Categorical[U]":

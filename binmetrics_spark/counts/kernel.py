@@ -4,6 +4,8 @@ Each cell gets these sums, beside its histograms:
 
     rows              [negative, positive, unlabelled, invalid]
     weights, squares  [negative, positive, unlabelled] x [how many thresholds the score meets]
+    amounts_<column>  the same for weight x `amount`
+    agreement         of a challenger: [weights, squares] x threshold x class x [baseline flags] x [it flags]
     log_loss, brier   weighted sums over the labelled rows
     calibration_gaps  weighted sums of score - label, in ten equal-width bins
 """
@@ -15,19 +17,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Ints, Selection, cache_sized, sum_by
+from binmetrics_spark.counts.arrays import (
+    Bools,
+    Codes,
+    Floats,
+    Ints,
+    Selection,
+    cache_sized,
+    edges_reached,
+    rows_by_code,
+    sum_by,
+)
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.losses import LOSSES
+from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
 from binmetrics_spark.counts.state import ClassPairs, Counts
 from binmetrics_spark.settings import Settings
 
 CALIBRATION_BINS = 10
-# Up to here, one comparison per threshold is cheaper than a binary search per row.
-_FEW_THRESHOLDS = 32
 
 
 def count_rows(rows: Rows, settings: Settings) -> Iterator[Counts[Cell]]:
@@ -39,20 +49,27 @@ def count_rows(rows: Rows, settings: Settings) -> Iterator[Counts[Cell]]:
 def cells_of(
     rows: Rows, models: Collection[str], chosen: Selection = slice(None)
 ) -> Iterator[tuple[str, list[Cell], Ints]]:
-    """For each slicing and model: the model, its cells, and which of them each chosen row is in."""
-    for slicing, segment in enumerate(rows.slicings):
-        cells = cross(*(column.take(chosen) for column in (rows.partition, rows.period, segment)))
+    """For each slicing and column of models: the column, its cells, and which each chosen row is in."""
+    for slicing, segments in enumerate(rows.slicings):
+        places = cross(*(column.take(chosen) for column in (rows.partition, rows.period, segments)))
         for name in models:
+            cells = cross(places, rows.model_of_rows(name).take(chosen))
             keys = [
-                Cell(partition, name, slicing, segment, period) for partition, period, segment in cells.values
+                Cell(partition, model, slicing, segment, period)
+                for (partition, period, segment), model in cells.values
             ]
             yield name, keys, cells.codes
 
 
+def amounts_name(settings: Settings) -> str:
+    return f"amounts_{settings.amount}"
+
+
 def sum_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
     """Of the sums that a cell gets. They are found by counting no rows, so that none can be left out."""
-    model = ModelRows(np.empty(0, np.int8), np.empty(0) if settings.score else None)
-    sums = _sum_rows(np.empty(0, np.int64), 1, model, None, len(settings.threshold))
+    nothing = np.empty(0)
+    model = ModelRows(np.empty(0, np.int8), nothing if settings.score else None, Categorical.constant((), 0))
+    sums = _sum_rows(np.empty(0, np.int64), 1, model, None, nothing if settings.amount else None, settings)
     return {name: values.shape[1:] for name, values in sums.items()}
 
 
@@ -72,23 +89,37 @@ def bin_sums(scores: Floats, is_positive: Floats | Bools, weights: Weights | Non
         }
 
 
-def thresholds_met(scores: Floats, thresholds: Floats) -> Codes:
-    if len(thresholds) > _FEW_THRESHOLDS:
-        return np.searchsorted(thresholds, scores, side="right")
-    met = np.zeros(len(scores), np.int8)
-    for threshold in thresholds:
-        met += scores >= threshold
+def thresholds_met(model: ModelRows) -> Codes:
+    scores, thresholds = model.scores, model.thresholds
+    assert scores is not None
+    assert thresholds
+    lists = np.array(thresholds.values)
+    if len(lists) == 1:
+        return edges_reached(scores, lists[0])
+    if lists.shape[1] == 1:  # the usual cut-off for each model, without sorting the rows
+        return (scores >= lists[:, 0].take(thresholds.codes)).view(np.int8)
+    met = np.empty(len(scores), np.int64)
+    for code, rows in rows_by_code(thresholds.codes, len(lists)):
+        met[rows] = edges_reached(scores[rows], lists[code])
     return met
 
 
 def _count_model(
     keys: list[Cell], cell: Ints, rows: Rows, model: ModelRows, settings: Settings
 ) -> Counts[Cell]:
-    cells, thresholds = len(keys), len(settings.threshold)
-    parts = (
-        _sum_rows(cell[part], cells, model.take(part), rows.weights and rows.weights.take(part), thresholds)
-        for part in cache_sized(len(cell), at_least=16 * cells * (thresholds + 1))
-    )
+    def sums_of(part: slice) -> dict[str, Floats]:
+        amounts = None if rows.amounts is None else rows.amounts[part]
+        weights = rows.weights and rows.weights.take(part)
+        return _sum_rows(cell[part], cells, model.take(part), weights, amounts, settings)
+
+    def items_of(chosen: Selection) -> Items:
+        assert model.scores is not None
+        scores, is_positive = model.scores[chosen], model.status[chosen] == Status.POSITIVE.value
+        sums = bin_sums(corrected(scores, settings), is_positive, rows.weights and rows.weights.take(chosen))
+        return Items(cell[chosen], scores, scores, sums)
+
+    cells = len(keys)
+    parts = map(sums_of, cache_sized(len(cell), at_least=16 * cells * (settings.most_thresholds + 1)))
     sums = reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
     labelled = unlabelled = Histograms.empty(cells)
     class_pairs: list[ClassPairs] = [{}] * cells
@@ -96,46 +127,54 @@ def _count_model(
     if model.prediction is not None:
         class_pairs = _count_class_pairs(Categorical(cell, range(cells)), rows, model.prediction, known)
     if model.scores is not None:
-        items = _items(cell, model.scores, model.status, rows.weights, known)
         labelled = build_histograms(
-            items, cells, settings.bins, sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
+            items_of(known), cells, settings.bins, sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
         )
         if sums["rows"][:, Status.UNLABELLED].any():
             unknown = rows_where(model.status == Status.UNLABELLED)
-            items = _items(cell, model.scores, model.status, rows.weights, unknown)
-            unlabelled = build_histograms(items, cells, settings.bins)
+            unlabelled = build_histograms(items_of(unknown), cells, settings.bins)
     return Counts(keys, sums, labelled, unlabelled, class_pairs, Histograms.empty(cells))
 
 
-def _items(cell: Ints, scores: Floats, status: Statuses, weights: Weights | None, rows: Selection) -> Items:
-    scores, is_positive = scores[rows], status[rows] == Status.POSITIVE.value
-    return Items(cell[rows], scores, scores, bin_sums(scores, is_positive, weights and weights.take(rows)))
-
-
 def _sum_rows(
-    cell: Ints, cells: int, model: ModelRows, weights: Weights | None, thresholds: int
+    cell: Ints,
+    cells: int,
+    model: ModelRows,
+    weights: Weights | None,
+    amounts: Floats | None,
+    settings: Settings,
 ) -> dict[str, Floats]:
-    sums = _count_decisions(cell, cells, model, weights, thresholds)
+    sums = _count_decisions(cell, cells, model, weights, amounts, settings)
     if model.scores is None:
         return sums
     known = rows_where(model.status <= Status.POSITIVE.value)
-    cell, weight = cell[known], weights.values[known] if weights else None
-    sums |= _sum_losses(cell, cells, model.scores[known], model.status[known], weight)
+    cell, label, weights = cell[known], model.status[known], weights and weights.take(known)
+    sums |= _sum_losses(cell, cells, probabilities(model.scores[known], settings), label, weights)
+    if model.baseline:
+        old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
+        sums["agreement"] = _count_agreement(
+            2 * cell + label, cells, old, new, weights, settings.most_thresholds
+        )
     return sums | {name: sum_by(cell, values[known], cells) for name, values in model.extras.items()}
 
 
 def _count_decisions(
-    cell: Ints, cells: int, model: ModelRows, weights: Weights | None, thresholds: int
+    cell: Ints,
+    cells: int,
+    model: ModelRows,
+    weights: Weights | None,
+    amounts: Floats | None,
+    settings: Settings,
 ) -> dict[str, Floats]:
     # Invalid rows share one kind. Ignored rows get another, which is dropped.
-    kind = model.status
+    kind, thresholds = model.status, settings.most_thresholds
     if kind.max(initial=0) > FIRST_INVALID:
         kind = np.minimum(kind, np.int8(FIRST_INVALID)) + (kind == np.int8(Status.IGNORED))
     shape = (cells, FIRST_INVALID + 2, thresholds + 1)
     code = cell * shape[1] + kind
     code *= shape[2]
     if model.scores is not None:
-        code += thresholds_met(model.scores, model.thresholds)
+        code += thresholds_met(model)
     elif model.predicted_positive is not None:
         code += model.predicted_positive * thresholds
 
@@ -143,21 +182,37 @@ def _count_decisions(
         return sum_by(code, values, int(np.prod(shape))).reshape(shape)
 
     rows = total(None)
-    return {
+    sums = {
         "rows": rows[:, : FIRST_INVALID + 1].sum(axis=2),
         "weights": (total(weights.values) if weights else rows)[:, :FIRST_INVALID],
         "squares": (total(weights.squares) if weights else rows)[:, :FIRST_INVALID],
     }
+    if amounts is not None:
+        amounts = np.fmax(amounts, 0)  # a faulty one adds nothing
+        sums[amounts_name(settings)] = total(amounts * weights.values if weights else amounts)[
+            :, :FIRST_INVALID
+        ]
+    return sums
+
+
+def _count_agreement(
+    cell_and_label: Ints, cells: int, old_met: Codes, new_met: Codes, weights: Weights | None, thresholds: int
+) -> Floats:
+    sums = np.empty((cells, 2, thresholds, 2, 2, 2))
+    for index in range(thresholds):
+        code = 4 * cell_and_label + 2 * (old_met > index) + (new_met > index)
+        for kind, values in enumerate((weights.values, weights.squares) if weights else (None, None)):
+            sums[:, kind, index] = sum_by(code, values, 8 * cells).reshape(cells, 2, 2, 2)
+    return sums
 
 
 def _sum_losses(
-    cell: Ints, cells: int, scores: Floats, label: Statuses, weight: Floats | None
+    cell: Ints, cells: int, probability: Floats, label: Statuses, weights: Weights | None
 ) -> dict[str, Floats]:
     def weighted(values: Floats) -> Floats:
-        return values if weight is None else values * weight
+        return values * weights.values if weights else values
 
-    # Whether the scores are probabilities is decided on the merged histogram; here they only stay finite.
-    probability, is_positive = np.clip(scores, 0, 1), label.astype(np.float64)
+    is_positive = label.astype(np.float64)
     sums = {
         name: sum_by(cell, weighted(loss(probability, is_positive)), cells) for name, loss in LOSSES.items()
     }

@@ -29,13 +29,13 @@ def roll_up(cells: Counts[Cell], calendar: Calendar, bins: int) -> Iterator[Coun
 
 
 def labelled_rows_by_group(
-    rows: Rows, model: str, calendar: Calendar, wanted: Container[Group] | None = None
+    rows: Rows, column: str, calendar: Calendar, wanted: Container[Group] | None = None
 ) -> Iterator[tuple[Group, Selection]]:
-    labelled = rows_where(rows.models[model].status <= Status.POSITIVE)
+    labelled = rows_where(rows.models[column].status <= Status.POSITIVE)
     for slicing, segments in enumerate(rows.slicings):
-        cells = cross(rows.period, segments)
+        cells = cross(rows.period, segments, rows.model_of_rows(column))
         cells_of: dict[Group, list[int]] = defaultdict(list)
-        for code, (base_period, segment) in enumerate(cells.values):
+        for code, (base_period, segment, model) in enumerate(cells.values):
             for name in segments_of(slicing, segment):
                 for period in calendar.get(base_period, []):
                     group = Group(model, name, *period)

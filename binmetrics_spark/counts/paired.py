@@ -1,6 +1,7 @@
 """Two models on the rows that both scored."""
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.groups import Group
-from binmetrics_spark.counts.losses import LOSSES
+from binmetrics_spark.counts.losses import LOSSES, probabilities
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status
 from binmetrics_spark.settings import Settings
 
@@ -28,39 +29,39 @@ class Side(NamedTuple):
         return cls(*json.loads(model))
 
 
-def without_unscored(rows: Rows) -> Rows:
-    """A NULL score is no fault in a comparison: a challenger often sees only part of the traffic."""
-    models = {
-        name: replace(
-            model, status=np.where(model.status == Status.NULL_SCORE, np.int8(Status.IGNORED), model.status)
-        )
-        for name, model in rows.models.items()
-    }
-    return replace(rows, models=models)
+def without_unscored(rows: Rows, names: Collection[str]) -> Rows:
+    """A NULL score of these models is no fault: a challenger often sees only part of the traffic."""
+
+    def without(model: ModelRows) -> ModelRows:
+        is_unscored = model.status == Status.NULL_SCORE
+        return replace(model, status=np.where(is_unscored, np.int8(Status.IGNORED), model.status))
+
+    return replace(rows, models={name: without(m) if name in names else m for name, m in rows.models.items()})
 
 
 def paired(rows: Rows, settings: Settings, with_differences: bool) -> Rows:
-    baseline, *challengers = settings.score
+    baseline, *challengers = settings.scored_models
     models = {}
     for challenger in challengers:
         old, new = rows.models[baseline], rows.models[challenger]
         status = np.maximum(old.status, new.status)
         status[status == Status.UNLABELLED] = Status.IGNORED
-        extras = _differences(new, old, status == Status.POSITIVE, rows) if with_differences else {}
+        if with_differences:
+            new = replace(new, extras=_differences(new, old, status == Status.POSITIVE, rows, settings))
         models[Side(challenger, True).model] = replace(old, status=status)
-        models[Side(challenger, False).model] = replace(new, status=status, extras=extras)
+        models[Side(challenger, False).model] = replace(new, status=status, baseline=old)
     return replace(rows, models=models)
 
 
-def _differences(new: ModelRows, old: ModelRows, is_positive: Bools, rows: Rows) -> dict[str, Floats]:
-    """Per row, new minus old: weighted, and as the two moments that its variance needs."""
+def _differences(
+    new: ModelRows, old: ModelRows, is_positive: Bools, rows: Rows, settings: Settings
+) -> dict[str, Floats]:
+    """Per row, the new loss minus the old: weighted, and as the two moments that its variance needs."""
 
     def outcomes(model: ModelRows) -> dict[str, Floats]:
         assert model.scores is not None
-        probability, label = np.clip(model.scores, 0, 1), is_positive.astype(np.float64)
-        correct = (((model.scores >= threshold) == is_positive) * 1.0 for threshold in model.thresholds)
-        losses = {name: loss(probability, label) for name, loss in LOSSES.items()}
-        return losses | {f"accuracy_{index}": values for index, values in enumerate(correct)}
+        probability, label = probabilities(model.scores, settings), is_positive.astype(np.float64)
+        return {name: loss(probability, label) for name, loss in LOSSES.items()}
 
     before = outcomes(old)
     extras: dict[str, Floats] = {}

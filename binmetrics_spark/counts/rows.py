@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Floats, Selection
 from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.settings import Settings
 
 Statuses = NDArray[np.int8]
 
@@ -49,25 +50,30 @@ INVALID_REASONS = {
 
 @dataclass(frozen=True)
 class ModelRows:
-    """One model's view of a batch: scores, logged decisions, or neither when only labels are counted."""
+    """One column's view of a batch: scores, logged decisions, or neither when only labels are counted.
+
+    Under `lower_is_positive`, scores and thresholds are negated, here and in all counts.
+    """
 
     status: Statuses
     scores: Floats | None = None
-    # The ascending thresholds, rounded to the type that the scores had in the file.
-    thresholds: Floats = field(default_factory=lambda: np.empty(0))
+    # Each row's ascending thresholds, rounded to the type that the scores had in the file.
+    thresholds: Categorical[tuple[float, ...]] | None = None
     prediction: Categorical[str | None] | None = None
     predicted_positive: NDArray[np.bool_] | None = None
     # Further values to sum over each cell's labelled rows, already weighted.
     extras: dict[str, Floats] = field(default_factory=dict)
+    baseline: "ModelRows | None" = None  # of a challenger: the same rows as the other model scored them
 
     def take(self, rows: slice) -> "ModelRows":
         return ModelRows(
             self.status[rows],
             None if self.scores is None else self.scores[rows],
-            self.thresholds,
+            self.thresholds and self.thresholds.take(rows),
             self.prediction and self.prediction.take(rows),
             None if self.predicted_positive is None else self.predicted_positive[rows],
             {name: values[rows] for name, values in self.extras.items()},
+            self.baseline and self.baseline.take(rows),
         )
 
 
@@ -92,9 +98,19 @@ class Rows:
     weights: Weights | None
     models: dict[str, ModelRows]
     group: pa.Array | None = None
+    model: Categorical[str] | None = None  # from `model_column`; `models` then has one entry, for all of them
+    amounts: Floats | None = None  # NaN where faulty
 
     def __len__(self) -> int:
         return len(self.label.codes)
+
+    def model_of_rows(self, column: str) -> Categorical[str]:
+        return self.model or Categorical.constant(column, len(self))
+
+
+def oriented(scores: Floats, settings: Settings) -> Floats:
+    """From the user's scale to one on which higher means positive, or back."""
+    return 0.0 - scores if settings.lower_is_positive else scores
 
 
 def rows_where(wanted: NDArray[np.bool_]) -> Selection:

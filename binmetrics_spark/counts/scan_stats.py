@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binmetrics_spark.counts.arrays import Bools
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.labels import describe_values, validate_classes
@@ -18,14 +19,16 @@ from binmetrics_spark.settings import Settings
 # Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
 # whose label is dated before them.
 OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY = "matched", "late", "listed", "early"
+# The rows of each value of `model_column`, and those whose value in a column of amounts is faulty.
+MODEL, NO_AMOUNT = "model", "no_amount"
 
 
 class StatKey(NamedTuple):
-    """What some rows have in common. `subject` is a class name for labels and predictions, else a model."""
+    """What some rows have in common. `subject` names a class, a model or a column of amounts."""
 
     partition: str
     period: str
-    kind: str  # "label", "prediction", "ignored", one `OF_THE_JOIN`, or the name of an invalid Status
+    kind: str  # "label", "prediction", "ignored", one of the kinds above, or the name of an invalid Status
     subject: str | None
 
 
@@ -42,9 +45,10 @@ class InputSummary:
     calendar: Calendar
     is_binary: bool
     rows: int
+    rows_by_model: Counter[str]  # of the values of `model_column`, and of shadow models
 
 
-def stats_of(rows: Rows) -> ScanStats:
+def stats_of(rows: Rows, settings: Settings) -> ScanStats:
     stats: ScanStats = {}
     origin = cross(rows.file, rows.partition, rows.period)
 
@@ -63,13 +67,23 @@ def stats_of(rows: Rows) -> ScanStats:
             codes = np.where(rows.weights.values == 0, len(keys), column.codes)
             record(Categorical(codes, [*keys, ("ignored", None) if kind == "label" else None]))
 
+    def record_only(wanted: Bools, column: Categorical[tuple[str, str | None]]) -> None:
+        codes = column.codes if wanted.all() else np.where(wanted, column.codes, len(column.values))
+        record(Categorical(codes, column.values if codes is column.codes else [*column.values, None]))
+
     record_classes("label", rows.label)
+    if rows.amounts is not None and (is_faulty := np.isnan(rows.amounts)).any():
+        record_only(is_faulty, Categorical.constant((NO_AMOUNT, settings.amount), len(rows)))
     for name, model in rows.models.items():
         if model.prediction is not None:
             record_classes("prediction", model.prediction)
+        names = rows.model_of_rows(name)
+        if settings.model_column or name in settings.shadow_models:
+            record_only(model.status != Status.IGNORED.value, names.map(lambda name: (MODEL, name)))
         if model.status.max(initial=0) >= FIRST_INVALID:
-            reasons = [(status.name, name) if status in INVALID_REASONS else None for status in Status]
-            record(Categorical(model.status.astype(np.int64), reasons))
+            reasons = [status.name if status in INVALID_REASONS else None for status in Status]
+            faults = cross(Categorical(model.status.astype(np.int64), reasons), names)
+            record(faults.map(lambda fault: fault if fault[0] else None))
     return stats
 
 
@@ -85,6 +99,21 @@ def rows_in(stats: ScanStats) -> int:
     return sum(count.rows for key, count in stats.items() if key.kind in ("label", "ignored"))
 
 
+def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for key, count in stats.items():
+        if key.kind == kind and key.subject is not None:
+            rows[key.subject] += count.rows
+    return rows
+
+
+def no_rows(settings: Settings, has_other_periods: bool) -> InputError:
+    in_range = " between `since` and `until`" * has_other_periods
+    return InputError(
+        f"`where` leaves no row{in_range}" if settings.where else f"the input has no rows{in_range}"
+    )
+
+
 def validate(stats: ScanStats, settings: Settings) -> InputSummary:
     """Refuse input that would give a wrong number. Only the periods in range are validated."""
     periods = {key.period for key in stats if key.kind == "label"}
@@ -92,25 +121,43 @@ def validate(stats: ScanStats, settings: Settings) -> InputSummary:
     in_range = {key: count for key, count in stats.items() if key.period in calendar}
     rows = sum(count.rows for key, count in in_range.items() if key.kind == "label")
     if not rows:
-        if not periods:
-            raise InputError("every row has weight 0" if stats else "the input has no rows")
-        raise InputError("the input has no rows between `since` and `until`")
+        if stats and not periods:
+            raise InputError("every row has weight 0")
+        raise no_rows(settings, bool(periods))
     refuse_above(
         "max_periods", len(calendar), f"column {quoted(settings.period or '')} has", "periods", settings
     )
     if NULL in periods:
         fate = "count in the total" if NULL in calendar else "are left out by `since` and `until`"
         log.warning("some rows have no period; they %s", fate)
-    labels, predictions = (_rows_by_class(in_range, kind) for kind in ("label", "prediction"))
+    labels, predictions = (rows_by_subject(in_range, kind) for kind in ("label", "prediction"))
     refuse_above(
         "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", settings
     )
     is_binary = validate_classes(labels, predictions, settings)
+    if not is_binary and (settings.amount or settings.negatives_kept < 1):
+        name = "amount" if settings.amount else "negatives_kept"
+        raise InputError(f"`{name}` needs two classes, and {describe_values(settings.label, labels)}")
+    models = rows_by_subject(in_range, MODEL)
+    if settings.model_column:
+        refuse_above(
+            "max_models", len(models), f"column {quoted(settings.model_column)} has", "values", settings
+        )
+    if NULL in models:
+        log.warning(
+            "%s no value in `model_column`, and count as the model %s", _rows_have(models[NULL]), NULL
+        )
     for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
         _validate_invalid_share(
-            model, in_range, rows, settings, lambda: describe_values(settings.label, labels)
+            model, in_range, models[model] or rows, settings, lambda: describe_values(settings.label, labels)
         )
-    return InputSummary(calendar, is_binary, rows)
+    if faulty := rows_by_subject(in_range, NO_AMOUNT)[settings.amount or ""]:
+        problem = (
+            f"{_rows_have(faulty)} a NULL, NaN, infinite or negative value in {quoted(settings.amount or '')}"
+        )
+        _refuse_invalid(problem, faulty / rows, "Leave them out with --where, or count them as 0", settings)
+        log.warning("%s, which counts as an amount of 0", problem)
+    return InputSummary(calendar, is_binary, rows, models)
 
 
 def refuse_above(limit: str, found: int, subject: str, things: str, settings: Settings) -> None:
@@ -129,12 +176,14 @@ def _add(stats: ScanStats, key: StatKey, count: RowCount) -> None:
     )
 
 
-def _rows_by_class(stats: ScanStats, kind: str) -> Counter[str]:
-    rows: Counter[str] = Counter()
-    for key, count in stats.items():
-        if key.kind == kind and key.subject is not None:
-            rows[key.subject] += count.rows
-    return rows
+def _rows_have(rows: int) -> str:
+    return f"{counted(rows, 'row')} {'has' if rows == 1 else 'have'}"
+
+
+def _refuse_invalid(problem: str, share: float, remedy: str, settings: Settings) -> None:
+    if share > settings.max_invalid:
+        enough = min(1.0, float(f"{share * 1.1:.2g}"))
+        raise InputError(f"{problem}. {remedy} with --max-invalid {enough:g}")
 
 
 def _validate_invalid_share(
@@ -152,7 +201,11 @@ def _validate_invalid_share(
             if status == Status.UNKNOWN_LABEL:
                 reasons[-1] += f" ({labels()})"
     summary = f"{counted(invalid, 'invalid row')} of {rows:,} for {quoted(model)}: {'; '.join(reasons)}"
-    if invalid / rows > settings.max_invalid:
-        enough = min(1.0, float(f"{invalid / rows * 1.1:.2g}"))
-        raise InputError(f"{summary}. Fix them, or skip them with --max-invalid {enough:g}")
+    may_be_shadow = model in settings.score[1:] and INVALID_REASONS[Status.NULL_SCORE] in summary
+    advice = (
+        f"If it scores only some rows, give --baseline {settings.first_model}. Else fix"
+        if may_be_shadow
+        else "Fix"
+    )
+    _refuse_invalid(summary, invalid / rows, f"{advice} them, or skip them", settings)
     log.warning("skipped %s", summary)

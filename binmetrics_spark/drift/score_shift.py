@@ -23,7 +23,8 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
     trials = np.nan_to_num(ratio(sums["weights"].sum(axis=(1, 2)) ** 2, sums["squares"].sum(axis=(1, 2))))
     cells = np.nan_to_num(proportions(grid.scored)) * trials[:, None]
     usual_ranks = np.nan_to_num(mid_ranks(cells.sum(axis=0)))
-    baselines = _without_spikes(cells, usual_ranks, Baselines.of(series.timeline, trials > 0, settings))
+    is_usable = (trials > 0) & ~series.lacks_weights
+    baselines = _without_spikes(cells, usual_ranks, Baselines.of(series.timeline, is_usable, settings))
     expected_cells = baselines.alike(cells)
     ranks, expected_trials = np.nan_to_num(mid_ranks(expected_cells)), expected_cells.sum(axis=1)
     observed, expected = _by_decile(cells, ranks), _by_decile(expected_cells, ranks)
@@ -46,9 +47,10 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
     }
     is_sparse = (trials < _LEAST_ROWS) | ((expected_trials < _LEAST_ROWS) & (expected_trials > 0))
     is_large, shown = familiar["psi"] >= settings.min_psi, series.is_present
+    exemptions = {Message.PROVISIONAL: series.lacks_weights, Message.TOO_FEW_ROWS: is_sparse}
     return [
         with_alerts(
-            "score_psi", series, shown, baselines, numbers, is_large, {Message.TOO_FEW_ROWS: is_sparse}
+            "score_psi", series, shown, baselines, numbers, is_large, exemptions, series.lacks_weights
         ),
         DriftFinding("score_js", shown, baselines, {"value": jensen_shannon(observed, expected)}),
         DriftFinding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, expected_cells)}),

@@ -60,6 +60,11 @@ class Series:
     def lacks_labels(self) -> Bools:
         return is_provisional(self.inputs)
 
+    @property
+    def lacks_weights(self) -> Bools:
+        """Under `negatives_kept`, what a row weighs is known only with its label."""
+        return self.lacks_labels & (self.settings.negatives_kept < 1)
+
     @cached_property
     def balance(self) -> ShareTest:
         """The test of the positive rate, whose baselines the estimates and the causes share."""
@@ -97,16 +102,16 @@ class Threshold(NamedTuple):
     value: float  # NaN for logged decisions
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        known, wanted = settings.threshold, settings.production_threshold
-        if wanted is None:
-            wanted = most_usual(known)
-        if wanted not in known:
+    def of(cls, settings: Settings, model: str) -> Self:
+        own, wanted = settings.thresholds_of(model), settings.production_threshold
+        known = sorted({threshold for its in settings.thresholds.values() for threshold in its})
+        if wanted is not None and wanted not in known:
             raise SettingsError(
                 f"production_threshold {wanted:g} is not one of the evaluation's thresholds: "
                 f"{some(f'{threshold:g}' for threshold in known)}. Choose one, or evaluate again with it"
             )
-        return cls(known.index(wanted), wanted)
+        chosen = wanted if wanted is not None and wanted in own else most_usual(own)
+        return cls(own.index(chosen), chosen)
 
     @classmethod
     def of_decisions(cls) -> Self:

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.counts.groups import Group
-from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.baselines import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.estimates import estimates, implied_precision
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, with_alerts
+from binmetrics_spark.drift.routing import Routing
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
 from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold, split_series
 from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.drift.wording import Message
-from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.balance import labelled_rate
 from binmetrics_spark.metrics.intervals import Interval, wilson
 from binmetrics_spark.metrics.threshold import flagged_rate
 from binmetrics_spark.settings import Settings
@@ -43,32 +44,40 @@ def examine(
     total_of = {
         (total.key.model, total.key.grain): total for total in split_series(totals, timelines, settings)
     }
+
+    @cache
+    def routing_of(model: str, grain: str) -> Routing:
+        return Routing.of(
+            total_of[model, grain], [total for key, total in total_of.items() if key[1] == grain]
+        )
+
     for series in split_series(counts, timelines, settings):
-        yield drift_part(series, list(_findings(series, is_binary)))
+        routing = routing_of(series.key.model, series.key.grain)
+        yield drift_part(series, list(_findings(series, routing, is_binary)))
         if settings.has_labels and is_binary:
             yield shares_part(series, total_of[series.key.model, series.key.grain])
 
 
-def _findings(series: Series, is_binary: bool) -> Iterator[DriftFinding]:
+def _findings(series: Series, routing: Routing, is_binary: bool) -> Iterator[DriftFinding]:
     settings, model = series.settings, series.key.model
     has_classes = settings.has_labels and is_binary
     of_rate = positive_rate(series) if has_classes else None
-    of_data = [rows(series), settings.has_labels and label_coverage(series), of_rate]
-    # Every model sees the same rows and labels, so only the first raises their alerts.
-    is_first = model == next(iter(settings.score), model)
+    of_data = [rows(series, routing), settings.has_labels and label_coverage(series), of_rate]
+    # Models that are columns see the same rows and labels, so only the first raises their alerts.
+    is_first = settings.column_of(model) == settings.first_model
     yield from (finding if is_first else replace(finding, is_large=False) for finding in of_data if finding)
 
-    if not is_binary or model not in settings.models:
+    if not is_binary or not settings.models:
         return
-    threshold = Threshold.of(settings) if model in settings.score else Threshold.of_decisions()
+    threshold = Threshold.of(settings, model) if settings.has_scores(model) else Threshold.of_decisions()
     yield predicted_positive_rate(series, threshold)
     estimated_rate = np.full(len(series.timeline), np.nan)
-    if model in settings.score:
+    if settings.has_scores(model):
         grid = ScoreGrid.of(series)
         yield from score_distances(series, grid)
         if of_rate:
             yield roc_auc(series)
-        if of_rate and series.lacks_labels.any():
+        if of_rate and (series.lacks_labels & ~series.lacks_weights).any():
             estimated = estimates(series, grid, threshold, of_rate)
             estimated_rate[:] = estimated[0].numbers["value"]
             yield from estimated
@@ -87,29 +96,38 @@ def positive_rate(series: Series) -> DriftFinding:
 
 def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
     rate, squares = (threshold.flagged(series.inputs.counts.sums[name]) for name in ("weights", "squares"))
-    test = series.test(Shares.of_rate(rate, squares), series.is_present)
+    test = series.test(Shares.of_rate(rate, squares), series.is_present & ~series.lacks_weights)
     interval = flagged_rate(series.inputs).interval
     assert interval
     low, high = (end[:, threshold.column] for end in interval)
     numbers = _rate_numbers(test, (low, high)) | {"threshold": threshold.value}
     return with_alerts(
-        "predicted_positive_rate", series, series.is_present, test.baselines, numbers, test.is_large
+        "predicted_positive_rate",
+        series,
+        series.is_present,
+        test.baselines,
+        numbers,
+        test.is_large,
+        {Message.PROVISIONAL: series.lacks_weights},
+        series.lacks_weights,
     )
 
 
-def rows(series: Series) -> DriftFinding:
+def rows(series: Series, routing: Routing) -> DriftFinding:
     """A segment's history starts with its first rows. Only that period is held against the zeros before."""
     shares, first = Shares.of_count(series.rows), series.is_present.argmax()
     position = np.arange(len(series.timeline))
 
     def against(is_usable: Bools) -> DriftFinding:
-        test = series.test(shares, is_usable)
-        numbers = _numbers(test, COUNT_TRIALS)
-        is_due = (position > first) & (test.expected.value > 0)
-        return with_alerts("rows", series, series.is_present | is_due, test.baselines, numbers, test.is_large)
+        test = series.test(shares, is_usable & routing.is_at_work)
+        numbers, exemptions = _numbers(test, COUNT_TRIALS), {Message.REROUTED: routing.is_rerouted}
+        is_reported = series.is_present | (
+            (position > first) & (test.expected.value > 0) & routing.is_at_work
+        )
+        return with_alerts("rows", series, is_reported, test.baselines, numbers, test.is_large, exemptions)
 
     usual = against(position >= first)
-    if not first:
+    if first == routing.is_at_work.argmax():
         return usual
     arrival, is_first = against(position < first), position == first
     return replace(
@@ -126,11 +144,8 @@ def rows(series: Series) -> DriftFinding:
 def label_coverage(series: Series) -> DriftFinding:
     """The latest periods always wait for labels, so only a gap that later periods have overtaken counts."""
     m, late = series.inputs, series.lacks_labels
-    weights, squares = (m.counts.sums[name].sum(axis=2) for name in ("weights", "squares"))
-    rate, squares_rate = (
-        Rate(sums[:, : Status.UNLABELLED].sum(axis=1), sums[:, Status.UNLABELLED])
-        for sums in (weights, squares)
-    )
+    sums, kept = m.counts.sums, series.settings.negatives_kept
+    rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
     test = series.test(Shares.of_rate(rate, squares_rate), ~late)
     labelled_later = np.cumsum((series.rows * ~late)[::-1])[::-1]
     # In odds, 99.9% against 99.8% would be a large change.

@@ -31,6 +31,7 @@ class Message(Enum):
     PROVISIONAL = "not tested: provisional until more labels arrive"
     TOO_FEW_ROWS = "not tested: too few rows"
     TOO_FEW_OF_A_CLASS = "not tested: too few positives or negatives"
+    REROUTED = "not tested: traffic has moved between the models"
     NEW = "a new segment"
     LABEL_SHIFT = "an estimate; assumes that each class scores as it did in the baseline (label shift)"
     COVARIATE_SHIFT = (
@@ -44,7 +45,7 @@ class Message(Enum):
 def alert_sentence(row: Row, settings: Settings) -> str:
     signal, value, expected, when = row["signal"], row["value"], row["expected"], _when(row)
     subject = row["segment"]
-    if signal in _OF_A_MODEL and len(settings.models) > 1:
+    if settings.model_column or (signal in _OF_A_MODEL and len(settings.models) > 1):
         subject += f", model {row['model']}"
     if signal == "score_psi":
         limit = row["expected_upper"]

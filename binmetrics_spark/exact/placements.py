@@ -1,4 +1,7 @@
-"""The paired DeLong test's per-row placements, found exactly, one score range at a time."""
+"""What the paired tests of rankings need of each row, found exactly, one score range at a time.
+
+That is its placement, for DeLong's test, and its influence on the average precision.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
@@ -25,18 +28,20 @@ from binmetrics_spark.counts.rows import Rows, Status, Weights
 from binmetrics_spark.counts.state import Counts, merge_stream
 from binmetrics_spark.engine.dataset import Collect, Shuffle, Slots, task_index
 from binmetrics_spark.exact.ranges import range_of, surroundings_of, verify_rescan
+from binmetrics_spark.exact.ranks import SortedRange, sorted_ranges
 from binmetrics_spark.exact.rescan import Rescan, periods_of
 from binmetrics_spark.metrics.areas import moments, placements
 from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.intervals import precision_pulls
 
-_ROW_BYTES = 32
+_ROW_BYTES = 40
 
 
 class PairedRows(NamedTuple):
-    """`scores` are ranked next. `carried` holds the other model's scores or, once ranked, its placements."""
+    """`scores` are ranked next. `carried` holds the other model's scores or, once ranked, its terms."""
 
     scores: Floats
-    carried: Floats
+    carried: Floats  # rows, or rows x [placement, influence]
     is_positive: Bools
     weights: Weights | None
 
@@ -64,12 +69,12 @@ class PairedRows(NamedTuple):
 def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> list[Counts[Group]]:
     """Ranks every row twice, once for each model, and adds up each challenger's group."""
     settings, calendar = rescan.source.settings, rescan.calendar
-    routes = _Routes(ranges, settings.range_rows)
+    routes = _Routes(ranges, _pulls_from_below(rescan, ranges), settings.range_rows)
 
     def by_baseline(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         turns = count(task_index())
         for rows in batches:
-            for name in settings.score[1:]:
+            for name in settings.scored_models[1:]:
                 old, new = (rows.models[Side(name, is_baseline).model] for is_baseline in (True, False))
                 assert old.scores is not None
                 assert new.scores is not None
@@ -96,8 +101,23 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> list[C
     return rescan.engine.run(sums, "ranking the rows").collected["sums"]
 
 
-def place_rows(rows: PairedRows, ranges: Histograms, index: int) -> Floats:
-    """Each row's placement. `rows` is the whole of range `index`, or any part of it if it is one tie."""
+def _pulls_from_below(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> dict[Group, Floats]:
+    """Ranges x [negative, positive]: a row's pull on the precisions in all lower ranges. It takes a scan."""
+    pulls = {group: np.zeros((len(its.low), 2)) for group, its in ranges.items()}
+
+    def own_pulls(found: SortedRange) -> tuple[Group, int, list[float]]:
+        at_the_top = [pull[0, 0] for pull in precision_pulls(Curve.of(found.scores, found.around))]
+        return found.group, found.number, at_the_top
+
+    if several := {group: its for group, its in ranges.items() if len(its.low) > 1}:
+        found = rescan.engine.collect(sorted_ranges(rescan, several).map(own_pulls), "sorting the scores")
+        for group, number, own in found:
+            pulls[group][number] = own
+    return {group: np.vstack([[0, 0], own[:-1].cumsum(axis=0)]) for group, own in pulls.items()}
+
+
+def place_rows(rows: PairedRows, ranges: Histograms, index: int, from_below: Floats) -> Floats:
+    """Rows x [placement, influence]. `rows` is all of range `index`, or any part of it if it is one tie."""
     distinct = ranges.slice_bins(index, index + 1)
     bin_of_row = np.zeros(len(rows.scores), np.int64)
     if distinct.low[0] != distinct.high[0]:
@@ -109,33 +129,41 @@ def place_rows(rows: PairedRows, ranges: Histograms, index: int) -> Floats:
         verify_rescan(found, distinct)
         distinct = found
         bin_of_row[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
-    of_negative, of_positive = placements(Curve.of(distinct, surroundings_of(ranges, index)))
-    return np.where(
-        rows.is_positive, of_positive[0, ::-1].take(bin_of_row), of_negative[0, ::-1].take(bin_of_row)
-    )
+    curve = Curve.of(distinct, surroundings_of(ranges, index))
+    pulls = precision_pulls(curve)
+    influences = (pulls[0] + from_below[0], curve.precision + pulls[1] + from_below[1])
+    at = (
+        len(distinct.low) * (1 + rows.is_positive) - 1 - bin_of_row
+    )  # the negatives' bins, then the positives'
+    return np.stack([np.hstack(terms)[0].take(at) for terms in (placements(curve), influences)], axis=1)
 
 
 def sum_placements(rows: PairedRows, of_model: Floats) -> dict[str, Floats]:
-    """Mergeable sums for one group, where `rows.carried` holds the baseline's placements."""
+    """Mergeable sums for one group, where `rows.carried` holds the baseline's terms."""
     # The two models' ranges add up the weights in different orders, and that rounding is no difference.
     of_model = np.where(np.abs(of_model - rows.carried) < WEIGHT_ROUNDING, rows.carried, of_model)
     label = rows.is_positive.view(np.int8)
     weights = rows.weights or Weights(*np.ones((2, len(label))))
     squares = np.stack([weights.squares * ~rows.is_positive, weights.squares * rows.is_positive])
-    change = np.broadcast_to(of_model - rows.carried, squares.shape)
+    placed, influenced = (np.broadcast_to(change, squares.shape) for change in (of_model - rows.carried).T)
     return {
         "placed_rows": np.array([float(len(label))]),
-        "model_placements": sum_by(label, weights.values * of_model, 2)[1:],
-        "baseline_placements": sum_by(label, weights.values * rows.carried, 2)[1:],
-        "placement_moments": moments(squares, change)[None],
+        "model_placements": sum_by(label, weights.values * of_model[:, 0], 2)[1:],
+        "baseline_placements": sum_by(label, weights.values * rows.carried[:, 0], 2)[1:],
+        "placement_moments": moments(squares, placed)[None],
+        "model_influences": np.array([(weights.values * of_model[:, 1]).sum()]),
+        "baseline_influences": np.array([(weights.values * rows.carried[:, 1]).sum()]),
+        "influence_moments": moments(squares, influenced)[None],
     }
 
 
 class _Routes:
     """A slot for each score range. One score with very many rows needs no sorting, and gets several."""
 
-    def __init__(self, ranges: Mapping[Group, Histograms], range_rows: int) -> None:
-        self.ranges, self.groups = ranges, list(ranges)
+    def __init__(
+        self, ranges: Mapping[Group, Histograms], pulls: Mapping[Group, Floats], range_rows: int
+    ) -> None:
+        self.ranges, self.pulls, self.groups = ranges, pulls, list(ranges)
         whole = Histograms.concat(list(ranges.values()))
         self.first_range = dict(zip(ranges, whole.offsets.tolist(), strict=False))
         self.group_of_range = whole.group_of_bin
@@ -153,4 +181,5 @@ class _Routes:
         for slot, parts in slots:
             at = int(np.searchsorted(self.first_slot, slot, side="right")) - 1
             group, rows = self.groups[self.group_of_range[at]], PairedRows.concat(list(parts))
-            yield group, rows, place_rows(rows, self.ranges[group], at - self.first_range[group])
+            index = at - self.first_range[group]
+            yield group, rows, place_rows(rows, self.ranges[group], index, self.pulls[group][index])

@@ -1,17 +1,18 @@
 """Exact ranking metrics: sorted runs, cut into score ranges that are each finished on their own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, bundles, offsets_of
+from binmetrics_spark.counts.arrays import Bools, Floats, bundles
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.periods import short_windows
-from binmetrics_spark.counts.rows import Rows, Status
+from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
 from binmetrics_spark.exact.ranges import (
@@ -48,6 +49,13 @@ _NEGATIVE_STRIDE = 64
 _QUANTILES = np.union1d(GAINS_QUANTILES, CALIBRATION_QUANTILES)
 
 
+class SortedRange(NamedTuple):
+    group: Group
+    number: int  # among the group's ranges
+    scores: Histograms  # a bin for each distinct one
+    around: Surroundings
+
+
 class FinishedRange(NamedTuple):
     kept: Histograms
     areas: Areas
@@ -65,26 +73,10 @@ def exact_tables(rescan: Rescan, plan: Counts[Group]) -> Dataset[TablePart | Col
     engine, settings, calendar = rescan.engine, rescan.source.settings, rescan.calendar
     plan = plan.take(np.array(sorted(range(len(plan)), key=plan.keys.__getitem__)))
     ranges = rescan.refine({group: plan.labelled.group(row) for row, group in enumerate(plan.keys)})
-    first_slots = offsets_of(np.array([len(ranges[group].low) for group in plan.keys]))
-    first_slot = dict(zip(plan.keys, first_slots.tolist(), strict=False))
-    short = short_windows(calendar)
+    row_of, short = {group: row for row, group in enumerate(plan.keys)}, short_windows(calendar)
 
-    def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
-        for rows in batches:
-            for group, members in members_of(rows, calendar, ranges):
-                model, weights = rows.models[group.model], rows.weights and rows.weights.take(members)
-                assert model.scores is not None
-                is_positive = model.status[members] == Status.POSITIVE
-                for index, run in cut_runs(model.scores[members], is_positive, weights, ranges[group]):
-                    yield Shuffle(first_slot[group] + index, run)
-
-    def finish_ranges(slots: Slots) -> Iterator[Shuffle]:
-        for slot, runs in slots:
-            row = int(np.searchsorted(first_slots, slot, side="right")) - 1
-            its_ranges, index = ranges[plan.keys[row]], slot - int(first_slots[row])
-            scores = merge_runs(list(runs))
-            verify_rescan(scores, its_ranges.slice_bins(index, index + 1))
-            yield Shuffle(row, finish_range(scores, surroundings_of(its_ranges, index), settings))
+    def finish(found: SortedRange) -> Shuffle:
+        return Shuffle(row_of[found.group], finish_range(found.scores, found.around, settings))
 
     def finish_groups(slots: Slots) -> Iterator[TablePart | Collect]:
         def joined(row: int, parts: Sequence[FinishedRange]) -> tuple[int, FinishedRange]:
@@ -100,10 +92,31 @@ def exact_tables(rescan: Rescan, plan: Counts[Group]) -> Dataset[TablePart | Col
                 )
                 yield Collect("finished", len(block))
 
-    size = plan.labelled.sum("rows").sum() * (32 if settings.weight else 8)
-    runs = rescan.rows(periods_of(plan.keys)).through(sort_and_cut)
-    finished = runs.shuffle(engine.tasks_for(size), in_turn=True).through(finish_ranges)
+    finished = sorted_ranges(rescan, ranges).map(finish)
     return finished.shuffle(engine.tasks_for(len(plan) * _BYTES_PER_GROUP)).through(finish_groups)
+
+
+def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset[SortedRange]:
+    calendar, groups, whole = rescan.calendar, list(ranges), Histograms.concat(list(ranges.values()))
+    first_slots = whole.offsets
+    first_slot = dict(zip(groups, first_slots.tolist(), strict=False))
+
+    def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
+        for rows in batches:
+            for group, members in members_of(rows, calendar, ranges):
+                for index, run in cut_runs(*members, ranges[group]):
+                    yield Shuffle(first_slot[group] + index, run)
+
+    def merge(slots: Slots) -> Iterator[SortedRange]:
+        for slot, runs in slots:
+            group = groups[int(np.searchsorted(first_slots, slot, side="right")) - 1]
+            scores, index = merge_runs(list(runs)), slot - first_slot[group]
+            verify_rescan(scores, ranges[group].slice_bins(index, index + 1))
+            yield SortedRange(group, index, scores, surroundings_of(ranges[group], index))
+
+    size = whole.sum("rows").sum() * (32 if rescan.source.settings.is_weighted else 8)
+    runs = rescan.rows(periods_of(groups)).through(sort_and_cut)
+    return runs.shuffle(rescan.engine.tasks_for(size), in_turn=True).through(merge)
 
 
 def require_finished(collected: Collected, plan: Counts[Group]) -> None:
@@ -119,6 +132,9 @@ def _metric_input(plan: Counts[Group], finished: dict[int, FinishedRange], setti
 
 def finish_range(scores: Histograms, around: Surroundings, settings: Settings) -> FinishedRange:
     """`scores` has one bin per distinct score. The range's best point for every purpose is kept."""
+    if settings.negatives_kept_in_training < 1:
+        total = corrected(scores.low, settings) * (scores.sum("positives") + scores.sum("negatives"))
+        scores = replace(scores, sums=scores.sums | {"score_sum": total})
     curve = Curve.of(_without_inner_negatives(scores, around, settings), around)
     last_positive = np.flatnonzero(curve.positives[0])[-1:][None]
     crossing = equal_error_point(curve)

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Selection
+from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import Group
@@ -14,7 +15,7 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.membership import labelled_rows_by_group
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, day_of
-from binmetrics_spark.counts.rows import Rows, Status
+from binmetrics_spark.counts.rows import Rows, Status, Weights
 from binmetrics_spark.counts.scan_stats import InputSummary
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine
@@ -68,8 +69,10 @@ class Rescan:
             if name != folder_of(name)
             for day in found.rows_by_day
         }
-        return self.source.batches(names).map(
-            lambda batch: prepare(_without(hidden, decode(batch, settings)))
+        return self.source.batches(names).through(
+            lambda batches: (
+                prepare(_without(hidden, decode(batch, settings))) for batch in filter(len, batches)
+            )
         )
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
@@ -95,7 +98,7 @@ class Rescan:
         def count(batches: Iterator[Rows]) -> Iterator[Counts[tuple[Group, int]]]:
             for rows in batches:
                 for group, members in members_of(rows, calendar, ranges):
-                    yield _count_in_ranges(rows, group, members, ranges[group], limit)
+                    yield _count_in_ranges(group, members, ranges[group], limit)
 
         def split(merged: Iterator[Counts[tuple[Group, int]]]) -> Iterator[Collect]:
             for counts in merged:
@@ -122,20 +125,28 @@ def periods_of(groups: Collection[Group]) -> set[tuple[str, str]]:
     return {(group.grain, group.period) for group in groups}
 
 
-def members_of(
-    rows: Rows, calendar: Calendar, wanted: Collection[Group]
-) -> Iterator[tuple[Group, Selection]]:
-    for model in {group.model for group in wanted}:
-        yield from labelled_rows_by_group(rows, model, calendar, wanted)
+class Members(NamedTuple):
+    """The labelled rows of one group."""
+
+    scores: Floats
+    is_positive: Bools
+    weights: Weights | None
+
+
+def members_of(rows: Rows, calendar: Calendar, wanted: Collection[Group]) -> Iterator[tuple[Group, Members]]:
+    for column in rows.models if rows.model else {group.model for group in wanted}:
+        model = rows.models[column]
+        assert model.scores is not None
+        for group, chosen in labelled_rows_by_group(rows, column, calendar, wanted):
+            weights = rows.weights and rows.weights.take(chosen)
+            yield group, Members(model.scores[chosen], model.status[chosen] == Status.POSITIVE, weights)
 
 
 def _count_in_ranges(
-    rows: Rows, group: Group, members: Selection, ranges: Histograms, limit: int
+    group: Group, members: Members, ranges: Histograms, limit: int
 ) -> Counts[tuple[Group, int]]:
-    model, heavy = rows.models[group.model], too_heavy(ranges, limit)
-    assert model.scores is not None
-    scores, is_positive = model.scores[members], (model.status[members] == Status.POSITIVE) * 1.0
-    sums = bin_sums(scores, is_positive, rows.weights and rows.weights.take(members))
+    scores, heavy = members.scores, too_heavy(ranges, limit)
+    sums = bin_sums(scores, members.is_positive.astype(np.float64), members.weights)
     items = Items(range_of(scores, ranges), scores, scores, sums)
     inside = items.take(np.flatnonzero(np.isin(items.group, heavy)))
     histograms = build_histograms(inside, len(ranges.low), _REFINING_BINS)

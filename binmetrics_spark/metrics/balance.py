@@ -5,6 +5,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, at_least, ratio
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric, rate_estimate
 
@@ -31,9 +32,13 @@ def majority_accuracy(m: MetricInput) -> Floats:
 @metric("balance", better="higher", undefined="no valid rows")
 def label_coverage(m: MetricInput) -> Floats:
     """The share of valid rows that have a label."""
-    return ratio(
-        m.labelled_weight, m.labelled_weight + m.counts.sums["weights"][:, Status.UNLABELLED].sum(axis=1)
-    )
+    return labelled_rate(m.counts.sums["weights"], m.settings.negatives_kept).value
+
+
+def labelled_rate(sums: Floats, of_negatives: float) -> Rate:
+    """`of_negatives` undoes `negatives_kept`, because an unlabelled row stands for itself alone."""
+    negatives, positives, unlabelled = sums.sum(axis=2).T
+    return Rate(positives + negatives * of_negatives, unlabelled)
 
 
 def is_provisional(m: MetricInput) -> Bools:

@@ -75,13 +75,15 @@ class Check:
         metric = METRICS[self.metric]
         models = settings.models
         slicings = [",".join(slicing) for slicing in settings.slicings]
-        if metric.needs and not getattr(settings, metric.needs):
-            return f"{self.metric} needs the setting `{metric.needs}`"
+        if absence := metric.absence(settings):
+            return f"{self.metric} {absence}"
+        of_any = [*settings.thresholds] if settings.model_column else models
+        lists = [settings.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
         if self.threshold is not None and (
-            metric.kind != "threshold" or self.threshold not in settings.threshold
+            metric.kind != "threshold" or not any(self.threshold in its for its in lists)
         ):
             return f"{self.metric} is not computed at the threshold {self.threshold:g}"
-        if self.model and self.model not in models:
+        if self.model and self.model not in models and not settings.model_column:
             return (
                 f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"
             )

@@ -87,18 +87,23 @@ def average_precision_interval(value: Floats, curve: Curve, confidence: float) -
     return np.minimum(low, value), np.maximum(high, value)
 
 
-def _step_sum_interval(value: Floats, curve: Curve, extra_fp: Floats | float, confidence: float) -> Interval:
-    """From each row's influence on the step sum, a normal interval on the logit scale."""
-
-    def from_here_down(values: Floats) -> Floats:
-        return np.cumsum(values[:, ::-1], axis=1)[:, ::-1]
-
+def precision_pulls(curve: Curve, extra_fp: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    """How far one more negative, or positive, in a bin moves the sum of the precisions from there down."""
     flagged = curve.tp + curve.fp + extra_fp
     precision, slope = ratio(curve.tp, flagged), ratio(curve.positives, flagged)
+    of_negative, of_positive = (
+        np.cumsum((slope * (label - precision))[:, ::-1], axis=1)[:, ::-1] for label in (0, 1)
+    )
+    return of_negative, of_positive
+
+
+def _step_sum_interval(value: Floats, curve: Curve, extra_fp: Floats | float, confidence: float) -> Interval:
+    """From each row's influence on the step sum, a normal interval on the logit scale."""
+    precision = ratio(curve.tp, curve.tp + curve.fp + extra_fp)
     # Scaled and not summed afresh, because `value` may come from more thresholds than the curve kept.
     value = value * ratio(dot(curve.positives, precision), dot(curve.positives, curve.precision))
-    of_positive = precision - value[:, None] + from_here_down(slope * (1 - precision))
-    of_negative = from_here_down(slope * precision)
+    of_negative, of_positive = precision_pulls(curve, extra_fp)
+    of_positive = precision - value[:, None] + of_positive
     deviations = dot(curve.positive_squares, of_positive**2) + dot(curve.negative_squares, of_negative**2)
     variance = ratio(deviations, curve.all_positives[:, 0] ** 2)
     # The odds against, so that an infinite end maps to 0.

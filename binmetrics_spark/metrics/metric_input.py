@@ -8,6 +8,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.kernel import amounts_name
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas, measure_areas
@@ -44,6 +45,10 @@ class MetricInput:
     @cached_property
     def confusion_squares(self) -> Confusion:
         return Confusion.at_thresholds(self.counts.sums["squares"])
+
+    @cached_property
+    def amounts(self) -> Confusion:
+        return Confusion.at_thresholds(self.counts.sums[amounts_name(self.settings)])
 
     @cached_property
     def unseen_confusion(self) -> tuple[Confusion, Confusion]:

@@ -8,6 +8,7 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval, wilson
 from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.settings import Settings
 
 Kind = Literal["threshold", "ranking", "probability", "balance"]
 Better = Literal["higher", "lower", "neither"]
@@ -30,6 +31,14 @@ class Metric:
     undefined: str  # why the value can be NULL
     needs: str | None  # a setting without which the metric is left out
     estimate: Callable[[MetricInput], Estimate]
+
+    def absence(self, settings: Settings) -> str | None:
+        """Why a run with these settings leaves it out."""
+        if self.needs and not getattr(settings, self.needs):
+            return f"needs the setting `{self.needs}`"
+        if self.kind == "probability" and settings.lower_is_positive:
+            return "is for probabilities, which `lower_is_positive` rules out"
+        return None
 
 
 METRICS: dict[str, Metric] = {}

@@ -101,6 +101,18 @@ def predicted_positive_rate(c: Confusion) -> Rate:
     return Rate(c.flagged, c.fn + c.tn)
 
 
+@metric("threshold", better="higher", undefined="the positives have no amount", needs="amount")
+def amount_recall(m: MetricInput) -> Floats:
+    """The share of the positives' `amount` that was flagged."""
+    return recall(m.amounts).value
+
+
+@metric("threshold", better="higher", undefined="the flagged rows have no amount", needs="amount")
+def amount_precision(m: MetricInput) -> Floats:
+    """The share of the flagged `amount` that belongs to positives."""
+    return precision(m.amounts).value
+
+
 def flagged_rows(sums: Floats) -> Rate:
     """From the kernel's `weights` or `squares`."""
     return Rate(*split_at_thresholds(sums.sum(axis=1)))

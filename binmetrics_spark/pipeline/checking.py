@@ -36,6 +36,7 @@ def _periods(
     if not check.periods:
         return [(ALL, ALL)], "no data"
     has_rows = {folder_of(name) for name, found in manifest.partitions.items() if found.stats}
+    all_filtered = {name for name, found in manifest.partitions.items() if found.filtered} - has_rows
     empty = list(source.empty_files)
     if check.periods == "latest":  # before it, a whole file without rows is a quiet day
         empty += [
@@ -46,7 +47,7 @@ def _periods(
     undated = [
         file
         for file in empty
-        if period_of[file] is None
+        if period_of[file] is None and not (file.size and file.partition in all_filtered)
         if (file.partition not in has_rows if file.partition else "." in file.location.name)
     ]
     if (

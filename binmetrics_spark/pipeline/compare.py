@@ -1,4 +1,4 @@
-"""Each challenger against the first score. The paired test ranks every row twice: once for each model."""
+"""Each challenger against the baseline. The paired test ranks every row twice: once for each model."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.scan_stats import rows_in, validate
 from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.engine.dataset import Collect, Engine
-from binmetrics_spark.errors import DamagedCountsError, InputError, log
+from binmetrics_spark.errors import DamagedCountsError, InputError, SettingsError, log, quoted
 from binmetrics_spark.exact.placements import placement_sums
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.rescan import Rescan
@@ -24,6 +24,7 @@ from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.dominance import Dominance, compare_curves
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.join_review import review_join
+from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
@@ -37,10 +38,12 @@ from binmetrics_spark.tables.reading import matching
 def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
     """It builds on no stored counts, so there are none to verify."""
     settings, engine = source.settings, run.engine
+    _require_matching_thresholds(settings)
     with source.reading():
         prepare = partial(_for_counting, settings)
         manifest = count_partitions(engine, source, source.in_range, None, prepare, with_arrivals=False)
         summary = validate(manifest.stats, settings)
+        of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
         if settings.positives_only and settings.label_window and not join.columns["final_through"]:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
@@ -61,6 +64,7 @@ def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
         files_read=manifest.files,
         files_rescanned=rescan.files_read,
         **join.columns,
+        **of_log,
     )
 
 
@@ -72,13 +76,23 @@ class _Pair(NamedTuple):
     ranges: dict[Group, Histograms]  # of both sides' scores
 
 
+def _require_matching_thresholds(settings: Settings) -> None:
+    baseline, *challengers = settings.scored_models
+    for model in challengers:
+        if len(settings.thresholds_of(baseline)) not in (1, len(settings.thresholds_of(model))):
+            raise SettingsError(
+                f"`threshold` is compared in order, so {quoted(model)} needs as many as {quoted(baseline)}, "
+                "unless the baseline has one"
+            )
+
+
 def _for_counting(settings: Settings, rows: Rows) -> tuple[Rows, Rows]:
-    scored = without_unscored(rows)
+    scored = without_unscored(rows, rows.models)
     return scored, paired(scored, settings, with_differences=True)
 
 
 def _for_ranking(settings: Settings, rows: Rows) -> Rows:
-    return paired(without_unscored(rows), settings, with_differences=False)
+    return paired(without_unscored(rows, rows.models), settings, with_differences=False)
 
 
 def _merge_pairs(engine: Engine, manifest: Manifest, calendar: Calendar, settings: Settings) -> list[_Pair]:
@@ -86,7 +100,8 @@ def _merge_pairs(engine: Engine, manifest: Manifest, calendar: Calendar, setting
     merged = merge_groups(engine, manifest, calendar, settings, work, family=lambda group: group[1:])
     pairs: list[_Pair] = engine.run(merged, "merging the counts").collected["pair"]
     if not any(pair.ranges for pair in pairs):
-        raise InputError("no labelled row has both the first score and another")
+        advice = ". Check --id" if settings.model_column else ""
+        raise InputError(f"no labelled row has both the baseline's score and another{advice}")
     return sorted(pairs, key=lambda pair: pair.sums.keys)
 
 
@@ -121,10 +136,10 @@ def _failures(comparison: pa.Table, settings: Settings) -> list[str]:
     failures = []
     rows = comparison.filter(matching({"metric": ["roc_auc"], "segment": [ALL], "period": [ALL]})).to_pylist()
     totals = {row["model"]: row for row in rows}
-    for model in settings.score[1:]:
+    for model in settings.scored_models[1:]:
         row = totals.get(model, {"ci_upper": None, "note": "no row has both scores"})
         if row["ci_upper"] is None:
-            failures.append(f"{model} cannot be compared with {settings.score[0]}: {row['note']}")
+            failures.append(f"{model} cannot be compared with {settings.first_model}: {row['note']}")
         elif row["ci_upper"] < -margin:
             failures.append(
                 f"{model} is worse than {row['baseline']} by more than {margin:g}: the ROC AUC differs by "

@@ -35,6 +35,7 @@ class _Seen:
     stats: ScanStats = field(default_factory=dict)
     checksums: Checksums = field(default_factory=Checksums)
     blank: set[tuple[str, str]] = field(default_factory=set)
+    filtered: Counter[str] = field(default_factory=Counter)
     cells: set[tuple[str, str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     cells_by_period: Counter[str] = field(default_factory=Counter)
@@ -72,8 +73,11 @@ def count_partitions(
     def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         seen, cells, arrivals = _Seen(), _Chunks(stored_in, settings), _Chunks(stored_in, settings)
         for batch in batches:
-            rows = decode(batch, settings)
             seen.blank |= batch.blank
+            seen.filtered += batch.filtered
+            if not len(batch):
+                continue
+            rows = decode(batch, settings)
             yield from cells.add(_count(*prepare(rows), seen, settings))
             if batch.joined:
                 yield from batch.joined.found
@@ -91,8 +95,9 @@ def count_partitions(
     of_join, id_ranges = source.found_by(collected) if isinstance(source, LabelledSource) else ({}, {})
     for key, rows in add_stats([*(task.stats for task in seen), of_join]).items():
         partitions[key.partition].stats[key] = rows
-    checksums = Checksums()
+    checksums, filtered = Checksums(), Counter[str]()
     for task in seen:
+        filtered.update(task.filtered)
         checksums.merge(task.checksums)
     for name, partition in partitions.items():
         partitions[name] = replace(
@@ -100,6 +105,7 @@ def count_partitions(
             checksums=checksums.by_day(name),
             varied=checksums.is_varied(name),
             ids=id_ranges.get(name),
+            filtered=filtered[name],
         )
     return replace(manifest, home=manifest.home or persisted).with_chunks(collected[CHUNK])
 
@@ -111,11 +117,11 @@ def place_labels(
     if not stored:
         return {}
     settings = source.settings
-    unscored = replace(settings, score=(), prediction=None, group=None)
+    unscored = replace(settings, score=(), prediction=None, group=None, amount=None)
 
     def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         arrivals = _Chunks(stored_in, settings)
-        for batch in batches:
+        for batch in filter(len, batches):
             assert batch.joined
             yield from batch.joined.found
             yield from arrivals.add(count_arrivals(decode(batch, unscored), batch.joined.arrivals, settings))
@@ -150,7 +156,7 @@ def _stamps(files: Iterable[DataFile]) -> tuple[FileStamp, ...]:
 
 
 def _count(validated: Rows, rows: Rows, seen: _Seen, settings: Settings) -> Iterator[Counts[Cell]]:
-    add_stats([stats_of(validated)], into=seen.stats)
+    add_stats([stats_of(validated, settings)], into=seen.stats)
     if settings.keep_expired:
         seen.checksums.add(validated)
     for counts in count_rows(rows, settings):
@@ -173,5 +179,7 @@ def _refuse_too_many(tasks: Collection[_Seen], settings: Settings) -> None:
     refuse_above(
         "max_periods", len(at_least), f"column {quoted(settings.period or '')} has", "periods", settings
     )
-    columns = ", ".join(map(quoted, [*settings.segment, *filter(None, [settings.period])]))
+    columns = ", ".join(
+        map(quoted, filter(None, [settings.model_column, *settings.segment, settings.period]))
+    )
     refuse_above("max_groups", at_least.total(), f"slicing by {columns} gives", "groups", settings)

@@ -21,6 +21,7 @@ from binmetrics_spark.pipeline.counting import count_partitions, place_labels
 from binmetrics_spark.pipeline.incremental import ScanPlan, add_stored, plan_scan, require_newest
 from binmetrics_spark.pipeline.join_review import review_join, review_lost_labels
 from binmetrics_spark.pipeline.late_labels import stamped
+from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
@@ -41,6 +42,7 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
             plan, fresh = _with_new_labels(run, source, plan, fresh)
         manifest = add_stored(run, plan, fresh, settings)
         summary = validate(manifest.stats, settings)
+        of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
         rescan = Rescan(run.engine, source, manifest, summary)
         if loose := _write_tables(run, manifest, summary, rescan, join.open_periods):
@@ -59,6 +61,7 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         files_rescanned=rescan.files_read,
         files_probed=sum(plan.stored[name].files for name in plan.to_place),
         **join.columns,
+        **of_log,
     )
 
 
@@ -69,7 +72,7 @@ def _with_new_labels(
         run.engine, source, {name: plan.stored[name] for name in plan.to_place}, run.folders
     )
     fresh = replace(fresh, partitions=stamped(source, fresh.partitions))
-    if plan.earlier and not plan.earlier.changed:
+    if plan.earlier and {*plan.earlier.changed} <= {"threshold"}:
         review_lost_labels(source, plan.earlier.partitions, fresh.partitions | placed)
     return plan._replace(stored=plan.stored | placed), fresh
 
@@ -117,7 +120,7 @@ def _tables(
     for block in (block for counts in merged for block in blocks_of(counts)):
         inputs = MetricInput(block, settings, is_binary, short_windows=short)
         yield from first_scan_tables(inputs)
-        if settings.id:
+        if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
             yield label_arrivals_table(inputs, open_periods)
         wanted = wants_second_scan(inputs)
         later = wanted & ~inputs.has_expired_rows

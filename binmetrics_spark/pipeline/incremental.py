@@ -19,6 +19,7 @@ from binmetrics_spark.pipeline.late_labels import with_same_labels
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source, may_be_in_range
+from binmetrics_spark.sources.where.filtering import may_match
 from binmetrics_spark.store.commits import newest_runs
 from binmetrics_spark.store.count_files import copy_chunks, damaged_chunks
 from binmetrics_spark.store.history import (
@@ -42,7 +43,7 @@ from binmetrics_spark.store.manifest import (
     save_manifest,
 )
 from binmetrics_spark.store.result_tables import FolderTables
-from binmetrics_spark.store.reuse import changed_settings, reusable
+from binmetrics_spark.store.reuse import changed_settings, outdated_partitions, reusable
 
 
 class ScanPlan(NamedTuple):
@@ -61,9 +62,13 @@ def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan
     if not (earlier := earlier_evaluation(run, settings, verify_counts)):
         return ScanPlan(None, present, {}, source.in_range)
     refuse_certain_loss(earlier, partitions, settings)
-    if earlier.changed:
-        log.info("recounting everything, because these settings changed: %s", some(earlier.changed))
-    wanted = {} if earlier.changed or settings.full else {name: partitions[name] for name in source.in_range}
+    if earlier.outdated:
+        is_all = len(earlier.outdated) >= len(earlier.partitions)
+        what = "everything" if is_all else counted(len(earlier.outdated), "partition")
+        log.info("recounting %s, because these settings changed: %s", what, some(earlier.changed))
+    wanted = {
+        name: partitions[name] for name in source.in_range if not (settings.full or name in earlier.outdated)
+    }
     stored = reusable(earlier.partitions, wanted, earlier.damaged)
     stored, to_place = with_same_labels(source, stored)
     stored |= _out_of_range(earlier, present - {*source.in_range}, settings)
@@ -88,6 +93,7 @@ def earlier_evaluation(run: Transaction, settings: Settings, verify_counts: bool
         before,
         int(row["started_at"].timestamp() * 1e9),
         changed_settings(manifest, settings),
+        outdated_partitions(manifest, settings),
         {name for name, found in manifest.partitions.items() if not damaged.isdisjoint(found.chunks)},
     )
 
@@ -137,12 +143,12 @@ def manifest_of(evaluation: Run) -> Manifest:
 def _out_of_range(earlier: Earlier, names: set[str], settings: Settings) -> dict[str, Partition]:
     """Their counts wait, even if outdated: they may become the only copy before they are wanted again."""
     waiting = {name: earlier.partitions[name] for name in names & earlier.partitions.keys()}
-    unusable = sorted(name for name in waiting if earlier.changed or name in earlier.damaged)
-    if unusable and settings.keep_expired:
+    unusable = sorted(waiting.keys() & {*earlier.outdated, *earlier.damaged})
+    if settings.keep_expired and (at_risk := [name for name in unusable if may_match(name, settings)]):
         log.warning(
             "%s outside `since` and `until` (%s) must be recounted before they expire, or they are not kept",
-            counted(len(unusable), "partition"),
-            some(unusable, 3),
+            counted(len(at_risk), "partition"),
+            some(at_risk, 3),
         )
     return {
         name: replace(waiting[name], fingerprint=STALE) if settings.full else waiting[name]

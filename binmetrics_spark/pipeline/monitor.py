@@ -39,7 +39,7 @@ def monitor(run: Transaction, evaluation: Run, settings: Settings) -> Run:
     summary = validate(manifest.stats, evaluation.settings)
     manifest = manifest.within(summary.calendar)
     timelines = build_timelines(summary.calendar, settings)
-    Threshold.of(settings)  # refuses an unknown one before any task starts
+    Threshold.of(settings, settings.first_model)  # refuses an unknown one before any task starts
     tasks = min(run.engine.tasks_for(_GROWTH * manifest.rolled_up_bytes(summary.calendar)), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
     send = partial(_send_series, slots, settings)

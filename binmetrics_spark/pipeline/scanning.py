@@ -19,6 +19,7 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
 from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.frames import MOST_SENT_BYTES
 from binmetrics_spark.sources.labels.source import with_labels
+from binmetrics_spark.sources.pairing import with_pairs
 from binmetrics_spark.sources.source import Source, open_source
 from binmetrics_spark.store.paths import locate
 
@@ -31,14 +32,14 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, settings: Setting
     """`frame` and `labels` are each a Spark DataFrame, an Arrow table, or None for what the settings name."""
     session = next((each.sparkSession for each in (frame, labels) if is_spark_frame(each)), None)
     needs = [_needed(frame, settings, "the source")]
-    needs += [_needed(labels, LabelSettings.of(settings), "`labels`")] if settings.id else []
+    needs += [_needed(labels, LabelSettings.of(settings), "`labels`")] if settings.joins_labels else []
     engine = choose_engine(settings, _one_of([need for need in needs if need]), session)
     use_hadoop, verify_counts, attempts = False, False, 1
     while True:
         try:
             with transaction(name, settings, engine) as run:
                 source = open_source(name, engine, frame, run.output, settings, use_hadoop)
-                source = with_labels(engine, source, labels, run.output, use_hadoop)
+                source = with_labels(engine, with_pairs(name, engine, source), labels, run.output, use_hadoop)
                 return job(run, source, verify_counts), engine
         except NeedsSparkError as error:
             engine = choose_engine(settings, Choice("spark", str(error)))

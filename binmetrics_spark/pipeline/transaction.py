@@ -1,11 +1,10 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
-import json
 import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -94,7 +93,7 @@ class Transaction:
             "binmetrics_version": VERSION,
             "spark_version": engine.session.version if engine.session and engine.name == "spark" else None,
             "engine": engine.name,
-            "settings": json.dumps(asdict(settings)),
+            "settings": settings.as_json(),
             "warnings": _shortened(list(dict.fromkeys([*(row["warnings"] or []), *self.warnings]))),
             "failures": _shortened(row["failures"] or []),
         }

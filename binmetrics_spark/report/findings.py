@@ -1,6 +1,7 @@
 """What matters in a result, in sentences. The terminal, the notebook and the report all show these."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -10,11 +11,11 @@ from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.text import visible
-from binmetrics_spark.report.verdicts import verdict_sentences
+from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.settings import Settings
 
-Level = Literal["failed", "alert", "earlier", "warning", "verdict", "labels", "ok"]
+Level = Literal["failed", "alert", "earlier", "warning", "verdict", "paired", "labels", "filtered", "ok"]
 # With their titles, the gravest first.
 LEVELS: dict[Level, str] = {
     "failed": "Failed",
@@ -22,12 +23,15 @@ LEVELS: dict[Level, str] = {
     "earlier": "Earlier alert",
     "warning": "Warning",
     "verdict": "Verdict",
+    "paired": "Paired",
     "labels": "Labels",
+    "filtered": "Filtered",
     "ok": "OK",
 }
 INCIDENTS = ("failed", "alert", "earlier")
 
 _CHANCE = 0.5
+_MOST_CHARACTERS = 200  # of a condition
 _MOST_PERIODS = 7  # named beside an alert
 
 
@@ -54,11 +58,14 @@ def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None
             found += [*_checks(view), *_model_warnings(view)]
         elif name == "compare":
             found += [Finding("verdict", sentence) for sentence in verdict_sentences(view)]
+            found += [Finding("paired", sentence) for sentence in pairing_sentences(view)]
             found += [Finding("failed", sentence) for sentence in run.get("failures") or ()]
         else:
             found += _drift(view, alerts or find_alerts(view))
         if run.get("labels_matched") is not None and (job or name == next(iter(view.runs))):
             found.append(Finding("labels", _join_sentence(run, view.settings_of(name))))
+        if run.get("rows_filtered") is not None:
+            found.append(Finding("filtered", _where_sentence(run, view.settings_of(name))))
         found += [Finding("warning", sentence) for sentence in run.get("warnings") or ()]
     distinct = {finding.text: finding._replace(text=visible(finding.text)) for finding in found}
     return sorted(distinct.values(), key=lambda finding: list(LEVELS).index(finding.level))
@@ -104,6 +111,12 @@ def _join_sentence(run: Mapping[str, Any], settings: Settings) -> str:
     return f"{sentence}. The figures are final through {run['final_through']}."
 
 
+def _where_sentence(run: Mapping[str, Any], settings: Settings) -> str:
+    condition = textwrap.shorten(settings.where or "", _MOST_CHARACTERS)
+    unread = f", and {counted(run['files_pruned'], 'file')} unread" if run["files_pruned"] else ""
+    return f"`where` left out {counted(run['rows_filtered'], 'row')}{unread}: {condition}"
+
+
 def _checks(view: View) -> Iterator[Finding]:
     table = view.read("checks", ["model", "segment", "passed", "message"])
     failed = [row for row in table.to_pylist() if not row["passed"]]
@@ -143,7 +156,7 @@ def _auc_warning(view: View, model: str) -> str | None:
     if (upper if has_interval else value) < _CHANCE:
         return (
             f"AUC is below 0.5 ({_auc_text(view, auc)}). The positive class may be swapped, "
-            "or the score may be that of the other class."
+            "or the score may be that of the other class: see `lower_is_positive`."
         )
     if not has_interval:
         return "AUC cannot be told from 0.5: there are too few rows for an interval."

@@ -1,15 +1,25 @@
 """The few numbers that every summary shows."""
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from binmetrics_spark.errors import counted
+from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.findings import auc_meaning
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
 
-_METRICS = ("roc_auc", "average_precision", "precision", "recall", "f1", "accuracy")
+_METRICS = (
+    "roc_auc",
+    "average_precision",
+    "precision",
+    "recall",
+    "f1",
+    "accuracy",
+    "amount_precision",
+    "amount_recall",
+)
 _WITHOUT_LABELS = ("flagged_rate",)
 _WITHOUT_MODEL = ("positive_rate", "label_coverage")
 
@@ -45,15 +55,40 @@ def scope(view: View) -> str:
     """How many rows there are, and of which classes."""
     if not view.models:
         return ""
-    (balance,) = view.totals("class_balance", view.models[0])
-    parts = [counted(balance["rows"], "row")]
-    if balance["positive_rate"] is not None:
-        weighted = " by weight" if view.settings.weight else ""
-        parts.append(
-            f"{balance['positives']:,} positive ({wording.percent(balance['positive_rate'])}{weighted})"
-        )
-    parts += [f"{balance[kind]:,} {kind}" for kind in ("unlabelled", "invalid") if balance[kind]]
+    balances = view.totals("class_balance", None if view.settings.model_column else view.models[0])
+
+    def total(column: str) -> Any:
+        return sum(balance[column] or 0 for balance in balances)
+
+    of_models = f" of {counted(len(balances), 'model')}" if view.settings.model_column else ""
+    parts = [counted(total("rows"), "row") + of_models]
+    if labelled := total("positive_weight") + total("negative_weight"):
+        weighted = " by weight" if view.settings.is_weighted else ""
+        share = wording.percent(total("positive_weight") / labelled)
+        parts.append(f"{total('positives'):,} positive ({share}{weighted})")
+    parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "invalid") if total(kind)]
     return ", ".join(parts)
+
+
+def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
+    """How the settings shape the figures."""
+    settings, thresholds = (
+        view.settings,
+        {model.model: model.threshold for model in models if model.threshold},
+    )
+    if thresholds:
+        each = some(f"{threshold} for {model}" for model, threshold in thresholds.items())
+        shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
+        yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
+    if settings.weight:
+        yield f"Counts and rates are weighted by {settings.weight}."
+    if settings.negatives_kept < 1:
+        yield f"Each logged negative stands for {wording.count(1 / settings.negatives_kept)}."
+    if settings.negatives_kept_in_training < 1:
+        share = wording.level(settings.negatives_kept_in_training)
+        yield f"Probabilities are corrected for training on {share} of the negatives. Scores are as logged."
+    if settings.amount:
+        yield f"Amount precision and amount recall go by {settings.amount}."
 
 
 def figure_of(row: Row) -> Figure:
@@ -86,14 +121,17 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
             break
     threshold = next((f"{row['threshold']:g}" for row in rows if row["threshold"] is not None), "")
     matrix = class_matrix(view.totals("class_confusion", model), most_classes) or _binary_matrix(view, model)
-    meaning = "holds logged decisions" if model == view.settings.prediction else ""
+    meaning = "holds logged decisions" if view.settings.column_of(model) == view.settings.prediction else ""
     meaning = auc_meaning(view, model) or meaning
+    if view.settings.model_column or model in view.settings.shadow_models:
+        (balance,) = view.totals("class_balance", model)
+        meaning = f"{meaning or 'is judged'} on its {counted(balance['rows'], 'row')}"
     return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)
 
 
 def _binary_matrix(view: View, model: str) -> Matrix | None:
     for row in view.totals("confusion", model):
         counts = [[row["tp"], row["fn"]], [row["fp"], row["tn"]]]
-        if view.is_shown(row["threshold"]) and any(map(any, counts)):
+        if view.is_shown(row) and any(map(any, counts)):
             return Matrix(["positive", "negative"], counts)
     return None

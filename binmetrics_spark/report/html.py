@@ -10,10 +10,10 @@ from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
 from binmetrics_spark.report.findings import INCIDENTS, findings_of, shortlist
-from binmetrics_spark.report.headline import Figure, figure_of, headlines, scope
+from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
 from binmetrics_spark.report.provenance import run_facts
 from binmetrics_spark.report.templating import asset, render
-from binmetrics_spark.report.verdicts import segment_differences, total_differences
+from binmetrics_spark.report.verdicts import compared_at, segment_differences, total_differences
 from binmetrics_spark.report.view import View
 from binmetrics_spark.tables.reading import Tables
 
@@ -62,7 +62,9 @@ def render_report(tables: Tables) -> str:
         findings=first,
         folded_findings=folded[:_MOST_FOLDED_FINDINGS],
         flags={finding.segment: finding.level for finding in reversed(findings)},
-        headlines=headlines(view, most_classes=0),
+        headlines=(models := headlines(view, most_classes=0)),
+        notes=list(reading_notes(view, models)),
+        compared_at=compared_at,
         charts=charts,
         chart_of={segment: index for index, segment in enumerate(charts.segments)},
         differences=total_differences(view),

@@ -1,13 +1,12 @@
 """What was read, by which runs, and with which settings."""
 
 import json
-from dataclasses import fields
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from binmetrics_spark.errors import counted
 from binmetrics_spark.report.view import View
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import FIELDS
 
 _MOST_CHARACTERS = 500  # `input` can list thousands of files
 _ALWAYS_SHOWN = {"evaluate": ("label", "score", "threshold"), "compare": ("label", "score")}
@@ -50,7 +49,7 @@ def _facts(view: View, job: str) -> dict[str, str]:
 
 def _settings(view: View, job: str) -> dict[str, str]:
     chosen = view.settings_of(job)
-    own = [field for field in fields(Settings) if job in field.metadata["jobs"]]
+    own = [field for field in FIELDS.values() if job in field.metadata["jobs"]]
     return {
         field.name: _spelt(getattr(chosen, field.name))
         for field in own

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
+import pyarrow.compute as pc
+
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.headline import Figure, figure_of
@@ -84,7 +86,8 @@ def segment_tables(view: View) -> list[SegmentTable]:
         return []
     metrics = view.read("metrics", _COLUMNS, grain=ALL, metric=_METRICS)
     values: dict[str, dict[tuple[str, str], Row]] = defaultdict(dict)
-    for row in metrics.filter(view.are_shown(metrics["threshold"].to_numpy())).to_pylist():
+    shown = pc.field("threshold").isin([None, *map(view.threshold_of, view.models)])
+    for row in filter(view.is_shown, metrics.filter(shown).to_pylist()):
         values[row["model"]][row["segment"], row["metric"]] = row
     return [_table(model, balances[model], values[model]) for model in view.models]
 
@@ -93,8 +96,9 @@ def by_priority(tables: Sequence[SegmentTable], flagged: Sequence[str]) -> list[
     """Every segment: the flagged ones, then by turns each model's worst and the largest."""
     if not tables:
         return []
-    largest = sorted(tables[0].balances, key=lambda row: -row["rows"])
-    orders = [*(table.balances for table in tables), largest]
+    largest = sorted(chain(*(table.balances for table in tables)), key=lambda row: -row["rows"])
+    distinct = {row["segment"]: row for row in largest}.values()
+    orders = [*(table.balances for table in tables), distinct]
     by_turns = [row["segment"] for rows in zip_longest(*orders) for row in rows if row]
     known = set(by_turns)
     return list(dict.fromkeys([*(segment for segment in flagged if segment in known), *by_turns]))

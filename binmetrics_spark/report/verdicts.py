@@ -19,7 +19,7 @@ _CURVES = {
     "dominated": " Its ROC curve is never above the other.",
     "indistinguishable": " The ROC curves cannot be told apart.",
 }
-_METRIC_ORDER = ("roc_auc", "log_loss", "brier", "accuracy")
+_METRIC_ORDER = ("roc_auc", "average_precision", "precision", "recall", "log_loss", "brier", "accuracy")
 _MOST_CROSSINGS = 2
 _MOST_NAMED_SEGMENTS = 5
 
@@ -33,12 +33,29 @@ def verdict_sentences(view: View) -> Iterator[str]:
             yield _overall(row, view.settings_of("compare").confidence) + _curves(row) + _segments(own)
 
 
+def pairing_sentences(view: View) -> Iterator[str]:
+    for row in total_differences(view):
+        if row["metric"] == "roc_auc":
+            yield f"{row['model']} and {row['baseline']} both scored {counted(row['rows'], 'labelled row')}."
+
+
+def compared_at(view: View, row: Row) -> str:
+    """A row's threshold is the challenger's, and the baseline's may be another."""
+    own, other = map(view.settings_of("compare").thresholds_of, (row["model"], row["baseline"]))
+    against = other[min(own.index(row["threshold"]), len(other) - 1)]
+    return f"{row['threshold']:g}" + (f" against {against:g}" if against != row["threshold"] else "")
+
+
 def total_differences(view: View) -> list[Row]:
     """Those at one threshold or at none, AUC first."""
-    known = view.settings_of("compare").threshold
-    thresholds = (None, view.threshold if view.threshold in known else most_usual(known))
+    settings = view.settings_of("compare")
+
+    def shown(model: str) -> float:
+        known = settings.thresholds_of(model)
+        return view.threshold_of(model) if view.threshold_of(model) in known else most_usual(known)
+
     order = {metric: rank for rank, metric in enumerate(_METRIC_ORDER)}
-    rows = [row for row in view.totals("comparison") if row["threshold"] in thresholds]
+    rows = [row for row in view.totals("comparison") if row["threshold"] in (None, shown(row["model"]))]
     return sorted(rows, key=lambda row: (row["model"], order.get(row["metric"], len(order))))
 
 

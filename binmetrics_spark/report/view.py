@@ -41,21 +41,29 @@ class View:
     def models(self) -> list[str]:
         """The evaluated models, in the order in which the user named them."""
         found = {row["model"] for row in self.totals("class_balance")}
-        named = [model for model in self.settings.models if model in found]
+        order = [self.settings.baseline or ""] if self.settings.model_column else self.settings.models
+        named = [model for model in order if model in found]
         return list(dict.fromkeys([*named, *sorted(found)]))
 
     @cached_property
-    def threshold(self) -> float:
+    def _watched(self) -> dict[str, float]:
+        rows = self.rows("drift", ["model", "threshold"], segment=ALL, signal="predicted_positive_rate")
+        return {row["model"]: row["threshold"] for row in rows}
+
+    def threshold_of(self, model: str) -> float:
         """The one that is shown: the one that a monitor watched, so that its bands fit, or the most usual."""
-        rows = self.read("drift", ["threshold"], segment=ALL, signal="predicted_positive_rate")
-        watched = set(rows["threshold"].to_pylist()).intersection(self.settings.threshold)
-        return most_usual(watched or self.settings.threshold)
+        own = self.settings.thresholds_of(model)
+        return self._watched[model] if self._watched.get(model) in own else most_usual(own)
 
-    def is_shown(self, threshold: float | None) -> bool:
-        return threshold in (None, self.threshold)
+    def is_shown(self, row: Row) -> bool:
+        return row["threshold"] in (None, self.threshold_of(row["model"]))
 
-    def are_shown(self, thresholds: Floats) -> Bools:
-        return np.asarray(np.isnan(thresholds) | (thresholds == self.threshold))
+    def are_shown(self, model: str, thresholds: Floats) -> Bools:
+        return np.asarray(np.isnan(thresholds) | (thresholds == self.threshold_of(model)))
+
+    @property
+    def scored_models(self) -> list[str]:
+        return list(filter(self.settings.has_scores, self.models))
 
     def totals(self, name: str, model: str | None = None) -> list[Row]:
         """The rows for all segments and periods together."""
@@ -66,7 +74,7 @@ class View:
     def metric(self, model: str, name: str) -> Row | None:
         """A total, at the shown threshold if it needs one."""
         named = (row for row in self.totals("metrics", model) if row["metric"] == name)
-        return next((row for row in named if self.is_shown(row["threshold"])), None)
+        return next((row for row in named if self.is_shown(row)), None)
 
     def read(self, name: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> pa.Table:
         where = {key: [values] if isinstance(values, str) else list(values) for key, values in wanted.items()}

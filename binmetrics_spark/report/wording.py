@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from binmetrics_spark.counts.groups import ALL, NULL, segment_values
 from binmetrics_spark.report.text import visible
+from binmetrics_spark.settings import Settings
 
 UNDEFINED = "n/a"
 MISSING = "(missing)"
@@ -28,7 +29,16 @@ _TITLES = {
     "majority_accuracy": "Majority-class accuracy",
 }
 _SHARES = ("accuracy", "rate", "coverage")  # as the last word of a name
-_OTHER_SHARES = ("precision", "recall", "specificity", "fpr", "fnr", "npv")
+_OTHER_SHARES = (
+    "precision",
+    "recall",
+    "amount_precision",
+    "amount_recall",
+    "specificity",
+    "fpr",
+    "fnr",
+    "npv",
+)
 _COUNTS = ("group_auc_used", "group_auc_skipped")
 _MOST_EXTRA_DIGITS = 3
 _ROUNDING = 1e-6  # 1 - 0.9999 is a little less than 0.0001
@@ -44,6 +54,11 @@ def segment_title(segment: str) -> str:
         return "All rows"
     pairs = segment_values(segment).items()
     return visible("/".join(f"{column}={MISSING if value is None else value}" for column, value in pairs))
+
+
+def flagging(settings: Settings) -> str:
+    """How a flagged row's score relates to the threshold."""
+    return "at most" if settings.lower_is_positive else "at least"
 
 
 def period_title(period: str) -> str:

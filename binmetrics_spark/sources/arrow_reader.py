@@ -30,6 +30,7 @@ from binmetrics_spark.sources.columns import (
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
+from binmetrics_spark.sources.values import concatenated
 
 _TASK_BYTES = 512 << 20
 # Opening a file costs about as much as reading this much of one.
@@ -161,7 +162,7 @@ class _Reading:
         stored_as = {column.path: column.physical_type for column in schema}
         types = {name: stored_as.get(".".join(path)) for name, path in paths.items()}
         ids = (*settings.id_columns, *settings.label_id_columns)
-        keys = {*paths} - {*settings.score, settings.weight, settings.group, *ids}
+        keys = {*paths} - {*settings.score, settings.weight, settings.amount, settings.group, *ids}
         dictionaries = sorted(paths[n][0] for n in keys if types[n] == "BYTE_ARRAY" and len(paths[n]) == 1)
         leaves = {".".join(path) for name, path in paths.items() if types[name] == "BYTE_ARRAY"}
         texts = {number: column.path for number, column in enumerate(schema) if column.path in leaves}
@@ -191,12 +192,7 @@ def _without_arrow_schema(metadata: pq.FileMetaData) -> pq.FileMetaData:
 
 def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batch:
     def column(name: str, path: Path) -> pa.Array:
-        arrays = [part.rows.column(path[0]) for part in parts]
-        if pa.types.is_dictionary(kind := arrays[0].type):  # several files' values may outgrow narrow indices
-            wide = pa.dictionary(pa.int32(), kind.value_type)
-            arrays = arrays if kind == wide else [array.cast(wide) for array in arrays]
-        array = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
-        array = field_at(array, path)
+        array = field_at(concatenated([part.rows.column(path[0]) for part in parts]), path)
         if name in layout.frequencies:
             return named_periods(array, layout.frequencies[name])
         return array.cast(pa.timestamp("us", "UTC")) if name in layout.instants else array

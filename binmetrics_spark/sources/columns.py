@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.errors import InputError, quoted, some, suggestion
+from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
 from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.decoding import Batch, Column
 from binmetrics_spark.sources.listing import DataFile
@@ -58,6 +58,8 @@ def missing(name: str, paths: Iterable[Path], where: str, settings: Settings) ->
     advice = suggestion(name, names) or f" It has {some(map(quoted, names), 20)}."
     if name in settings.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
         advice += " For dates in year, month and day, use --period day."
+    if settings.condition and name in settings.condition.columns:
+        advice += " `where` takes a word without quotes for a column of the predictions."
     if isinstance(settings, LabelSettings):
         if name == settings.label and not settings.positives_only:
             advice += (
@@ -84,6 +86,10 @@ def fitted(settings: Settings, paths: Collection[Path]) -> Settings:
     """The settings, with what they leave open decided by the input's columns."""
     if settings.prediction and settings.score == Settings.score and not find("score", paths, "the input"):
         settings = replace(settings, score=())
+    if settings.model_column and settings.score and settings.prediction:
+        raise SettingsError(
+            "`model_column` takes a `score` or a `prediction`, not both. Set one of them to ''"
+        )
     return with_calendar_parts(settings, (path[0] for path in paths))
 
 

@@ -1,32 +1,37 @@
 """Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.arrivals import Arrivals
 from binmetrics_spark.counts.categorical import Categorical, cross
-from binmetrics_spark.counts.groups import ALL, segment_name
+from binmetrics_spark.counts.groups import ALL, NULL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, class_name
+from binmetrics_spark.counts.paired import without_unscored
 from binmetrics_spark.counts.periods import PeriodRule
-from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights
+from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights, oriented
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.dataset import Collect, Shuffle
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.bands import bands_of
 from binmetrics_spark.sources.values import (
     UnsuitableColumnError,
+    concatenated,
     nulls_of,
     numbers_of,
     own_copy,
     periods_of,
     spelled,
+    taken,
     texts_of,
 )
 from binmetrics_spark.sources.vectors import positive_element
@@ -59,11 +64,46 @@ class Batch:
     # The (column, file) pairs that have no values here, perhaps because the file lacks the column.
     blank: frozenset[tuple[str, str]] = frozenset()
     joined: Joined | None = None
+    # By partition, the rows that `where` took out. It may have left none.
+    filtered: Counter[str] = field(default_factory=Counter)
 
     @staticmethod
     def of_table(table: pa.Table) -> "Batch":
         nowhere = Categorical.constant("", len(table))
         return Batch({name: table[name].combine_chunks() for name in table.column_names}, nowhere, nowhere)
+
+    @staticmethod
+    def concat(parts: Sequence["Batch"]) -> "Batch":
+        """Of parts that have the same `types`."""
+
+        def joined(columns: list[Column]) -> Column:
+            return (Categorical.concat if isinstance(columns[0], Categorical) else concatenated)(columns)
+
+        return Batch(
+            {name: joined([part.columns[name] for part in parts]) for name in parts[0].columns},
+            Categorical.concat([part.file for part in parts]),
+            Categorical.concat([part.partition for part in parts]),
+            filtered=sum((part.filtered for part in parts), Counter()),
+        )
+
+    @property
+    def types(self) -> tuple[object, ...]:
+        return tuple(getattr(column, "type", None) for column in self.columns.values())
+
+    def take(self, rows: Ints) -> "Batch":
+        columns = {
+            name: column.take(rows) if isinstance(column, Categorical) else taken(column, rows)
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
+
+    def pruned(self) -> "Batch":
+        """Without long lists of values, which every small part of a batch would carry along."""
+        columns = {
+            name: column.pruned() if isinstance(column, Categorical) else own_copy(column)
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns)
 
     def __len__(self) -> int:
         return len(self.file.codes)
@@ -78,14 +118,15 @@ class Batch:
         """Into parts in which these columns take about that much. They share no memory."""
         size = sum(getattr(self.columns[name], "nbytes", 0) for name in names)
         step = len(self) // (size // most_bytes + 1) + 1
-        for rows in (slice(start, start + step) for start in range(0, len(self), step)):
+        for rows in (slice(start, start + step) for start in range(0, max(len(self), 1), step)):
             columns = {
                 name: column.take(rows) if isinstance(column, Categorical) else own_copy(column[rows])
                 for name, column in self.columns.items()
             }
-            yield replace(
+            part = replace(
                 self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows)
             )
+            yield replace(part, filtered=Counter()) if rows.start else part
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
@@ -108,6 +149,10 @@ def classes_of(batch: Batch, name: str | None, settings: Settings) -> Categorica
     return _Decoder(batch, settings).classes(name)
 
 
+def models_in(batch: Batch, settings: Settings) -> Categorical[str]:
+    return _Decoder(batch, settings).models()
+
+
 def _longest(column: Categorical[str | None]) -> int:
     return max(map(len, filter(None, column.values)), default=0)
 
@@ -122,10 +167,13 @@ class _Decoder:
         label = joined.label if joined else self.classes(settings.label)
         status = label.expand(self.rule.status, np.int8)
         weights = self._weights(settings.weight, status) if settings.weight else None
-        models = {name: self._scored(name, status) for name in settings.score}
+        if settings.negatives_kept < 1:
+            weights = self._with_unlogged_negatives(label, weights)
+        of_row = self.models() if settings.is_long else None
+        models = {name: self._scored(name, status, of_row) for name in settings.scored_models}
         if settings.prediction:
             models[settings.prediction] = self._decided(settings.prediction, status)
-        return Rows(
+        rows = Rows(
             self.batch.file,
             self.batch.partition,
             joined.period if joined else self.periods(),
@@ -135,19 +183,30 @@ class _Decoder:
             weights,
             models or {settings.first_model: ModelRows(status)},
             self._members(settings.group) if settings.group else None,
+            of_row,
+            self._amounts(settings.amount) if settings.amount else None,
         )
+        return without_unscored(rows, settings.shadow_models)
 
-    def _scored(self, name: str, status: Statuses) -> ModelRows:
-        with self.batch.reading(name):
+    def _scored(self, model: str, status: Statuses, of_row: Categorical[str] | None) -> ModelRows:
+        with self.batch.reading(name := self.settings.score_column(model)):
             column = positive_element(self.batch.array(name), self.settings)
             scores, precision = numbers_of(column)
         if not (is_finite := np.isfinite(scores)).all():
             faults = [nulls_of(column), np.isnan(scores), ~is_finite]
             reasons = np.select(faults, [Status.NULL_SCORE, Status.NAN_SCORE, Status.INFINITE_SCORE])
             status, scores = np.maximum(status, reasons.astype(np.int8)), np.where(is_finite, scores, 0)
+        thresholds = (of_row or Categorical.constant(model, self.size)).map(
+            partial(self._thresholds, precision)
+        )
+        return ModelRows(status, oriented(scores, self.settings), thresholds)
+
+    def _thresholds(self, precision: type[np.floating], model: str) -> tuple[float, ...]:
+        """A model with fewer than others repeats its last."""
+        own = self.settings.thresholds_of(model)
+        own += own[-1:] * (self.settings.most_thresholds - len(own))
         with np.errstate(over="ignore"):
-            thresholds = np.array(self.settings.threshold).astype(precision).astype(np.float64)
-        return ModelRows(status, scores, thresholds)
+            return tuple(oriented(np.array(own).astype(precision).astype(np.float64), self.settings).tolist())
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:
         prediction = self.classes(name)
@@ -176,15 +235,42 @@ class _Decoder:
         squares: Floats = values if self.settings.weight_kind == "frequency" else values**2
         return Weights(values, squares)
 
+    def _with_unlogged_negatives(self, label: Categorical[str | None], weights: Weights | None) -> Weights:
+        heavy = 1 / self.settings.negatives_kept
+        factor = label.expand(
+            lambda name: heavy if self.rule.status(name) == Status.NEGATIVE else 1, np.float64
+        )
+        return (
+            Weights(weights.values * factor, weights.squares * factor**2)
+            if weights
+            else Weights(factor, factor**2)
+        )
+
+    def _amounts(self, name: str) -> Floats:
+        with self.batch.reading(name):
+            values, _ = numbers_of(self.batch.array(name))
+        is_usable = (values >= 0) & (values < np.inf)
+        return values if is_usable.all() else np.where(is_usable, values, np.nan)
+
+    def models(self) -> Categorical[str]:
+        name = self.settings.model_column or ""
+        return self._within("max_models", name, "values", self._texts(name)).map(lambda text: text or NULL)
+
     def classes(self, name: str | None) -> Categorical[str | None]:
         if not name or name not in self.batch.columns:
             return Categorical.constant(None, self.size)
         return self._within("max_classes", name, "values", self._texts(name)).map(class_name)
 
     def _segments(self, columns: tuple[str, ...]) -> Categorical[str]:
-        parts = [self._within("max_segments", name, "values", self._texts(name)) for name in columns]
+        parts = [self._within("max_segments", name, "values", self._segment_values(name)) for name in columns]
         crossed = self._within("max_segments", ",".join(columns), "values", cross(*parts))
         return crossed.map(partial(segment_name, columns))
+
+    def _segment_values(self, name: str) -> Categorical[str | None]:
+        if not (edges := self.settings.bands.get(name.casefold())):
+            return self._texts(name)
+        with self.batch.reading(name):
+            return bands_of(self.batch.array(name), edges)
 
     def periods(self) -> Categorical[str]:
         if not self.settings.period:
@@ -198,6 +284,8 @@ class _Decoder:
                 )
             parts[-1] = self._short(name, parts[-1])
         periods = cross(*parts).map(rule.of_parts)
+        if self.settings.condition:  # which may be there to remove the rows of a faulty period
+            periods = periods.pruned()
         return self._within("max_periods", self.settings.period, "periods", periods)
 
     def _members(self, name: str) -> pa.Array:

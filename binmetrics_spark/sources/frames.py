@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import pairwise
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, first_line, quoted, some
-from binmetrics_spark.settings import LabelSettings, Settings
+from binmetrics_spark.settings import FIELDS, LabelSettings, Settings
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import Listing
@@ -148,7 +148,7 @@ def csv_refusal(
     advice = f"{some(files, 3)}: only Parquet is read from files. For CSV, run this in Python:"
     if isinstance(settings, LabelSettings):
         return InputError(f"{advice} from pyarrow import {module}; labels = {table}, and give labels=labels")
-    given = [f.name for f in fields(settings) if getattr(settings, f.name) != f.default]
+    given = [name for name, field in FIELDS.items() if getattr(settings, name) != field.default]
     values = {name: getattr(settings, name) for name in given if name not in _OF_FILES}
     keywords = [f"{name}={(list(v) if isinstance(v, tuple) else v)!r}" for name, v in values.items()]
     return InputError(

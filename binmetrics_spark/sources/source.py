@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from binmetrics_spark.counts.groups import segment_values
@@ -29,12 +29,13 @@ from binmetrics_spark.sources.listing import DataFile, Listing, list_inputs
 from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.table_formats import read_table
 from binmetrics_spark.sources.walking import ArrowWalker, Walker
+from binmetrics_spark.sources.where.filtering import filtered, may_match
 from binmetrics_spark.store.paths import StoragePath, locate
 
 if TYPE_CHECKING:
     from binmetrics_spark.sources.spark_reader import SparkFrame, SparkReader
 
-# How many files are searched for a segment column before it is taken for a misspelling.
+# How many files are searched for a column before it is taken for a misspelling.
 _FILES_SEARCHED = 50
 
 
@@ -43,8 +44,9 @@ class Source(Protocol):
     settings: Settings
     # Every partition's files. A frame has one partition, without a name or files.
     partitions: dict[str, list[DataFile]]
-    # The partitions that `since` and `until` do not rule out.
+    # The partitions that `since`, `until` and `where` do not rule out.
     in_range: list[str]
+    files_pruned: int  # by `where`
     empty_files: list[DataFile]  # of zero bytes, and so in no partition
 
     def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
@@ -66,7 +68,7 @@ class FrameSource:
         available = frame.paths()
         self.reader, self.settings = frame.name, fitted(settings, available)
         self.partitions: dict[str, list[DataFile]] = {"": []}
-        self.in_range, self.empty_files = [""], list[DataFile]()
+        self.in_range, self.files_pruned, self.empty_files = [""], 0, list[DataFile]()
         self._frame, self._paths = frame, dict[str, Path]()
         for column in self.settings.columns:
             if path := find(column, available, frame.subject):
@@ -75,7 +77,9 @@ class FrameSource:
                 raise missing(column, available, frame.subject, self.settings)
 
     def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
-        return self._frame.batches(self._paths, self.settings) if partitions else Dataset.of([])
+        if not partitions:
+            return Dataset.of([])
+        return _matching(self._frame.batches(self._paths, self.settings), settings or self.settings)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         """A frame has one schema, so no column can be missing in part."""
@@ -94,16 +98,19 @@ class FileSource:
         reader: "ArrowReader | SparkReader",
         settings: Settings,
     ) -> None:
-        self.reader, self.partitions, self.empty_files = reader.name, listing.partitions, listing.empty
+        self.reader, self.partitions = reader.name, listing.partitions
+        self.empty_files = [file for file in listing.empty if may_match(file.partition, settings)]
         self._reader, self._list_again, self._folders = reader, list_again, listing.folder_columns
         self._paths_in = cache(reader.paths_in)
         self._read: set[DataFile] = set()
         settings = with_calendar_parts(settings, self._folders)
-        self.in_range = [name for name in self.partitions if may_be_in_range(name, settings)]
+        timely = [name for name in self.partitions if may_be_in_range(name, settings)]
+        self.in_range = [name for name in timely if may_match(name, settings)]
+        self.files_pruned = sum(len(self.partitions[name]) for name in {*timely} - {*self.in_range})
         # With nothing in range, history from stored counts may still be.
         files = [file for name in self.in_range for file in self.partitions[name]]
         self.settings = fitted(settings, self._available(files[-1])) if files else settings
-        for name in self.settings.segment_columns:
+        for name in self.settings.descriptive_columns:
             self._require_somewhere(name, files[:: -(len(files) // _FILES_SEARCHED + 1)])
 
     def batches(self, partitions: Collection[str], settings: Settings | None = None) -> Dataset[Batch]:
@@ -111,7 +118,8 @@ class FileSource:
         self._read.update(files)
         if not files:  # Spark cannot read an empty list
             return Dataset.of([])
-        return self._reader.batches(files, self._folders, settings or self.settings)
+        settings = settings or self.settings
+        return _matching(self._reader.batches(files, self._folders, settings), settings)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         files, lacking = {str(file.location): file for file in self._read}, defaultdict(list)
@@ -151,6 +159,10 @@ class FileSource:
         if not any(find(name, self._paths_in(file), str(file.location)) for file in files):
             available = (path for file in files for path in self._available(file))
             raise missing(name, available, "the input", self.settings)
+
+
+def _matching(batches: Dataset[Batch], settings: Settings) -> Dataset[Batch]:
+    return batches.map(partial(filtered, settings)) if settings.condition else batches
 
 
 def period_of_folder(partition: str, settings: Settings) -> str | None:

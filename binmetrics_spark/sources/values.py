@@ -1,5 +1,6 @@
 """What a column's values mean, whichever type its writer chose."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -11,6 +12,7 @@ from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values
 from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule
+from binmetrics_spark.errors import quoted
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -78,6 +80,16 @@ def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64
 
 
+def strict_numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
+    """Like `numbers_of`, where text that is no number must not pass for NULL. Empty text does."""
+    values, precision = numbers_of(column)
+    if (is_nan := np.isnan(values)).any():
+        texts = pc.utf8_trim_whitespace(spelled(_undictionaried(column).filter(is_nan))).drop_null()
+        if len(others := texts.filter(pc.invert(pc.is_in(pc.utf8_lower(texts), pa.array(["", "nan"]))))):
+            raise UnsuitableColumnError(f"meets {quoted(others[0].as_py()[:60])}, which is not a number")
+    return values, precision
+
+
 def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
     kind = getattr(column.type, "value_type", column.type)
     if pa.types.is_nested(column.type) or not (pa.types.is_timestamp(kind) or pa.types.is_date32(kind)):
@@ -114,6 +126,18 @@ def own_copy(column: pa.Array) -> pa.Array:
     return (
         column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else pa.concat_arrays([column])
     )
+
+
+def taken(column: pa.Array, rows: Ints) -> pa.Array:
+    is_view = pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type)
+    return (column.cast(pa.large_binary()) if is_view else column).take(rows)
+
+
+def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
+    if pa.types.is_dictionary(kind := arrays[0].type):  # the values of several may outgrow narrow indices
+        wide = pa.dictionary(pa.int32(), kind.value_type)
+        arrays = arrays if kind == wide else [array.cast(wide) for array in arrays]
+    return pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def plain(column: pa.Array) -> pa.Array:

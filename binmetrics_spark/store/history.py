@@ -25,6 +25,7 @@ class Earlier:
     settings: Settings
     started: int  # in nanoseconds, like the times of files
     changed: Collection[str] = ()  # the settings that now need a recount
+    outdated: Collection[str] = ()  # the partitions that they concern
     damaged: Collection[str] = ()  # partitions
 
 
@@ -120,9 +121,9 @@ def _refuse_loss(history: Mapping[str, Partition], earlier: Earlier, settings: S
         raise OutputError(f"the output holds {_described(history)}. Keep it with --keep-expired, {DISCARD}")
     if not (history and settings.keep_expired):
         return
-    if earlier.changed:
+    if outdated := history.keys() & earlier.outdated:
         raise OutputError(
-            f"{_described(history)} was counted with another {some(earlier.changed)}, and cannot be "
+            f"{_described(outdated)} was counted with another {some(earlier.changed)}, and cannot be "
             f"recounted. Undo the change, use another output folder, {DISCARD}"
         )
     if lost := history.keys() & earlier.damaged:

@@ -32,6 +32,7 @@ _SCHEMA = pa.schema(
         "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE})),
         "checksums": pa.list_(pa.struct({"day": TEXT, "checksum": WHOLE})),
         "varied": FLAG,
+        "filtered": WHOLE,
         "arrival_chunks": TEXTS,
         "ids": pa.struct({"numbers": pa.list_(WHOLE), "texts": pa.list_(pa.binary())}),
         "labels": pa.struct(
@@ -102,6 +103,7 @@ class Partition:
     arrival_chunks: tuple[str, ...] = ()  # those of its chunks that hold its labels by age, and nothing else
     ids: IdRange | None = None
     labels: LabelStamp | None = None
+    filtered: int = 0  # the rows that `where` took out
 
     @property
     def periods(self) -> set[str]:
@@ -164,6 +166,10 @@ class Manifest:
     @property
     def files(self) -> int:
         return sum(partition.files for partition in self.partitions.values())
+
+    @property
+    def filtered(self) -> int:
+        return sum(found.filtered for name, found in self.partitions.items() if name == folder_of(name))
 
     @property
     def chunk_sizes(self) -> dict[str, int]:
@@ -241,6 +247,7 @@ def load_manifest(run: RunFolders) -> Manifest:
             tuple(row.get("arrival_chunks", ())),
             row.get("ids") and IdRange(*row["ids"]["numbers"] or row["ids"]["texts"]),
             row.get("labels") and LabelStamp(**row["labels"]),
+            row.get("filtered", 0),
         )
         for row in table.to_pylist()
     }

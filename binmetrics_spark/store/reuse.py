@@ -2,19 +2,24 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from binmetrics_spark.counts.labels import class_name
+from binmetrics_spark.counts.scan_stats import MODEL, rows_by_subject
 from binmetrics_spark.errors import counted, log
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import FIELDS, Settings
 from binmetrics_spark.store.manifest import Manifest, Partition
 
 
 def signature_of(settings: Settings) -> dict[str, Any]:
-    signature = {f.name: getattr(settings, f.name) for f in fields(settings) if f.metadata["recounts"]}
+    signature = {name: getattr(settings, name) for name, f in FIELDS.items() if f.metadata["recounts"]}
     for name in ("positive", "negative"):
         signature[name] = sorted({class_name(text) or "" for text in getattr(settings, name)})
+    signature |= {
+        "where": settings.condition,
+        "baseline": settings.baseline if settings.shadow_models else None,
+    }
     return dict(json.loads(json.dumps(signature)))
 
 
@@ -22,6 +27,20 @@ def changed_settings(manifest: Manifest, settings: Settings) -> list[str]:
     """Those that need a recount."""
     counted_with = signature_of(Settings()) | manifest.signature  # a newer setting had its default
     return [name for name, value in signature_of(settings).items() if counted_with[name] != value]
+
+
+def outdated_partitions(manifest: Manifest, settings: Settings) -> set[str]:
+    """Those that the changed settings concern. A model's new threshold leaves the days without it alone."""
+    changed = changed_settings(manifest, settings)
+    before = replace(settings, threshold=tuple(manifest.signature["threshold"]))
+    if changed != ["threshold"] or before.most_thresholds != settings.most_thresholds:
+        return set(manifest.partitions if changed else ())
+    return {
+        name
+        for name, found in manifest.partitions.items()
+        for model in (rows_by_subject(found.stats, MODEL) if settings.is_long else settings.score)
+        if settings.has_scores(model) and before.thresholds_of(model) != settings.thresholds_of(model)
+    }
 
 
 def reusable(

@@ -1,4 +1,7 @@
-"""The `checks` table. A check with no data, or with an undefined value, fails."""
+"""The `checks` table. A check with no data, or with an undefined value, fails.
+
+A model that is not at work in a period is passed over, as long as another is checked there.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,7 +39,13 @@ def apply_check(
             found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
     any_model = check.model or settings.first_model
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
+    at_work: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for group in found:
+        at_work[group.grain, group.period].add(group.model)
     for (model, segment), period in product(series, periods or [(ALL, NULL)]):
+        comes_and_goes = settings.is_long or model in settings.shadow_models
+        if comes_and_goes and at_work[period] and model not in at_work[period]:
+            continue
         group = Group(model, segment, *period)
         for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
             yield group, _outcome(check, group, row)

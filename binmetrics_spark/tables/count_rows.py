@@ -8,11 +8,13 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE
 from binmetrics_spark.counts.binning import Items, build_histograms, merge_histograms
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.counts.state import AGE_BINS
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import thinned
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import thresholds_of_model
 
@@ -87,12 +89,17 @@ def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
     return keys.part(
         "score_distribution",
         ranges.group_of_bin,
-        score_min=ranges.low,
-        score_max=ranges.high,
+        **score_ranges(ranges, inputs.settings),
         positives=ranges.sum("positives"),
         negatives=ranges.sums.get("labelled_negatives", ranges.sum("negatives")),
         unlabelled=ranges.sums.get("unlabelled", np.zeros(len(ranges.low))),
     )
+
+
+def score_ranges(bins: Histograms, settings: Settings) -> dict[str, Floats]:
+    """The ends of each bin, in the user's scale."""
+    low, high = np.sort(oriented(np.stack([bins.low, bins.high]), settings), axis=0)
+    return {"score_min": low, "score_max": high}
 
 
 def _with_unlabelled(inputs: MetricInput) -> Histograms:

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Floats, at_least, ratio
+from binmetrics_spark.counts.losses import corrected
+from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goals import Goal, goals_of
@@ -11,6 +13,7 @@ from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import CALIBRATION_QUANTILES, GAINS_QUANTILES, first_reaching, thinned
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
 from binmetrics_spark.tables.building import Keys, TablePart, texts
+from binmetrics_spark.tables.count_rows import score_ranges
 from binmetrics_spark.tables.metric_rows import NO_LABELS
 
 _GOAL_NOTES = (
@@ -30,7 +33,7 @@ def curves_table(inputs: MetricInput, keys: Keys) -> TablePart:
     return keys.part(
         "curves",
         kept[0],
-        threshold=curve.low[kept],
+        threshold=oriented(curve.low[kept], inputs.settings),
         tp=curve.tp[kept],
         fp=curve.fp[kept],
         tpr=tpr,
@@ -49,7 +52,7 @@ def gains_table(inputs: MetricInput, keys: Keys) -> TablePart:
         "gains",
         np.repeat(groups, len(GAINS_QUANTILES)),
         quantile=np.tile(GAINS_QUANTILES, len(groups)),
-        threshold=curve.low[points],
+        threshold=oriented(curve.low[points], inputs.settings),
         share=curve.flagged_share[points],
         tp=curve.tp[points],
         fp=curve.fp[points],
@@ -64,15 +67,16 @@ def calibration_table(inputs: MetricInput, keys: Keys) -> TablePart:
     np.put_along_axis(cuts, first_reaching(curve, CALIBRATION_QUANTILES), True, axis=1)
     bins = curve.keeping(cuts)
     group, count = bins.group_of_bin, bins.sum("positives") + bins.sum("negatives")
+    settings, place = inputs.settings, np.arange(len(group)) - bins.offsets[group]
+    ends = (corrected(end, settings) for end in (bins.low, bins.high))
     return keys.part(
         "calibration",
         group,
-        bin=np.arange(len(group)) - bins.offsets[group] + 1,
-        score_min=bins.low,
-        score_max=bins.high,
+        bin=bins.sizes[group] - place if settings.lower_is_positive else place + 1,
+        **score_ranges(bins, settings),
         count=count,
         positives=bins.sum("positives"),
-        mean_score=np.clip(ratio(bins.sum("score_sum"), count), bins.low, bins.high),
+        mean_score=oriented(np.clip(ratio(bins.sum("score_sum"), count), *ends), settings),
         positive_rate=ratio(bins.sum("positives"), count),
     )
 
@@ -89,7 +93,7 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
         np.repeat(np.arange(len(curve)), len(goals)),
         goal=texts([goal.name for goal in goals], np.tile(np.arange(len(goals)), len(curve))),
         target=pa.array([goal.target for goal in goals] * len(curve), pa.float64()),
-        threshold=threshold,
+        threshold=oriented(threshold, inputs.settings),
         value=value,
         **vars(point),
         precision=precision(point).value,

@@ -37,18 +37,18 @@ def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:
     """The tables that a second scan would not change."""
     keys, model, settings = Keys(inputs.counts.keys), inputs.counts.keys[0].model, inputs.settings
     yield count_rows.class_balance_table(inputs, keys)
-    if model in settings.score:
+    if settings.has_scores(model):
         yield count_rows.score_distribution_table(inputs, keys)
-    if model == settings.prediction:
+    if settings.column_of(model) == settings.prediction:
         yield count_rows.class_confusion_table(inputs, keys)
-    if inputs.is_binary and model in settings.models:
+    if inputs.is_binary and settings.models:
         yield count_rows.confusion_table(inputs, keys, model)
 
 
 def final_tables(inputs: MetricInput) -> Iterator[TablePart]:
     keys, model = Keys(inputs.counts.keys), inputs.counts.keys[0].model
     yield metrics_table(inputs, keys, model, wants_second_scan(inputs))
-    if model in inputs.settings.score:
+    if inputs.settings.has_scores(model):
         yield curve_rows.curves_table(inputs, keys)
         yield curve_rows.gains_table(inputs, keys)
         yield curve_rows.calibration_table(inputs, keys)

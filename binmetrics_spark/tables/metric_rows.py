@@ -34,16 +34,16 @@ class _Column(NamedTuple):
 def metrics_of_model(model: str, settings: Settings, is_binary: bool) -> list[Metric]:
     if not is_binary:
         return [METRICS[name] for name in ("accuracy", "majority_accuracy", "label_coverage")]
-    chosen = [metric for metric in METRICS.values() if not metric.needs or getattr(settings, metric.needs)]
-    if model in settings.score:
+    chosen = [metric for metric in METRICS.values() if not metric.absence(settings)]
+    if settings.has_scores(model):
         return chosen
-    kinds = ("threshold", "balance") if model == settings.prediction else ("balance",)
+    kinds = ("threshold", "balance") if settings.column_of(model) == settings.prediction else ("balance",)
     return [metric for metric in chosen if metric.kind in kinds]
 
 
 def thresholds_of_model(model: str, settings: Settings) -> list[float]:
     """Logged decisions have no threshold that we know of."""
-    return list(settings.threshold) if model in settings.score else [np.nan]
+    return list(settings.thresholds_of(model)) if settings.has_scores(model) else [np.nan]
 
 
 def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Bools) -> TablePart:

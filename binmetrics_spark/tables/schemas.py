@@ -100,6 +100,8 @@ RUNS = pa.schema(
         **dict.fromkeys(("files_probed", "labels_matched", "labels_late", "labels_unmatched"), WHOLE),
         "as_of": pa.timestamp("us", "UTC"),
         "final_through": TEXT,
+        "rows_filtered": WHOLE,
+        "files_pruned": WHOLE,
     }
 )
 

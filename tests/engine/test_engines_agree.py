@@ -11,6 +11,7 @@ import binmetrics_spark as bm
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.labels.chargebacks import SETTINGS as JOINED
 from tests.labels.chargebacks import arrow, payments
+from tests.logs.scored import PAIRED, long_form, requests, write_log
 from tests.support.files import assert_same_tables, predictions, row_keys, run_of, write
 from tests.support.jobs import in_tasks, settings_of
 
@@ -109,6 +110,19 @@ def test_a_comparison_with_labels_in_a_view(spark, chargebacks, tmp_path):
     from_view = {"labels": None, "labels_table": "chargebacks", "engine": "auto"}
     result = bm.compare(spark.read.parquet(str(tmp_path / "in")), **settings | from_view)
     assert_same_tables(result, bm.compare(tmp_path / "in", **settings), ["comparison"])
+
+
+def test_spark_continues_a_log_and_pairs_its_models(spark, tmp_path):
+    log = write_log(tmp_path / "in", long_form(requests()))
+    settings = PAIRED | {"where": "age > 20 OR country = 'DE'", "band": "age=50", "amount": "amount"}
+    settings |= {"threshold": {"v2": 0.3}, "negatives_kept": 0.5, "lower_is_positive": True, "period": "day"}
+    bm.evaluate(log, output=tmp_path / "out", engine="local", until="2026-01-02", **settings)
+    result = bm.evaluate(log, output=tmp_path / "out", reader="spark", **settings)
+    assert [run_of(result)[name] for name in ("engine", "files_read", "files_reused")] == ["spark", 1, 2]
+    assert_same_tables(result, bm.evaluate(log, engine="local", **settings))
+    settings = settings_of("compare", settings)
+    result = bm.compare(spark.read.parquet(str(log)), output=tmp_path / "out", **settings)
+    assert_same_tables(result, bm.compare(log, engine="local", **settings), ["comparison"])
 
 
 def test_a_frame_in_memory_is_sent_to_spark(spark, tmp_path):

@@ -25,6 +25,7 @@ WEIGHTS = np.random.default_rng(0).integers(1, 6, 600)
 EVERYTHING = {
     "max_fpr": 0.2,
     "group": "user",
+    "amount": "user",
     "min_precision": (0.9,),
     "min_recall": (1.0,),
     "top_k": (3,),

@@ -99,7 +99,7 @@ def test_a_runs_own_warnings_and_failures_are_shown():
 def test_the_comparisons_verdict(scores, verdict, segments):
     tables = compared(GOOD | {"same": GOOD["score"]}, score=scores, segment=("country",))
     assert all(verdict in text and segments in text for text in everywhere(tables, "compare"))
-    assert {finding.title for finding in findings_of(View(tables), "compare")} == {"Verdict"}
+    assert {finding.title for finding in findings_of(View(tables), "compare")} == {"Verdict", "Paired"}
 
 
 def test_an_incident_is_told_once_with_its_length():

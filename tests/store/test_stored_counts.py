@@ -6,9 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.config import FIELDS
 from binmetrics_spark.counts.kernel import count_rows
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import FIELDS, Settings
 from binmetrics_spark.sources.decoding import Batch, decode
 from binmetrics_spark.sources.source import FileSource
 from binmetrics_spark.store.layout import RunFolders
@@ -151,8 +150,9 @@ def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
     settings = Watched(prediction="flag", weight="weight", segment=("country",), period="day")
     assert list(count_rows(decode(Batch.of_table(rows), settings), settings))
     reusing = {name for name in read & FIELDS.keys() if not FIELDS[name].metadata["recounts"]}
-    # Limits only refuse, `group` is for the second scan, and the manifest says if a partition has hours.
-    assert {name for name in reusing if not name.startswith("max_")} <= {"group", "grain", "since", "until"}
+    # Limits only refuse and `group` is for the second scan. The manifest lists a partition's hours and sums.
+    accounted_for = {"group", "grain", "since", "until", "amount"}
+    assert {name for name in reusing if not name.startswith("max_")} <= accounted_for
 
 
 def test_counts_from_before_a_setting_existed_serve_its_default(warehouse):

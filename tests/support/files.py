@@ -80,6 +80,11 @@ def assert_same_tables(found, expected, names=tuple(EVALUATION)):
             if pa.types.is_floating(field.type):
                 columns = (table[field.name].to_numpy() for table in (left, right))
                 np.testing.assert_allclose(*columns, rtol=1e-9, atol=1e-12, err_msg=f"{name}.{field.name}")
+            elif field.type == pa.list_(pa.float64()):
+                for ours, theirs in zip(
+                    left[field.name].to_pylist(), right[field.name].to_pylist(), strict=True
+                ):
+                    assert ours == (theirs and pytest.approx(theirs, rel=1e-9)), f"{name}.{field.name}"
             else:
                 assert left[field.name].to_pylist() == right[field.name].to_pylist(), f"{name}.{field.name}"
 

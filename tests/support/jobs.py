@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.config import FIELDS
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import log
+from binmetrics_spark.settings import FIELDS
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit
 from scipy.stats import chisquare, norm, ttest_rel
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from tests.metrics.oracles import delong_variance, pair_outcomes
 from tests.support.jobs import compare
@@ -65,9 +65,63 @@ def test_accuracy_has_mcnemars_test_at_each_threshold():
     for threshold in (0.3, 0.5):
         old, new = ((columns[side] >= threshold) == columns["label"] for side in ("old", "new"))
         expected = chisquare([(old & ~new).sum(), (new & ~old).sum()])
-        row = result.row("comparison", threshold=threshold)
+        row = result.row("comparison", metric="accuracy", threshold=threshold)
         assert (row["z"] ** 2, row["p_value"]) == pytest.approx(tuple(expected))
         assert (row["value"], row["baseline_value"]) == pytest.approx((new.mean(), old.mean()))
+
+
+def test_recall_and_precision_are_tested_at_each_models_own_threshold():
+    columns = two_models(1000)
+    result = compare(columns, 2, threshold={"old": 0.3, "new": 0.4})
+    label, old, new = columns["label"] == 1, columns["old"] >= 0.3, columns["new"] >= 0.4
+    row = result.row("comparison", metric="recall", threshold=0.4)
+    mcnemar = chisquare([(label & old & ~new).sum(), (label & new & ~old).sum()])
+    assert (row["z"] ** 2, row["p_value"]) == pytest.approx(tuple(mcnemar))
+    assert (row["value"], row["baseline_value"]) == pytest.approx((new[label].mean(), old[label].mean()))
+
+    # The weighted generalised score statistic, from the counts of the paired table.
+    row, flagged, both = result.row("comparison", metric="precision"), old.sum() + new.sum(), old & new
+    pooled = ((old & label).sum() + (new & label).sum()) / flagged
+    shared = ((both & label).sum() * (1 - pooled) ** 2 + (both & ~label).sum() * pooled**2) / flagged
+    variance = (pooled * (1 - pooled) - 2 * shared) * (1 / old.sum() + 1 / new.sum())
+    difference = label[new].mean() - label[old].mean()
+    assert (row["difference"], row["z"]) == pytest.approx((difference, difference / np.sqrt(variance)))
+    error = influence_error(
+        lambda w: np.average(label[new], weights=w[new]) - np.average(label[old], weights=w[old]), 1000
+    )
+    assert row["ci_upper"] == pytest.approx(difference + norm.ppf(0.975) * error, rel=1e-4)
+
+
+def influence_error(statistic, rows):
+    """The delta method's standard error, by nudging each row's weight."""
+    usual = statistic(np.ones(rows))
+    return np.hypot.reduce(
+        [(statistic(1 + 1e-6 * (np.arange(rows) == row)) - usual) / 1e-6 for row in range(rows)]
+    )
+
+
+def test_average_precision_has_a_paired_test_however_the_scores_are_cut():
+    columns = two_models(120, mean=0.5)
+    columns["old"] = columns["old"].round(1)
+
+    def difference(weights):
+        old, new = (
+            average_precision_score(columns["label"], columns[name], sample_weight=weights)
+            for name in ("old", "new")
+        )
+        return new - old
+
+    whole, cut = (
+        compare(columns, 2, **settings).row("comparison", metric="average_precision")
+        for settings in ({}, {"bins": 2, "range_rows": 5})
+    )
+    assert [cut[field] for field in NUMBERS] == pytest.approx([whole[field] for field in NUMBERS], abs=1e-12)
+    assert whole["value"] == pytest.approx(
+        average_precision_score(columns["label"], columns["new"]), abs=1e-12
+    )
+    assert whole["difference"] == pytest.approx(difference(None), abs=1e-12)
+    # Ours divides the positives' part by one row fewer, as a sample variance does.
+    assert whole["difference"] / whole["z"] == pytest.approx(influence_error(difference, 120), rel=0.01)
 
 
 def test_p_values_are_adjusted_across_the_segments_of_each_period():
@@ -108,8 +162,9 @@ def test_a_recalibrated_model_has_the_same_auc_and_rounding_is_no_evidence(weigh
     columns = two_models(5000, seed=seed) | {"w": np.random.default_rng(1).lognormal(0, 1, 5000)}
     columns["new"] = columns["old"] ** 3
     result = compare(columns, weight="w" if weighted else None, bins=64, range_rows=700)
-    row = result.row("comparison", metric="roc_auc")
-    assert (row["difference"], row["p_value"], row["verdict"]) == (0, 1, "no clear difference")
+    for metric in ("average_precision", "roc_auc"):
+        row = result.row("comparison", metric=metric)
+        assert (row["difference"], row["p_value"], row["verdict"]) == (0, 1, "no clear difference")
     assert row["roc_relation"] == "indistinguishable"
 
 
@@ -118,6 +173,9 @@ def test_a_recalibrated_model_has_the_same_auc_and_rounding_is_no_evidence(weigh
     [
         ([0, 0, 0], [0.3, 0.2, 0.1], "roc_auc", "only one class"),
         ([0, 0, 1], [0.3, 0.2, 0.1], "roc_auc", "too few rows to estimate a variance"),
+        ([0, 0, 1], [0.3, 0.2, 0.1], "average_precision", "too few rows to estimate a variance"),
+        ([0, 0, 1], [0.9, 0.2, 0.1], "precision", "one of the models flags no row"),
+        ([0, 0, 0], [0.9, 0.2, 0.1], "recall", "no positives"),
         ([0, 0, 1], [3.0, 0.2, 0.1], "log_loss", "some scores are outside [0, 1]"),
     ],
 )
@@ -172,4 +230,5 @@ def rejection_rates(negative_weight, replicates=1000, rows=500):
 @pytest.mark.simulation
 def test_equally_good_models_are_told_apart_3_to_7_percent_of_the_time(negative_weight):
     rates = rejection_rates(negative_weight)
-    assert rates == pytest.approx(dict.fromkeys(["roc_auc", "log_loss", "brier", "accuracy"], 0.05), abs=0.02)
+    names = ["roc_auc", "average_precision", "log_loss", "brier", "accuracy", "precision", "recall"]
+    assert rates == pytest.approx(dict.fromkeys(names, 0.05), abs=0.02)

@@ -63,7 +63,10 @@ def test_many_classes_get_their_matrix_and_accuracy():
 def test_logged_decisions_get_the_metrics_of_the_threshold_that_made_them(thresholds):
     labels, scores = SHAPES["balanced"](300)
     result = evaluate(
-        {"label": labels, "score": scores, "p": scores >= 0.5}, prediction="p", threshold=thresholds
+        {"label": labels, "score": scores, "p": scores >= 0.5},
+        prediction="p",
+        threshold=thresholds,
+        amount="score",
     )
     for name in (name for name, metric in METRICS.items() if metric.kind == "threshold"):
         assert result.value(name, model="p", threshold=None) == result.value(name, threshold=0.5), name

@@ -7,12 +7,13 @@ function setUpCauses(refresh) {
 function showCauses(view) {
   if (!byId("time")) return;
   const grain = view.data.grains[view.grain];
-  const slicing = Math.min(view.slicing, grain.causes.length - 1);
-  const causes = view.segment === TOTAL ? grain.causes[slicing] : undefined;
+  const ofModel = grain.causes.filter(({ model }) => (model ?? view.model) === view.model);
+  const slicing = Math.min(view.slicing, ofModel.length - 1);
+  const causes = view.segment === TOTAL ? ofModel[slicing] : undefined;
   byId("causes-message").textContent = causes?.messages[view.model] ?? "";
   if (!causes?.contributors.length) return plot("causes-chart", []);
 
-  offer(byId("slicing-choice"), grain.causes.map((of) => of.slicing), slicing);
+  offer(byId("slicing-choice"), ofModel.map((of) => of.slicing), slicing);
   byId("causes-period").textContent = causes.period;
   byId("contributors").replaceChildren(...causes.contributors.map(tableRow));
   const bars = (effects, name, color) => ({

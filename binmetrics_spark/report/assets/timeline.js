@@ -28,7 +28,10 @@ function showTimeline(view) {
   const grain = view.data.grains[view.grain];
   const allSeries = view.charts.timelines[view.grain];
   // Logged decisions have no threshold that we know of.
-  for (const note of all(".at-threshold")) note.hidden = !view.charts.distribution;
+  for (const note of all(".at-threshold")) {
+    note.hidden = !view.charts.distribution;
+    note.textContent = ` at threshold ${view.data.thresholds[view.model]}`;
+  }
   for (const [name, scale] of Object.entries(SERIES_AXES)) {
     const traces = seriesTraces(periodPositions(grain), allSeries[name], allSeries[`estimated_${name}`], view.data.confidence);
     const yaxis = axis("", { ...scale, ...(!scale.range && !scale.rangemode && leastRange(allSeries[name])) });

@@ -41,6 +41,7 @@ def chart_data(view: View, by_priority: Sequence[str], alerts: Alerts) -> Charts
     candidates = [ALL, *by_priority[: CHART_BYTES // _typical_bytes(view, periods)]]
     data: Json = {
         "models": [visible(model) for model in view.models],
+        "thresholds": [f"{view.threshold_of(model):g}" for model in view.models],
         "confidence": wording.level(view.settings.confidence),
         "grains": [_grain(view, grain, of_grain, alerts) for grain, of_grain in periods.items()],
     }
@@ -76,7 +77,7 @@ def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
     """Of one segment."""
     per_period = _BYTES_PER_MONITORED_PERIOD if "monitor" in view.runs else _BYTES_PER_PERIOD
     per_model = _BYTES_PER_MODEL + per_period * sum(map(len, periods.values()))
-    points = len(view.settings.score) * min(view.settings.curve_points, MOST_POINTS)
+    points = len(view.scored_models) * min(view.settings.curve_points, MOST_POINTS)
     return max(len(view.models), 1) * per_model + points * _BYTES_PER_POINT
 
 

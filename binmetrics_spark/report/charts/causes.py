@@ -12,27 +12,42 @@ from binmetrics_spark.report.findings import readable
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
 
-_MOST_SLICINGS = 8
+_MOST_MODELS, _MOST_SLICINGS = 4, 8
 _MOST_CONTRIBUTORS = 5
 
 
 def cause_charts(view: View, grain: str, periods: Sequence[str], alerts: Alerts) -> list[Json]:
     """One for each slicing, with the segments behind the newest alert, or else the newest period."""
     totals = view.rows("drift_causes", segment=ALL, grain=grain, period=periods)
-    # The labels are the same for every model.
-    model = next((model for model in view.models if any(row["model"] == model for row in totals)), None)
+    place = {period: index for index, period in enumerate(periods)}
+    newest = {
+        row["model"]: place[row["period"]] for row in sorted(totals, key=lambda row: place[row["period"]])
+    }
+    models = [model for model in view.models if model in newest]
+    if not view.settings.model_column:  # the labels are the same for every model
+        return _of_model(view, models[0], totals, grain, periods, alerts) if models else []
+    return [
+        chart | {"model": view.models.index(model)}
+        for model in sorted(models, key=lambda model: -newest[model])[:_MOST_MODELS]
+        for chart in _of_model(view, model, totals, grain, periods, alerts)
+    ]
+
+
+def _of_model(
+    view: View, model: str, totals: list[Row], grain: str, periods: Sequence[str], alerts: Alerts
+) -> list[Json]:
     by_slicing: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in totals:
         if row["model"] == model:
             by_slicing[row["slicing"]][row["period"]] = row
     split = [period for period in periods if any(period in rows for rows in by_slicing.values())]
-    if not split:
-        return []
     alerted = {
-        alert.period for alert in alerts.found if (alert.grain, alert.signal) == (grain, "positive_rate")
+        alert.period
+        for alert in alerts.found
+        if (alert.model, alert.grain, alert.signal) == (model, grain, "positive_rate")
     }
     focus = ([period for period in split if period in alerted] or split)[-1]
-    contributors = view.rows("drift_causes", model=str(model), grain=grain, period=focus)
+    contributors = view.rows("drift_causes", model=model, grain=grain, period=focus)
     named = [",".join(slicing) for slicing in view.settings.slicings]
     slicings = sorted(by_slicing, key=lambda slicing: ([*named, slicing].index(slicing), slicing))
     of_focus = {(row["slicing"], row["model"]): row["message"] for row in totals if row["period"] == focus}

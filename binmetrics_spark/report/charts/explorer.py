@@ -28,15 +28,20 @@ _GOALS = {
 
 
 def explorer_chart(
-    curve: Columns, configured: list[Row], goals: list[Row], axis: ScoreAxis, first: float
+    curve: Columns,
+    configured: list[Row],
+    goals: list[Row],
+    axis: ScoreAxis,
+    first: float,
+    lower_is_positive: bool,
 ) -> Json:
-    """Thresholds rise from left to right, as on the score axis. The slider starts at `first`."""
+    """Each step flags fewer rows than the one before it. The slider starts at `first`."""
     configured = sorted(configured, key=lambda row: abs(row["threshold"] - first))[:_MOST_CONFIGURED_PRESETS]
     points = _curve_points(curve)
     points |= {
         row["threshold"]: [row[cell] for cell in _CELLS] for row in (*goals, *configured) if _is_met(row)
     }
-    thresholds = sorted(points)
+    thresholds = sorted(points, reverse=lower_is_positive)
     step_of = {threshold: step for step, threshold in enumerate(thresholds)}
     confusion = Confusion(*np.array([points[threshold] for threshold in thresholds]).T)
     presets = [
@@ -67,8 +72,8 @@ def _curve_points(curve: Columns) -> dict[float, list[float]]:
     order = np.argsort(curve["threshold"])
     kept = order[np.unique(np.linspace(0, len(order) - 1, MOST_POINTS).round().astype(int))]
     tp, fp = curve["tp"][kept], curve["fp"][kept]
-    # The lowest threshold flags every row.
-    cells = np.stack([tp, fp, tp[0] - tp, fp[0] - fp], axis=1)
+    # One end of the curve flags every row.
+    cells = np.stack([tp, fp, tp.max() - tp, fp.max() - fp], axis=1)
     return dict(zip(curve["threshold"][kept].tolist(), cells.tolist(), strict=True))
 
 

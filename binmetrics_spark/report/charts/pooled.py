@@ -33,6 +33,7 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
         return found
 
     charts: dict[tuple[str, ...], Json] = defaultdict(dict)
+    lower_is_positive = view.settings.lower_is_positive
     curves = arrays("curves", "threshold", "tp", "fp")
     configured, goals = records("confusion"), records("operating_points")
     for key, ranges in arrays("score_distribution", "score_min", "score_max", *CLASSES).items():
@@ -40,10 +41,10 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
         charts[key]["distribution"] = distribution_chart(ranges, axis)
         if key in curves:
             charts[key]["explorer"] = explorer_chart(
-                curves[key], configured[key], goals[key], axis, view.threshold
+                curves[key], configured[key], goals[key], axis, view.threshold_of(key[1]), lower_is_positive
             )
     for key, bins in arrays("calibration", "score_min", "score_max", "mean_score", "positive_rate").items():
-        if bins["score_min"].min() >= 0 and bins["score_max"].max() <= 1:
+        if bins["score_min"].min() >= 0 and bins["score_max"].max() <= 1 and not lower_is_positive:
             charts[key]["calibration"] = _line(bins, "mean_score", "positive_rate")
     for key, quantiles in arrays("gains", "share", "gain", "lift").items():
         if not np.isnan(quantiles["gain"]).all():

@@ -59,7 +59,8 @@ def timelines(
                 zip(rows["slot"][alerting].tolist(), rows["message"][alerting], strict=True)
             )
         ]
-    _share_data_alerts(found, view.models)
+    if not view.settings.model_column:
+        _share_data_alerts(found, view.models)
     for series in (series for of_key in found.values() for series in of_key.values() if short):
         series["short"] = sorted(short)
     return {key: _worth_drawing(of_key, view) for key, of_key in found.items()}
@@ -100,7 +101,7 @@ class _Reader:
         for key, rows in groups.items():
             rows["slot"] = np.array([self._slot_of[period] for period in rows["period"]])
             if "threshold" in rows:
-                kept = self._view.are_shown(rows["threshold"])
+                kept = self._view.are_shown(key[1], rows["threshold"])
                 rows = {name: values[kept] for name, values in rows.items()}
             yield key, rows
 

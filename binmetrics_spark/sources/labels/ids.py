@@ -3,19 +3,19 @@
 The labels decide which, and predictions' ids are brought into the same form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from binmetrics_spark.counts.arrays import Hashes, rows_by_code
+from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch
-from binmetrics_spark.sources.values import UnsuitableColumnError, plain, spelled
+from binmetrics_spark.sources.values import UnsuitableColumnError, nulls_of, plain, spelled
 from binmetrics_spark.store.manifest import IdRange
 
 _TEXT = pa.large_binary()
@@ -65,6 +65,19 @@ def hashes_of(ids: pa.Array) -> Hashes:
     starts = range(0, len(ids), _HASHED_AT_ONCE)
     parts = (_text_hashes(ids.slice(start, _HASHED_AT_ONCE)) for start in starts)
     return np.concatenate([np.empty(0, np.uint64), *parts])
+
+
+def without_empty(ids: pa.Array) -> pa.Array:
+    """An empty text is a missing id, which would otherwise match every row that lacks one."""
+    return ids if is_numeric(ids) else pc.if_else(pc.equal(pc.binary_length(ids), 0), None, ids)
+
+
+def rows_by_slot(ids: pa.Array, hashes: Hashes, slots: int) -> Iterator[tuple[int, Ints]]:
+    """Without the NULL ids. Uses `hashes` up."""
+    # Mixed again, because an index's filter needs the top bits to differ in a slot.
+    slot_of_row = (mixed(hashes) % np.uint64(slots)).astype(np.int64)
+    slot_of_row[nulls_of(ids)] = slots
+    return ((slot, rows) for slot, rows in rows_by_code(slot_of_row, slots + 1) if slot < slots)
 
 
 def id_ranges(ids: pa.Array, partition: Categorical[str]) -> dict[str, IdRange]:

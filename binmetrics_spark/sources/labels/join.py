@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE, Arrivals
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
@@ -23,11 +22,10 @@ from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slot, Slo
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, Joined, periods_in
-from binmetrics_spark.sources.labels.ids import hashes_of, id_ranges, ids_of, in_form
+from binmetrics_spark.sources.labels.ids import hashes_of, id_ranges, ids_of, in_form, rows_by_slot
 from binmetrics_spark.sources.labels.index import LabelIndex, Matches
 from binmetrics_spark.sources.labels.table import Labels
 from binmetrics_spark.sources.labels.tally import Int32s, Origins, Tally
-from binmetrics_spark.sources.values import nulls_of
 from binmetrics_spark.store.manifest import IdRange
 
 # What a join collects: ranges of ids by partition, scan statistics, and numbers of labels.
@@ -83,18 +81,22 @@ class Join:
         )
 
     def _ask(self, slots: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
-        needed = replace(self.settings, id=(), label=None).columns
-        parts = (part for batch in batches for part in batch.cut(needed, 2 * _SLOT_BYTES))
+        only_ids = {*self.settings.id_columns} - {*replace(self.settings, id=(), condition=None).columns}
+        parts = (
+            part for batch in batches for part in batch.cut(batch.columns.keys() - only_ids, 2 * _SLOT_BYTES)
+        )
         for home, batch in enumerate(parts, slots + task_index() * _BATCHES_PER_TASK):
             ids, period = self._ids(batch), periods_in(batch, self.settings)
             origins, hashes = cross(batch.partition, period), hashes_of(ids)
             checksum = zlib.crc32(hashes.data)
-            rest = replace(batch, columns={name: batch.columns[name] for name in needed})
+            rest = replace(
+                batch, columns={n: column for n, column in batch.columns.items() if n not in only_ids}
+            )
             ranges = id_ranges(ids, batch.partition)
             yield Shuffle(
                 home, _Waiting(rest, period, ranges, Counter({checksum: len(ids) - ids.null_count}))
             )
-            for slot, rows in _rows_by_slot(ids, hashes, slots):
+            for slot, rows in rows_by_slot(ids, hashes, slots):
                 yield Shuffle(
                     slot, _Question(home, checksum, rows.astype(np.int32), ids.take(rows), origins.take(rows))
                 )
@@ -189,16 +191,8 @@ class _Answer(NamedTuple):
 
 def _send_labels(slots: int, parts: Iterator[Labels]) -> Iterator[Shuffle]:
     for labels in parts:
-        for slot, rows in _rows_by_slot(labels.ids, hashes_of(labels.ids), slots):
+        for slot, rows in rows_by_slot(labels.ids, hashes_of(labels.ids), slots):
             yield Shuffle(slot, labels.take(rows))
-
-
-def _rows_by_slot(ids: pa.Array, hashes: Hashes, slots: int) -> Iterator[tuple[int, Ints]]:
-    """Without the NULL ids. Uses `hashes` up."""
-    # Mixed again, because an index's filter needs the top bits to differ in a slot.
-    slot_of_row = (mixed(hashes) % np.uint64(slots)).astype(np.int64)
-    slot_of_row[nulls_of(ids)] = slots
-    return ((slot, rows) for slot, rows in rows_by_code(slot_of_row, slots + 1) if slot < slots)
 
 
 def _labels_and_questions(bodies: Iterator[Any]) -> tuple[list[Labels], Iterator[_Question]]:

@@ -32,7 +32,7 @@ class LabelledSource:
     def __init__(self, engine: Engine, predictions: Source, labels: Source) -> None:
         self.reader, self.settings = predictions.reader, predictions.settings
         self.partitions, self.in_range = predictions.partitions, predictions.in_range
-        self.empty_files = predictions.empty_files
+        self.files_pruned, self.empty_files = predictions.files_pruned, predictions.empty_files
         self._engine, self._predictions, self._label_source = engine, predictions, labels
         window, self._shuffled_labels = LabelWindow.of(self.settings), list[int]()
         with _about_labels(), labels.reading():
@@ -128,7 +128,7 @@ def with_labels(
 ) -> Source:
     """`frame` holds the labels, unless the settings say where they are."""
     settings = predictions.settings
-    if not settings.id:
+    if not settings.joins_labels:
         return predictions
     # A frame has only one reader, whichever was chosen for the predictions.
     of_labels = LabelSettings.of(settings if frame is None else replace(settings, reader="auto"))

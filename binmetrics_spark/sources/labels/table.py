@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.categorical import Categorical
@@ -21,7 +20,7 @@ from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.decoding import Batch, classes_of
-from binmetrics_spark.sources.labels.ids import ids_of, in_form, is_numeric, shown
+from binmetrics_spark.sources.labels.ids import ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.sources.labels.times import instants_of, steps_of
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.sources.values import NO_TIME, nulls_of
@@ -154,9 +153,7 @@ def _require_times(
 
 
 def _ids(batch: Batch, settings: Settings) -> pa.Array:
-    """An empty text is a missing id, which would otherwise label every row that lacks one."""
-    ids = ids_of(batch, settings.label_id_columns, settings)
-    return ids if is_numeric(ids) else pc.if_else(pc.equal(pc.binary_length(ids), 0), None, ids)
+    return without_empty(ids_of(batch, settings.label_id_columns, settings))
 
 
 def _classes(values: Categorical[str | None], settings: Settings) -> Categorical[str | None]:
