@@ -95,6 +95,9 @@ def cross(first: Categorical[Any], *others: Categorical[Any]) -> Categorical[tup
             codes = codes if width == 1 else column.codes
             values = [(*left, right) for left in values for right in column.values]
         else:
-            codes, pairs = enumerate_values(codes * width + column.codes, DENSE_VALUES)
+            codes, pairs = codes * width, np.arange(min(len(values) * width, DENSE_VALUES))
+            codes += column.codes
+            if len(values) * width > DENSE_VALUES:
+                codes, pairs = enumerate_values(codes, DENSE_VALUES)
             values = [(*values[pair // width], column.values[pair % width]) for pair in pairs.tolist()]
     return Categorical(codes, values)

@@ -96,11 +96,12 @@ def thresholds_met(model: ModelRows) -> Codes:
     lists = np.array(thresholds.values)
     if len(lists) == 1:
         return edges_reached(scores, lists[0])
-    if lists.shape[1] == 1:  # the usual cut-off for each model, without sorting the rows
-        return (scores >= lists[:, 0].take(thresholds.codes)).view(np.int8)
-    met = np.empty(len(scores), np.int64)
-    for code, rows in rows_by_code(thresholds.codes, len(lists)):
-        met[rows] = edges_reached(scores[rows], lists[code])
+    # Only between the models' extremes does it matter whose row it is.
+    meets_all = scores >= lists.max()
+    met: Codes = meets_all * np.int32(lists.shape[1])
+    between = np.flatnonzero((scores >= lists.min()) ^ meets_all)
+    for code, chosen in rows_by_code(thresholds.codes[between], len(lists)):
+        met[between[chosen]] = edges_reached(scores[between[chosen]], lists[code])
     return met
 
 

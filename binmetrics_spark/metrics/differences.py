@@ -1,6 +1,6 @@
 """Paired differences between a challenger and the baseline, with their variances."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,14 @@ import numpy as np
 from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Floats, ratio
 from binmetrics_spark.counts.losses import LOSSES
 from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.metrics.curve import Curve, dot
 from binmetrics_spark.metrics.intervals import delong_variance, variance_of_mean
 from binmetrics_spark.metrics.metric_input import MetricInput
 
 # Each broadcasts against the kernel's `agreement`: class x [baseline flags] x [model flags].
 _IS_POSITIVE, _OLD_FLAGS, _NEW_FLAGS = np.indices((2, 2, 2), np.float64)
+# Chosen by simulation, over negatives' weights from 5 to 100.
+_MISSED_SHARE = 0.2
 
 
 class Difference(NamedTuple):
@@ -53,8 +56,25 @@ def _average_precision(m: MetricInput) -> Difference:
     change = np.where(np.abs(new - old) < WEIGHT_ROUNDING, 0, new - old)
     moments = m.counts.sum("influence_moments", 2, 3)
     variance = variance_of_mean(change, positives, moments[:, Status.POSITIVE])
-    variance = variance + ratio(moments[:, Status.NEGATIVE, 2], positives**2)
+    variance = (
+        variance + ratio(moments[:, Status.NEGATIVE, 2], positives**2) + m.counts.sum("missed_variance")
+    )
     return Difference("average_precision", np.minimum(new, 1), change, variance, variance)
+
+
+def missed_variance(curves: Sequence[Curve]) -> Floats:
+    """For a heavy negative that the sample may have missed at the top of either model's ranking.
+
+    Without it, two equally good models differed in 14% of samples whose negatives weighed 20.
+    """
+
+    def drop(c: Curve) -> Floats:
+        negative = ratio(c.negative_squares.sum(axis=1, keepdims=True), c.all_negatives)
+        positive = ratio(c.positive_squares.sum(axis=1, keepdims=True), c.all_positives)
+        lowered = ratio(c.tp, c.tp + c.fp + np.fmax(negative - positive, 0))
+        return np.nan_to_num(ratio(dot(c.positives, c.precision - lowered), c.all_positives[:, 0]))
+
+    return np.asarray(_MISSED_SHARE * sum(drop(curve) ** 2 for curve in curves))
 
 
 def _loss(name: str, m: MetricInput) -> Difference:

@@ -21,6 +21,7 @@ from binmetrics_spark.exact.placements import placement_sums
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.differences import missed_variance
 from binmetrics_spark.metrics.dominance import Dominance, compare_curves
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.join_review import review_join
@@ -111,10 +112,12 @@ def _pairs(merged: Iterator[Counts[Group]], settings: Settings) -> Iterator[Coll
         for group in (group for group in counts.keys if not Side.of(group.model).is_baseline):
             sides = {side: counts.labelled.group(row_of[side]) for side in (group, side_of(group, True))}
             outside = sum(np.count_nonzero((its.low < 0) | (its.high > 1)) for its in sides.values())
+            curves = list(map(Curve.of, sides.values()))
             sums = counts.take(np.array([row_of[group]])).sums | {
-                "outside_unit_interval": np.array([outside * 1.0])
+                "outside_unit_interval": np.array([outside * 1.0]),
+                "missed_variance": missed_variance(curves),
             }
-            dominance = compare_curves(*map(Curve.of, sides.values()))
+            dominance = compare_curves(*curves)
             ranges = {
                 side: plan_ranges(its, settings.range_rows) for side, its in sides.items() if len(its.low)
             }

@@ -25,6 +25,13 @@ ODD_GROUPS = {
     "country": ["both", "both", "negative", "negative", "positive", "unlabelled", None],
     "day": ["2026-01-01"] * 3 + ["2026-01-02"] * 3 + [None],
 }
+# v2 takes over in one country, on the last days.
+VERSIONS = ROWS | {
+    "score": 1 - ROWS["score"],
+    "version": np.where(
+        (ROWS["day"] > np.datetime64("2026-01-07")) & (ROWS["country"] == ROWS["country"][0]), "v2", "v1"
+    ),
+}
 # A result, and the sections between the summary and what was read.
 RESULTS = {
     "plain": (lambda: evaluated(ROWS), "explorer quality"),
@@ -33,6 +40,12 @@ RESULTS = {
     "many classes": (lambda: monitored(ANIMALS, score=(), prediction="guess", period="day"), "matrix time"),
     "comparison only": (lambda: compared(ROWS, score=("old", "score"), **SLICED), "models"),
     "odd groups": (lambda: monitored(ODD_GROUPS, **SLICED), "explorer quality time segments"),
+    "versions": (
+        lambda: monitored(
+            VERSIONS, model_column="version", threshold={"v2": 0.3}, lower_is_positive=True, **SLICED
+        ),
+        "explorer models quality time segments",
+    ),
     "everything": (
         lambda: monitored(
             ROWS | {"old": 600 + 30 * np.log(ROWS["old"]), "weight": np.linspace(0.1, 2, 4000)},
@@ -64,7 +77,7 @@ def test_a_section_with_no_data_is_left_out(name):
     assert not re.search(r"\b(None|nan)\b", text_of(page))
 
 
-@pytest.mark.parametrize("name", ["scores only", "odd groups", "everything"])
+@pytest.mark.parametrize("name", ["scores only", "odd groups", "versions", "everything"])
 def test_every_choice_draws_on_a_phone(name, open_report):
     page = open_report(RESULTS[name][0](), width=375)
     for choice in page.locator("select:visible").all():
@@ -114,6 +127,15 @@ def test_any_scores_fit_on_the_axis(scores):
 
 def test_numbered_periods_are_in_numeric_order():
     assert chart_data_of(render_report(RESULTS["many classes"][0]()))["grains"][0]["periods"] == ["9", "10"]
+
+
+def test_the_explorer_follows_a_score_on_which_lower_is_positive():
+    tables = RESULTS["versions"][0]()
+    assert "flagged when its score is at most 0.5 for v1, 0.3 for v2" in text_of(render_report(tables))
+    points, is_own = explorer_of(tables)["explorer"], VERSIONS["version"] == "v1"
+    score, label = VERSIONS["score"][is_own], np.asarray(VERSIONS["label"])[is_own] == 1
+    assert points["tp"] == [(label & (score <= threshold)).sum() for threshold in points["threshold"]]
+    assert points["tn"] == [(~label & (score > threshold)).sum() for threshold in points["threshold"]]
 
 
 def test_series_are_at_the_threshold_that_the_monitor_watches():
