@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
+import pyarrow as pa
 import pydantic
 
 from binmetrics_spark.errors import SettingsError, first_line, quoted, suggestion
 from binmetrics_spark.settings import FIELDS, SCANS, Settings
 from binmetrics_spark.sources.bands import spelled_edge
+from binmetrics_spark.sources.values import spelled
 from binmetrics_spark.store.paths import refuse_secrets
 from binmetrics_spark.validation import completed, known_zones
 
@@ -113,7 +115,7 @@ def _named_values(value: Any, name: str | None = None) -> Iterator[tuple[str | N
     for item in _items(value):
         if isinstance(item, Mapping):
             for key, inner in item.items():
-                full = str(key) if name is None else f"{name}.{key}"  # TOML nests a key such as v1.2
+                full = _model_name(key) if name is None else f"{name}.{key}"  # TOML nests a key such as v1.2
                 yield from (
                     _named_values(inner, full) if isinstance(inner, Mapping) else [(full, _items(inner))]
                 )
@@ -133,6 +135,11 @@ def _thresholds(value: Any) -> tuple[float | str, ...]:
         bare.update(numbers if model is None else ())
         own.update((model, number) for number in numbers if model)
     return (*sorted(bare), *(f"{model}={number!r}" for model, number in sorted(own)))
+
+
+def _model_name(value: Any) -> str:
+    """As the value of a column is spelt: 1.0 is "1"."""
+    return str(spelled(pa.array([value]))[0] if isinstance(value, bool | float) else value)
 
 
 def _band(column: str | None, items: list[Any]) -> str:
@@ -177,6 +184,8 @@ def _plain(field: Field[Any], value: Any) -> Any:
         get_origin(field.type) is Literal or field.name in ("grain", "label_window")
     ):
         return value.strip().lower()
+    if field.name == "baseline" and value is not None:
+        return _model_name(value)
     if field.name == "where" and isinstance(value, str):
         return value.strip() or None
     if field.name == "timezone":

@@ -264,6 +264,12 @@ class Settings:
         return self.thresholds.get(model, self.thresholds[None])
 
     @property
+    def named_models(self) -> dict[str, str]:
+        """Each with the setting that names it."""
+        named = dict.fromkeys(self.thresholds, "threshold") | {self.baseline: "baseline"}
+        return {model: name for model, name in named.items() if model}
+
+    @property
     def most_thresholds(self) -> int:
         """Every model's counts have room for as many."""
         return max(map(len, self.thresholds.values()))

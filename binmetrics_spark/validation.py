@@ -90,12 +90,8 @@ def _check_models(job: str, settings: Settings) -> None:
         raise SettingsError(
             f"with `model_column` a row has one score, not {some(map(quoted, settings.score))}"
         )
-    named = {
-        "threshold": [*filter(None, settings.thresholds)],
-        "baseline": [*filter(None, [settings.baseline])],
-    }
-    for name, models in named.items() if not settings.model_column else ():
-        for model in (model for model in models if model not in settings.score):
+    for model, name in settings.named_models.items():
+        if not settings.model_column and model not in settings.score:
             advice = suggestion(model, settings.score) or " For a value of a column, give --model-column."
             raise SettingsError(f"`{name}` names the model {quoted(model)}, which is no `score`.{advice}")
     if settings.negatives_kept_in_training < 1 and (settings.lower_is_positive or not settings.score):

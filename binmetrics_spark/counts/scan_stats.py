@@ -107,8 +107,8 @@ def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
     return rows
 
 
-def no_rows(settings: Settings, has_other_periods: bool) -> InputError:
-    in_range = " between `since` and `until`" * has_other_periods
+def no_rows(settings: Settings) -> InputError:
+    in_range = " between `since` and `until`" * bool(settings.since or settings.until)
     return InputError(
         f"`where` leaves no row{in_range}" if settings.where else f"the input has no rows{in_range}"
     )
@@ -123,7 +123,7 @@ def validate(stats: ScanStats, settings: Settings) -> InputSummary:
     if not rows:
         if stats and not periods:
             raise InputError("every row has weight 0")
-        raise no_rows(settings, bool(periods))
+        raise no_rows(settings)
     refuse_above(
         "max_periods", len(calendar), f"column {quoted(settings.period or '')} has", "periods", settings
     )

@@ -82,6 +82,11 @@ class Series:
         return result
 
 
+def family_of(group: Group, settings: Settings) -> tuple[str, str, str]:
+    """The series that are examined together: the values of `model_column` share a segment's traffic."""
+    return settings.column_of(group.model), group.segment, group.grain
+
+
 def split_series(
     counts: Counts[Group], timelines: Mapping[str, Timeline], settings: Settings
 ) -> Iterator[Series]:

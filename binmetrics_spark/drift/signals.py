@@ -1,8 +1,8 @@
 """Stage one: every signal of whole series, each series on its own."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from binmetrics_spark.drift.baselines import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.estimates import estimates, implied_precision
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, with_alerts
-from binmetrics_spark.drift.routing import Routing
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
-from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold, split_series
+from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold, family_of, split_series
 from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.drift.wording import Message
@@ -40,29 +39,24 @@ def examine(
     settings: Settings,
     is_binary: bool = True,
 ) -> Iterator[TablePart]:
-    """Drafts of both tables. `counts` is condensed, and holds all the periods of each of its series."""
+    """Drafts of both tables. `counts` is condensed, and holds all the periods of each of its families."""
     total_of = {
         (total.key.model, total.key.grain): total for total in split_series(totals, timelines, settings)
     }
-
-    @cache
-    def routing_of(model: str, grain: str) -> Routing:
-        return Routing.of(
-            total_of[model, grain], [total for key, total in total_of.items() if key[1] == grain]
-        )
-
-    for series in split_series(counts, timelines, settings):
-        routing = routing_of(series.key.model, series.key.grain)
-        yield drift_part(series, list(_findings(series, routing, is_binary)))
+    families = defaultdict(list)
+    for series in sorted(split_series(counts, timelines, settings), key=lambda series: series.key):
+        families[family_of(series.key, settings)].append(series)
+    for series, of_rows in (pair for family in families.values() for pair in _rows_of_each(family)):
+        yield drift_part(series, list(_findings(series, of_rows, is_binary)))
         if settings.has_labels and is_binary:
             yield shares_part(series, total_of[series.key.model, series.key.grain])
 
 
-def _findings(series: Series, routing: Routing, is_binary: bool) -> Iterator[DriftFinding]:
+def _findings(series: Series, of_rows: DriftFinding, is_binary: bool) -> Iterator[DriftFinding]:
     settings, model = series.settings, series.key.model
     has_classes = settings.has_labels and is_binary
     of_rate = positive_rate(series) if has_classes else None
-    of_data = [rows(series, routing), settings.has_labels and label_coverage(series), of_rate]
+    of_data = [of_rows, settings.has_labels and label_coverage(series), of_rate]
     # Models that are columns see the same rows and labels, so only the first raises their alerts.
     is_first = settings.column_of(model) == settings.first_model
     yield from (finding if is_first else replace(finding, is_large=False) for finding in of_data if finding)
@@ -113,21 +107,45 @@ def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFindin
     )
 
 
-def rows(series: Series, routing: Routing) -> DriftFinding:
+def _rows_of_each(family: list[Series]) -> Iterator[tuple[Series, DriftFinding]]:
+    """A model expects its present share of the segment, and the one with the most rows raises alerts."""
+    by_model = np.array([series.rows for series in family])
+    whole, periods = rows(family[0], by_model), np.arange(by_model.shape[1])
+    # A period without rows goes by the last that had any.
+    latest = by_model[:, np.maximum.accumulate(np.where(by_model.any(axis=0), periods, 0))]
+    for index, (series, share) in enumerate(zip(family, ratio(latest, latest.sum(axis=0)), strict=True)):
+        scaled = {
+            name: whole.numbers[name] * share for name in ("expected", "expected_lower", "expected_upper")
+        }
+        yield (
+            series,
+            replace(
+                whole,
+                is_reported=whole.is_reported & (share > 0),
+                numbers=whole.numbers | scaled | {"value": series.rows},
+                is_large=whole.is_large & (latest.argmax(axis=0) == index),
+            ),
+        )
+
+
+def rows(series: Series, by_model: Floats) -> DriftFinding:
     """A segment's history starts with its first rows. Only that period is held against the zeros before."""
-    shares, first = Shares.of_count(series.rows), series.is_present.argmax()
-    position = np.arange(len(series.timeline))
+    is_present = by_model.any(axis=0)
+    first, position = is_present.argmax(), np.arange(len(series.timeline))
 
     def against(is_usable: Bools) -> DriftFinding:
-        test = series.test(shares, is_usable & routing.is_at_work)
-        numbers, exemptions = _numbers(test, COUNT_TRIALS), {Message.REROUTED: routing.is_rerouted}
-        is_reported = series.is_present | (
-            (position > first) & (test.expected.value > 0) & routing.is_at_work
-        )
-        return with_alerts("rows", series, is_reported, test.baselines, numbers, test.is_large, exemptions)
+        test = series.test(Shares.of_count(by_model.sum(axis=0)), is_usable)
+        numbers, is_large = _numbers(test, COUNT_TRIALS), test.is_large
+        if len(by_model) > 1:  # a rollout leaves the sum as it was, and a shadow model the largest
+            largest = series.test(Shares.of_count(by_model.max(axis=0)), is_usable)
+            rises = [each.observed.value > each.expected.value for each in (test, largest)]
+            is_large = is_large & largest.is_large & (rises[0] == rises[1])
+            numbers["p_value"] = np.maximum(test.p_value, largest.p_value)
+        is_due = (position > first) & (test.expected.value > 0)
+        return with_alerts("rows", series, is_present | is_due, test.baselines, numbers, is_large)
 
     usual = against(position >= first)
-    if first == routing.is_at_work.argmax():
+    if not first:
         return usual
     arrival, is_first = against(position < first), position == first
     return replace(

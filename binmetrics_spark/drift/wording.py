@@ -31,7 +31,6 @@ class Message(Enum):
     PROVISIONAL = "not tested: provisional until more labels arrive"
     TOO_FEW_ROWS = "not tested: too few rows"
     TOO_FEW_OF_A_CLASS = "not tested: too few positives or negatives"
-    REROUTED = "not tested: traffic has moved between the models"
     NEW = "a new segment"
     LABEL_SHIFT = "an estimate; assumes that each class scores as it did in the baseline (label shift)"
     COVARIATE_SHIFT = (

@@ -30,13 +30,14 @@ def review_log(run: Transaction, source: Source, manifest: Manifest, summary: In
 
 def _require_named_models(run: Transaction, settings: Settings, found: set[str]) -> None:
     """A name that an earlier run has accepted is no misspelling, but a model that has been retired."""
+    earlier = (Settings.of_json(row["settings"]) for row in run.earlier.values())
     accepted = {
-        model for row in run.earlier.values() for model in Settings.of_json(row["settings"]).thresholds
+        model for its in earlier if its.model_column == settings.model_column for model in its.named_models
     }
-    for model in filter(None, settings.thresholds):
+    for model, name in settings.named_models.items():
         if model not in found | accepted:
             advice = suggestion(model, found) or f" It has {some(map(quoted, sorted(found)))}."
             raise SettingsError(
-                f"`threshold` names the model {quoted(model)}, and column "
+                f"`{name}` names the model {quoted(model)}, and column "
                 f"{quoted(settings.model_column or '')} has no such value.{advice}"
             )

@@ -13,7 +13,7 @@ from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.columns import group_codes
 from binmetrics_spark.drift.condensing import condense, totals_of
-from binmetrics_spark.drift.series import Threshold
+from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import examine
 from binmetrics_spark.drift.timeline import Timeline, build_timelines
 from binmetrics_spark.engine.dataset import Collect, Shuffle, Slots
@@ -72,7 +72,7 @@ def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]
     for bundle in bundles(condensed, lambda counts: counts.nbytes, MERGE_BYTES):
         counts = Counts.concat(bundle)
         totals = totals_of(counts)
-        slot_of_row = np.array([slot_of(group[:3], slots) for group in counts.keys])
+        slot_of_row = np.array([slot_of(family_of(group, settings), slots) for group in counts.keys])
         for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
             if len(rows) or len(totals):
                 yield Shuffle(slot, (counts.take(rows), totals))

@@ -196,7 +196,7 @@ def _in_range(settings: Settings, batch: Batch) -> Batch:
 def _require_models(rows: Counter[str], settings: Settings) -> None:
     column, baseline = f"column {quoted(settings.model_column or '')}", settings.baseline or ""
     if not rows:
-        raise no_rows(settings, bool(settings.since or settings.until))
+        raise no_rows(settings)
     refuse_above("max_models", len(rows), f"{column} has", "values", settings)
     if baseline not in rows:
         advice = suggestion(baseline, rows) or f" It has {some(map(quoted, sorted(rows)))}."

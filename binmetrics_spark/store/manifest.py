@@ -169,7 +169,7 @@ class Manifest:
 
     @property
     def filtered(self) -> int:
-        return sum(found.filtered for name, found in self.partitions.items() if name == folder_of(name))
+        return sum(found.filtered for found in self.partitions.values() if not found.expired)
 
     @property
     def chunk_sizes(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """The `checks` table. A check with no data, or with an undefined value, fails.
 
-A model that is not at work in a period is passed over, as long as another is checked there.
+A model that comes and goes is passed over where it has no rows, as long as another is checked there.
 """
 
 from collections import defaultdict
@@ -37,16 +37,17 @@ def apply_check(
         is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
         if is_wanted and check.covers(row["segment"]):
             found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
-    any_model = check.model or settings.first_model
+    any_model = check.model or (ALL if settings.is_long else settings.first_model)
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
-    at_work: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for group in found:
-        at_work[group.grain, group.period].add(group.model)
+    checked = {group[1:] for group in found}
     for (model, segment), period in product(series, periods or [(ALL, NULL)]):
-        comes_and_goes = settings.is_long or model in settings.shadow_models
-        if comes_and_goes and at_work[period] and model not in at_work[period]:
-            continue
         group = Group(model, segment, *period)
+        if (
+            (settings.is_long or model in settings.shadow_models)
+            and group not in found
+            and group[1:] in checked
+        ):
+            continue
         for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
             yield group, _outcome(check, group, row)
 
@@ -55,6 +56,7 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     value = row["value"]
     passed = value is not None and check.holds_for(value)
     place = ", ".join(part for part in (group.model, group.segment, group.period) if part not in (ALL, NULL))
+    place = place or "any model"
     at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]

@@ -51,6 +51,7 @@ def test_rows_pair_across_types_and_the_run_says_how_many(tmp_path):
     result = bm.compare(tmp_path, **PAIRED, threshold=0.7)
     row = row_of(result, "comparison", metric="recall")
     assert (row["model"], row["rows"], row["value"], row["baseline_value"]) == ("label", 3, 1, 0.5)
+    assert run_of(result, "compare")["rows_read"] == 10
     texts = [finding.text for finding in findings_of(View(result._tables))]
     assert any(text.startswith('3 of the 5 rows of "label" are paired') for text in texts)
     assert "label and v1 both scored 3 labelled rows." in texts
@@ -164,6 +165,24 @@ def test_lost_traffic_still_alerts_for_the_models_at_work():
     gap, dip = (traffic({"v0": [200] * 9, "v1": [1000] * 10 + [rows, 1000]}) for rows in (0, 400))
     assert alerts(gap) == {("v1", "all", day(10), "rows")}
     assert alerts(dip) == {("v1", segment, day(10), "rows") for segment in ("all", "country=0", "country=1")}
+
+
+def test_volume_is_watched_through_a_release_and_in_each_segment():
+    cut_over = traffic({"v1": [1000] * 10, "v2": [0] * 10 + [1000, 100]})
+    assert ("v2", "all", day(11), "rows") in alerts(cut_over)
+    rows = traffic({"v1": [1000] * 12}).to_pandas().assign(country=lambda rows: 1 * (rows.n >= 900))
+    moved = rows.assign(version=np.where((rows.day >= day(9)) & (rows.country == 1), "v2", "v1"))
+    assert alerts(moved) == set()
+    assert alerts(moved[(moved.day < day(11)) | (moved.country == 0)]) == {
+        ("v2", "country=1", day(11), "rows")
+    }
+
+
+def test_models_are_named_by_their_values_and_a_misspelt_baseline_is_refused():
+    rows = ROWS.assign(version=np.where(ROWS.version == "v1", 1.0, 1.1))
+    assert bm.evaluate(rows, **LONG, baseline=1.0, threshold={1.0: 0.3}).value("f1", model="1", threshold=0.3)
+    with pytest.raises(bm.SettingsError, match='`baseline` names the model "v9"'):
+        bm.evaluate(rows, **LONG, baseline="v9")
 
 
 def test_the_monitor_watches_each_models_own_threshold():

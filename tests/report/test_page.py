@@ -29,7 +29,10 @@ ODD_GROUPS = {
 VERSIONS = ROWS | {
     "score": 1 - ROWS["score"],
     "version": np.where(
-        (ROWS["day"] > np.datetime64("2026-01-07")) & (ROWS["country"] == ROWS["country"][0]), "v2", "v1"
+        (ROWS["day"] > np.unique(ROWS["day"])[6])
+        & (np.asarray(ROWS["country"]) == np.asarray(ROWS["country"])[-1]),
+        "v2",
+        "v1",
     ),
 }
 # A result, and the sections between the summary and what was read.

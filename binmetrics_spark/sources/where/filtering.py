@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -101,7 +102,8 @@ def _test(predicate: Expression, batch: Batch, timezone: str) -> pa.Array:
         distinct = types.of_column(only.dictionary)
         distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
         codes = only.indices.cast(pa.int32()).fill_null(len(distinct) - 1)
-        return on({names[0]: Operand(distinct)}, len(distinct)).take(codes)
+        with suppress(UnsuitableColumnError):  # it may be a value that no row has
+            return on({names[0]: Operand(distinct)}, len(distinct)).take(codes)
     return on({name: Operand(types.of_column(batch.array(name))) for name in names}, len(batch))
 
 
