@@ -6,7 +6,7 @@ merged. The level needs no storing: it is the level that the widest bin needs.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -101,9 +101,11 @@ def _in_group_order(parts: Sequence[tuple[Ints, Histograms]]) -> Histograms:
 def _sorted(items: Items, groups: int) -> Histograms:
     order, offsets = order_by_code(items.group, groups)
     low = items.low.take(order)
+    # Bins come in sorted runs, which a merge sort profits from.
+    kind: Literal["stable"] | None = None if items.low is items.high else "stable"
     for start, stop in pairwise(offsets.tolist()):
         if stop - start > 1:
-            order[start:stop] = order[start:stop].take(low[start:stop].argsort())
+            order[start:stop] = order[start:stop].take(low[start:stop].argsort(kind=kind))
     ordered = items.take(order)
     sums = {name: values.astype(np.float64, copy=False) for name, values in ordered.sums.items()}
     return Histograms(offsets, ordered.low, ordered.high, sums)

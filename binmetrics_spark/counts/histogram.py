@@ -6,11 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, picking_spans
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, picking_spans, sum_by
 
 # What a bin sums. Without weights the last three follow from the first two and are not kept.
 PLAIN = ("negatives", "positives", "score_sum")
 WEIGHTED = (*PLAIN, "negative_squares", "positive_squares", "rows")
+# `reduceat` pays for each run, so shorter ones, as in a merge, are cheaper bin by bin.
+_SHORT_RUN = 4
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,12 @@ class Histograms:
         """Join each bin to the one before it, except at `starts`, which include each group's first bin."""
         if len(starts) == len(self.low):
             return self
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = {name: np.add.reduceat(values, starts) for name, values in self.sums.items()}
-        high = np.maximum.reduceat(self.high, starts)
+        if len(self.low) < _SHORT_RUN * len(starts):
+            joined = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self.low)))
+            sums = {name: sum_by(joined, values, len(starts)) for name, values in self.sums.items()}
+            np.maximum.at(high := self.high[starts], joined, self.high)
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                sums = {name: np.add.reduceat(values, starts) for name, values in self.sums.items()}
+            high = np.maximum.reduceat(self.high, starts)
         return type(self)(np.searchsorted(starts, self.offsets), self.low[starts], high, sums)

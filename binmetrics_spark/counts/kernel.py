@@ -25,7 +25,6 @@ from binmetrics_spark.counts.arrays import (
     Selection,
     cache_sized,
     edges_reached,
-    rows_by_code,
     sum_by,
 )
 from binmetrics_spark.counts.binning import Items, build_histograms
@@ -96,12 +95,13 @@ def thresholds_met(model: ModelRows) -> Codes:
     lists = np.array(thresholds.values)
     if len(lists) == 1:
         return edges_reached(scores, lists[0])
-    # Only between the models' extremes does it matter whose row it is.
-    meets_all = scores >= lists.max()
-    met: Codes = meets_all * np.int32(lists.shape[1])
-    between = np.flatnonzero((scores >= lists.min()) ^ meets_all)
-    for code, chosen in rows_by_code(thresholds.codes[between], len(lists)):
-        met[between[chosen]] = edges_reached(scores[between[chosen]], lists[code])
+    # Few rows reach any threshold, and only for those does it matter whose they are.
+    met: Codes = np.zeros(len(scores), np.min_scalar_type(lists.shape[1]))
+    reaching = np.flatnonzero(scores >= lists.min())
+    codes = thresholds.codes[reaching]
+    for code, edges in enumerate(lists):
+        rows = reaching[codes == code]
+        met[rows] = edges_reached(scores[rows], edges)
     return met
 
 

@@ -59,7 +59,9 @@ class PairedRows(NamedTuple):
 
     def take(self, rows: Selection) -> Self:
         weights = self.weights and self.weights.take(rows)
-        return type(self)(self.scores[rows], self.carried[rows], self.is_positive[rows], weights)
+        # Indexing rows of two numbers is several times slower than taking them.
+        carried = self.carried[rows] if isinstance(rows, slice) else self.carried.take(rows, axis=0)
+        return type(self)(self.scores[rows], carried, self.is_positive[rows], weights)
 
     def cut(self, ranges: Histograms) -> Iterator[tuple[int, Self]]:
         for index, rows in rows_by_code(range_of(self.scores, ranges), len(ranges.low)):
@@ -106,7 +108,9 @@ def _pulls_from_below(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> dic
     pulls = {group: np.zeros((len(its.low), 2)) for group, its in ranges.items()}
 
     def own_pulls(found: SortedRange) -> tuple[Group, int, list[float]]:
-        at_the_top = [pull[0, 0] for pull in precision_pulls(Curve.of(found.scores, found.around))]
+        # Bins without a positive pull nothing, so each joins the nearest below it that has one.
+        scores = found.scores.join_bins(np.union1d(0, np.flatnonzero(found.scores.sum("positives"))))
+        at_the_top = [pull[0, 0] for pull in precision_pulls(Curve.of(scores, found.around))]
         return found.group, found.number, at_the_top
 
     if several := {group: its for group, its in ranges.items() if len(its.low) > 1}:
