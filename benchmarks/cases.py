@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks import contenders as run
-from benchmarks import labels
+from benchmarks import labels, logs
 from benchmarks.measuring import median_seconds, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
 
@@ -157,5 +157,5 @@ def _on_one_core(spark):
 
 CASES = {
     case.__name__: case
-    for case in (scan, billion, groups, files, cores, exact, cold, local, peers, *labels.CASES)
+    for case in (scan, billion, groups, files, cores, exact, cold, local, peers, *labels.CASES, *logs.CASES)
 }

@@ -1,0 +1,127 @@
+"""What the settings for logs add to the job, beyond reading their columns."""
+
+import statistics
+import tempfile
+import time
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import rapidstats
+from scipy.special import expit
+
+import binmetrics_spark as bm
+from benchmarks import contenders as run
+from benchmarks.measuring import median_seconds, verdict
+from benchmarks.workloads import DATA, HUNDRED_MILLION, day_name
+from binmetrics_spark.config import settings_for
+from binmetrics_spark.engine.spark import SparkEngine
+from binmetrics_spark.sources.source import open_source
+
+_ROUNDS = 7
+_EDGES = (25, 35, 45, 55, 65, 75, 85)  # as many bands as there are countries
+
+
+def _log():
+    """The usual 100M rows, with an age, a status and one of two versions."""
+    folder = DATA / "log"
+    if not (folder / "_SUCCESS").exists():
+        for index, path in enumerate(sorted(HUNDRED_MILLION.path.glob("*/*.parquet"))):
+            rows, random = pq.ParquetFile(path).read(), np.random.default_rng([index, 2])
+            more = {
+                "age": random.integers(10, 95, len(rows), np.int32),
+                "status": pa.array(["ok", "blocked"]).take(1 * (random.random(len(rows)) < 0.02)),
+                "version": pa.array(["v1", "v2"]).take(1 * (random.random(len(rows)) < 0.2)),
+            }
+            (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+            whole = pa.table([*rows.columns, *more.values()], [*rows.column_names, *more])
+            pq.write_table(whole, folder / path.parent.name / path.name)
+        (folder / "_SUCCESS").touch()
+    return folder
+
+
+def _reading(spark, path, columns):
+    """Reads these columns beside the job's own, as the job would, and does nothing with them."""
+    engine, settings = SparkEngine(spark), settings_for("evaluate", {"input": path, "segment": columns})
+    source = open_source("evaluate", engine, None, None, settings, False)
+    return sum(engine.collect(source.batches(source.in_range).map(len)))
+
+
+def _job(path, model, **settings):
+    with tempfile.TemporaryDirectory() as output:
+        return bm.evaluate(path, output=output, **run.BY_DAY_AND_COUNTRY | settings).value(
+            "roc_auc", model=model
+        )
+
+
+def _true_auc(path, condition):
+    rows = pl.scan_parquet(path / "**/*.parquet").filter(condition).select("label", "score").collect()
+    return rapidstats.metrics.roc_auc(rows["label"], rows["score"])
+
+
+def log_settings(spark):
+    """The contenders take turns, because the differences are smaller than a machine's drift."""
+    path, column = _log(), pl.col
+    auc, reading = _true_auc(path, True), partial(_reading, spark, path)
+    of_v2 = _true_auc(path, column("version") == "v2")
+    contenders = {
+        "the job": (partial(_job, path, None), auc),
+        "where": (
+            partial(_job, path, None, where="age >= 16 AND status <> 'blocked'"),
+            _true_auc(path, (column("age") >= 16) & (column("status") != "blocked")),
+        ),
+        "band": (partial(_job, path, None, segment=[], band={"age": _EDGES}), auc),
+        "model_column": (partial(_job, path, "v2", model_column="version"), of_v2),
+        "own thresholds": (partial(_job, path, "v2", model_column="version", threshold={"v2": 0.4}), of_v2),
+    }
+    read = {"the job": ["country"], "where": ["country", "age", "status"], "band": ["age"]}
+    read["model_column"] = ["country", "version"]
+    contenders |= {
+        f"reading for {name}": (partial(reading, its), HUNDRED_MILLION.rows) for name, its in read.items()
+    }
+    times = {name: [] for name in contenders}
+    for _ in range(_ROUNDS):
+        for name, (contender, truth) in contenders.items():
+            started = time.perf_counter()
+            if abs((answer := contender()) - truth) > 1e-5:
+                raise SystemExit(f"{name} answered {answer}, and the truth is {truth}")
+            times[name].append(time.perf_counter() - started)
+    seconds = {name: statistics.median(its) for name, its in times.items()}
+    for name, median in seconds.items():
+        print(f"  {name:48} {median:7.2f} s  (median of {_ROUNDS})")
+    for name in ("where", "band", "model_column"):
+        allowed = seconds["the job"] + seconds[f"reading for {name}"] - seconds["reading for the job"]
+        verdict(f"`{name}` / the job and reading its columns", seconds[name] / allowed, at_most=1.3)
+    print(f"with a threshold for each model too: {seconds['own thresholds'] / allowed:.2f}")
+
+
+def pairing(spark):
+    """10M requests, which both models score."""
+    folder, days, rows = DATA / "pairs", 10, 1_000_000
+    if not (folder / "_SUCCESS").exists():
+        for index in range(days):
+            random = np.random.default_rng([index, 3])
+            z = random.normal(-5, 1.6, rows)
+            shared = {"id": index * rows + np.arange(rows), "label": random.random(rows) < expit(z)}
+            scores = {"v1": expit(random.normal(z, 1)), "v2": expit(z)}
+            tables = {f"long/version={name}": shared | {"score": score} for name, score in scores.items()}
+            for name, columns in (tables | {"wide": shared | scores}).items():
+                (day := folder / name / f"day={day_name(index)}").mkdir(parents=True)
+                pq.write_table(pa.table(columns), day / "part-0.parquet")
+        (folder / "_SUCCESS").touch()
+
+    def compared(form, **settings):
+        rows = bm.compare(folder / form, baseline="v1", **settings).to_pandas("comparison")
+        return rows.query("metric == 'roc_auc'").value.item()
+
+    auc = run.rapid(folder / "long/version=v2")
+    wide = median_seconds("scores in columns", partial(compared, "wide", score=["v1", "v2"]), auc, 1e-9, 3)
+    long = median_seconds(
+        "paired by id", partial(compared, "long", model_column="version", id="id"), auc, 1e-9, 3
+    )
+    print(f"paired by id / scores in columns: {long / wide:.2f}")
+
+
+CASES = (log_settings, pairing)
