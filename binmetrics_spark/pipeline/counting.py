@@ -15,7 +15,8 @@ from binmetrics_spark.counts.state import Counts, Merger
 from binmetrics_spark.engine.dataset import Collect, Engine, Persist, Shuffle
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import Batch, decode
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source

@@ -17,6 +17,7 @@ from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import (
     Path,
     batch_of_files,
@@ -27,7 +28,6 @@ from binmetrics_spark.sources.columns import (
     missing,
     paths_of,
 )
-from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
 from binmetrics_spark.sources.values import concatenated

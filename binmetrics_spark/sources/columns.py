@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
 from binmetrics_spark.settings import LabelSettings, Settings
-from binmetrics_spark.sources.decoding import Batch, Column
+from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.listing import DataFile
 
 # A top-level column, then the struct fields below it.

@@ -1,17 +1,13 @@
 """Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable
 from functools import partial
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats, Ints
-from binmetrics_spark.counts.arrivals import Arrivals
+from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, NULL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, class_name
@@ -19,122 +15,21 @@ from binmetrics_spark.counts.paired import without_unscored
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights, oriented
 from binmetrics_spark.counts.scan_stats import refuse_above
-from binmetrics_spark.engine.dataset import Collect, Shuffle
-from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.errors import quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.bands import bands_of
+from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import (
-    UnsuitableColumnError,
-    concatenated,
     nulls_of,
     numbers_of,
-    own_copy,
     periods_of,
     spelled,
-    taken,
     texts_of,
 )
 from binmetrics_spark.sources.vectors import positive_element
 
-# Large enough that a batch's histograms are much smaller than its rows.
-BATCH_ROWS = 1 << 21
-
 T = TypeVar("T", bound=Hashable)
 Text = TypeVar("Text", bound=str | None)
-# Text that came from folder names is coded already.
-Column: TypeAlias = pa.Array | Categorical[str | None]
-
-
-class Joined(NamedTuple):
-    """What the join with labels that are kept apart adds to a batch."""
-
-    period: Categorical[str]
-    label: Categorical[str | None]
-    arrivals: Arrivals
-    found: list[Collect | Shuffle]  # for a first scan to pass on
-
-
-@dataclass(frozen=True)
-class Batch:
-    """`columns` go by the names in the settings."""
-
-    columns: dict[str, Column]
-    file: Categorical[str]
-    partition: Categorical[str]
-    # The (column, file) pairs that have no values here, perhaps because the file lacks the column.
-    blank: frozenset[tuple[str, str]] = frozenset()
-    joined: Joined | None = None
-    # By partition, the rows that `where` took out. It may have left none.
-    filtered: Counter[str] = field(default_factory=Counter)
-
-    @staticmethod
-    def of_table(table: pa.Table) -> "Batch":
-        nowhere = Categorical.constant("", len(table))
-        return Batch({name: table[name].combine_chunks() for name in table.column_names}, nowhere, nowhere)
-
-    @staticmethod
-    def concat(parts: Sequence["Batch"]) -> "Batch":
-        """Of parts that have the same `types`."""
-
-        def joined(columns: list[Column]) -> Column:
-            return (Categorical.concat if isinstance(columns[0], Categorical) else concatenated)(columns)
-
-        return Batch(
-            {name: joined([part.columns[name] for part in parts]) for name in parts[0].columns},
-            Categorical.concat([part.file for part in parts]),
-            Categorical.concat([part.partition for part in parts]),
-            filtered=sum((part.filtered for part in parts), Counter()),
-        )
-
-    @property
-    def types(self) -> tuple[object, ...]:
-        return tuple(getattr(column, "type", None) for column in self.columns.values())
-
-    def take(self, rows: Ints) -> "Batch":
-        columns = {
-            name: column.take(rows) if isinstance(column, Categorical) else taken(column, rows)
-            for name, column in self.columns.items()
-        }
-        return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
-
-    def pruned(self) -> "Batch":
-        """Without long lists of values, which every small part of a batch would carry along."""
-        columns = {
-            name: column.pruned() if isinstance(column, Categorical) else own_copy(column)
-            for name, column in self.columns.items()
-        }
-        return replace(self, columns=columns)
-
-    def __len__(self) -> int:
-        return len(self.file.codes)
-
-    def array(self, name: str) -> pa.Array:
-        column = self.columns[name]
-        if isinstance(column, Categorical):
-            return pa.array(column.values, pa.string()).take(np.ascontiguousarray(column.codes))
-        return column
-
-    def cut(self, names: Collection[str], most_bytes: int) -> Iterator["Batch"]:
-        """Into parts in which these columns take about that much. They share no memory."""
-        size = sum(getattr(self.columns[name], "nbytes", 0) for name in names)
-        step = len(self) // (size // most_bytes + 1) + 1
-        for rows in (slice(start, start + step) for start in range(0, max(len(self), 1), step)):
-            columns = {
-                name: column.take(rows) if isinstance(column, Categorical) else own_copy(column[rows])
-                for name, column in self.columns.items()
-            }
-            part = replace(
-                self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows)
-            )
-            yield replace(part, filtered=Counter()) if rows.start else part
-
-    @contextmanager
-    def reading(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except UnsuitableColumnError as problem:
-            location = f" of {file}" if (file := self.file.values[0]) else ""
-            raise InputError(f"column {quoted(name)}{location} {problem}") from None
 
 
 def decode(batch: Batch, settings: Settings) -> Rows:
@@ -284,7 +179,8 @@ class _Decoder:
                 )
             parts[-1] = self._short(name, parts[-1])
         periods = cross(*parts).map(rule.of_parts)
-        if self.settings.condition:  # which may be there to remove the rows of a faulty period
+        # No later rule may trip over a period that `where` removed, or over parts that meet in no row.
+        if self.settings.condition or len(parts) > 1:
             periods = periods.pruned()
         return self._within("max_periods", self.settings.period, "periods", periods)
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, first_line, quoted, some
 from binmetrics_spark.settings import FIELDS, LabelSettings, Settings
+from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
-from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import Listing
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
 from binmetrics_spark.sources.values import own_copy

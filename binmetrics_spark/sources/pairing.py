@@ -22,7 +22,8 @@ from binmetrics_spark.counts.scan_stats import no_rows, refuse_above
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle, Slots
 from binmetrics_spark.errors import InputChangedError, InputError, quoted, some, suggestion
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch, classes_of, models_in, periods_in
+from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
+from binmetrics_spark.sources.decoding import classes_of, models_in, periods_in
 from binmetrics_spark.sources.labels.ids import (
     hashes_of,
     ids_of,

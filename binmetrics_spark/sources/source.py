@@ -13,6 +13,7 @@ from binmetrics_spark.engine.session import DataFrame, is_spark_frame
 from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, log, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import ArrowReader
+from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.catalog import list_table
 from binmetrics_spark.sources.columns import (
     Path,
@@ -23,7 +24,6 @@ from binmetrics_spark.sources.columns import (
     missing,
     with_calendar_parts,
 )
-from binmetrics_spark.sources.decoding import Batch
 from binmetrics_spark.sources.frames import MemoryFrame, csv_refusal
 from binmetrics_spark.sources.listing import DataFile, Listing, list_inputs
 from binmetrics_spark.sources.spark_errors import as_input_error

@@ -21,8 +21,8 @@ from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import schema_of
+from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders
-from binmetrics_spark.sources.decoding import BATCH_ROWS, Batch
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.pandas_periods import period_frequencies
 from binmetrics_spark.sources.spark_errors import as_input_error

@@ -14,7 +14,8 @@ from binmetrics_spark.counts.scan_stats import stats_of
 from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.counts.state import Counts, merge, merge_stream
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import Batch, decode
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.decoding import decode
 from tests.counts.strategies import WHOLE_WEIGHTS, samples, seeded
 from tests.support.shapes import HARD_SHAPES, SHAPES
 

@@ -8,7 +8,8 @@ from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.exact import ranks
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import Batch, decode
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.decoding import decode
 from tests.support.jobs import evaluate_scores
 from tests.support.shapes import HARD_SHAPES, SHAPES
 

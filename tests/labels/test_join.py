@@ -300,3 +300,10 @@ def test_logged_decisions_meet_the_classes_that_the_join_gives(data):
         pd.crosstab(np.where(paid.id.isin(labels.id), "block", "pass"), paid.decision).stack().to_dict()
     )
     assert {(r["actual"], r["predicted"]): r["count"] for r in finished.rows("class_confusion")} == expected
+
+
+def test_parts_of_dates_that_meet_in_no_row_name_no_day(tmp_path):
+    for number, path in enumerate(["month=1/day=30", "month=2/day=1"]):
+        write(tmp_path / f"year=2026/{path}/f.parquet", id=[number], score=[0.9 - number / 2])
+    settings = {"positives_only": True, "label_window": "1d", "as_of": "2026-03-01", "period": "day"}
+    assert bm.evaluate(tmp_path, labels=pa.table({"id": [0]}), id="id", **settings).value("roc_auc") == 1

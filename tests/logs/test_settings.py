@@ -317,3 +317,14 @@ def test_a_teams_file_runs(team, jobs, printed, tmp_path, monkeypatch, capsys):
         assert main([job, "--config", str(ROOT / f"conf/{team}.toml")]) == 0
     output = capsys.readouterr().out
     assert [text for text in printed if text not in output] == []
+
+
+def test_a_written_result_is_continued_with_its_condition(log, tmp_path):
+    settings = LONG | {"where": "age > 18", "amount": "amount", "period": "day"}
+    written = bm.evaluate(log, **settings).write(tmp_path)
+    continued = bm.evaluate(log, output=tmp_path, **settings)
+    assert [run_of(continued)[name] for name in ("files_read", "rows_filtered")] == [
+        0,
+        run_of(written)["rows_filtered"],
+    ]
+    assert_same_tables(continued, written)

@@ -7,7 +7,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.config import settings_for
-from binmetrics_spark.sources.decoding import Batch
+from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.where.filtering import filtered
 from tests.support.files import predictions, row_of, rows_by, run_of, write
 

@@ -8,7 +8,8 @@ import pytest
 import binmetrics_spark as bm
 from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.settings import FIELDS, Settings
-from binmetrics_spark.sources.decoding import Batch, decode
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import FileSource
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import load_manifest, save_manifest

@@ -14,7 +14,7 @@ from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import Batch
+from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import UnsuitableColumnError, nulls_of, plain, spelled
 from binmetrics_spark.store.manifest import IdRange
 

@@ -21,7 +21,8 @@ from binmetrics_spark.counts.scan_stats import EARLY, RowCount, StatKey
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slot, Slots, task_index
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import Batch, Joined, periods_in
+from binmetrics_spark.sources.batch import Batch, Joined
+from binmetrics_spark.sources.decoding import periods_in
 from binmetrics_spark.sources.labels.ids import hashes_of, id_ranges, ids_of, in_form, rows_by_slot
 from binmetrics_spark.sources.labels.index import LabelIndex, Matches
 from binmetrics_spark.sources.labels.table import Labels

@@ -14,7 +14,7 @@ from binmetrics_spark.counts.scan_stats import ScanStats, add_stats
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine
 from binmetrics_spark.errors import InputError, log
 from binmetrics_spark.settings import LabelSettings, Settings
-from binmetrics_spark.sources.decoding import Batch
+from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.labels.checksums import Scope, checksums_of
 from binmetrics_spark.sources.labels.ids import ids_of, shown
 from binmetrics_spark.sources.labels.index import LabelIndex

@@ -19,7 +19,8 @@ from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, quoted
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.decoding import Batch, classes_of
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.decoding import classes_of
 from binmetrics_spark.sources.labels.ids import ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.sources.labels.times import instants_of, steps_of
 from binmetrics_spark.sources.source import Source

@@ -15,8 +15,8 @@ from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.errors import InputError, first_line, quoted
 from binmetrics_spark.expression import CONNECTIVES, Expression
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.columns import find_in_folders
-from binmetrics_spark.sources.decoding import Batch, Column
 from binmetrics_spark.sources.values import UnsuitableColumnError, nulls_of, spelled
 from binmetrics_spark.sources.where import types
 from binmetrics_spark.sources.where.types import Operand
