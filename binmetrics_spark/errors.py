@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 log = logging.getLogger("binmetrics_spark")
 
@@ -48,6 +48,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     close = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.6)
     return f" Did you mean {' or '.join(quoted(by_folded[match]) for match in close)}?" if close else ""
+
+
+def alternatives(name: str, known: Collection[str], limit: int = 10) -> str:
+    """A `suggestion`, or else a sentence that lists what there is."""
+    return suggestion(name, known) or f" It has {some(map(quoted, known), limit)}."
 
 
 def quoted(text: str) -> str:

@@ -247,6 +247,10 @@ class Settings:
         """A paired model may have any name, even that of a column which the batch has already."""
         return f"{self.model_column}={model}" if self.paired_models else model
 
+    def has_own_rows(self, model: str) -> bool:
+        """Whether it is judged on only some of the input's rows."""
+        return bool(self.model_column) or model in self.shadow_models
+
     def has_scores(self, model: str) -> bool:
         return self.column_of(model) in self.scored_models
 

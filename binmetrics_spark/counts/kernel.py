@@ -190,9 +190,8 @@ def _count_decisions(
     }
     if amounts is not None:
         amounts = np.fmax(amounts, 0)  # a faulty one adds nothing
-        sums[amounts_name(settings)] = total(amounts * weights.values if weights else amounts)[
-            :, :FIRST_INVALID
-        ]
+        weighted = amounts * weights.values if weights else amounts
+        sums[amounts_name(settings)] = total(weighted)[:, :FIRST_INVALID]
     return sums
 
 
@@ -202,8 +201,10 @@ def _count_agreement(
     sums = np.empty((cells, 2, thresholds, 2, 2, 2))
     for index in range(thresholds):
         code = 4 * cell_and_label + 2 * (old_met > index) + (new_met > index)
-        for kind, values in enumerate((weights.values, weights.squares) if weights else (None, None)):
-            sums[:, kind, index] = sum_by(code, values, 8 * cells).reshape(cells, 2, 2, 2)
+        sums[:, 0, index] = sum_by(code, weights.values if weights else None, 8 * cells).reshape(-1, 2, 2, 2)
+        sums[:, 1, index] = (
+            sum_by(code, weights.squares, 8 * cells).reshape(-1, 2, 2, 2) if weights else sums[:, 0, index]
+        )
     return sums
 
 

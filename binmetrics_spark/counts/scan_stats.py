@@ -78,7 +78,7 @@ def stats_of(rows: Rows, settings: Settings) -> ScanStats:
         if model.prediction is not None:
             record_classes("prediction", model.prediction)
         names = rows.model_of_rows(name)
-        if settings.model_column or name in settings.shadow_models:
+        if settings.has_own_rows(name):
             record_only(model.status != Status.IGNORED.value, names.map(lambda name: (MODEL, name)))
         if model.status.max(initial=0) >= FIRST_INVALID:
             reasons = [status.name if status in INVALID_REASONS else None for status in Status]

@@ -1,4 +1,4 @@
-"""Stage one: every signal of whole series, each series on its own."""
+"""Stage one: every signal of whole series, each segment on its own."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -46,7 +46,8 @@ def examine(
     families = defaultdict(list)
     for series in sorted(split_series(counts, timelines, settings), key=lambda series: series.key):
         families[family_of(series.key, settings)].append(series)
-    for series, of_rows in (pair for family in families.values() for pair in _rows_of_each(family)):
+    # A family is let go once examined, and with it the arrays that its series have cached.
+    for series, of_rows in (pair for key in list(families) for pair in _rows_of_each(families.pop(key))):
         yield drift_part(series, list(_findings(series, of_rows, is_binary)))
         if settings.has_labels and is_binary:
             yield shares_part(series, total_of[series.key.model, series.key.grain])

@@ -136,9 +136,8 @@ def place_rows(rows: PairedRows, ranges: Histograms, index: int, from_below: Flo
     curve = Curve.of(distinct, surroundings_of(ranges, index))
     pulls = precision_pulls(curve)
     influences = (pulls[0] + from_below[0], curve.precision + pulls[1] + from_below[1])
-    at = (
-        len(distinct.low) * (1 + rows.is_positive) - 1 - bin_of_row
-    )  # the negatives' bins, then the positives'
+    # The negatives' bins come first, then the positives', each from the highest score down.
+    at = len(distinct.low) * (1 + rows.is_positive) - 1 - bin_of_row
     return np.stack([np.hstack(terms)[0].take(at) for terms in (placements(curve), influences)], axis=1)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Floats, ratio
 from binmetrics_spark.counts.losses import LOSSES
 from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.curve import Curve, dot
 from binmetrics_spark.metrics.intervals import delong_variance, variance_of_mean
 from binmetrics_spark.metrics.metric_input import MetricInput
@@ -31,7 +32,7 @@ def differences(m: MetricInput, thresholds: tuple[float, ...]) -> Iterator[Diffe
     """`m` holds one challenger's sums: the kernel's, those of `paired` and those of the placements."""
     yield _roc_auc(m)
     yield _average_precision(m)
-    yield from (_loss(name, m) for name in LOSSES if not m.settings.lower_is_positive)
+    yield from (_loss(name, m) for name in LOSSES if not METRICS[name].absence(m.settings))
     for index, threshold in enumerate(thresholds):
         weights, squares = m.counts.sums["agreement"][:, :, index].swapaxes(0, 1)
         found = (

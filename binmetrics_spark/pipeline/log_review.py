@@ -3,7 +3,7 @@
 from typing import Any
 
 from binmetrics_spark.counts.scan_stats import MODEL, InputSummary, rows_by_subject
-from binmetrics_spark.errors import SettingsError, log, quoted, some, suggestion
+from binmetrics_spark.errors import SettingsError, alternatives, log, quoted
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
@@ -36,7 +36,7 @@ def _require_named_models(run: Transaction, settings: Settings, found: set[str])
     }
     for model, name in settings.named_models.items():
         if model not in found | accepted:
-            advice = suggestion(model, found) or f" It has {some(map(quoted, sorted(found)))}."
+            advice = alternatives(model, sorted(found))
             raise SettingsError(
                 f"`{name}` names the model {quoted(model)}, and column "
                 f"{quoted(settings.model_column or '')} has no such value.{advice}"

@@ -72,11 +72,8 @@ def scope(view: View) -> str:
 
 def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
     """How the settings shape the figures."""
-    settings, thresholds = (
-        view.settings,
-        {model.model: model.threshold for model in models if model.threshold},
-    )
-    if thresholds:
+    settings = view.settings
+    if thresholds := {model.model: model.threshold for model in models if model.threshold}:
         each = some(f"{threshold} for {model}" for model, threshold in thresholds.items())
         shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
         yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
@@ -123,7 +120,7 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
     matrix = class_matrix(view.totals("class_confusion", model), most_classes) or _binary_matrix(view, model)
     meaning = "holds logged decisions" if view.settings.column_of(model) == view.settings.prediction else ""
     meaning = auc_meaning(view, model) or meaning
-    if view.settings.model_column or model in view.settings.shadow_models:
+    if view.settings.has_own_rows(model):
         (balance,) = view.totals("class_balance", model)
         meaning = f"{meaning or 'is judged'} on its {counted(balance['rows'], 'row')}"
     return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)

@@ -8,14 +8,12 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import edges_reached
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.sources.values import strict_numbers_of
+from binmetrics_spark.sources.values import rounded_to, strict_numbers_of
 
 
 def bands_of(column: pa.Array, edges: Sequence[float]) -> Categorical[str | None]:
-    """As with thresholds, the edges are first rounded to the column's type."""
     values, precision = strict_numbers_of(column)
-    with np.errstate(over="ignore"):
-        codes = edges_reached(values, np.array(edges).astype(precision).astype(np.float64)).astype(np.int64)
+    codes = edges_reached(values, rounded_to(precision, edges)).astype(np.int64)
     texts = list(map(spelled_edge, edges))
     names = [
         f"under {texts[0]}",

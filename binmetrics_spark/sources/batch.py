@@ -111,10 +111,14 @@ class Batch:
             )
             yield replace(part, filtered=Counter()) if rows.start else part
 
+    @property
+    def of_file(self) -> str:
+        """For a message, after a column's name. Empty for a frame."""
+        return f" of {file}" if (file := self.file.values[0]) else ""
+
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
         try:
             yield
         except UnsuitableColumnError as problem:
-            location = f" of {file}" if (file := self.file.values[0]) else ""
-            raise InputError(f"column {quoted(name)}{location} {problem}") from None
+            raise InputError(f"column {quoted(name)}{self.of_file} {problem}") from None

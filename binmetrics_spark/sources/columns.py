@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
+from binmetrics_spark.errors import InputError, SettingsError, alternatives, quoted, some
 from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.listing import DataFile
@@ -55,7 +55,7 @@ def may_be_absent(name: str, settings: Settings, folder_columns: Iterable[str]) 
 
 def missing(name: str, paths: Iterable[Path], where: str, settings: Settings) -> InputError:
     names = list(dict.fromkeys(".".join(path) for path in paths))
-    advice = suggestion(name, names) or f" It has {some(map(quoted, names), 20)}."
+    advice = alternatives(name, names, 20)
     if name in settings.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
         advice += " For dates in year, month and day, use --period day."
     if settings.condition and name in settings.condition.columns:

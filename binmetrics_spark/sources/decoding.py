@@ -23,6 +23,7 @@ from binmetrics_spark.sources.values import (
     nulls_of,
     numbers_of,
     periods_of,
+    rounded_to,
     spelled,
     texts_of,
 )
@@ -100,8 +101,7 @@ class _Decoder:
         """A model with fewer than others repeats its last."""
         own = self.settings.thresholds_of(model)
         own += own[-1:] * (self.settings.most_thresholds - len(own))
-        with np.errstate(over="ignore"):
-            return tuple(oriented(np.array(own).astype(precision).astype(np.float64), self.settings).tolist())
+        return tuple(oriented(rounded_to(precision, own), self.settings).tolist())
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:
         prediction = self.classes(name)

@@ -20,7 +20,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.scan_stats import no_rows, refuse_above
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle, Slots
-from binmetrics_spark.errors import InputChangedError, InputError, quoted, some, suggestion
+from binmetrics_spark.errors import InputChangedError, InputError, alternatives, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.decoding import classes_of, models_in, periods_in
@@ -143,9 +143,8 @@ class _Pairing:
             at = pc.index_in(ids, its.ids)
             scores[model], rows = its.scores.take(at), np.flatnonzero(~nulls_of(at))
             both = cross(classes.take(rows), its.classes.take(at.drop_null().to_numpy()))
-            if len(
-                differing := rows[both.expand(lambda pair: None not in pair and pair[0] != pair[1], np.bool_)]
-            ):
+            differing = rows[both.expand(lambda pair: None not in pair and pair[0] != pair[1], np.bool_)]
+            if len(differing):
                 raise InputError(
                     f"the id {shown(ids[differing[0]].as_py())} has different labels for {quoted(baseline)} "
                     f"and {quoted(model)}, so its rows may not be the same request. Check --id"
@@ -200,7 +199,7 @@ def _require_models(rows: Counter[str], settings: Settings) -> None:
         raise no_rows(settings)
     refuse_above("max_models", len(rows), f"{column} has", "values", settings)
     if baseline not in rows:
-        advice = suggestion(baseline, rows) or f" It has {some(map(quoted, sorted(rows)))}."
+        advice = alternatives(baseline, sorted(rows))
         raise InputError(f"`baseline` is {quoted(baseline)}, and {column} has no such model.{advice}")
     if len(rows) == 1:
         raise InputError(f"{column} has only the model {quoted(baseline)}, so there is nothing to compare")

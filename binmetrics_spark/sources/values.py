@@ -80,6 +80,12 @@ def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64
 
 
+def rounded_to(precision: type[np.floating], limits: Sequence[float]) -> Floats:
+    """Thresholds or edges as a column of that precision would hold them, so that a float32 0.7 meets 0.7."""
+    with np.errstate(over="ignore"):
+        return np.array(limits).astype(precision).astype(np.float64)
+
+
 def strict_numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
     """Like `numbers_of`, where text that is no number must not pass for NULL. Empty text does."""
     values, precision = numbers_of(column)

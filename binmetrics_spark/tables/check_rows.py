@@ -42,11 +42,7 @@ def apply_check(
     checked = {group[1:] for group in found}
     for (model, segment), period in product(series, periods or [(ALL, NULL)]):
         group = Group(model, segment, *period)
-        if (
-            (settings.is_long or model in settings.shadow_models)
-            and group not in found
-            and group[1:] in checked
-        ):
+        if settings.has_own_rows(model) and group not in found and group[1:] in checked:
             continue
         for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
             yield group, _outcome(check, group, row)

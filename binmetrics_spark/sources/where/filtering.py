@@ -75,8 +75,7 @@ def _truth(condition: Expression, batch: Batch, settings: Settings) -> pa.Array:
         return _test(condition, batch, settings.timezone)
     except (UnsuitableColumnError, pa.ArrowInvalid) as problem:
         columns = " and ".join(map(quoted, condition.columns)) or "values"
-        location = f" of {file}" if (file := batch.file.values[0]) else ""
-        raise InputError(f"in `where`, the test of {columns}{location} {first_line(problem)}") from None
+        raise InputError(f"in `where`, the test of {columns}{batch.of_file} {first_line(problem)}") from None
 
 
 def _connected(connective: str, truths: Sequence[pa.Array]) -> pa.Array:

@@ -44,7 +44,7 @@ def of_column(column: pa.Array) -> pa.Array:
 
 
 def of_literals(values: Sequence[Any]) -> pa.Array:
-    """All of one Python type, or whole numbers beside fractions."""
+    """They must all be of one Python type."""
     if any(isinstance(value, int) and abs(value) >= 2**63 for value in values):
         return pa.array([str(value) for value in values])  # as text, no digit is lost
     return pa.array(values)
