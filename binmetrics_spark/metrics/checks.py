@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.errors import SettingsError, quoted, suggestion
@@ -21,9 +21,24 @@ _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _GRAMMAR = re.compile(
     rf"(?P<metric>\w+)(?:\s*@\s*(?P<threshold>{_NUMBER}))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>{_NUMBER})"
     r"(?:\s+of\s+(?P<model>.+?))?(?:\s+per\s+(?P<per>.+?)|\s+for\s+(?P<segment>.+?))?"
-    r"(?:\s+(?:in|on)\s+(?:the\s+)?(?P<periods>latest|every)\s+period)?",
+    r"(?:\s+(?:in|on)\s+(?:the\s+)?(?P<periods>every|(?:latest|last)(?:\s+(?P<count>[1-9]\d{0,8}))?)"
+    r"(?P<final>\s+final)?\s+periods?)?",
     re.IGNORECASE,
 )
+# At the end, or before the periods.
+_FLOOR = re.compile(
+    r"\s+where\s+(?P<column>rows|positives|negatives)\s*(?P<comparison>>=?)\s*(?P<least>\d{1,18})(?=$|\s+(?:in|on)\s)",
+    re.IGNORECASE,
+)
+
+_CLAUSE = re.compile(r"\swhere\s+\w+\s*[<>=]", re.IGNORECASE)
+
+
+class Floor(NamedTuple):
+    """Groups with less in this column of `class_balance` are not checked."""
+
+    column: str
+    least: int
 
 
 @dataclass(frozen=True)
@@ -37,14 +52,21 @@ class Check:
     per: str | None  # "segment" for all of them, or one entry of the `segment` setting
     segment: str
     periods: str | None  # "latest" or "every"; None for all periods together
+    count: int  # of the latest
+    is_final: bool  # only periods whose labels are in
+    floor: Floor | None
 
     @classmethod
     def parse(cls, text: str, settings: Settings) -> Self:
-        match = _GRAMMAR.fullmatch(text.strip())
-        if not match:
+        floor = _FLOOR.search(text.strip())
+        match = _GRAMMAR.fullmatch(_FLOOR.sub("", text.strip(), count=1))
+        # A clause that is misspelt must not pass for the end of a segment's or a model's name.
+        if not match or _CLAUSE.search(match["segment"] or match["per"] or match["model"] or ""):
             raise SettingsError(
                 f"check {quoted(text)} should read like: roc_auc >= 0.8 [of MODEL] "
-                "[per segment | per COLUMN | for country=DE] [in latest period | in every period]"
+                "[per segment | per COLUMN | for country=DE] "
+                "[in latest period | in last 7 periods | in every period] [where rows >= 100]. "
+                "Write `final` before `period` to pass over those that wait for labels"
             )
         check = cls(
             text.strip(),
@@ -55,7 +77,10 @@ class Check:
             match["model"],
             match["per"] and re.sub(r"\s*,\s*", ",", match["per"]),
             match["segment"] or ALL,
-            match["periods"] and match["periods"].lower(),
+            match["periods"] and ("every" if match["periods"].lower() == "every" else "latest"),
+            int(match["count"] or 1),
+            bool(match["final"]),
+            floor and Floor(floor["column"].lower(), int(floor["least"]) + (floor["comparison"] == ">")),
         )
         if problem := check._problem(settings):
             raise SettingsError(f"check {quoted(text)}: {problem}")
@@ -89,4 +114,6 @@ class Check:
             )
         if self.per and (not slicings or self.per not in ("segment", *slicings)):
             return f"{quoted(self.per)} is not in the setting `segment`.{suggestion(self.per, slicings)}"
+        if self.floor and self.floor.column != "rows" and not settings.has_labels:
+            return f"{self.floor.column} need a label"
         return "it needs the setting `period`" if self.periods and not settings.period else None

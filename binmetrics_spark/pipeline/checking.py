@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from binmetrics_spark.counts.groups import ALL, NULL, Group
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, build_calendar, days_of
-from binmetrics_spark.metrics.checks import Check
+from binmetrics_spark.metrics.checks import Check, Floor
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.listing import DataFile
@@ -13,20 +13,46 @@ from binmetrics_spark.sources.source import Source, period_of_folder
 from binmetrics_spark.store.manifest import Manifest, folder_of
 from binmetrics_spark.tables.building import part_of_records
 from binmetrics_spark.tables.check_rows import Record, apply_check, periods_to_check
+from binmetrics_spark.tables.reading import Where
 
 
-def write_checks(run: Transaction, source: Source, manifest: Manifest, calendar: Calendar) -> list[str]:
+def write_checks(
+    run: Transaction,
+    source: Source,
+    manifest: Manifest,
+    calendar: Calendar,
+    open_periods: set[tuple[str, str]],
+) -> list[str]:
     """Returns the failures."""
     settings, records = source.settings, list[tuple[Group, Record]]()
     for check in (Check.parse(text, settings) for text in settings.check):
-        periods, absence = _periods(check, source, manifest, calendar)
-        where = {"metric": [check.metric], "period": [ALL, *(period for _, period in periods)]}
+        if check.is_final:
+            periods = periods_to_check(check, calendar, _labelled_periods(run) - open_periods)
+            absence = "no data" if periods else "no period is final yet"
+        else:
+            periods, absence = _periods(check, source, manifest, calendar)
+        where = {"period": [ALL, *(period for _, period in periods)]}
         where |= {} if check.per else {"segment": [check.segment]}
-        rows = run.tables.read("metrics", where, None).to_pylist()
-        records += apply_check(check, rows, periods, absence, settings)
+        rows = run.tables.read("metrics", where | {"metric": [check.metric]}, None).to_pylist()
+        large = _reaching(run, check.floor, where) if check.floor else None
+        records += apply_check(check, rows, periods, absence, settings, large)
     if records:
         run.write_rows([part_of_records("checks", records)])
     return [record["message"] for _, record in records if not record["passed"]]
+
+
+def _labelled_periods(run: Transaction) -> set[tuple[str, str]]:
+    """Those that are provisional for no model."""
+    rows = run.tables.read(
+        "class_balance", {"segment": [ALL]}, ["grain", "period", "provisional"]
+    ).to_pylist()
+    waiting = {(row["grain"], row["period"]) for row in rows if row["provisional"]}
+    return {(row["grain"], row["period"]) for row in rows} - waiting
+
+
+def _reaching(run: Transaction, floor: Floor, where: Where) -> set[Group]:
+    rows = run.tables.read("class_balance", where, [*Group._fields, floor.column]).to_pylist()
+    return {Group(*map(row.get, Group._fields)) for row in rows if (row[floor.column] or 0) >= floor.least}
 
 
 def _periods(

@@ -48,7 +48,7 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         if loose := _write_tables(run, manifest, summary, rescan, join.open_periods):
             collected = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
             require_finished(collected, loose)
-    failures = write_checks(run, source, manifest, summary.calendar)
+    failures = write_checks(run, source, manifest, summary.calendar, join.open_periods)
     require_newest(run, settings)
     return run.commit(
         settings,

@@ -4,7 +4,7 @@ A model that comes and goes is passed over where it has no rows, as long as anot
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -17,21 +17,35 @@ from binmetrics_spark.settings import Settings
 Record = dict[str, Any]
 
 
-def periods_to_check(check: Check, calendar: Calendar) -> list[tuple[str, str]]:
+def periods_to_check(
+    check: Check, calendar: Calendar, final: Container[tuple[str, str]] | None = None
+) -> list[tuple[str, str]]:
+    """With `final`, only those. A grain that has none yet, as months have not at first, is passed over."""
     by_grain: dict[str, set[str]] = defaultdict(set)
     for pairs in calendar.values():
         for grain, period in pairs:
-            if grain != ALL and period != NULL:
+            if grain != ALL and period != NULL and (final is None or (grain, period) in final):
                 by_grain[grain].add(period)
     if check.periods == "latest":
-        return [(grain, max(periods, key=period_order)) for grain, periods in by_grain.items()]
+        latest = {
+            grain: sorted(periods, key=period_order)[-check.count :] for grain, periods in by_grain.items()
+        }
+        return [(grain, period) for grain, periods in latest.items() for period in periods]
     return [(grain, period) for grain, periods in by_grain.items() for period in sorted(periods)]
 
 
 def apply_check(
-    check: Check, rows: Sequence[Record], periods: Sequence[tuple[str, str]], absence: str, settings: Settings
+    check: Check,
+    rows: Sequence[Record],
+    periods: Sequence[tuple[str, str]],
+    absence: str,
+    settings: Settings,
+    large: Container[Group] | None = None,
 ) -> Iterator[tuple[Group, Record]]:
-    """`rows` are the metric's, for these periods and for all together. `absence` says why one has none."""
+    """`rows` are the metric's, for these periods and for all together. `absence` says why one has none.
+
+    `large` are the groups that reach the check's floor.
+    """
     found: dict[Group, list[Record]] = defaultdict(list)
     for row in rows:
         is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
@@ -40,9 +54,14 @@ def apply_check(
     any_model = check.model or (ALL if settings.is_long else settings.first_model)
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
     checked = {group[1:] for group in found}
-    for (model, segment), period in product(series, periods or [(ALL, NULL)]):
-        group = Group(model, segment, *period)
-        if settings.has_own_rows(model) and group not in found and group[1:] in checked:
+    groups = [Group(*pair, *period) for pair, period in product(series, periods or [(ALL, NULL)])]
+    if check.floor and large is not None and periods:
+        groups = [group for group in groups if group in large]
+        if not groups:
+            groups, found = [Group(any_model, check.segment, *periods[-1])], {}
+            absence, checked = f"no group has {check.floor.column} >= {check.floor.least}", set()
+    for group in groups:
+        if settings.has_own_rows(group.model) and group not in found and group[1:] in checked:
             continue
         for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
             yield group, _outcome(check, group, row)

@@ -1,5 +1,6 @@
 import os
 
+import pyarrow as pa
 import pytest
 
 import binmetrics_spark as bm
@@ -35,6 +36,12 @@ def checked(text, **settings):
         ("roc_auc >= 0.8 in latest period", {("all", "10"): False}),
         ("roc_auc >= 0.8 on the latest period", {("all", "10"): False}),
         ("roc_auc >= 0.8 in every period", {("all", "9"): True, ("all", "10"): False}),
+        ("roc_auc >= 0.8 in last 7 periods", {("all", "9"): True, ("all", "10"): False}),
+        ("roc_auc >= 0.8 in the last 1 final period", {("all", "10"): False}),
+        ("roc_auc >= 0.7 per country where rows >= 4", {("country=DE", "all"): True}),
+        ("roc_auc >= 0.8 per country where positives > 0 in latest period", {("country=DE", "10"): False}),
+        ("roc_auc >= 0.8 in every period WHERE rows>2", {("all", "9"): True}),
+        ("roc_auc >= 0 per country where negatives >= 3", {("all", "all"): False}),
         ("accuracy > 0.7 per country", {("country=DE", "all"): False, ("country=FR", "all"): True}),
         ("accuracy < 0.7 for country=DE", {("country=DE", "all"): True}),
         (
@@ -45,6 +52,38 @@ def checked(text, **settings):
 )
 def test_a_check_covers_the_groups_that_it_names(text, expected):
     assert {(row["segment"], row["period"]): row["passed"] for row in checked(text)} == expected
+
+
+@pytest.mark.parametrize(
+    ("periods", "expected"),
+    [
+        ("latest period", {"2026-01-05": False}),
+        ("latest final period", {"2026-01-02": True}),
+        ("last 2 final periods", {"2026-01-01": True, "2026-01-02": True}),
+        ("every final period", {"2026-01-01": True, "2026-01-02": True}),
+    ],
+)
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_final_periods_are_those_whose_labels_are_in(periods, expected, is_joined):
+    days = [f"2026-01-0{1 + row // 2}" for row in range(10)]
+    columns, settings = {"id": range(10), "day": days, "score": [0.1, 0.9] * 5}, {}
+    if is_joined:
+        settings = {"labels": pa.table({"id": [1, 3, 5], "at": days[1:6:2]}), "id": "id", "label_time": "at"}
+        settings |= {"positives_only": True, "label_window": "2d", "as_of": "2026-01-05"}
+    else:
+        columns["label"] = [0, 1, 0, 1, None, 1, *[None] * 4]
+    result = evaluate(columns, check=f"roc_auc > 0.9 in {periods}", period="day", **settings)
+    assert {row["period"]: row["passed"] for row in result.rows("checks", period=...)} == expected
+
+
+def test_a_check_that_nothing_is_left_for_fails_and_says_why():
+    waiting = evaluate(
+        ROWS | {"label": [1, None, 0, None, None]}, check="accuracy >= 0 in latest final period", **SETTINGS
+    )
+    assert "no period is final yet" in waiting.result.failures[0]
+    assert "no group has rows >= 100" in checked("accuracy >= 0 where rows >= 100")[0]["message"]
+    with pytest.raises(SettingsError, match="should read like"):
+        checked("accuracy >= 0 for country=DE where row >= 100")
 
 
 def test_per_segment_covers_every_slicing_but_not_the_total():
