@@ -80,6 +80,7 @@ def evaluate(
     not_renamed: _Text | Iterable[_Text] | None = (),
     keep_runs: int | None = None,
     database: _Text | None = None,
+    notify: _Text | Iterable[_Text] | None = (),
     max_segments: int = 20000,
     max_models: int = 1000,
     max_periods: int = 20000,
@@ -123,7 +124,7 @@ def evaluate(
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
         label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
@@ -154,6 +155,7 @@ def evaluate(
         not_renamed: Expired partitions that count beside a new folder which looks like them.
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
+        notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
         max_segments: The most values of one `segment`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
@@ -250,7 +252,7 @@ def compare(
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
         label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
@@ -282,6 +284,7 @@ def monitor(
     config: PathLike | None = None,
     output: _Text | None = None,
     engine: Literal["auto", "spark", "local"] = "auto",
+    as_of: _Text | None = None,
     confidence: float = 0.95,
     keep_runs: int | None = None,
     database: _Text | None = None,
@@ -293,14 +296,19 @@ def monitor(
     min_psi: float = 0.1,
     production_threshold: float | None = None,
     false_discovery_rate: float = 0.005,
+    expect_within: _Text | None = None,
+    expect_labels_within: _Text = "2d",
+    accept: _Text | Iterable[_Text] | None = (),
     fail_on_alert: bool = False,
-    alert_periods: int = 1,
+    alert_periods: int | None = None,
+    notify: _Text | Iterable[_Text] | None = (),
 ) -> Result:
     """Look for drift in an evaluation: a result, or an output folder, which then gets the findings too.
 
     Args:
         output: The folder of the result tables.
         engine: Who runs the tasks: Spark, or this process.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         confidence: The level of intervals and tests.
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
@@ -313,6 +321,10 @@ def monitor(
         production_threshold: Which of the evaluation's thresholds to watch; by default the closest to
             0.5.
         false_discovery_rate: The level of each signal's test, across a period's segments.
-        fail_on_alert: Exit with 3 if one of the latest periods has an alert.
-        alert_periods: How many periods count as the latest.
+        expect_within: How long after its end a period must have rows, such as `6h`.
+        expect_labels_within: How long `labels` may bring nothing before it counts as stalled.
+        accept: Incident ids whose new level is to be the usual one.
+        fail_on_alert: Exit with 3 while an incident is open.
+        alert_periods: Fail on any alert in this many latest periods, and not on incidents.
+        notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
     """

@@ -8,19 +8,17 @@ from typing import Any, Protocol
 from binmetrics_spark.config import fields_of, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
-from binmetrics_spark.errors import OutputError, SettingsError
+from binmetrics_spark.errors import OutputError, SettingsError, log
 from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.scanning import ScanJob, run_scan
-from binmetrics_spark.pipeline.transaction import Run, engine_for, transaction
+from binmetrics_spark.pipeline.transaction import Run, engine_for, stored_run, transaction
 from binmetrics_spark.result import Result
 from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.signatures import with_settings
 from binmetrics_spark.sources.frames import as_table
 from binmetrics_spark.store.commits import RunRow, newest_runs
-from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.paths import StoragePath, locate
-from binmetrics_spark.store.result_tables import FolderTables
 from binmetrics_spark.validation import require_source, with_ids
 
 __all__ = ["Result", "compare", "evaluate", "load", "monitor"]
@@ -62,7 +60,7 @@ def monitor(
 
     if source is not None and not isinstance(source, Result):
         settings = {"output": source} | settings
-    own = settings_for("monitor", settings, config)
+    own, urls = _without_secrets(settings_for("monitor", settings, config))
     if source is None and not own.output:
         raise SettingsError("give a result to monitor, or `output`, the folder of an evaluation")
     if isinstance(source, Result):
@@ -78,8 +76,11 @@ def monitor(
         runs |= _stored_runs(folder) if folder else {}
         evaluation = _evaluation(runs)
         chosen = {field.name: getattr(own, field.name) for field in fields_of("monitor")}
-        runs["monitor"] = monitoring.monitor(run, evaluation, replace(evaluation.settings, **chosen))
-    return Result(runs, engine.session)
+        chosen["as_of"] = own.as_of or evaluation.settings.as_of
+        stored = run.earlier.get("monitor")
+        earlier = stored_run(run.output, stored) if run.output and stored else runs.get("monitor")
+        runs["monitor"] = monitoring.monitor(run, evaluation, earlier, replace(evaluation.settings, **chosen))
+    return _told(Result(runs, engine.session), "monitor", own, urls)
 
 
 def load(output: PathLike) -> Result:
@@ -99,12 +100,33 @@ def _scan(name: str, source: Any, config: PathLike | None, given: dict[str, Any]
         require_source(settings)
     else:
         settings = replace(settings_for(name, given, config), input=(), table=None)
-    settings = with_ids(name, settings, labels is not None)
+    settings, urls = _without_secrets(with_ids(name, settings, labels is not None))
     frame = None if _is_paths(source) else _frame_of(source, settings, "the source")
     if labels is not None:
         labels = _frame_of(labels, LabelSettings.of(settings), "`labels`")
     run, engine = run_scan(name, job, frame, labels, settings)
-    return Result({name: run}, engine.session)
+    return _told(Result({name: run}, engine.session), name, settings, urls)
+
+
+def _without_secrets(settings: Settings) -> tuple[Settings, tuple[str, ...]]:
+    """Settings travel to the executors, and the URLs must not."""
+    if settings.notify:
+        from binmetrics_spark.report.notifications import require_valid
+
+        require_valid(settings.notify)
+    return replace(settings, notify=()), settings.notify
+
+
+def _told(result: Result, job: str, settings: Settings, urls: Sequence[str]) -> Result:
+    """After the commit, so that no fault here can lose a result."""
+    if urls and settings.output:
+        from binmetrics_spark.report.notifications import notify
+
+        try:
+            notify(result._tables, job, locate(settings.output, result._spark), urls)
+        except OutputError as error:
+            log.warning("the notifications wait for the next run: %s", error)
+    return result
 
 
 def _is_paths(source: object) -> bool:
@@ -130,12 +152,4 @@ def _stored_runs(output: StoragePath) -> dict[str, Run]:
     rows: dict[str, RunRow] = newest_runs(output)
     if not rows:
         raise OutputError(f"{output} holds no finished run")
-    return {
-        job: Run(row, FolderTables(RunFolders(output, row["run_id"]), _absent(row)))
-        for job, row in rows.items()
-    }
-
-
-def _absent(row: RunRow) -> list[str]:
-    """A run that joined no labels has no arrivals, and may predate their table."""
-    return ["label_arrivals"] if row["labels_matched"] is None else []
+    return {job: stored_run(output, row) for job, row in rows.items()}

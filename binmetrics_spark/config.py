@@ -21,7 +21,9 @@ from binmetrics_spark.settings import FIELDS, SCANS, Settings
 from binmetrics_spark.sources.bands import spelled_edge
 from binmetrics_spark.sources.values import spelled
 from binmetrics_spark.store.paths import refuse_secrets
-from binmetrics_spark.validation import completed, known_zones
+from binmetrics_spark.validation import check_clock, completed, known_zones
+
+_ANY_CASE = ("grain", "label_window", "expect_within", "expect_labels_within", "accept")
 
 
 def fields_of(job: str) -> list[Field[Any]]:
@@ -46,14 +48,21 @@ def settings_for(
         if any(map(given.get, alternatives)):
             from_file = {key: value for key, value in from_file.items() if key not in alternatives}
     values = {key: _parsed(FIELDS[key], value) for key, value in {**from_file, **given}.items() if key in own}
+    if "notify" in own and "notify" not in values and values.get("output"):
+        values["notify"] = _urls(os.environ.get("BINMETRICS_NOTIFY"))
     settings = Settings(**values)
+    if settings.notify and not settings.output:
+        raise SettingsError("`notify` needs `output`, where it keeps what has been told")
     for path in filter(None, [*settings.input, *settings.labels, settings.output]):
         refuse_secrets(path)
     if settings.database and not (
         settings.output and re.fullmatch(r"\w+(\.\w+)?", settings.database, re.ASCII)
     ):
         raise SettingsError("`database` needs `output`, and a name of letters, digits and underscores")
-    return completed(job, settings) if job in SCANS else settings
+    if job == "monitor":
+        check_clock(settings)
+    # In a file that serves the monitor too, `as_of` may be there for its clock alone.
+    return completed(job, settings, "expect_within" in from_file) if job in SCANS else settings
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -67,7 +76,7 @@ def _read(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
-        key = line.partition("=")[0].strip()[:60]  # not the value, which could be a secret
+        key = re.split("[=:]", line)[0].strip()[:60]  # not the value or a URL, which could be a secret
         raise SettingsError(
             f"{path} is not valid TOML at {quoted(key)}: {first_line(error)}. "
             'Settings are written like: grain = "day"'
@@ -96,6 +105,8 @@ def _refuse_data(field: Field[Any], value: Any) -> None:
 def _parsed(field: Field[Any], value: Any) -> Any:
     if field.name == "threshold":
         return _thresholds(value)
+    if field.name == "notify":
+        return _urls(value)
     if field.name == "band":
         return tuple(dict.fromkeys(_band(*entry) for entry in _named_values(value)))
     if is_list(field):
@@ -108,6 +119,14 @@ def _parsed(field: Field[Any], value: Any) -> Any:
 def _items(value: Any) -> list[Any]:
     items = value if isinstance(value, list | tuple | set | range | np.ndarray) else [value]
     return [item for item in items if item is not None and not (isinstance(item, str) and not item)]
+
+
+def _urls(value: Any) -> tuple[str, ...]:
+    """Separated by white space, or by a comma before a scheme. No message may show one."""
+    if not all(isinstance(item, str) for item in _items(value)):
+        raise SettingsError("`notify` takes Apprise URLs, as text")
+    urls = (url.rstrip(",") for item in _items(value) for url in re.split(r"\s+|,(?=\w+://)", item))
+    return tuple(dict.fromkeys(filter(None, urls)))
 
 
 def _named_values(value: Any, name: str | None = None) -> Iterator[tuple[str | None, list[Any]]]:
@@ -180,9 +199,7 @@ def _plain(field: Field[Any], value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, bool) and {int, float} & {field.type, *get_args(field.type)}:
         return str(value)  # which is then refused, where pydantic would take it for 1
-    if isinstance(value, str) and (
-        get_origin(field.type) is Literal or field.name in ("grain", "label_window")
-    ):
+    if isinstance(value, str) and (get_origin(field.type) is Literal or field.name in _ANY_CASE):
         return value.strip().lower()
     if field.name == "baseline" and value is not None:
         return _model_name(value)

@@ -22,7 +22,6 @@ SETTINGS = {
     "min_recall": 0.9,
     "top_k": 1000,
     "check": ["roc_auc >= 0.85", "roc_auc >= 0.8 per country"],
-    "alert_periods": 3,
     "keep_runs": 3,
 }
 

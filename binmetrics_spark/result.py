@@ -77,7 +77,7 @@ class Result:
     metrics, confusion, class_confusion, curves = _Table(), _Table(), _Table(), _Table()
     score_distribution, class_balance, calibration, gains = _Table(), _Table(), _Table(), _Table()
     operating_points, checks, label_arrivals = _Table(), _Table(), _Table()
-    comparison, drift, drift_causes = _Table(), _Table(), _Table()
+    comparison, drift, drift_causes, incidents = _Table(), _Table(), _Table(), _Table()
 
     def __init__(self, runs: Mapping[str, Run], spark: SparkSession | None) -> None:
         """Results come from `evaluate`, `compare`, `monitor` and `load`; the arguments are not public."""
@@ -90,7 +90,7 @@ class Result:
 
     @property
     def failures(self) -> list[str]:
-        """Why the command would exit with 3: failed checks, worse challengers and alerts."""
+        """Why the command would exit with 3: failed checks, worse challengers, and incidents or alerts."""
         return [failure for row in self._tables.runs.values() for failure in row["failures"]]
 
     def value(

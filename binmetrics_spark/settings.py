@@ -92,7 +92,7 @@ class Settings:
         None, SCANS, RECOUNT, "How long a prediction waits for its label, such as `45d` or `6h`."
     )
     as_of: str | None = setting(
-        None, SCANS, REUSE, "Judge as of this date or instant; by default the newest `label_time`."
+        None, WRITERS, REUSE, "Judge as of this date or instant; by default the newest `label_time`, or now."
     )
     probe_megabytes: float = setting(
         100.0, SCANS, REUSE, "Labels up to this size go to every task; more are joined by a shuffle.", ge=0
@@ -183,10 +183,22 @@ class Settings:
     false_discovery_rate: float = setting(
         0.005, MONITOR, REUSE, "The level of each signal's test, across a period's segments.", gt=0, lt=1
     )
-    fail_on_alert: bool = setting(
-        False, MONITOR, REUSE, "Exit with 3 if one of the latest periods has an alert."
+    expect_within: str | None = setting(
+        None, MONITOR, REUSE, "How long after its end a period must have rows, such as `6h`."
     )
-    alert_periods: int = setting(1, MONITOR, REUSE, "How many periods count as the latest.", ge=1)
+    expect_labels_within: str = setting(
+        "2d", MONITOR, REUSE, "How long `labels` may bring nothing before it counts as stalled."
+    )
+    accept: tuple[str, ...] = setting(
+        (), MONITOR, REUSE, "Incident ids whose new level is to be the usual one."
+    )
+    fail_on_alert: bool = setting(False, MONITOR, REUSE, "Exit with 3 while an incident is open.")
+    alert_periods: int | None = setting(
+        None, MONITOR, REUSE, "Fail on any alert in this many latest periods, and not on incidents.", ge=1
+    )
+    notify: tuple[str, ...] = setting(
+        (), EVALUATE + MONITOR, REUSE, "Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`."
+    )
 
     html: str | None = setting(
         None, REPORT, REUSE, "The file to write; `report.html` in `output` by default."
@@ -210,7 +222,7 @@ class Settings:
     paired_models: dict[str, int] | None = None
 
     def as_json(self) -> str:
-        return json.dumps({name: getattr(self, name) for name in FIELDS})
+        return json.dumps({name: getattr(self, name) for name in FIELDS if name != "notify"})  # a secret
 
     @classmethod
     def of_json(cls, text: str) -> Self:

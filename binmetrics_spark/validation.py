@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date, datetime
 from zoneinfo import available_timezones
 
-from binmetrics_spark.counts.label_window import LabelWindow
+from binmetrics_spark.counts.label_window import LabelWindow, duration_of
 from binmetrics_spark.counts.labels import OTHERS, LabelRule
 from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
 from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
@@ -19,7 +19,7 @@ _NEEDS_ID = "`{}` is for a join, which needs `id`: the columns that predictions 
 _DAYS_AGO = re.compile(r"(\d{1,5}) ?d|(today)|yesterday")
 
 
-def completed(job: str, given: Settings) -> Settings:
+def completed(job: str, given: Settings, has_clock: bool) -> Settings:
     """The settings of a scan, with segments for its bands, dates for days ago, and `where` parsed."""
     if given.timezone not in (zones := known_zones(given.timezone)):
         advice = suggestion(given.timezone, zones) or ' Use a name such as "Europe/Berlin".'
@@ -40,11 +40,19 @@ def completed(job: str, given: Settings) -> Settings:
     _check_models(job, settings)
     _check_periods(settings)
     _check_labels(settings)
-    if settings.as_of and (since, until) == (given.since, given.until):
+    if settings.as_of and not has_clock and (since, until) == (given.since, given.until):
         _require_dated_labels(settings)
     for text in settings.check:
         Check.parse(text, settings)
     return settings
+
+
+def check_clock(settings: Settings) -> None:
+    """The monitor's times."""
+    LabelWindow.of(settings)
+    for name in ("expect_within", "expect_labels_within"):
+        if (text := getattr(settings, name)) is not None:
+            duration_of(name, text)
 
 
 def known_zones(name: object) -> Collection[str]:
@@ -80,7 +88,10 @@ def _as_date(bound: str | None, settings: Settings) -> str | None:
 
 def _require_dated_labels(settings: Settings) -> None:
     if not settings.id:
-        raise SettingsError(f"{_NEEDS_ID.format('as_of')}. Without one, it only dates a `since` such as 45d")
+        raise SettingsError(
+            f"{_NEEDS_ID.format('as_of')}. Without one, it only dates a `since` such as 45d, "
+            "or is for `monitor`"
+        )
     if not (settings.label_time or settings.label_window):
         raise SettingsError("`as_of` needs `label_time`, the column that dates the labels")
 

@@ -24,19 +24,29 @@ class Arrivals(NamedTuple):
     rows: Ints
     status: Statuses
     age: Ints
+    first_age: Ints  # of the label that it overrode, or else its own
 
 
 def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterator[Counts[Cell]]:
     weight = rows.weights.values[arrivals.rows] if rows.weights else np.ones(len(arrivals.rows))
     if not len(kept := np.flatnonzero((weight > 0) & (arrivals.status <= Status.POSITIVE.value))):
         return
-    weight, age = weight[kept], arrivals.age[kept].astype(np.float64)
-    is_positive = arrivals.status[kept] == Status.POSITIVE.value
+    # A positive that was taken back adds to `withdrawn_weight` at its own age, and is subtracted at the
+    # reversal's. Running sums then give what a closed period showed at each age, as an open one does now.
+    is_reversal = (arrivals.status[kept] == Status.NEGATIVE.value) & (
+        arrivals.first_age[kept] < arrivals.age[kept]
+    )
+    age = np.append(arrivals.age[kept], arrivals.first_age[kept[is_reversal]]).astype(np.float64)
+    withdrawn = np.append(-1.0 * is_reversal, np.ones(is_reversal.sum()))
+    kept = np.append(kept, kept[is_reversal])
+    weight, is_positive = weight[kept], arrivals.status[kept] == Status.POSITIVE.value
+    is_negative = ~is_positive & (withdrawn <= 0)
     sums = {
-        "negatives": ~is_positive,
+        "negatives": is_negative,
         "positives": is_positive,
-        "negative_weight": weight * ~is_positive,
+        "negative_weight": weight * is_negative,
         "positive_weight": weight * is_positive,
+        "withdrawn_weight": weight * withdrawn,
     }
     shapes = sum_shapes(settings)
     # Placing labels reads no score, so it cannot tell which rows a shadow model has.

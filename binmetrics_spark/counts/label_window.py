@@ -22,8 +22,14 @@ UNDATED = BEFORE_ALL - 1
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
-_WINDOW = re.compile(r"(\d{1,5}) ?([dh])")
+_DURATION = re.compile(r"(\d{1,5}) ?([dh])")
 _HOUR = timedelta(hours=1)
+
+
+def duration_of(setting: str, text: str) -> timedelta:
+    if not (match := _DURATION.fullmatch(text)):
+        raise SettingsError(f"`{setting}` cannot be {quoted(text)}. Give days or hours: 45d, 6h")
+    return int(match[1]) * (1 if match[2] == "h" else 24) * _HOUR
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,9 @@ class LabelWindow:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        match = _WINDOW.fullmatch(settings.label_window or "")
-        if settings.label_window and not match:
-            raise SettingsError(
-                f"`label_window` cannot be {quoted(settings.label_window)}. Give days or hours: 45d, 6h"
-            )
-        length, hourly = (int(match[1]), match[2] == "h") if match else (None, False)
+        text = settings.label_window or ""
+        hourly = text.endswith("h")
+        length = duration_of("label_window", text) // (_HOUR if hourly else 24 * _HOUR) if text else None
         window = cls(length, hourly, ZoneInfo(settings.timezone), settings.period or "")
         if not settings.as_of:
             return window

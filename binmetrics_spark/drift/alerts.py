@@ -71,7 +71,7 @@ class Gate(NamedTuple):
     def of(cls, drift: pa.Table, timelines: Mapping[str, Timeline], settings: Settings) -> Self:
         is_latest = np.zeros(len(drift), bool)
         for grain, timeline in timelines.items():
-            periods = pa.array(timeline.latest(settings.alert_periods), pa.string())
+            periods = pa.array(timeline.latest(settings.alert_periods or 1), pa.string())
             is_latest |= equals(drift, "grain", grain) & pc.is_in(drift["period"], periods).to_numpy()
         rows = drift.filter(pa.array(is_latest & equals(drift, "alert", True))).to_pylist()
         alerts = [_Alert(row["segment"] != ALL, row["p_value"], row["message"]) for row in rows]

@@ -49,6 +49,9 @@ class Shares(NamedTuple):
     def of_count(cls, count: Floats) -> Self:
         return cls(count / COUNT_TRIALS, np.full(len(count), COUNT_TRIALS))
 
+    def take(self, positions: Ints) -> Self:
+        return type(self)(self.value[positions], self.trials[positions])
+
     @property
     def table(self) -> Floats:
         """Periods x [hits, misses]."""
@@ -70,28 +73,63 @@ class Baselines:
     of_period: Ints
     weekday: Ints
     periods: Ints  # for each period, the size of its baseline before any member was dropped
+    is_enough: Bools  # and whether that allows a test
 
     @classmethod
-    def of(cls, timeline: Timeline, is_usable: Bools, settings: Settings) -> Self:
-        """The reference, or the latest usable periods however far back they lie."""
+    def of(
+        cls,
+        timeline: Timeline,
+        is_usable: Bools,
+        settings: Settings,
+        restart: Ints | None = None,
+        lag: int = 0,
+    ) -> Self:
+        """The reference, or the latest usable periods however far back they lie, at least `lag` before.
+
+        A period with a `restart` above 0 looks back no further than that, where a new reference begins.
+        """
         length, reference = len(timeline), timeline.in_reference
-        lane_start = timeline.lane * length
-        place = lane_start + np.arange(length)
-        usable = np.sort(place[is_usable & timeline.is_complete & (True if reference is None else reference)])
-        start = np.searchsorted(usable, lane_start)
+        restart = np.zeros(length, np.int64) if restart is None else restart
+        lane_start, position = timeline.lane * length, np.arange(length)
+        may_serve = (
+            is_usable & timeline.is_complete & (True if reference is None else reference | (restart > 0))
+        )
+        usable = np.sort((lane_start + position)[may_serve])
+        start = np.searchsorted(usable, lane_start + restart)
+        stop = np.searchsorted(usable, lane_start + np.maximum(position - lag, restart))
+        least = min(settings.min_history, settings.baseline_periods)
         if reference is None:
-            stop = np.searchsorted(usable, place)
             start = np.maximum(start, stop - settings.baseline_periods)
+            is_enough = stop - start >= least
         else:
-            stop = np.searchsorted(usable, lane_start + length)
+            end = np.searchsorted(usable, lane_start + np.flatnonzero(reference).max(initial=-1) + 1)
+            stop = np.where(restart > 0, np.minimum(stop, start + settings.baseline_periods), end)
+            is_enough = stop - start >= np.where(restart > 0, least, 1)
         sizes = stop - start
         _, first, of_period = np.unique(start * (length + 1) + sizes, return_index=True, return_inverse=True)
         steps = np.arange(sizes.max(initial=1))
         members = np.append(usable % length, 0).take(start[first, None] + steps, mode="clip")
-        return cls(members, steps < sizes[first, None], of_period, timeline.weekday, sizes)
+        return cls(members, steps < sizes[first, None], of_period, timeline.weekday, sizes, is_enough)
 
     def __len__(self) -> int:
         return len(self.members)
+
+    def apart(self, periods: Ints) -> tuple[Ints, Self]:
+        """For values that depend on the period under test: a row of positions for each, and baselines.
+
+        A row has the members and then the period itself. The baselines are those of the flattened rows.
+        """
+        rows = np.column_stack([self.members[self.of_period[periods]], periods])
+        count, width = rows.shape
+        of_row = np.repeat(np.arange(count), width)
+        return rows, type(self)(
+            np.arange(rows.size).reshape(count, width)[:, :-1],
+            self.is_member[self.of_period[periods]],
+            of_row,
+            self.weekday[rows.ravel()],
+            self.periods[periods][of_row],
+            self.is_enough[periods][of_row],
+        )
 
     def without(self, dropped: Bools) -> Self:
         return replace(self, is_member=self.is_member & ~dropped)
@@ -149,6 +187,17 @@ class Baselines:
         season = day - day % WEEKDAYS + self._season_of_weekday.ravel()[day]
         shape = (len(self) * WEEKDAYS, len(self.weekday))
         return coo_array((np.ones(len(day)), (season, self.members[self.is_member])), shape=shape).tocsr()
+
+
+def with_history(
+    timeline: Timeline, is_usable: Bools, start: int, stop: int, settings: Settings, lag: int = 0
+) -> Ints:
+    """These positions, and the others that their baselines can draw on."""
+    if timeline.in_reference is None:
+        before = np.flatnonzero(is_usable[:start])[-settings.baseline_periods * timeline.lanes - lag :]
+    else:
+        before = np.flatnonzero(is_usable & (timeline.in_reference | (np.arange(len(timeline)) < start)))
+    return np.union1d(before, np.arange(start, min(stop, len(timeline))))
 
 
 def find_spikes(shares: Shares, baselines: Baselines) -> Bools:

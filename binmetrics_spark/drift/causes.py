@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.arrays import Floats, Ints, offsets_of, ratio, sum_by
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
+from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.wording import cause_sentence
@@ -15,9 +16,9 @@ from binmetrics_spark.tables.building import Keys, TablePart, part_of_records, t
 _PERIOD = ("model", "grain", "period")
 
 
-def shares_part(series: Series, total: Series) -> TablePart:
+def shares_part(series: Series, balance: Balance) -> TablePart:
     """A segment's share and rate, now and over the baseline of the total, so that the parts add up to it."""
-    test, whole = total.balance, total.inputs.labelled_weight
+    test, total, whole = balance.final, balance.series, balance.series.inputs.labelled_weight
     share, positives = (
         ratio(weight, whole) for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
     )

@@ -1,8 +1,10 @@
 """Cuts merged groups down to what the monitor needs, so that a year of hours fits one task."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.arrays import Floats, offsets_of, ratio
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
@@ -10,6 +12,7 @@ from binmetrics_spark.drift.series import quantile_levels
 from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.intervals import delong_variance
 from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.probability import expected_positives
 from binmetrics_spark.metrics.ranking import roc_auc
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.evaluation import blocks_of
@@ -20,16 +23,15 @@ _LEVELS = quantile_levels(500)
 _ROUNDING = 3e-10
 
 
-def condense(counts: Counts[Group], settings: Settings) -> Counts[Group]:
-    """`area` takes the AUC, its variance and its interval from the full histograms, before they shrink."""
+def condense(counts: Counts[Group], settings: Settings, projected_grain: str | None) -> Counts[Group]:
     sums = {name: counts.sums[name] for name in ("rows", "weights", "squares")}
     return Counts(
         counts.keys,
-        sums | {"area": _areas(counts, settings)},
+        sums | _of_histograms(counts, settings),
         _thinned(counts.labelled),
         _thinned(counts.unlabelled),
         [{}] * len(counts),
-        Histograms.empty(len(counts)),
+        _arrivals(counts, projected_grain),
     )
 
 
@@ -37,11 +39,20 @@ def totals_of(counts: Counts[Group]) -> Counts[Group]:
     """The little that every series needs to know of the segment `all`: a few sums for each period."""
     rows = np.flatnonzero([key.segment == ALL for key in counts.keys])
     sums = {name: counts.sums[name][rows].sum(axis=2, keepdims=True) for name in ("weights", "squares")}
-    return Counts.of([counts.keys[row] for row in rows], sums | {"rows": counts.sums["rows"][rows]})
+    totals = Counts.of([counts.keys[row] for row in rows], sums | {"rows": counts.sums["rows"][rows]})
+    return replace(totals, arrivals=counts.arrivals.take(rows))
 
 
-def _areas(counts: Counts[Group], settings: Settings) -> Floats:
-    result = np.full((len(counts), 4), np.nan)
+def _arrivals(counts: Counts[Group], grain: str | None) -> Histograms:
+    by_age, is_wanted = counts.arrivals, np.array([key.grain == grain for key in counts.keys], bool)
+    kept = is_wanted[by_age.group_of_bin]
+    sums = {name: by_age.sum(name)[kept] for name in ("rows", "positive_weight", "withdrawn_weight")}
+    return Histograms(offsets_of(by_age.sizes * is_wanted), by_age.low[kept], by_age.high[kept], sums)
+
+
+def _of_histograms(counts: Counts[Group], settings: Settings) -> dict[str, Floats]:
+    """Before they shrink: the AUC with its variance and interval, and the sum of the probabilities."""
+    areas, score_sums = np.full((len(counts), 4), np.nan), np.full(len(counts), np.nan)
     row_of = {key: row for row, key in enumerate(counts.keys)}
     for block in blocks_of(counts) if len(counts.labelled.low) else ():
         m = MetricInput(block, settings)
@@ -49,8 +60,12 @@ def _areas(counts: Counts[Group], settings: Settings) -> Floats:
         assert interval
         # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.
         variance = delong_variance(area, m.classes, m.areas.placement_moments) + roc_slack(m.curve) ** 2
-        result[[row_of[key] for key in block.keys]] = np.transpose([area, variance, *interval])
-    return result
+        rows = [row_of[key] for key in block.keys]
+        areas[rows] = np.transpose([area, variance, *interval])
+        score_sums[rows] = np.where(
+            m.are_probabilities & (m.labelled_weight > 0), expected_positives(m), np.nan
+        )
+    return {"area": areas, "score_sum": score_sums}
 
 
 def _thinned(histograms: Histograms) -> Histograms:

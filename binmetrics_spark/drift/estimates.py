@@ -1,15 +1,19 @@
 """What a period's scores, or its class balance, imply if the model works as it did in the baseline."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.special import fdtri
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.drift.findings import DriftFinding
-from binmetrics_spark.drift.score_shift import proportions
-from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold
+from binmetrics_spark.drift.balance import Balance
+from binmetrics_spark.drift.findings import DriftFinding, ends
+from binmetrics_spark.drift.score_shift import bin_freedom, by_bin, by_decile, proportions, usual_distance
+from binmetrics_spark.drift.series import ScoreGrid, Threshold, mid_ranks
+from binmetrics_spark.drift.significance import Variation, distribution_variation
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.areas import measure_areas
 from binmetrics_spark.metrics.confusion import Confusion
@@ -21,6 +25,12 @@ from binmetrics_spark.metrics.threshold import fpr, precision, recall
 _LEAST_OF_A_CLASS = 30
 # Standard errors between the classes' mean calibrated scores. Isotonic regression finds a few in pure noise.
 _LEAST_SEPARATION = 5
+_RANKS = np.array([0.01, *np.arange(1, 10) / 10, 0.97, 0.99, 0.997])
+# No period is exactly a mix of the baseline's classes, however many rows it has.
+_MISFIT_LEVEL, _LEAST_VARIATION = 0.01, 2e-4
+# A normal score that moves by one standard deviation needs 2.7.
+_MOST_REWEIGHTING = 3
+_BAND = ("expected", "expected_lower", "expected_upper")
 
 
 class _Sample(NamedTuple):
@@ -37,86 +47,131 @@ class _Sample(NamedTuple):
 
 
 def estimates(
-    series: Series, grid: ScoreGrid, threshold: Threshold, of_rate: DriftFinding
-) -> list[DriftFinding]:
-    """For provisional periods. Their labels are not used, because the first to come are seldom typical."""
-    m, baselines, late = series.inputs, series.balance.baselines, series.lacks_labels
-    baseline, periods = baselines.of_period[late], np.flatnonzero(late)
-    positives, negatives = (
-        _Sample(
-            baselines.whole(cells)[baseline],
-            ratio(baselines.whole(weight) ** 2, baselines.whole(squares))[baseline],
-        )
-        for cells, weight, squares in zip(grid[:2], m.classes, m.class_squares, strict=True)
-    )
-    weight, squares = (m.counts.sums[name][late].sum(axis=(1, 2)) for name in ("weights", "squares"))
-    scored = _Sample(grid.scored[late], ratio(weight**2, squares))
+    balance: Balance, grid: ScoreGrid, threshold: Threshold, of_rate: DriftFinding
+) -> tuple[list[DriftFinding], Floats]:
+    """For provisional periods, by the assumption that their scores fit; and the rate under label shift.
+
+    Their labels are not used, because the first to come are seldom typical.
+    """
+    series, baselines = balance.series, balance.final.baselines
+    m, late = series.inputs, series.lacks_labels
+    baseline = baselines.of_period[late]
+
+    def samples(total: Callable[[Floats], Floats]) -> list[_Sample]:
+        return [
+            _Sample(total(cells), ratio(total(weight) ** 2, total(squares)))
+            for cells, weight, squares in zip(grid[:2], m.classes, m.class_squares, strict=True)
+        ]
+
+    positives, negatives = samples(lambda values: baselines.whole(values)[baseline])
+    # The bulk of the scores differs by weekday. Positives are too few to be split that way.
+    _, alike = samples(lambda values: baselines.alike(values)[late])
+    trials, known = grid.in_trials(series), positives.weights + negatives.weights
+    scored = _Sample(grid.scored[late], trials[late].sum(axis=1))
     calibrated = _calibrate(positives, negatives, baseline)
-    rate, variance = _label_shift(scored, positives, negatives, calibrated)
-    low, high = np.clip(normal_interval(rate, variance, series.settings.confidence), 0, 1)
+    rate, variance = _label_shift(scored, positives, alike, calibrated)
+    interval = np.clip(normal_interval(rate, variance, series.settings.confidence), 0, 1)
+    rate = np.clip(rate, 0, 1)
 
-    flagged = threshold.flagged(m.counts.sums["weights"]).hits[late]
-    now = _covariate_shift(scored.weights, calibrated, flagged)
-    known = positives.weights + negatives.weights
-    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged)[baseline]
-    before = _covariate_shift(known, calibrated, flagged_before)
+    usual = distribution_variation(by_decile(trials, np.nan_to_num(mid_ranks(trials.sum(axis=0)))), baselines)
+    is_label_shift = _fits_label_shift(
+        scored, positives, alike, rate, Variation(*(part[late] for part in usual))
+    )
+    is_possible = ~np.isnan(rate)
+    is_covariate_shift = is_possible & ~is_label_shift & _overlaps(scored, known)
 
-    def placed(values: Floats) -> Floats:
-        result = np.full(len(late), np.nan)
-        result[periods] = values
+    def placed(values: Floats | Bools, absent: float = np.nan) -> Any:
+        result = np.full(len(late), absent, values.dtype)
+        result[late] = values
         return result
 
-    def finding(
-        signal: str, assumption: Message, possible: Floats, **numbers: Floats | float
-    ) -> DriftFinding:
-        is_possible: Bools = ~np.isnan(placed(possible))
-        notes = {assumption: is_possible, Message.CANNOT_ESTIMATE: ~is_possible}
-        return DriftFinding(signal, late, baselines, numbers, notes, lacks_labels=True, is_estimated=True)
-
-    band = {name: of_rate.numbers[name] for name in ("expected", "expected_lower", "expected_upper")}
-    interval = {"value": placed(np.clip(rate, 0, 1)), "ci_lower": placed(low), "ci_upper": placed(high)}
-    return [
-        finding("estimated_positive_rate", Message.LABEL_SHIFT, rate, **interval, **band),
-        *(
-            finding(
-                f"estimated_{name}",
-                Message.COVARIATE_SHIFT,
-                calibrated[:, 0],
-                value=placed(now[name]),
-                expected=placed(before[name]),
-                threshold=np.nan if name == "roc_auc" else threshold.value,
+    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged)[baseline]
+    before = _covariate_shift(known, calibrated, flagged_before)
+    now = _covariate_shift(scored.weights, calibrated, threshold.flagged(m.counts.sums["weights"]).hits[late])
+    shifted_rate = placed(np.where(is_label_shift, rate, np.nan))
+    shifted = before | {
+        "positive_rate": rate,
+        "precision": _precision_at(shifted_rate, balance, threshold)[late],
+    }
+    notes = {
+        Message.LABEL_SHIFT: placed(is_label_shift, False),
+        Message.COVARIATE_SHIFT: placed(is_covariate_shift, False),
+        Message.FITS_NEITHER: placed(is_possible, False),
+        Message.CANNOT_ESTIMATE: late,
+    }
+    findings = []
+    for name in now:
+        value = np.select([is_label_shift, is_covariate_shift], [shifted[name], now[name]], np.nan)
+        numbers: dict[str, Floats | float] = {"value": placed(value), "expected": placed(before[name])}
+        if name == "positive_rate":
+            low, high = (placed(np.where(is_label_shift, end, np.nan)) for end in interval)
+            numbers |= ends((low, high)) | {name: of_rate.numbers[name] for name in _BAND}
+        elif name != "roc_auc":
+            numbers["threshold"] = threshold.value
+        findings.append(
+            DriftFinding(
+                f"estimated_{name}", late, baselines, numbers, notes, lacks_labels=True, is_estimated=True
             )
-            for name in now
-        ),
-    ]
+        )
+    return findings, shifted_rate
 
 
 def implied_precision(
-    series: Series, threshold: Threshold, of_rate: DriftFinding, estimated: Floats
+    balance: Balance, threshold: Threshold, of_rate: DriftFinding, estimated: Floats
 ) -> DriftFinding:
-    """The baseline's recall and false positive rate, at the period's positive rate or its estimate."""
-    baselines, late = series.balance.baselines, series.lacks_labels
-    cells = vars(threshold.confusion(series.inputs.counts.sums["weights"])).values()
-    usual = Confusion(*(baselines.whole(cell)[baselines.of_period] for cell in cells))
-    found, mistaken = recall(usual).value, fpr(usual).value
-
-    def precision_at(rate: Floats | float) -> Floats:
-        tp, fp = rate * found, (1 - rate) * mistaken
-        return precision(Confusion(tp, fp, rate - tp, 1 - rate - fp)).value
-
-    rates = {name: of_rate.numbers[name] for name in ("expected", "expected_lower", "expected_upper")}
+    """At the period's positive rate or its estimate."""
+    series, late = balance.series, balance.series.lacks_labels
+    rates = {name: of_rate.numbers[name] for name in _BAND}
     rates["value"] = np.where(late, estimated, of_rate.numbers["value"])
-    numbers = {name: precision_at(rate) for name, rate in rates.items()}
-    is_reported = series.is_present & ~np.isnan(numbers["value"])
+    numbers = {name: _precision_at(rate, balance, threshold) for name, rate in rates.items()}
     return DriftFinding(
         "implied_precision",
-        is_reported,
-        baselines,
+        series.is_present & ~np.isnan(numbers["value"]),
+        balance.final.baselines,
         {**numbers, "threshold": threshold.value},
         {Message.LABEL_SHIFT: late},
         lacks_labels=late,
         is_estimated=late,
     )
+
+
+def _precision_at(rate: Floats | float, balance: Balance, threshold: Threshold) -> Floats:
+    """With the baseline's recall and false positive rate."""
+    baselines = balance.final.baselines
+    cells = vars(threshold.confusion(balance.series.inputs.counts.sums["weights"])).values()
+    usual = Confusion(*baselines.whole(np.transpose([*cells]))[baselines.of_period].T)
+    tp, fp = rate * recall(usual).value, (1 - rate) * fpr(usual).value
+    return precision(Confusion(tp, fp, rate - tp, 1 - rate - fp)).value
+
+
+def _fits_label_shift(
+    scored: _Sample, positives: _Sample, negatives: _Sample, rate: Floats, usual: Variation
+) -> Bools:
+    """Whether the best mix of the baseline's classes leaves no more than the usual noise."""
+    mix = rate[:, None] * proportions(positives.weights) + (1 - rate[:, None]) * proportions(
+        negatives.weights
+    )
+    now, mixed = (proportions(_binned(table, mix)) for table in (scored.weights, mix))
+    # Freeman and Tukey's chi-square distance, which bins with few rows do not inflate.
+    left = 4 * ((np.sqrt(now) - np.sqrt(mixed)) ** 2).sum(axis=1)
+    sampling = ratio(1, scored.rows) + ratio(rate, positives.rows) + ratio(1 - rate, negatives.rows)
+    mean, freedom = usual_distance(sampling, bin_freedom(now, mixed), usual.variance + _LEAST_VARIATION)
+    return np.asarray(left <= mean * fdtri(freedom, usual.freedom, 1 - _MISFIT_LEVEL))
+
+
+def _overlaps(scored: _Sample, known: Floats) -> Bools:
+    """Covariate shift cannot be tested without labels, but it needs scores where the baseline had some."""
+    now, before = (_binned(table, known) for table in (scored.weights, known))
+    before = np.maximum(proportions(before), np.diff(_RANKS, prepend=0, append=1).min() / 2)
+    # How many times fewer rows the baseline is worth once it is weighted to these scores.
+    loss = (proportions(now) * (proportions(now) - ratio(1, scored.rows)[:, None]) / before).sum(axis=1)
+    return np.asarray(loss <= _MOST_REWEIGHTING)
+
+
+def _binned(weights: Floats, usual: Floats) -> Floats:
+    """At the deciles of `usual`, and finer in its tails."""
+    bins = np.searchsorted(_RANKS, np.nan_to_num(mid_ranks(usual)))
+    return by_bin(np.nan_to_num(weights), bins, len(_RANKS) + 1)
 
 
 def _calibrate(positives: _Sample, negatives: _Sample, baseline: Ints) -> Floats:
@@ -160,6 +215,7 @@ def _covariate_shift(weights: Floats, calibrated: Floats, flagged: Floats) -> di
     sums = {"positives": positives.ravel(), "negatives": negatives.ravel()}
     curve = Curve.of(Histograms(np.arange(periods + 1) * cells, order, order, sums))
     return {
+        "positive_rate": ratio(confusion.positives, confusion.total),
         "precision": precision(confusion).value,
         "recall": recall(confusion).value,
         "roc_auc": measure_areas(curve, None).roc,

@@ -9,8 +9,11 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.drift.baselines import Baselines
+from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.schemas import REAL, SCHEMAS
 
@@ -31,6 +34,7 @@ class DriftFinding:
     is_large: Bools | bool = False
     lacks_labels: Bools | bool = False
     is_estimated: Bools | bool = False
+    episodes: Sequence[Episode] = ()
 
 
 def with_alerts(
@@ -42,20 +46,33 @@ def with_alerts(
     is_large: Bools,
     exemptions: dict[Message, Bools] | None = None,
     lacks_labels: Bools | bool = False,
+    episodes: Sequence[Episode] = (),
 ) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
-    timeline, settings = series.timeline, series.settings
+    timeline, lacks_history = series.timeline, ~baselines.is_enough
     notes = {Message.INCOMPLETE: ~timeline.is_complete, **(exemptions or {})}
     if timeline.in_reference is None:
-        lacks_history = baselines.periods < min(settings.min_history, settings.baseline_periods)
         notes[Message.TOO_LITTLE_HISTORY] = lacks_history
     else:
-        lacks_history = baselines.periods == 0
         notes |= {Message.NO_REFERENCE: lacks_history, Message.REFERENCE: timeline.in_reference}
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
-    return DriftFinding(signal, is_reported, baselines, numbers, notes, is_large & ~is_exempt, lacks_labels)
+    return DriftFinding(
+        signal, is_reported, baselines, numbers, notes, is_large & ~is_exempt, lacks_labels, episodes=episodes
+    )
+
+
+def share_numbers(test: ShareTest, scale: float = 1) -> dict[str, Floats | float]:
+    names = ("value", "expected", "expected_lower", "expected_upper")
+    shares = (test.observed.value, test.expected.value, *test.band)
+    return {name: share * scale for name, share in zip(names, shares, strict=True)} | {
+        "p_value": test.p_value
+    }
+
+
+def ends(interval: Interval) -> dict[str, Floats]:
+    return {"ci_lower": interval[0], "ci_upper": interval[1]}
 
 
 def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
@@ -85,7 +102,13 @@ def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
         baseline_periods=column((finding.baselines.periods for finding in findings), int),
         alert=pa.array(column((finding.is_large for finding in findings), bool)),
         estimated=column((finding.is_estimated for finding in findings), bool),
-        provisional=column((f.lacks_labels | ~series.timeline.is_complete for f in findings), bool),
+        provisional=column(
+            (
+                f.lacks_labels | ~series.timeline.is_complete | f.notes.get(Message.FILLING, False)
+                for f in findings
+            ),
+            bool,
+        ),
         message=texts([note and note.value for note in _NOTES], note_codes),
     )
 

@@ -1,15 +1,19 @@
 """Changes in the distribution of the scores. Three distances see one change, so only PSI raises alerts."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.spatial.distance import jensenshannon
 from scipy.special import chdtrc, fdtrc, fdtri
 
-from binmetrics_spark.counts.arrays import Floats, ratio, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
 from binmetrics_spark.drift.baselines import Baselines, Shares, find_spikes
+from binmetrics_spark.drift.episodes import Chart
 from binmetrics_spark.drift.findings import DriftFinding, with_alerts
 from binmetrics_spark.drift.series import ScoreGrid, Series, mid_ranks
-from binmetrics_spark.drift.significance import distribution_variation
+from binmetrics_spark.drift.significance import Deviations, distribution_variation
 from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.settings import Settings
 
 DECILES = 10
 # Five rows to a decile: below that, PSI is not distributed as the test assumes.
@@ -18,43 +22,93 @@ _LEAST_ROWS = 5 * DECILES
 _TRIALS_PER_RANK = 3
 
 
+class _ShiftTest(NamedTuple):
+    baselines: Baselines
+    cells: Floats
+    expected_cells: Floats
+    deciles: tuple[Floats, Floats]  # observed and expected
+    numbers: dict[str, Floats]
+    is_sparse: Bools
+
+
 def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
-    sums, settings = series.inputs.counts.sums, series.settings
-    trials = np.nan_to_num(ratio(sums["weights"].sum(axis=(1, 2)) ** 2, sums["squares"].sum(axis=(1, 2))))
-    cells = np.nan_to_num(proportions(grid.scored)) * trials[:, None]
+    settings, cells = series.settings, grid.in_trials(series)
     usual_ranks = np.nan_to_num(mid_ranks(cells.sum(axis=0)))
-    is_usable = (trials > 0) & ~series.lacks_weights
-    baselines = _without_spikes(cells, usual_ranks, Baselines.of(series.timeline, is_usable, settings))
+
+    def deviations(view: Ints, test: _ShiftTest) -> Deviations:
+        """The root of PSI is about the shift in standard deviations."""
+        value, mean, trials = test.numbers["value"], test.numbers["expected"], test.cells.sum(axis=1)
+        change = np.where(test.is_sparse, np.nan, np.sqrt(np.maximum(value - mean, 0)))
+        # So that, as for a rate, a shift is over once it is well below what is worth an alert.
+        change *= (
+            np.log(settings.min_ratio) / np.sqrt(settings.min_psi)
+            if settings.min_psi and settings.min_ratio > 1
+            else 1
+        )
+        p_value = np.where(test.baselines.is_enough & ~test.is_sparse, test.numbers["p_value"], np.nan)
+        noise = np.sqrt(mean / DECILES)
+        return Deviations(value, mean, trials, change, noise, p_value, value >= settings.min_psi)
+
+    is_usable = cells.any(axis=1) & ~series.lacks_weights
+    test, episodes = series.follow(
+        Chart(
+            "score_psi",
+            lambda view, baselines: _test_shift(cells[view], usual_ranks, baselines, settings),
+            deviations,
+            is_usable,
+            is_usable,
+        )
+    )
+    baselines, is_large, shown = test.baselines, test.numbers["psi"] >= settings.min_psi, series.is_present
+    exemptions = {Message.PROVISIONAL: series.lacks_weights, Message.TOO_FEW_ROWS: test.is_sparse}
+    return [
+        with_alerts(
+            "score_psi",
+            series,
+            shown,
+            baselines,
+            {**test.numbers},
+            is_large,
+            exemptions,
+            series.lacks_weights,
+            episodes,
+        ),
+        DriftFinding("score_js", shown, baselines, {"value": jensen_shannon(*test.deciles)}),
+        DriftFinding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, test.expected_cells)}),
+    ]
+
+
+def _test_shift(cells: Floats, usual_ranks: Floats, baselines: Baselines, settings: Settings) -> _ShiftTest:
+    trials, baselines = cells.sum(axis=1), _without_spikes(cells, usual_ranks, baselines)
     expected_cells = baselines.alike(cells)
     ranks, expected_trials = np.nan_to_num(mid_ranks(expected_cells)), expected_cells.sum(axis=1)
-    observed, expected = _by_decile(cells, ranks), _by_decile(expected_cells, ranks)
+    observed, expected = by_decile(cells, ranks), by_decile(expected_cells, ranks)
     familiar = familiar_columns(observed, expected)
 
-    # Sampling spreads over all the deciles, while the usual variation may move them as one. Their sum is
-    # taken as one scaled chi-square (Satterthwaite).
-    usual = distribution_variation(_by_decile(cells, usual_ranks), baselines)
-    sampling, bins = ratio(1, trials) + ratio(1, expected_trials), bin_freedom(observed, expected)
-    mean = bins * sampling + usual.variance
-    freedom = mean**2 / (bins * sampling**2 + usual.variance**2)
+    usual = distribution_variation(by_decile(cells, usual_ranks), baselines)
+    sampling = ratio(1, trials) + ratio(1, expected_trials)
+    mean, freedom = usual_distance(sampling, bin_freedom(observed, expected), usual.variance)
     critical = mean * fdtri(freedom, usual.freedom, 1 - settings.false_discovery_rate)
-    numbers: dict[str, Floats | float] = {
-        **familiar,
+    numbers = familiar | {
         "value": familiar["psi"],
         "expected": mean,
         "expected_lower": 0 * mean,
         "expected_upper": np.maximum(critical, settings.min_psi),
         "p_value": np.asarray(fdtrc(freedom, usual.freedom, familiar["psi"] / mean), np.float64),
     }
-    is_sparse = (trials < _LEAST_ROWS) | ((expected_trials < _LEAST_ROWS) & (expected_trials > 0))
-    is_large, shown = familiar["psi"] >= settings.min_psi, series.is_present
-    exemptions = {Message.PROVISIONAL: series.lacks_weights, Message.TOO_FEW_ROWS: is_sparse}
-    return [
-        with_alerts(
-            "score_psi", series, shown, baselines, numbers, is_large, exemptions, series.lacks_weights
-        ),
-        DriftFinding("score_js", shown, baselines, {"value": jensen_shannon(observed, expected)}),
-        DriftFinding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, expected_cells)}),
-    ]
+    rows, expected_rows = trials.round(6), expected_trials.round(6)
+    is_sparse = (rows < _LEAST_ROWS) | ((expected_rows < _LEAST_ROWS) & (expected_rows > 0))
+    return _ShiftTest(baselines, cells, expected_cells, (observed, expected), numbers, is_sparse)
+
+
+def usual_distance(sampling: Floats, bins: Floats, variation: Floats) -> tuple[Floats, Floats]:
+    """The mean and the degrees of freedom of PSI, or of a chi-square distance, where nothing has changed.
+
+    Sampling spreads over all the bins, while the usual variation may move them as one. Their sum is taken as
+    one scaled chi-square (Satterthwaite).
+    """
+    mean = bins * sampling + variation
+    return mean, mean**2 / (bins * sampling**2 + variation**2)
 
 
 def _without_spikes(cells: Floats, ranks: Floats, baselines: Baselines) -> Baselines:
@@ -67,10 +121,13 @@ def _without_spikes(cells: Floats, ranks: Floats, baselines: Baselines) -> Basel
     return baselines.without(place | spread)
 
 
-def _by_decile(cells: Floats, ranks: Floats) -> Floats:
-    decile = np.minimum((ranks * DECILES).astype(np.int64), DECILES - 1)
-    code = decile + DECILES * np.arange(len(cells))[:, None]
-    return sum_by(code.ravel(), cells.ravel(), DECILES * len(cells)).reshape(-1, DECILES)
+def by_decile(cells: Floats, ranks: Floats) -> Floats:
+    return by_bin(cells, np.minimum((ranks * DECILES).astype(np.int64), DECILES - 1), DECILES)
+
+
+def by_bin(cells: Floats, bin_of_cell: Ints, bins: int) -> Floats:
+    code = bin_of_cell + bins * np.arange(len(cells))[:, None]
+    return sum_by(code.ravel(), cells.ravel(), bins * len(cells)).reshape(-1, bins)
 
 
 def proportions(table: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The counts of one model, segment and grain along the timeline: at one threshold, and on one score grid."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -12,12 +12,15 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.baselines import Shares
+from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, Shares
+from binmetrics_spark.drift.episodes import Chart, Episode, T
 from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Confusion, Rate
+from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
 from binmetrics_spark.settings import Settings
@@ -30,8 +33,20 @@ _SAMPLE_BINS = 1 << 16
 class Series:
     counts: Counts[Group]
     positions: Ints  # of each key of the counts
-    timeline: Timeline
-    settings: Settings
+    watch: Watch
+    is_cut_short: Bools | bool = False  # closed, although the labels stalled within its window
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.watch.timelines[self.key.grain]
+
+    @property
+    def settings(self) -> Settings:
+        return self.watch.settings
+
+    @property
+    def level(self) -> float:
+        return self.watch.level(self.key)
 
     @property
     def key(self) -> Group:
@@ -58,23 +73,27 @@ class Series:
 
     @cached_property
     def lacks_labels(self) -> Bools:
-        return is_provisional(self.inputs)
+        return is_provisional(self.inputs) | (self.is_cut_short & self.is_present)
 
     @property
     def lacks_weights(self) -> Bools:
         """Under `negatives_kept`, what a row weighs is known only with its label."""
         return self.lacks_labels & (self.settings.negatives_kept < 1)
 
-    @cached_property
-    def balance(self) -> ShareTest:
-        """The test of the positive rate, whose baselines the estimates and the causes share."""
-        shares = Shares.of_rate(self.inputs.classes, self.inputs.class_squares)
-        # So that a period without labels has the band that its labels will be held to.
-        trials = np.where(np.isnan(shares.trials) & self.is_present, self.rows, shares.trials)
-        return self.test(Shares(shares.value, trials), ~self.lacks_labels)
+    def chart(self, signal: str, shares: Shares, is_usable: Bools) -> Chart[ShareTest]:
+        def test(view: Ints, baselines: Baselines) -> ShareTest:
+            return ShareTest.of(shares.take(view), baselines, self.settings)
 
-    def test(self, shares: Shares, is_usable: Bools) -> ShareTest:
-        return ShareTest.of(shares, is_usable, self.timeline, self.settings)
+        is_usable = is_usable & ~np.isnan(shares.value)
+        return Chart(signal, test, lambda _, test: test.deviations, is_usable, is_usable, is_cumulative=True)
+
+    def follow(self, chart: Chart[T]) -> tuple[T, list[Episode]]:
+        """An episode ends with its series, as when a model is retired. One of `rows` is about just that."""
+        test, episodes = self.watch.follow(self.key, chart)
+        newest = np.flatnonzero(~self.timeline.is_late)[-1]
+        if chart.signal != "rows" and newest - self.positions[-1] > WEEKDAYS * self.timeline.lanes:
+            episodes = [episode._replace(is_open=False) for episode in episodes]
+        return test, episodes
 
     def laid_out(self, values: Floats, absent: float) -> Floats:
         result = np.full((len(self.timeline), *values.shape[1:]), absent, np.float64)
@@ -87,17 +106,16 @@ def family_of(group: Group, settings: Settings) -> tuple[str, str, str]:
     return settings.column_of(group.model), group.segment, group.grain
 
 
-def split_series(
-    counts: Counts[Group], timelines: Mapping[str, Timeline], settings: Settings
-) -> Iterator[Series]:
+def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
     """Groups that are on no timeline, such as the total over all periods, are left out."""
+    timelines = watch.timelines
     members: dict[tuple[str, str, str], list[tuple[int, int]]] = defaultdict(list)
     for row, (model, segment, grain, period) in enumerate(counts.keys):
         if grain in timelines and period in timelines[grain].position:
             members[model, segment, grain].append((timelines[grain].position[period], row))
-    for (_, _, grain), pairs in members.items():
+    for pairs in members.values():
         positions, rows = np.array(sorted(pairs)).T
-        yield Series(counts.take(rows), positions, timelines[grain], settings)
+        yield Series(counts.take(rows), positions, watch)
 
 
 class Threshold(NamedTuple):
@@ -126,6 +144,9 @@ class Threshold(NamedTuple):
         """Of all valid rows, labelled or not, from the kernel's `weights` or `squares`."""
         return Rate(*(side[:, self.column] for side in flagged_rows(sums)))
 
+    def ends(self, interval: Interval) -> Interval:
+        return interval[0][:, self.column], interval[1][:, self.column]
+
     def confusion(self, sums: Floats) -> Confusion:
         return Confusion(*(cell[:, self.column] for cell in vars(Confusion.at_thresholds(sums)).values()))
 
@@ -145,6 +166,13 @@ class ScoreGrid(NamedTuple):
         (unknown,) = _on_grid(unlabelled, edges, "negatives")
         tables = (positives, negatives, positives + negatives + unknown)
         return cls(*(series.laid_out(table, 0) for table in tables))
+
+    def in_trials(self, series: Series) -> Floats:
+        """`scored`, scaled to as many unweighted rows as each period's are worth."""
+        weights, squares = (
+            series.inputs.counts.sums[name].sum(axis=(1, 2)) for name in ("weights", "squares")
+        )
+        return np.nan_to_num(self.scored * ratio(weights, squares)[:, None])
 
 
 def quantile_levels(steps: int) -> Floats:

@@ -1,6 +1,7 @@
 """The test: a t-test in log-odds against the same weekdays, with sampling noise and the usual variation."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -9,7 +10,6 @@ from scipy.special import expit, logit, stdtr, stdtrit
 
 from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.drift.baselines import ASSUMED_VARIATION, ENOUGH_FREEDOM, Baselines, Shares, find_spikes
-from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
 
 # The ends of the band are sought between these distances, in log-odds, to a few parts in a thousand.
@@ -25,24 +25,66 @@ class Variation(NamedTuple):
     freedom: Floats
 
 
+class Deviations(NamedTuple):
+    """What `episodes` needs to know of any signal's periods."""
+
+    value: Floats
+    expected: Floats
+    trials: Floats
+    change: Floats  # signed, in log-odds or a like scale
+    noise: Floats  # its standard deviation if nothing has changed
+    p_value: Floats
+    is_large: Bools
+
+
 @dataclass(frozen=True)
 class ShareTest:
     observed: Shares
+    expected: Shares
+    usual: Variation
     baselines: Baselines
     settings: Settings
 
     @classmethod
-    def of(cls, observed: Shares, is_usable: Bools, timeline: Timeline, settings: Settings) -> Self:
-        baselines = Baselines.of(timeline, is_usable & ~np.isnan(observed.value), settings)
-        return cls(observed, baselines.without(find_spikes(observed, baselines)), settings)
-
-    @cached_property
-    def expected(self) -> Shares:
-        return Shares(self.baselines.mean_alike(*self.observed), self.baselines.alike(self.observed.trials))
+    def of(cls, observed: Shares, baselines: Baselines, settings: Settings) -> Self:
+        baselines = baselines.without(find_spikes(observed, baselines))
+        expected = Shares(baselines.mean_alike(*observed), baselines.alike(observed.trials))
+        return cls(observed, expected, share_variation(observed, baselines), baselines, settings)
 
     @property
+    def deviations(self) -> Deviations:
+        trials, centre = self.observed.trials, self._centre
+        # Both sides get half a hit and half a miss, so that a few trials make a small change.
+        now, before = (
+            logit((share * trials + 0.5) / (trials + 1)) for share in (self.observed.value, centre)
+        )
+        sampling = (ratio(1, trials) + ratio(1, self.expected.trials)) / (centre * (1 - centre))
+        noise = np.sqrt(sampling + self.usual.variance)
+        p_value = np.where(self.baselines.is_enough, self.p_value, np.nan)
+        return Deviations(
+            self.observed.value, self.expected.value, trials, now - before, noise, p_value, self.is_large
+        )
+
+    def pooled(self, total: Callable[[Floats], Floats]) -> Self:
+        """The test of several periods as one. `total` sums the values of each period's run."""
+        trials, expected_hits = self.observed.trials, self.observed.trials * self._centre
+        of_baseline, periods = ratio(trials, self.expected.trials), total(np.ones(len(trials)))
+        all_trials, all_hits = total(trials), total(expected_hits)
+        # Periods of one weekday share their baseline, whose error then does not average out.
+        shared = np.maximum(
+            ratio(total(expected_hits * of_baseline), all_hits), ratio(periods, self.baselines.periods)
+        )
+        variance = ratio(total(expected_hits**2 * self.usual.variance / (1 + of_baseline)), all_hits**2)
+        return replace(
+            self,
+            observed=Shares(ratio(total(trials * self.observed.value), all_trials), all_trials),
+            expected=Shares(ratio(all_hits, all_trials), ratio(all_trials, shared)),
+            usual=Variation(variance * (1 + shared), self.usual.freedom),
+        )
+
+    @cached_property
     def p_value(self) -> Floats:
-        return np.asarray(2 * stdtr(self._usual.freedom, -self._statistic(self.observed.value)))
+        return np.asarray(2 * stdtr(self.usual.freedom, -self._statistic(self.observed.value)))
 
     @property
     def is_large(self) -> Bools:
@@ -51,7 +93,7 @@ class ShareTest:
     @cached_property
     def band(self) -> Floats:
         """[lower, upper] x periods: the values that would be too likely or too close for an alert."""
-        freedoms, of_period = np.unique(self._usual.freedom, return_inverse=True)
+        freedoms, of_period = np.unique(self.usual.freedom, return_inverse=True)
         critical = -stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period]
         centre, sides = logit(self._centre), np.array([[-1.0], [1.0]])
         near = np.full((2, len(centre)), max(self._least_change, _NEAREST))
@@ -71,16 +113,12 @@ class ShareTest:
         # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
         deviance = _deviance(Shares(value, trials), Shares(centre, self.expected.trials))
         with np.errstate(invalid="ignore"):
-            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + self._usual.variance)
+            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + self.usual.variance)
         return np.where(change == 0, 0, statistic)
 
     @cached_property
     def _centre(self) -> Floats:
         return self.expected.inside
-
-    @cached_property
-    def _usual(self) -> Variation:
-        return share_variation(self.observed, self.baselines)
 
     @property
     def _least_change(self) -> float:

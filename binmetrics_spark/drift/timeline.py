@@ -1,25 +1,28 @@
 """The periods of each grain in order, with what the calendar alone can say about them."""
 
+from bisect import bisect_left
+from calendar import monthrange
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import pairwise, takewhile
+from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL, NULL
-from binmetrics_spark.counts.periods import WINDOW, Calendar, PeriodRule, period_order
+from binmetrics_spark.counts.periods import AS_IS, WINDOW, Calendar, PeriodRule, period_order
 from binmetrics_spark.errors import InputError, SettingsError, quoted
 from binmetrics_spark.settings import Settings
 
 # Just below 28 / 31, so that February is as complete as January.
 _COMPLETE = 0.9
 _HOUR = timedelta(hours=1)
+_BY_PERIOD = ("weekday", "lane", "is_complete", "in_reference", "is_filling", "is_late")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Timeline:
     lane: Ints
     is_complete: Bools
     in_reference: Bools | None  # None for a trailing baseline
+    is_filling: Bools  # its rows may still be on their way
+    is_late: Bools  # it has no rows, none after it has, and `expect_within` has passed
 
     def __len__(self) -> int:
         return len(self.periods)
@@ -41,9 +46,55 @@ class Timeline:
     def position(self) -> dict[str, int]:
         return {period: index for index, period in enumerate(self.periods)}
 
+    @cached_property
+    def lanes(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.lane)))
+
+    def place(self, period: str) -> int:
+        """Its position, or the one that it would have."""
+        return bisect_left(self.periods, period_order(period), key=period_order)
+
+    def between(self, first: str, last: str) -> slice:
+        return slice(self.place(first), self.place(last) + (last in self.position))
+
+    def take(self, positions: Ints) -> Self:
+        if len(positions) == len(self):
+            return self
+        arrays = {
+            name: value[positions]
+            for name, value in vars(self).items()
+            if name in _BY_PERIOD and value is not None
+        }
+        return replace(self, periods=[self.periods[at] for at in positions.tolist()], **arrays)
+
     def latest(self, count: int) -> list[str]:
         """A week or month that is still filling up raises no alert, so it does not use up a place."""
         return [self.periods[index] for index in np.flatnonzero(self.is_complete)[-count:]]
+
+
+class Deadline(NamedTuple):
+    """In the days of `span_of`."""
+
+    filling_after: float = np.inf  # periods that end later were not whole when they were read
+    filling_before: float = np.inf  # unless they start later than this, which no clock of ours explains
+    due_by: float = -np.inf  # periods that end by then must have rows
+
+
+def moment_in_days(moment: datetime) -> float:
+    """As the wall clock shows it."""
+    return 1 + (moment.replace(tzinfo=None) - datetime.min) / timedelta(1)
+
+
+def span_of(grain: str, period: str) -> tuple[float, float]:
+    """The start and end of an hour, day, week, month or window, in days."""
+    if grain == "hour":
+        hour = 24 + _CLOCKS["hour"].number(period)
+        return hour / 24, (hour + 1) / 24
+    day = date.fromisoformat(f"{period}-01" if grain == "month" else period)
+    if window := WINDOW.fullmatch(grain):
+        return day.toordinal() + 1 - int(window[1]), day.toordinal() + 1
+    days = {"day": 1, "week": 7}.get(grain) or monthrange(day.year, day.month)[1]
+    return day.toordinal(), day.toordinal() + days
 
 
 class _Clock(NamedTuple):
@@ -72,7 +123,10 @@ _CLOCKS = {
 }
 
 
-def build_timelines(calendar: Calendar, settings: Settings) -> dict[str, Timeline]:
+def build_timelines(
+    calendar: Calendar, settings: Settings, deadline: Deadline | None = None
+) -> dict[str, Timeline]:
+    """The finest grain comes first, and only it has late periods."""
     base_periods: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for base_period, pairs in calendar.items():
         for grain, period in pairs:
@@ -81,7 +135,24 @@ def build_timelines(calendar: Calendar, settings: Settings) -> dict[str, Timelin
     if not base_periods:
         raise SettingsError("the evaluation has no periods to compare. Run it again with --period COLUMN")
     reference = _reference(calendar, settings)
-    return {grain: _timeline(grain, parts, reference, settings) for grain, parts in base_periods.items()}
+    if settings.expect_within and AS_IS in base_periods:
+        raise SettingsError("`expect_within` needs periods that are dates or times")
+    timelines: dict[str, Timeline] = {}
+    for grain in sorted(base_periods, key=_fineness):
+        its = deadline or Deadline()
+        timelines[grain] = _timeline(
+            grain,
+            base_periods[grain],
+            reference,
+            its._replace(due_by=-np.inf) if timelines else its,
+            settings,
+        )
+    return timelines
+
+
+def _fineness(grain: str) -> tuple[float, str]:
+    """A window has a period for each day."""
+    return {"hour": 0, "day": 1, "week": 3, "month": 4}.get(grain, 2), grain
 
 
 def _reference(calendar: Calendar, settings: Settings) -> set[str] | None:
@@ -104,9 +175,15 @@ def _reference(calendar: Calendar, settings: Settings) -> set[str] | None:
 
 
 def _timeline(
-    grain: str, base_periods: dict[str, list[str]], reference: set[str] | None, settings: Settings
+    grain: str,
+    base_periods: dict[str, list[str]],
+    reference: set[str] | None,
+    deadline: Deadline,
+    settings: Settings,
 ) -> Timeline:
-    periods = sorted([*base_periods, *_missing(grain, base_periods, settings)], key=period_order)
+    late = _late(grain, base_periods, deadline.due_by, settings)
+    periods = sorted([*base_periods, *_missing(grain, base_periods, settings), *late], key=period_order)
+    last, position = len(periods) - len(late) - 1, np.arange(len(periods))
     window = int(match[1]) if (match := WINDOW.fullmatch(grain)) else 0
     day = lane = np.zeros(len(periods), np.int64)
     if window or grain in ("hour", "day"):
@@ -115,7 +192,7 @@ def _timeline(
         lane = np.array([int(period[11:13]) for period in periods])
 
     sizes = np.array([len(base_periods.get(period, ())) for period in periods])
-    at_edge = day < day[0] + window - 1 if window else np.isin(np.arange(len(sizes)), [0, len(sizes) - 1])
+    at_edge = day < day[0] + window - 1 if window else np.isin(position, [0, last])
     inner_sizes = sizes[~at_edge & (sizes > 0)]
     is_complete = ~at_edge | (
         sizes >= _COMPLETE * (np.median(inner_sizes) if len(inner_sizes) else sizes.max())
@@ -127,7 +204,12 @@ def _timeline(
         in_reference = np.logical_or.accumulate(inside) & np.logical_or.accumulate(inside[::-1])[::-1]
     if window:
         lane = day % window
-    return Timeline(grain, periods, day % 7, lane, is_complete, in_reference)
+    is_filling = np.zeros(len(periods), bool)
+    if grain != AS_IS:
+        start, end = np.transpose([span_of(grain, period) for period in periods])
+        is_filling = (end > deadline.filling_after) & (start < deadline.filling_before) & (position <= last)
+    is_late = position > last
+    return Timeline(grain, periods, day % 7, lane, is_complete | is_late, in_reference, is_filling, is_late)
 
 
 def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[str]:
@@ -138,22 +220,44 @@ def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[s
         # Numbers such as 202612 are followed by 202701.
         if all(len(period) == 6 for period in periods):
             return []
-    if clock is None or len(periods) < 3:
+    if clock is None:
         return []
     numbers = sorted({clock.number(period) for period in periods})
-    steps = sorted(later - earlier for earlier, later in pairwise(numbers))
-    step = steps[0]
-    if steps[len(steps) // 2] != step or any(other % step for other in steps):
+    if not (step := _regular_step(numbers)):
         return []
     names = [
         clock.name(number)
         for earlier, later in pairwise(numbers)
         for number in range(earlier + step, later, step)[: settings.baseline_periods]
     ]
-    return [name for name in names if grain != "hour" or not _is_skipped(name, settings.timezone)]
+    return [name for name in names if not _is_skipped(grain, name, settings.timezone)]
 
 
-def _is_skipped(hour: str, timezone: str) -> bool:
+def _late(grain: str, periods: Collection[str], due_by: float, settings: Settings) -> list[str]:
+    """Those that are due after the last one. Enough of them for a weekend to pass, and no more."""
+    if due_by == -np.inf:
+        return []
+    clock = _CLOCKS.get(grain, _CLOCKS["day"])
+    numbers = sorted({clock.number(period) for period in periods})
+    step = _regular_step(numbers) or 1
+    most = max(settings.baseline_periods, 7 * 24 if grain == "hour" else 7)
+    names = (clock.name(numbers[-1] + step * ahead) for ahead in range(1, most + 1))
+    if span_of(grain, clock.name(numbers[-1]))[1] >= due_by:  # the calendar may have no period after it
+        return []
+    due = takewhile(lambda name: span_of(grain, name)[1] <= due_by, names)
+    return [name for name in due if not _is_skipped(grain, name, settings.timezone)]
+
+
+def _regular_step(numbers: list[int]) -> int | None:
+    steps = sorted(later - earlier for earlier, later in pairwise(numbers))
+    if len(steps) < 2 or steps[len(steps) // 2] != steps[0] or any(other % steps[0] for other in steps):
+        return None
+    return steps[0]
+
+
+def _is_skipped(grain: str, period: str, timezone: str) -> bool:
     """Whether the clocks went forward over this hour."""
-    moment = datetime.fromisoformat(hour).replace(tzinfo=ZoneInfo(timezone))
+    if grain != "hour":
+        return False
+    moment = datetime.fromisoformat(period).replace(tzinfo=ZoneInfo(timezone))
     return moment.timestamp() > moment.replace(fold=1).timestamp()

@@ -1,24 +1,21 @@
 """Every sentence of the drift tables."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
 
 from binmetrics_spark.counts.periods import WINDOW
-from binmetrics_spark.errors import counted
+from binmetrics_spark.errors import counted, some
 from binmetrics_spark.settings import Settings
 
 Row = Mapping[str, Any]
 
 # The part of a change that the mix, or the rates, must explain to be named as its cause.
 _MOSTLY = 0.75
-_RATES = {
-    "positive_rate": "positive rate",
-    "predicted_positive_rate": "predicted positive rate",
-    "label_coverage": "label coverage",
-}
-_OF_A_MODEL = ("predicted_positive_rate", "score_psi", "roc_auc")
+_TITLES = {"roc_auc": "ROC AUC", "score_psi": "the scores", "rows": "volume"}
+_OF_THE_DATA = ("rows", "label_coverage", "positive_rate", "projected_positive_rate")
+_MOST_SEGMENTS = 3
 
 
 class Message(Enum):
@@ -31,10 +28,18 @@ class Message(Enum):
     PROVISIONAL = "not tested: provisional until more labels arrive"
     TOO_FEW_ROWS = "not tested: too few rows"
     TOO_FEW_OF_A_CLASS = "not tested: too few positives or negatives"
+    FILLING = "not tested: this period may still be being written"
+    TOO_YOUNG = "not tested: closed periods had no labels yet at this age"
     NEW = "a new segment"
+    LATE = "late"
+    STALLED = "the labels have stalled"
+    PROJECTED = "a projection; assumes that labels come as quickly as those of the closed periods did"
     LABEL_SHIFT = "an estimate; assumes that each class scores as it did in the baseline (label shift)"
     COVARIATE_SHIFT = (
         "an estimate; assumes that each score is as often positive as in the baseline (covariate shift)"
+    )
+    FITS_NEITHER = (
+        "no estimate: the scores fit neither a change of the class balance nor the range of the baseline's"
     )
     CANNOT_ESTIMATE = (
         "no estimate: the baseline has too few labels, or its scores do not separate the classes"
@@ -42,23 +47,77 @@ class Message(Enum):
 
 
 def alert_sentence(row: Row, settings: Settings) -> str:
-    signal, value, expected, when = row["signal"], row["value"], row["expected"], _when(row)
+    return change_sentence(row, _when(row), settings)
+
+
+def change_sentence(row: Row, time: str, settings: Settings) -> str:
+    """Of a row of `drift` or of `incidents`, whose `message` is still a note."""
     subject = row["segment"]
-    if settings.model_column or (signal in _OF_A_MODEL and len(settings.models) > 1):
+    if settings.model_column or (row["signal"] not in _OF_THE_DATA and len(settings.models) > 1):
         subject += f", model {row['model']}"
+    return f"{subject}: {_change(row, time)}"
+
+
+def _change(row: Row, time: str) -> str:
+    signal, value, expected, note = row["signal"], row["value"], row["expected"], row["message"]
+    if note == Message.STALLED.value:
+        return f"the labels have stalled: next to none have come {time}"
+    if note == Message.LATE.value and not value:
+        return f"no rows {time}, although `expect_within` has passed"
+    if note == Message.NEW.value:
+        return f"a new segment, with {counted(round(value), 'row')} {time}"
+    if value is None or expected is None:
+        return f"{_title(signal)} changed {time}"
     if signal == "score_psi":
-        limit = row["expected_upper"]
-        return f"{subject}: the scores shifted {when}, PSI {value:.2f} against a limit of {limit:.2f}"
-    if signal == "roc_auc":
-        return f"{subject}: ROC AUC {value:.3f} {when}, {_way(row)} from the expected {expected:.3f}"
-    if signal != "rows":
-        now, before = _percents(value, expected)
-        return f"{subject}: {_RATES[signal]} {now} {when}, {_times(row)} the expected {before}"
-    if row["message"] == Message.NEW.value:
-        return f"{subject}: a new segment, with {counted(round(value), 'row')} {when}"
-    if not value:
-        return f"{subject}: no rows {when}, where {expected:,.0f} were expected"
-    return f"{subject}: {counted(round(value), 'row')} {when}, {_times(row)} the expected {expected:,.0f}"
+        limit = f" against a limit of {row['expected_upper']:.2f}" if "expected_upper" in row else ""
+        return f"the scores shifted {time}, PSI {value:.2f}{limit}"
+    if signal in ("roc_auc", "calibration_ratio"):
+        now, before = (f"{number:.{3 if signal == 'roc_auc' else 2}f}" for number in (value, expected))
+        return f"{_title(signal)} {now} {time}, {_way(row)} from the expected {before}"
+    if signal == "rows":
+        each = " a period" * (row.get("first_period") != row.get("last_period"))
+        if not value:
+            return f"no rows {time}, where {expected:,.0f}{each} were expected"
+        return f"{counted(round(value), 'row')}{each} {time}, {_times(row)} the expected {expected:,.0f}"
+    now, before = _percents(value, expected)
+    sentence = f"{_title(signal)} {now} {time}, {_times(row)} the expected {before}"
+    if signal == "projected_positive_rate":
+        sentence += (
+            f". Labels that merely come {'sooner' if value > expected else 'later'} than usual look the same"
+        )
+    return sentence
+
+
+def also_sentence(signals: Sequence[str], segments: Sequence[str]) -> str:
+    places = [some(map(_title, signals)), some(segments, _MOST_SEGMENTS)]
+    return f"It also shows in {', and in '.join(filter(None, places))}" if any(places) else ""
+
+
+def end_sentence(row: Row, is_accepted: bool, is_gone: bool) -> str:
+    if is_accepted:
+        return "The new level was accepted"
+    if not is_gone:
+        return "" if row["message"] == Message.NEW.value else "It is over"
+    if row["message"] in (Message.STALLED.value, Message.LATE.value):
+        return "Nothing is overdue any more"
+    return "The counts no longer show it: they have changed, or its baseline has left their range"
+
+
+def source_sentence(slicing: str, mix_effect: float, rate_effect: float) -> str:
+    mix, rate = abs(mix_effect), abs(rate_effect)
+    if mix >= _MOSTLY * (mix + rate):
+        return f"The difference comes mostly from a change in the mix of {slicing}"
+    if rate >= _MOSTLY * (mix + rate):
+        return f"The difference comes mostly from a change of rate within {slicing} segments"
+    return f"The difference comes both from the mix of {slicing} and from the rates within its segments"
+
+
+def when(grain: str, first: str, last: str, goes_on: bool = False) -> str:
+    window = WINDOW.fullmatch(grain)
+    name = f"the {counted(int(window[1]), 'day')} to {first}" if window else first
+    if first == last:
+        return f"{ {'hour': 'at', 'day': 'on'}.get(grain, 'in') } {name}"
+    return f"since {name}" if goes_on else f"from {name} through {last}"
 
 
 def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings: Settings) -> str:
@@ -71,7 +130,8 @@ def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings
     verdict = ", within the usual range" if is_usual else ""
     sentences = [f"The positive rate was {now} {_when(of_rate)} against the expected {before}{verdict}."]
     if "mix_effect" in total and total["contribution"] and now != before:
-        sentences.append(f"The difference comes {_source(total)}, {_lead(total, leader)}.")
+        source = source_sentence(total["slicing"], total["mix_effect"], total["rate_effect"])
+        sentences.append(f"{source}, {_lead(total, leader)}.")
     if "roc_auc" in signals:
         sentences.append(_roc_verdict(signals["roc_auc"], settings))
     if (implied := signals.get("implied_precision")) and implied["expected"] is not None:
@@ -83,15 +143,6 @@ def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings
         now, before = _percents(implied["value"], implied["expected"])
         sentences.append(f"{place}, this balance implies a precision of {now} against the expected {before}.")
     return " ".join(sentences)
-
-
-def _source(total: Row) -> str:
-    mix, rate, slicing = abs(total["mix_effect"]), abs(total["rate_effect"]), total["slicing"]
-    if mix >= _MOSTLY * (mix + rate):
-        return f"mostly from a change in the mix of {slicing}"
-    if rate >= _MOSTLY * (mix + rate):
-        return f"mostly from a change of rate within {slicing} segments"
-    return f"both from the mix of {slicing} and from the rates within its segments"
 
 
 def _lead(total: Row, leader: Row) -> str:
@@ -115,9 +166,11 @@ def _roc_verdict(row: Row, settings: Settings) -> str:
 
 
 def _when(row: Row) -> str:
-    if window := WINDOW.fullmatch(row["grain"]):
-        return f"in the {counted(int(window[1]), 'day')} to {row['period']}"
-    return f"{ {'hour': 'at', 'day': 'on'}.get(row['grain'], 'in') } {row['period']}"
+    return when(row["grain"], row["period"], row["period"])
+
+
+def _title(signal: str) -> str:
+    return _TITLES.get(signal, signal.replace("_", " "))
 
 
 def _way(row: Row) -> str:

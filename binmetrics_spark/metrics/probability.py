@@ -32,8 +32,12 @@ def normalized_entropy(m: MetricInput) -> Floats:
 @metric("probability", better="neither", undefined="no positives")
 def calibration_ratio(m: MetricInput) -> Floats:
     """Expected positives over actual positives: sum(score) / sum(label)."""
+    return ratio(expected_positives(m), m.classes.hits)
+
+
+def expected_positives(m: MetricInput) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
-        return ratio(m.curve.sum("score_sum").sum(axis=1), m.classes.hits)
+        return np.asarray(m.curve.sum("score_sum").sum(axis=1))
 
 
 @metric("probability", better="lower")

@@ -1,74 +1,163 @@
 """The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
-from binmetrics_spark.counts.scan_stats import validate
+from binmetrics_spark.counts.label_window import LabelWindow
+from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.drift.alerts import Gate, conclude
+from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes
 from binmetrics_spark.drift.condensing import condense, totals_of
+from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, incidents_of, incidents_part
+from binmetrics_spark.drift.incidents import Grouping, Incident
 from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import examine
-from binmetrics_spark.drift.timeline import Timeline, build_timelines
-from binmetrics_spark.engine.dataset import Collect, Shuffle, Slots
+from binmetrics_spark.drift.timeline import build_timelines
+from binmetrics_spark.drift.watch import Watch, by_chart
+from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
-from binmetrics_spark.errors import log, quoted, some
+from binmetrics_spark.errors import OutputError, SettingsError, log, quoted, some
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.schemas import SCHEMAS
 
 # A task works through its slots one at a time. Each slot is sent the totals, so they cannot be many.
 _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 # The rows of the drift table can weigh this many times more than the counts of labels alone.
 _GROWTH = 4
-_GATE = "gate"
+_GATE, _EPISODES, _ALERTS = "gate", "episodes", "alerts"
 
 
 @needing_counts()
-def monitor(run: Transaction, evaluation: Run, settings: Settings) -> Run:
-    """`settings` are the evaluation's, with the monitor's own laid over them."""
+def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings) -> Run:
+    """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
     manifest = manifest_of(evaluation)
     summary = validate(manifest.stats, evaluation.settings)
-    manifest = manifest.within(summary.calendar)
-    timelines = build_timelines(summary.calendar, settings)
-    Threshold.of(settings, settings.first_model)  # refuses an unknown one before any task starts
+    manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings)
     tasks = min(run.engine.tasks_for(_GROWTH * manifest.rolled_up_bytes(summary.calendar)), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
-    send = partial(_send_series, slots, settings)
     # With a family, no group is handed over before the merge's own shuffle, which would catch what we send.
-    series = merge_groups(run.engine, manifest, summary.calendar, settings, send, family=lambda group: group)
-    drafts = series.shuffle(tasks).through(
-        partial(_test_series, slots, timelines, settings, summary.is_binary)
+    send = partial(_send_series, slots, watch)
+    merged = merge_groups(run.engine, manifest, summary.calendar, settings, send, family=lambda group: group)
+
+    def drafts(known: list[Incident]) -> Dataset[Shuffle | Collect]:
+        return merged.shuffle(tasks).through(partial(_test_series, slots, _knowing(watch, known)))
+
+    known, grouping = _earlier_incidents(earlier), Grouping(watch)
+    if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
+        found = drafts(known).through(lambda items: (item for item in items if isinstance(item, Collect)))
+        known = grouping.incidents(
+            chain(*run.engine.run(found, "finding the incidents").collected[_EPISODES]), known
+        )
+    _accept(known, earlier, settings)
+    tables = drafts(known).shuffle(tasks).through(partial(_conclude_periods, watch))
+    collected = run.write_tables(tables, "looking for drift")
+    incidents = _write_incidents(
+        run, grouping.incidents(chain(*collected[_EPISODES]), known), collected, grouping
     )
-    tables = drafts.shuffle(tasks).through(partial(_conclude_periods, timelines, settings))
-    gate = Gate.join(run.write_tables(tables, "looking for drift")[_GATE])
-    failures = _failures(gate, timelines, settings)
+    failures = _failures(incidents, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
     return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
-def _failures(gate: Gate, timelines: dict[str, Timeline], settings: Settings) -> list[str]:
-    if not settings.fail_on_alert:
-        return []
-    if settings.has_labels and (waiting := sorted(timelines.keys() - gate.labelled_grains)):
+def _watch(evaluation: Run, summary: InputSummary, settings: Settings) -> Watch:
+    Threshold.of(settings, settings.first_model)  # refuses an unknown one before any task starts
+    read_at = evaluation.row["started_at"]
+    timelines = build_timelines(summary.calendar, settings, deadline_of(settings, read_at, datetime.now(UTC)))
+    clock = LabelClock.of(settings, timelines, evaluation.row["as_of"], read_at)
+    if settings.label_time and not clock:
+        finest = "hour" if LabelWindow.of(settings).hourly else "day"
         log.warning(
-            "the latest periods of the grain %s are not fully labelled, so no label alert of that grain can "
-            "fail the run. Raise --alert-periods above the labels' delay",
+            "open periods are not projected, because the evaluation lacks the grain %s", quoted(finest)
+        )
+    segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
+    return Watch(timelines, settings, summary.is_binary, max(int((segments != ALL).sum()), 1), clock)
+
+
+def _earlier_incidents(earlier: Run | None) -> list[Incident]:
+    try:
+        return incidents_of(earlier.tables.read("incidents", None, None)) if earlier else []
+    except OutputError as error:
+        log.warning("%s, so incidents may get new ids, and accepted ones must be accepted again", error)
+        return []
+
+
+def _unknown_ids(known: list[Incident], earlier: Run | None, settings: Settings) -> set[str]:
+    """An id may stay in a file of settings after its incident has left the range."""
+    return (
+        {*settings.accept}
+        - {incident.id for incident in known}
+        - {*(earlier.settings.accept if earlier else ())}
+    )
+
+
+def _accept(known: list[Incident], earlier: Run | None, settings: Settings) -> None:
+    if unknown := _unknown_ids(known, earlier, settings):
+        still_open = some(incident.id for incident in known if incident.is_open) or "none"
+        raise SettingsError(
+            f"`accept` names {some(map(quoted, sorted(unknown)))}, and there is no such incident. "
+            f"Open are: {still_open}"
+        )
+    for incident in known:
+        incident.is_accepted |= incident.id in settings.accept
+
+
+def _knowing(watch: Watch, known: list[Incident]) -> Watch:
+    others, accepted = (
+        by_chart(
+            (episode for its in known if its.is_accepted == wanted for episode in its.episodes),
+            watch.settings,
+        )
+        for wanted in (False, True)
+    )
+    return replace(watch, known=others, accepted=accepted)
+
+
+def _write_incidents(
+    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping
+) -> pa.Table:
+    alerts = pa.concat_tables([SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]])
+    causes = SCHEMAS["drift_causes"].empty_table()
+    if grouping.watch.settings.segment and any(
+        (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
+    ):
+        run.write_missing_tables(["drift_causes"])
+        causes = run.tables.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
+    part = incidents_part(incidents, alerts, causes, grouping)
+    if incidents:
+        run.write_rows([part])
+    return part.rows
+
+
+def _failures(incidents: pa.Table, gate: Gate, watch: Watch) -> list[str]:
+    if watch.settings.alert_periods is None:
+        return [*incidents.filter(incidents["open"])["message"].to_pylist()]
+    if watch.settings.has_labels and (waiting := sorted(watch.timelines.keys() - gate.labelled_grains)):
+        log.warning(
+            "the latest periods of the grain %s are not fully labelled, so no alert on its final labels "
+            "can fail the run. Leave --alert-periods out, to fail on open incidents",
             some(map(quoted, waiting)),
         )
     return gate.failures
 
 
-def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
+def _send_series(slots: int, watch: Watch, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
+    settings, projected_grain = watch.settings, watch.label_clock.grain if watch.label_clock else None
     of_periods = (counts.where(lambda group: group.grain != ALL) for counts in merged)
-    condensed = (condense(counts, settings) for counts in of_periods if len(counts))
+    condensed = (condense(counts, settings, projected_grain) for counts in of_periods if len(counts))
     for bundle in bundles(condensed, lambda counts: counts.nbytes, MERGE_BYTES):
         counts = Counts.concat(bundle)
         totals = totals_of(counts)
@@ -78,19 +167,23 @@ def _send_series(slots: int, settings: Settings, merged: Iterator[Counts[Group]]
                 yield Shuffle(slot, (counts.take(rows), totals))
 
 
-def _test_series(
-    slots: int, timelines: dict[str, Timeline], settings: Settings, is_binary: bool, received: Slots
-) -> Iterator[Shuffle]:
+def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
+    episodes: list[Episode] = []
+
     def drafts() -> Iterator[TablePart]:
         for _, bodies in received:
             counts, totals = (Counts.concat(parts) for parts in zip(*bodies, strict=True))
-            if len(counts):
-                yield from examine(counts, totals, timelines, settings, is_binary)
+            for found in examine(counts, totals, watch) if len(counts) else ():
+                if isinstance(found, Episode):
+                    episodes.append(found)
+                else:
+                    yield found
 
     for bundle in bundles(drafts(), lambda draft: draft.rows.nbytes, MERGE_BYTES):
         for name in dict.fromkeys(draft.name for draft in bundle):
             rows = pa.concat_tables(draft.rows for draft in bundle if draft.name == name).combine_chunks()
             yield from _send_periods(TablePart(name, rows), slots)
+    yield Collect(_EPISODES, episodes)
 
 
 def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
@@ -102,14 +195,13 @@ def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
         yield Shuffle(slot, TablePart(draft.name, draft.rows.take(rows)))
 
 
-def _conclude_periods(
-    timelines: dict[str, Timeline], settings: Settings, received: Slots
-) -> Iterator[TablePart | Collect]:
+def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Collect]:
     gates = []
     for _, drafts in received:
-        for part in conclude(drafts, settings):
+        for part in conclude(drafts, watch.settings):
             if part.name == "drift":
-                gates.append(Gate.of(part.rows, timelines, settings))
+                gates.append(Gate.of(part.rows, watch.timelines, watch.settings))
+                yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
             yield part
     yield Collect(_GATE, Gate.join(gates))
 

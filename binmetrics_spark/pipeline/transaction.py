@@ -1,5 +1,6 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
+import json
 import logging
 import threading
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,15 @@ class Run:
         return Settings.of_json(self.row["settings"])
 
 
+def stored_run(output: StoragePath, row: RunRow) -> Run:
+    """A run may predate a table, if it joined no labels or knows no `accept`."""
+    lacks = {
+        "label_arrivals": row["labels_matched"] is None,
+        "incidents": "accept" not in json.loads(row["settings"]),
+    }
+    return Run(row, FolderTables(RunFolders(output, row["run_id"]), [name for name in lacks if lacks[name]]))
+
+
 class Transaction:
     """A run that is at work. Without `folders`, its tables and counts stay with the engine."""
 
@@ -77,6 +87,10 @@ class Transaction:
             list(self._table_step()(iter(parts)))
         else:
             self.write_tables(Dataset.of([parts]), "keeping the tables")
+
+    def write_missing_tables(self, names: Sequence[str]) -> None:
+        if self.folders:
+            write_missing_tables(self.folders, names)
 
     def commit(self, settings: Settings, manifest: Manifest | None = None, **columns: Any) -> Run:
         """A job's last step. `columns` are those of the `runs` row that the job knows."""

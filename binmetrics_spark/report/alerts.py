@@ -1,4 +1,4 @@
-"""Drift alerts, gathered so that one incident is told once."""
+"""A monitor's incidents, and its alerts, gathered so that each series is told of once."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.periods import period_order
 from binmetrics_spark.report.view import Row, View
 
 # `alert` cannot be filtered at the source, so finding alerts means reading rows.
@@ -36,9 +37,18 @@ class Alerts(NamedTuple):
     is_any_tested: bool  # of the latest periods' signals
 
 
+def incidents_of(view: View) -> list[Row]:
+    """Open ones first, and then the latest."""
+    columns = ["model", "segment", "incident_id", "last_period", "open", "message"]
+    rows = sorted(
+        view.rows("incidents", columns), key=lambda row: (row["segment"] != ALL, row["incident_id"])
+    )
+    return sorted(rows, key=lambda row: (row["open"], period_order(row["last_period"])), reverse=True)
+
+
 def find_alerts(view: View) -> Alerts:
     """The newest first; then by signal, the total before its segments."""
-    periods, latest = view.periods("drift"), view.settings_of("monitor").alert_periods
+    periods, latest = view.periods("drift"), view.settings_of("monitor").alert_periods or 1
     found, searched, untested, is_any_tested = [], {}, dict[str, str](), False
     for grain, of_grain in periods.items():
         rows = view.read("drift", _COLUMNS, grain=grain, period=of_grain[-latest:])

@@ -9,17 +9,20 @@ from typing import Any, Literal, NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.alerts import Alerts, find_alerts
+from binmetrics_spark.report.alerts import Alerts, find_alerts, incidents_of
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.settings import Settings
 
-Level = Literal["failed", "alert", "earlier", "warning", "verdict", "paired", "labels", "filtered", "ok"]
+Level = Literal[
+    "failed", "alert", "weak", "earlier", "warning", "verdict", "paired", "labels", "filtered", "ok"
+]
 # With their titles, the gravest first.
 LEVELS: dict[Level, str] = {
     "failed": "Failed",
     "alert": "Alert",
+    "weak": "Weak alert",
     "earlier": "Earlier alert",
     "warning": "Warning",
     "verdict": "Verdict",
@@ -28,7 +31,7 @@ LEVELS: dict[Level, str] = {
     "filtered": "Filtered",
     "ok": "OK",
 }
-INCIDENTS = ("failed", "alert", "earlier")
+INCIDENTS = ("failed", "alert", "weak", "earlier")
 
 _CHANCE = 0.5
 _MOST_CHARACTERS = 200  # of a condition
@@ -53,7 +56,7 @@ def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None
     for name, run in view.runs.items():
         if job not in (None, name):
             continue
-        # An evaluation's failures are its checks and a monitor's are its alerts, so they are not repeated.
+        # An evaluation's failures are its checks and a monitor's its incidents, so they are not repeated.
         if name == "evaluate":
             found += [*_checks(view), *_model_warnings(view)]
         elif name == "compare":
@@ -76,7 +79,7 @@ def shortlist(findings: list[Finding], most: int) -> tuple[list[Finding], list[F
     first, rest, seen = list[Finding](), list[Finding](), Counter[Level]()
     for finding in findings:
         # Earlier alerts only get the room that the latest leave.
-        kind = "alert" if finding.level == "earlier" else finding.level
+        kind = "alert" if finding.level in ("weak", "earlier") else finding.level
         seen[kind] += 1
         (rest if kind in INCIDENTS and seen[kind] > most else first).append(finding)
     return first, rest
@@ -185,13 +188,22 @@ def _accuracy_warning(view: View, model: str) -> str | None:
 
 
 def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
+    incidents, gated = incidents_of(view), view.settings_of("monitor").alert_periods
+    still_open = [row["incident_id"] for row in incidents if row["open"]]
+    if gated and still_open:
+        yield Finding("warning", f"The table `incidents` has open ones: {some(still_open)}.")
+    for row in () if gated else incidents:
+        text = f"{readable(row['message'], row['segment'])} ({row['incident_id']})"
+        yield Finding("alert" if row["open"] else "earlier", text, row["segment"], row["model"])
     for alert in alerts.found:
         text = readable(alert.message, alert.segment)
-        if alert.earlier:
-            text = f"{text.rstrip('.')} (also in {some(alert.earlier, _MOST_PERIODS)})"
-        yield Finding("earlier" if alert.age else "alert", text, alert.segment, alert.model)
-    if alerts.searched and all(alert.age for alert in alerts.found):
-        periods = next(iter(alerts.searched.values()))[-view.settings_of("monitor").alert_periods :]
+        if gated:  # then it is they that fail the run
+            text += f" (also in {some(alert.earlier, _MOST_PERIODS)})" if alert.earlier else ""
+            yield Finding("earlier" if alert.age else "alert", text, alert.segment, alert.model)
+        elif not (alert.age or still_open):
+            yield Finding("weak", f"{text}. That alone opens no incident.", alert.segment, alert.model)
+    if alerts.searched and (gated or not still_open) and all(alert.age for alert in alerts.found):
+        periods = next(iter(alerts.searched.values()))[-(gated or 1) :]
         latest = f"the latest period ({periods[-1]})"
         if len(periods) > 1:
             latest = f"the latest {len(periods):,} periods ({periods[0]} to {periods[-1]})"

@@ -15,7 +15,14 @@ from binmetrics_spark.tables.reading import Tables
 
 _MOST_CLASSES = 10
 _MOST_INCIDENTS = 8
-_STYLES = {"failed": "bold red", "alert": "bold red", "warning": "yellow", "earlier": "yellow", "ok": "blue"}
+_STYLES = {
+    "failed": "bold red",
+    "alert": "bold red",
+    "warning": "yellow",
+    "weak": "yellow",
+    "earlier": "yellow",
+    "ok": "blue",
+}
 
 
 def print_summary(tables: Tables, job: str, console: Console) -> None:

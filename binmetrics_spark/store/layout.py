@@ -1,10 +1,11 @@
-"""Where things lie in an output folder. Nothing there is ever overwritten.
+"""Where things lie in an output folder. Only the outbox is ever overwritten.
 
 <table>/run_id=<id>/        a run's rows of a result table
 counts/run_id=<id>/         the counts that the run made
 partitions/run_id=<id>/     which counts, of this run or of earlier ones, each partition has
 runs/run_id=<id>/           one row, written last: the commit
 _live/<id>                  there while the run is at work
+_outbox.json                what `notify` has told, and has yet to tell
 """
 
 import re
@@ -16,6 +17,7 @@ from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 COUNTS, PARTITIONS, RUNS, LIVE = "counts", "partitions", "runs", "_live"
+OUTBOX = "_outbox.json"
 FOLDERS = (*SCHEMAS, COUNTS, PARTITIONS, RUNS)
 
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{8}")

@@ -47,9 +47,12 @@ def label_arrivals_table(inputs: MetricInput, open_periods: Container[tuple[str,
     """Only the ages that occur. A group without labels gets a row of zeros, to show its other columns."""
     counts, without = inputs.counts, np.flatnonzero(inputs.counts.arrivals.sizes == 0)
     by_age, names = counts.arrivals, ("positives", "negatives", "positive_weight", "negative_weight")
-    ages = np.append(by_age.low, np.full(len(without), 0 if inputs.settings.label_time else UNKNOWN_AGE))
-    sums = {name: np.append(by_age.sum(name), np.zeros(len(without))) for name in names}
-    items = Items(np.append(by_age.group_of_bin, without), ages, ages, sums)
+    kept = by_age.sum("rows") > 0  # the others hold only positives that were taken back
+    ages = np.append(
+        by_age.low[kept], np.full(len(without), 0 if inputs.settings.label_time else UNKNOWN_AGE)
+    )
+    sums = {name: np.append(by_age.sum(name)[kept], np.zeros(len(without))) for name in names}
+    items = Items(np.append(by_age.group_of_bin[kept], without), ages, ages, sums)
     by_age = build_histograms(items, len(counts), AGE_BINS)
     group = by_age.group_of_bin
     return Keys(counts.keys).part(

@@ -78,6 +78,15 @@ MONITORING = {
         rank=WHOLE,
         message=TEXT,
     ),
+    "incidents": _keyed(
+        **dict.fromkeys(("incident_id", "signal", "first_period", "last_period"), TEXT),
+        open=FLAG,
+        accepted=FLAG,
+        **_reals("value expected ratio"),
+        alerts=WHOLE,
+        message=TEXT,
+        episodes=TEXT,
+    ),
 }
 RUNS = pa.schema(
     {

@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.stats import lognorm, norm
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts.groups import ALL, Cell
+from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.scan_stats import RowCount, StatKey
 from binmetrics_spark.counts.state import Counts
@@ -21,12 +21,14 @@ from binmetrics_spark.pipeline.transaction import Run
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.count_files import CHUNK, write_chunk
 from binmetrics_spark.store.manifest import Manifest, Partition
-from binmetrics_spark.store.result_tables import MemoryTables
+from binmetrics_spark.store.result_tables import MemoryTables, persist_parts
+from binmetrics_spark.tables.building import part_of_records
 from tests.support import jobs
 from tests.support.files import run_of
 
 MONDAY = date(2026, 1, 5)
-NOISE = 0.05
+LONG_AFTER = datetime(2100, 1, 1, tzinfo=UTC)
+NOISE, WINDOW = 0.05, 45
 # Scores take 60 values: the sigmoid of a normal variable, rounded. Positives lie higher by their separation.
 _CUTS = np.linspace(-3.5, 5.5, 59)
 SCORES = expit(np.append(_CUTS - 0.08, 5.6) - 2)
@@ -83,11 +85,76 @@ def scored(random, rows, rates, segment: str = ALL, auc=0.85, shift=0.0, coverag
     )
 
 
+def countries(random, sizes, rates) -> list[Counts[Cell]]:
+    """Scored days whose volume, scores and AUC vary, with other weekends. `rates` is countries x days."""
+    days = np.shape(rates)[1]
+    is_weekend = np.arange(days) % 7 >= 5
+    return [
+        scored(
+            random,
+            rows * np.where(is_weekend, 0.6, 1) * random.lognormal(0, 0.1, days),
+            daily_rates(random, 1.0 * np.asarray(its), days, 1.5),
+            f"country={index}",
+            auc=random.normal(0.85, 0.005, days),
+            shift=random.normal(0.2 * is_weekend, 0.05),
+        )
+        for index, (rows, its) in enumerate(zip(sizes, rates, strict=True))
+    ]
+
+
+def delays(median: float = 12, window: int = WINDOW) -> np.ndarray:
+    """The share of the positives that is reported at each age: log-normal, within the window."""
+    shares = np.diff(lognorm.cdf(np.arange(window + 1) + 0.5, 0.9, scale=median), prepend=0)
+    return shares / shares.sum()
+
+
+@dataclass(frozen=True)
+class Chargebacks:
+    """One segment's days from `MONDAY`, as they will be once closed, and their positives by age."""
+
+    final: Counts[Cell]
+    by_age: np.ndarray
+
+    @classmethod
+    def of(cls, random, final: Counts[Cell], shares=None):
+        positives = final.sums["rows"][:, 1].astype(np.int64)
+        return cls(final, random.multinomial(positives, delays() if shares is None else shares))
+
+    def on(self, night: int, labels_through: int | None = None) -> Counts[Cell]:
+        """What an evaluation with `positives_only` has counted at the end of that day."""
+        days, ages = np.arange(night + 1), np.arange(self.by_age.shape[1])
+        counts, is_open = self.final.take(days), night - days < len(ages)
+        has_come = days[:, None] + ages <= (night if labels_through is None else labels_through)
+        by_age = (self.by_age[days] * has_come).astype(float)
+        sums = {name: values.copy() for name, values in counts.sums.items()}
+        for values in sums.values():
+            values[is_open, 2] = values[is_open, :2].sum(axis=1)
+            values[is_open, :2] = 0
+        came, age = by_age[by_age > 0], np.nonzero(by_age)[1].astype(float)
+        arrived = dict.fromkeys(("positives", "positive_weight"), came)
+        arrived |= dict.fromkeys(("negatives", "negative_weight", "withdrawn_weight"), 0 * came)
+        arrivals = Histograms(np.append(0, (by_age > 0).sum(axis=1).cumsum()), age, age, arrived)
+        both = Histograms.concat([counts.labelled, Histograms.empty(1)])
+        labelled, hidden = (both.take(np.where(wanted, days, len(days))) for wanted in (~is_open, is_open))
+        scores = hidden.sum("positives") + hidden.sum("negatives")
+        hidden = replace(hidden, sums=hidden.sums | {"negatives": scores, "positives": 0 * scores})
+        return replace(counts, sums=sums, labelled=labelled, unlabelled=hidden, arrivals=arrivals)
+
+
+def monitor_night(segments: list[Chargebacks], night: int, labels_through=None, **options) -> "Monitored":
+    late = {"positives_only": True, "label_time": "reported", "as_of": day(night), "alert_periods": None}
+    late["label_window"] = f"{segments[0].by_age.shape[1] - 1}d"
+    late["labels_at"] = datetime.fromisoformat(f"{day(night)}T23:59:59Z")
+    return monitor(*(each.on(night, labels_through) for each in segments), **late | options)
+
+
 @dataclass(frozen=True)
 class Monitored:
     drift: pa.Table
     causes: pa.Table
     failures: list[str]
+    incidents: list[dict]
+    result: bm.Result
 
     def column(self, name: str, signal: str = "positive_rate", **keys) -> np.ndarray:
         """The total's values, unless `segment` names another, in the order of the periods."""
@@ -108,8 +175,8 @@ class Monitored:
         return {row["segment"]: row for row in _matching(self.causes, {"period": period} | keys).to_pylist()}
 
 
-def monitor(*segments: Counts[Cell], **options) -> Monitored:
-    """Of an evaluation that has these counts, and no tables."""
+def monitor(*segments: Counts[Cell], after: Monitored | None = None, labels_at=None, **options) -> Monitored:
+    """Of an evaluation that has these counts, and no tables but names. `after` is the night before."""
     cells, engine = Counts.concat(segments), LocalEngine()
     models = tuple(dict.fromkeys(key.model for key in cells.keys if key.model != "label"))
     slicings = ("country",) * (cells.keys[0].segment != ALL)
@@ -120,8 +187,14 @@ def monitor(*segments: Counts[Cell], **options) -> Monitored:
     manifest = Manifest({}, {"": Partition("", 0, False, stats=stats)}, persisted).with_chunks(
         collected[CHUNK]
     )
-    row = {"run_id": "simulated", "settings": json.dumps(asdict(settings))}
-    return _monitor(bm.Result({"evaluate": Run(row, MemoryTables(engine, []), manifest)}, None), options)
+    row = {"run_id": "simulated", "settings": json.dumps(asdict(settings)), "started_at": LONG_AFTER}
+    row["as_of"] = labels_at
+    names = {Group(key.model, key.segment, ALL, ALL) for key in cells.keys}
+    balance = Dataset.of([[part_of_records("class_balance", [(name, {}) for name in sorted(names)])]])
+    tables = MemoryTables(engine, [engine.run(balance.through(persist_parts), "", persists=True).persisted])
+    runs = {"evaluate": Run(row, tables, manifest)}
+    runs |= {"monitor": after.result._tables.by_job["monitor"]} if after else {}
+    return _monitor(bm.Result(runs, None), options)
 
 
 def monitor_rows(columns: dict | pa.Table, **options) -> Monitored:
@@ -130,9 +203,17 @@ def monitor_rows(columns: dict | pa.Table, **options) -> Monitored:
 
 
 def _monitor(evaluation: bm.Result, options: dict) -> Monitored:
-    result = bm.monitor(evaluation, **{"fail_on_alert": True} | jobs.settings_of("monitor", options))
+    result = bm.monitor(
+        evaluation, **{"fail_on_alert": True, "alert_periods": 1} | jobs.settings_of("monitor", options)
+    )
     failures = run_of(result, "monitor")["failures"]
-    return Monitored(result.to_arrow("drift"), result.to_arrow("drift_causes"), failures)
+    return Monitored(
+        result.to_arrow("drift"),
+        result.to_arrow("drift_causes"),
+        failures,
+        result.to_arrow("incidents").to_pylist(),
+        result,
+    )
 
 
 def _matching(table: pa.Table, keys: dict) -> pa.Table:

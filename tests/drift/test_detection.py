@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
+from sklearn.metrics import precision_score, recall_score
 
 from tests.drift.simulation import (
     daily_rates,
@@ -51,13 +53,7 @@ def test_a_past_spike_does_not_blind_the_following_weeks(random, days_before):
     assert np.delete(alerts, [49 - days_before, 49], axis=1).mean() <= 0.01
 
 
-def test_a_lasting_change_alerts_for_days_and_then_becomes_usual(random):
-    rates = daily_rates(random, 0.001, 80 * 40, 1.5) * np.where(np.arange(80 * 40) % 80 >= 40, 2, 1)
-    alerts = monitor(labelled(random, 200_000, rates)).column("alert").reshape(-1, 80)[:, 40:]
-    assert 3 <= measured(alerts.sum(axis=1).mean()) <= 14
-
-
-def test_only_a_reference_catches_a_slow_creep(random):
+def test_only_a_reference_catches_the_slowest_creep(random):
     rates = daily_rates(random, 0.01, 228) * np.append(np.ones(28), np.geomspace(1, 1.6, 200))
     counts = labelled(random, 1_000_000, rates)
     assert monitor(counts).column("alert")[-30:].mean() < 0.1
@@ -125,6 +121,28 @@ def test_a_worse_ranking_is_found(random):
     result = monitor(scored(random, 50_000, np.full(DAYS, 0.02), auc=np.where(IS_LAST, 0.75, 0.85)))
     assert "down from the expected 0.8" in result.row("roc_auc", LAST)["message"]
     assert "The ROC curve moved down" in result.cause(LAST)["all"]["message"]
+
+
+def test_precision_recall_and_the_calibration_ratio_are_scikit_learns_and_alert(random):
+    days = np.repeat([day(index) for index in range(DAYS)], 4000)
+    scores = expit(random.normal(-1, 1.5, len(days)))
+    labels = random.random(len(days)) < np.where(days == LAST, scores**3, scores)
+    columns = {"day": days, "label": labels, "score": scores}
+    result = monitor_rows(columns, threshold=(0.3, 0.6), production_threshold=0.3)
+    labels, scores = labels[days == LAST], scores[days == LAST]
+    actual = {
+        "precision": precision_score(labels, scores >= 0.3),
+        "recall": recall_score(labels, scores >= 0.3),
+        "calibration_ratio": scores.sum() / labels.sum(),
+    }
+    for signal, value in actual.items():
+        row = result.row(signal, LAST)
+        assert (row["value"], row["alert"]) == (pytest.approx(value), True)
+        assert row["expected_lower"] < row["expected"] < row["expected_upper"]
+    assert result.row("calibration_ratio", LAST)["expected"] == pytest.approx(1, abs=0.03)
+    assert result.row("recall", LAST)["threshold"] == 0.3
+    logits = monitor_rows(columns | {"score": 4 * columns["score"] - 2})
+    assert len(logits.column("value", "calibration_ratio")) == 0
 
 
 def test_segments_that_are_new_missing_or_thin():
@@ -237,7 +255,7 @@ def test_logged_decisions_are_watched_without_a_score(random):
     decisions = random.random(len(days)) < np.where(days == LAST, 0.3, 0.1)
     columns = {"day": days, "label": random.random(len(days)) < 0.1, "decision": decisions}
     result = monitor_rows(columns, score=(), prediction="decision")
-    assert signals(result) == {("predicted_positive_rate", "all", LAST)}
+    assert signals(result) == {("predicted_positive_rate", "all", LAST), ("recall", "all", LAST)}
     assert result.row("predicted_positive_rate", LAST)["threshold"] is None
 
 

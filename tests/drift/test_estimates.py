@@ -4,7 +4,7 @@ from scipy.special import expit
 from scipy.stats import norm
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
-from tests.drift.simulation import day, measured, monitor, monitor_rows, scored
+from tests.drift.simulation import daily_rates, day, measured, monitor, monitor_rows, scored
 
 
 def two_days(before, after, **options):
@@ -37,6 +37,9 @@ def test_a_hidden_label_shift_is_estimated_to_within_a_tenth():
     assert implied["estimated"]
     assert implied["value"] == pytest.approx(precision_score(after[0], after[1] >= 0.5), abs=0.01)
     assert implied["expected"] == pytest.approx(precision_score(before[0], before[1] >= 0.5))
+    assert result.row("estimated_precision", day(1))["value"] == implied["value"]
+    recall = result.row("estimated_recall", day(1))["value"]
+    assert recall == pytest.approx(recall_score(after[0], after[1] >= 0.5), abs=0.01)
 
 
 @pytest.mark.simulation
@@ -71,6 +74,38 @@ def test_performance_under_covariate_shift_is_estimated_from_scores_that_are_no_
             actual, abs=0.01
         )
     assert "covariate shift" in result.row("estimated_recall", day(1))["message"]
+    assert result.row("estimated_positive_rate", day(1))["value"] == pytest.approx(after[0].mean(), abs=0.01)
+    assert len(result.column("value", "implied_precision", period=day(1))) == 0
+
+
+@pytest.mark.parametrize("fault", ["uniform", "stuck", "inverted", "scaled"])
+def test_broken_scores_get_no_estimate(fault):
+    random = np.random.default_rng(36)
+    scores = expit(random.normal(-4, 1.5, (2, 50_000)))
+    labels = random.random(scores.shape) < scores
+    broken = {
+        "uniform": random.random(50_000),
+        "stuck": np.full(50_000, 0.02),
+        "inverted": 1 - scores[1],
+        "scaled": 100 * scores[1],
+    }
+    result = two_days((labels[0], scores[0]), (labels[1], broken[fault]))
+    rows = [row for row in result.drift.to_pylist() if row["estimated"]]
+    assert len(rows) == 4
+    assert all(row["value"] is None and "fit neither" in row["message"] for row in rows)
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize(
+    ("factor", "shift", "assumption"), [(1, 0, "label"), (3, 0, "label"), (1, 0.5, "covariate")]
+)
+def test_the_assumption_that_holds_is_chosen(factor, shift, assumption):
+    random, is_hidden = np.random.default_rng(37), np.arange(2000) % 5 == 4
+    rates = daily_rates(random, 0.02, 2000) * np.where(is_hidden, factor, 1)
+    shifts = random.normal(shift * is_hidden, 0.03)
+    result = monitor(scored(random, 50_000, rates, shift=shifts, coverage=1.0 * ~is_hidden))
+    messages = result.column("message", "estimated_precision")
+    assert measured(np.mean([f"({assumption} shift)" in message for message in messages])) >= 0.95
 
 
 @pytest.mark.parametrize(("rows", "auc"), [(100, 0.85), (100_000, 0.5)])

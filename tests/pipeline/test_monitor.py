@@ -3,6 +3,7 @@
 import logging
 import shutil
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,9 @@ import pytest
 from scipy.special import expit
 
 import binmetrics_spark as bm
+from binmetrics_spark import demo
 from binmetrics_spark.cli import main
-from tests.drift.simulation import day, monitor_rows
+from tests.drift.simulation import day, measured, monitor_rows
 
 DAYS, ROWS_PER_DAY = 24, 6000
 INCIDENT, UNLABELLED = day(DAYS - 2), day(DAYS - 1)
@@ -58,7 +60,7 @@ def assert_same_rows(table: pa.Table, expected: pa.Table, key: str):
 
 def test_stored_counts_give_what_rows_in_memory_give_and_warn_of_a_blind_gate(output, predictions, caplog):
     with caplog.at_level(logging.WARNING, "binmetrics_spark"):
-        result = bm.monitor(output, fail_on_alert=True)
+        result = bm.monitor(output, fail_on_alert=True, alert_periods=1)
     expected = monitor_rows(predictions, **SETTINGS)
     assert_same_rows(result.to_arrow("drift"), expected.drift, "signal")
     assert_same_rows(result.to_arrow("drift_causes"), expected.causes, "slicing")
@@ -74,6 +76,22 @@ def test_an_alert_in_the_latest_periods_exits_with_3_only_if_asked(output, capsy
     assert any(failure.startswith("country=BR: positive rate") for failure in bm.load(output).failures)
     assert main([*arguments, "--reference-until", "2020-01-01"]) == 2
     assert "no period lies between" in capsys.readouterr().err
+
+
+def test_an_open_incident_fails_the_run_whatever_the_labels_delay_until_it_is_accepted(
+    output, tmp_path, capsys
+):
+    arguments = ["monitor", "--output", str(shutil.copytree(output, tmp_path / "out")), "--fail-on-alert"]
+    assert main(arguments) == 3
+    (incident,) = bm.load(tmp_path / "out").to_arrow("incidents").to_pylist()
+    assert (incident["segment"], incident["first_period"]) == ("country=BR", INCIDENT)
+    assert bm.load(tmp_path / "out").failures == [incident["message"]]
+    assert f"alert: {incident['message']} ({incident['incident_id']})" in capsys.readouterr().out
+
+    assert main([*arguments, "--accept", "inc-0"]) == 2
+    assert f"no such incident. Open are: {incident['incident_id']}" in capsys.readouterr().err
+    assert main([*arguments, "--accept", incident["incident_id"].upper()]) == 0
+    assert main(arguments) == 0
 
 
 def test_a_failing_monitor_names_every_period_that_alerts(demo_output, tmp_path, capsys):
@@ -104,13 +122,16 @@ def test_a_result_in_memory_with_scores_alone(spark):
         (year, float(score)) for year, of_year in zip((2015, 2016), scores, strict=True) for score in of_year
     ]
     evaluation = bm.evaluate(spark.createDataFrame(rows, "year int, score double"), label="", period="year")
-    result = bm.monitor(evaluation, reference_until=2015, fail_on_alert=True)
+    result = bm.monitor(evaluation, reference_until=2015, fail_on_alert=True, alert_periods=1)
     alerts = result.drift.where("alert").collect()
     assert {(row.signal, row.period) for row in alerts} == {
         ("score_psi", "2016"),
         ("predicted_positive_rate", "2016"),
     }
     assert sorted(result.failures) == sorted(row.message for row in alerts)
+    assert result.incidents.select("signal", "first_period", "open", "alerts").collect() == [
+        ("score_psi", "2016", True, 2)
+    ]
 
 
 def test_the_demo_finds_its_incident_and_nothing_before_it(demo_output):
@@ -119,3 +140,18 @@ def test_the_demo_finds_its_incident_and_nothing_before_it(demo_output):
     assert len(of_rate) == 2
     assert min(row.period for row in alerts) == min(of_rate)
     assert {row.segment for row in alerts if row.segment.startswith("country")} == {"country=BR"}
+    (incident,) = bm.load(demo_output).to_pandas("incidents").itertuples()
+    assert (incident.segment, incident.signal, incident.open) == ("country=BR", "positive_rate", True)
+    assert (incident.first_period, incident.alerts) == (min(of_rate), len(alerts))
+
+
+def test_the_demos_estimated_precision_follows_its_incident(demo_output):
+    folder, days = Path(demo_output).parent, ("2026-03-07", "2026-03-08")
+    drift = bm.load(demo_output).to_pandas("drift").query("segment == 'all' and model == 'champion'")
+    estimates = drift.query("signal == 'estimated_precision'").set_index("period").value
+    rows = pq.read_table(folder / "predictions", filters=[("day", "in", days), ("champion", ">=", 0.2)])
+    frauds = pa.concat_tables(
+        demo._payments(date.fromisoformat(day), 2 - at)[1] for at, day in enumerate(days)
+    )
+    true = np.isin(rows["payment_id"], frauds["payment_id"]).mean()
+    assert measured(estimates[[*days]].mean()) == pytest.approx(measured(true), abs=0.04)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -102,8 +104,16 @@ def test_the_comparisons_verdict(scores, verdict, segments):
     assert {finding.title for finding in findings_of(View(tables), "compare")} == {"Verdict", "Paired"}
 
 
-def test_an_incident_is_told_once_with_its_length():
+def test_an_incident_is_told_once_with_its_start_and_its_id():
     tables = monitored(predictions(30_000, 15, incident=(13, 14)), score=("score", "old"), **BY_DAY)
+    (incident,) = sentences(tables, "alert")
+    assert re.fullmatch(r"country=DE: positive rate .* since 2026-01-14, .* \(inc-\w{8}\)", incident)
+    assert all(incident in text for text in everywhere(tables, "monitor"))
+    assert sentences(tables, "ok") == sentences(tables, "weak") == []
+
+
+def test_with_alert_periods_each_series_is_told_once_with_its_length():
+    tables = monitored(predictions(30_000, 15, incident=(13, 14)), alert_periods=1, **BY_DAY)
     (alert,) = [text for text in sentences(tables, "alert") if text.startswith("country=DE: positive rate")]
     assert "on 2026-01-15" in alert
     assert alert.endswith("(also in 2026-01-14)")
@@ -112,7 +122,7 @@ def test_an_incident_is_told_once_with_its_length():
 
 
 def test_a_past_incident_is_not_a_current_alert():
-    tables = monitored(predictions(30_000, 15, incident=(12,), late_days=1), **BY_DAY)
+    tables = monitored(predictions(36_000, 18, incident=(12,), late_days=1), **BY_DAY)
     assert not any("positive rate" in text for text in sentences(tables, "alert"))
     assert any("country=DE: positive rate" in text for text in sentences(tables, "earlier"))
 

@@ -1,4 +1,4 @@
-// Series over time. Final values are solid, provisional ones hollow, and estimates are diamonds.
+// Series over time. Final values are solid, provisional ones hollow, estimates diamonds and projections triangles.
 
 const DECIMAL = { hoverformat: ".3f" };
 const WHOLE_RANGE = { range: [-0.04, 1.06] };
@@ -9,6 +9,7 @@ const SERIES_AXES = {
   accuracy: PERCENT,
   precision: PERCENT,
   recall: PERCENT,
+  calibration_ratio: { ...DECIMAL, rangemode: "tozero" },
   flagged_rate: PERCENT,
   score_psi: { hoverformat: ".3~r", tickformat: ".3~r", rangemode: "tozero" },
   rows: { hoverformat: ",.0f", rangemode: "tozero" },
@@ -33,7 +34,8 @@ function showTimeline(view) {
     note.textContent = ` at threshold ${view.data.thresholds[view.model]}`;
   }
   for (const [name, scale] of Object.entries(SERIES_AXES)) {
-    const traces = seriesTraces(periodPositions(grain), allSeries[name], allSeries[`estimated_${name}`], view.data.confidence);
+    const [estimate, projection] = ["estimated", "projected"].map((kind) => allSeries[`${kind}_${name}`]);
+    const traces = seriesTraces(periodPositions(grain), allSeries[name], estimate, projection, view.data.confidence);
     const yaxis = axis("", { ...scale, ...(!scale.range && !scale.rangemode && leastRange(allSeries[name])) });
     plot(`${name}-series`, traces, { xaxis: periodAxis(grain), yaxis, hovermode: "x unified" });
   }
@@ -66,7 +68,7 @@ function periodAxis(grain) {
   return axis("", { ...shared, type: "category", categoryarray, tickvals, range: [-0.5, categoryarray.length - 0.5] });
 }
 
-function seriesTraces(x, series, estimate, confidence) {
+function seriesTraces(x, series, estimate, projection, confidence) {
   const traces = [];
   if (series) {
     const [lower, upper] = ["expected_lower", "expected_upper"].map((end) =>
@@ -78,8 +80,9 @@ function seriesTraces(x, series, estimate, confidence) {
     if (!asWhiskers) traces.push(...band(x, series.ci_lower, series.ci_upper, `${confidence} interval`, COLOURS.blue));
     traces.push(...measuredTraces(x, series, asWhiskers));
   }
-  if (estimate) traces.push(estimateTrace(x, estimate));
-  const alerts = [series, estimate].flatMap((of) => (of?.alerts ?? []).map(([slot, text]) => [x[slot], of.value[slot], text]));
+  if (estimate) traces.push(estimateTrace(x, estimate, "estimated", "diamond", COLOURS.green));
+  if (projection) traces.push(estimateTrace(x, projection, "projected", "triangle-up", COLOURS.orange));
+  const alerts = [series, estimate, projection].flatMap((of) => (of?.alerts ?? []).map(([slot, text]) => [x[slot], of.value[slot], text]));
   if (alerts.length) traces.push(alertTrace(alerts));
   return traces;
 }
@@ -128,15 +131,15 @@ function measuredTraces(x, series, withWhiskers) {
   return traces.filter(({ y }) => y.some((value) => value !== null));
 }
 
-function estimateTrace(x, estimate) {
+function estimateTrace(x, estimate, name, symbol, colour) {
   return {
     x,
     y: estimate.value,
-    error_y: whiskers(estimate, COLOURS.green),
-    name: "estimated",
+    error_y: whiskers(estimate, colour),
+    name,
     mode: "lines+markers",
-    line: { color: COLOURS.green, width: 1, dash: "dash" },
-    marker: { size: 8, symbol: "diamond" },
+    line: { color: colour, width: 1, dash: "dash" },
+    marker: { size: 8, symbol, color: colour },
   };
 }
 

@@ -16,13 +16,16 @@ _METRICS = (*_NEED_LABELS, "label_coverage", "flagged_rate")
 # A signal of the drift table -> the series that it adds to.
 _SERIES_OF_SIGNAL = {
     "predicted_positive_rate": "flagged_rate",
-    **{name: name for name in ("positive_rate", "roc_auc", "label_coverage", "rows", "score_psi")},
+    **{name: name for name in ("positive_rate", "roc_auc", "precision", "recall", "calibration_ratio")},
+    **{name: name for name in ("projected_positive_rate", "label_coverage", "rows", "score_psi")},
     **{f"estimated_{name}": f"estimated_{name}" for name in _NEED_LABELS},
 }
-_OF_THE_DATA = ("positive_rate", "label_coverage", "rows")
+_OF_THE_DATA = ("positive_rate", "projected_positive_rate", "label_coverage", "rows")
 _MEASURED = ("value", "ci_lower", "ci_upper")
 _BAND = ("expected_lower", "expected_upper")
 _DIGITS = 4
+# A projection whose interval reaches this many times the expected rate would only flatten its chart.
+_MOST_PROJECTED = 5
 
 
 def timelines(
@@ -44,10 +47,15 @@ def timelines(
         found[segment, model]["rows"] |= reader.laid_out(
             rows | {"value": rows["rows"]}, ["value"], exact=True
         )
-    columns = [*_MEASURED, *_BAND, "threshold", "alert", "message"]
+    columns = [*_MEASURED, *_BAND, "expected", "threshold", "alert", "provisional", "message"]
     signals = tuple(_SERIES_OF_SIGNAL)
     for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=signals):
         series = found[segment, model][_SERIES_OF_SIGNAL[signal]]
+        if signal == "projected_positive_rate":
+            is_drawn = (rows["ci_upper"] <= _MOST_PROJECTED * rows["expected"]) | rows["alert"].astype(bool)
+            rows = {name: values[is_drawn] for name, values in rows.items()}
+        if signal == "calibration_ratio":
+            series["provisional"] = sorted(rows["slot"][rows["provisional"].astype(bool)].tolist())
         series |= reader.laid_out(rows, _BAND)
         # Only the monitor has a row, with a count of 0, for a period that is missing.
         if signal == "rows" or "value" not in series:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.label_window import LabelWindow
+from binmetrics_spark.counts.label_window import AFTER_ALL, LabelWindow
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.sources.labels.ids import hashes_of, is_numeric, shown
 from binmetrics_spark.sources.labels.table import Labels
@@ -29,6 +29,7 @@ class Matches(NamedTuple):
     rows: Ints
     classes: Categorical[str]
     steps: Int32s
+    overridden: Int32s  # the step of the label before it; `AFTER_ALL` if there is none
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -36,6 +37,7 @@ class Matches(NamedTuple):
             np.concatenate([np.empty(0, np.int64), *(part.rows for part in parts)]),
             Categorical.concat([part.classes for part in parts]),
             np.concatenate([np.empty(0, np.int32), *(part.steps for part in parts)]),
+            np.concatenate([np.empty(0, np.int32), *(part.overridden for part in parts)]),
         )
 
 
@@ -85,7 +87,8 @@ class LabelIndex:
         labels = self.offsets[found + 1] - starts
         reach = self._reach(found, starts, labels, last_steps)
         latest = (starts + reach - 1)[reach > 0]
-        matches = Matches(rows[reach > 0], self.classes.take(latest), self.steps[latest])
+        overridden = np.where(reach[reach > 0] > 1, self.steps[latest - 1], np.int32(AFTER_ALL))
+        matches = Matches(rows[reach > 0], self.classes.take(latest), self.steps[latest], overridden)
         return matches, Sightings(found.astype(np.int32), labels, reach, origins)
 
     def _find(self, ids: pa.Array) -> tuple[Ints, Ints]:

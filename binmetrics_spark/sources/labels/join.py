@@ -151,7 +151,8 @@ class Join:
             StatKey(partition, base_period, EARLY, None): RowCount(number, "")
             for (partition, base_period), number in origins.rows_by_value().items()
         }
-        arrivals = Arrivals(rows, matches.classes.expand(LabelRule.of(self.settings).status, np.int8), age)
+        status = matches.classes.expand(LabelRule.of(self.settings).status, np.int8)
+        arrivals = Arrivals(rows, status, age, np.clip(matches.overridden - steps, 0, np.maximum(age, 0)))
         joined = Joined(period, self._classes(period, matches), arrivals, [*found, Collect(STATS, stats)])
         return replace(batch, joined=joined)
 

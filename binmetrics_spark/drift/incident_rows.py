@@ -1,0 +1,141 @@
+"""The `incidents` table, which is also all that a run knows of the one before it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.periods import period_order
+from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.incidents import SIGNALS, Grouping, Incident, share_rows
+from binmetrics_spark.drift.wording import (
+    Message,
+    Row,
+    also_sentence,
+    change_sentence,
+    end_sentence,
+    source_sentence,
+    when,
+)
+from binmetrics_spark.tables.building import TablePart, part_of_records
+from binmetrics_spark.tables.schemas import SCHEMAS
+
+ALERT_COLUMNS = ["segment", "grain", "period", "signal"]
+CAUSE_COLUMNS = ["model", "grain", "period", "slicing", "mix_effect", "rate_effect"]
+
+
+def incidents_of(table: pa.Table) -> list[Incident]:
+    return [
+        Incident(
+            [Episode(**values) for values in json.loads(row["episodes"])],
+            row["incident_id"],
+            is_accepted=row["accepted"],
+            alerts=row["alerts"],
+            is_open=row["open"],
+        )
+        for row in table.sort_by("incident_id").to_pylist()
+    ]
+
+
+def incidents_part(
+    incidents: Sequence[Incident], alerts: pa.Table, causes: pa.Table, grouping: Grouping
+) -> TablePart:
+    """Open ones first, then the newest. `causes` are the rows of `drift_causes` for the segment `all`."""
+    ordered = sorted(incidents, key=lambda its: (not its.is_open, -grouping.extent(its.lead)[0], its.id))
+    records, totals = [], causes.drop_null().to_pylist()
+    for incident, count in zip(ordered, _count_alerts(ordered, alerts, grouping), strict=True):
+        lead = incident.lead
+        is_projected = lead.note == Message.PROJECTED.name
+        record = {
+            "incident_id": incident.id,
+            "signal": "projected_positive_rate" if is_projected else lead.signal,
+            "first_period": lead.first,
+            "last_period": _last_period(incident),
+            "open": incident.is_open,
+            "accepted": incident.is_accepted,
+            "value": lead.value,
+            "expected": lead.expected,
+            "ratio": lead.value / lead.expected if lead.value is not None and lead.expected else None,
+            "alerts": max(count, incident.alerts),
+            "episodes": json.dumps(
+                [episode._asdict() for episode in sorted(incident.episodes, key=lambda e: e[:5])]
+            ),
+        }
+        record["message"] = _message(incident, record, totals, grouping)
+        records.append((Group(lead.model, lead.segment, lead.grain, lead.first), record))
+    return (
+        part_of_records("incidents", records)
+        if records
+        else TablePart("incidents", SCHEMAS["incidents"].empty_table())
+    )
+
+
+def _last_period(incident: Incident) -> str:
+    lasts = (episode.last for episode in incident.episodes if episode.grain == incident.lead.grain)
+    return max(lasts, key=period_order) if incident.is_open else incident.lead.last
+
+
+def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Grouping) -> list[int]:
+    """An alert belongs to the first incident that has its time, its signal and some of its rows."""
+    rows = alerts.group_by(ALERT_COLUMNS).aggregate([([], "count_all")])
+    segments, grains, periods, signals, sizes = (
+        rows[name].to_numpy() for name in (*ALERT_COLUMNS, "count_all")
+    )
+    span = cache(grouping.span)
+    starts, ends = np.reshape([span(*pair) for pair in zip(grains, periods, strict=True)], (-1, 2)).T
+    signals = np.where(signals == "projected_positive_rate", "positive_rate", signals)
+    is_free, counts = np.ones(len(rows), bool), []
+    for incident in incidents:
+        extents = np.array([grouping.extent(episode) for episode in incident.episodes])
+        own_signals, own_segments = (
+            {getattr(e, name) for e in incident.episodes} for name in ("signal", "segment")
+        )
+        own = [
+            at
+            for at in np.flatnonzero(is_free & (starts < extents[:, 1].max()) & (ends > extents[:, 0].min()))
+            if signals[at] in own_signals
+            and (segments[at] in own_segments or share_rows(segments[at], incident.lead.segment))
+        ]
+        is_free[own] = False
+        counts.append(int(sizes[own].sum()))
+    return counts
+
+
+def _message(incident: Incident, record: Row, totals: Sequence[Row], grouping: Grouping) -> str:
+    lead, settings = incident.lead, grouping.watch.settings
+    row = {**lead._asdict(), **record, "message": lead.note and Message[lead.note].value}
+    time = when(lead.grain, lead.first, lead.last, incident.is_open)
+    sentences = [change_sentence(row, time, settings), _cause(incident, totals, grouping)]
+    signals = {episode.signal for episode in incident.episodes} - {lead.signal}
+    strongest = sorted(incident.episodes, key=lambda episode: (-round(episode.strength, 6), episode.segment))
+    segments = dict.fromkeys(e.segment for e in strongest if e.segment not in (ALL, lead.segment))
+    sentences.append(also_sentence(sorted(signals, key=SIGNALS.index), [*segments]))
+    if not incident.is_open:
+        sentences.append(end_sentence(row, incident.is_accepted, incident.is_gone))
+    return ". ".join(filter(None, sentences))
+
+
+def _cause(incident: Incident, totals: Sequence[Row], grouping: Grouping) -> str | None:
+    lead = incident.lead
+    if lead.signal != "positive_rate":
+        return None
+    if lead.segment != ALL:
+        same = (e for e in incident.episodes if e[:4] == (lead.model, ALL, lead.grain, lead.signal))
+        return "The overall rate moved with it" if any(e.is_rise == lead.is_rise for e in same) else None
+    start, end = grouping.extent(lead)
+    effects: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for row in totals:
+        if (row["model"], row["grain"]) == (lead.model, lead.grain) and start <= grouping.span(
+            lead.grain, row["period"]
+        )[0] < end:
+            effects[row["slicing"]][0] += row["mix_effect"]
+            effects[row["slicing"]][1] += row["rate_effect"]
+    if not effects:
+        return None
+    # A change of mix in one slicing looks like a change of rate in all the others.
+    slicing = max(sorted(effects), key=lambda name: abs(effects[name][0]))
+    return source_sentence(slicing, *effects[slicing])

@@ -1,0 +1,144 @@
+"""The chain ladder: an open period's final positive rate, from its labels so far and the usual delays."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.counts.state import AGE_BINS
+from binmetrics_spark.drift.baselines import Baselines, Shares
+from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.significance import ShareTest, Variation
+from binmetrics_spark.metrics.balance import labelled_rate
+from binmetrics_spark.metrics.intervals import Interval, critical_z
+
+
+@dataclass(frozen=True)
+class Projection:
+    series: Series
+    ages: Ints  # that each period's labels have reached; negative if they have not begun
+
+    @cached_property
+    def is_open(self) -> Bools:
+        """Only the latest periods wait for labels. Earlier ones that lack them are overdue."""
+        late = self.series.lacks_labels
+        is_followed = np.logical_or.accumulate((self.series.is_present & ~late)[::-1])[::-1]
+        return late & ~is_followed & (self.ages >= 0)
+
+    def added_to(self, final: ShareTest, view: Ints, baselines: Baselines) -> ShareTest:
+        """`final`, with the open periods' projections: each tested against its baseline at the same age."""
+        if not len(periods := np.flatnonzero(self.is_open[view])):
+            return final
+        rows, apart = baselines.apart(periods)
+        own, positions = view[periods], view[rows]
+        seen = sum(self._seen(positions, self.ages[own])) / self._trials[positions].clip(1e-300)
+        early = ShareTest.of(
+            Shares(seen.clip(0, 1).ravel(), self._trials[positions].ravel()), apart, final.settings
+        )
+        last = np.arange(len(own)) * rows.shape[1] + rows.shape[1] - 1
+        now, before, usual = early.observed.take(last), early.expected.take(last), early.usual
+
+        # The same test in the scale of the final rate: as many trials as carry the same information.
+        developed = self._developed[own]
+        rate, centre = self._rate(before.inside / developed, own), before.inside
+        stretch = ratio(1 - centre, np.maximum(1 - centre / developed / self._coverage[own], 1e-3)) ** 2
+        worth = ratio(centre * (1 - centre), stretch * rate * (1 - rate))
+
+        def merged(old: Floats, new: Floats) -> Floats:
+            result = old.copy()
+            result[periods] = new
+            return result
+
+        observed, expected = (
+            Shares(*map(merged, old, (self._rate(new.value / developed, own), new.trials * worth)))
+            for old, new in ((final.observed, now), (final.expected, before))
+        )
+        variation = Variation(
+            *map(merged, final.usual, (usual.variance[last] * stretch, usual.freedom[last]))
+        )
+        return replace(final, observed=observed, expected=expected, usual=variation)
+
+    @cached_property
+    def interval(self) -> Interval:
+        """For the rate that the period closes with: the totals of which its labels are a likely part."""
+        own, (test, withdrawn) = np.flatnonzero(self.is_open), self._development
+        share, developed = test.expected.inside, self._developed[own]
+        seen = np.sum(self._seen(own[:, None], self.ages[own]), axis=0)[:, 0]
+        of_each = share * (1 - share) + withdrawn
+        of_all = ratio(of_each, test.expected.trials) + (share * (1 - share)) ** 2 * test.usual.variance
+        critical = critical_z(self.series.settings.confidence) ** 2
+        # The roots of (seen - total x developed)^2 = critical x (total x of_each + total^2 x of_all).
+        square, linear = developed**2 - critical * of_all, 2 * seen * developed + critical * of_each
+        larger = linear + np.sqrt(np.maximum(linear**2 - 4 * square * seen**2, 0))
+        totals = ratio(2 * seen**2, larger), np.where(square <= 0, np.inf, ratio(larger, 2 * square))
+        low, high = np.full((2, len(self.ages)), np.nan)
+        low[own], high[own] = (self._rate(total / self._trials[own], own) for total in totals)
+        return low, high
+
+    @cached_property
+    def _closed(self) -> Baselines:
+        """Whatever their level, so that neither an incident nor its acceptance hides the delays."""
+        series = self.series
+        return Baselines.of(series.timeline, series.is_present & ~series.lacks_labels, series.settings)
+
+    @cached_property
+    def _development(self) -> tuple[ShareTest, Floats]:
+        """For open periods: the share of the final positives that has usually come, and of false ones."""
+        own = np.flatnonzero(self.is_open)
+        rows, apart = self._closed.apart(own)
+        lasting, withdrawn = (part.ravel() for part in self._seen(rows, self.ages[own]))
+        final = self._seen(rows, np.full(len(own), AGE_BINS - 2))[0].ravel()
+        apart = apart.without((final == 0)[apart.members])
+        test = ShareTest.of(Shares(ratio(lasting, final), final), apart, self.series.settings)
+        last = np.arange(len(own)) * rows.shape[1] + rows.shape[1] - 1
+        usual = Variation(*(values[last] for values in test.usual))
+        extra = ratio(test.baselines.alike(withdrawn), test.expected.trials)[last]
+        return replace(test, expected=test.expected.take(last), usual=usual), extra
+
+    @cached_property
+    def _developed(self) -> Floats:
+        """The labels so far for each final positive. NaN where none has usually come yet."""
+        (test, withdrawn), result = self._development, np.full(len(self.ages), np.nan)
+        result[self.is_open] = test.expected.value + withdrawn
+        return np.where(result > 0, result, np.nan)
+
+    def _seen(self, positions: Ints, ages: Ints) -> tuple[Floats, Floats]:
+        """The positives that each row of positions showed at its age: lasting, and withdrawn since."""
+        by_age = self.series.counts.arrivals
+        keys = self.series.positions[by_age.group_of_bin] * AGE_BINS + by_age.low.astype(np.int64) + 1
+        start, stop = (
+            np.searchsorted(keys, positions * AGE_BINS + end)
+            for end in (0, ages[:, None].clip(max=AGE_BINS - 2) + 2)
+        )
+        lasting, withdrawn = (
+            (running := np.append(0, np.cumsum(by_age.sum(name))))[stop] - running[start]
+            for name in ("positive_weight", "withdrawn_weight")
+        )
+        return lasting / self._positive_weight, np.maximum(withdrawn, 0) / self._positive_weight
+
+    @cached_property
+    def _positive_weight(self) -> float:
+        """That of a typical one, so that sampling weights add no observations."""
+        m = self.series.inputs
+        return float(np.nan_to_num(ratio(m.class_squares.hits.sum(), m.classes.hits.sum()), nan=1))
+
+    @cached_property
+    def _logged(self) -> tuple[Floats, Floats]:
+        """The weight of the labelled rows and of all, as the log has them."""
+        rate = labelled_rate(self.series.inputs.counts.sums["weights"], self.series.settings.negatives_kept)
+        return rate.hits, rate.hits + rate.misses
+
+    @cached_property
+    def _trials(self) -> Floats:
+        return self._logged[1] / self._positive_weight
+
+    @cached_property
+    def _coverage(self) -> Floats:
+        return ratio(*map(self._closed.alike, self._logged))
+
+    def _rate(self, share: Floats, positions: Ints) -> Floats:
+        """From the positives' share of all logged rows."""
+        odds = logit(np.clip(share / self._coverage[positions], 0, 1))
+        return np.asarray(expit(odds + np.log(self.series.settings.negatives_kept)))

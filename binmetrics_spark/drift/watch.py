@@ -1,0 +1,55 @@
+"""What the driver tells every task of a monitor run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.drift.clock import LabelClock
+from binmetrics_spark.drift.episodes import Chart, Episode, Search, T
+from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.settings import Settings
+
+# (model, segment, grain, signal)
+ChartKey = tuple[str, str, str, str]
+Episodes = Mapping[ChartKey, Sequence[Episode]]
+
+OF_THE_DATA = ("rows", "label_coverage", "positive_rate")
+# `false_discovery_rate` is the level of one signal, and about this many can open an incident.
+_SIGNALS = 10
+
+
+@dataclass(frozen=True)
+class Watch:
+    timelines: Mapping[str, Timeline]
+    settings: Settings
+    is_binary: bool
+    segments: int  # of all models together
+    label_clock: LabelClock | None
+    known: Episodes = field(default_factory=dict)
+    accepted: Episodes = field(default_factory=dict)
+
+    def level(self, key: Group) -> float:
+        """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""
+        tests = _SIGNALS * (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
+        return self.settings.false_discovery_rate / tests
+
+    def follow(self, key: Group, chart: Chart[T]) -> tuple[T, list[Episode]]:
+        own = chart_key(key, chart.signal, self.settings)
+        known, accepted = self.known.get(own, ()), self.accepted.get(own, ())
+        return Search(
+            chart, key, self.timelines[key.grain], self.settings, self.level(key), known, accepted
+        ).run()
+
+
+def chart_key(series: Group | Episode, signal: str, settings: Settings) -> ChartKey:
+    """Without the model where all models share the signal."""
+    is_shared = signal == "rows" or (signal in OF_THE_DATA and not settings.is_long)
+    return "" if is_shared else series.model, series.segment, series.grain, signal
+
+
+def by_chart(episodes: Iterable[Episode], settings: Settings) -> Episodes:
+    found = defaultdict(list)
+    for episode in episodes:
+        found[chart_key(episode, episode.signal, settings)].append(episode)
+    return dict(found)

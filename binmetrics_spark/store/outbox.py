@@ -1,0 +1,61 @@
+"""What each URL of `notify` has been told, and the messages that still wait for it."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple, Self
+
+from binmetrics_spark.errors import first_line, log
+from binmetrics_spark.store.layout import OUTBOX
+from binmetrics_spark.store.paths import StoragePath, as_output_error
+
+# A URL may hold a short password, so its fingerprint is salted and slow to guess.
+_ROUNDS = 100_000
+
+
+class Notification(NamedTuple):
+    title: str
+    body: str
+    is_bad: bool
+
+
+@dataclass
+class Mailbox:
+    # "incident" or "check" -> each one's id or text -> whether it is open or failing
+    told: dict[str, dict[str, bool]] = field(default_factory=dict)
+    waiting: list[Notification] = field(default_factory=list)
+
+
+@dataclass
+class Outbox:
+    location: StoragePath
+    salt: str = field(default_factory=secrets.token_hex)
+    mailboxes: dict[str, Mailbox] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, output: StoragePath) -> Self:
+        location = output / OUTBOX
+        with as_output_error(location):
+            if not location.exists():
+                return cls(location)
+            content = location.get().to_pybytes()
+        try:
+            stored = json.loads(content)
+            mailboxes = {
+                name: Mailbox(its["told"], [Notification(*message) for message in its["waiting"]])
+                for name, its in stored["mailboxes"].items()
+            }
+            return cls(location, stored["salt"], mailboxes)
+        except (ValueError, KeyError, TypeError) as error:
+            log.warning("%s is damaged (%s), so what is open is told again", location, first_line(error))
+            return cls(location)
+
+    def mailbox_of(self, url: str) -> Mailbox:
+        fingerprint = hashlib.pbkdf2_hmac("sha256", url.encode(), self.salt.encode(), _ROUNDS).hex()
+        return self.mailboxes.setdefault(fingerprint, Mailbox())
+
+    def save(self) -> None:
+        mailboxes = {name: asdict(mailbox) for name, mailbox in self.mailboxes.items()}
+        with as_output_error(self.location):
+            self.location.put(json.dumps({"salt": self.salt, "mailboxes": mailboxes}).encode())
