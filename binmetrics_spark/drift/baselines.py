@@ -97,7 +97,7 @@ class Baselines:
         usable = np.sort((lane_start + position)[may_serve])
         start = np.searchsorted(usable, lane_start + restart)
         stop = np.searchsorted(usable, lane_start + np.maximum(position - lag, restart))
-        least = min(settings.min_history, settings.baseline_periods)
+        least = least_history(settings)
         if reference is None:
             start = np.maximum(start, stop - settings.baseline_periods)
             is_enough = stop - start >= least
@@ -187,6 +187,10 @@ class Baselines:
         season = day - day % WEEKDAYS + self._season_of_weekday.ravel()[day]
         shape = (len(self) * WEEKDAYS, len(self.weekday))
         return coo_array((np.ones(len(day)), (season, self.members[self.is_member])), shape=shape).tocsr()
+
+
+def least_history(settings: Settings) -> int:
+    return min(settings.min_history, settings.baseline_periods)
 
 
 def with_history(

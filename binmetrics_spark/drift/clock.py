@@ -31,7 +31,7 @@ def deadline_of(settings: Settings, read_at: datetime, now: datetime) -> Deadlin
     # What `until` left out is not late, but an evaluation that has stopped running must still be noticed.
     due_by = min(due_by, _end_of_range(settings) + (present - read) * MICROSECOND / timedelta(1))
     filling_before = days(read) + 1 if window.as_of is None else np.inf
-    return Deadline(filling_after, filling_before, due_by if settings.expect_within else -np.inf)
+    return Deadline(days(read), filling_after, filling_before, due_by if settings.expect_within else -np.inf)
 
 
 def _end_of_range(settings: Settings) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints
 from binmetrics_spark.counts.groups import Group
-from binmetrics_spark.drift.baselines import Baselines, with_history
+from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, with_history
 from binmetrics_spark.drift.significance import Deviations, ShareTest
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
@@ -29,6 +29,8 @@ _LAXER = 10
 _RETURNED, _STILL_AWAY = 7.0, 3.0
 # Below this part of `min_ratio`'s logarithm, a change counts as none. The gap prevents flickering.
 _NO_CHANGE = 0.75
+# In deviations of one period.
+_STEP = 5
 _FIRST_HORIZON = 64
 
 
@@ -47,6 +49,7 @@ class Episode(NamedTuple):
     expected: float | None
     excess: float  # its part in a change of the total, in hits for each period
     note: str | None = None  # the name of a `Message`
+    is_sudden: bool = True  # a step from the periods just before it
 
     @property
     def is_rise(self) -> bool:
@@ -73,6 +76,7 @@ class Chart(Generic[T]):
 class _Trigger(NamedTuple):
     start: int
     detected: int
+    is_sudden: bool
 
 
 @dataclass(frozen=True)
@@ -137,7 +141,14 @@ class Search(Generic[T]):
         back = np.arange(at, max(at - _LAG * self.timeline.lanes, -1), -1)
         back = back[is_tested[back] & ~np.isnan(deviations.change[back])]
         start = self._change_point(deviations, back, float(change[at])) if len(back) else at
-        return _Trigger(int(view[start]), int(view[at]))
+        return _Trigger(int(view[start]), int(view[at]), self._is_step(deviations, back, start))
+
+    def _is_step(self, deviations: Deviations, back: Ints, start: int) -> bool:
+        after, before = back[back >= start], back[back < start][: WEEKDAYS * self.timeline.lanes]
+        if not (len(after) and len(before)):
+            return False
+        step = abs(deviations.change[after].mean() - deviations.change[before].mean())
+        return bool(step >= max(_STEP * deviations.noise[after].mean(), np.log(self.settings.min_ratio)))
 
     def _change_point(self, deviations: Deviations, back: Ints, change: float) -> int:
         """The likeliest start. The size is taken again, since a pooled run may begin too early."""
@@ -165,7 +176,7 @@ class Search(Generic[T]):
         own, is_open = seen[:lasts], not has_returned and stop == length
         value, expected, trials, change, noise = (values[own] for values in deviations[:5])
         now, before = (float(np.average(values, weights=trials)) for values in (value, expected))
-        first, detected, last = (self.timeline.periods[at] for at in (*trigger, view[own[-1]]))
+        first, detected, last = (self.timeline.periods[at] for at in (start, trigger.detected, view[own[-1]]))
         shown = [x if math.isfinite(x) else None for x in map(self.chart.shown, (now, before))]
         episode = Episode(
             self.key.model,
@@ -181,6 +192,7 @@ class Search(Generic[T]):
             value=shown[0],
             expected=shown[1],
             excess=float(np.nan_to_num((now - before) * trials.max())),
+            is_sudden=trigger.is_sudden,
         )
         return episode, max(int(view[own[-1]]), trigger.detected) + 1 if has_returned else stop
 
@@ -215,7 +227,9 @@ class Search(Generic[T]):
 
     @cached_property
     def _is_tested(self) -> Bools:
-        is_tested = self.chart.is_tested & self.timeline.is_complete & ~self._inside(self.accepted)
+        # A day's first hours are not typical of it.
+        is_whole = self.timeline.is_complete & ~self.timeline.is_running
+        is_tested = self.chart.is_tested & is_whole & ~self._inside(self.accepted)
         return is_tested if self.timeline.in_reference is None else is_tested & ~self.timeline.in_reference
 
     @cached_property

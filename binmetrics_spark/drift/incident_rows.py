@@ -11,7 +11,8 @@ import pyarrow as pa
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import period_order
 from binmetrics_spark.drift.episodes import Episode
-from binmetrics_spark.drift.incidents import SIGNALS, Grouping, Incident, share_rows
+from binmetrics_spark.drift.grouping import Grouping
+from binmetrics_spark.drift.incidents import SIGNALS, Incident, share_rows
 from binmetrics_spark.drift.wording import (
     Message,
     Row,
@@ -81,7 +82,7 @@ def _last_period(incident: Incident) -> str:
 
 def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Grouping) -> list[int]:
     """An alert belongs to the first incident that has its time, its signal and some of its rows."""
-    rows = alerts.group_by(ALERT_COLUMNS).aggregate([([], "count_all")])
+    rows = alerts.group_by(ALERT_COLUMNS, use_threads=False).aggregate([([], "count_all")])
     segments, grains, periods, signals, sizes = (
         rows[name].to_numpy() for name in (*ALERT_COLUMNS, "count_all")
     )

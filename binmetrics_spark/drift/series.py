@@ -45,10 +45,6 @@ class Series:
         return self.watch.settings
 
     @property
-    def level(self) -> float:
-        return self.watch.level(self.key)
-
-    @property
     def key(self) -> Group:
         return self.counts.keys[0]
 

@@ -1,7 +1,7 @@
 """Stage one: every signal of whole series, each segment on its own."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -33,12 +33,16 @@ _LEAST_OF_A_CLASS = 5
 _MOST_TRIALS_PER_ROW = 3
 
 
-def examine(counts: Counts[Group], totals: Counts[Group], watch: Watch) -> Iterator[TablePart | Episode]:
+def balances_of(totals: Counts[Group], watch: Watch) -> dict[tuple[str, str], Balance]:
+    """By model and grain."""
+    return {(total.key.model, total.key.grain): Balance.of(total) for total in split_series(totals, watch)}
+
+
+def examine(
+    counts: Counts[Group], total_of: Mapping[tuple[str, str], Balance], watch: Watch
+) -> Iterator[TablePart | Episode]:
     """Drafts of both tables. `counts` is condensed, and holds all the periods of each of its families."""
     settings = watch.settings
-    total_of = {
-        (total.key.model, total.key.grain): Balance.of(total) for total in split_series(totals, watch)
-    }
     families = defaultdict(list)
     for series in sorted(split_series(counts, watch), key=lambda series: series.key):
         families[family_of(series.key, settings)].append(series)

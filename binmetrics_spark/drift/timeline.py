@@ -22,7 +22,7 @@ from binmetrics_spark.settings import Settings
 # Just below 28 / 31, so that February is as complete as January.
 _COMPLETE = 0.9
 _HOUR = timedelta(hours=1)
-_BY_PERIOD = ("weekday", "lane", "is_complete", "in_reference", "is_filling", "is_late")
+_BY_PERIOD = ("weekday", "lane", "is_complete", "in_reference", "is_running", "is_filling", "is_late")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Timeline:
     lane: Ints
     is_complete: Bools
     in_reference: Bools | None  # None for a trailing baseline
-    is_filling: Bools  # its rows may still be on their way
+    is_running: Bools  # it had not ended when it was read
+    is_filling: Bools  # that, or its rows may still have been on their way
     is_late: Bools  # it has no rows, none after it has, and `expect_within` has passed
 
     def __len__(self) -> int:
@@ -75,8 +76,9 @@ class Timeline:
 class Deadline(NamedTuple):
     """In the days of `span_of`."""
 
-    filling_after: float = np.inf  # periods that end later were not whole when they were read
-    filling_before: float = np.inf  # unless they start later than this, which no clock of ours explains
+    read_at: float = np.inf
+    filling_after: float = np.inf  # periods that end later may have lacked rows then
+    filling_before: float = np.inf  # unless they start later than this, which no time zone explains
     due_by: float = -np.inf  # periods that end by then must have rows
 
 
@@ -204,12 +206,15 @@ def _timeline(
         in_reference = np.logical_or.accumulate(inside) & np.logical_or.accumulate(inside[::-1])[::-1]
     if window:
         lane = day % window
-    is_filling = np.zeros(len(periods), bool)
+    is_running = is_filling = np.zeros(len(periods), bool)
     if grain != AS_IS:
         start, end = np.transpose([span_of(grain, period) for period in periods])
         is_filling = (end > deadline.filling_after) & (start < deadline.filling_before) & (position <= last)
+        is_running = is_filling & (end > deadline.read_at)
     is_late = position > last
-    return Timeline(grain, periods, day % 7, lane, is_complete | is_late, in_reference, is_filling, is_late)
+    return Timeline(
+        grain, periods, day % 7, lane, is_complete | is_late, in_reference, is_running, is_filling, is_late
+    )
 
 
 def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[str]:

@@ -98,7 +98,9 @@ def _rows(series: Series, by_model: Floats) -> DriftFinding:
         return usual
     before = tests(position, Baselines.of(timeline, position < first, settings))
     arrival, is_first = finding(before), position == first
-    if np.asarray(arrival.is_large)[first] and np.asarray(arrival.numbers["p_value"])[first] <= series.level:
+    if np.asarray(arrival.is_large)[first] and np.asarray(arrival.numbers["p_value"])[
+        first
+    ] <= series.watch.level(series.key, "rows"):
         period, rows = timeline.periods[first], float(by_model[:, first].sum())
         is_latest = first == np.flatnonzero(timeline.is_complete)[-1]
         change, noise = (float(values[first]) for values in deviations(position, before)[3:5])

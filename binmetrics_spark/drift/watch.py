@@ -14,9 +14,10 @@ from binmetrics_spark.settings import Settings
 ChartKey = tuple[str, str, str, str]
 Episodes = Mapping[ChartKey, Sequence[Episode]]
 
-OF_THE_DATA = ("rows", "label_coverage", "positive_rate")
-# `false_discovery_rate` is the level of one signal, and about this many can open an incident.
-_SIGNALS = 10
+OF_THE_DATA = ("rows", "label_coverage", "positive_rate", "projected_positive_rate")
+# `false_discovery_rate` is the level of one test, and nine signals with several each can open an incident.
+# The positive rate gets the largest part.
+_STRICTER_FOR_THE_RATE, _STRICTER = 10, 30
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,23 @@ class Watch:
     known: Episodes = field(default_factory=dict)
     accepted: Episodes = field(default_factory=dict)
 
-    def level(self, key: Group) -> float:
+    def level(self, key: Group, signal: str) -> float:
         """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""
-        tests = _SIGNALS * (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
+        tests = _STRICTER_FOR_THE_RATE if signal == "positive_rate" else _STRICTER
+        tests *= (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
         return self.settings.false_discovery_rate / tests
 
     def follow(self, key: Group, chart: Chart[T]) -> tuple[T, list[Episode]]:
         own = chart_key(key, chart.signal, self.settings)
         known, accepted = self.known.get(own, ()), self.accepted.get(own, ())
         return Search(
-            chart, key, self.timelines[key.grain], self.settings, self.level(key), known, accepted
+            chart,
+            key,
+            self.timelines[key.grain],
+            self.settings,
+            self.level(key, chart.signal),
+            known,
+            accepted,
         ).run()
 
 

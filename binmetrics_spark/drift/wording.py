@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from binmetrics_spark.counts.periods import WINDOW
+from binmetrics_spark.drift.watch import OF_THE_DATA
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.settings import Settings
 
@@ -14,7 +15,6 @@ Row = Mapping[str, Any]
 # The part of a change that the mix, or the rates, must explain to be named as its cause.
 _MOSTLY = 0.75
 _TITLES = {"roc_auc": "ROC AUC", "score_psi": "the scores", "rows": "volume"}
-_OF_THE_DATA = ("rows", "label_coverage", "positive_rate", "projected_positive_rate")
 _MOST_SEGMENTS = 3
 
 
@@ -53,7 +53,7 @@ def alert_sentence(row: Row, settings: Settings) -> str:
 def change_sentence(row: Row, time: str, settings: Settings) -> str:
     """Of a row of `drift` or of `incidents`, whose `message` is still a note."""
     subject = row["segment"]
-    if settings.model_column or (row["signal"] not in _OF_THE_DATA and len(settings.models) > 1):
+    if settings.model_column or (row["signal"] not in OF_THE_DATA and len(settings.models) > 1):
         subject += f", model {row['model']}"
     return f"{subject}: {_change(row, time)}"
 
@@ -97,7 +97,7 @@ def end_sentence(row: Row, is_accepted: bool, is_gone: bool) -> str:
     if is_accepted:
         return "The new level was accepted"
     if not is_gone:
-        return "" if row["message"] == Message.NEW.value else "It is over"
+        return "It is now watched like the others" if row["message"] == Message.NEW.value else "It is over"
     if row["message"] in (Message.STALLED.value, Message.LATE.value):
         return "Nothing is overdue any more"
     return "The counts no longer show it: they have changed, or its baseline has left their range"

@@ -1,7 +1,6 @@
 """The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
@@ -15,16 +14,18 @@ from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.drift.alerts import Gate, conclude
+from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes
 from binmetrics_spark.drift.condensing import condense, totals_of
 from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.grouping import Grouping
 from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, incidents_of, incidents_part
-from binmetrics_spark.drift.incidents import Grouping, Incident
+from binmetrics_spark.drift.incidents import Incident
 from binmetrics_spark.drift.series import Threshold, family_of
-from binmetrics_spark.drift.signals import examine
+from binmetrics_spark.drift.signals import balances_of, examine
 from binmetrics_spark.drift.timeline import build_timelines
-from binmetrics_spark.drift.watch import Watch, by_chart
+from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import OutputError, SettingsError, log, quoted, some
@@ -53,23 +54,22 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Se
     # With a family, no group is handed over before the merge's own shuffle, which would catch what we send.
     send = partial(_send_series, slots, watch)
     merged = merge_groups(run.engine, manifest, summary.calendar, settings, send, family=lambda group: group)
+    grouping = Grouping(watch)
 
     def drafts(known: list[Incident]) -> Dataset[Shuffle | Collect]:
-        return merged.shuffle(tasks).through(partial(_test_series, slots, _knowing(watch, known)))
+        return merged.shuffle(tasks).through(partial(_test_series, slots, grouping.knowing(known)))
 
-    known, grouping = _earlier_incidents(earlier), Grouping(watch)
+    known = _earlier_incidents(earlier)
     if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
         found = drafts(known).through(lambda items: (item for item in items if isinstance(item, Collect)))
-        known = grouping.incidents(
-            chain(*run.engine.run(found, "finding the incidents").collected[_EPISODES]), known
-        )
+        episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
+        known = grouping.incidents(chain(*episodes), known)
     _accept(known, earlier, settings)
     tables = drafts(known).shuffle(tasks).through(partial(_conclude_periods, watch))
     collected = run.write_tables(tables, "looking for drift")
-    incidents = _write_incidents(
-        run, grouping.incidents(chain(*collected[_EPISODES]), known), collected, grouping
-    )
-    failures = _failures(incidents, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
+    incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
+    rows = _write_incidents(run, incidents, collected, grouping)
+    failures = _failures(rows, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
     return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
@@ -106,24 +106,13 @@ def _unknown_ids(known: list[Incident], earlier: Run | None, settings: Settings)
 
 def _accept(known: list[Incident], earlier: Run | None, settings: Settings) -> None:
     if unknown := _unknown_ids(known, earlier, settings):
+        named = ("a URL" if "://" in text else quoted(text) for text in sorted(unknown))  # meant for `notify`
         still_open = some(incident.id for incident in known if incident.is_open) or "none"
         raise SettingsError(
-            f"`accept` names {some(map(quoted, sorted(unknown)))}, and there is no such incident. "
-            f"Open are: {still_open}"
+            f"`accept` names {some(named)}, and there is no such incident. Open are: {still_open}"
         )
     for incident in known:
-        incident.is_accepted |= incident.id in settings.accept
-
-
-def _knowing(watch: Watch, known: list[Incident]) -> Watch:
-    others, accepted = (
-        by_chart(
-            (episode for its in known if its.is_accepted == wanted for episode in its.episodes),
-            watch.settings,
-        )
-        for wanted in (False, True)
-    )
-    return replace(watch, known=others, accepted=accepted)
+        incident.is_accepted |= incident.is_open and incident.id in settings.accept
 
 
 def _write_incidents(
@@ -169,11 +158,16 @@ def _send_series(slots: int, watch: Watch, merged: Iterator[Counts[Group]]) -> I
 
 def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
+    total_of: dict[tuple[str, str], Balance] = {}
 
     def drafts() -> Iterator[TablePart]:
         for _, bodies in received:
             counts, totals = (Counts.concat(parts) for parts in zip(*bodies, strict=True))
-            for found in examine(counts, totals, watch) if len(counts) else ():
+            if not len(counts):
+                continue
+            if not total_of:  # every slot is sent the same
+                total_of.update(balances_of(totals, watch))
+            for found in examine(counts, total_of, watch):
                 if isinstance(found, Episode):
                     episodes.append(found)
                 else:

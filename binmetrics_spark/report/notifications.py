@@ -85,9 +85,7 @@ def _incidents(view: View) -> dict[str, _Status]:
     statuses = {}
     for row in incidents_of(view):
         name, body = row["incident_id"], f"{readable(row['message'], row['segment'])}."
-        advice = (
-            f"\nIt stays open until the value returns, or `monitor` is given --accept {name}." * row["open"]
-        )
+        advice = f"\nIf this is as it should be, give `monitor` --accept {name}." * row["open"]
         statuses[name] = _Status(
             row["open"], f"Incident {name} {'opened' if row['open'] else 'closed'}", body + advice
         )

@@ -16,7 +16,7 @@ from binmetrics_spark.store.layout import RunFolders, file_name
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.tables.building import TablePart
-from binmetrics_spark.tables.reading import Where, matching
+from binmetrics_spark.tables.reading import Where, kept, matching
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 _FILE_ROWS = 1 << 20
@@ -126,9 +126,7 @@ class MemoryTables:
 
     def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
         names = list(columns or SCHEMAS[name].names)
-        rows = self.parts(self.engine, [name]).map(
-            lambda part: part.rows.filter(matching(where)).select(names)
-        )
+        rows = self.parts(self.engine, [name]).map(lambda part: kept(part.rows, where).select(names))
         return pa.concat_tables([SCHEMAS[name].empty_table().select(names), *self.engine.collect(rows)])
 
     def frame(self, spark: SparkSession, name: str) -> DataFrame:

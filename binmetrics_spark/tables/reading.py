@@ -24,3 +24,10 @@ def matching(where: Where | None) -> pc.Expression:
     for column, values in (where or {}).items():
         condition &= pc.field(column).isin(pa.array(list(values), pa.string()))
     return condition
+
+
+def kept(rows: pa.Table, where: Where | None) -> pa.Table:
+    """Without Arrow's threads, which can abort Python's exit while they still hold NumPy's buffers."""
+    for column, values in (where or {}).items():
+        rows = rows.filter(pc.is_in(rows[column], pa.array(list(values), pa.string())))
+    return rows

@@ -85,7 +85,7 @@ def scored(random, rows, rates, segment: str = ALL, auc=0.85, shift=0.0, coverag
     )
 
 
-def countries(random, sizes, rates) -> list[Counts[Cell]]:
+def countries(random, sizes, rates, coverage=1.0) -> list[Counts[Cell]]:
     """Scored days whose volume, scores and AUC vary, with other weekends. `rates` is countries x days."""
     days = np.shape(rates)[1]
     is_weekend = np.arange(days) % 7 >= 5
@@ -93,10 +93,11 @@ def countries(random, sizes, rates) -> list[Counts[Cell]]:
         scored(
             random,
             rows * np.where(is_weekend, 0.6, 1) * random.lognormal(0, 0.1, days),
-            daily_rates(random, 1.0 * np.asarray(its), days, 1.5),
+            daily_rates(random, its, days, 1.5),
             f"country={index}",
             auc=random.normal(0.85, 0.005, days),
             shift=random.normal(0.2 * is_weekend, 0.05),
+            coverage=coverage,
         )
         for index, (rows, its) in enumerate(zip(sizes, rates, strict=True))
     ]

@@ -39,6 +39,24 @@ def test_a_dead_feed_is_one_incident_until_rows_come():
         ]
 
 
+def test_accepting_an_outage_silences_it_and_leaves_the_baseline_alone():
+    options = {"expect_within": "6h", "alert_periods": None}
+    result = monitor(DAYS, as_of=day(32), **options)
+    result = monitor(
+        DAYS, after=result, as_of=day(33), accept=(result.incidents[0]["incident_id"],), **options
+    )
+    assert monitor(DAYS, after=result, as_of=day(34), **options).failures == []
+    resumed = exactly(0, [5000] * 30 + [0] * 4 + [5000] * 3 + [1250])
+    (failure,) = monitor(resumed, after=result, as_of=f"{day(38)}T08:00", **options).failures
+    assert "0.25x the expected 5,000" in failure
+
+
+def test_the_first_hours_of_a_day_open_no_incident():
+    begun = exactly([100] * 29 + [90], [5000] * 29 + [500])
+    assert failures(begun, as_of=f"{day(29)}T03:00") == []
+    assert "positive rate" in failures(begun, as_of=day(29), expect_within="6h")[0]
+
+
 def test_the_deadline_is_in_the_time_zone():
     options = {"expect_within": "6h", "as_of": f"{day(31)}T00:00Z"}
     assert failures(**options) == []

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.drift.simulation import (
+    countries,
     daily_rates,
     day,
     exactly,
@@ -14,7 +15,6 @@ from tests.drift.simulation import (
     measured,
     monitor,
     monitor_rows,
-    scored,
 )
 
 pytestmark = pytest.mark.simulation
@@ -59,24 +59,12 @@ def test_two_hundred_stable_segments_alert_on_at_most_one_day_in_twenty():
     assert measured(len(alerting) / (days - HISTORY)) <= 0.05
 
 
-def test_all_signals_together_alert_on_at_most_one_day_in_twenty():
-    random, days = np.random.default_rng(4), 700
-    is_weekend = np.arange(days) % 7 >= 5
-    result = monitor(
-        *(
-            scored(
-                random,
-                rows * np.where(is_weekend, 0.6, 1) * random.lognormal(0, 0.1, days),
-                daily_rates(random, 0.02, days, 1.5),
-                f"country={index}",
-                auc=random.normal(0.85, 0.005, days),
-                shift=random.normal(0.2 * is_weekend, 0.05),
-                coverage=np.append(np.full(days - 3, 0.98), [0.6, 0.2, 0]),
-            )
-            for index, rows in enumerate(np.geomspace(100, 1_000_000, 8))
-        )
-    )
+def test_all_signals_together_alert_on_one_day_in_twenty_and_open_an_incident_on_one_in_a_hundred_at_most():
+    random, days = np.random.default_rng(4), 3000
+    coverage = np.append(np.full(days - 3, 0.98), [0.6, 0.2, 0])
+    result = monitor(*countries(random, np.geomspace(100, 1_000_000, 8), np.full((8, days), 0.02), coverage))
     assert measured(len({row["period"] for row in result.alerts()}) / (days - HISTORY)) <= 0.05
+    assert measured(len(result.incidents) / (days - HISTORY)) <= 0.01
 
 
 def test_a_huge_sample_does_not_make_a_trivial_change_an_alert():

@@ -4,6 +4,7 @@ import json
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tests.drift.simulation import (
@@ -15,6 +16,7 @@ from tests.drift.simulation import (
     labelled,
     measured,
     monitor,
+    monitor_rows,
     scored,
 )
 
@@ -88,10 +90,37 @@ def test_an_open_incident_hides_no_other(random, later, remembers):
     assert ("country=BR", day(START), True) in told(result)
 
 
-def test_broken_scores_during_a_wave_are_an_incident_of_their_own(random):
-    auc = np.where(np.arange(60) >= 52, 0.5, 0.85)
-    result = night([scored(random, 50_000, daily_rates(random, 0.02, 60) * step(60), auc=auc)], 59)
-    assert told(result, "signal", "first_period") == [("positive_rate", day(START)), ("roc_auc", day(52))]
+@pytest.mark.parametrize(("signal", "factor", "shift"), [("positive_rate", 2, 0), ("score_psi", 1, 1)])
+def test_a_model_that_breaks_during_an_incident_is_one_of_its_own(random, signal, factor, shift):
+    auc, rates = np.where(np.arange(60) >= 52, 0.75, 0.85), daily_rates(random, 0.02, 60) * step(60, factor)
+    result = night([scored(random, 50_000, rates, auc=auc, shift=shift * (step(60) - 1))], 59)
+    assert told(result, "signal", "first_period") == sorted([(signal, day(START)), ("roc_auc", day(52))])
+
+
+def test_a_sudden_change_in_another_slicing_is_an_incident_of_its_own(random):
+    days = np.repeat(np.arange(56), 3000)
+    country, device = (
+        random.choice(NAMES, len(days), p=[0.3, 0.3, 0.4]),
+        random.choice(["tv", "web"], len(days), p=[0.1, 0.9]),
+    )
+    is_kept = ~((country == "BR") & (days >= 30)) & ~((device == "tv") & (days >= 50))
+    rows = pa.table(
+        {
+            "day": np.array([*map(day, range(56))])[days],
+            "country": country,
+            "device": device,
+            "label": 0 * days,
+        }
+    )
+    result = monitor_rows(rows.filter(is_kept), score=(), segment=("country", "device"))
+    assert told(result) == [("country=BR", day(30), True), ("device=tv", day(50), True)]
+
+
+@pytest.mark.parametrize("remembers", [False, True])
+def test_an_open_incident_is_of_what_has_not_recovered(random, remembers):
+    segments = three_countries(random, 60, BR=step(60, 8, stop=START + 1), DE=step(60, start=START + 1))
+    result = night(segments, 59, after=night(segments, START) if remembers else None)
+    assert [row["segment"] for row in result.incidents if row["open"]] == ["country=DE"]
 
 
 def test_days_weeks_and_windows_are_one_incident_that_ends_with_its_days(random):
@@ -123,16 +152,18 @@ def test_an_accepted_level_is_the_usual_one_from_then_on(random, options, rememb
     assert told(result, "incident_id", "open", "accepted") == [(name, False, True)]
     row = result.row("positive_rate", day(56), segment="country=BR")
     assert (row["alert"], row["expected"]) == (False, pytest.approx(0.002, rel=0.15))
-    result = night(segments, 69, after=night(segments, 60, after=result, **options), **options)
+    for last in (30, 60, 69):  # a replay of earlier days forgets nothing
+        result = night(segments, last, after=result, **options)
     assert told(result) == [("country=BR", day(START), False), ("country=BR", day(65), True)]
 
 
 def test_an_incident_whose_baseline_leaves_the_range_says_so_and_its_id_stays_acceptable(random):
     segments = three_countries(random, 90, BR=step(90))
     before = night(segments, 60, first=15)
-    result = night(segments, 85, first=START, after=before)
+    result = night(segments, 85, first=START - 5, after=before)
     assert told(result, "incident_id", "open") == [(before.incidents[0]["incident_id"], False)]
     assert "baseline has left" in result.incidents[0]["message"]
+    assert told(result, "first_period", "ratio") == told(before, "first_period", "ratio")
     accept = (before.incidents[0]["incident_id"],)
     for _ in range(2):
         result = night(segments, 89, first=70, after=result, accept=accept)
@@ -165,7 +196,7 @@ def test_a_lasting_doubling_in_one_of_eight_countries_is_one_incident(random, po
         rates[trial % 8, start:] *= 2
         found = night(countries(random, [50 * positives] * 8, rates), start + 30).incidents
         starts = [day(start + error) for error in (-1, 0, 1)]
-        of_change = [row for row in found if row["open"] or f"country={trial % 8}" in row["message"]]
+        of_change = [row for row in found if row["last_period"] >= starts[0]]
         right = [(row["segment"], row["first_period"] in starts, row["open"]) for row in of_change]
         outcomes.append(right == [(f"country={trial % 8}", True, True)])
     assert measured(np.mean(outcomes)) >= (0.95 if positives == 200 else 0.85)

@@ -100,6 +100,29 @@ def test_other_forms_of_the_log_project_the_same_rates(payments, form):
         assert projected.value[day(40) : day(42)].mean() == pytest.approx(0.1, rel=0.15)
 
 
+def test_each_value_of_a_model_column_is_projected_and_the_wave_is_one_incident(payments):
+    rows = payments.assign(model=np.where(payments.id % 2, "v1", "v2"), score=0.1)
+    projected, incidents = monitored(rows, payments.query("label == 1"), model_column="model", score="score")
+    assert projected.loc[day(40)].set_index("model").value.to_dict() == pytest.approx(
+        {"v1": 0.1, "v2": 0.1}, rel=0.2
+    )
+    assert incidents.signal.tolist() == [SIGNAL]
+
+
+def test_a_window_in_hours_projects_hours(random):
+    hours = np.repeat(np.arange(24 * 9), 1500)
+    rows = pd.DataFrame(
+        {"id": np.arange(len(hours)), "hour": pd.Timestamp(day(0)) + pd.to_timedelta(hours, "h")}
+    )
+    clicks = rows[random.random(len(rows)) < np.where(hours >= 24 * 9 - 4, 0.3, 0.1)]
+    clicks = clicks.assign(reported=clicks.hour + pd.to_timedelta(random.uniform(0, 6, len(clicks)), "h"))
+    settings = JOIN | {"period": "hour", "grain": ("hour", "day"), "label_window": "6h", "as_of": day(8)}
+    result = bm.monitor(bm.evaluate(rows, labels=clicks, positives_only=True, **settings))
+    (incident,) = result.to_pandas("incidents").itertuples()
+    assert (incident.signal, incident.first_period) == (SIGNAL, f"{day(8)}T20")
+    assert incident.ratio == pytest.approx(3, rel=0.15)
+
+
 def test_a_day_of_labels_that_has_only_begun_is_left_out(payments):
     frauds = payments.query("label == 1")
     is_today = frauds.day + pd.to_timedelta(frauds.age, "D") >= day(44)

@@ -51,7 +51,7 @@ def results(spark, tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("name", [name for name in SCHEMAS if name != "label_arrivals"])
+@pytest.mark.parametrize("name", [name for name in SCHEMAS if name not in ("label_arrivals", "incidents")])
 def test_every_table_is_the_same(results, name):
     local, on_spark = (getattr(result, name).orderBy(row_keys(name)) for result in results.values())
     assert len(results["local"].to_arrow(name))
@@ -64,6 +64,47 @@ def test_runs_say_which_engine_ran_and_agree_otherwise(spark, results):
     assert (set(on_spark.engine), set(on_spark.spark_version)) == ({"spark"}, {spark.version})
     same = ["job", "reader", "files_read", "files_rescanned", "rows_read", "warnings", "failures"]
     pd.testing.assert_frame_equal(local[same], on_spark[same])
+
+
+def test_a_projected_wave_and_a_late_day_are_the_same_incidents(spark, tmp_path):
+    random, days = np.random.default_rng(15), np.repeat(np.arange(20), 2000)
+    rows = pd.DataFrame(
+        {"id": range(len(days)), "day": pd.Timestamp("2026-01-01") + pd.to_timedelta(days, "D")}
+    )
+    rows["country"] = random.choice(["BR", "US"], len(days))
+    frauds = rows[random.random(len(days)) < np.where((days >= 17) & (rows.country == "BR"), 0.4, 0.1)]
+    labels = frauds.assign(at=frauds.day + pd.to_timedelta(random.integers(4, size=len(frauds)), "D"))
+    joined = {
+        "id": "id",
+        "positives_only": True,
+        "label_time": "at",
+        "label_window": "5d",
+        "as_of": "2026-01-22",
+    }
+    bm.evaluate(
+        rows,
+        labels=labels,
+        score=(),
+        period="day",
+        segment="country",
+        engine="local",
+        output=tmp_path,
+        **joined,
+    )
+    options = {"expect_within": "6h", "expect_labels_within": "9d"}
+    with in_tasks(2):
+        local = bm.monitor(bm.load(tmp_path), engine="local", **options)
+        on_spark = bm.monitor(tmp_path, engine="spark", **options)
+        found = on_spark.to_pandas("incidents")
+        accepted = bm.monitor(bm.load(tmp_path), engine="spark", accept=found.incident_id[1], **options)
+    assert found[["segment", "signal"]].values.tolist() == [
+        ["all", "rows"],
+        ["country=BR", "projected_positive_rate"],
+    ]
+    assert_approx_df_equality(
+        *(each.incidents.drop("episodes").orderBy("segment") for each in (local, on_spark)), 1e-9
+    )
+    assert accepted.to_pandas("incidents").open.tolist() == [True, False]
 
 
 def test_each_engine_continues_the_others_folder(spark, tmp_path):

@@ -49,6 +49,7 @@ def test_every_table_opens_whole(tmp_path):
         assert len(result._tables.read(folder.name)) == stored > 0
     assert not len(result.to_arrow("label_arrivals"))
     assert result.to_arrow("runs")["engine"].to_pylist() == [None] * 3
+    assert len(result.to_arrow("incidents")) == 0
     result.report(tmp_path / "report.html")
     assert run_of(result)["run_id"] in (tmp_path / "report.html").read_text()
 

@@ -1,0 +1,204 @@
+"""Stage three, on the driver: episodes that belong together become one incident, which keeps its id."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import NamedTuple
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.periods import AS_IS
+from binmetrics_spark.drift.baselines import least_history
+from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.incidents import Incident, explains, precedence, share_rows
+from binmetrics_spark.drift.timeline import span_of
+from binmetrics_spark.drift.watch import Watch, by_chart, chart_key
+from binmetrics_spark.drift.wording import Message
+
+_VAGUE_DAYS, _DAYS_TO_REOPEN = 7, 3
+
+
+class _Start(NamedTuple):
+    """When and where an incident began."""
+
+    start: float
+    end: float
+    segment: str
+    incident: Incident
+
+
+@dataclass(frozen=True)
+class Grouping:
+    watch: Watch
+
+    def incidents(self, episodes: Iterable[Episode], earlier: Sequence[Incident]) -> list[Incident]:
+        """Episodes stay with the incidents that had them, so that no regrouping reads as news."""
+        continued, rest = self._continued(sorted(episodes, key=precedence), earlier)
+        found = self._by_cause(continued, self._by_start(continued, rest))
+        _hand_over(found)
+        taken, shown = {incident.id for incident in earlier}, {incident.id for incident in continued}
+        closed = {incident.id for incident in earlier if not incident.is_open}
+        for incident in found:
+            incident.id = incident.id or next(id for id in _ids(incident.lead) if id not in taken)
+            incident.is_open = not incident.is_accepted and self._goes_on(incident, incident.id in closed)
+            if incident.is_open and not incident.lead.is_open:
+                incident.lead = Incident([episode for episode in incident.episodes if episode.is_open]).lead
+            taken.add(incident.id)
+        # Kept, so that it has the same id if it shows again.
+        gone = [
+            Incident(old.episodes, old.id, is_gone=True, alerts=old.alerts)
+            for old in earlier
+            if old.id not in shown and (old.is_open or not self._is_before_range(old))
+        ]
+        return [*found, *gone]
+
+    def knowing(self, earlier: Sequence[Incident]) -> Watch:
+        """For the tasks. A level is the usual one if it was accepted, or the range has nothing else left."""
+        known, accepted = list[Episode](), list[Episode]()
+        for incident in earlier:
+            lead = incident.lead
+            # Accepting an outage silences it. It is no level to compare with.
+            is_outage = lead.note == Message.STALLED.name or (lead.segment, lead.signal, lead.value) == (
+                ALL,
+                "rows",
+                0,
+            )
+            is_usual = not is_outage and (incident.is_accepted or not self._has_baseline(lead))
+            for episode in incident.episodes:
+                (accepted if is_usual and episode.is_open else known).append(episode)
+        settings = self.watch.settings
+        return replace(self.watch, known=by_chart(known, settings), accepted=by_chart(accepted, settings))
+
+    def span(self, grain: str, period: str) -> tuple[float, float]:
+        """Periods that are no dates go by their place."""
+        if grain != AS_IS:
+            return span_of(grain, period)
+        place = self.watch.timelines[grain].place(period) if grain in self.watch.timelines else -1
+        return place, place + 1
+
+    def extent(self, episode: Episode, last: str | None = None) -> tuple[float, float]:
+        return self.span(episode.grain, episode.first)[0], self.span(episode.grain, last or episode.last)[1]
+
+    def _onset(self, episode: Episode) -> tuple[float, float]:
+        return self.extent(episode, episode.detected)
+
+    def _reach(self, cause: Episode) -> tuple[float, float]:
+        """A stall robs all the periods that wait for labels, and the start of a gradual change is vague."""
+        start, end = self.extent(cause)
+        if cause.note == Message.STALLED.name:
+            return -float("inf"), end
+        return start - _VAGUE_DAYS * (not cause.is_sudden), end
+
+    def _is_before_range(self, incident: Incident) -> bool:
+        timeline = next(iter(self.watch.timelines.values()))
+        return self.extent(incident.lead)[1] <= self.span(timeline.grain, timeline.periods[0])[0]
+
+    def _has_baseline(self, episode: Episode) -> bool:
+        timeline = self.watch.timelines.get(episode.grain)
+        if not timeline or timeline.in_reference is not None:
+            return True
+        return timeline.place(episode.first) >= least_history(self.watch.settings) * timeline.lanes
+
+    def _continued(
+        self, episodes: Sequence[Episode], earlier: Sequence[Incident]
+    ) -> tuple[list[Incident], list[Episode]]:
+        """The earlier incidents with what they have now, and the episodes that none of them had."""
+        settings, members = self.watch.settings, defaultdict(list)
+        for incident in earlier:
+            for episode in incident.episodes:
+                members[chart_key(episode, episode.signal, settings), episode.is_rise].append(
+                    (episode, incident)
+                )
+        now = {
+            old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts)
+            if old.is_accepted
+            else Incident([], old.id)
+            for old in earlier
+        }
+        rest = []
+        for episode in episodes:
+            start, end = self.extent(episode)
+            owners = [
+                old
+                for member, old in members[chart_key(episode, episode.signal, settings), episode.is_rise]
+                if start < self.extent(member)[1] and self.extent(member)[0] < end
+            ]
+            if not owners:
+                rest.append(episode)
+            elif not (owner := max(owners, key=lambda old: old.is_open)).is_accepted:
+                now[owner.id].add([episode])
+        return [incident for incident in now.values() if incident.episodes], rest
+
+    def _by_start(self, continued: list[Incident], episodes: Sequence[Episode]) -> list[Incident]:
+        """Episodes that begin together, in shared rows or in the same signal. Returns the new groups."""
+        groups = [
+            _Start(*self._onset(incident.lead), incident.lead.segment, incident) for incident in continued
+        ]
+        for episode in episodes:
+            start, end = self._onset(episode)
+            together = (
+                at
+                for at, group in enumerate(groups)
+                if start <= group.end and group.start <= end
+                if share_rows(group.segment, episode.segment)
+                or (
+                    (episode.signal, episode.is_rise) in group.incident.kinds
+                    and start < group.end
+                    and group.start < end
+                )
+            )
+            if (at := next(together, None)) is None:
+                groups.append(_Start(start, end, episode.segment, Incident([episode])))
+                continue
+            groups[at].incident.add([episode])
+            if episode.segment == ALL:
+                groups[at] = groups[at]._replace(segment=groups[at].incident.lead.segment)
+        return [group.incident for group in groups[len(continued) :]]
+
+    def _by_cause(self, continued: list[Incident], new: list[Incident]) -> list[Incident]:
+        """A weak effect is found late. It joins an incident only if that explains all of it."""
+        causes = [(self._reach(incident.lead), incident) for incident in continued]
+        for group in sorted(new, key=lambda group: (*precedence(group.lead)[:2], -group.lead.strength)):
+            start, end = self._onset(group.lead)
+            explaining = (
+                incident
+                for (its_start, its_end), incident in causes
+                if its_start < end
+                and (start <= its_end or (incident.lead.is_open and not incident.is_accepted))
+                if all(explains(incident.lead, episode) for episode in group.episodes)
+            )
+            if incident := next(explaining, None):
+                incident.add(group.episodes)
+            else:
+                causes.append((self._reach(group.lead), group))
+        return [incident for _, incident in causes]
+
+    def _goes_on(self, incident: Incident, was_closed: bool) -> bool:
+        """Late labels and long periods show an incident after it has ended. That does not open it again."""
+        ends = [
+            self.extent(episode)[1] for episode in incident.episodes if was_closed and not episode.is_open
+        ]
+        ended = max(ends, default=-float("inf")) + _DAYS_TO_REOPEN
+        for episode in (incident.lead, *sorted(incident.episodes, key=lambda episode: -episode.strength)):
+            if not episode.is_open:
+                ended = max(ended, self.extent(episode)[1])
+            elif self.span(episode.grain, episode.last)[0] >= ended:
+                return True
+        return False
+
+
+def _hand_over(incidents: Sequence[Incident]) -> None:
+    """The total stays away from its level after one country has recovered, if another has not."""
+    going_on = [incident for incident in incidents if incident.lead.is_open and not incident.is_accepted]
+    for ended in (its for its in incidents if not (its.lead.is_open or its.is_accepted)):
+        for episode in [episode for episode in ended.episodes if episode.is_open]:
+            gradual = episode._replace(is_sudden=False)
+            if heir := next((its for its in going_on if explains(its.lead, gradual)), None):
+                ended.episodes.remove(episode)
+                heir.episodes.append(episode)
+
+
+def _ids(lead: Episode) -> Iterator[str]:
+    for attempt in count():
+        yield "inc-" + hashlib.sha256(repr((*lead[:5], attempt)).encode()).hexdigest()[:8]
