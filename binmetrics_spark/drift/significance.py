@@ -102,7 +102,8 @@ class ShareTest:
             middle = np.sqrt(near * far)
             is_beyond = self._statistic(expit(centre + sides * middle)) > critical
             near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
-        return np.where(far == _FARTHEST, (sides > 0) + 0 * centre, expit(centre + sides * near))
+        ends = np.where(far == _FARTHEST, (sides > 0) + 0 * centre, expit(centre + sides * near))
+        return np.where(np.isnan(self.observed.trials), np.nan, ends)
 
     def _statistic(self, value: Floats) -> Floats:
         # Counts are whole, so half a trial of the difference is forgiven. That also keeps a zero finite.

@@ -1,6 +1,6 @@
 // Legends are the page's own elements: they wrap on a phone, where Plotly's would squeeze the chart.
 
-const MARKS = { diamond: "\u25c6", "circle-open": "\u25ef" };
+const MARKS = { diamond: "\u25c6", "triangle-up": "\u25b2", "circle-open": "\u25ef" };
 
 function showLegend(target, traces) {
   if (!target.previousElementSibling?.matches(".legend")) {
