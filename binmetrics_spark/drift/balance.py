@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Ints
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.drift.baselines import Baselines, Shares
 from binmetrics_spark.drift.episodes import Chart, Episode, restarts
 from binmetrics_spark.drift.feed import Feed
@@ -23,22 +25,27 @@ class Balance:
     projection: Projection | None = None
 
     @classmethod
-    def of(cls, series: Series, total: Self | None = None) -> Self:
-        """A segment goes by the total's feed, unless its own has stalled for longer."""
-        clock = series.watch.label_clock
-        if not clock or clock.grain != series.key.grain:
+    def of(cls, series: Series, total: Feed | None) -> Self:
+        """A segment goes by the feed of its model's total, unless its own has stalled for longer."""
+        clock, (_, segment, grain, _) = series.watch.label_clock, series.key
+        if not (clock and total):
             return cls(series)
-        feed = Feed.of(series, clock)
-        through, is_stalled = feed.through, feed.is_stalled
-        if total and total.feed:
-            through = min(total.feed.through, through if feed.expected else total.feed.through)
-            is_stalled |= total.feed.is_stalled
-        if is_stalled and clock.window is not None and series.settings.positives_only:
-            # `as_of` closes periods whether their labels came or not.
-            series = replace(series, is_cut_short=clock.steps + clock.window > through)
-        return cls(
-            series, feed, Projection(series, through - clock.steps) if series.watch.is_binary else None
+        feed = Feed.of(series, clock) if grain == clock.grain and segment != ALL else total
+        through, steps = (
+            min(total.through, feed.through if feed.expected else total.through),
+            clock.steps[grain],
         )
+        if not (series.settings.positives_only and clock.window is not None):
+            # Enough labels for `min_label_coverage` may have come, and yet few of the positives.
+            may_change = (
+                series.settings.positives_only or series.inputs.counts.sums["rows"][:, Status.UNLABELLED] > 0
+            )
+            series = replace(series, is_cut_short=may_change & (steps + total.longest_delay > through))
+        elif feed.is_stalled or total.is_stalled:  # `as_of` closes periods whether their labels came or not
+            series = replace(series, is_cut_short=steps + clock.window > through)
+        if grain != clock.grain:
+            return cls(series)
+        return cls(series, feed, Projection(series, through - steps) if series.watch.is_binary else None)
 
     @cached_property
     def is_projected(self) -> Bools:

@@ -74,6 +74,7 @@ class Baselines:
     weekday: Ints
     periods: Ints  # for each period, the size of its baseline before any member was dropped
     is_enough: Bools  # and whether that allows a test
+    is_by_weekday: Bools | bool = False  # for each baseline
 
     @classmethod
     def of(
@@ -131,6 +132,10 @@ class Baselines:
             self.is_enough[periods][of_row],
         )
 
+    def by_weekday(self, where: Bools | bool = True) -> Self:
+        """However few the members, since labels may come on some weekdays only."""
+        return replace(self, is_by_weekday=where)
+
     def without(self, dropped: Bools) -> Self:
         return replace(self, is_member=self.is_member & ~dropped)
 
@@ -179,7 +184,7 @@ class Baselines:
         """The finest seasons that each baseline can afford."""
         size, days = self.weekday_sizes.sum(axis=1), np.count_nonzero(self.weekday_sizes, axis=1)
         choice = np.select([size - days > ENOUGH_FREEDOM, size - 2 >= ENOUGH_FREEDOM], [2, 1])
-        return np.asarray(_SEASONS[choice])
+        return np.asarray(_SEASONS[np.where(self.is_by_weekday, 2, choice)])
 
     @cached_property
     def _membership(self) -> Any:
@@ -198,7 +203,9 @@ def with_history(
 ) -> Ints:
     """These positions, and the others that their baselines can draw on."""
     if timeline.in_reference is None:
-        before = np.flatnonzero(is_usable[:start])[-settings.baseline_periods * timeline.lanes - lag :]
+        usable = np.flatnonzero((is_usable & timeline.is_complete)[:start])
+        lanes = (usable[timeline.lane[usable] == lane] for lane in np.unique(timeline.lane))
+        before = np.concatenate([its[-settings.baseline_periods - lag // timeline.lanes :] for its in lanes])
     else:
         before = np.flatnonzero(is_usable & (timeline.in_reference | (np.arange(len(timeline)) < start)))
     return np.union1d(before, np.arange(start, min(stop, len(timeline))))

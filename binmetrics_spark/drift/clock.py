@@ -1,7 +1,7 @@
 """What the time says: which periods are still being written, which are late, and how far the labels reach."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,10 +42,10 @@ def _end_of_range(settings: Settings) -> float:
 
 
 class LabelClock(NamedTuple):
-    """In steps of the label window, for the one grain whose periods are projected."""
+    """In steps of the label window."""
 
-    grain: str
-    steps: Ints  # of each period
+    grain: str  # the one whose periods are projected
+    steps: dict[str, Ints]  # by grain, each period's last
     window: int | None
     newest: int  # that of the labels' clock
     is_whole: bool  # whether that step has all but passed
@@ -65,16 +65,26 @@ class LabelClock(NamedTuple):
         if not (grain and labels_at and settings.label_time):
             return None
         step, timeline = timedelta(hours=1 if window.hourly else 24), timelines[grain]
-        steps = np.array([window.step_of(period) for period in timeline.periods])
+        steps = {name: _last_steps(its, window) for name, its in timelines.items()}
 
         def last_whole(instant: int) -> int:
             return window.step_at(instant + (1 - WHOLE_STEP) * step // MICROSECOND) - 1
 
         clock = window.instant(labels_at)
         if window.as_of is None:  # labels are due for as long as predictions went on
-            due = min(int(steps[~timeline.is_late][-1]), last_whole(window.instant(read_at)))
+            due = min(int(steps[grain][~timeline.is_late][-1]), last_whole(window.instant(read_at)))
         else:
             due = last_whole(window.as_of)
         patience = -(-duration_of("expect_labels_within", settings.expect_labels_within) // step)
         newest = window.step_at(clock)
         return cls(grain, steps, window.length, newest, last_whole(clock) == newest, due, patience)
+
+
+def _last_steps(timeline: Timeline, window: LabelWindow) -> Ints:
+    hours = timeline.periods
+    if timeline.grain != "hour":
+        days = (
+            min(int(span_of(timeline.grain, name)[1]) - 1, date.max.toordinal()) for name in timeline.periods
+        )
+        hours = [f"{date.fromordinal(day)}T23" for day in days]
+    return np.array([window.step_of(hour) for hour in hours])

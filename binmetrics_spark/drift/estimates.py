@@ -79,6 +79,12 @@ def estimates(
     )
     is_possible = ~np.isnan(rate)
     is_covariate_shift = is_possible & ~is_label_shift & _overlaps(scored, known)
+    # A few rows with impossible scores can outnumber the positives, on which the estimates rest.
+    likely = scored.weights * calibrated
+    is_covariate_shift &= _overlaps(
+        _Sample(likely, scored.rows * ratio(likely.sum(axis=1), scored.weights.sum(axis=1))),
+        known * calibrated,
+    )
 
     def placed(values: Floats | Bools, absent: float = np.nan) -> Any:
         result = np.full(len(late), absent, values.dtype)

@@ -14,6 +14,8 @@ from binmetrics_spark.drift.significance import ShareTest, Variation
 from binmetrics_spark.metrics.balance import labelled_rate
 from binmetrics_spark.metrics.intervals import Interval, critical_z
 
+_WIDE_VARIATION = 0.3  # in log-odds
+
 
 @dataclass(frozen=True)
 class Projection:
@@ -34,11 +36,8 @@ class Projection:
         rows, apart = baselines.apart(periods)
         own, positions = view[periods], view[rows]
         seen = sum(self._seen(positions, self.ages[own])) / self._trials[positions].clip(1e-300)
-        early = ShareTest.of(
-            Shares(seen.clip(0, 1).ravel(), self._trials[positions].ravel()), apart, final.settings
-        )
-        last = np.arange(len(own)) * rows.shape[1] + rows.shape[1] - 1
-        now, before, usual = early.observed.take(last), early.expected.take(last), early.usual
+        early = self._test_apart(Shares(seen.clip(0, 1).ravel(), self._trials[positions].ravel()), apart)
+        now, before, usual = early.observed, early.expected, early.usual
 
         # The same test in the scale of the final rate: as many trials as carry the same information.
         developed = self._developed[own]
@@ -55,9 +54,7 @@ class Projection:
             Shares(*map(merged, old, (self._rate(new.value / developed, own), new.trials * worth)))
             for old, new in ((final.observed, now), (final.expected, before))
         )
-        variation = Variation(
-            *map(merged, final.usual, (usual.variance[last] * stretch, usual.freedom[last]))
-        )
+        variation = Variation(*map(merged, final.usual, (usual.variance * stretch, usual.freedom)))
         return replace(final, observed=observed, expected=expected, usual=variation)
 
     @cached_property
@@ -91,11 +88,16 @@ class Projection:
         lasting, withdrawn = (part.ravel() for part in self._seen(rows, self.ages[own]))
         final = self._seen(rows, np.full(len(own), AGE_BINS - 2))[0].ravel()
         apart = apart.without((final == 0)[apart.members])
-        test = ShareTest.of(Shares(ratio(lasting, final), final), apart, self.series.settings)
-        last = np.arange(len(own)) * rows.shape[1] + rows.shape[1] - 1
+        test = self._test_apart(Shares(ratio(lasting, final), final), apart)
+        return test, ratio(test.baselines.alike(withdrawn)[_last_of_rows(apart)], test.expected.trials)
+
+    def _test_apart(self, shares: Shares, apart: Baselines) -> ShareTest:
+        """Of each row's last period. A baseline that varies widely may have a weekly pattern."""
+        last, test = _last_of_rows(apart), ShareTest.of(shares, apart, self.series.settings)
+        if (is_uneven := test.usual.variance[last] > _WIDE_VARIATION**2).any():
+            test = ShareTest.of(shares, apart.by_weekday(is_uneven), self.series.settings)
         usual = Variation(*(values[last] for values in test.usual))
-        extra = ratio(test.baselines.alike(withdrawn), test.expected.trials)[last]
-        return replace(test, expected=test.expected.take(last), usual=usual), extra
+        return replace(test, observed=shares.take(last), expected=test.expected.take(last), usual=usual)
 
     @cached_property
     def _developed(self) -> Floats:
@@ -142,3 +144,7 @@ class Projection:
         """From the positives' share of all logged rows."""
         odds = logit(np.clip(share / self._coverage[positions], 0, 1))
         return np.asarray(expit(odds + np.log(self.series.settings.negatives_kept)))
+
+
+def _last_of_rows(apart: Baselines) -> Ints:
+    return apart.members[:, -1] + 1

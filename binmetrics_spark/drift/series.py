@@ -34,7 +34,7 @@ class Series:
     counts: Counts[Group]
     positions: Ints  # of each key of the counts
     watch: Watch
-    is_cut_short: Bools | bool = False  # closed, although the labels stalled within its window
+    is_cut_short: Bools | bool = False  # not provisional in the evaluation, but short of positives
 
     @property
     def timeline(self) -> Timeline:

@@ -3,17 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, ratio
-from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.baselines import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision
+from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
 from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold, family_of, split_series
@@ -33,13 +35,27 @@ _LEAST_OF_A_CLASS = 5
 _MOST_TRIALS_PER_ROW = 3
 
 
-def balances_of(totals: Counts[Group], watch: Watch) -> dict[tuple[str, str], Balance]:
+class Total(NamedTuple):
+    """What every series needs of the segment `all`."""
+
+    balance: Balance
+    feed: Feed | None  # at the grain that is projected
+
+
+def totals_by_series(totals: Counts[Group], watch: Watch) -> dict[tuple[str, str], Total]:
     """By model and grain."""
-    return {(total.key.model, total.key.grain): Balance.of(total) for total in split_series(totals, watch)}
+    found, clock = (
+        {(its.key.model, its.key.grain): its for its in split_series(totals, watch)},
+        watch.label_clock,
+    )
+    feeds = {
+        model: Feed.of(its, clock) for (model, grain), its in found.items() if clock and grain == clock.grain
+    }
+    return {key: Total(Balance.of(its, feeds.get(key[0])), feeds.get(key[0])) for key, its in found.items()}
 
 
 def examine(
-    counts: Counts[Group], total_of: Mapping[tuple[str, str], Balance], watch: Watch
+    counts: Counts[Group], total_of: Mapping[tuple[str, str], Total], watch: Watch
 ) -> Iterator[TablePart | Episode]:
     """Drafts of both tables. `counts` is condensed, and holds all the periods of each of its families."""
     settings = watch.settings
@@ -49,12 +65,12 @@ def examine(
     # A family is let go once examined, and with it the arrays that its series have cached.
     for series, of_rows in (pair for key in list(families) for pair in rows_of_each(families.pop(key))):
         total = total_of[series.key.model, series.key.grain]
-        balance = Balance.of(series, None if series.key.segment == ALL else total)
+        balance = Balance.of(series, total.feed)
         findings = list(_findings(balance, of_rows))
         yield drift_part(balance.series, findings)
         yield from (episode for finding in findings for episode in finding.episodes)
         if settings.has_labels and watch.is_binary:
-            yield shares_part(series, total)
+            yield shares_part(series, total.balance)
 
 
 def _findings(balance: Balance, of_rows: DriftFinding) -> Iterator[DriftFinding]:
@@ -95,12 +111,13 @@ def _findings(balance: Balance, of_rows: DriftFinding) -> Iterator[DriftFinding]
 def positive_rate(balance: Balance) -> DriftFinding:
     """Its episodes run on through the projected periods."""
     series, position = balance.series, balance.series.timeline.position
-    episodes = [
-        episode._replace(note=Message.PROJECTED.name)
-        if balance.is_projected[position[episode.first]]
-        else episode
-        for episode in balance.episodes
-    ]
+
+    def noted(episode: Episode) -> Episode:
+        first, last = (balance.is_projected[position[period]] for period in (episode.first, episode.last))
+        note = Message.PROJECTED if first else Message.PARTLY_PROJECTED
+        return episode._replace(note=note.name) if last else episode
+
+    episodes = [*map(noted, balance.episodes)]
     interval = wilson(series.inputs.classes, series.inputs.class_squares, series.settings.confidence)
     return _of_rate("positive_rate", series, balance.final, episodes, interval, series.lacks_labels)
 

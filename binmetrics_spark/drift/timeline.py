@@ -233,24 +233,28 @@ def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[s
     names = [
         clock.name(number)
         for earlier, later in pairwise(numbers)
-        for number in range(earlier + step, later, step)[: settings.baseline_periods]
+        for number in range(earlier + step, later, step)[: _longest_gap(grain, settings)]
     ]
     return [name for name in names if not _is_skipped(grain, name, settings.timezone)]
 
 
 def _late(grain: str, periods: Collection[str], due_by: float, settings: Settings) -> list[str]:
-    """Those that are due after the last one. Enough of them for a weekend to pass, and no more."""
+    """Those that are due after the last one."""
     if due_by == -np.inf:
         return []
     clock = _CLOCKS.get(grain, _CLOCKS["day"])
     numbers = sorted({clock.number(period) for period in periods})
     step = _regular_step(numbers) or 1
-    most = max(settings.baseline_periods, 7 * 24 if grain == "hour" else 7)
-    names = (clock.name(numbers[-1] + step * ahead) for ahead in range(1, most + 1))
+    names = (clock.name(numbers[-1] + step * ahead) for ahead in range(1, _longest_gap(grain, settings) + 1))
     if span_of(grain, clock.name(numbers[-1]))[1] >= due_by:  # the calendar may have no period after it
         return []
     due = takewhile(lambda name: span_of(grain, name)[1] <= due_by, names)
     return [name for name in due if not _is_skipped(grain, name, settings.timezone)]
+
+
+def _longest_gap(grain: str, settings: Settings) -> int:
+    """At least a week, so that the baselines learn of every weekday and hour that has no rows."""
+    return max(settings.baseline_periods, 7 * 24 if grain == "hour" else 7)
 
 
 def _regular_step(numbers: list[int]) -> int | None:

@@ -159,7 +159,7 @@ def label_coverage(series: Series, feed: Feed | None) -> DriftFinding:
 def _with_stall(found: DriftFinding, series: Series, feed: Feed) -> DriftFinding:
     """It is told on the periods since the last labels, or on the latest one."""
     assert series.watch.label_clock
-    is_stalled = series.is_present & (series.watch.label_clock.steps > feed.through)
+    is_stalled = series.is_present & (series.watch.label_clock.steps[series.key.grain] > feed.through)
     is_stalled[series.positions[-1]] = True
     first, last = (series.timeline.periods[at] for at in np.flatnonzero(is_stalled)[[0, -1]])
     stall = _episode(series, "label_coverage", first, last, Message.STALLED, feed.arrived, feed.expected)

@@ -34,6 +34,7 @@ class Message(Enum):
     LATE = "late"
     STALLED = "the labels have stalled"
     PROJECTED = "a projection; assumes that labels come as quickly as those of the closed periods did"
+    PARTLY_PROJECTED = "its latest periods are projections"
     LABEL_SHIFT = "an estimate; assumes that each class scores as it did in the baseline (label shift)"
     COVARIATE_SHIFT = (
         "an estimate; assumes that each score is as often positive as in the baseline (covariate shift)"
@@ -81,11 +82,10 @@ def _change(row: Row, time: str) -> str:
         return f"{counted(round(value), 'row')}{each} {time}, {_times(row)} the expected {expected:,.0f}"
     now, before = _percents(value, expected)
     sentence = f"{_title(signal)} {now} {time}, {_times(row)} the expected {before}"
-    if signal == "projected_positive_rate":
-        sentence += (
-            f". Labels that merely come {'sooner' if value > expected else 'later'} than usual look the same"
-        )
-    return sentence
+    caveat = f"that merely come {'sooner' if value > expected else 'later'} than usual look the same"
+    if note == Message.PARTLY_PROJECTED.value:
+        return f"{sentence}. Its latest periods are projected, and labels {caveat}"
+    return f"{sentence}. Labels {caveat}" if signal == "projected_positive_rate" else sentence
 
 
 def also_sentence(signals: Sequence[str], segments: Sequence[str]) -> str:

@@ -27,7 +27,7 @@ def write_checks(
     settings, records = source.settings, list[tuple[Group, Record]]()
     for check in (Check.parse(text, settings) for text in settings.check):
         if check.is_final:
-            periods = periods_to_check(check, calendar, _labelled_periods(run) - open_periods)
+            periods = periods_to_check(check, calendar, _labelled_periods(run, check.model) - open_periods)
             absence = "no data" if periods else "no period is final yet"
         else:
             periods, absence = _periods(check, source, manifest, calendar)
@@ -41,13 +41,11 @@ def write_checks(
     return [record["message"] for _, record in records if not record["passed"]]
 
 
-def _labelled_periods(run: Transaction) -> set[tuple[str, str]]:
-    """Those that are provisional for no model."""
-    rows = run.tables.read(
-        "class_balance", {"segment": [ALL]}, ["grain", "period", "provisional"]
-    ).to_pylist()
-    waiting = {(row["grain"], row["period"]) for row in rows if row["provisional"]}
-    return {(row["grain"], row["period"]) for row in rows} - waiting
+def _labelled_periods(run: Transaction, model: str | None) -> set[tuple[str, str]]:
+    """For any model, or one that never gets its labels would hold the check back at some old period."""
+    where = {"segment": [ALL]} | ({"model": [model]} if model else {})
+    rows = run.tables.read("class_balance", where, ["grain", "period", "provisional"]).to_pylist()
+    return {(row["grain"], row["period"]) for row in rows if not row["provisional"]}
 
 
 def _reaching(run: Transaction, floor: Floor, where: Where) -> set[Group]:

@@ -14,7 +14,6 @@ from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.drift.alerts import Gate, conclude
-from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes
 from binmetrics_spark.drift.condensing import condense, totals_of
@@ -23,7 +22,7 @@ from binmetrics_spark.drift.grouping import Grouping
 from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, incidents_of, incidents_part
 from binmetrics_spark.drift.incidents import Incident
 from binmetrics_spark.drift.series import Threshold, family_of
-from binmetrics_spark.drift.signals import balances_of, examine
+from binmetrics_spark.drift.signals import Total, examine, totals_by_series
 from binmetrics_spark.drift.timeline import build_timelines
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
@@ -158,7 +157,7 @@ def _send_series(slots: int, watch: Watch, merged: Iterator[Counts[Group]]) -> I
 
 def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
-    total_of: dict[tuple[str, str], Balance] = {}
+    total_of: dict[tuple[str, str], Total] = {}
 
     def drafts() -> Iterator[TablePart]:
         for _, bodies in received:
@@ -166,7 +165,7 @@ def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle 
             if not len(counts):
                 continue
             if not total_of:  # every slot is sent the same
-                total_of.update(balances_of(totals, watch))
+                total_of.update(totals_by_series(totals, watch))
             for found in examine(counts, total_of, watch):
                 if isinstance(found, Episode):
                     episodes.append(found)

@@ -64,15 +64,16 @@ def notify(tables: Tables, job: str, output: StoragePath, urls: Sequence[str]) -
 
 def _queue(mailbox: Mailbox, kind: str, now: dict[str, _Status], footer: str) -> None:
     told, news = mailbox.told.get(kind), []
-    for key, status in now.items():
+    removed = {
+        key: _Status(False, f"The {kind} is gone", f"{visible(quoted(key))} is no longer in the results.")
+        for key, was_bad in (told or {}).items()
+        if was_bad and key not in now
+    }
+    for key, status in (now | removed).items():
         # An incident may come and go between two runs. Those that were over before the first are no news.
         was_missed = kind == "incident" and told is not None and key not in told
         if status.is_bad != (told or {}).get(key, False) or was_missed:
-            body = (
-                status.body
-                if len(status.body) <= _MOST_CHARACTERS
-                else f"{status.body[:_MOST_CHARACTERS]}..."
-            )
+            body = status.body[:_MOST_CHARACTERS] + "..." * (len(status.body) > _MOST_CHARACTERS)
             news.append(Notification(status.title, body + footer, status.is_bad))
     if (rest := len(news) - _MOST_NEW) > 0:
         title = f"{counted(rest, f'more {kind}')} changed"

@@ -83,6 +83,12 @@ def test_each_grain_can_be_late(grain, as_of, late):
     assert (incident["first_period"], incident["last_period"], incident["open"]) == (late, late, True)
 
 
+def test_the_hours_of_a_weekend_without_rows_are_not_late():
+    hours = [f"{day(index)}T{hour:02}" for index in range(26) if index % 7 < 5 for hour in range(24)]
+    options = {"grain": ("hour",), "expect_within": "2h"}
+    assert failures(exactly(0, [50] * len(hours), periods=hours), as_of=day(27), **options) == []
+
+
 def test_what_until_leaves_out_is_not_late():
     assert failures(expect_within="6h", until=day(29), as_of=day(40)) == []
     assert len(failures(expect_within="6h", until=NEXT, as_of=day(40))) == 1

@@ -78,7 +78,7 @@ def test_performance_under_covariate_shift_is_estimated_from_scores_that_are_no_
     assert len(result.column("value", "implied_precision", period=day(1))) == 0
 
 
-@pytest.mark.parametrize("fault", ["uniform", "stuck", "inverted", "scaled"])
+@pytest.mark.parametrize("fault", ["uniform", "stuck", "inverted", "scaled", "a few at 1"])
 def test_broken_scores_get_no_estimate(fault):
     random = np.random.default_rng(36)
     scores = expit(random.normal(-4, 1.5, (2, 50_000)))
@@ -87,6 +87,7 @@ def test_broken_scores_get_no_estimate(fault):
         "uniform": random.random(50_000),
         "stuck": np.full(50_000, 0.02),
         "inverted": 1 - scores[1],
+        "a few at 1": np.where(random.random(50_000) < 0.02, 1, scores[1]),
         "scaled": 100 * scores[1],
     }
     result = two_days((labels[0], scores[0]), (labels[1], broken[fault]))

@@ -199,13 +199,13 @@ def test_a_lasting_doubling_in_one_of_eight_countries_is_one_incident(random, po
         of_change = [row for row in found if row["last_period"] >= starts[0]]
         right = [(row["segment"], row["first_period"] in starts, row["open"]) for row in of_change]
         outcomes.append(right == [(f"country={trial % 8}", True, True)])
-    assert measured(np.mean(outcomes)) >= (0.95 if positives == 200 else 0.85)
+    assert measured(np.mean(outcomes)) >= 0.95
 
 
 @pytest.mark.simulation
 @pytest.mark.parametrize("positives", [50, 200])
 def test_a_creep_of_two_percent_a_day_is_found_within_thirty_days(random, positives):
-    delays = []
+    delays, interrupted = [], []
     for _ in range(100):
         rates = daily_rates(random, 0.001, START + 31, 1.5) * 1.02 ** np.maximum(
             np.arange(START + 31) - START, 0
@@ -213,10 +213,13 @@ def test_a_creep_of_two_percent_a_day_is_found_within_thirty_days(random, positi
         (incident,) = (
             row for row in monitor(labelled(random, 1000 * positives, rates)).incidents if row["open"]
         )
-        (episode,) = json.loads(incident["episodes"])
+        episodes = json.loads(incident["episodes"])
+        (episode,) = (episode for episode in episodes if episode["is_open"])
+        interrupted.append(len(episodes) > 1)
         delays.append((date.fromisoformat(episode["detected"]) - MONDAY).days - START)
     measured(np.median(delays))
     assert measured(max(delays)) <= 30
+    assert measured(np.mean(interrupted)) <= 0.1
 
 
 @pytest.mark.simulation

@@ -100,6 +100,23 @@ def test_other_forms_of_the_log_project_the_same_rates(payments, form):
         assert projected.value[day(40) : day(42)].mean() == pytest.approx(0.1, rel=0.15)
 
 
+@pytest.mark.parametrize("options", [{"positives_only": False}, {"label_window": None}])
+def test_days_that_lack_their_slow_positives_are_projected_and_no_fall(payments, options):
+    rows = payments.query("id < 160_000")
+    labels = rows.query("label == 1") if "label_window" in options else rows.assign(age=rows.age * rows.label)
+    projected, incidents = monitored(rows, labels, as_of=day(39), grain=("day", "3d"), **options)
+    assert projected.value[day(34) : day(38)].tolist() == pytest.approx([0.05] * 5, rel=0.2)
+    assert incidents.empty
+
+
+def test_weekly_batches_are_neither_a_stall_nor_a_wave_while_the_history_is_short(payments):
+    rows = payments.query("id < 80_000")
+    frauds = rows.query("label == 1")
+    projected, incidents = monitored(rows, frauds.assign(age=6 - frauds.day.dt.weekday), as_of=day(19))
+    assert projected.value.dropna().tolist() == pytest.approx([0.05] * 5, rel=0.2)
+    assert incidents.empty
+
+
 def test_each_value_of_a_model_column_is_projected_and_the_wave_is_one_incident(payments):
     rows = payments.assign(model=np.where(payments.id % 2, "v1", "v2"), score=0.1)
     projected, incidents = monitored(rows, payments.query("label == 1"), model_column="model", score="score")
@@ -173,6 +190,8 @@ def test_one_countrys_feed_can_stall_and_a_short_pause_is_nothing(random):
 def test_a_real_fall_is_no_stall(random):
     (incident,) = monitor_night([chargebacks(random, from_day(NIGHT - 20, 0.3))], NIGHT).incidents
     assert (incident["signal"], incident["ratio"]) == (SIGNAL, pytest.approx(0.3, rel=0.2))
+    (older,) = monitor_night([chargebacks(random, from_day(NIGHT - 50, 0.5))], NIGHT).failures
+    assert older.endswith("are projected, and labels that merely come later than usual look the same")
 
 
 def test_a_wave_keeps_its_id_as_its_days_close_and_does_not_open_again(random):

@@ -132,6 +132,9 @@ def test_a_check_is_told_when_it_starts_and_stops_failing(tmp_path, hooks, monke
     assert f"country=BR, {day(15)} is 0.1" in hook.messages[0]["message"]
     assert bm.evaluate(nights.input, score=(), check="positive_rate > 1").failures
     assert len(hook.messages) == 2
+    nights.evaluate(check="positive_rate > 1")
+    nights.evaluate()
+    assert hook.titles[2:] == ["A check fails", "The check is gone"]
 
 
 def test_users_text_stays_text(tmp_path, hooks):

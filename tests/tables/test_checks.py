@@ -76,6 +76,17 @@ def test_final_periods_are_those_whose_labels_are_in(periods, expected, is_joine
     assert {row["period"]: row["passed"] for row in result.rows("checks", period=...)} == expected
 
 
+@pytest.mark.parametrize("model", ["", "of a"])
+def test_a_model_without_labels_holds_no_final_period_back(model):
+    rows = {"version": [*"aabb"] * 2, "week": [9] * 4 + [10] * 4, "score": [0.1, 0.9] * 4}
+    rows["label"] = [0, 1, 0, 1, 1, 0, None, None]
+    result = evaluate(
+        rows, model_column="version", period="week", check=f"roc_auc > 0.5 {model} in latest final period"
+    )
+    row = result.row("checks", model="a", period=...)
+    assert (row["period"], row["passed"]) == ("10", False)
+
+
 def test_a_check_that_nothing_is_left_for_fails_and_says_why():
     waiting = evaluate(
         ROWS | {"label": [1, None, 0, None, None]}, check="accuracy >= 0 in latest final period", **SETTINGS
