@@ -35,6 +35,8 @@ _FIRST_HORIZON = 64
 
 
 class Episode(NamedTuple):
+    """Stored by its field names, so a new field needs a default."""
+
     model: str
     segment: str
     grain: str
@@ -54,6 +56,10 @@ class Episode(NamedTuple):
     @property
     def is_rise(self) -> bool:
         return self.change > 0
+
+    @property
+    def has_no_rows(self) -> bool:
+        return self.signal == "rows" and self.value == 0
 
     @property
     def strength(self) -> float:

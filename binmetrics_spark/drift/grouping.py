@@ -27,6 +27,13 @@ class _Start(NamedTuple):
     segment: str
     incident: Incident
 
+    def takes(self, episode: Episode, at_once: bool) -> bool:
+        """Accepting a shift of the scores does not accept what their labels turn out to say."""
+        if self.incident.is_accepted:
+            return explains(self.incident.lead, episode._replace(is_sudden=False))
+        is_alike = (episode.signal, episode.is_rise) in self.incident.kinds
+        return share_rows(self.segment, episode.segment) or (is_alike and at_once)
+
 
 @dataclass(frozen=True)
 class Grouping:
@@ -59,11 +66,7 @@ class Grouping:
         for incident in earlier:
             lead = incident.lead
             # Accepting an outage silences it. It is no level to compare with.
-            is_outage = lead.note == Message.STALLED.name or (lead.segment, lead.signal, lead.value) == (
-                ALL,
-                "rows",
-                0,
-            )
+            is_outage = lead.note == Message.STALLED.name or (lead.segment == ALL and lead.has_no_rows)
             is_usual = not is_outage and (incident.is_accepted or not self._has_baseline(lead))
             for episode in incident.episodes:
                 (accepted if is_usual and episode.is_open else known).append(episode)
@@ -141,12 +144,7 @@ class Grouping:
                 at
                 for at, group in enumerate(groups)
                 if start <= group.end and group.start <= end
-                if share_rows(group.segment, episode.segment)
-                or (
-                    (episode.signal, episode.is_rise) in group.incident.kinds
-                    and start < group.end
-                    and group.start < end
-                )
+                if group.takes(episode, at_once=start < group.end and group.start < end)
             )
             if (at := next(together, None)) is None:
                 groups.append(_Start(start, end, episode.segment, Incident([episode])))

@@ -116,7 +116,7 @@ def _message(incident: Incident, record: Row, totals: Sequence[Row], grouping: G
     segments = dict.fromkeys(e.segment for e in strongest if e.segment not in (ALL, lead.segment))
     sentences.append(also_sentence(sorted(signals, key=SIGNALS.index), [*segments]))
     if not incident.is_open:
-        sentences.append(end_sentence(row, incident.is_accepted, incident.is_gone))
+        sentences.append(end_sentence(row, incident.is_accepted, incident.is_gone and lead.is_open))
     return ". ".join(filter(None, sentences))
 
 
@@ -130,9 +130,8 @@ def _cause(incident: Incident, totals: Sequence[Row], grouping: Grouping) -> str
     start, end = grouping.extent(lead)
     effects: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for row in totals:
-        if (row["model"], row["grain"]) == (lead.model, lead.grain) and start <= grouping.span(
-            lead.grain, row["period"]
-        )[0] < end:
+        is_its = (row["model"], row["grain"]) == (lead.model, lead.grain)
+        if is_its and start <= grouping.span(lead.grain, row["period"])[0] < end:
             effects[row["slicing"]][0] += row["mix_effect"]
             effects[row["slicing"]][1] += row["rate_effect"]
     if not effects:

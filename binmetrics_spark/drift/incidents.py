@@ -71,7 +71,7 @@ class Incident:
 
 
 def precedence(episode: Episode) -> tuple[int, int, bool, float, tuple[str, ...]]:
-    signal = -1 if (episode.signal, episode.value) == ("rows", 0) else SIGNALS.index(episode.signal)
+    signal = -1 if episode.has_no_rows else SIGNALS.index(episode.signal)
     grain = {"day": 0, "hour": 1}.get(episode.grain, 2)
     return signal, grain, episode.segment != ALL, -round(episode.strength, 6), episode[:5]
 

@@ -209,6 +209,19 @@ def test_a_wave_keeps_its_id_as_its_days_close_and_does_not_open_again(random):
     ]
 
 
+def test_accepting_a_shift_of_the_scores_does_not_accept_the_ranking_that_its_labels_show(random):
+    is_new = np.arange(135) >= 80
+    model = scored(
+        random, 20_000, daily_rates(random, 0.02, 135), auc=0.85 - 0.2 * is_new, shift=1.0 * is_new
+    )
+    days = [Chargebacks.of(random, model)]
+    before = monitor_night(days, 90)
+    accepted = monitor_night(days, 90, after=before, accept=(before.incidents[0]["incident_id"],))
+    assert accepted.failures == []
+    (failure,) = monitor_night(days, 134, after=accepted).failures
+    assert failure.startswith("all: ROC AUC 0.6")
+
+
 def test_the_early_warning_goes_on_after_a_level_is_accepted(random):
     waves = [chargebacks(random, from_day(80, days=135) * from_day(110, days=135), days=135)]
     before = monitor_night(waves, 95)
