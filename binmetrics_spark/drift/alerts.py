@@ -68,10 +68,10 @@ class Gate(NamedTuple):
     labelled_grains: set[str]  # those whose latest periods are not all provisional
 
     @classmethod
-    def of(cls, drift: pa.Table, timelines: Mapping[str, Timeline], settings: Settings) -> Self:
+    def of(cls, drift: pa.Table, timelines: Mapping[str, Timeline], latest: int) -> Self:
         is_latest = np.zeros(len(drift), bool)
         for grain, timeline in timelines.items():
-            periods = pa.array(timeline.latest(settings.alert_periods or 1), pa.string())
+            periods = pa.array(timeline.latest(latest), pa.string())
             is_latest |= equals(drift, "grain", grain) & pc.is_in(drift["period"], periods).to_numpy()
         rows = drift.filter(pa.array(is_latest & equals(drift, "alert", True))).to_pylist()
         alerts = [_Alert(row["segment"] != ALL, row["p_value"], row["message"]) for row in rows]

@@ -10,7 +10,7 @@ from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.drift.baselines import Baselines, Shares
-from binmetrics_spark.drift.episodes import Chart, Episode, restarts
+from binmetrics_spark.drift.episodes import Episode, restarts
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.projection import Projection
 from binmetrics_spark.drift.series import Series
@@ -79,18 +79,15 @@ class Balance:
     @cached_property
     def _followed(self) -> tuple[ShareTest, list[Episode]]:
         series, timeline = self.series, self.series.timeline
-        is_final = ~series.lacks_labels & ~np.isnan(self._shares.value)
         # An accepted level serves at once, or the early warning would be off until its periods close.
         accepted = series.watch.accepted.get(chart_key(series.key, "positive_rate", series.settings), ())
         restart = restarts(timeline, accepted)
         is_new = (restart > 0) & (
             np.arange(len(timeline)) < restart + series.settings.baseline_periods * timeline.lanes
         )
-        usable, tested = is_final | (self.is_projected & is_new), is_final | self.is_projected
-        chart = Chart(
-            "positive_rate", self._test, lambda _, test: test.deviations, usable, tested, is_cumulative=True
-        )
-        return series.follow(chart)
+        chart = series.chart("positive_rate", self._shares, ~series.lacks_labels)
+        usable, tested = chart.is_usable | (self.is_projected & is_new), chart.is_tested | self.is_projected
+        return series.follow(replace(chart, test=self._test, is_usable=usable, is_tested=tested))
 
     def _test(self, view: Ints, baselines: Baselines) -> ShareTest:
         closed = baselines.without(self.is_projected[view][baselines.members])

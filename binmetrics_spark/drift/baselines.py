@@ -201,11 +201,11 @@ def least_history(settings: Settings) -> int:
 def with_history(
     timeline: Timeline, is_usable: Bools, start: int, stop: int, settings: Settings, lag: int = 0
 ) -> Ints:
-    """These positions, and the others that their baselines can draw on."""
+    """These positions, and the others that their baselines can draw on. `lag` is within a lane."""
     if timeline.in_reference is None:
         usable = np.flatnonzero((is_usable & timeline.is_complete)[:start])
         lanes = (usable[timeline.lane[usable] == lane] for lane in np.unique(timeline.lane))
-        before = np.concatenate([its[-settings.baseline_periods - lag // timeline.lanes :] for its in lanes])
+        before = np.concatenate([its[-settings.baseline_periods - lag :] for its in lanes])
     else:
         before = np.flatnonzero(is_usable & (timeline.in_reference | (np.arange(len(timeline)) < start)))
     return np.union1d(before, np.arange(start, min(stop, len(timeline))))

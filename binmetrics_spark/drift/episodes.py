@@ -116,7 +116,7 @@ class Search(Generic[T]):
         stop, lanes = start, self.timeline.lanes
         while stop < len(self.timeline):
             stop += max(stop - start, _FIRST_HORIZON * lanes)
-            yield with_history(self.timeline, is_usable, start, stop, self.settings, _LAG * lanes)
+            yield with_history(self.timeline, is_usable, start, stop, self.settings, _LAG)
 
     def _test(self, view: Ints, is_usable: Bools, lag: int = 0) -> T:
         restart = np.searchsorted(view, self._restart[view])

@@ -129,7 +129,7 @@ def implied_precision(
     series, late = balance.series, balance.series.lacks_labels
     rates = {name: of_rate.numbers[name] for name in _BAND}
     rates["value"] = np.where(late, estimated, of_rate.numbers["value"])
-    numbers = {name: _precision_at(rate, balance, threshold) for name, rate in rates.items()}
+    numbers = dict(zip(rates, _precision_at(np.array([*rates.values()]), balance, threshold), strict=True))
     return DriftFinding(
         "implied_precision",
         series.is_present & ~np.isnan(numbers["value"]),
@@ -141,7 +141,7 @@ def implied_precision(
     )
 
 
-def _precision_at(rate: Floats | float, balance: Balance, threshold: Threshold) -> Floats:
+def _precision_at(rate: Floats, balance: Balance, threshold: Threshold) -> Floats:
     """With the baseline's recall and false positive rate."""
     baselines = balance.final.baselines
     cells = vars(threshold.confusion(balance.series.inputs.counts.sums["weights"])).values()

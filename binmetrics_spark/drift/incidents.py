@@ -7,8 +7,8 @@ from functools import cached_property
 
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.drift.episodes import Episode
-from binmetrics_spark.drift.watch import OF_THE_DATA
 from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # Causes before their effects. A period without rows comes before them all.
 SIGNALS = (

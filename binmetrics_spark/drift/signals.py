@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.balance import Balance
@@ -165,7 +165,22 @@ def _of_rate(
         share_numbers(test) | ends(interval) | familiar_columns(test.observed.table, test.expected.table)
     )
     numbers["threshold"] = threshold.value if threshold else np.nan
-    exemptions = {Message.PROVISIONAL: late, Message.TOO_FEW_ROWS: np.isnan(test.observed.value)}
+    return _finding(
+        signal, series, test, episodes, numbers, late, {Message.TOO_FEW_ROWS: np.isnan(test.observed.value)}
+    )
+
+
+def _finding(
+    signal: str,
+    series: Series,
+    test: ShareTest,
+    episodes: list[Episode],
+    numbers: dict[str, Floats | float],
+    late: Bools,
+    exemptions: dict[Message, Bools],
+) -> DriftFinding:
+    """For the periods with rows. Those that are `late` are provisional, and not tested."""
+    exemptions = {Message.PROVISIONAL: late} | exemptions
     return with_alerts(
         signal, series, series.is_present, test.baselines, numbers, test.is_large, exemptions, late, episodes
     )
@@ -181,18 +196,7 @@ def roc_auc(series: Series) -> DriftFinding:
     shares = Shares(area, np.where(trials > 0, trials, most))
     test, episodes = series.follow(series.chart("roc_auc", shares, ~late & ~is_sparse))
     numbers = share_numbers(test) | ends((low, high))
-    exemptions = {Message.PROVISIONAL: late, Message.TOO_FEW_OF_A_CLASS: is_sparse}
-    return with_alerts(
-        "roc_auc",
-        series,
-        series.is_present,
-        test.baselines,
-        numbers,
-        test.is_large,
-        exemptions,
-        late,
-        episodes,
-    )
+    return _finding("roc_auc", series, test, episodes, numbers, late, {Message.TOO_FEW_OF_A_CLASS: is_sparse})
 
 
 def calibration_ratio(series: Series) -> DriftFinding:
@@ -220,20 +224,8 @@ def calibration_ratio(series: Series) -> DriftFinding:
         "expected_upper": "expected_lower",
     }
     numbers |= {name: ratio(1, numbers[other]) for name, other in inverse_of.items()}
-    exemptions = {
-        Message.PROVISIONAL: late,
-        Message.TOO_FEW_OF_A_CLASS: np.isnan(numbers["value"] + numbers["expected"])
-        & test.baselines.is_enough,
-    }
-    is_reported = series.is_present & (late | ~np.isnan(exposure))
-    return with_alerts(
-        "calibration_ratio",
-        series,
-        is_reported,
-        test.baselines,
-        numbers,
-        test.is_large,
-        exemptions,
-        late,
-        episodes,
+    is_sparse = np.isnan(numbers["value"] + numbers["expected"]) & test.baselines.is_enough
+    found = _finding(
+        chart.signal, series, test, episodes, numbers, late, {Message.TOO_FEW_OF_A_CLASS: is_sparse}
     )
+    return replace(found, is_reported=found.is_reported & (late | ~np.isnan(exposure)))

@@ -9,12 +9,12 @@ from binmetrics_spark.drift.clock import LabelClock
 from binmetrics_spark.drift.episodes import Chart, Episode, Search, T
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # (model, segment, grain, signal)
 ChartKey = tuple[str, str, str, str]
 Episodes = Mapping[ChartKey, Sequence[Episode]]
 
-OF_THE_DATA = ("rows", "label_coverage", "positive_rate", "projected_positive_rate")
 # `false_discovery_rate` is the level of one test, and nine signals with several each can open an incident.
 # The positive rate gets the largest part.
 _STRICTER_FOR_THE_RATE, _STRICTER = 10, 30

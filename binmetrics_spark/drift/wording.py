@@ -6,9 +6,9 @@ from enum import Enum
 from typing import Any
 
 from binmetrics_spark.counts.periods import WINDOW
-from binmetrics_spark.drift.watch import OF_THE_DATA
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 Row = Mapping[str, Any]
 

@@ -193,7 +193,8 @@ def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Col
     for _, drafts in received:
         for part in conclude(drafts, watch.settings):
             if part.name == "drift":
-                gates.append(Gate.of(part.rows, watch.timelines, watch.settings))
+                if latest := watch.settings.alert_periods:
+                    gates.append(Gate.of(part.rows, watch.timelines, latest))
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
             yield part
     yield Collect(_GATE, Gate.join(gates))

@@ -112,7 +112,7 @@ class Transaction:
             "failures": _shortened(row["failures"] or []),
         }
         if self.folders:
-            write_missing_tables(self.folders, list(TABLES_OF_JOB[self.job]))
+            self.write_missing_tables(list(TABLES_OF_JOB[self.job]))
             require_live(self.folders)
             write_commit(self.folders, row)
         return Run(row, self.tables, None if self.folders else manifest)

@@ -37,7 +37,7 @@ class Alerts(NamedTuple):
     is_any_tested: bool  # of the latest periods' signals
 
 
-def incidents_of(view: View) -> list[Row]:
+def find_incidents(view: View) -> list[Row]:
     """Open ones first, and then the latest."""
     columns = ["model", "segment", "incident_id", "last_period", "open", "message"]
     rows = sorted(

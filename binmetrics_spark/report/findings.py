@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.alerts import Alerts, find_alerts, incidents_of
+from binmetrics_spark.report.alerts import Alerts, find_alerts, find_incidents
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Row, View
@@ -188,7 +188,7 @@ def _accuracy_warning(view: View, model: str) -> str | None:
 
 
 def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
-    incidents, gated = incidents_of(view), view.settings_of("monitor").alert_periods
+    incidents, gated = find_incidents(view), view.settings_of("monitor").alert_periods
     still_open = [row["incident_id"] for row in incidents if row["open"]]
     if gated and still_open:
         yield Finding("warning", f"The table `incidents` has open ones: {some(still_open)}.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import SettingsError, counted, log, quoted
-from binmetrics_spark.report.alerts import incidents_of
+from binmetrics_spark.report.alerts import find_incidents
 from binmetrics_spark.report.findings import readable
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import View
@@ -84,7 +84,7 @@ def _queue(mailbox: Mailbox, kind: str, now: dict[str, _Status], footer: str) ->
 
 def _incidents(view: View) -> dict[str, _Status]:
     statuses = {}
-    for row in incidents_of(view):
+    for row in find_incidents(view):
         name, body = row["incident_id"], f"{readable(row['message'], row['segment'])}."
         advice = f"\nIf this is as it should be, give `monitor` --accept {name}." * row["open"]
         statuses[name] = _Status(

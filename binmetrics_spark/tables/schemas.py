@@ -88,6 +88,8 @@ MONITORING = {
         episodes=TEXT,
     ),
 }
+# The signals of `drift` that need no model.
+OF_THE_DATA = ("rows", "label_coverage", "positive_rate", "projected_positive_rate")
 RUNS = pa.schema(
     {
         "job": TEXT,

@@ -9,11 +9,11 @@ from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from rich.console import Console
 
 import binmetrics_spark as bm
 from binmetrics_spark.report.terminal import print_summary
+from binmetrics_spark.tables.reading import kept
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.support import jobs
 
@@ -26,9 +26,7 @@ class HeldTables:
     runs: dict[str, dict]
 
     def read(self, name, where=None, columns=None):
-        table = self.tables.get(name, SCHEMAS[name].empty_table())
-        for column, values in (where or {}).items():
-            table = table.filter(pc.is_in(table[column], pa.array(list(values), pa.string())))
+        table = kept(self.tables.get(name, SCHEMAS[name].empty_table()), where)
         # Backwards, because the protocol promises no order.
         return table.select(columns or table.column_names).take(np.arange(len(table))[::-1])
 

@@ -10,6 +10,7 @@ from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, round
 from binmetrics_spark.report.findings import readable
 from binmetrics_spark.report.view import Columns, View
 from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
+from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 _NEED_LABELS = ("positive_rate", "roc_auc", "precision", "recall", "accuracy")
 _METRICS = (*_NEED_LABELS, "label_coverage", "flagged_rate")
@@ -20,7 +21,6 @@ _SERIES_OF_SIGNAL = {
     **{name: name for name in ("projected_positive_rate", "label_coverage", "rows", "score_psi")},
     **{f"estimated_{name}": f"estimated_{name}" for name in _NEED_LABELS},
 }
-_OF_THE_DATA = ("positive_rate", "projected_positive_rate", "label_coverage", "rows")
 _MEASURED = ("value", "ci_lower", "ci_upper")
 _BAND = ("expected_lower", "expected_upper")
 _DIGITS = 4
@@ -78,7 +78,7 @@ def _share_data_alerts(found: dict[tuple[str, ...], Json], models: list[str]) ->
     """A monitor raises them for the first model only, since all models see the same rows and labels."""
     for (segment, _), series in found.items():
         of_first = found.get((segment, models[0]), {})
-        for name in _OF_THE_DATA:
+        for name in OF_THE_DATA:
             if alerts := of_first.get(name, {}).get("alerts"):
                 series[name]["alerts"] = alerts
 
