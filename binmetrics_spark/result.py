@@ -16,6 +16,7 @@ from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
+from binmetrics_spark.spelling import all_digits
 from binmetrics_spark.store.paths import locate
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
@@ -118,7 +119,7 @@ class Result:
         # A window is named by its last day, and is meant only if asked for.
         rows = [row for row in rows if row["grain"] == "day"] or rows
         if not rows:
-            at = "" if threshold is None else f", threshold {threshold:g}"
+            at = "" if threshold is None else f", threshold {all_digits(threshold)}"
             whose = "".join(f"model {name}, " for name in where.get("model", ()))
             raise SettingsError(f"there is no {metric} for {whose}segment {segment}, period {period}{at}")
         for name in ("model", "grain", "threshold"):

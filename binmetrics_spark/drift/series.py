@@ -24,6 +24,7 @@ from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import all_digits
 
 # About this many bins, from evenly spaced periods, are enough to place the quantiles.
 _SAMPLE_BINS = 1 << 16
@@ -126,8 +127,8 @@ class Threshold(NamedTuple):
         known = sorted({threshold for its in settings.thresholds.values() for threshold in its})
         if wanted is not None and wanted not in known:
             raise SettingsError(
-                f"production_threshold {wanted:g} is not one of the evaluation's thresholds: "
-                f"{some(f'{threshold:g}' for threshold in known)}. Choose one, or evaluate again with it"
+                f"production_threshold {all_digits(wanted)} is not one of the evaluation's thresholds: "
+                f"{some(map(all_digits, known))}. Choose one, or evaluate again with it"
             )
         chosen = wanted if wanted is not None and wanted in own else most_usual(own)
         return cls(own.index(chosen), chosen)

@@ -1,6 +1,5 @@
 """Every sentence of the drift tables."""
 
-import math
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -8,13 +7,20 @@ from typing import Any
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import all_digits, percents
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 Row = Mapping[str, Any]
 
 # The part of a change that the mix, or the rates, must explain to be named as its cause.
 _MOSTLY = 0.75
-_TITLES = {"roc_auc": "ROC AUC", "score_psi": "the scores", "rows": "volume"}
+_TITLES = {
+    "roc_auc": "ROC AUC",
+    "score_psi": "the scores",
+    "rows": "volume",
+    # The signal counts unlabelled rows too, as the metric of that name does not.
+    "predicted_positive_rate": "flagged rate",
+}
 _MOST_SEGMENTS = 3
 
 
@@ -80,7 +86,7 @@ def _change(row: Row, time: str) -> str:
         if not value:
             return f"no rows {time}, where {expected:,.0f}{each} were expected"
         return f"{counted(round(value), 'row')}{each} {time}, {_times(row)} the expected {expected:,.0f}"
-    now, before = _percents(value, expected)
+    now, before = percents(value, expected)
     sentence = f"{_title(signal)} {now} {time}, {_times(row)} the expected {before}"
     caveat = f"that merely come {'sooner' if value > expected else 'later'} than usual look the same"
     if note == Message.PARTLY_PROJECTED.value:
@@ -123,7 +129,7 @@ def when(grain: str, first: str, last: str, goes_on: bool = False) -> str:
 def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings: Settings) -> str:
     """From a slicing's totals, its first segment by rank, and the period's drift rows for `all`."""
     of_rate = signals["positive_rate"]
-    now, before = _percents(of_rate["value"], of_rate["expected"])
+    now, before = percents(of_rate["value"], of_rate["expected"])
     is_usual = of_rate["p_value"] is not None and (
         of_rate["expected_lower"] <= of_rate["value"] <= of_rate["expected_upper"]
     )
@@ -138,9 +144,9 @@ def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings
         place = (
             "For the logged decisions"
             if implied["threshold"] is None
-            else f"At threshold {implied['threshold']:g}"
+            else f"At threshold {all_digits(implied['threshold'])}"
         )
-        now, before = _percents(implied["value"], implied["expected"])
+        now, before = percents(implied["value"], implied["expected"])
         sentences.append(f"{place}, this balance implies a precision of {now} against the expected {before}.")
     return " ".join(sentences)
 
@@ -183,10 +189,3 @@ def _times(row: Row) -> str:
     if not ratio or ratio < 0.01 or abs(ratio - 1) < 0.05:
         return f"{_way(row)} from"
     return f"{ratio:,.{2 if ratio < 1.15 else 1 if ratio < 10 else 0}f}x"
-
-
-def _percents(*shares: float) -> list[str]:
-    """With the same decimals: enough for two digits of the smallest share, or of what the largest lacks."""
-    smallest = min((part for share in shares for part in (share, 1 - share) if part > 1e-12), default=1)
-    decimals = max(1, 1 - math.floor(math.log10(100 * smallest) + 0.003))
-    return [f"{share:.{decimals}%}" if share else "0%" for share in shares]

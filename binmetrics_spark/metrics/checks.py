@@ -10,6 +10,7 @@ from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.errors import SettingsError, quoted, suggestion
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import all_digits
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -107,7 +108,7 @@ class Check:
         if self.threshold is not None and (
             metric.kind != "threshold" or not any(self.threshold in its for its in lists)
         ):
-            return f"{self.metric} is not computed at the threshold {self.threshold:g}"
+            return f"{self.metric} is not computed at the threshold {all_digits(self.threshold)}"
         if self.model and self.model not in models and not settings.model_column:
             return (
                 f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"

@@ -117,7 +117,7 @@ def _pairs(merged: Iterator[Counts[Group]], settings: Settings) -> Iterator[Coll
                 "outside_unit_interval": np.array([outside * 1.0]),
                 "missed_variance": missed_variance(curves),
             }
-            dominance = compare_curves(*curves)
+            dominance = compare_curves(curves[0], curves[1], settings.confidence)
             ranges = {
                 side: plan_ranges(its, settings.range_rows) for side, its in sides.items() if len(its.low)
             }

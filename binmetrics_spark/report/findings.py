@@ -14,6 +14,7 @@ from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import all_digits, percent
 
 Level = Literal[
     "failed", "alert", "weak", "earlier", "warning", "verdict", "paired", "labels", "filtered", "ok"
@@ -91,7 +92,7 @@ def auc_meaning(view: View, model: str) -> str:
     if not auc or auc["value"] is None:
         return ""
     share = auc["value"]
-    often = f"{share:.0%}" if 0.01 < share < 0.99 else wording.percent(share)
+    often = f"{share:.0%}" if 0.01 < share < 0.99 else percent(share)
     return f"ranks a random positive above a random negative {often} of the time ({_auc_text(view, auc)})"
 
 
@@ -144,7 +145,7 @@ def _model_warnings(view: View) -> Iterator[Finding]:
                 yield Finding("warning", f"{model}: {sentence}")
     coverage = [row["label_coverage"] for row in view.totals("class_balance") if row["provisional"]]
     if coverage and min(coverage) > 0:
-        share = wording.percent(min(coverage))
+        share = percent(min(coverage))
         yield Finding("warning", f"Only {share} of the rows have a label, so the totals are provisional.")
 
 
@@ -180,10 +181,10 @@ def _accuracy_warning(view: View, model: str) -> str | None:
         relation = "not clearly better than"
     else:
         return None
-    at = "" if accuracy["threshold"] is None else f" at threshold {accuracy['threshold']:g}"
+    at = "" if accuracy["threshold"] is None else f" at threshold {all_digits(accuracy['threshold'])}"
     return (
-        f"accuracy{at} ({wording.percent(accuracy['value'])}) is {relation} always predicting the "
-        f"larger class ({wording.percent(majority['value'])}). Go by precision and recall."
+        f"accuracy{at} ({percent(accuracy['value'])}) is {relation} always predicting the "
+        f"larger class ({percent(majority['value'])}). Go by precision and recall."
     )
 
 

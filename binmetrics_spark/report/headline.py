@@ -9,6 +9,7 @@ from binmetrics_spark.report import wording
 from binmetrics_spark.report.findings import auc_meaning
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.spelling import all_digits, percent
 
 _METRICS = (
     "roc_auc",
@@ -64,7 +65,7 @@ def scope(view: View) -> str:
     parts = [counted(total("rows"), "row") + of_models]
     if labelled := total("positive_weight") + total("negative_weight"):
         weighted = " by weight" if view.settings.is_weighted else ""
-        share = wording.percent(total("positive_weight") / labelled)
+        share = percent(total("positive_weight") / labelled)
         parts.append(f"{total('positives'):,} positive ({share}{weighted})")
     parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "invalid") if total(kind)]
     return ", ".join(parts)
@@ -116,7 +117,7 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
         rows = [row for name in names if (row := view.metric(model, name))]
         if any(row["value"] is not None for row in rows):
             break
-    threshold = next((f"{row['threshold']:g}" for row in rows if row["threshold"] is not None), "")
+    threshold = next((all_digits(row["threshold"]) for row in rows if row["threshold"] is not None), "")
     matrix = class_matrix(view.totals("class_confusion", model), most_classes) or _binary_matrix(view, model)
     meaning = "holds logged decisions" if view.settings.column_of(model) == view.settings.prediction else ""
     meaning = auc_meaning(view, model) or meaning

@@ -8,6 +8,7 @@ from binmetrics_spark.errors import counted, some
 from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.spelling import all_digits
 
 _RELATIONS = {
     "better": "ranks better than",
@@ -20,7 +21,6 @@ _CURVES = {
     "indistinguishable": " The ROC curves cannot be told apart.",
 }
 _METRIC_ORDER = ("roc_auc", "average_precision", "precision", "recall", "log_loss", "brier", "accuracy")
-_MOST_CROSSINGS = 2
 _MOST_NAMED_SEGMENTS = 5
 
 
@@ -43,7 +43,9 @@ def compared_at(view: View, row: Row) -> str:
     """A row's threshold is the challenger's, and the baseline's may be another."""
     own, other = map(view.settings_of("compare").thresholds_of, (row["model"], row["baseline"]))
     against = other[min(own.index(row["threshold"]), len(other) - 1)]
-    return f"{row['threshold']:g}" + (f" against {against:g}" if against != row["threshold"] else "")
+    return all_digits(row["threshold"]) + (
+        f" against {all_digits(against)}" if against != row["threshold"] else ""
+    )
 
 
 def total_differences(view: View) -> list[Row]:
@@ -82,14 +84,10 @@ def _overall(row: Row, confidence: float) -> str:
 
 
 def _curves(row: Row) -> str:
-    if row["roc_relation"] != "crosses":
-        return _CURVES.get(row["roc_relation"], "")
-    crossings = row["roc_crossings"]
-    if len(crossings) <= _MOST_CROSSINGS:
-        rates = " and ".join(map(wording.percent, crossings))
-        return f" The ROC curves cross where the false positive rate is {rates}."
-    first, last = wording.percent(min(crossings)), wording.percent(max(crossings))
-    return f" The ROC curves cross several times, at false positive rates from {first} to {last}."
+    """Most curves cross somewhere by chance. The row has a note only where that is not all."""
+    if row["verdict"] and row["note"]:
+        return f" Beyond noise, {row['note']}."
+    return _CURVES.get(row["roc_relation"], "")
 
 
 def _segments(rows: list[Row]) -> str:

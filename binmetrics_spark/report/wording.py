@@ -6,6 +6,7 @@ from collections.abc import Callable
 from binmetrics_spark.counts.groups import ALL, NULL, segment_values
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import percent
 
 UNDEFINED = "n/a"
 MISSING = "(missing)"
@@ -41,7 +42,6 @@ _OTHER_SHARES = (
 )
 _COUNTS = ("group_auc_used", "group_auc_skipped")
 _MOST_EXTRA_DIGITS = 3
-_ROUNDING = 1e-6  # 1 - 0.9999 is a little less than 0.0001
 
 
 def metric_title(metric: str) -> str:
@@ -68,14 +68,6 @@ def period_title(period: str) -> str:
 def count(value: float) -> str:
     """Weighted counts need not be whole."""
     return f"{value:,.0f}" if value == round(value) or abs(value) >= 1000 else f"{value:.4g}"
-
-
-def percent(share: float, extra_digits: int = 0) -> str:
-    """Precise enough to tell 0.12% from none, and 99.88% from all."""
-    gap = min(abs(share), abs(1 - share)) * 100
-    if gap < 1e-10:
-        return f"{share:.0%}"
-    return f"{share:.{min(max(1, 1 - math.floor(math.log10(gap) + _ROUNDING)), 8) + extra_digits}%}"
 
 
 def decimal(value: float, extra_digits: int = 0) -> str:

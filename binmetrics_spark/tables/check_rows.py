@@ -13,6 +13,7 @@ from binmetrics_spark.counts.periods import Calendar, period_order
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import all_digits
 
 Record = dict[str, Any]
 
@@ -72,7 +73,7 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     passed = value is not None and check.holds_for(value)
     place = ", ".join(part for part in (group.model, group.segment, group.period) if part not in (ALL, NULL))
     place = place or "any model"
-    at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
+    at = "" if row["threshold"] is None else f" at {all_digits(row['threshold'])}"
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]
     if value is not None and any(end is not None and check.holds_for(end) != passed for end in bounds):

@@ -1,6 +1,7 @@
 """The `comparison` table: paired differences between each challenger and the baseline."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.metrics.intervals import normal_interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.spelling import percent
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.metric_rows import NO_LABELS, NOT_PROBABILITIES
 
@@ -45,10 +47,9 @@ def _of_model(
         verdict = np.select([np.isnan(z), p_adjusted >= 1 - settings.confidence, is_better], [0, 1, 2], 3)
         note = np.select([inputs.labelled_weight == 0, np.isnan(found.difference), np.isnan(z)], [1, 2, 3])
         ci_lower, ci_upper = normal_interval(found.difference, found.variance, settings.confidence)
-        curves = {
-            "roc_relation": [relation for relation, _ in dominance],
-            "roc_crossings": [crossings for _, crossings in dominance],
-        }
+        notes = texts(
+            [None, NO_LABELS, _undefined(found.metric), "too few rows to estimate a variance"], note
+        )
         yield keys.part(
             "comparison",
             np.arange(groups),
@@ -65,11 +66,25 @@ def _of_model(
             p_value=p_value,
             p_adjusted=p_adjusted,
             verdict=texts([None, "no clear difference", "better", "worse"], verdict),
-            note=texts(
-                [None, NO_LABELS, _undefined(found.metric), "too few rows to estimate a variance"], note
-            ),
-            **(curves if found.metric == "roc_auc" else {}),
+            **(_of_curves(dominance, notes) if found.metric == "roc_auc" else {"note": notes}),
         )
+
+
+def _of_curves(dominance: Sequence[Dominance], notes: pa.Array) -> dict[str, Any]:
+    def crossing(leads: tuple[float, float]) -> str:
+        ahead, behind = map(percent, leads)
+        return (
+            f"the ROC curves cross: it is ahead at a false positive rate of {ahead}, and behind at {behind}"
+        )
+
+    return {
+        "roc_relation": [its.relation for its in dominance],
+        "roc_crossings": [its.crossings for its in dominance],
+        "note": [
+            note or (its.clear_leads and crossing(its.clear_leads))
+            for note, its in zip(notes.to_pylist(), dominance, strict=True)
+        ],
+    }
 
 
 def _undefined(metric: str) -> str:

@@ -95,7 +95,7 @@ def test_every_step_of_the_slider_has_the_counts_of_the_rows():
     columns = predictions(50_000)
     points = explorer_of(evaluated(columns, min_recall=(0.9,)))["explorer"]
     is_positive = columns["label"].to_numpy() == 1
-    flagged = columns["score"] >= np.array(points["threshold"])[:, None]
+    flagged = columns["score"] >= np.array(points["threshold"], float)[:, None]
     tp, fp = (flagged & is_positive).sum(axis=1), (flagged & ~is_positive).sum(axis=1)
     assert len(tp) > 100
     assert (points["tp"], points["fp"]) == (tp.tolist(), fp.tolist())
@@ -137,8 +137,8 @@ def test_the_explorer_follows_a_score_on_which_lower_is_positive():
     assert "flagged when its score is at most 0.5 for v1, 0.3 for v2" in text_of(render_report(tables))
     points, is_own = explorer_of(tables)["explorer"], VERSIONS["version"] == "v1"
     score, label = VERSIONS["score"][is_own], np.asarray(VERSIONS["label"])[is_own] == 1
-    assert points["tp"] == [(label & (score <= threshold)).sum() for threshold in points["threshold"]]
-    assert points["tn"] == [(~label & (score > threshold)).sum() for threshold in points["threshold"]]
+    assert points["tp"] == [(label & (score <= float(text))).sum() for text in points["threshold"]]
+    assert points["tn"] == [(~label & (score > float(text))).sum() for text in points["threshold"]]
 
 
 def test_series_are_at_the_threshold_that_the_monitor_watches():

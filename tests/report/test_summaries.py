@@ -4,6 +4,7 @@ import pytest
 
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.notebook import render_summary
+from binmetrics_spark.spelling import percent
 from tests.report.results import evaluated, printed, text_of
 
 CATS_AND_DOGS = {
@@ -66,7 +67,7 @@ def test_the_notebooks_summary_is_a_small_fragment():
     [(0, "0%"), (1, "100%"), (0.5, "50.0%"), (0.0021, "0.21%"), (0.9999, "99.990%"), (1e-6, "0.00010%")],
 )
 def test_a_percentage_never_rounds_to_none_or_all(share, text):
-    assert wording.percent(share) == text
+    assert percent(share) == text
 
 
 def test_the_ends_of_a_narrow_interval_differ():

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -207,6 +209,32 @@ def test_dominance_agrees_with_scikit_learns_curves_and_bins_never_invent_a_lead
         assert relation(labels, old, new, bins=3)[0] in possible
         seen.add(expected)
     assert seen >= {"dominates", "dominated", "crosses"}
+
+
+def crossing_note(random, rows, spread, shift, negative_weight=1):
+    """Binormal scores. The old positives are N(1.5, 1), and the new ones N(shift, spread)."""
+    labels = (random.random(rows) < 0.1).astype(int)
+    old, other = random.normal(size=(2, rows))
+    columns = {"label": labels, "old": old + 1.5 * labels, "w": np.where(labels, 1, negative_weight)}
+    new = np.where(labels, shift + spread * other, other)
+    return compare(columns | {"new": new}, weight="w").row("comparison", metric="roc_auc")["note"]
+
+
+def test_a_real_crossing_is_noted_with_a_rate_on_each_side_of_it():
+    note = crossing_note(np.random.default_rng(0), 50_000, spread=2, shift=2)
+    ahead, behind = (float(rate) / 100 for rate in re.findall(r"([\d.]+)%", note))
+    # The curves meet where (2 - t) / 2 = 1.5 - t, at the threshold 1.
+    assert ahead < norm.sf(1) < behind
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize(("rows", "negative_weight"), [(300, 1), (20_000, 1), (20_000, 10)])
+@pytest.mark.parametrize("shift", [1.5, 2])
+def test_curves_that_do_not_cross_are_seldom_said_to(rows, negative_weight, shift):
+    random = np.random.default_rng(0)
+    said = sum(bool(crossing_note(random, rows, 1, shift, negative_weight)) for _ in range(200))
+    print(f"{said} of 200")
+    assert said <= 200 * 0.05
 
 
 def rejection_rates(negative_weight, replicates=1000, rows=500):

@@ -67,7 +67,7 @@ function showStep({ charts, isLogFpr }) {
 }
 
 function showNumbers(points, step) {
-  const threshold = formatThreshold(points.threshold[step]);
+  const threshold = points.threshold[step];
   byId("threshold-value").textContent = threshold;
   byId("threshold").setAttribute("aria-valuetext", threshold);
   for (const cell of ["tp", "fp", "fn", "tn"]) byId(cell).textContent = formatCount(points[cell][step]);

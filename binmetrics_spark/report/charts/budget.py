@@ -14,6 +14,7 @@ from binmetrics_spark.report.charts.pooled import pooled_charts
 from binmetrics_spark.report.charts.timeline import timelines
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import View, in_order
+from binmetrics_spark.spelling import all_digits
 
 # Plotly takes 5 MB and the tables up to 2 MB, of a page that stays under 15 MB.
 CHART_BYTES = 7_000_000
@@ -41,7 +42,7 @@ def chart_data(view: View, by_priority: Sequence[str], alerts: Alerts) -> Charts
     candidates = [ALL, *by_priority[: CHART_BYTES // _typical_bytes(view, periods)]]
     data: Json = {
         "models": [visible(model) for model in view.models],
-        "thresholds": [f"{view.threshold_of(model):g}" for model in view.models],
+        "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": wording.level(view.settings.confidence),
         "grains": [_grain(view, grain, of_grain, alerts) for grain, of_grain in periods.items()],
     }

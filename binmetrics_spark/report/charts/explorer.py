@@ -1,6 +1,5 @@
 """The threshold explorer: every threshold whose exact counts are in a table, with its metrics."""
 
-import math
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from binmetrics_spark.report import wording
 from binmetrics_spark.report.charts.encoding import Json, counts, rounded
 from binmetrics_spark.report.charts.score_axis import ScoreAxis
 from binmetrics_spark.report.view import Columns, Row
+from binmetrics_spark.spelling import all_digits
 
 MOST_POINTS = 1000
 _MOST_CONFIGURED_PRESETS = 6
@@ -45,7 +45,8 @@ def explorer_chart(
     step_of = {threshold: step for step, threshold in enumerate(thresholds)}
     confusion = Confusion(*np.array([points[threshold] for threshold in thresholds]).T)
     presets = [
-        {"title": f"Threshold {row['threshold']:g}", "step": step_of[row["threshold"]]} for row in configured
+        {"title": f"Threshold {all_digits(row['threshold'])}", "step": step_of[row["threshold"]]}
+        for row in configured
     ]
     presets += [
         {
@@ -56,8 +57,7 @@ def explorer_chart(
         for row in sorted(goals, key=_goal_order)
     ]
     return {
-        # Every digit, since a rounded threshold could give other counts.
-        "threshold": [threshold if math.isfinite(threshold) else str(threshold) for threshold in thresholds],
+        "threshold": list(map(all_digits, thresholds)),
         "position": rounded(axis.positions(thresholds), 3),
         **{cell: counts(values) for cell, values in vars(confusion).items()},
         "precision": rounded(formulas.precision(confusion).value),
