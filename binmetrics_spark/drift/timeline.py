@@ -219,13 +219,7 @@ def _timeline(
 
 def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[str]:
     """The gaps in a regular series. A long one is cut short, so that one stray date costs little."""
-    clock = _CLOCKS.get(grain)
-    if clock is None and all(period.isdecimal() and period == str(int(period)) for period in periods):
-        clock = _Clock(int, str)
-        # Numbers such as 202612 are followed by 202701.
-        if all(len(period) == 6 for period in periods):
-            return []
-    if clock is None:
+    if not (clock := _clock_of(grain, periods)):
         return []
     numbers = sorted({clock.number(period) for period in periods})
     if not (step := _regular_step(numbers)):
@@ -236,6 +230,40 @@ def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[s
         for number in range(earlier + step, later, step)[: _longest_gap(grain, settings)]
     ]
     return [name for name in names if not _is_skipped(grain, name, settings.timezone)]
+
+
+class Outages(NamedTuple):
+    periods: list[str]
+    are_whole: bool
+
+
+def outages(grain: str, periods: Collection[str], timezone: str, most: int) -> Outages:
+    """The periods that a chart must leave empty. Past `most`, the longest gaps keep only their two ends.
+
+    A test needs a regular series, but no line may bridge an outage, so any usual step will do for dates.
+    """
+    clock = _clock_of("day" if WINDOW.fullmatch(grain) else grain, periods)
+    numbers = sorted({clock.number(period) for period in periods}) if clock else []
+    steps = sorted(later - earlier for earlier, later in pairwise(numbers))
+    usual = steps[len(steps) // 4] if len(steps) > 1 else 1
+    step = _regular_step(numbers) if grain == AS_IS else usual
+    if not (clock and steps and step):
+        return Outages([], True)
+    gaps = [range(earlier + step, later - step // 2, step) for earlier, later in pairwise(numbers)]
+    at_each_end = most
+    while at_each_end > 1 and sum(len(gap[: 2 * at_each_end]) for gap in gaps) > most:
+        at_each_end //= 2
+    kept = {number for gap in gaps for number in (*gap[:at_each_end], *gap[-at_each_end:])}
+    names = [name for name in map(clock.name, kept) if not _is_skipped(grain, name, timezone)]
+    return Outages(names, not any(gap[2 * at_each_end :] for gap in gaps))
+
+
+def _clock_of(grain: str, periods: Collection[str]) -> _Clock | None:
+    if grain in _CLOCKS:
+        return _CLOCKS[grain]
+    are_numbers = all(period.isdecimal() and period == str(int(period)) for period in periods)
+    # Numbers such as 202612 are followed by 202701.
+    return _Clock(int, str) if are_numbers and any(len(period) != 6 for period in periods) else None
 
 
 def _late(grain: str, periods: Collection[str], due_by: float, settings: Settings) -> list[str]:

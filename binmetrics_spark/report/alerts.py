@@ -1,13 +1,14 @@
-"""A monitor's incidents, and its alerts, gathered so that each series is told of once."""
+"""A monitor's alerts, gathered so that each series is told of once, and what it did not test."""
 
 from collections import defaultdict
+from itertools import takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.counts.periods import period_order
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.report.view import Place, Row, View
 
 # `alert` cannot be filtered at the source, so finding alerts means reading rows.
 _MOST_ROWS_SEARCHED = 300_000
@@ -19,11 +20,7 @@ _SIGNALS_FIRST = ("positive_rate", "roc_auc", "rows", "predicted_positive_rate")
 class Alert(NamedTuple):
     """The newest alert of one signal, for one model and segment."""
 
-    model: str
-    segment: str
-    grain: str
-    period: str
-    signal: str
+    place: Place
     message: str
     age: int  # in periods; 0 for all of the latest, which can fail the run
     earlier: list[str]  # the other searched periods that have such an alert, the newest first
@@ -35,20 +32,22 @@ class Alerts(NamedTuple):
     is_complete: bool  # every period was searched
     untested: dict[str, str]  # signal -> why the total was not tested in the latest period
     is_any_tested: bool  # of the latest periods' signals
-
-
-def find_incidents(view: View) -> list[Row]:
-    """Open ones first, and then the latest."""
-    columns = ["model", "segment", "incident_id", "last_period", "open", "message"]
-    rows = sorted(
-        view.rows("incidents", columns), key=lambda row: (row["segment"] != ALL, row["incident_id"])
-    )
-    return sorted(rows, key=lambda row: (row["open"], period_order(row["last_period"])), reverse=True)
+    unlabelled: list[
+        str
+    ]  # the last periods of the finest grain, as far as they were not tested for lack of labels
 
 
 def find_alerts(view: View) -> Alerts:
     """The newest first; then by signal, the total before its segments."""
-    periods, latest = view.periods("drift"), view.settings_of("monitor").alert_periods or 1
+    latest = view.settings_of("monitor").alert_periods or 1
+    columns = ["grain", "period", "signal", "message"]
+    totals = view.rows("drift", columns, segment=ALL, signal=("rows", "positive_rate"))
+    # A week that is still filling up raises no alert, so the run went by the one before it.
+    partial = {(row["grain"], row["period"]) for row in totals if row["message"] == Message.INCOMPLETE.value}
+    periods = {
+        grain: [period for period in of_grain if (grain, period) not in partial] or of_grain
+        for grain, of_grain in view.periods("drift").items()
+    }
     found, searched, untested, is_any_tested = [], {}, dict[str, str](), False
     for grain, of_grain in periods.items():
         rows = view.read("drift", _COLUMNS, grain=grain, period=of_grain[-latest:])
@@ -59,7 +58,18 @@ def find_alerts(view: View) -> Alerts:
         is_any_tested |= rows["p_value"].null_count < len(rows)
         if len(searched) == 1:
             untested = _untested(rows, of_grain[-1])
-    return Alerts(sorted(found, key=_urgency), searched, searched == periods, untested, is_any_tested)
+    unlabelled = _unlabelled(totals, *next(iter(periods.items()))) if periods else []
+    return Alerts(
+        sorted(found, key=_urgency), searched, searched == periods, untested, is_any_tested, unlabelled
+    )
+
+
+def _unlabelled(totals: list[Row], grain: str, periods: list[str]) -> list[str]:
+    rates = [row for row in totals if (row["grain"], row["signal"]) == (grain, "positive_rate")]
+    with_rows = {row["period"] for row in rates}
+    waiting = {row["period"] for row in rates if row["message"] == Message.PROVISIONAL.value}
+    newest_first = [period for period in reversed(periods) if period in with_rows]
+    return list(takewhile(waiting.__contains__, newest_first))[::-1]
 
 
 def _untested(latest: pa.Table, period: str) -> dict[str, str]:
@@ -83,11 +93,7 @@ def _gather(rows: list[Row], periods: list[str], latest: int) -> list[Alert]:
         series[row["model"], row["segment"], row["signal"]].append(row)
     return [
         Alert(
-            model=newest["model"],
-            segment=newest["segment"],
-            grain=newest["grain"],
-            period=newest["period"],
-            signal=newest["signal"],
+            place=Place(*(newest[name] for name in Place._fields)),
             message=newest["message"] or f"{newest['segment']}: {newest['signal']} on {newest['period']}",
             age=max(age[newest["period"]] - latest + 1, 0),
             earlier=list(dict.fromkeys(row["period"] for row in older if row["period"] != newest["period"])),
@@ -97,5 +103,8 @@ def _gather(rows: list[Row], periods: list[str], latest: int) -> list[Alert]:
 
 
 def _urgency(alert: Alert) -> tuple[int, int, bool]:
-    signal = _SIGNALS_FIRST.index(alert.signal) if alert.signal in _SIGNALS_FIRST else len(_SIGNALS_FIRST)
-    return alert.age, signal, alert.segment != ALL
+    return (
+        alert.age,
+        [*_SIGNALS_FIRST, alert.place.signal].index(alert.place.signal),
+        alert.place.segment != ALL,
+    )

@@ -1,18 +1,20 @@
 """What matters in a result, in sentences. The terminal, the notebook and the report all show these."""
 
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.alerts import Alerts, find_alerts, find_incidents
-from binmetrics_spark.report.text import visible
+from binmetrics_spark.report.alerts import Alerts, find_alerts
+from binmetrics_spark.report.caveats import stale_prefix
+from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Place, Row, View
+from binmetrics_spark.report.wording import readable
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.spelling import all_digits, percent
 
@@ -37,14 +39,17 @@ INCIDENTS = ("failed", "alert", "weak", "earlier")
 _CHANCE = 0.5
 _MOST_CHARACTERS = 200  # of a condition
 _MOST_PERIODS = 7  # named beside an alert
+_RUN_AGAIN = {
+    "compare": "The comparison is older than the evaluation, and may be of other rows. Run `compare` again.",
+    "monitor": "The drift results are those of an earlier evaluation. Run `monitor` again.",
+}
 
 
 class Finding(NamedTuple):
     level: Level
     text: str
-    # Whose charts show more.
-    segment: str = ALL
-    model: str | None = None
+    place: Place | None = None
+    is_incident: bool = False
 
     @property
     def title(self) -> str:
@@ -54,25 +59,31 @@ class Finding(NamedTuple):
 def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None) -> list[Finding]:
     """Of one job or of all, the gravest first."""
     found: list[Finding] = []
-    for name, run in view.runs.items():
-        if job not in (None, name):
-            continue
-        # An evaluation's failures are its checks and a monitor's its incidents, so they are not repeated.
-        if name == "evaluate":
-            found += [*_checks(view), *_model_warnings(view)]
-        elif name == "compare":
-            found += [Finding("verdict", sentence) for sentence in verdict_sentences(view)]
-            found += [Finding("paired", sentence) for sentence in pairing_sentences(view)]
-            found += [Finding("failed", sentence) for sentence in run.get("failures") or ()]
-        else:
-            found += _drift(view, alerts or find_alerts(view))
-        if run.get("labels_matched") is not None and (job or name == next(iter(view.runs))):
-            found.append(Finding("labels", _join_sentence(run, view.settings_of(name))))
-        if run.get("rows_filtered") is not None:
-            found.append(Finding("filtered", _where_sentence(run, view.settings_of(name))))
-        found += [Finding("warning", sentence) for sentence in run.get("warnings") or ()]
-    distinct = {finding.text: finding._replace(text=visible(finding.text)) for finding in found}
+    for name in filter(lambda name: job in (None, name), view.runs):
+        prefix = stale_prefix(view, name)
+        own = _of_job(view, name, alerts, tells_of_join=bool(job) or name == next(iter(view.runs)))
+        found += [finding._replace(text=prefix + finding.text) for finding in own]
+        found += [Finding("warning", _RUN_AGAIN[name])] if prefix else []
+    distinct = {finding.text: finding._replace(text=readable(finding.text)) for finding in found}
     return sorted(distinct.values(), key=lambda finding: list(LEVELS).index(finding.level))
+
+
+def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) -> Iterator[Finding]:
+    run = view.runs[job]
+    # An evaluation's failures are its checks and a monitor's its incidents, so they are not repeated.
+    if job == "evaluate":
+        yield from (*_checks(view), *_model_warnings(view))
+    elif job == "compare":
+        yield from (Finding("verdict", sentence) for sentence in verdict_sentences(view))
+        yield from (Finding("paired", sentence) for sentence in pairing_sentences(view))
+        yield from (Finding("failed", sentence) for sentence in run.get("failures") or ())
+    else:
+        yield from _drift(view, alerts or find_alerts(view))
+    if run.get("labels_matched") is not None and tells_of_join:
+        yield Finding("labels", _join_sentence(run, view.settings_of(job)))
+    if run.get("rows_filtered") is not None:
+        yield Finding("filtered", _where_sentence(run, view.settings_of(job)))
+    yield from (Finding("warning", sentence) for sentence in run.get("warnings") or ())
 
 
 def shortlist(findings: list[Finding], most: int) -> tuple[list[Finding], list[Finding]]:
@@ -122,31 +133,46 @@ def _where_sentence(run: Mapping[str, Any], settings: Settings) -> str:
 
 
 def _checks(view: View) -> Iterator[Finding]:
-    table = view.read("checks", ["model", "segment", "passed", "message"])
+    table = view.read("checks", [*Place._fields[:-1], "metric", "passed", "message"])
     failed = [row for row in table.to_pylist() if not row["passed"]]
     for row in sorted(failed, key=lambda row: (row["segment"] != ALL, row["message"])):
-        yield Finding("failed", readable(row["message"], row["segment"]), row["segment"], row["model"])
+        place = Place(row["model"], row["segment"], row["grain"], row["period"], row["metric"])
+        yield Finding("failed", readable(row["message"], row["segment"]), place)
     if passed := len(table) - len(failed):
         yield Finding("ok", f"{passed:,} of {counted(len(table), 'check')} passed.")
 
 
-def readable(message: str, segment: str) -> str:
-    """A table's message, with the segment's name as the user wrote it."""
-    title = wording.segment_title(segment)
-    return visible(
-        re.sub(r"^all(?=[:,] )", title, message) if segment == ALL else message.replace(segment, title)
-    )
-
-
 def _model_warnings(view: View) -> Iterator[Finding]:
     for model in view.models:
-        for sentence in (_auc_warning(view, model), _accuracy_warning(view, model)):
+        for sentence in (
+            _threshold_warning(view, model),
+            _auc_warning(view, model),
+            _accuracy_warning(view, model),
+        ):
             if sentence:
                 yield Finding("warning", f"{model}: {sentence}")
     coverage = [row["label_coverage"] for row in view.totals("class_balance") if row["provisional"]]
     if coverage and min(coverage) > 0:
         share = percent(min(coverage))
         yield Finding("warning", f"Only {share} of the rows have a label, so the totals are provisional.")
+
+
+def range_beyond_probabilities(view: View, model: str) -> str:
+    """Empty where the model's scores can be probabilities, or it has none."""
+    ranges = view.totals("score_distribution", model)
+    low = min((row["score_min"] for row in ranges), default=0)
+    high = max((row["score_max"] for row in ranges), default=0)
+    return f"from {low:.4g} to {high:.4g}" if low < 0 or high > 1 else ""
+
+
+def _threshold_warning(view: View, model: str) -> str | None:
+    scores = range_beyond_probabilities(view, model)
+    if not scores or view.settings.thresholds_of(model) != Settings.threshold:
+        return None
+    return (
+        f"the scores run {scores}, so they are not probabilities, and the default threshold of 0.5 may mean "
+        "nothing here. Set `threshold`: for logits, even odds are at 0."
+    )
 
 
 def _auc_warning(view: View, model: str) -> str | None:
@@ -190,19 +216,18 @@ def _accuracy_warning(view: View, model: str) -> str | None:
 
 def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
     incidents, gated = find_incidents(view), view.settings_of("monitor").alert_periods
-    still_open = [row["incident_id"] for row in incidents if row["open"]]
+    still_open = [incident.id for incident in incidents if incident.is_open]
     if gated and still_open:
         yield Finding("warning", f"The table `incidents` has open ones: {some(still_open)}.")
-    for row in () if gated else incidents:
-        text = f"{readable(row['message'], row['segment'])} ({row['incident_id']})"
-        yield Finding("alert" if row["open"] else "earlier", text, row["segment"], row["model"])
+    for incident in () if gated else incidents:
+        yield Finding("alert" if incident.is_open else "earlier", incident.text, is_incident=True)
     for alert in alerts.found:
-        text = readable(alert.message, alert.segment)
+        text = readable(alert.message, alert.place.segment)
         if gated:  # then it is they that fail the run
             text += f" (also in {some(alert.earlier, _MOST_PERIODS)})" if alert.earlier else ""
-            yield Finding("earlier" if alert.age else "alert", text, alert.segment, alert.model)
+            yield Finding("earlier" if alert.age else "alert", text, alert.place)
         elif not (alert.age or still_open):
-            yield Finding("weak", f"{text}. That alone opens no incident.", alert.segment, alert.model)
+            yield Finding("weak", f"{text}. That alone opens no incident.", alert.place)
     if alerts.searched and (gated or not still_open) and all(alert.age for alert in alerts.found):
         periods = next(iter(alerts.searched.values()))[-(gated or 1) :]
         latest = f"the latest period ({periods[-1]})"
@@ -217,6 +242,13 @@ def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
                 f" {whose} positive rate was not tested: {why}." if "positive_rate" in alerts.untested else ""
             )
             yield Finding("ok", f"No drift alert in {latest}.{but}")
-    source = view.runs["monitor"].get("source_run_id")
-    if source and "evaluate" in view.runs and source != view.runs["evaluate"].get("run_id", source):
-        yield Finding("warning", "The drift results are those of an earlier evaluation. Run `monitor` again.")
+    if alerts.unlabelled:
+        yield Finding("labels", _unlabelled_sentence(view, next(iter(alerts.searched)), alerts.unlabelled))
+
+
+def _unlabelled_sentence(view: View, grain: str, periods: list[str]) -> str:
+    unit = grain if grain in GRAINS else "period"
+    last = f"{counted(len(periods), unit)} ({wording.span(periods)}) were"
+    last = last if len(periods) > 1 else f"{unit} ({periods[0]}) was"
+    projected = " and a projection from the first labels" if view.settings.label_window else ""
+    return f"The last {last} not tested for lack of labels, except by signals that need none{projected}."

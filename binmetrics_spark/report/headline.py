@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.findings import auc_meaning
+from binmetrics_spark.report.caveats import is_provisional
+from binmetrics_spark.report.findings import auc_meaning, range_beyond_probabilities
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.spelling import all_digits, percent
@@ -30,6 +31,12 @@ class Figure(NamedTuple):
     value: str
     interval: str
     note: str
+    is_provisional: bool = False
+
+    @property
+    def remark(self) -> str:
+        """The small print."""
+        return ", ".join(filter(None, ["provisional" * self.is_provisional, self.note or self.interval]))
 
 
 class Matrix(NamedTuple):
@@ -78,6 +85,12 @@ def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
         each = some(f"{threshold} for {model}" for model, threshold in thresholds.items())
         shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
         yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
+    absent = "has no calibration, log loss or Brier score: they need probabilities,"
+    for model in view.scored_models if settings.has_labels else ():
+        if scores := range_beyond_probabilities(view, model):
+            yield f"{model} {absent} and its scores run {scores}."
+        elif settings.lower_is_positive:
+            yield f"{model} {absent} which `lower_is_positive` rules out."
     if settings.weight:
         yield f"Counts and rates are weighted by {settings.weight}."
     if settings.negatives_kept < 1:
@@ -96,6 +109,7 @@ def figure_of(row: Row) -> Figure:
         wording.metric_value(metric, row["value"]),
         wording.metric_interval(metric, row["ci_lower"], row["ci_upper"]),
         row["note"] or "",
+        is_provisional(row),
     )
 
 

@@ -1,20 +1,24 @@
 """The report: one page that holds its data, styles and scripts, and needs no network."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import segments, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
+from binmetrics_spark.report.caveats import stale_prefix
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
-from binmetrics_spark.report.findings import INCIDENTS, findings_of, shortlist
+from binmetrics_spark.report.explanations import cause_of
+from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
+from binmetrics_spark.report.incidents import Incident, find_incidents
 from binmetrics_spark.report.provenance import run_facts
 from binmetrics_spark.report.templating import asset, render
-from binmetrics_spark.report.verdicts import compared_at, segment_differences, total_differences
-from binmetrics_spark.report.view import View
+from binmetrics_spark.report.verdicts import challengers, compared_at
+from binmetrics_spark.report.view import Place, View
 from binmetrics_spark.tables.reading import Tables
 
 # They share one scope, so each may use those before it.
@@ -28,48 +32,66 @@ _SCRIPTS = (
     "models",
     "quality",
     "matrix",
+    "periods",
+    "series",
     "timeline",
     "causes",
+    "labels",
     "segments",
+    "address",
+    "print",
     "main",
 )
 _MOST_INCIDENTS = 4
-_MOST_FOLDED_FINDINGS = 200
+_MOST_FOLDED = 200
 _MOST_COMPARED_SEGMENTS = 12
+
+
+class _Card(NamedTuple):
+    incident: Incident
+    place: Place
+    cause: tuple[str, str]
 
 
 def render_report(tables: Tables) -> str:
     view = View(tables)
-    alerts = find_alerts(view)
-    findings = findings_of(view, alerts=alerts)
+    alerts, incidents = find_alerts(view), find_incidents(view)
+    findings = [finding for finding in findings_of(view, alerts=alerts) if not finding.is_incident]
     first, folded = shortlist(findings, _MOST_INCIDENTS)
+    places = [incident.place(alerts) for incident in incidents[:_MOST_FOLDED]]
+    flags = _flags(findings, incidents)
     segment_tables = segments.segment_tables(view)
-    by_priority = segments.by_priority(segment_tables, [finding.segment for finding in findings])
+    by_priority = segments.by_priority(segment_tables, list(flags))
     listed = set(by_priority[: segments.MOST_ROWS // max(len(segment_tables), 1)])
-    charts = chart_data(view, by_priority, alerts)
-    compared = segment_differences(view)
+    charts = chart_data(view, by_priority, [*_places(first), *places, *_places(folded), *_alerted(alerts)])
+    cards = [
+        _Card(incident, place, cause_of(place, charts.explanations))
+        for incident, place in zip(incidents, places, strict=False)
+    ]
     shown_of = {
         "segments in the table": (len(listed), len(by_priority)),
-        "findings": (len(first) + min(len(folded), _MOST_FOLDED_FINDINGS), len(findings)),
+        "findings": (len(first) + min(len(folded), _MOST_FOLDED), len(findings)),
+        "incidents": (len(cards), len(incidents)),
     }
     return render(
         "report.html",
         view=view,
         scope=scope(view),
-        span=_span(view),
+        span=wording.span(view.finest_periods("class_balance")),
         level=wording.level(view.settings.confidence),
-        incidents=INCIDENTS,
+        older={job: stale_prefix(view, job) for job in ("compare", "monitor")},
+        titles=LEVELS,
+        cards=cards,
+        most_cards=_MOST_INCIDENTS,
         findings=first,
-        folded_findings=folded[:_MOST_FOLDED_FINDINGS],
-        flags={finding.segment: finding.level for finding in reversed(findings)},
+        folded_findings=folded[:_MOST_FOLDED],
+        flags=flags,
         headlines=(models := headlines(view, most_classes=0)),
         notes=list(reading_notes(view, models)),
         compared_at=compared_at,
         charts=charts,
-        chart_of={segment: index for index, segment in enumerate(charts.segments)},
-        differences=total_differences(view),
-        compared=compared[:_MOST_COMPARED_SEGMENTS],
-        compared_count=len(compared),
+        challengers=challengers(view),
+        most_compared=_MOST_COMPARED_SEGMENTS,
         segment_tables=[(table, table.rows(listed)) for table in segment_tables],
         all_metrics=list(_all_metrics(view)),
         runs=run_facts(view),
@@ -80,9 +102,28 @@ def render_report(tables: Tables) -> str:
     )
 
 
-def _span(view: View) -> str:
-    periods = next(iter(view.periods("class_balance").values()), [])
-    return " to ".join(dict.fromkeys(periods[:1] + periods[-1:]))
+def _flags(findings: list[Finding], incidents: list[Incident]) -> dict[str, Level]:
+    """Each segment's gravest level, the gravest segments first."""
+    flagged: list[tuple[str, Level]] = [
+        (segment, "alert" if incident.is_open else "earlier")
+        for incident in incidents
+        for segment in incident.segments
+    ]
+    flagged += [(finding.place.segment, finding.level) for finding in findings if finding.place]
+    flags: dict[str, Level] = {}
+    for segment, level in sorted(flagged, key=lambda pair: list(LEVELS).index(pair[1])):
+        flags.setdefault(segment, level)
+    return flags
+
+
+def _places(findings: list[Finding]) -> list[Place]:
+    return [finding.place for finding in findings if finding.place]
+
+
+def _alerted(alerts: Alerts) -> Iterator[Place]:
+    """Each series' newest alert, and then the others."""
+    yield from (alert.place for alert in alerts.found)
+    yield from (alert.place._replace(period=period) for alert in alerts.found for period in alert.earlier)
 
 
 def _scripts() -> list[str]:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import SettingsError, counted, log, quoted
-from binmetrics_spark.report.alerts import find_incidents
-from binmetrics_spark.report.findings import readable
+from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import View
+from binmetrics_spark.report.wording import readable
 from binmetrics_spark.store.outbox import Mailbox, Notification, Outbox
 from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.tables.reading import Tables
@@ -84,12 +84,11 @@ def _queue(mailbox: Mailbox, kind: str, now: dict[str, _Status], footer: str) ->
 
 def _incidents(view: View) -> dict[str, _Status]:
     statuses = {}
-    for row in find_incidents(view):
-        name, body = row["incident_id"], f"{readable(row['message'], row['segment'])}."
-        advice = f"\nIf this is as it should be, give `monitor` --accept {name}." * row["open"]
-        statuses[name] = _Status(
-            row["open"], f"Incident {name} {'opened' if row['open'] else 'closed'}", body + advice
-        )
+    for incident in find_incidents(view):
+        name, is_open = incident.id, incident.is_open
+        advice = f"\nIf this is as it should be, give `monitor` --accept {name}." * is_open
+        title = f"Incident {name} {'opened' if is_open else 'closed'}"
+        statuses[name] = _Status(is_open, title, f"{incident.message}.{advice}")
     return statuses
 
 

@@ -1,10 +1,10 @@
 """What was read, by which runs, and with which settings."""
 
 import json
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from binmetrics_spark.errors import counted
+from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import View
 from binmetrics_spark.settings import FIELDS
 
@@ -24,9 +24,6 @@ def run_facts(view: View) -> list[RunFacts]:
 
 def _facts(view: View, job: str) -> dict[str, str]:
     run = view.runs[job]
-    finished: datetime | None = run.get("finished_at")
-    if finished and finished.tzinfo:
-        finished = finished.astimezone(UTC)
     files = (
         f"{run[f'files_{how}']:,} {how}" for how in ("read", "reused", "rescanned") if run.get(f"files_{how}")
     )
@@ -37,7 +34,7 @@ def _facts(view: View, job: str) -> dict[str, str]:
     )
     facts = {
         "Run id": run.get("run_id"),
-        "Finished": finished and f"{finished:%Y-%m-%d %H:%M} UTC",
+        "Finished": run.get("finished_at") and wording.moment(run["finished_at"]),
         "Evaluation": run.get("source_run_id"),
         "Engine": run.get("engine"),
         "Files": ", ".join(files),

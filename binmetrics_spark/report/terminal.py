@@ -57,7 +57,7 @@ def _plain_lines(headline: Headline, level: str) -> Iterator[str]:
     if headline.threshold:
         yield f"threshold {headline.threshold}"
     for figure in headline.figures:
-        remark = figure.note or (figure.interval and f"{level} interval {figure.interval}")
+        remark = figure._replace(interval=figure.interval and f"{level} interval {figure.interval}").remark
         yield f"{figure.title} {figure.value}" + (f" ({remark})" if remark else "")
     if matrix := headline.matrix:
         for actual, counts in zip(matrix.classes, matrix.counts, strict=True):
@@ -74,7 +74,7 @@ def _drawn(headline: Headline, level: str) -> Iterator[RenderableType]:
     at = f"Threshold {headline.threshold}" if headline.threshold else ""
     figures = _table(at, "Value", f"{level} interval")
     for figure in headline.figures:
-        figures.add_row(Text(figure.title), Text(figure.value, "bold"), Text(figure.note or figure.interval))
+        figures.add_row(Text(figure.title), Text(figure.value, "bold"), Text(figure.remark))
     yield figures
     if matrix := headline.matrix:
         table = _table("Actual \\ predicted", *matrix.classes)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.report import wording
+from binmetrics_spark.report.caveats import data_of, is_stale
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.spelling import all_digits
 
@@ -24,19 +26,37 @@ _METRIC_ORDER = ("roc_auc", "average_precision", "precision", "recall", "log_los
 _MOST_NAMED_SEGMENTS = 5
 
 
+class Challenger(NamedTuple):
+    """Its rows of `comparison`."""
+
+    model: str
+    totals: list[Row]
+    segments: list[Row]
+
+
+def challengers(view: View) -> list[Challenger]:
+    totals, segments = _total_differences(view), _segment_differences(view)
+    return [
+        Challenger(model, *([row for row in rows if row["model"] == model] for rows in (totals, segments)))
+        for model in dict.fromkeys(row["model"] for row in totals)
+    ]
+
+
 def verdict_sentences(view: View) -> Iterator[str]:
     """One for each challenger."""
-    segments = segment_differences(view)
-    for row in total_differences(view):
-        if row["metric"] == "roc_auc":
-            own = [segment for segment in segments if segment["model"] == row["model"]]
-            yield _overall(row, view.settings_of("compare").confidence) + _curves(row) + _segments(own)
+    confidence = view.settings_of("compare").confidence
+    for challenger in challengers(view):
+        for row in challenger.totals:
+            if row["metric"] == "roc_auc":
+                yield _overall(row, confidence) + _curves(row) + _segments(challenger.segments)
 
 
 def pairing_sentences(view: View) -> Iterator[str]:
-    for row in total_differences(view):
+    data = "" if is_stale(view, "compare") else data_of(view, "compare")  # a stale job's prefix says it
+    for row in _total_differences(view):
         if row["metric"] == "roc_auc":
-            yield f"{row['model']} and {row['baseline']} both scored {counted(row['rows'], 'labelled row')}."
+            rows = counted(row["rows"], "labelled row")
+            yield f"{row['model']} and {row['baseline']} both scored {rows}{data}."
 
 
 def compared_at(view: View, row: Row) -> str:
@@ -48,7 +68,7 @@ def compared_at(view: View, row: Row) -> str:
     )
 
 
-def total_differences(view: View) -> list[Row]:
+def _total_differences(view: View) -> list[Row]:
     """Those at one threshold or at none, AUC first."""
     settings = view.settings_of("compare")
 
@@ -61,7 +81,7 @@ def total_differences(view: View) -> list[Row]:
     return sorted(rows, key=lambda row: (row["model"], order.get(row["metric"], len(order))))
 
 
-def segment_differences(view: View) -> list[Row]:
+def _segment_differences(view: View) -> list[Row]:
     """Of AUC, over all periods. Clear losses come first, then clear gains, each the largest first."""
     rows = view.rows("comparison", grain=ALL, metric="roc_auc")
     order = {"worse": 0, "better": 1}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,16 @@ from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
 Row = dict[str, Any]
 Columns = dict[str, NDArray[Any]]  # a NULL number is NaN
 Wanted = str | Collection[str]
+
+
+class Place(NamedTuple):
+    """Where the charts show what a sentence tells of."""
+
+    model: str
+    segment: str = ALL
+    grain: str = ALL
+    period: str = ALL
+    signal: str | None = None  # or a metric
 
 
 class View:
@@ -108,6 +118,9 @@ class View:
         if name not in self._periods:
             self._periods[name] = self._read_periods(name)
         return self._periods[name]
+
+    def finest_periods(self, name: str) -> list[str]:
+        return next(iter(self.periods(name).values()), [])
 
     def _read_periods(self, name: str) -> dict[str, list[str]]:
         found = self.grouped(name, ["grain"], ["period"], segment=ALL)

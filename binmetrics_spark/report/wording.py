@@ -1,7 +1,9 @@
 """How numbers, metrics and keys are spelt for a reader."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 from binmetrics_spark.counts.groups import ALL, NULL, segment_values
 from binmetrics_spark.report.text import visible
@@ -56,6 +58,14 @@ def segment_title(segment: str) -> str:
     return visible("/".join(f"{column}={MISSING if value is None else value}" for column, value in pairs))
 
 
+def readable(message: str, *segments: str) -> str:
+    """A table's message, with the names of these segments as the user wrote them, and one word for NULL."""
+    titles = {segment: segment_title(segment) for segment in segments if segment != ALL} | {NULL: MISSING}
+    names = "|".join(map(re.escape, sorted(titles, key=len, reverse=True)))
+    message = re.sub(names, lambda name: titles[name[0]], message)
+    return visible(re.sub(r"^all(?=[:,] )", segment_title(ALL), message))
+
+
 def flagging(settings: Settings) -> str:
     """How a flagged row's score relates to the threshold."""
     return "at most" if settings.lower_is_positive else "at least"
@@ -63,6 +73,14 @@ def flagging(settings: Settings) -> str:
 
 def period_title(period: str) -> str:
     return MISSING if period == NULL else visible(period)
+
+
+def span(periods: Sequence[str]) -> str:
+    return " to ".join(dict.fromkeys([*periods[:1], *periods[-1:]]))
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC) if time.tzinfo else time:%Y-%m-%d %H:%M} UTC"
 
 
 def count(value: float) -> str:

@@ -22,7 +22,10 @@ class Browser:
         self.page, self.problems, self._address = page, [], None
         page.on("console", lambda line: line.type in ("error", "warning") and self.problems.append(line.text))
         page.on("pageerror", lambda error: self.problems.append(error.stack))
-        page.on("request", lambda request: request.url != self._address and self.problems.append(request.url))
+        page.on("request", lambda request: self._is_own(request.url) or self.problems.append(request.url))
+
+    def _is_own(self, address):
+        return address.partition("#")[0] == self._address
 
     def open(self, path, width):
         """A page that is already open stays as it is, since loading one takes seconds."""

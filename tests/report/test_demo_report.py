@@ -79,7 +79,7 @@ def test_presets_models_and_the_log_axis(page, rows_of):
 
 
 def test_the_incident_is_at_the_top_and_on_its_chart(page, rows_of):
-    page.locator(".findings li:visible", has_text="country=BR: positive rate").locator("button").click()
+    page.locator("#summary > :first-child", has_text="country=BR: positive rate").locator("button").click()
     drift = rows_of("drift", segment="country=BR", period=None, signal="positive_rate")
     alerts = sorted(row["period"] for row in drift if row["alert"])
     assert alerts

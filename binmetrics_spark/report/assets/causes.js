@@ -1,36 +1,41 @@
-// The split of a change in the overall positive rate into mix and rates.
+// Why the positive rate moved in the chosen period: the split of its change into mix and rates.
 
-function setUpCauses(refresh) {
-  byId("slicing-choice")?.addEventListener("change", (event) => refresh({ slicing: Number(event.target.value) }));
+function setUpCauses(choose) {
+  byId("slicing-choice")?.addEventListener("change", (event) => choose({ slicing: event.target.selectedOptions[0].label }));
 }
 
-function showCauses(view) {
+function showCauses(view, choose) {
   if (!byId("time")) return;
-  const grain = view.data.grains[view.grain];
-  const ofModel = grain.causes.filter(({ model }) => (model ?? view.model) === view.model);
-  const slicing = Math.min(view.slicing, ofModel.length - 1);
-  const causes = view.segment === TOTAL ? ofModel[slicing] : undefined;
-  byId("causes-message").textContent = causes?.messages[view.model] ?? "";
-  if (!causes?.contributors.length) return plot("causes-chart", []);
+  const [grain, period] = [view.data.grains[view.grain], shownPeriod(view)];
+  const { effects, explained } = grain.causes[view.model];
+  const wanted = view.slicing ?? view.data.segments[view.segment].slicing;
+  const shown = explained[period]?.find(({ slicing }) => slicing === wanted) ?? explained[period]?.[0];
+  const slicings = Object.keys(effects).sort();
+  const slicing = shown?.slicing ?? (slicings.includes(wanted) ? wanted : slicings[0]);
+  const isSplit = (slot) => effects[slicing].rate_effect[slot] !== null;
 
-  offer(byId("slicing-choice"), ofModel.map((of) => of.slicing), slicing);
-  byId("causes-period").textContent = causes.period;
-  byId("contributors").replaceChildren(...causes.contributors.map(tableRow));
-  const bars = (effects, name, color) => ({
+  const own = view.charts.causes[view.grain]?.[period];
+  const sentences = [own, shown && (view.segment === TOTAL ? "" : "All rows: ") + shown.message];
+  if (slicing !== undefined && !shown) {
+    const why = isSplit(period) ? "is in the drift_causes table" : "needs a whole period with its labels, and earlier ones to compare with";
+    sentences.push(`The explanation for ${grain.periods[period]} ${why}.`);
+  }
+  say(byId("causes-message"), sentences.some(Boolean) && view.data.olderMonitor.trim(), ...sentences);
+  if (slicing === undefined || !grain.periods.some((_, slot) => isSplit(slot))) return plot("causes-chart", []);
+
+  offer(byId("slicing-choice"), slicings, slicings.indexOf(slicing));
+  byId("causes-period").textContent = grain.periods[period];
+  byId("contributors").replaceChildren(...(shown?.contributors ?? []).map(tableRow));
+  byId("contributors").closest(".scrolls").hidden = !shown;
+  const bars = (effect, name, color) => ({
     type: "bar",
     x: periodPositions(grain),
-    y: effects.map((effect) => effect && effect * 100),
+    y: effects[slicing][effect].map((change) => change && change * 100),
     name,
-    marker: { color },
+    marker: { color, line: { width: 0 } },
   });
-  const traces = [
-    bars(causes.mix_effect, "mix of segments", COLOURS.orange),
-    bars(causes.rate_effect, "rates within segments", COLOURS.blue),
-  ];
-  plot("causes-chart", traces, {
-    barmode: "relative",
-    hovermode: "x unified",
-    xaxis: periodAxis(grain),
-    yaxis: axis("Percentage points", { zeroline: true, zerolinecolor: COLOURS.grey, hoverformat: "+.3~r" }),
-  });
+  const traces = [bars("mix_effect", "mix of segments", COLOURS.orange), bars("rate_effect", "rates within segments", COLOURS.blue)];
+  const yaxis = axis("Percentage points", { zeroline: true, zerolinecolor: COLOURS.grey, hoverformat: "+.3~r" });
+  const layout = (width) => ({ ...periodLayout(grain, period, width), barmode: "relative", yaxis });
+  plot("causes-chart", traces, layout, (slot) => choose({ period: slot }));
 }

@@ -6,7 +6,7 @@ const hasPrecisionRecall = (points) => points.recall[0] !== null;
 function curveName(name, metric, charts) {
   const quoted = charts.metrics[metric];
   const title = { roc_auc: "AUC", average_precision: "AP" }[metric];
-  return [name, quoted && `${title} ${quoted.text}`].filter(Boolean).join(", ");
+  return [name, quoted && `${title} ${quoted.text}`, quoted && charts.isProvisional && "provisional"].filter(Boolean).join(", ");
 }
 
 function rocTrace(charts, name, line) {

@@ -13,6 +13,16 @@ function tableRow([heading, ...cells]) {
   return element("tr", element("th", heading), ...cells.map((cell) => element("td", cell)));
 }
 
+// An empty paragraph is hidden by the style sheet.
+const say = (target, ...sentences) => (target.textContent = sentences.filter(Boolean).join(" "));
+
+// The keyboard goes where the eye is sent.
+function goTo(target) {
+  target.tabIndex = -1;
+  target.focus({ preventScroll: true });
+  target.scrollIntoView();
+}
+
 // A choice of one is no choice, so its label is hidden.
 function offer(select, titles, chosen = 0) {
   select.replaceChildren(...titles.map((title, index) => new Option(title, index, false, index === chosen)));

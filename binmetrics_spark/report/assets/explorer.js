@@ -1,13 +1,17 @@
 // The threshold explorer. The slider picks one of the steps that Python computed.
 
 const CLASS_STYLES = {
-  negatives: { color: COLOURS.blue, dash: "solid" },
-  positives: { color: COLOURS.vermilion, dash: "solid" },
-  unlabelled: { color: COLOURS.grey, dash: "dot" },
+  negatives: { colour: "blue", dash: "solid" },
+  positives: { colour: "vermilion", dash: "solid" },
+  unlabelled: { colour: "grey", dash: "dot" },
 };
 
+const classLine = (name) => ({ color: COLOURS[CLASS_STYLES[name].colour], dash: CLASS_STYLES[name].dash });
+
 function setUpExplorer(view) {
-  byId("threshold")?.addEventListener("input", () => moveThreshold(view));
+  byId("threshold")?.addEventListener("input", (event) => moveThreshold(view, Number(event.target.value)));
+  // Not at each step of a drag: browsers limit how often an address may change.
+  byId("threshold")?.addEventListener("change", () => writeAddress(view));
 }
 
 function showExplorer(view) {
@@ -20,14 +24,21 @@ function showExplorer(view) {
   if (points && points !== view.explored) {
     view.explored = points;
     byId("threshold").max = points.threshold.length - 1;
-    byId("threshold").value = points.presets[0]?.step ?? 0;
     byId("presets").replaceChildren(...points.presets.map((preset) => presetButton(preset, view)));
   }
+  if (points) byId("threshold").value = nearestStep(points.threshold, view.threshold);
   showStep(view);
 }
 
-function moveThreshold(view) {
-  showStep(view);
+// Each segment has its own steps.
+function nearestStep(thresholds, wanted) {
+  const distances = thresholds.map((text) => (text === wanted ? -1 : Math.abs(text - wanted)));
+  return Math.max(distances.indexOf(Math.min(...distances.filter((distance) => !Number.isNaN(distance)))), 0);
+}
+
+function moveThreshold(view, step) {
+  view.thresholds[view.model] = view.charts.explorer.threshold[step];
+  showExplorer(view);
   drawPlots();
 }
 
@@ -36,15 +47,16 @@ function presetButton({ title, step, note }, view) {
   button.disabled = step === null;
   button.dataset.step = step;
   button.addEventListener("click", () => {
-    byId("threshold").value = step;
-    moveThreshold(view);
+    moveThreshold(view, step);
+    writeAddress(view);
   });
   return button;
 }
 
-function showStep({ charts, isLogFpr }) {
+function showStep({ charts, isLogFpr, threshold }) {
   const points = charts.explorer;
   const step = Number(byId("threshold").value);
+  if (points) showCaveats(charts, step, threshold);
   if (points) showNumbers(points, step);
   plotDistribution(charts.distribution, points?.position[step]);
 
@@ -78,15 +90,27 @@ function showNumbers(points, step) {
   }
 }
 
+function showCaveats({ explorer: { threshold, unlabelled }, isProvisional }, step, wanted) {
+  const flagged = unlabelled && formatRange(formatCount, unlabelled.fewest[step], unlabelled.most[step]);
+  const rows = unlabelled && `${formatCount(unlabelled.all)} unlabelled ${unlabelled.all === 1 ? "row" : "rows"}`;
+  say(
+    byId("threshold-caveats"),
+    Number(threshold[step]) !== Number(wanted) && threshold[step] !== wanted && `This is the nearest step here to your threshold, ${wanted}.`,
+    unlabelled && `These counts leave out ${rows}, of which ${flagged} would be flagged too.`,
+    isProvisional && "They are provisional until more labels arrive.",
+  );
+}
+
 function chosenPoint(x, y) {
-  const marker = { size: 12, color: COLOURS.ink, line: { color: "#fff", width: 2 } };
+  const marker = { size: 12, color: COLOURS.ink, line: { color: COLOURS.card, width: 2 } };
   return { x: [x], y: [y], marker, mode: "markers", hoverinfo: "skip", cliponaxis: false };
 }
 
 function plotDistribution({ shares, ticks, tickTexts, isLogOdds }, position) {
-  const traces = Object.entries(CLASS_STYLES)
-    .filter(([name]) => shares[name])
-    .map(([name, style]) => {
+  const traces = Object.keys(CLASS_STYLES)
+    .filter((name) => shares[name])
+    .map((name) => {
+      const style = classLine(name);
       const heights = [...shares[name], shares[name].at(-1)];
       const isFilled = name !== "unlabelled" || Object.keys(shares).length === 1;
       return {

@@ -1,10 +1,11 @@
-// Numbers that change with the slider, spelt as spelling.py and wording.py spell the others.
+// Numbers that change with a choice, spelt as spelling.py and wording.py spell the others.
 
 const UNDEFINED = "n/a";
+const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const FRACTIONAL = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
 
 function formatCount(value) {
-  const isWhole = Number.isInteger(value) || value >= 1000;
-  return value.toLocaleString("en-US", isWhole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
+  return (Number.isInteger(value) || value >= 1000 ? WHOLE : FRACTIONAL).format(value);
 }
 
 function formatPercent(share) {
@@ -17,4 +18,9 @@ function formatPercent(share) {
 function formatDecimal(value) {
   if (value === null) return UNDEFINED;
   return value !== 0 && Math.abs(value) < 0.01 ? String(Number(value.toPrecision(3))) : value.toFixed(3);
+}
+
+// Empty where an end is unknown.
+function formatRange(format, lower, upper) {
+  return (lower ?? null) === null || (upper ?? null) === null ? "" : [...new Set([lower, upper].map(format))].join(" to ");
 }

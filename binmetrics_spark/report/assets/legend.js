@@ -1,6 +1,7 @@
 // Legends are the page's own elements: they wrap on a phone, where Plotly's would squeeze the chart.
 
-const MARKS = { diamond: "\u25c6", "triangle-up": "\u25b2", "circle-open": "\u25ef" };
+const MARKS = { diamond: "\u25c6", "triangle-up": "\u25b2", "triangle-down": "\u25bc", "circle-open": "\u25ef" };
+const HOLLOW_MARKS = { circle: "\u25cb", square: "\u25a1" };
 
 function showLegend(target, traces) {
   if (!target.previousElementSibling?.matches(".legend")) {
@@ -12,7 +13,7 @@ function showLegend(target, traces) {
 
 function swatch({ type, line, marker, fillcolor }) {
   const drawn = element("i");
-  const mark = marker?.color === HOLLOW ? "\u25cb" : MARKS[marker?.symbol];
+  const mark = marker?.color === COLOURS.card ? HOLLOW_MARKS[marker.symbol] : MARKS[marker?.symbol];
   if (mark) {
     drawn.append(mark);
     drawn.className = "mark";

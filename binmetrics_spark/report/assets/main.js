@@ -2,14 +2,20 @@
 
 const TOTAL = 0;
 const RARE = 0.02; // at a lower positive rate, all useful thresholds hug the ROC curve's left edge
+const SHOWN = [showExplorer, showModels, showQuality, showMatrix, showTimeline, showCauses, showArrivals, showOpenPeriods, showSegmentTable];
 
 const view = {
   data: JSON.parse(byId("chart-data").textContent),
   model: 0,
   segment: TOTAL,
   grain: 0,
-  slicing: 0,
+  period: null,
+  slicing: null,
+  thresholds: [], // as text, one for each model
   isLogFpr: false,
+  get threshold() {
+    return this.thresholds[this.model];
+  },
   get charts() {
     return this.data.segments[this.segment].models[this.model];
   },
@@ -22,11 +28,15 @@ const view = {
 
 function refresh(changes = {}) {
   Object.assign(view, changes);
+  readColours();
   showChoices();
-  for (const show of [showExplorer, showModels, showQuality, showMatrix, showTimeline, showCauses, showSegmentTable]) {
-    show(view);
-  }
+  for (const show of SHOWN) show(view, choose);
   drawPlots();
+}
+
+function choose(changes) {
+  refresh(changes);
+  writeAddress(view);
 }
 
 function showChoices() {
@@ -44,16 +54,22 @@ function showChoices() {
 function setUpChoices() {
   offer(byId("model-choice"), view.data.models);
   offer(byId("segment-choice"), view.data.segments.map((segment) => segment.title));
-  for (const kind of ["model", "segment"]) {
-    byId(`${kind}-choice`).addEventListener("change", (event) => refresh({ [kind]: Number(event.target.value) }));
-  }
+  byId("model-choice").addEventListener("change", (event) => choose({ model: Number(event.target.value) }));
+  byId("segment-choice").addEventListener("change", (event) => choose({ segment: Number(event.target.value), period: null, slicing: null }));
   for (const box of all(".log-fpr")) box.addEventListener("change", () => refresh({ isLogFpr: box.checked }));
-  for (const button of all("[data-segment]")) {
-    button.addEventListener("click", () => {
-      refresh({ segment: Number(button.dataset.segment), model: Number(button.dataset.model ?? view.model) });
-      const charted = all("#choices ~ section:not([hidden])");
-      (charted.find((section) => section.id === button.dataset.target) ?? charted[0]).scrollIntoView();
-    });
+  for (const button of all("[data-segment]")) button.addEventListener("click", () => showPlace(button.dataset));
+}
+
+function showPlace({ segment, model = view.model, grain = view.grain, period, series }) {
+  const slot = period === undefined ? null : Number(period);
+  choose({ segment: Number(segment), model: Number(model), grain: Number(grain), period: slot, slicing: null });
+  const targets = period === undefined ? [] : [byId(`${series}-series`)?.closest("figure"), byId("time")];
+  goTo([...targets, ...all("#choices ~ section")].find((target) => target && !target.hidden));
+}
+
+function letKeysScroll() {
+  for (const region of all(".scrolls")) {
+    Object.assign(region, { tabIndex: 0, role: "group", ariaLabel: "Table" });
   }
 }
 
@@ -69,8 +85,13 @@ function redrawOnNewWidth() {
 
 setUpChoices();
 setUpExplorer(view);
-setUpTimeline(view, refresh);
-setUpCauses(refresh);
+setUpTimeline(view, choose);
+setUpCauses(choose);
 setUpSegmentTables();
-refresh({ isLogFpr: view.charts.metrics?.positive_rate?.value < RARE });
+setUpPrinting(refresh);
+keepAddressOnLinks();
+letKeysScroll();
+refresh({ isLogFpr: view.charts.metrics?.positive_rate?.value < RARE, ...readAddress(view.data) });
 redrawOnNewWidth();
+addEventListener("hashchange", () => refresh(readAddress(view.data)));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => refresh());

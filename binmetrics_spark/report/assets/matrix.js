@@ -1,6 +1,6 @@
 // The N x N matrix of a column of logged decisions.
 
-const DARKEST_CELL = 0.55; // keeps dark text readable
+const DARKEST_CELL = 0.5; // keeps the text readable
 
 function showMatrix(view) {
   const section = byId("matrix");

@@ -1,21 +1,17 @@
 // The look that all charts share.
 
-// Okabe and Ito's palette. Lines also differ in their dashes, and points in their shapes.
-const COLOURS = {
-  blue: "#0072b2",
-  vermilion: "#d55e00",
-  green: "#009e73",
-  purple: "#cc79a7",
-  orange: "#e69f00",
-  sky: "#56b4e9",
-  grey: "#8a94a3",
-  ink: "#1c2430",
-};
-const MODEL_COLOURS = [COLOURS.blue, COLOURS.orange, COLOURS.green, COLOURS.purple, COLOURS.sky];
+// The style sheet has them, light and dark. Lines also differ in their dashes, and points in their shapes.
+const COLOURS = {};
+const COLOUR_NAMES = ["blue", "vermilion", "green", "purple", "orange", "sky", "grey", "ink", "muted", "card", "grid", "edge"];
+const MODEL_COLOURS = ["blue", "orange", "green", "purple", "sky"];
 const MODEL_DASHES = ["solid", "6px,3px", "dot", "dashdot"];
-const HOLLOW = "#fff";
 const PERCENT = { tickformat: ".4~p", hoverformat: ".3~p" };
 const UNIT_RANGE = { range: [-0.02, 1.03] };
+
+function readColours() {
+  const style = getComputedStyle(document.documentElement);
+  for (const name of COLOUR_NAMES) COLOURS[name] = style.getPropertyValue(`--${name}`).trim();
+}
 
 const translucent = (colour, opacity) => colour + Math.round(opacity * 255).toString(16).padStart(2, "0");
 
@@ -24,7 +20,7 @@ const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").
 
 function modelLine(index) {
   return {
-    color: MODEL_COLOURS[index % MODEL_COLOURS.length],
+    color: COLOURS[MODEL_COLOURS[index % MODEL_COLOURS.length]],
     dash: MODEL_DASHES[index % MODEL_DASHES.length],
     width: 2,
   };
@@ -36,36 +32,41 @@ function guideLine(x, y, name) {
 }
 
 function axis(title, options = {}) {
-  const style = { gridcolor: "#edf0f4", zeroline: false, automargin: true, fixedrange: true };
+  const style = { gridcolor: COLOURS.grid, zeroline: false, automargin: true, fixedrange: true };
   return { ...(title && { title: { text: title, standoff: 8, font: { size: 12 } } }), ...style, ...options };
 }
 
 // Charts are shown or hidden at once and drawn afterwards, since each one's width depends on its neighbours.
 const undrawn = new Map();
 
-// With no traces the chart's figure is hidden.
-function plot(id, traces, layout) {
+// With no traces the chart's figure is hidden. The layout may be a function of the chart's width.
+function plot(id, traces, layout, onClick) {
   const target = byId(id);
   if (!target) return;
   target.closest("figure").hidden = traces.length === 0;
-  if (traces.length) undrawn.set(target, { traces, layout });
+  if (traces.length) undrawn.set(target, { traces, layout, onClick });
 }
 
 function drawPlots() {
-  for (const [target, { traces, layout }] of undrawn) {
+  for (const [target, { traces, layout, onClick }] of undrawn) {
     const shared = {
       width: target.clientWidth,
       height: target.clientHeight,
       margin: { l: 10, r: 14, t: 10, b: 10 },
-      font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5b6675" },
+      font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: COLOURS.muted },
+      paper_bgcolor: COLOURS.card,
+      plot_bgcolor: COLOURS.card,
       showlegend: false,
-      hoverlabel: { bgcolor: "#fff", font: { color: COLOURS.ink }, namelength: -1 },
+      hoverlabel: { bgcolor: COLOURS.card, bordercolor: COLOURS.edge, align: "left", font: { color: COLOURS.ink }, namelength: -1 },
       // Dragging would trap a finger that is scrolling the page.
       dragmode: false,
     };
     showLegend(target, traces);
     const escaped = traces.map((trace) => ({ ...trace, name: literal(trace.name ?? "") }));
-    Plotly.react(target, escaped, { ...shared, ...layout }, { displayModeBar: false });
+    const own = typeof layout === "function" ? layout(shared.width) : layout;
+    Plotly.react(target, escaped, { ...shared, ...own }, { displayModeBar: false });
+    target.removeAllListeners("plotly_click");
+    if (onClick) target.on("plotly_click", ({ points }) => onClick(points[0].pointIndex));
   }
   undrawn.clear();
 }

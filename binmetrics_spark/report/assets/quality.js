@@ -44,11 +44,19 @@ function plotCalibration(models) {
   const scale = isLogarithmic
     ? { type: "log", range, dtick: range[1] - range[0] > 1.5 ? Math.ceil((range[1] - range[0]) / 4) : "D2" }
     : { type: "linear", ...UNIT_RANGE };
+  // A logarithmic axis has no zero, so such bins wait at its edge.
+  const placed = (value) => (isLogarithmic ? Math.max(value, ends[0]) : value);
   const traces = models.map((model, at) => {
-    // A bin with no positives has no place on a logarithmic axis.
-    const rates = bins[at].positive_rate.map((rate) => (isLogarithmic && rate === 0 ? null : rate));
-    return modelTrace(model, bins[at].mean_score, rates, "scored %{x}, and %{y} were positive");
+    const { mean_score: scores, positive_rate: rates } = bins[at];
+    const text = scores.map((score, bin) => `scored ${formatPercent(score)}, and ${formatPercent(rates[bin])} were positive`);
+    return { ...modelTrace(model, scores.map(placed), rates.map(placed), "%{text}"), text, cliponaxis: false };
   });
+  const empty = bins.flatMap((of) => of.mean_score.filter((_, bin) => of.positive_rate[bin] === 0).map(placed));
+  if (isLogarithmic && empty.length) {
+    const marker = { size: 9, symbol: "triangle-down", color: COLOURS.ink };
+    const style = { mode: "markers", marker, hoverinfo: "skip", cliponaxis: false };
+    traces.push({ x: empty, y: empty.map(() => ends[0]), name: "no positives", ...style });
+  }
   plot("calibration-chart", withGuide(traces, ends, ends), {
     xaxis: axis("Mean score, in tenths of the rows", { ...PERCENT, ...scale }),
     yaxis: axis("Positive rate", { ...PERCENT, ...scale }),

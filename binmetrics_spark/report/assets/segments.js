@@ -7,6 +7,7 @@ function setUpSegmentTables() {
   byId("segment-search")?.addEventListener("input", (event) => {
     const wanted = event.target.value.trim().toLowerCase();
     for (const row of all(".segment-table tbody tr")) row.hidden = !segmentName(row).toLowerCase().includes(wanted);
+    showNoMatch();
   });
 }
 
@@ -15,6 +16,14 @@ function showSegmentTable(view) {
   for (const button of all(".segment-table [data-segment]")) {
     button.setAttribute("aria-current", Number(button.dataset.segment) === view.segment);
   }
+  showNoMatch();
+}
+
+function showNoMatch() {
+  const search = byId("segment-search");
+  if (!search) return;
+  const isEmpty = !document.querySelector(".segment-table:not([hidden]) tbody tr:not([hidden])");
+  say(byId("no-match"), isEmpty && search.value && `No match for \u201c${search.value}\u201d among the segments on this page.`);
 }
 
 function sortBy(heading) {
@@ -28,4 +37,5 @@ function sortBy(heading) {
   const defined = [...body.rows].filter((row) => valueOf(row) !== undefined);
   // Rows with no value stay at the end, in either direction.
   body.prepend(...defined.sort((a, b) => direction * compare(valueOf(a), valueOf(b))));
+  heading.querySelector("button").focus({ preventScroll: true });
 }

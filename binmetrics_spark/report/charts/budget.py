@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.counts.periods import WINDOW
+from binmetrics_spark.drift.timeline import outages
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.alerts import Alerts
-from binmetrics_spark.report.charts.causes import cause_charts
+from binmetrics_spark.report.caveats import is_stale, stale_prefix
+from binmetrics_spark.report.charts.arrivals import arrival_chart
+from binmetrics_spark.report.charts.causes import cause_charts, segment_causes
 from binmetrics_spark.report.charts.encoding import Json, as_script_data
 from binmetrics_spark.report.charts.explorer import MOST_POINTS
 from binmetrics_spark.report.charts.pooled import pooled_charts
-from binmetrics_spark.report.charts.timeline import timelines
+from binmetrics_spark.report.charts.timeline import chart_of_signal, timelines
+from binmetrics_spark.report.explanations import Explanations
 from binmetrics_spark.report.text import visible
-from binmetrics_spark.report.view import View, in_order
+from binmetrics_spark.report.view import Place, View, in_order
 from binmetrics_spark.spelling import all_digits
 
 # Plotly takes 5 MB and the tables up to 2 MB, of a page that stays under 15 MB.
@@ -28,35 +31,56 @@ _BYTES_PER_MONITORED_PERIOD = 230
 
 class Charts(NamedTuple):
     data: Json
-    segments: list[str]  # those that have charts, the total first
+    segments: dict[str, int]  # the places of those that have charts, the total first
+    periods: dict[str, list[str]]  # by grain, with the empty ones
+    explanations: dict[str, Explanations]  # by grain
     left_out: list[str]  # in sentences
 
     def has(self, chart: str) -> bool:
         return any(model.get(chart) for model in self.data["segments"][0]["models"])
 
+    def link(self, place: Place | None, models: Sequence[str]) -> Json:
+        """The attributes of a button that leads there. None of them if the page has no such chart."""
+        if not place or place.model not in models or place.segment not in self.segments:
+            return {}
+        link: Json = {"data-segment": self.segments[place.segment], "data-model": models.index(place.model)}
+        if place.period not in self.periods.get(place.grain, ()):
+            return link if place.period == ALL else {}
+        return link | {
+            "data-grain": list(self.periods).index(place.grain),
+            "data-period": self.periods[place.grain].index(place.period),
+            "data-series": chart_of_signal(place.signal or ""),
+        }
 
-def chart_data(view: View, by_priority: Sequence[str], alerts: Alerts) -> Charts:
-    """`by_priority` holds every segment but the total."""
-    all_periods = _periods(view)
-    periods = {grain: of_grain[-MOST_PERIODS:] for grain, of_grain in all_periods.items()}
+
+def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) -> Charts:
+    """`by_priority` holds every segment but the total, and `places` what most needs an explanation."""
+    periods, left_out = _periods(view)
+    explanations = {
+        grain: Explanations(
+            view,
+            grain,
+            of_grain,
+            [place.period for place in places if place.grain == grain],
+            len(by_priority),
+        )
+        for grain, of_grain in periods.items()
+    }
     candidates = [ALL, *by_priority[: CHART_BYTES // _typical_bytes(view, periods)]]
     data: Json = {
         "models": [visible(model) for model in view.models],
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": wording.level(view.settings.confidence),
-        "grains": [_grain(view, grain, of_grain, alerts) for grain, of_grain in periods.items()],
+        "olderMonitor": stale_prefix(view, "monitor"),
+        "arrivals": arrival_chart(view),
+        "grains": [_grain(view, grain, of_grain, explanations[grain]) for grain, of_grain in periods.items()],
     }
     room, segments = CHART_BYTES - len(as_script_data(data)), list[Json]()
-    for segment in _segment_charts(view, candidates, periods):
+    for segment in _segment_charts(view, candidates, periods, explanations):
         room -= len(as_script_data(segment))
         if segments and room < 0:
             break
         segments.append(segment)
-    left_out = [
-        f"Charts by {grain} show the latest {len(periods[grain]):,} of {len(of_grain):,} periods."
-        for grain, of_grain in all_periods.items()
-        if of_grain != periods[grain]
-    ]
     if len(segments) <= len(by_priority):
         left_out.append(
             f"Charts are included for {len(segments) - 1:,} of {len(by_priority):,} segments: "
@@ -64,14 +88,30 @@ def chart_data(view: View, by_priority: Sequence[str], alerts: Alerts) -> Charts
         )
     if view.settings.curve_points > MOST_POINTS:
         left_out.append(f"The threshold explorer keeps up to {MOST_POINTS:,} points of each curve.")
-    return Charts(data | {"segments": segments}, candidates[: len(segments)], left_out)
+    charted = {segment: index for index, segment in enumerate(candidates[: len(segments)])}
+    return Charts(data | {"segments": segments}, charted, periods, explanations, left_out)
 
 
-def _periods(view: View) -> dict[str, list[str]]:
-    """A monitor also knows the periods that are missing. One period is not a series."""
-    evaluated, monitored = view.periods("class_balance"), view.periods("drift")
-    merged = {grain: in_order({*periods, *monitored.get(grain, ())}) for grain, periods in evaluated.items()}
-    return {grain: periods for grain, periods in merged.items() if len(periods) > 1}
+def _periods(view: View) -> tuple[dict[str, list[str]], list[str]]:
+    """Each grain's periods with those of its outages, and what is left out. One period is not a series."""
+    # A monitor also knows the periods that are overdue.
+    monitored = {} if is_stale(view, "monitor") else view.periods("drift")
+    periods, left_out = {}, []
+    for grain, evaluated in view.periods("class_balance").items():
+        known = in_order({*evaluated, *monitored.get(grain, ())})
+        shown = known[-MOST_PERIODS:]
+        empty = outages(grain, shown, view.settings.timezone, MOST_PERIODS)
+        if len(shown) > 1:
+            periods[grain] = in_order({*shown, *empty.periods})
+        if shown != known:
+            left_out.append(f"Charts by {grain} show the latest {len(shown):,} of {len(known):,} periods.")
+        if not (empty.are_whole or _are_dates(grain)):
+            left_out.append(f"Charts by {grain} draw the longest gaps shorter than they are.")
+    return periods, left_out
+
+
+def _are_dates(grain: str) -> bool:
+    return grain == "day" or bool(WINDOW.fullmatch(grain))
 
 
 def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
@@ -82,19 +122,33 @@ def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
     return max(len(view.models), 1) * per_model + points * _BYTES_PER_POINT
 
 
-def _grain(view: View, grain: str, periods: list[str], alerts: Alerts) -> Json:
+def _grain(view: View, grain: str, periods: list[str], explanations: Explanations) -> Json:
     return {
         "name": grain,
         "periods": [wording.period_title(period) for period in periods],
-        "areDates": grain == "day" or bool(WINDOW.fullmatch(grain)),
-        "causes": cause_charts(view, grain, periods, alerts),
+        "areDates": _are_dates(grain),
+        "causes": cause_charts(explanations, view.models, periods),
     }
 
 
-def _segment_charts(view: View, segments: list[str], periods: dict[str, list[str]]) -> Iterator[Json]:
+def _segment_charts(
+    view: View, segments: list[str], periods: dict[str, list[str]], explanations: dict[str, Explanations]
+) -> Iterator[Json]:
     pooled = pooled_charts(view, segments)
-    over_time = [timelines(view, segments, grain, of_grain) for grain, of_grain in periods.items()]
+    over_time = {grain: timelines(view, segments, grain, of_grain) for grain, of_grain in periods.items()}
+
+    def of_model(segment: str, model: str) -> Json:
+        series = {grain: over_time[grain].get((segment, model), {}) for grain in periods}
+        causes = [
+            segment_causes(explanations[grain], segment, model, periods[grain], series[grain])
+            for grain in periods
+            if segment != ALL
+        ]
+        return pooled.get((segment, model), {}) | {"timelines": list(series.values()), "causes": causes}
+
     for segment in segments:
-        keys = [(segment, model) for model in view.models]
-        models = [pooled.get(key, {}) | {"timelines": [of.get(key, {}) for of in over_time]} for key in keys]
-        yield {"title": wording.segment_title(segment), "models": models}
+        yield {
+            "title": wording.segment_title(segment),
+            "slicing": visible(",".join(segment_values(segment))),
+            "models": [of_model(segment, model) for model in view.models],
+        }

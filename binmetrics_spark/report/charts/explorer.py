@@ -1,13 +1,12 @@
 """The threshold explorer: every threshold whose exact counts are in a table, with its metrics."""
 
-
 import numpy as np
 
 from binmetrics_spark.metrics import threshold as formulas
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.charts.encoding import Json, counts, rounded
-from binmetrics_spark.report.charts.score_axis import ScoreAxis
+from binmetrics_spark.report.charts.score_axis import CLASSES, ScoreAxis
 from binmetrics_spark.report.view import Columns, Row
 from binmetrics_spark.spelling import all_digits
 
@@ -29,6 +28,8 @@ _GOALS = {
 
 def explorer_chart(
     curve: Columns,
+    ranges: Columns,
+    flagged_rates: dict[float, float],
     configured: list[Row],
     goals: list[Row],
     axis: ScoreAxis,
@@ -44,13 +45,14 @@ def explorer_chart(
     thresholds = sorted(points, reverse=lower_is_positive)
     step_of = {threshold: step for step, threshold in enumerate(thresholds)}
     confusion = Confusion(*np.array([points[threshold] for threshold in thresholds]).T)
+    has_unlabelled = bool(ranges["unlabelled"].any())
     presets = [
         {"title": f"Threshold {all_digits(row['threshold'])}", "step": step_of[row["threshold"]]}
         for row in configured
     ]
     presets += [
         {
-            "title": _goal_title(row),
+            "title": _goal_title(row) + " labelled" * (has_unlabelled and row["goal"] == "top_k"),
             "step": step_of[row["threshold"]] if _is_met(row) else None,
             "note": row["note"],
         }
@@ -65,7 +67,28 @@ def explorer_chart(
         "fpr": rounded(formulas.fpr(confusion).value),
         "f1": rounded(formulas.f_score(confusion, 1)),
         "presets": presets,
-    }
+    } | (
+        _unlabelled(ranges, thresholds, confusion, flagged_rates, lower_is_positive) if has_unlabelled else {}
+    )
+
+
+def _unlabelled(
+    ranges: Columns,
+    thresholds: list[float],
+    confusion: Confusion,
+    flagged_rates: dict[float, float],
+    lower_is_positive: bool,
+) -> Json:
+    """The fewest and the most that a step flags: only configured thresholds have an exact count."""
+    sign = -1 if lower_is_positive else 1
+    ends = sign * np.stack([ranges["score_min"], ranges["score_max"]])
+    steps = sign * np.array(thresholds)[:, None]
+    fewest, most = ((end >= steps) @ ranges["unlabelled"] for end in (ends.min(axis=0), ends.max(axis=0)))
+    rates = np.array([flagged_rates.get(threshold, np.nan) for threshold in thresholds], float)
+    flagged = rates * sum(ranges[name].sum() for name in CLASSES) - confusion.tp - confusion.fp
+    exact = np.clip(flagged.round(4), fewest, most)
+    fewest, most = (counts(np.where(np.isnan(exact), bound, exact)) for bound in (fewest, most))
+    return {"unlabelled": {"all": counts([ranges["unlabelled"].sum()])[0], "fewest": fewest, "most": most}}
 
 
 def _curve_points(curve: Columns) -> dict[float, list[float]]:

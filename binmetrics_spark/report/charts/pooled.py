@@ -8,6 +8,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import ratio
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report import wording
+from binmetrics_spark.report.caveats import is_provisional
 from binmetrics_spark.report.charts.encoding import Json, Numbers, rounded
 from binmetrics_spark.report.charts.explorer import explorer_chart
 from binmetrics_spark.report.charts.score_axis import CLASSES, ScoreAxis, distribution_chart
@@ -36,12 +37,17 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
     lower_is_positive = view.settings.lower_is_positive
     curves = arrays("curves", "threshold", "tp", "fp")
     configured, goals = records("confusion"), records("operating_points")
+    metrics = records("metrics", metric=(*_QUOTED_METRICS, "flagged_rate"))
     for key, ranges in arrays("score_distribution", "score_min", "score_max", *CLASSES).items():
         axis = ScoreAxis.of(ranges)
         charts[key]["distribution"] = distribution_chart(ranges, axis)
         if key in curves:
+            flagged = {
+                row["threshold"]: row["value"] for row in metrics[key] if row["metric"] == "flagged_rate"
+            }
+            first = view.threshold_of(key[1])
             charts[key]["explorer"] = explorer_chart(
-                curves[key], configured[key], goals[key], axis, view.threshold_of(key[1]), lower_is_positive
+                curves[key], ranges, flagged, configured[key], goals[key], axis, first, lower_is_positive
             )
     for key, bins in arrays("calibration", "score_min", "score_max", "mean_score", "positive_rate").items():
         if bins["score_min"].min() >= 0 and bins["score_max"].max() <= 1 and not lower_is_positive:
@@ -52,8 +58,10 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
     for key, rows in records("class_confusion").items():
         if matrix := class_matrix(rows, MOST_CLASSES):
             charts[key]["matrix"] = matrix._asdict() | {"shares": _row_shares(matrix, rows)}
-    for key, rows in records("metrics", metric=_QUOTED_METRICS).items():
-        charts[key]["metrics"] = {row["metric"]: _quoted(row) for row in rows if row["value"] is not None}
+    for key, rows in metrics.items():
+        quoted = [row for row in rows if row["metric"] in _QUOTED_METRICS and row["value"] is not None]
+        charts[key]["metrics"] = {row["metric"]: _quoted(row) for row in quoted}
+        charts[key]["isProvisional"] = any(map(is_provisional, quoted))
     return charts
 
 

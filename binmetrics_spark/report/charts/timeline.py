@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.periods import WINDOW
+from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.report.caveats import stale_prefix, waits_for_labels
 from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
-from binmetrics_spark.report.findings import readable
 from binmetrics_spark.report.view import Columns, View
+from binmetrics_spark.report.wording import readable
 from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 _NEED_LABELS = ("positive_rate", "roc_auc", "precision", "recall", "accuracy")
-_METRICS = (*_NEED_LABELS, "label_coverage", "flagged_rate")
+_METRICS = (*_NEED_LABELS, "calibration_ratio", "label_coverage", "flagged_rate")
 # A signal of the drift table -> the series that it adds to.
 _SERIES_OF_SIGNAL = {
     "predicted_positive_rate": "flagged_rate",
@@ -26,6 +29,10 @@ _BAND = ("expected_lower", "expected_upper")
 _DIGITS = 4
 # A projection whose interval reaches this many times the expected rate would only flatten its chart.
 _MOST_PROJECTED = 5
+
+
+def chart_of_signal(signal: str) -> str:
+    return _SERIES_OF_SIGNAL.get(signal, signal).removeprefix("projected_").removeprefix("estimated_")
 
 
 def timelines(
@@ -41,37 +48,49 @@ def timelines(
         series |= reader.laid_out(rows, _MEASURED)
         if WINDOW.fullmatch(grain):
             short.update(rows["slot"][[str(note).startswith(SHORT_WINDOW) for note in rows["note"]]].tolist())
-        if name in _NEED_LABELS:
-            series["provisional"] = sorted(rows["slot"][rows["provisional"].astype(bool)].tolist())
+        _mark_provisional(series, name, rows["slot"][rows["provisional"].astype(bool)])
     for (segment, model), rows in reader.read("class_balance", [], ["rows"]):
-        found[segment, model]["rows"] |= reader.laid_out(
-            rows | {"value": rows["rows"]}, ["value"], exact=True
-        )
-    columns = [*_MEASURED, *_BAND, "expected", "threshold", "alert", "provisional", "message"]
-    signals = tuple(_SERIES_OF_SIGNAL)
-    for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=signals):
-        series = found[segment, model][_SERIES_OF_SIGNAL[signal]]
-        if signal == "projected_positive_rate":
-            is_drawn = (rows["ci_upper"] <= _MOST_PROJECTED * rows["expected"]) | rows["alert"].astype(bool)
-            rows = {name: values[is_drawn] for name, values in rows.items()}
-        if signal == "calibration_ratio":
-            series["provisional"] = sorted(rows["slot"][rows["provisional"].astype(bool)].tolist())
-        series |= reader.laid_out(rows, _BAND)
-        # Only the monitor has a row, with a count of 0, for a period that is missing.
-        if signal == "rows" or "value" not in series:
-            series |= reader.laid_out(rows, _MEASURED, exact=signal == "rows")
-        alerting = rows["alert"].astype(bool)
-        series["alerts"] = [
-            [slot, readable(message or signal, segment)]
-            for slot, message in sorted(
-                zip(rows["slot"][alerting].tolist(), rows["message"][alerting], strict=True)
-            )
-        ]
+        sizes = np.full(len(periods), np.nan)
+        # A window that ends on a day without rows is not computed, though it holds those of other days.
+        if not WINDOW.fullmatch(grain):
+            sizes[rows["slot"].min() :] = 0
+        sizes[rows["slot"]] = rows["rows"]
+        found[segment, model]["rows"]["value"] = counts(sizes)
+    _lay_over_monitor(found, reader, stale_prefix(view, "monitor"))
     if not view.settings.model_column:
         _share_data_alerts(found, view.models)
     for series in (series for of_key in found.values() for series in of_key.values() if short):
         series["short"] = sorted(short)
     return {key: _worth_drawing(of_key, view) for key, of_key in found.items()}
+
+
+def _lay_over_monitor(found: dict[tuple[str, ...], Json], reader: "_Reader", older: str) -> None:
+    """The ranges and estimates of an older run may not fit the newer values, so they are left out."""
+    columns = [*_MEASURED, *_BAND, "expected", "threshold", "alert", "message"]
+    signals = tuple(_SERIES_OF_SIGNAL)
+    for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=signals):
+        name = _SERIES_OF_SIGNAL[signal]
+        series, alerting = found[segment, model][name], rows["alert"].astype(bool)
+        alerts = sorted(zip(rows["slot"][alerting].tolist(), rows["message"][alerting], strict=True))
+        series["alerts"] = [[slot, older + readable(message or signal, segment)] for slot, message in alerts]
+        if older:
+            series |= reader.laid_out(rows, ["value"] * (signal == "score_psi"))
+            continue
+        # A monitor also knows the periods that have their share of labels, but not yet of positives.
+        _mark_provisional(series, name, rows["slot"][rows["message"] == Message.PROVISIONAL.value])
+        if signal == "projected_positive_rate":
+            is_drawn = (rows["ci_upper"] <= _MOST_PROJECTED * rows["expected"]) | alerting
+            rows = {column: values[is_drawn] for column, values in rows.items()}
+        # Only a monitor counts a segment's rows before its first, and a window's after an outage.
+        if signal == "rows" and "value" in series:
+            for slot, size in zip(rows["slot"].tolist(), counts(rows["value"]), strict=True):
+                series["value"][slot] = size
+        series |= reader.laid_out(rows, [column for column in (*_MEASURED, *_BAND) if column not in series])
+
+
+def _mark_provisional(series: Json, name: str, slots: Ints) -> None:
+    if len(slots) and waits_for_labels(name):
+        series["provisional"] = sorted({*series.get("provisional", ()), *slots.tolist()})
 
 
 def _share_data_alerts(found: dict[tuple[str, ...], Json], models: list[str]) -> None:
@@ -113,11 +132,11 @@ class _Reader:
                 rows = {name: values[kept] for name, values in rows.items()}
             yield key, rows
 
-    def laid_out(self, rows: Columns, names: Sequence[str], exact: bool = False) -> dict[str, Numbers]:
+    def laid_out(self, rows: Columns, names: Sequence[str]) -> dict[str, Numbers]:
         lists = {}
         for name in names:
             values = np.full(len(self._slot_of), np.nan)
             values[rows["slot"]] = rows[name]
             if np.isfinite(values).any():
-                lists[name] = counts(values) if exact else rounded(values, _DIGITS)
+                lists[name] = rounded(values, _DIGITS)
         return lists

@@ -1,0 +1,48 @@
+// The reader's choices in the page's address. They go by name, so a link also fits tomorrow's report.
+
+function writeAddress(view) {
+  const { models, segments, grains, thresholds } = view.data;
+  const choices = {
+    model: view.model !== 0 && models[view.model],
+    segment: view.segment !== TOTAL && segments[view.segment].title,
+    grain: view.grain !== 0 && grains[view.grain].name,
+    period: view.period !== null && grains[view.grain].periods[view.period],
+    threshold: view.threshold !== thresholds[view.model] && view.threshold,
+  };
+  const address = new URLSearchParams(Object.entries(choices).filter(([, name]) => name !== false));
+  say(byId("unknown-choices"));
+  try {
+    history.replaceState(null, "", `${location.href.split("#")[0]}#${address}`);
+  } catch {
+    // A sandboxed frame, such as a mail program's preview, has no address to change.
+  }
+}
+
+function readAddress({ models, segments, grains, thresholds }) {
+  const address = new URLSearchParams(location.hash.slice(1));
+  const unknown = [];
+  const find = (kind, names) => {
+    const index = names.indexOf(address.get(kind));
+    if (index < 0 && address.has(kind)) unknown.push(`the ${kind} ${address.get(kind)}`);
+    return index < 0 ? null : index;
+  };
+  const model = find("model", models) ?? 0;
+  const segment = find("segment", segments.map(({ title }) => title)) ?? TOTAL;
+  const grain = find("grain", grains.map(({ name }) => name)) ?? 0;
+  const period = find("period", grains[grain]?.periods ?? []);
+  const wanted = address.get("threshold");
+  const isNumber = /^-?(inf|[\d.]+(e[+-]?\d+)?)$/.test(wanted) && (wanted.endsWith("inf") || !Number.isNaN(Number(wanted)));
+  if (wanted !== null && !isNumber) unknown.push(`the threshold ${wanted}`);
+  say(byId("unknown-choices"), unknown.length && `This report has no charts for ${unknown.join(" or ")}, which the link asks for.`);
+  return { model, segment, grain, period, thresholds: thresholds.map((usual, index) => (index === model && isNumber ? wanted : usual)) };
+}
+
+// Links within the page would replace the choices in the address.
+function keepAddressOnLinks() {
+  for (const link of all('a[href^="#"]')) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      goTo(byId(link.hash.slice(1)));
+    });
+  }
+}

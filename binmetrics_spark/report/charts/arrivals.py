@@ -1,0 +1,26 @@
+"""The labels' arrival curve: the share of them that has come by each age."""
+
+import numpy as np
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.report.charts.encoding import Json, rounded
+from binmetrics_spark.report.view import View
+
+_WEIGHTS = {"positives": "positive_weight", "negatives": "negative_weight"}
+
+
+def arrival_chart(view: View) -> Json | None:
+    """Of closed periods only: open ones have no old labels yet, and would make all of them look quick."""
+    grain = next(iter(view.periods("class_balance")), ALL)
+    table = view.read("label_arrivals", ["age", "closed", *_WEIGHTS.values()], segment=ALL, grain=grain)
+    sums = (
+        table.filter(table["closed"])
+        .drop_null()
+        .group_by("age", use_threads=False)
+        .aggregate([(weight, "sum") for weight in _WEIGHTS.values()])
+        .sort_by("age")
+    )
+    arrived = {name: np.cumsum(sums[f"{weight}_sum"].to_numpy()) for name, weight in _WEIGHTS.items()}
+    shares = {name: rounded(of / of[-1], 4) for name, of in arrived.items() if of.any()}
+    unit = "hours" if (view.settings.label_window or "").endswith("h") else "days"
+    return {"unit": unit, "ages": sums["age"].to_pylist(), "shares": shares} if shares else None
