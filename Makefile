@@ -3,7 +3,7 @@ VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35
+.PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
 .PHONY: lint stub benchmark dist java chromium
 
 demo: $(VENV)/.core
@@ -15,7 +15,7 @@ test: java chromium $(VENV)/.test
 	@$(MAKE) --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j2) test-local test-spark
 
 test-local: $(VENV)/.test
-	$(BIN)/pytest -q -m "not (spark or simulation or exhaustive)"
+	$(BIN)/pytest -q -m "not (spark or simulation or exhaustive or firefox)"
 
 test-spark: java $(VENV)/.test
 	$(BIN)/pytest -q -m "spark and not (cluster or exhaustive)"
@@ -28,6 +28,10 @@ test-simulations: $(VENV)/.test
 
 test-faults: java $(VENV)/.test
 	$(BIN)/pytest -m "" tests/store/test_faults.py tests/store/test_history_machine.py
+
+test-firefox: $(VENV)/.firefox
+	@.ci/system-packages firefox-esr
+	$(BIN)/pytest -m firefox tests/report
 
 test-spark35: java $(VENV)-spark35/.test
 	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline
@@ -65,7 +69,7 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark $(VENV)/.firefox: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 

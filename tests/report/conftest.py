@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from binmetrics_spark.report.html import render_report
+from tests.report.pages import saved
 
 _QUIET_CHROMIUM = [
     "--disable-gpu",
@@ -28,12 +28,14 @@ class Browser:
         return address.partition("#")[0] == self._address
 
     def open(self, path, width):
-        """A page that is already open stays as it is, since loading one takes seconds."""
+        """A page that is already open only gets its first choices back: loading one takes seconds."""
+        self.page.emulate_media(color_scheme="light")
+        self.page.set_viewport_size({"width": width, "height": 900})
         if path.as_uri() != self._address:
             self._address = path.as_uri()
             self.page.goto("about:blank")
-            self.page.set_viewport_size({"width": width, "height": 900})
             self.page.goto(self._address)
+        self.page.evaluate("location.hash = ''; dispatchEvent(new Event('hashchange')); scrollTo(0, 0)")
         return self.page
 
 
@@ -54,8 +56,7 @@ def open_report(browser, tmp_path):
     def open_(source, width=1280):
         if isinstance(source, Path):
             return browser.open(source, width)
-        (tmp_path / "report.html").write_text(render_report(source), encoding="utf-8")
-        return browser.open(tmp_path / "report.html", width)
+        return browser.open(saved(source, tmp_path), width)
 
     browser.problems.clear()
     yield open_

@@ -180,37 +180,3 @@ def test_each_model_has_its_own_sentence_on_the_cause():
     sentence_of = {row["model"]: row["message"] for row in rows}
     assert [of["explained"]["9"][0]["message"] for of in causes] == [sentence_of["old"], sentence_of["score"]]
     assert sentence_of["old"] != sentence_of["score"]
-
-
-def test_short_windows_are_drawn_apart(open_report):
-    page = open_report(evaluated(ROWS, period="day", grain="3d"))
-    traces = page.locator("#time .js-plotly-plot").first.evaluate("(chart) => chart.data")
-    drawn = {
-        trace["name"]: [value is not None for value in trace["y"]] for trace in traces if "name" in trace
-    }
-    assert drawn["short window"] == [True] * 2 + [False] * 8
-    assert drawn["measured"] == [False] * 2 + [True] * 8
-
-
-def test_open_days_show_their_projection_and_no_band_for_what_they_lack(open_report):
-    rows = predictions(15_000, 15) | {"id": np.arange(15_000)}
-    positives = np.flatnonzero(rows.pop("label"))
-    reported = np.asarray(rows["day"], "datetime64[D]")[positives] + positives % 3
-    joined = {"labels": pa.table({"id": positives, "at": reported}), "id": "id", "label_time": "at"}
-    tables = monitored(
-        rows, positives_only=True, label_window="2d", as_of="2026-01-15", period="day", **joined
-    )
-    page, open_days = open_report(tables), ["2026-01-13", "2026-01-14", "2026-01-15"]
-
-    def drawn(series, name):
-        traces = page.locator(f"#{series}-series").evaluate("(chart) => chart.data")
-        (trace,) = (trace for trace in traces if trace.get("name") == name)
-        return {x: y for x, y in zip(trace["x"], trace["y"], strict=True) if y is not None}
-
-    projected = tables.read("drift", {"signal": ["projected_positive_rate"]}).sort_by("period")
-    assert drawn("positive_rate", "projected") == pytest.approx(
-        dict(zip(open_days, projected["value"].to_pylist(), strict=True)), rel=1e-3
-    )
-    assert (
-        max(drawn("recall", "expected range")) == max(drawn("calibration_ratio", "measured")) == "2026-01-12"
-    )

@@ -25,8 +25,8 @@ MOST_PERIODS = 750
 # Typical sizes, to decide how much to read. What was read is then measured.
 _BYTES_PER_MODEL = 3000
 _BYTES_PER_POINT = 70
-_BYTES_PER_PERIOD = 130
-_BYTES_PER_MONITORED_PERIOD = 230
+_BYTES_PER_PERIOD = 170
+_BYTES_PER_MONITORED_PERIOD = 290
 
 
 class Charts(NamedTuple):

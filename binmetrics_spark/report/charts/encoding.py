@@ -12,6 +12,7 @@ Numbers = list[float | None]
 
 
 def rounded(values: ArrayLike, digits: int = 6) -> Numbers:
+    """The page rounds again for the reader, and from fewer digits it would often differ from the summary."""
     return [
         _short(float(f"{value:.{digits}g}")) if math.isfinite(value) else None
         for value in np.asarray(values, float).tolist()

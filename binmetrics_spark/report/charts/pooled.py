@@ -67,7 +67,7 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
 
 def _line(points: Columns, along: str, *others: str) -> Json:
     order = np.argsort(points[along])
-    return {name: rounded(points[name][order], 4) for name in (along, *others)}
+    return {name: rounded(points[name][order]) for name in (along, *others)}
 
 
 def _row_shares(matrix: Matrix, cells: list[Row]) -> list[Numbers]:
@@ -75,9 +75,7 @@ def _row_shares(matrix: Matrix, cells: list[Row]) -> list[Numbers]:
     sizes: dict[str, float] = defaultdict(float)
     for cell in cells:
         sizes[visible(cell["actual"])] += cell["count"]
-    return [
-        rounded(ratio(row, sizes[name]), 4) for name, row in zip(matrix.classes, matrix.counts, strict=True)
-    ]
+    return [rounded(ratio(row, sizes[name])) for name, row in zip(matrix.classes, matrix.counts, strict=True)]
 
 
 def _quoted(row: Row) -> Json:

@@ -26,7 +26,6 @@ _SERIES_OF_SIGNAL = {
 }
 _MEASURED = ("value", "ci_lower", "ci_upper")
 _BAND = ("expected_lower", "expected_upper")
-_DIGITS = 4
 # A projection whose interval reaches this many times the expected rate would only flatten its chart.
 _MOST_PROJECTED = 5
 
@@ -138,5 +137,5 @@ class _Reader:
             values = np.full(len(self._slot_of), np.nan)
             values[rows["slot"]] = rows[name]
             if np.isfinite(values).any():
-                lists[name] = rounded(values, _DIGITS)
+                lists[name] = rounded(values)
         return lists
