@@ -1,14 +1,20 @@
-"""When a figure must not be read as current, or as final. Every summary and chart asks here."""
+"""When a figure must not be read as current, final or whole. Every summary and chart asks here."""
 
-import math
+from collections.abc import Iterator
+from itertools import compress
 
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.periods import GRAINS, WINDOW, build_calendar
+from binmetrics_spark.drift.timeline import build_timelines
+from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Row, View
 
 _TABLE_WITH_PERIODS = {"compare": "comparison", "monitor": "drift"}
 _FINAL_WITHOUT_LABELS = ("flagged_rate", "label_coverage", "rows", "score_psi")
 # One job may have binned the scores that the other sorted.
-_SAME_AUC = 1e-4
+_SAME_VALUE = 1e-4
+_OF_A_PART = (Message.INCOMPLETE.value, Message.FILLING.value)
 
 
 def is_stale(view: View, job: str) -> bool:
@@ -18,8 +24,9 @@ def is_stale(view: View, job: str) -> bool:
     if not (evaluation and read_by and read_by < evaluation):  # ids sort by time
         return False
     # A night that runs `compare` before `evaluate` is in order.
-    aucs = [row for row in view.totals("comparison") if row["metric"] == "roc_auc"]
-    return not (job == "compare" and aucs and all(_is_as_evaluated(view, row) for row in aucs))
+    compared = [row for row in view.totals("comparison") if job == "compare" and row["threshold"] is None]
+    agreements = [agrees for row in compared for agrees in _agreements(view, row)]
+    return not (agreements and all(agreements))
 
 
 def stale_prefix(view: View, job: str) -> str:
@@ -47,18 +54,36 @@ def is_provisional(row: Row) -> bool:
     return bool(row["provisional"]) and row["value"] is not None and waits_for_labels(row["metric"])
 
 
-def _is_as_evaluated(view: View, compared: Row) -> bool:
-    """Whether those of its two models that were evaluated have the same number of labels and the same AUC."""
-    aucs = {compared["baseline"]: compared["baseline_value"], compared["model"]: compared["value"]}
-    matches = []
-    for model in filter(view.models.__contains__, aucs):
-        (balance,), auc = (
-            view.totals("class_balance", model),
-            (view.metric(model, "roc_auc") or {}).get("value"),
-        )
-        labelled = (balance["positives"] or 0) + (balance["negatives"] or 0)
-        is_close = math.isclose(auc or 0, aucs[model] or 0, abs_tol=_SAME_AUC)
-        # A model that scored more rows than the other was compared on some of them only.
-        if labelled == compared["rows"] or not any(map(view.settings.has_own_rows, aucs)):
-            matches.append(labelled == compared["rows"] and is_close)
-    return bool(matches) and all(matches)
+def provisional_coverage(view: View) -> dict[tuple[str, str], float]:
+    """(model, segment) -> the share of its rows that have a label, where its totals are provisional."""
+    rows = view.rows("class_balance", ["model", "segment", "label_coverage", "provisional"], grain=ALL)
+    waiting = (row for row in rows if row["provisional"] and view.settings.has_labels)
+    return {(row["model"], row["segment"]): row["label_coverage"] for row in waiting}
+
+
+def partial_periods(view: View, grain: str) -> set[str]:
+    """The weeks, say, of which the data covers only some days. A finer grain or a monitor shows them."""
+    evaluated, partial = view.periods("class_balance"), set()
+    finer = next((name for name in evaluated if name in ("hour", "day") or WINDOW.fullmatch(name)), grain)
+    if grain in GRAINS and finer != grain:
+        timeline = build_timelines(build_calendar(evaluated[finer], view.settings), view.settings)[grain]
+        partial |= {*compress(timeline.periods, ~timeline.is_complete)}
+    if not (is_stale(view, "monitor") or WINDOW.fullmatch(grain)):
+        rows = view.rows("drift", ["period", "message"], segment=ALL, grain=grain, signal="rows")
+        partial |= {row["period"] for row in rows if row["message"] in _OF_A_PART}
+    return partial
+
+
+def _agreements(view: View, compared: Row) -> Iterator[bool]:
+    """For each of its two models that was evaluated: whether on as many labels, and with the same value."""
+    values = {compared["baseline"]: compared["baseline_value"], compared["model"]: compared["value"]}
+    for model, value in values.items():
+        if value is None or not (metric := view.metric(model, compared["metric"])):
+            continue
+        (balance,) = view.totals("class_balance", model)
+        ends = [metric[name] for name in ("value", "value_min", "value_max") if metric[name] is not None]
+        if (balance["positives"] or 0) + (balance["negatives"] or 0) == compared["rows"]:
+            yield bool(ends) and min(ends) - _SAME_VALUE <= value <= max(ends) + _SAME_VALUE
+        # A model that scored more rows than the other was compared on only some of them.
+        elif not any(map(view.settings.has_own_rows, values)):
+            yield False

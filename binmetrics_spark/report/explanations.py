@@ -95,12 +95,18 @@ class Explanations:
         return next((of.part_of(segment) for of in found if segment in of.segments), "")
 
 
-def cause_of(place: Place, by_grain: Mapping[str, Explanations]) -> tuple[str, str]:
-    """A title and a sentence. Only a change of the positive rate can be traced in the counts."""
-    explanations = by_grain.get(place.grain) if place.signal == "positive_rate" else None
-    if explanations and (sentence := explanations.sentence(place.model, place.segment, place.period)):
+def cause_of(
+    signal: str | None, alert: Place | None, by_grain: Mapping[str, Explanations]
+) -> tuple[str, str]:
+    """A title and a sentence. Only the positive rate can be traced, and only where it is more than noise."""
+    explanations = by_grain.get(alert.grain) if alert and signal == "positive_rate" else None
+    if (
+        alert
+        and explanations
+        and (sentence := explanations.sentence(alert.model, alert.segment, alert.period))
+    ):
         return "Cause", sentence
-    return "Likely cause", _LIKELY_CAUSES.get(place.signal or "", "It cannot be told from the counts.")
+    return "Likely cause", _LIKELY_CAUSES.get(signal or "", "It cannot be told from the counts.")
 
 
 def change(row: Row, before: str, after: str) -> list[str]:

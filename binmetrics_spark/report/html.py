@@ -8,7 +8,7 @@ from markupsafe import Markup
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import segments, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
-from binmetrics_spark.report.caveats import stale_prefix
+from binmetrics_spark.report.caveats import provisional_coverage, stale_prefix
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
 from binmetrics_spark.report.explanations import cause_of
@@ -20,6 +20,7 @@ from binmetrics_spark.report.templating import asset, render
 from binmetrics_spark.report.verdicts import challengers, compared_at
 from binmetrics_spark.report.view import Place, View
 from binmetrics_spark.tables.reading import Tables
+from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # They share one scope, so each may use those before it.
 _SCRIPTS = (
@@ -58,15 +59,17 @@ def render_report(tables: Tables) -> str:
     alerts, incidents = find_alerts(view), find_incidents(view)
     findings = [finding for finding in findings_of(view, alerts=alerts) if not finding.is_incident]
     first, folded = shortlist(findings, _MOST_INCIDENTS)
-    places = [incident.place(alerts) for incident in incidents[:_MOST_FOLDED]]
-    flags = _flags(findings, incidents)
+    newest = [incident.newest_alert(alerts) for incident in incidents[:_MOST_FOLDED]]
+    flags = _flags(view, findings, incidents)
     segment_tables = segments.segment_tables(view)
-    by_priority = segments.by_priority(segment_tables, list(flags))
+    by_priority = segments.by_priority(segment_tables, [segment for _, segment in flags])
     listed = set(by_priority[: segments.MOST_ROWS // max(len(segment_tables), 1)])
-    charts = chart_data(view, by_priority, [*_places(first), *places, *_places(folded), *_alerted(alerts)])
+    charts = chart_data(
+        view, by_priority, [*_places(first), *filter(None, newest), *_places(folded), *_alerted(alerts)]
+    )
     cards = [
-        _Card(incident, place, cause_of(place, charts.explanations))
-        for incident, place in zip(incidents, places, strict=False)
+        _Card(incident, alert or incident.start, cause_of(incident.start.signal, alert, charts.explanations))
+        for incident, alert in zip(incidents, newest, strict=False)
     ]
     shown_of = {
         "segments in the table": (len(listed), len(by_priority)),
@@ -86,6 +89,7 @@ def render_report(tables: Tables) -> str:
         findings=first,
         folded_findings=folded[:_MOST_FOLDED],
         flags=flags,
+        provisional=provisional_coverage(view),
         headlines=(models := headlines(view, most_classes=0)),
         notes=list(reading_notes(view, models)),
         compared_at=compared_at,
@@ -102,17 +106,19 @@ def render_report(tables: Tables) -> str:
     )
 
 
-def _flags(findings: list[Finding], incidents: list[Incident]) -> dict[str, Level]:
-    """Each segment's gravest level, the gravest segments first."""
-    flagged: list[tuple[str, Level]] = [
-        (segment, "alert" if incident.is_open else "earlier")
+def _flags(view: View, findings: list[Finding], incidents: list[Incident]) -> dict[tuple[str, str], Level]:
+    """(model, segment) -> its gravest level, the gravest first."""
+    flagged: list[tuple[Place, Level]] = [
+        (span.start, "alert" if incident.is_open else "earlier")
         for incident in incidents
-        for segment in incident.segments
+        for span in incident.spans
     ]
-    flagged += [(finding.place.segment, finding.level) for finding in findings if finding.place]
-    flags: dict[str, Level] = {}
-    for segment, level in sorted(flagged, key=lambda pair: list(LEVELS).index(pair[1])):
-        flags.setdefault(segment, level)
+    flagged += [(finding.place, finding.level) for finding in findings if finding.place]
+    flags: dict[tuple[str, str], Level] = {}
+    for place, level in sorted(flagged, key=lambda pair: list(LEVELS).index(pair[1])):
+        is_shared = place.signal in OF_THE_DATA and not view.settings.model_column
+        for model in view.models if is_shared else [place.model]:
+            flags.setdefault((model, place.segment), level)
     return flags
 
 

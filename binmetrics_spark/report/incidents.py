@@ -5,18 +5,33 @@ from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import period_order
+from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.alerts import Alerts
 from binmetrics_spark.report.view import Place, Row, View
+
+
+class Span(NamedTuple):
+    """The periods in which one series was off."""
+
+    start: Place
+    last: str
+
+    def holds(self, place: Place) -> bool:
+        if place._replace(period=self.start.period) != self.start:
+            return False
+        return period_order(self.start.period) <= period_order(place.period) <= period_order(self.last)
 
 
 class Incident(NamedTuple):
     id: str
     is_open: bool
     message: str
-    start: Place  # its first period
-    last_period: str
-    segments: list[str]  # all in which it shows
+    spans: list[Span]  # the one that it is named after comes first
+
+    @property
+    def start(self) -> Place:
+        return self.spans[0].start
 
     @property
     def text(self) -> str:
@@ -30,17 +45,19 @@ class Incident(NamedTuple):
         end = self.message.find(". ", subject)
         return self.message if end < 0 else self.message[: end + 1]
 
-    def place(self, alerts: Alerts) -> Place:
-        """That of its newest alert. A slow change may have raised none."""
-        first, last = period_order(self.start.period), period_order(self.last_period)
-        periods = (
-            period
+    def newest_alert(self, alerts: Alerts) -> Place | None:
+        """Of its own series, at another grain if need be. A slow change may have raised none."""
+        series = self.start._replace(grain=ALL, period=ALL)
+        own = (span for span in self.spans if span.start._replace(grain=ALL, period=ALL) == series)
+        places = (
+            alert.place._replace(period=period)
+            for span in own
             for alert in alerts.found
-            if alert.place._replace(period=self.start.period) == self.start
+            if alert.place.segment == span.start.segment
             for period in (alert.place.period, *alert.earlier)
-            if first <= period_order(period) <= last
+            if span.holds(alert.place._replace(period=period))
         )
-        return self.start._replace(period=next(periods, self.start.period))
+        return next(places, None)
 
 
 def find_incidents(view: View) -> list[Incident]:
@@ -51,12 +68,9 @@ def find_incidents(view: View) -> list[Incident]:
 
 
 def _incident(row: Row) -> Incident:
-    segments = list(dict.fromkeys([row["segment"], *(of["segment"] for of in json.loads(row["episodes"]))]))
-    return Incident(
-        row["incident_id"],
-        row["open"],
-        wording.readable(row["message"], *segments),
-        Place(*(row[name] for name in Place._fields)),
-        row["last_period"],
-        segments,
-    )
+    spans = [Span(Place(*(row[name] for name in Place._fields)), row["last_period"])]
+    for episode in (Episode(**fields) for fields in json.loads(row["episodes"])):
+        start = Place(episode.model, episode.segment, episode.grain, episode.first, episode.signal)
+        spans.append(Span(start, episode.last))
+    message = wording.readable(row["message"], *(span.start.segment for span in spans))
+    return Incident(row["incident_id"], row["open"], message, spans)

@@ -35,7 +35,6 @@ class SegmentRow(NamedTuple):
     segment: str
     rows: int
     positives: int | None
-    labelled: float | None  # the share of its rows, where that is too small for final figures
     cells: list[SegmentValue]
     bar: list[float]  # the interval's ends and the value of the ranking metric, as percent of the column
 
@@ -57,7 +56,6 @@ class SegmentTable:
                 balance["segment"],
                 balance["rows"],
                 balance["positives"] if "positive_rate" in self.metrics else None,
-                balance["label_coverage"] if balance["provisional"] else None,
                 [self._cell(balance["segment"], metric) for metric in self.metrics],
                 [round(100 * (end - low) / (high - low or 1), 1) for end in own_ends],
             )
@@ -81,8 +79,7 @@ class SegmentTable:
 def segment_tables(view: View) -> list[SegmentTable]:
     """One for each model. None where the rows were not sliced."""
     balances = defaultdict(list)
-    columns = ["model", "segment", "rows", "positives", "label_coverage", "provisional"]
-    for row in view.rows("class_balance", columns, grain=ALL):
+    for row in view.rows("class_balance", ["model", "segment", "rows", "positives"], grain=ALL):
         if row["segment"] != ALL:
             balances[row["model"]].append(row)
     if not balances:

@@ -36,6 +36,8 @@ def test_older_runs_say_which_data_they_are_about(open_report):
     assert trace(page, "positive_rate-series", "expected range") is None
     for sentence in ("#positive_rate-alerts", "#causes-message"):
         assert re.match(prefix, page.inner_text(sentence))
+    page.select_option("#period-choice", label="2026-01-18")
+    assert page.inner_text("#causes-message").endswith("That run has no explanation for 2026-01-18.")
 
 
 def test_a_comparison_just_before_an_evaluation_of_the_same_rows_is_current():
@@ -43,6 +45,38 @@ def test_a_comparison_just_before_an_evaluation_of_the_same_rows_is_current():
     text = text_of(render_report(compared(rows, **BY_DAY) | evaluated(rows, **BY_DAY)))
     assert "4,000 labelled rows, on the data of 2026-01-01 to 2026-01-03." in text
     assert "older" not in text
+
+
+@pytest.mark.parametrize(("power", "options"), [(1, {"negatives_kept": 0.1}), (2, {})])
+def test_a_comparison_is_older_although_the_auc_is_the_same(power, options):
+    rows = predictions(days=3)
+    tables = compared(rows, **BY_DAY) | evaluated(
+        rows | {"score": rows["score"] ** power}, **BY_DAY, **options
+    )
+    assert "From an older run" in text_of(render_report(tables))
+
+
+def test_provisional_totals_are_marked_in_every_section(open_report):
+    rows = predictions(days=2, late_days=2)
+    page = open_report(compared(rows, **BY_DAY) | evaluated(rows, prediction="decision", **BY_DAY))
+    for part in (".headline", "#explorer", ".challenger", "#quality", "#matrix", "#time", "#segments"):
+        assert "provisional" in page.inner_text(part)
+
+
+def test_without_labels_nothing_is_provisional():
+    assert "Provisional" not in text_of(render_report(evaluated(predictions(), label=None, **BY_DAY)))
+
+
+def test_a_segment_is_flagged_for_the_model_that_broke(open_report):
+    rows = predictions(30_000, 15)
+    is_broken = (np.asarray(rows["day"], "datetime64[D]") >= np.datetime64("2026-01-14")) & (
+        np.asarray(rows["country"]) == "DE"
+    )
+    rows["score"] = np.where(is_broken, rows["score"][::-1], rows["score"])
+    page = open_report(monitored(rows, **BY_DAY))
+    old, broken = page.locator(".segment-table").all()
+    assert old.locator(".badge").count() == 0
+    assert broken.locator("th:has(.badge)").all_text_contents() == ["country=DE Alert"]
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +141,12 @@ def test_the_unlabelled_rows_that_each_step_flags_lie_within_its_bounds(sign):
     assert np.all((fewest - 1e-3 <= flagged) & (flagged <= most + 1e-3))
     step = points["threshold"].index("0.5")
     assert fewest[step] == most[step] == pytest.approx(flagged[step])
+
+
+def test_the_weight_of_unlabelled_rows_is_not_called_their_number(open_report):
+    columns = {"label": [0, 1, None, None], "score": [0.1, 0.9, 0.2, 0.7], "weight": [1, 1, 3, 4.5]}
+    caveats = open_report(evaluated(columns, weight="weight")).inner_text("#threshold-caveats")
+    assert "leave out unlabelled rows with a weight of 7.5, of which 4.5 would be flagged too" in caveats
 
 
 def test_each_name_of_a_rate_has_one_meaning(report, rows, open_report):

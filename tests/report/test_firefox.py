@@ -63,6 +63,8 @@ def test_show_and_the_slider_survive_a_reload(firefox, run):
 
 def test_the_printed_page_has_its_last_day_and_its_last_column(firefox, run):
     charts = run("document.querySelectorAll('#time figure:not([hidden]) .plot').length")
-    text = pdf_text(base64.b64decode(firefox._send_message("WebDriver:Print", {}, key="value")))
+    text = pdf_text(
+        base64.b64decode(firefox._send_message("WebDriver:Print", {"shrinkToFit": False}, key="value"))
+    )
     assert text.count("Mar 8") == charts
     assert "Estimated recall" in text

@@ -8,8 +8,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from binmetrics_spark.drift.timeline import outages
+from binmetrics_spark.report.html import render_report
 from tests.report.pages import chosen, drawn, saved, trace
-from tests.report.results import evaluated, monitored, predictions
+from tests.report.results import chart_data_of, evaluated, monitored, predictions, text_of
 
 
 def day_numbers(columns):
@@ -111,6 +112,37 @@ def test_a_weekly_alert_that_fails_the_run_comes_first_and_leads_to_its_week(wee
     assert "2026-W13" in trace(page, "positive_rate-series", "alert")["x"]
 
 
+def test_a_week_that_has_only_begun_is_no_dip(weekly, open_report):
+    page = open_report(weekly)
+    page.select_option("#grain-choice", label="week")
+    assert list(drawn(page, "rows", "partial period")) == ["2026-W01", "2026-W14"]
+    assert max(drawn(page, "rows", "expected range")) == "2026-W13"
+
+
+@pytest.mark.parametrize(("job", "grains"), [(evaluated, ("week", "7d")), (monitored, ("week",))])
+def test_a_finer_grain_or_a_monitor_tells_which_weeks_are_partial(job, grains):
+    data = chart_data_of(render_report(job(predictions(days=20), period="day", grain=grains)))
+    assert data["segments"][0]["models"][0]["timelines"][0]["rows"]["partial"] == [0, 3]
+
+
+def test_a_slow_change_is_not_explained_by_an_ordinary_day():
+    day = np.repeat(np.arange(45), 1000)
+    label = np.arange(45_000) % 1000 < np.where(day >= 35, 128, 100)
+    columns = {"label": label, "day": np.datetime64("2026-01-01") + day}
+    text = text_of(render_report(monitored(columns, score=(), period="day")))
+    assert "Open All rows: positive rate 12.8% since" in text
+    assert "Likely cause The share of positives changed" in text
+
+
+def test_without_a_window_the_arrival_curve_leaves_out_the_periods_that_wait():
+    ids = np.arange(1200)
+    rows = {"id": ids, "score": ids / 1200, "day": np.datetime64("2026-01-01") + ids // 120}
+    labels = pa.table({"id": ids, "label": ids % 2, "at": rows["day"] + ids % 3})
+    tables = evaluated(rows, labels=labels, id="id", label_time="at", as_of="2026-01-10", period="day")
+    shares = chart_data_of(render_report(tables))["arrivals"]["shares"]
+    assert shares["positives"] == shares["negatives"] == pytest.approx([1 / 3, 2 / 3, 1], abs=1e-3)
+
+
 def test_a_reload_keeps_the_choices_and_a_link_says_what_it_cannot_find(weekly, open_report):
     page, choices = open_report(weekly), {"model": "old", "segment": "country=US", "grain": "week"}
     for kind, name in choices.items():
@@ -121,7 +153,7 @@ def test_a_reload_keeps_the_choices_and_a_link_says_what_it_cannot_find(weekly, 
     page.reload()
     assert chosen(page, *choices) == list(choices.values())
     assert page.inner_text("#threshold-value") == threshold != "0.5"
-    assert next(iter(drawn(page, "rows"))) == "2026-W01"
+    assert "2026-W13" in drawn(page, "rows")
 
     page.evaluate("location.hash = 'segment=country%3DFR&threshold=high'")
     notice = page.locator("#unknown-choices:visible").inner_text()

@@ -16,10 +16,7 @@ function showCauses(view, choose) {
 
   const own = view.charts.causes[view.grain]?.[period];
   const sentences = [own, shown && (view.segment === TOTAL ? "" : "All rows: ") + shown.message];
-  if (slicing !== undefined && !shown) {
-    const why = isSplit(period) ? "is in the drift_causes table" : "needs a whole period with its labels, and earlier ones to compare with";
-    sentences.push(`The explanation for ${grain.periods[period]} ${why}.`);
-  }
+  if (slicing !== undefined && !shown) sentences.push(whyUnexplained(grain.periods[period], isSplit(period), view.data.olderMonitor));
   say(byId("causes-message"), sentences.some(Boolean) && view.data.olderMonitor.trim(), ...sentences);
   if (slicing === undefined || !grain.periods.some((_, slot) => isSplit(slot))) return plot("causes-chart", []);
 
@@ -38,4 +35,10 @@ function showCauses(view, choose) {
   const yaxis = axis("Percentage points", { zeroline: true, zerolinecolor: COLOURS.grey, hoverformat: "+.3~r" });
   const layout = (width) => ({ ...periodLayout(grain, period, width), barmode: "relative", yaxis });
   plot("causes-chart", traces, layout, (slot) => choose({ period: slot }));
+}
+
+function whyUnexplained(period, isInTable, isOlder) {
+  if (isInTable) return `The explanation for ${period} is in the drift_causes table.`;
+  if (isOlder) return `That run has no explanation for ${period}.`;
+  return `The explanation for ${period} needs a whole period with its labels, and earlier ones to compare with.`;
 }

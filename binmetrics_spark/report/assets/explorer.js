@@ -53,10 +53,10 @@ function presetButton({ title, step, note }, view) {
   return button;
 }
 
-function showStep({ charts, isLogFpr, threshold }) {
+function showStep({ charts, isLogFpr, threshold, data }) {
   const points = charts.explorer;
   const step = Number(byId("threshold").value);
-  if (points) showCaveats(charts, step, threshold);
+  if (points) showCaveats(charts, step, threshold, data.isWeighted);
   if (points) showNumbers(points, step);
   plotDistribution(charts.distribution, points?.position[step]);
 
@@ -90,14 +90,15 @@ function showNumbers(points, step) {
   }
 }
 
-function showCaveats({ explorer: { threshold, unlabelled }, isProvisional }, step, wanted) {
+function showCaveats({ explorer: { threshold, unlabelled }, isProvisional }, step, wanted, isWeighted) {
   const flagged = unlabelled && formatRange(formatCount, unlabelled.fewest[step], unlabelled.most[step]);
-  const rows = unlabelled && `${formatCount(unlabelled.all)} unlabelled ${unlabelled.all === 1 ? "row" : "rows"}`;
+  const size = unlabelled && formatCount(unlabelled.all);
+  const rows = isWeighted ? `unlabelled rows with a weight of ${size}` : `${size} unlabelled ${size === "1" ? "row" : "rows"}`;
   say(
     byId("threshold-caveats"),
     Number(threshold[step]) !== Number(wanted) && threshold[step] !== wanted && `This is the nearest step here to your threshold, ${wanted}.`,
     unlabelled && `These counts leave out ${rows}, of which ${flagged} would be flagged too.`,
-    isProvisional && "They are provisional until more labels arrive.",
+    isProvisional && PROVISIONAL,
   );
 }
 

@@ -1,6 +1,7 @@
 // Numbers that change with a choice, spelt as spelling.py and wording.py spell the others.
 
 const UNDEFINED = "n/a";
+const PROVISIONAL = "These figures are provisional until more labels arrive.";
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const FRACTIONAL = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
 

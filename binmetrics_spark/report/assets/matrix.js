@@ -5,9 +5,10 @@ const DARKEST_CELL = 0.5; // keeps the text readable
 function showMatrix(view) {
   const section = byId("matrix");
   if (!section) return;
-  const matrix = view.modelsWith("matrix")[0]?.charts.matrix;
+  const { matrix, isProvisional } = view.modelsWith("matrix")[0]?.charts ?? {};
   section.hidden = !matrix;
   if (!matrix) return;
+  say(byId("matrix-caveat"), isProvisional && PROVISIONAL);
   const headings = ["Actual \\ predicted", ...matrix.classes].map((name) => element("th", name));
   const rows = matrix.counts.map((counts, actual) => {
     const cells = counts.map((count, predicted) => {

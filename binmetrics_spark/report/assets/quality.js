@@ -5,6 +5,7 @@ function showQuality(view) {
   if (!section) return;
   const [calibrated, ranked] = [view.modelsWith("calibration"), view.modelsWith("gains")];
   section.hidden = !calibrated.length && !ranked.length;
+  say(byId("quality-caveat"), [...calibrated, ...ranked].some(({ charts }) => charts.isProvisional) && PROVISIONAL);
   plotCalibration(calibrated);
 
   const reviewed = (options) => axis("Share of rows reviewed, top scores first", { ...PERCENT, ...options });

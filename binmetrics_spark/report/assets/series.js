@@ -2,6 +2,11 @@
 
 const MOST_MARKED_PERIODS = 100;
 const HOVER_LINE = /.{1,44}(\s+|$)|.{44}/gu;
+const HOLLOW_KINDS = {
+  provisional: { slots: "provisional", symbol: "circle" },
+  "short window": { slots: "short", symbol: "square" },
+  "partial period": { slots: "partial", symbol: "square" },
+};
 const STAND_INS = {
   estimated: { symbol: "diamond", colour: "green" },
   projected: { symbol: "triangle-up", colour: "orange" },
@@ -21,7 +26,7 @@ function alertsOf(parts) {
 const expectedEnd = (parts, end, slot) => parts.measured?.[end]?.[slot] ?? parts.estimated?.[end]?.[slot] ?? null;
 
 function kindOf(series, slot) {
-  return series.provisional?.includes(slot) ? "provisional" : series.short?.includes(slot) ? "short window" : "measured";
+  return Object.keys(HOLLOW_KINDS).find((kind) => series[HOLLOW_KINDS[kind].slots]?.includes(slot)) ?? "measured";
 }
 
 function seriesTraces(x, parts, format, { confidence, olderMonitor }) {
@@ -71,7 +76,7 @@ function measuredTraces(x, series, withWhiskers) {
     mode: "lines+markers",
     hoverinfo: "skip",
   });
-  const hollow = (name, symbol) => ({
+  const hollow = ([name, { symbol }]) => ({
     ...part(name),
     line: { color: COLOURS.blue, width: 1, dash: "dot" },
     marker: { size: 8, symbol, color: COLOURS.card, line: { color: COLOURS.blue, width: 1.5 } },
@@ -82,8 +87,7 @@ function measuredTraces(x, series, withWhiskers) {
   const size = x.map((_, slot) => (x.length > MOST_MARKED_PERIODS && !isAlone(slot) ? 2 : 5));
   const traces = [
     { ...final, line: { color: COLOURS.blue, width: 1.8 }, marker: { size, opacity: 1, line: { width: 0 } } },
-    hollow("provisional", "circle"),
-    hollow("short window", "square"),
+    ...Object.entries(HOLLOW_KINDS).map(hollow),
   ];
   return traces.filter(({ y }) => y.some((value) => value !== null));
 }

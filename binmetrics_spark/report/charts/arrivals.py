@@ -1,6 +1,8 @@
 """The labels' arrival curve: the share of them that has come by each age."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report.charts.encoding import Json, rounded
@@ -12,7 +14,13 @@ _WEIGHTS = {"positives": "positive_weight", "negatives": "negative_weight"}
 def arrival_chart(view: View) -> Json | None:
     """Of closed periods only: open ones have no old labels yet, and would make all of them look quick."""
     grain = next(iter(view.periods("class_balance")), ALL)
-    table = view.read("label_arrivals", ["age", "closed", *_WEIGHTS.values()], segment=ALL, grain=grain)
+    table = view.read(
+        "label_arrivals", ["period", "age", "closed", *_WEIGHTS.values()], segment=ALL, grain=grain
+    )
+    if not view.settings.label_window:  # then every period counts as closed
+        balances = view.rows("class_balance", ["period", "provisional"], segment=ALL, grain=grain)
+        waiting = pa.array([row["period"] for row in balances if row["provisional"]], pa.string())
+        table = table.filter(~pc.field("period").isin(waiting))
     sums = (
         table.filter(table["closed"])
         .drop_null()

@@ -71,6 +71,7 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "models": [visible(model) for model in view.models],
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": wording.level(view.settings.confidence),
+        "isWeighted": view.settings.is_weighted,
         "olderMonitor": stale_prefix(view, "monitor"),
         "arrivals": arrival_chart(view),
         "grains": [_grain(view, grain, of_grain, explanations[grain]) for grain, of_grain in periods.items()],

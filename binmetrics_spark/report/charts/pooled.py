@@ -8,7 +8,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import ratio
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.caveats import is_provisional
+from binmetrics_spark.report.caveats import provisional_coverage
 from binmetrics_spark.report.charts.encoding import Json, Numbers, rounded
 from binmetrics_spark.report.charts.explorer import explorer_chart
 from binmetrics_spark.report.charts.score_axis import CLASSES, ScoreAxis, distribution_chart
@@ -61,7 +61,8 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
     for key, rows in metrics.items():
         quoted = [row for row in rows if row["metric"] in _QUOTED_METRICS and row["value"] is not None]
         charts[key]["metrics"] = {row["metric"]: _quoted(row) for row in quoted}
-        charts[key]["isProvisional"] = any(map(is_provisional, quoted))
+    for model, segment in provisional_coverage(view):
+        charts[segment, model]["isProvisional"] = True
     return charts
 
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.drift.wording import Message
-from binmetrics_spark.report.caveats import stale_prefix, waits_for_labels
+from binmetrics_spark.report.caveats import partial_periods, stale_prefix, waits_for_labels
 from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
 from binmetrics_spark.report.view import Columns, View
 from binmetrics_spark.report.wording import readable
@@ -52,14 +53,20 @@ def timelines(
         sizes = np.full(len(periods), np.nan)
         # A window that ends on a day without rows is not computed, though it holds those of other days.
         if not WINDOW.fullmatch(grain):
-            sizes[rows["slot"].min() :] = 0
+            # A model may have been retired, and a segment that ends may have been lost.
+            sizes[rows["slot"].min() : rows["slot"].max() if view.settings.has_own_rows(model) else None] = 0
         sizes[rows["slot"]] = rows["rows"]
         found[segment, model]["rows"]["value"] = counts(sizes)
     _lay_over_monitor(found, reader, stale_prefix(view, "monitor"))
     if not view.settings.model_column:
         _share_data_alerts(found, view.models)
-    for series in (series for of_key in found.values() for series in of_key.values() if short):
-        series["short"] = sorted(short)
+    in_part = partial_periods(view, grain)
+    partial = [slot for slot, period in enumerate(periods) if period in in_part]
+    for series in (series for of_key in found.values() for series in of_key.values()):
+        series |= {kind: slots for kind, slots in (("short", sorted(short)), ("partial", partial)) if slots}
+        # The range is that of a whole period.
+        for end, slot in product(filter(series.__contains__, _BAND), [*short, *partial]):
+            series[end][slot] = None
     return {key: _worth_drawing(of_key, view) for key, of_key in found.items()}
 
 
