@@ -48,13 +48,15 @@ class Explanation(NamedTuple):
         row = self.segments[segment]
         own, overall = (wording.difference("positive_rate", of["contribution"]) for of in (row, self.total))
         is_mix = abs(row["mix_effect"] or 0) > abs(row["rate_effect"] or 0)
-        rates = " to ".join(change(row, "expected_rate", "positive_rate"))
-        shares = " to ".join(change(row, "expected_share", "share"))
+        rate, share = (
+            f"stayed at {now}" if now == before else f"went from {before} to {now}"
+            for before, now in changes(row)
+        )
         return (
             f"{wording.segment_title(segment)} moved the overall positive rate by {own} "
             f"{when(row['grain'], row['period'], row['period'])} (all segments together: {overall}), "
             f"mostly through its {'share of the rows' if is_mix else 'own rate'}. "
-            f"Its rate went from {rates}, and its share from {shares}."
+            f"Its rate {rate}, and its share {share}."
         )
 
 
@@ -109,5 +111,7 @@ def cause_of(
     return "Likely cause", _LIKELY_CAUSES.get(signal or "", "It cannot be told from the counts.")
 
 
-def change(row: Row, before: str, after: str) -> list[str]:
-    return [wording.metric_value("rate", row[name]) for name in (before, after)]
+def changes(row: Row) -> list[list[str]]:
+    """Of a segment's positive rate and of its share of the rows: what was expected, and what came."""
+    pairs = (("expected_rate", "positive_rate"), ("expected_share", "share"))
+    return [[wording.metric_value("rate", row[name]) for name in pair] for pair in pairs]

@@ -35,7 +35,9 @@ function showOpenPeriods(view) {
   const isOpen = (slot) => allSeries.positive_rate?.provisional?.includes(slot) || valueOf("projected_positive_rate", slot) !== null;
   const open = periods.map((_, slot) => slot).filter(isOpen);
   const slots = open.slice(-MOST_OPEN_PERIODS).reverse();
-  const columns = OPEN_COLUMNS.filter(([, name]) => slots.some((slot) => valueOf(name, slot) !== null));
+  // Where only positives are reported, an open period counts as wholly unlabelled, whatever has come.
+  const isTelling = (name, slot) => (name === "label_coverage" ? valueOf(name, slot) > 0 : valueOf(name, slot) !== null);
+  const columns = OPEN_COLUMNS.filter(([, name]) => slots.some((slot) => isTelling(name, slot)));
   const cell = ([, name, format], slot) => {
     const { ci_lower: lower, ci_upper: upper } = allSeries[name];
     // The first labels are no fair sample, so an interval of theirs would promise too much.

@@ -7,7 +7,7 @@ from itertools import islice
 
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.charts.encoding import Json, rounded
-from binmetrics_spark.report.explanations import Explanation, Explanations, change
+from binmetrics_spark.report.explanations import Explanation, Explanations, changes
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row
 
@@ -63,6 +63,5 @@ def _contributor(row: Row) -> list[str]:
     return [
         wording.segment_title(row["segment"]),
         wording.difference("positive_rate", row["contribution"]),
-        " \u2192 ".join(change(row, "expected_rate", "positive_rate")),
-        " \u2192 ".join(change(row, "expected_share", "share")),
+        *map(" \u2192 ".join, changes(row)),
     ]
