@@ -150,13 +150,18 @@ class Result:
         keep_expired: bool | None = None,
     ) -> Self:
         """Commit the tables to a folder, as new runs. Returns the result that reads from there."""
+        from binmetrics_spark.report.caveats import is_stale
+        from binmetrics_spark.report.view import View
+
         if keep_expired:
             raise SettingsError("history is kept only by `evaluate(..., output=..., keep_expired=True)`")
         given = {"output": output, "database": database, "keep_runs": keep_runs, "keep_expired": keep_expired}
         target, spark = settings_for("evaluate", given), self._spark
         written: dict[str, Run] = {}
         new_id: dict[str, str] = {}
-        for job in (job for job in TABLES_OF_JOB if job in self._tables.by_job):
+        view = View(self._tables)
+        # Copies get new ids, and it is by those that a report knows which runs are older.
+        for job in sorted(view.runs, key=lambda job: not is_stale(view, job)):
             run = self._tables.by_job[job]
             source, engine = run.row["source_run_id"], engine_for(run, target, spark)
             written[job], spark = copy_run(engine, run, target, new_id.get(source, source)), engine.session

@@ -98,6 +98,11 @@ def day_of(period: str) -> str:
     return period[:10] if _SHAPES["hour"].fullmatch(period) else period
 
 
+def week_of(day: date) -> str:
+    year, week, _ = day.isocalendar()
+    return f"{year:04}-W{week:02}"
+
+
 def days_of(period: str) -> tuple[date, date] | None:
     """The first and last day of an hour, a day or a week. None for anything else."""
     if week := WEEK.fullmatch(period):
@@ -164,8 +169,7 @@ def _roll_up(period: str, grains: Sequence[str], days: set[str], settings: Setti
 
 def _periods_at(grain: str, period: str, days: set[str]) -> list[str]:
     if grain == "week":
-        year, week, _ = date.fromisoformat(period[:10]).isocalendar()
-        return [f"{year:04}-W{week:02}"]
+        return [week_of(date.fromisoformat(period[:10]))]
     if window := WINDOW.fullmatch(grain):
         first = date.fromisoformat(period[:10])
         length = min(int(window[1]), (date.max - first).days + 1)  # 9999-12-31 is a common placeholder

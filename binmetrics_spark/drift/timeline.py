@@ -1,5 +1,6 @@
 """The periods of each grain in order, with what the calendar alone can say about them."""
 
+import re
 from bisect import bisect_left
 from calendar import monthrange
 from collections import defaultdict
@@ -15,12 +16,13 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL, NULL
-from binmetrics_spark.counts.periods import AS_IS, WINDOW, Calendar, PeriodRule, period_order
+from binmetrics_spark.counts.periods import AS_IS, WINDOW, Calendar, PeriodRule, period_order, week_of
 from binmetrics_spark.errors import InputError, SettingsError, quoted
 from binmetrics_spark.settings import Settings
 
 # Just below 28 / 31, so that February is as complete as January.
 _COMPLETE = 0.9
+_YEAR_AND_MORE = re.compile(r"(19|20)\d{3,}")  # not a count: the quarter 20264 is followed by 20271
 _HOUR = timedelta(hours=1)
 _BY_PERIOD = ("weekday", "lane", "is_complete", "in_reference", "is_running", "is_filling", "is_late")
 
@@ -116,7 +118,7 @@ _CLOCKS = {
     ),
     "week": _Clock(
         lambda name: date.fromisoformat(name).toordinal() // 7,
-        lambda number: date.fromordinal(7 * number + 1).strftime("%G-W%V"),
+        lambda number: week_of(date.fromordinal(7 * number + 1)),
     ),
     "month": _Clock(
         lambda name: 12 * int(name[:4]) + int(name[5:]) - 1,
@@ -247,11 +249,12 @@ def outages(grain: str, periods: Collection[str], timezone: str, most: int) -> O
     steps = sorted(later - earlier for earlier, later in pairwise(numbers))
     usual = steps[len(steps) // 4] if len(steps) > 1 else 1
     step = _regular_step(numbers) if grain == AS_IS else usual
-    if not (clock and steps and step):
+    if not (clock and steps and step) or all(map(_YEAR_AND_MORE.fullmatch, periods)):
         return Outages([], True)
     gaps = [range(earlier + step, later - step // 2, step) for earlier, later in pairwise(numbers)]
-    at_each_end = most
-    while at_each_end > 1 and sum(len(gap[: 2 * at_each_end]) for gap in gaps) > most:
+    # Once a gap cannot be drawn to scale, it need not crowd out the periods that have rows.
+    at_each_end = room = most if sum(len(gap[: most + 1]) for gap in gaps) <= most else len(periods)
+    while at_each_end > 1 and sum(len(gap[: 2 * at_each_end]) for gap in gaps) > room:
         at_each_end //= 2
     kept = {number for gap in gaps for number in (*gap[:at_each_end], *gap[-at_each_end:])}
     names = [name for name in map(clock.name, kept) if not _is_skipped(grain, name, timezone)]

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import binmetrics_spark as bm
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.html import render_report
 from binmetrics_spark.report.templating import asset
@@ -38,6 +39,18 @@ def test_older_runs_say_which_data_they_are_about(open_report):
         assert re.match(prefix, page.inner_text(sentence))
     page.select_option("#period-choice", label="2026-01-18")
     assert page.inner_text("#causes-message").endswith("That run has no explanation for 2026-01-18.")
+
+
+def test_older_runs_stay_older_in_a_copy(tmp_path):
+    options = {"output": tmp_path / "first", "engine": "local", **BY_DAY}
+    bm.evaluate(pa.table(predictions(days=3)), **options)
+    bm.monitor(tmp_path / "first", engine="local")
+    bm.compare(pa.table(predictions(days=3)), **options)
+    bm.evaluate(pa.table(predictions(3000, days=4)), **options)
+    bm.load(tmp_path / "first").write(tmp_path / "copy").report(tmp_path / "report.html")
+    text = text_of((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert "Run `compare` again" in text
+    assert "Run `monitor` again" in text
 
 
 def test_a_comparison_just_before_an_evaluation_of_the_same_rows_is_current():

@@ -1,6 +1,6 @@
 """The charts over time in a browser: gaps, the way from an alert to its period, and late labels."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from binmetrics_spark.drift.timeline import outages
 from binmetrics_spark.report.html import render_report
-from tests.report.pages import chosen, drawn, saved, trace
+from tests.report.pages import chosen, drawn, pdf_text, saved, trace
 from tests.report.results import chart_data_of, evaluated, monitored, predictions, text_of
 
 
@@ -54,6 +54,8 @@ def test_48_missing_hours_are_as_long_as_48_others(open_report):
         ("hour", ["2026-03-29T00", "2026-03-29T01", "2026-03-29T04"], ["2026-03-29T03"]),
         ("value", ["1", "2", "3", "5"], ["4"]),
         ("value", ["a", "c"], []),
+        ("value", ["20262", "20263", "20264", "20271"], []),
+        ("week", ["0001-W01", "0001-W03"], ["0001-W02"]),
     ],
 )
 def test_the_periods_of_an_outage(grain, periods, empty):
@@ -61,10 +63,12 @@ def test_the_periods_of_an_outage(grain, periods, empty):
     assert (sorted(found.periods), found.are_whole) == (empty, True)
 
 
-def test_a_stray_date_costs_few_periods():
-    found = outages("day", ["0001-01-01", "2026-01-01", "2026-01-02"], "UTC", most=4)
-    assert sorted(found.periods) == ["0001-01-02", "0001-01-03", "2025-12-30", "2025-12-31"]
-    assert not found.are_whole
+def test_stray_dates_leave_the_real_days_readable(open_report):
+    rows = predictions(days=20)
+    rows["day"] = [date.min, date.max, *rows["day"].to_pylist()[2:]]
+    page = open_report(evaluated(rows, period="day", grain=("day", "week")))
+    assert max(end - start for start, end in line_ends(page, "positive_rate")) > 400
+    assert "Charts by day draw the longest gaps shorter than they are." in page.inner_text("#left-out")
 
 
 def test_short_windows_are_drawn_apart(open_report):
@@ -85,6 +89,7 @@ def test_show_on_an_auc_alert_explains_its_own_period(open_report):
     assert "on 2026-02-09" in page.inner_text("#causes-message")
     assert "The ROC curve moved down" in page.inner_text("#causes-message")
 
+    assert "country=DE: positive rate" in pdf_text(page.pdf(page_ranges="1"))
     page.click("#summary summary:has-text('1 closed incident')")
     page.click("details .incident button")
     assert chosen(page, "segment", "period") == ["country=DE", "2026-01-14"]
@@ -145,6 +150,7 @@ def test_without_a_window_the_arrival_curve_leaves_out_the_periods_that_wait():
 
 def test_a_reload_keeps_the_choices_and_a_link_says_what_it_cannot_find(weekly, open_report):
     page, choices = open_report(weekly), {"model": "old", "segment": "country=US", "grain": "week"}
+    page.press("#threshold", "PageDown")
     for kind, name in choices.items():
         page.select_option(f"#{kind}-choice", label=name)
     page.press("#threshold", "PageUp")
@@ -153,6 +159,7 @@ def test_a_reload_keeps_the_choices_and_a_link_says_what_it_cannot_find(weekly, 
     page.reload()
     assert chosen(page, *choices) == list(choices.values())
     assert page.inner_text("#threshold-value") == threshold != "0.5"
+    assert "threshold.score=" in page.url
     assert "2026-W13" in drawn(page, "rows")
 
     page.evaluate("location.hash = 'segment=country%3DFR&threshold=high'")

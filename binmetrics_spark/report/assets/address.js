@@ -1,5 +1,7 @@
 // The reader's choices in the page's address. They go by name, so a link also fits tomorrow's report.
 
+const thresholdKey = (models, model, shown) => (model === shown ? "threshold" : `threshold.${models[model]}`);
+
 function writeAddress(view) {
   const { models, segments, grains, thresholds } = view.data;
   const choices = {
@@ -7,8 +9,8 @@ function writeAddress(view) {
     segment: view.segment !== TOTAL && segments[view.segment].title,
     grain: view.grain !== 0 && grains[view.grain].name,
     period: view.period !== null && grains[view.grain].periods[view.period],
-    threshold: view.threshold !== thresholds[view.model] && view.threshold,
   };
+  view.thresholds.forEach((text, model) => (choices[thresholdKey(models, model, view.model)] = text !== thresholds[model] && text));
   const address = new URLSearchParams(Object.entries(choices).filter(([, name]) => name !== false));
   say(byId("unknown-choices"));
   try {
@@ -30,11 +32,14 @@ function readAddress({ models, segments, grains, thresholds }) {
   const segment = find("segment", segments.map(({ title }) => title)) ?? TOTAL;
   const grain = find("grain", grains.map(({ name }) => name)) ?? 0;
   const period = find("period", grains[grain]?.periods ?? []);
-  const wanted = address.get("threshold");
-  const isNumber = /^-?(inf|[\d.]+(e[+-]?\d+)?)$/.test(wanted) && (wanted.endsWith("inf") || !Number.isNaN(Number(wanted)));
-  if (wanted !== null && !isNumber) unknown.push(`the threshold ${wanted}`);
+  const wanted = thresholds.map((usual, index) => {
+    const text = address.get(thresholdKey(models, index, model));
+    const isNumber = text?.trim() && Number.isFinite(Number(text));
+    if (text !== null && !isNumber) unknown.push(`the threshold ${text}`);
+    return isNumber ? text : usual;
+  });
   say(byId("unknown-choices"), unknown.length && `This report has no charts for ${unknown.join(" or ")}, which the link asks for.`);
-  return { model, segment, grain, period, thresholds: thresholds.map((usual, index) => (index === model && isNumber ? wanted : usual)) };
+  return { model, segment, grain, period, thresholds: wanted };
 }
 
 // Links within the page would replace the choices in the address.

@@ -1,7 +1,10 @@
 // Paper cannot scroll, and a browser does not redraw charts for it. So the page takes its width beforehand.
 
 function setUpPrinting(refresh) {
+  let folded = [];
   const layOut = (isPrinting) => {
+    if (isPrinting) folded = all("#summary details:not([open])");
+    for (const details of folded) details.open = isPrinting;
     document.documentElement.classList.toggle("printing", isPrinting);
     for (const table of all(".scrolls table")) table.style.zoom = "";
     refresh();

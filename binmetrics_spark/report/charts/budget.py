@@ -55,7 +55,7 @@ class Charts(NamedTuple):
 
 def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) -> Charts:
     """`by_priority` holds every segment but the total, and `places` what most needs an explanation."""
-    periods, left_out = _periods(view)
+    periods, shortened, left_out = _periods(view)
     explanations = {
         grain: Explanations(
             view,
@@ -74,7 +74,10 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "isWeighted": view.settings.is_weighted,
         "olderMonitor": stale_prefix(view, "monitor"),
         "arrivals": arrival_chart(view),
-        "grains": [_grain(view, grain, of_grain, explanations[grain]) for grain, of_grain in periods.items()],
+        "grains": [
+            _grain(view, grain, of_grain, explanations[grain], is_to_scale=grain not in shortened)
+            for grain, of_grain in periods.items()
+        ],
     }
     room, segments = CHART_BYTES - len(as_script_data(data)), list[Json]()
     for segment in _segment_charts(view, candidates, periods, explanations):
@@ -93,26 +96,23 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
     return Charts(data | {"segments": segments}, charted, periods, explanations, left_out)
 
 
-def _periods(view: View) -> tuple[dict[str, list[str]], list[str]]:
-    """Each grain's periods with those of its outages, and what is left out. One period is not a series."""
+def _periods(view: View) -> tuple[dict[str, list[str]], set[str], list[str]]:
+    """Each grain's periods with its empty ones, the grains whose gaps are cut short, and what is left out."""
     # A monitor also knows the periods that are overdue.
     monitored = {} if is_stale(view, "monitor") else view.periods("drift")
-    periods, left_out = {}, []
+    periods, shortened, left_out = {}, set(), []
     for grain, evaluated in view.periods("class_balance").items():
         known = in_order({*evaluated, *monitored.get(grain, ())})
         shown = known[-MOST_PERIODS:]
         empty = outages(grain, shown, view.settings.timezone, MOST_PERIODS)
-        if len(shown) > 1:
+        if len(shown) > 1:  # one period is not a series
             periods[grain] = in_order({*shown, *empty.periods})
         if shown != known:
             left_out.append(f"Charts by {grain} show the latest {len(shown):,} of {len(known):,} periods.")
-        if not (empty.are_whole or _are_dates(grain)):
+        if not empty.are_whole:
+            shortened.add(grain)
             left_out.append(f"Charts by {grain} draw the longest gaps shorter than they are.")
-    return periods, left_out
-
-
-def _are_dates(grain: str) -> bool:
-    return grain == "day" or bool(WINDOW.fullmatch(grain))
+    return periods, shortened, left_out
 
 
 def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
@@ -123,11 +123,11 @@ def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
     return max(len(view.models), 1) * per_model + points * _BYTES_PER_POINT
 
 
-def _grain(view: View, grain: str, periods: list[str], explanations: Explanations) -> Json:
+def _grain(view: View, grain: str, periods: list[str], explanations: Explanations, is_to_scale: bool) -> Json:
     return {
         "name": grain,
         "periods": [wording.period_title(period) for period in periods],
-        "areDates": _are_dates(grain),
+        "areDates": is_to_scale and (grain == "day" or bool(WINDOW.fullmatch(grain))),
         "causes": cause_charts(explanations, view.models, periods),
     }
 
