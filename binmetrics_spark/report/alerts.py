@@ -32,9 +32,7 @@ class Alerts(NamedTuple):
     is_complete: bool  # every period was searched
     untested: dict[str, str]  # signal -> why the total was not tested in the latest period
     is_any_tested: bool  # of the latest periods' signals
-    unlabelled: list[
-        str
-    ]  # the last periods of the finest grain, as far as they were not tested for lack of labels
+    unlabelled: list[str]  # the last periods of the finest grain that were not tested for lack of labels
 
 
 def find_alerts(view: View) -> Alerts:
