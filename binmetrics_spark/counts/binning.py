@@ -20,12 +20,15 @@ from binmetrics_spark.counts.arrays import (
     order_by_code,
     sum_by,
 )
+from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.score_keys import joining_level, score_keys
 
 _LEVELS = 65
 # A trial grid aims at this many cells per bin of the budget, so that most groups overflow it at once.
 _OVERSHOOT = 4
+# Fewer items are not worth compiling a loop for.
+COMPILED_FROM_ITEMS = 1 << 14
 
 
 class Items(NamedTuple):
@@ -45,30 +48,55 @@ class Items(NamedTuple):
         return type(self)(self.group.take(index), low, high, dict(zip(self.sums, sums, strict=True)))
 
 
+class _Grid(NamedTuple):
+    """The cells `key >> level` of one group. They come in columns, so that empty stretches take no room."""
+
+    level: int
+    lowest: int  # the first column
+    fine_bits: int  # of a cell's place in its column
+    start_of_column: Ints
+
+    @property
+    def width(self) -> int:
+        return int(self.start_of_column[-1]) + (1 << self.fine_bits)
+
+    def cells(self, scores: Floats) -> Ints:
+        positions = score_keys(scores) >> self.level
+        starts = self.start_of_column.take((positions >> self.fine_bits) - self.lowest)
+        return starts + (positions & ((1 << self.fine_bits) - 1))
+
+
 def build_histograms(items: Items, groups: int, bins: int, sizes: Floats | Ints | None = None) -> Histograms:
     """`sizes` is each group's number of items, if that is known already."""
     sizes = np.bincount(items.group, minlength=groups) if sizes is None else sizes
-    is_large = sizes > _OVERSHOOT * bins
-    small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large)
-    if not len(large):
+    is_left = sizes > _OVERSHOOT * bins
+    if not is_left.any():
         return _fit(_sorted(items, groups), bins)
     parts = []
-    if len(small):
-        parts.append((small, _sorted(_only(items, ~is_large), len(small))))
-        items = _only(items, is_large)
+    if len(small := np.flatnonzero(~is_left)):
+        parts.append((small, _sorted(_only(items, ~is_left, sizes), len(small))))
     # Sorting costs several times more per row than counting on a grid, so large groups try grids first.
-    keys = score_keys(items.low)
-    level = ((int(keys.max()) - int(keys.min())) // (_OVERSHOOT * bins)).bit_length()
+    lowest, highest = score_keys(np.array([items.low.min(), items.low.max()])).tolist()
+    level = coarsest = min(((highest - lowest) // (_OVERSHOOT * bins)).bit_length(), 63)
+    lowest >>= coarsest
+    is_used = np.ones((highest >> coarsest) - lowest + 1, bool)
     while True:
-        keys >>= min(level, 63)
-        trial = _on_grid(items, keys, len(large))
-        fine_enough = (trial.sizes > bins) | trial.is_exact | (_levels(trial) > level) | (level == 0)
+        large, fine_bits = np.flatnonzero(is_left), coarsest - level
+        if (len(large) * int(is_used.sum())) << fine_bits <= 2 * sizes[large].sum():
+            starts = (np.cumsum(is_used) - 1) << fine_bits
+            trial = _on_grid(items, is_left, _Grid(level, lowest, fine_bits, starts))
+        else:
+            trial = _on_occupied_cells(_only(items, is_left, sizes), len(large), level)
+        fine_enough = (trial.sizes > bins) | (level == 0)
+        if not fine_enough.all():
+            fine_enough |= trial.is_exact | (_levels(trial) > level)
         if fine_enough.all():
             return _fit(_in_group_order([*parts, (large, trial)]), bins)
         parts.append((large[fine_enough], trial.take(np.flatnonzero(fine_enough))))
         level = max(0, level - (_OVERSHOOT * bins // int(trial.sizes[~fine_enough].min())).bit_length())
-        large, items = large[~fine_enough], _only(items, ~fine_enough)
-        keys = score_keys(items.low)
+        is_left[large[fine_enough]] = False
+        is_used[:] = False
+        is_used[(score_keys(trial.low[~fine_enough[trial.group_of_bin]]) >> coarsest) - lowest] = True
 
 
 def merge_histograms(parts: Histograms, sources: Ints, targets: Ints, groups: int, bins: int) -> Histograms:
@@ -78,16 +106,17 @@ def merge_histograms(parts: Histograms, sources: Ints, targets: Ints, groups: in
     alone = np.bincount(targets, minlength=groups) == 1
     copied = alone[targets]
     merged = parts.take(sources[~copied])
-    group = np.repeat((np.cumsum(~alone) - 1)[targets[~copied]], merged.sizes)
-    merged = build_histograms(Items(group, merged.low, merged.high, merged.sums), int((~alone).sum()), bins)
+    target, wanted = (np.cumsum(~alone) - 1)[targets[~copied]], int((~alone).sum())
+    items = Items(np.repeat(target, merged.sizes), merged.low, merged.high, merged.sums)
+    merged = build_histograms(items, wanted, bins, np.bincount(target, merged.sizes, wanted))
     return _in_group_order([(targets[copied], parts.take(sources[copied])), (np.flatnonzero(~alone), merged)])
 
 
-def _only(items: Items, wanted: Bools) -> Items:
+def _only(items: Items, wanted: Bools, sizes: Floats | Ints) -> Items:
     """The items of the wanted groups, which are numbered afresh."""
     if wanted.all():
         return items
-    kept = items.of_groups(wanted)
+    kept = items.of_groups(wanted) if sizes[wanted].any() else items.take(np.empty(0, np.int64))
     return kept._replace(group=(np.cumsum(wanted) - 1).take(kept.group))
 
 
@@ -111,24 +140,43 @@ def _sorted(items: Items, groups: int) -> Histograms:
     return Histograms(offsets, ordered.low, ordered.high, sums)
 
 
-def _on_grid(items: Items, positions: Ints, groups: int) -> Histograms:
-    """Uses `positions` up."""
-    dense_limit, lowest = 2 * len(positions), int(positions.min())
-    width = int(positions.max()) - lowest + 1
-    if groups * width <= dense_limit:
-        cell, cells = positions, np.arange(groups * width)
-        for rows in cache_sized(len(cell)):
-            cell[rows] += items.group[rows] * width - lowest
-    else:
-        column, columns = enumerate_values(positions, dense_limit // groups)
-        width = len(columns)
-        cell, cells = enumerate_values(items.group * width + column, dense_limit)
-    low, high = np.full(len(cells), np.inf), np.full(len(cells), -np.inf)
+def _on_grid(items: Items, wanted: Bools, grid: _Grid) -> Histograms:
+    """Of the wanted groups alone."""
+    start_of_group, groups = np.where(wanted, (np.cumsum(wanted) - 1) * grid.width, -1), int(wanted.sum())
+    loops = loaded_loops() if len(items.low) >= COMPILED_FROM_ITEMS and len(items.sums) % 3 == 0 else None
+    if not loops:
+        items = items if wanted.all() else items.of_groups(wanted)
+        cell = np.concatenate(
+            [start_of_group.take(items.group[rows]) + grid.cells(items.low[rows]) for rows in cache_sized(len(items.low))]
+        )
+        return _in_cells(items, cell, np.arange(groups * grid.width) // grid.width, groups)
+    columns = [loops.frozen(values) for values in (items.group, items.low, items.high, *items.sums.values())]
+    totals = []
+    for first in range(3, len(columns), 3):
+        table = np.tile([np.inf, -np.inf, 0, 0, 0], (groups * grid.width, 1))
+        loops.add_to_grid(*columns[:3], *columns[first : first + 3], *grid, start_of_group, table)
+        filled = np.flatnonzero(table[:, 0] < np.inf)
+        low, high, *sums = np.ascontiguousarray(table.take(filled, axis=0).T)
+        totals += sums
+    offsets = np.searchsorted(filled, np.arange(groups + 1) * grid.width)
+    return Histograms(offsets, low, high, dict(zip(items.sums, totals, strict=True)))
+
+
+def _on_occupied_cells(items: Items, groups: int, level: int) -> Histograms:
+    """Where a whole grid would outweigh the items."""
+    dense_limit = 2 * len(items.low)
+    column, columns = enumerate_values(score_keys(items.low) >> level, dense_limit // groups)
+    cell, cells = enumerate_values(items.group * len(columns) + column, dense_limit)
+    return _in_cells(items, cell, cells // len(columns), groups)
+
+
+def _in_cells(items: Items, cell: Ints, group_of_cell: Ints, groups: int) -> Histograms:
+    low, high = np.full(len(group_of_cell), np.inf), np.full(len(group_of_cell), -np.inf)
     np.minimum.at(low, cell, items.low)
     np.maximum.at(high, cell, items.high)
     filled = np.flatnonzero(low < np.inf)
-    sums = {name: sum_by(cell, values, len(cells))[filled] for name, values in items.sums.items()}
-    sizes = np.bincount(cells[filled] // width, minlength=groups)
+    sums = {name: sum_by(cell, values, len(low))[filled] for name, values in items.sums.items()}
+    sizes = np.bincount(group_of_cell[filled], minlength=groups)
     return Histograms(offsets_of(sizes), low[filled], high[filled], sums)
 
 
@@ -142,6 +190,13 @@ def _fit(ordered: Histograms, bins: int) -> Histograms:
     """Coarsen bins that are ordered by `low`, and may overlap, to each group's own level."""
     if not len(ordered.low):
         return ordered
+    if len(ordered.low) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+        columns = map(loops.frozen, (ordered.offsets, ordered.low, ordered.high))
+        return ordered.join_bins(loops.bin_starts(*columns, bins))
+    return ordered.join_bins(_bin_starts(ordered, bins))
+
+
+def _bin_starts(ordered: Histograms, bins: int) -> Ints:
     filled = ordered.sizes > 0
     firsts, sizes = ordered.offsets[:-1][filled], ordered.sizes[filled]
     keys = score_keys(ordered.low)
@@ -157,4 +212,4 @@ def _fit(ordered: Histograms, bins: int) -> Histograms:
 
     starts_bin = joins_previous > np.repeat(level, sizes)
     starts_bin[firsts] = True
-    return ordered.join_bins(np.flatnonzero(starts_bin))
+    return np.flatnonzero(starts_bin)

@@ -11,7 +11,7 @@ Each cell gets these sums, beside its histograms:
 """
 
 from collections.abc import Collection, Iterator
-from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,15 @@ from binmetrics_spark.counts.state import ClassPairs, Counts
 from binmetrics_spark.settings import Settings
 
 CALIBRATION_BINS = 10
+# Invalid rows share one kind. Ignored rows get another, which is dropped.
+_KINDS = FIRST_INVALID + 2
+_LOOP_ROWS = 1 << 18
 
 
-def count_rows(rows: Rows, settings: Settings) -> Iterator[Counts[Cell]]:
+def count_rows(rows: Rows, settings: Settings, loops: ModuleType | None = None) -> Iterator[Counts[Cell]]:
+    """With Numba's `loops`, the log loss differs in its last digits."""
     for name, keys, cell in cells_of(rows, rows.models):
-        counts = _count_model(keys, np.ascontiguousarray(cell), rows, rows.models[name], settings)
+        counts = _count_model(keys, np.ascontiguousarray(cell), rows, rows.models[name], settings, loops)
         yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
 
 
@@ -106,12 +110,12 @@ def thresholds_met(model: ModelRows) -> Codes:
 
 
 def _count_model(
-    keys: list[Cell], cell: Ints, rows: Rows, model: ModelRows, settings: Settings
+    keys: list[Cell], cell: Ints, rows: Rows, model: ModelRows, settings: Settings, loops: ModuleType | None
 ) -> Counts[Cell]:
     def sums_of(part: slice) -> dict[str, Floats]:
         amounts = None if rows.amounts is None else rows.amounts[part]
         weights = rows.weights and rows.weights.take(part)
-        return _sum_rows(cell[part], cells, model.take(part), weights, amounts, settings)
+        return _sum_rows(cell[part], cells, model.take(part), weights, amounts, settings, loops)
 
     def items_of(chosen: Selection) -> Items:
         assert model.scores is not None
@@ -120,8 +124,13 @@ def _count_model(
         return Items(cell[chosen], scores, scores, sums)
 
     cells = len(keys)
-    parts = map(sums_of, cache_sized(len(cell), at_least=16 * cells * (settings.most_thresholds + 1)))
-    sums = reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
+    step = 16 * cells * (settings.most_thresholds + 1)
+    # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
+    step = max(step, _LOOP_ROWS) if loops and not (rows.weights or model.baseline) else step
+    parts = map(sums_of, cache_sized(len(cell), at_least=step))
+    sums = next(parts)
+    for part in parts:
+        sums = {name: total + part[name] for name, total in sums.items()}
     labelled = unlabelled = Histograms.empty(cells)
     class_pairs: list[ClassPairs] = [{}] * cells
     known = rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
@@ -144,19 +153,53 @@ def _sum_rows(
     weights: Weights | None,
     amounts: Floats | None,
     settings: Settings,
+    loops: ModuleType | None = None,
 ) -> dict[str, Floats]:
-    sums = _count_decisions(cell, cells, model, weights, amounts, settings)
     if model.scores is None:
+        return _count_decisions(cell, cells, model, weights, amounts, settings)
+    if loops:
+        sums = _sum_in_one_loop(cell, cells, model, weights, amounts, settings, loops)
+    else:
+        sums = _count_decisions(cell, cells, model, weights, amounts, settings)
+    if loops and not model.baseline:
         return sums
     known = rows_where(model.status <= Status.POSITIVE.value)
     cell, label, weights = cell[known], model.status[known], weights and weights.take(known)
-    sums |= _sum_losses(cell, cells, probabilities(model.scores[known], settings), label, weights)
+    if not loops:
+        sums |= _sum_losses(cell, cells, probabilities(model.scores[known], settings), label, weights)
     if model.baseline:
         old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
         sums["agreement"] = _count_agreement(
             2 * cell + label, cells, old, new, weights, settings.most_thresholds
         )
     return sums | {name: sum_by(cell, values[known], cells) for name, values in model.extras.items()}
+
+
+def _sum_in_one_loop(
+    cell: Ints,
+    cells: int,
+    model: ModelRows,
+    weights: Weights | None,
+    amounts: Floats | None,
+    settings: Settings,
+    loops: ModuleType,
+) -> dict[str, Floats]:
+    assert model.thresholds
+    lists = np.array(model.thresholds.values)
+    columns = (cell, model.status, model.scores, lists, model.thresholds.codes if len(lists) > 1 else None)
+    optional = (weights and weights.values, weights and weights.squares, amounts)
+    decisions = np.zeros((4, cells, _KINDS, settings.most_thresholds + 1))
+    losses = np.zeros((cells, 2 + CALIBRATION_BINS))
+    loops.sum_rows(
+        *(values if values is None else loops.frozen(values) for values in (*columns, *optional)),
+        float(settings.negatives_kept_in_training),
+        decisions,
+        losses,
+    )
+    rows, weight, squares, amount = decisions
+    weighted = (weight, squares) if weights else (rows, rows)
+    sums = _named(rows, *weighted, None if amounts is None else amount, settings)
+    return sums | {"log_loss": losses[:, 0], "brier": losses[:, 1], "calibration_gaps": losses[:, 2:]}
 
 
 def _count_decisions(
@@ -167,11 +210,10 @@ def _count_decisions(
     amounts: Floats | None,
     settings: Settings,
 ) -> dict[str, Floats]:
-    # Invalid rows share one kind. Ignored rows get another, which is dropped.
     kind, thresholds = model.status, settings.most_thresholds
     if kind.max(initial=0) > FIRST_INVALID:
         kind = np.minimum(kind, np.int8(FIRST_INVALID)) + (kind == np.int8(Status.IGNORED))
-    shape = (cells, FIRST_INVALID + 2, thresholds + 1)
+    shape = (cells, _KINDS, thresholds + 1)
     code = cell * shape[1] + kind
     code *= shape[2]
     if model.scores is not None:
@@ -182,17 +224,22 @@ def _count_decisions(
     def total(values: Floats | None) -> Floats:
         return sum_by(code, values, int(np.prod(shape))).reshape(shape)
 
-    rows = total(None)
-    sums = {
-        "rows": rows[:, : FIRST_INVALID + 1].sum(axis=2),
-        "weights": (total(weights.values) if weights else rows)[:, :FIRST_INVALID],
-        "squares": (total(weights.squares) if weights else rows)[:, :FIRST_INVALID],
-    }
     if amounts is not None:
         amounts = np.fmax(amounts, 0)  # a faulty one adds nothing
-        weighted = amounts * weights.values if weights else amounts
-        sums[amounts_name(settings)] = total(weighted)[:, :FIRST_INVALID]
-    return sums
+        amounts = total(amounts * weights.values if weights else amounts)
+    rows = total(None)
+    weighted = (total(weights.values), total(weights.squares)) if weights else (rows, rows)
+    return _named(rows, *weighted, amounts, settings)
+
+
+def _named(
+    rows: Floats, weights: Floats, squares: Floats, amounts: Floats | None, settings: Settings
+) -> dict[str, Floats]:
+    """From tables of cells x kinds x thresholds met."""
+    valid = {"weights": weights, "squares": squares, amounts_name(settings): amounts}
+    return {"rows": rows[:, : FIRST_INVALID + 1].sum(axis=2)} | {
+        name: table[:, :FIRST_INVALID] for name, table in valid.items() if table is not None
+    }
 
 
 def _count_agreement(

@@ -61,6 +61,7 @@ def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
         settings,
         failures=_failures(pa.concat_tables(part.rows for part in parts), settings),
         reader=source.reader,
+        kernel=manifest.kernel,
         rows_read=sum(settings.paired_models.values()) if settings.paired_models else rows_in(manifest.stats),
         files_read=manifest.files,
         files_rescanned=rescan.files_read,

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 
 from binmetrics_spark.counts.arrivals import count_arrivals
 from binmetrics_spark.counts.checksums import Checksums
+from binmetrics_spark.counts.compiled import load_loops
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import count_rows, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
@@ -27,6 +29,8 @@ from binmetrics_spark.store.reuse import signature_of
 
 # Decoded rows -> the rows to validate, and the rows to count.
 Preparation = Callable[[Rows], tuple[Rows, Rows]]
+# NumPy has counted less than this before Numba is loaded. A frame has no files, so each task goes by its rows.
+COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
 
 
 @dataclass
@@ -40,6 +44,8 @@ class _Seen:
     cells: set[tuple[str, str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     cells_by_period: Counter[str] = field(default_factory=Counter)
+    rows: int = 0
+    kernels: set[str] = field(default_factory=set)
 
 
 class _Chunks:
@@ -70,16 +76,21 @@ def count_partitions(
     manifest = Manifest(signature_of(settings), partitions, stored_in and stored_in.output)
     if not names:
         return manifest
+    is_large = sum(file.size for name in names for file in source.partitions[name]) >= COMPILED_FROM_BYTES
 
     def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         seen, cells, arrivals = _Seen(), _Chunks(stored_in, settings), _Chunks(stored_in, settings)
+        loops = load_loops() if is_large else None
         for batch in batches:
             seen.blank |= batch.blank
             seen.filtered += batch.filtered
             if not len(batch):
                 continue
+            seen.rows += len(batch)
+            loops = loops or (load_loops() if seen.rows >= COMPILED_FROM_ROWS else None)
+            seen.kernels.add("numba" if loops else "numpy")
             rows = decode(batch, settings)
-            yield from cells.add(_count(*prepare(rows), seen, settings))
+            yield from cells.add(_count(*prepare(rows), seen, settings, loops))
             if batch.joined:
                 yield from batch.joined.found
             if batch.joined and with_arrivals:
@@ -108,7 +119,8 @@ def count_partitions(
             ids=id_ranges.get(name),
             filtered=filtered[name],
         )
-    return replace(manifest, home=manifest.home or persisted).with_chunks(collected[CHUNK])
+    kernel = ", ".join(sorted({name for task in seen for name in task.kernels})) or None
+    return replace(manifest, home=manifest.home or persisted, kernel=kernel).with_chunks(collected[CHUNK])
 
 
 def place_labels(
@@ -156,11 +168,11 @@ def _stamps(files: Iterable[DataFile]) -> tuple[FileStamp, ...]:
     return tuple(FileStamp(file.location.name, file.size, file.modified) for file in files)
 
 
-def _count(validated: Rows, rows: Rows, seen: _Seen, settings: Settings) -> Iterator[Counts[Cell]]:
+def _count(validated: Rows, rows: Rows, seen: _Seen, settings: Settings, loops: ModuleType | None) -> Iterator[Counts[Cell]]:
     add_stats([stats_of(validated, settings)], into=seen.stats)
     if settings.keep_expired:
         seen.checksums.add(validated)
-    for counts in count_rows(rows, settings):
+    for counts in count_rows(rows, settings, loops):
         for cell in counts.keys:
             if (key := (cell.model, cell.segment, cell.period)) not in seen.cells:
                 seen.cells.add(key)

@@ -55,6 +55,7 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         manifest,
         failures=failures,
         reader=source.reader,
+        kernel=fresh.kernel,
         rows_read=rows_in(fresh.stats),
         files_read=fresh.files,
         files_reused=manifest.files - fresh.files,

@@ -158,6 +158,7 @@ class Manifest:
     partitions: dict[str, Partition]
     # The output folder that stores the chunks, or what an engine persisted them in.
     home: StoragePath | Any
+    kernel: str | None = None  # of the scan that has just made it
 
     @property
     def stats(self) -> ScanStats:

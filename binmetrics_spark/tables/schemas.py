@@ -113,6 +113,7 @@ RUNS = pa.schema(
         "final_through": TEXT,
         "rows_filtered": WHOLE,
         "files_pruned": WHOLE,
+        "kernel": TEXT,
     }
 )
 

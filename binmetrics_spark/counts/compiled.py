@@ -1,0 +1,30 @@
+"""Loading Numba's loops, which takes about a second and so is left to jobs that gain more than that."""
+
+import threading
+from functools import cache
+from types import ModuleType
+
+from binmetrics_spark.errors import first_line, log
+
+_LOADING = threading.Lock()
+
+
+def load_loops() -> ModuleType | None:
+    """None where Numba is missing, does not suit this NumPy, or is switched off."""
+    with _LOADING:
+        return _imported()
+
+
+def loaded_loops() -> ModuleType | None:
+    """For the loops that give NumPy's very bits, so that it cannot show whether they were loaded."""
+    return load_loops() if _imported.cache_info().currsize else None
+
+
+@cache
+def _imported() -> ModuleType | None:
+    try:
+        from binmetrics_spark.counts import loops
+    except (ImportError, OSError) as error:
+        log.info("counting with NumPy: %s", first_line(error))
+        return None
+    return loops if loops.ARE_COMPILED else None

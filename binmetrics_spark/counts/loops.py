@@ -1,0 +1,226 @@
+"""The loops that Numba compiles. Each has a twin in NumPy, which is the one to read, and a test holds them equal.
+
+They take a block of rows at a time: first the arithmetic, which the CPU then does for several rows at once,
+and then the additions. Indices are unsigned, which spares a test for negative ones. Nothing is checked against the arrays' bounds.
+Numba's cache notices changes to this file alone, so the loops use no constant from another.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+from numpy import uint64 as unsigned
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Floats, Hashes, Ints
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ARE_COMPILED = not numba.config.DISABLE_JIT
+
+_POSITIVE, _FIRST_INVALID, _IGNORED = 1, 3, 13
+_EPSILON = 2.0**-52
+# A product of probabilities above this survives one more factor.
+_SMALL_PRODUCT = 1e-280
+_HALF, _ONE = 0x3FE << 52, 0x3FF << 52
+_FEW_THRESHOLDS = 32
+_BLOCK = 1024
+
+
+def _compiled(function: F) -> F:
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast("F", numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder for the cache is writable, so each process compiles
+        return cast("F", numba.njit(**options)(function))
+
+
+def _inlined(function: F) -> F:
+    return cast("F", numba.njit(inline="always")(function))
+
+
+def frozen(values: NDArray[Any]) -> NDArray[Any]:
+    """Numba would compile a loop again for each mix of writable and read-only arguments."""
+    view = np.ascontiguousarray(values).view(np.uint8 if values.dtype == bool else values.dtype)
+    view.flags.writeable = False
+    return view
+
+
+@_compiled
+def sum_rows(
+    cells: Ints,
+    statuses: NDArray[np.int8],
+    scores: Floats,
+    thresholds: Floats,
+    list_of_row: Ints | None,
+    weights: Floats | None,
+    squares: Floats | None,
+    amounts: Floats | None,
+    kept_in_training: float,
+    decisions: Floats,
+    losses: Floats,
+) -> None:
+    """Twin of `kernel._count_decisions` and `kernel._sum_losses`. It adds to its last two arguments.
+
+    `decisions` is [rows, weights, squares, amounts] x cells x kinds x thresholds met.
+    `losses` is cells x [log loss, Brier's, the gap in each band].
+    """
+    kinds, bands, most = decisions.shape[2], losses.shape[1] - 2, thresholds.shape[1]
+    totals = decisions.reshape(4, -1)
+    codes, places = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    gaps, of_actual = np.empty(_BLOCK), np.empty(_BLOCK)
+    # Without weights, one logarithm of a product serves hundreds of rows.
+    products = np.ones(len(losses))
+    for first in range(0, len(scores), _BLOCK):
+        block = slice(first, first + _BLOCK)
+        cell, status, score = cells[block], statuses[block], scores[block]
+        rows = len(score)
+        for row in range(rows):
+            kind = min(status[row], _FIRST_INVALID) + (status[row] == _IGNORED)
+            codes[row] = (cell[row] * kinds + kind) * (most + 1)
+        if list_of_row is None and most <= _FEW_THRESHOLDS:
+            for threshold in thresholds[0]:
+                for row in range(rows):
+                    codes[row] += score[row] >= threshold
+        else:
+            for row in range(rows):
+                own = 0 if list_of_row is None else list_of_row[first + row]
+                met, beyond = 0, most
+                while met < beyond:
+                    middle = (met + beyond) >> 1
+                    is_met = score[row] >= thresholds[unsigned(own), unsigned(middle)]
+                    met, beyond = (middle + 1, beyond) if is_met else (met, middle)
+                codes[row] += met
+        for row in range(rows):
+            gaps[row] = _clipped(score[row], 0.0, 1.0)
+        if kept_in_training != 1:
+            for row in range(rows):
+                gaps[row] /= gaps[row] + (1 - gaps[row]) / kept_in_training
+        for row in range(rows):
+            probability, label, is_known = gaps[row], np.float64(status[row]), status[row] <= _POSITIVE
+            chance = _clipped(abs(probability - (1 - label)), _EPSILON, 1 - _EPSILON)
+            places[row] = 2 + min(np.int32(probability * bands), bands - 1)
+            gaps[row], of_actual[row] = probability - label if is_known else 0.0, chance if is_known else 1.0
+        for row in range(rows):
+            at, code, gap = unsigned(cell[row]), unsigned(codes[row]), gaps[row]
+            weight = 1.0 if weights is None else weights[unsigned(first + row)]
+            totals[0, code] += 1
+            if squares is not None:
+                totals[1, code] += weight
+                totals[2, code] += squares[unsigned(first + row)]
+            if amounts is not None:
+                totals[3, code] += np.fmax(amounts[unsigned(first + row)], 0) * weight
+            losses[at, 1] += gap * gap * weight
+            losses[at, unsigned(places[row])] += gap * weight
+            if weights is not None:
+                losses[at, 0] -= np.log(of_actual[row]) * weight
+                continue
+            product = products[at] * of_actual[row]
+            if product < _SMALL_PRODUCT:
+                losses[at, 0] -= np.log(product)
+                product = 1.0
+            products[at] = product
+    for index in range(len(products)):
+        losses[index, 0] -= np.log(products[index])
+
+
+@_inlined
+def _clipped(value: float, least: float, most: float) -> float:
+    """Without the care for NaN that `min` and `max` pay for."""
+    value = value if value > least else least
+    return value if value < most else most
+
+
+@_inlined
+def _bits(value: float) -> Any:
+    return np.float64(value).view(np.int64)
+
+
+@_inlined
+def _score_key(score: float) -> Any:
+    """Twin of `score_keys.score_keys`."""
+    size = _bits(abs(score))
+    above_one = _bits(_clipped(score, 1.0, 2.0**971)) - _ONE
+    mirrored = 2 * _HALF - _bits(_clipped(1 - score, 2.0**-54, 0.5)) + above_one
+    key = mirrored if score > 0.5 else size
+    return -size if score < 0 else key
+
+
+@_compiled
+def add_to_grid(
+    groups: Ints,
+    lows: Floats,
+    highs: Floats,
+    firsts: NDArray[Any],
+    seconds: NDArray[Any],
+    thirds: NDArray[Any],
+    level: int,
+    lowest: int,
+    fine_bits: int,
+    start_of_column: Ints,
+    start_of_group: Ints,
+    grid: Floats,
+) -> None:
+    """Twin of `binning._in_cells` on a `_Grid`. `grid` is cells x [low, high, three sums]."""
+    cells, flat = np.empty(_BLOCK, np.int64), grid.reshape(-1)
+    for start in range(0, len(lows), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        group, low, high = groups[block], lows[block], highs[block]
+        first, second, third = firsts[block], seconds[block], thirds[block]
+        for item in range(len(low)):
+            cells[item] = _score_key(low[item]) >> level
+        for item in range(len(low)):
+            own = start_of_group[unsigned(group[item])]
+            column = start_of_column[unsigned((cells[item] >> fine_bits) - lowest)]
+            cells[item] = -1 if own < 0 else 5 * (own + column + (cells[item] & ((1 << fine_bits) - 1)))
+        for item in range(len(low)):
+            if cells[item] < 0:
+                continue
+            at, lower, higher = unsigned(cells[item]), low[item], high[item]
+            least, most = flat[at], flat[at + unsigned(1)]
+            flat[at] = lower if lower < least else least
+            flat[at + unsigned(1)] = higher if higher > most else most
+            flat[at + unsigned(2)] += first[item]
+            flat[at + unsigned(3)] += second[item]
+            flat[at + unsigned(4)] += third[item]
+
+
+@_compiled
+def bin_starts(offsets: Ints, low: Floats, high: Floats, bins: int) -> Ints:
+    """Twin of `binning._bin_starts`."""
+    starts, found = np.empty(len(low) + 1, np.int64), unsigned(0)
+    joins_previous, joins = np.empty(len(low), np.uint8), np.empty(65, np.int64)
+    for group in range(len(offsets) - 1):
+        first, stop = unsigned(offsets[group]), unsigned(offsets[group + 1])
+        if first == stop:
+            continue
+        joins[:] = 0
+        previous, widths = _score_key(low[first]), 0
+        for item in range(first, stop):
+            key = _score_key(low[item])
+            widths |= key ^ _score_key(high[item])
+            joins_previous[item] = 64 - leading_zeros(key ^ previous)
+            joins[joins_previous[item]] += 1
+            previous = key
+        level, left = 0, 1 + np.int64(stop - first) - joins[0]
+        while left > bins or level < 64 - leading_zeros(widths):
+            level += 1
+            left -= joins[level]
+        joins_previous[first] = 65
+        for item in range(first, stop):
+            starts[found] = item
+            found += unsigned(joins_previous[item] > level)
+    return starts[:found]
+
+
+@_compiled
+def passing(hashes: Hashes, bits: NDArray[np.uint8], shift: int) -> Ints:
+    """Twin of `LabelIndex._passing`."""
+    rows, found = np.empty(len(hashes) + 1, np.int64), unsigned(0)
+    for row in range(unsigned(len(hashes))):
+        top = hashes[row] >> unsigned(shift)
+        rows[found] = row
+        found += unsigned(bits[top >> unsigned(3)]) >> (top & unsigned(7)) & unsigned(1)
+    return rows[:found].copy()
