@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks import contenders as run
-from benchmarks import labels, logs
-from benchmarks.measuring import median_seconds, peak_megabytes, print_peaks, verdict
-from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
+from benchmarks import groups, labels, logs, nights
+from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
+from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, day_name, link_day
 
 
 @cache
@@ -44,20 +44,31 @@ def peers(spark):
 def exact(spark):
     path, auc = TWENTY_MILLION.path, truth(TWENTY_MILLION)
     total = partial(run.job, path, period=None, segment=[])
-    binned = median_seconds("the total alone, 20M rows", total, auc)
-    sorting = median_seconds("the total with --exact", partial(total, exact=True), auc, 1e-12)
-    rapid = median_seconds("rapidstats", partial(run.rapid, path), auc, 1e-12)
-    verdict("what --exact adds / rapidstats", (sorting - binned) / rapid, at_most=1)
+    binned, sorting, rapid = medians_by_turns(
+        {
+            "the total alone, 20M rows": (total, auc),
+            "the total with --exact": (partial(total, exact=True), auc, 1e-12),
+            "rapidstats": (partial(run.rapid, path), auc, 1e-12),
+        }
+    ).values()
+    verdict("what --exact adds / rapidstats", (sorting - binned) / rapid, at_most=0.8)
 
 
 def scan(spark):
     path = HUNDRED_MILLION.path
     positives = pc.sum(pq.read_table(path, columns=["label"])["label"]).as_py()
-    job = job_seconds("the job, 100M rows", HUNDRED_MILLION)
-    bare = median_seconds("Spark's bare scan", partial(run.bare_scan, spark, path), positives, 0)
-    counting = median_seconds("counting alone", partial(run.counting_alone, spark, path), positives, 0)
-    duckdb = median_seconds("DuckDB's histogram", partial(run.duckdb_histogram, path), truth(HUNDRED_MILLION))
-    verdict("the job / the bare scan", job / bare, at_most=4)
+    auc = truth(HUNDRED_MILLION)
+    job, local, bare, counting, duckdb = medians_by_turns(
+        {
+            "the job on Spark, 100M rows": (partial(run.job, path), auc),
+            "the job on the local engine": (partial(run.job, path, engine="local"), auc),
+            "Spark's bare scan": (partial(run.bare_scan, spark, path), positives, 0),
+            "counting alone": (partial(run.counting_alone, spark, path), positives, 0),
+            "DuckDB's histogram": (partial(run.duckdb_histogram, path), auc),
+        }
+    ).values()
+    verdict("the job on Spark / the bare scan", job / bare, at_most=1.8)
+    verdict("the job on the local engine / the bare scan", local / bare, at_most=1.2)
     verdict("counting alone / DuckDB", counting / duckdb, at_most=1)
 
 
@@ -86,12 +97,6 @@ def billion(spark):
 
         nightly = median_seconds("1B rows stored, one new day", next_night, truth(BILLION), 1e-4)
     verdict("one new day / the full run", nightly / seconds["1B"], at_most=0.2)
-
-
-def groups(spark):
-    few = job_seconds("10M rows in 80 groups", Workload(10_000_000, 10))
-    many = job_seconds("10M rows in 10,000 groups", Workload(10_000_000, 10, countries=1000))
-    verdict("10,000 groups / 80 groups", many / few, at_most=5)
 
 
 def files(spark):
@@ -157,5 +162,18 @@ def _on_one_core(spark):
 
 CASES = {
     case.__name__: case
-    for case in (scan, billion, groups, files, cores, exact, cold, local, peers, *labels.CASES, *logs.CASES)
+    for case in (
+        scan,
+        *groups.CASES,
+        *nights.CASES,
+        exact,
+        billion,
+        files,
+        cores,
+        cold,
+        local,
+        peers,
+        *labels.CASES,
+        *logs.CASES,
+    )
 }

@@ -88,5 +88,19 @@ def duckdb_histogram(path: Path) -> float:
     return positives @ (negatives.cumsum() - negatives / 2) / positives.sum() / negatives.sum()
 
 
+def duckdb_group_aucs(path: Path) -> np.ndarray:
+    """Exact, from mid-ranks, in the order of day and country. This was the quickest of three queries."""
+    found = duckdb.sql(f"""
+        WITH ranked AS (
+            SELECT day, country, label, (rank() OVER scores + count(*) OVER scores) / 2 AS mid_rank
+            FROM read_parquet('{path}/*/*.parquet', hive_partitioning = true)
+            WINDOW scores AS (PARTITION BY day, country ORDER BY score)
+        )
+        SELECT (sum(mid_rank * label) / sum(label) - (sum(label) + 1) / 2) / sum(1 - label) AS auc
+        FROM ranked GROUP BY day, country ORDER BY day, country
+    """)
+    return found.df()["auc"].to_numpy()
+
+
 def _python(*arguments: str) -> str:
     return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout

@@ -1,8 +1,6 @@
 """What the settings for logs add to the job, beyond reading their columns."""
 
-import statistics
 import tempfile
-import time
 from functools import partial
 
 import numpy as np
@@ -14,13 +12,12 @@ from scipy.special import expit
 
 import binmetrics_spark as bm
 from benchmarks import contenders as run
-from benchmarks.measuring import median_seconds, verdict
+from benchmarks.measuring import median_seconds, medians_by_turns, verdict
 from benchmarks.workloads import DATA, HUNDRED_MILLION, day_name
 from binmetrics_spark.config import settings_for
 from binmetrics_spark.engine.spark import SparkEngine
 from binmetrics_spark.sources.source import open_source
 
-_ROUNDS = 7
 _EDGES = (25, 35, 45, 55, 65, 75, 85)  # as many bands as there are countries
 
 
@@ -62,7 +59,6 @@ def _true_auc(path, condition):
 
 
 def log_settings(spark):
-    """The contenders take turns, because the differences are smaller than a machine's drift."""
     path, column = _log(), pl.col
     auc, reading = _true_auc(path, True), partial(_reading, spark, path)
     of_v2 = _true_auc(path, column("version") == "v2")
@@ -81,16 +77,7 @@ def log_settings(spark):
     contenders |= {
         f"reading for {name}": (partial(reading, its), HUNDRED_MILLION.rows) for name, its in read.items()
     }
-    times = {name: [] for name in contenders}
-    for _ in range(_ROUNDS):
-        for name, (contender, truth) in contenders.items():
-            started = time.perf_counter()
-            if abs((answer := contender()) - truth) > 1e-5:
-                raise SystemExit(f"{name} answered {answer}, and the truth is {truth}")
-            times[name].append(time.perf_counter() - started)
-    seconds = {name: statistics.median(its) for name, its in times.items()}
-    for name, median in seconds.items():
-        print(f"  {name:48} {median:7.2f} s  (median of {_ROUNDS})")
+    seconds = medians_by_turns(contenders)
     for name in ("where", "band", "model_column"):
         allowed = seconds["the job"] + seconds[f"reading for {name}"] - seconds["reading for the job"]
         verdict(f"`{name}` / the job and reading its columns", seconds[name] / allowed, at_most=1.3)

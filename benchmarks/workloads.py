@@ -22,6 +22,7 @@ class Workload:
     in_one_file: bool = False
     # Later days are hard links to the first ones.
     distinct_days: int | None = None
+    skewed: bool = False  # a country's share goes by 1 / its rank
 
     @property
     def path(self) -> Path:
@@ -53,12 +54,19 @@ class Workload:
         random, rows = np.random.default_rng(index), self.rows // self.days
         score = expit(random.normal(-5, 1.6, rows))
         label = (random.random(rows) < score).astype(np.int32)
-        return pa.table({"score": score, "label": label, "country": countries(random, rows, self.countries)})
+        country = countries(random, rows, self.countries, self.skewed)
+        return pa.table({"score": score, "label": label, "country": country})
 
 
-def countries(random: np.random.Generator, rows: int, number: int = len(_COUNTRIES)) -> pa.Array:
+def countries(
+    random: np.random.Generator, rows: int, number: int = len(_COUNTRIES), skewed: bool = False
+) -> pa.Array:
     names = _COUNTRIES if number == len(_COUNTRIES) else [f"c{index}" for index in range(number)]
-    return pa.array(names).take(random.integers(number, size=rows))
+    shares = 1 / np.arange(1, number + 1)
+    chosen = (
+        random.choice(number, rows, p=shares / shares.sum()) if skewed else random.integers(number, size=rows)
+    )
+    return pa.array(names).take(chosen)
 
 
 def day_name(index: int) -> str:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -103,7 +104,9 @@ def cache_sized(rows: int, at_least: int = 0) -> list[slice]:
 
 
 def offsets_of(sizes: Codes) -> Ints:
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:], dtype=np.int64)
+    return offsets
 
 
 def spans(starts: Ints, sizes: Ints) -> Ints:
@@ -114,11 +117,19 @@ def spans(starts: Ints, sizes: Ints) -> Ints:
 
 def picking_spans(starts: Ints, sizes: Ints) -> Callable[[Floats], Floats]:
     """A function that joins these ranges of an array. Long ones are copied whole."""
+    if len(sizes) and (starts[1:] == (starts + sizes)[:-1]).all():
+        return partial(_part, slice(starts[0], starts[-1] + sizes[-1]))
     if not len(sizes) or sizes.mean() < 200:
         index = spans(starts, sizes)
         return lambda values: values.take(index)
     slices = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
     return lambda values: np.concatenate([values[part] for part in slices])
+
+
+def _part(rows: slice, values: Floats) -> Floats:
+    """A view keeps the whole array alive, so a small part is copied."""
+    part, whole = values[rows], values if values.base is None else values.base
+    return part if 4 * part.nbytes >= getattr(whole, "nbytes", values.nbytes) else part.copy()
 
 
 def run_starts(*columns: NDArray[Any]) -> Ints:

@@ -105,6 +105,8 @@ def merge_histograms(parts: Histograms, sources: Ints, targets: Ints, groups: in
         return Histograms(np.zeros(groups + 1, np.int64), parts.low, parts.high, parts.sums)
     alone = np.bincount(targets, minlength=groups) == 1
     copied = alone[targets]
+    if alone.all():
+        return parts.take(sources[np.argsort(targets)])
     merged = parts.take(sources[~copied])
     target, wanted = (np.cumsum(~alone) - 1)[targets[~copied]], int((~alone).sum())
     items = Items(np.repeat(target, merged.sizes), merged.low, merged.high, merged.sums)
@@ -128,16 +130,26 @@ def _in_group_order(parts: Sequence[tuple[Ints, Histograms]]) -> Histograms:
 
 
 def _sorted(items: Items, groups: int) -> Histograms:
-    order, offsets = order_by_code(items.group, groups)
-    low = items.low.take(order)
-    # Bins come in sorted runs, which a merge sort profits from.
-    kind: Literal["stable"] | None = None if items.low is items.high else "stable"
-    for start, stop in pairwise(offsets.tolist()):
-        if stop - start > 1:
-            order[start:stop] = order[start:stop].take(low[start:stop].argsort(kind=kind))
+    if len(items.low) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+        order, offsets = loops.sorting_order(loops.frozen(items.group), loops.frozen(items.low), groups)
+    else:
+        order, offsets = _sorting_order(items, groups)
     ordered = items.take(order)
     sums = {name: values.astype(np.float64, copy=False) for name, values in ordered.sums.items()}
     return Histograms(offsets, ordered.low, ordered.high, sums)
+
+
+def _sorting_order(items: Items, groups: int) -> tuple[Ints, Ints]:
+    """By group and score, and each group's offset in it."""
+    order, offsets = order_by_code(items.group, groups)
+    low = items.low.take(order)
+    # The order of ties shows in the last digits of their sums, unless they are rows that weigh 1.
+    are_plain_rows = any(values.dtype == bool for values in items.sums.values()) and len(items.sums) == 3
+    kind: Literal["stable"] | None = None if are_plain_rows else "stable"
+    for start, stop in pairwise(offsets.tolist()):
+        if stop - start > 1:
+            order[start:stop] = order[start:stop].take(low[start:stop].argsort(kind=kind))
+    return order, offsets
 
 
 def _on_grid(items: Items, wanted: Bools, grid: _Grid) -> Histograms:
@@ -147,7 +159,10 @@ def _on_grid(items: Items, wanted: Bools, grid: _Grid) -> Histograms:
     if not loops:
         items = items if wanted.all() else items.of_groups(wanted)
         cell = np.concatenate(
-            [start_of_group.take(items.group[rows]) + grid.cells(items.low[rows]) for rows in cache_sized(len(items.low))]
+            [
+                start_of_group.take(items.group[rows]) + grid.cells(items.low[rows])
+                for rows in cache_sized(len(items.low))
+            ]
         )
         return _in_cells(items, cell, np.arange(groups * grid.width) // grid.width, groups)
     columns = [loops.frozen(values) for values in (items.group, items.low, items.high, *items.sums.values())]

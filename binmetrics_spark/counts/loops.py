@@ -1,7 +1,7 @@
-"""The loops that Numba compiles. Each has a twin in NumPy, which is the one to read, and a test holds them equal.
+"""Numba's loops. Each has a twin in NumPy, which is the one to read, and a test holds them equal.
 
-They take a block of rows at a time: first the arithmetic, which the CPU then does for several rows at once,
-and then the additions. Indices are unsigned, which spares a test for negative ones. Nothing is checked against the arrays' bounds.
+They take a block of rows at a time: first the arithmetic, which the CPU does for several rows at once, and
+then the additions. Unsigned indices spare a test for negative ones, and no index is checked.
 Numba's cache notices changes to this file alone, so the loops use no constant from another.
 """
 
@@ -27,6 +27,7 @@ _SMALL_PRODUCT = 1e-280
 _HALF, _ONE = 0x3FE << 52, 0x3FF << 52
 _FEW_THRESHOLDS = 32
 _BLOCK = 1024
+_FEW_TO_INSERT = 32
 
 
 def _compiled(function: F) -> F:
@@ -185,6 +186,70 @@ def add_to_grid(
             flat[at + unsigned(2)] += first[item]
             flat[at + unsigned(3)] += second[item]
             flat[at + unsigned(4)] += third[item]
+
+
+@_compiled
+def sorting_order(groups: Ints, scores: Floats, size: int) -> tuple[Ints, Ints]:
+    """Twin of `binning._sorting_order`: a stable sort by buckets of keys, which leaves little to insert."""
+    offsets = np.zeros(size + 2, np.int64)
+    for item in range(len(groups)):
+        offsets[unsigned(groups[item] + 2)] += 1
+    offsets = np.cumsum(offsets)
+    order = np.empty(len(groups), np.int64)
+    for item in range(len(groups)):
+        at = unsigned(groups[item] + 1)
+        order[unsigned(offsets[at])] = item
+        offsets[at] += 1
+    keys = np.empty(len(groups), np.int64)
+    for item in range(len(groups)):
+        score = scores[unsigned(order[item])]
+        keys[item] = -_bits(-score) if score < 0 else _bits(score + 0.0)
+    most = 0
+    for group in range(size):
+        most = max(most, offsets[group + 1] - offsets[group])
+    spare_keys, spare_order, ends = (
+        np.empty(most, np.int64),
+        np.empty(most, np.int64),
+        np.empty(4 * most + 2, np.int32),
+    )
+    waiting = [(offsets[group], offsets[group + 1]) for group in range(size)]
+    while waiting:
+        first, stop = waiting.pop()
+        key, item_at, count = keys[first:stop], order[first:stop], stop - first
+        if count > _FEW_TO_INSERT:
+            lowest = highest = key[0]
+            for item in range(count):
+                lowest, highest = min(lowest, key[item]), max(highest, key[item])
+            span = unsigned(highest) - unsigned(lowest)
+            shift = unsigned(max(leading_zeros(count) - np.int64(leading_zeros(span)) - 1, 0))
+            bucket_ends = ends[: np.int64(span >> shift) + 2]
+            bucket_ends[:] = 0
+            for item in range(count):
+                spare_keys[item], spare_order[item] = key[item], item_at[item]
+                bucket_ends[((unsigned(key[item]) - unsigned(lowest)) >> shift) + unsigned(1)] += 1
+            is_crowded = False
+            for bucket in range(1, len(bucket_ends)):
+                is_crowded |= bucket_ends[bucket] > _FEW_TO_INSERT
+                bucket_ends[bucket] += bucket_ends[bucket - 1]
+            for item in range(count):
+                own = (unsigned(spare_keys[item]) - unsigned(lowest)) >> shift
+                at = unsigned(bucket_ends[own])
+                key[at], item_at[at] = spare_keys[item], spare_order[item]
+                bucket_ends[own] += 1
+            if is_crowded and shift:
+                start = 0
+                for end in bucket_ends[:-1]:
+                    if end - start > 1:
+                        waiting.append((first + start, first + end))
+                    start = end
+                continue
+        for item in range(1, count):
+            moved, its_item, at = key[item], item_at[item], unsigned(item)
+            while at and key[at - unsigned(1)] > moved:
+                key[at], item_at[at] = key[at - unsigned(1)], item_at[at - unsigned(1)]
+                at -= unsigned(1)
+            key[at], item_at[at] = moved, its_item
+    return order, offsets[:-1]
 
 
 @_compiled

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -96,18 +97,27 @@ class Counts(Generic[K]):
             self.arrivals.take(index),
         )
 
+    def renamed(self, keys: list[L]) -> "Counts[L]":
+        return Counts(keys, self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals)
+
     def where(self, wanted: Callable[[K], bool]) -> "Counts[K]":
         return self.take(np.flatnonzero([wanted(key) for key in self.keys]))
 
     def regroup(self, targets_of: Callable[[K], Iterable[L]], bins: int) -> Iterator["Counts[L]"]:
         """Add each key's counts to each of its targets. Every target comes out once."""
         sources: dict[L, list[int]] = defaultdict(list)
-        for row, key in enumerate(self.keys):
-            for target in targets_of(key):
-                sources[target].append(row)
+        # Each key's first target, then each one's second: what is only copied then stays in one piece.
+        for targets in zip_longest(*map(targets_of, self.keys)):
+            for row, target in enumerate(targets):
+                if target is not None:
+                    sources[target].append(row)
         size = self.bytes_per_key.tolist()
-        for bundle in bundles(sources.items(), lambda item: sum(size[row] for row in item[1]), MERGE_BYTES):
-            yield self._add_up(dict(bundle), bins)
+        for is_copied in (True, False):
+            alike = (
+                (target, sorted(rows)) for target, rows in sources.items() if (len(rows) == 1) == is_copied
+            )
+            for bundle in bundles(alike, lambda item: sum(size[row] for row in item[1]), MERGE_BYTES):
+                yield self._add_up(dict(bundle), bins)
 
     def _add_up(self, sources: dict[L, list[int]], bins: int) -> "Counts[L]":
         sizes = np.array([len(rows) for rows in sources.values()])

@@ -59,7 +59,7 @@ def _of_histograms(counts: Counts[Group], settings: Settings) -> dict[str, Float
         area, interval, _ = roc_auc(m)
         assert interval
         # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.
-        variance = delong_variance(area, m.classes, m.areas.placement_moments) + roc_slack(m.curve) ** 2
+        variance = delong_variance(area, m.classes, m.areas.placement_moments) + roc_slack(m.corners) ** 2
         rows = [row_of[key] for key in block.keys]
         areas[rows] = np.transpose([area, variance, *interval])
         score_sums[rows] = np.where(

@@ -16,7 +16,7 @@ K = TypeVar("K", bound=Hashable)
 
 FAN_IN = 64
 # A task works through its slots one at a time, so more of them mean less memory and a more even load.
-_SLOTS_PER_TASK = 16
+_SLOTS_PER_TASK = 8
 
 
 def slot_of(key: object, slots: int) -> int:
@@ -36,9 +36,9 @@ class MergeTree(Generic[K]):
     def send(self, counts: Counts[K]) -> Iterator[Shuffle]:
         branch = task_index() % self.senders // FAN_IN
         families = map(self.family, counts.keys) if self.family else counts.keys
-        slots = np.array([slot_of(family, self._slots) for family in families], np.int64)
-        for slot, rows in rows_by_code(slots, self._slots):
-            yield Shuffle(branch * self._slots + slot, counts.take(rows))
+        slots = np.array([slot_of(family, self.slots) for family in families], np.int64)
+        for slot, rows in rows_by_code(slots, self.slots):
+            yield Shuffle(branch * self.slots + slot, counts.take(rows))
 
     def send_all(self, parts: Iterable[Counts[K]]) -> Iterator[Shuffle]:
         return (routed for counts in merge_stream(parts, self.bins) for routed in self.send(counts))
@@ -52,15 +52,15 @@ class MergeTree(Generic[K]):
         return senders[0].shuffle(self.tasks, *senders[1:]).through(self._merged)
 
     @property
-    def _slots(self) -> int:
+    def slots(self) -> int:
         return self.tasks * _SLOTS_PER_TASK
 
     def _climb(self, slots: Slots) -> Iterator[Shuffle]:
         for slot, parts in slots:
-            branch, own = divmod(slot, self._slots)
+            branch, own = divmod(slot, self.slots)
             for counts in merge_stream(parts, self.bins):
-                yield Shuffle(branch // FAN_IN * self._slots + own, counts)
+                yield Shuffle(branch // FAN_IN * self.slots + own, counts)
 
     def _merged(self, slots: Slots) -> Iterator[Counts[K]]:
         whole = (merge(list(merge_stream(parts, self.bins)), self.bins) for _, parts in slots)
-        return map(Counts.concat, bundles(whole, lambda counts: counts.nbytes, MERGE_BYTES / 4))
+        return map(Counts.concat, bundles(whole, lambda counts: counts.nbytes, MERGE_BYTES / 2))

@@ -1,7 +1,7 @@
 """`group_auc`: all rows of one member, such as a user, go to one task, which finds very many AUCs at once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from binmetrics_spark.counts.membership import labelled_rows_by_group
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.stretches import Period
 from binmetrics_spark.engine.dataset import Dataset, Shuffle
 from binmetrics_spark.exact.rescan import Rescan
 
@@ -30,8 +31,11 @@ class _Members(NamedTuple):
     weight: Floats
 
 
-def member_sums(rescan: Rescan) -> Dataset[Counts[Group]]:
-    settings, calendar = rescan.source.settings, rescan.calendar
+def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[Group]]:
+    settings = rescan.source.settings
+    calendar = {
+        base: [period for period in its if period in periods] for base, its in rescan.calendar.items()
+    }
     repeats = (len(settings.segment) + 1) * len(settings.score) * max(map(len, calendar.values()))
     slots = max(math.ceil(rescan.summary.rows * repeats / settings.range_rows), 4 * rescan.engine.cores)
 
@@ -39,7 +43,7 @@ def member_sums(rescan: Rescan) -> Dataset[Counts[Group]]:
         for rows in batches:
             yield from _scatter(rows, settings.score, calendar, slots)
 
-    sent = rescan.rows({pair for pairs in calendar.values() for pair in pairs}).through(scatter)
+    sent = rescan.rows(periods).through(scatter)
     tasks = rescan.engine.tasks_for(rescan.summary.rows * repeats * _ROW_BYTES)
     return sent.shuffle(tasks).map(lambda slot: _sums(list(slot[1])))
 

@@ -26,7 +26,7 @@ from binmetrics_spark.exact.ranges import (
 )
 from binmetrics_spark.exact.rescan import Rescan, members_of, periods_of
 from binmetrics_spark.metrics.areas import Areas, measure_areas
-from binmetrics_spark.metrics.curve import Curve, Surroundings
+from binmetrics_spark.metrics.curve import Curve, Surroundings, corner_starts
 from binmetrics_spark.metrics.goals import goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.ranking import equal_error_point, separation
@@ -158,16 +158,12 @@ def join_ranges(ranges: Sequence[FinishedRange]) -> FinishedRange:
 
 
 def _without_inner_negatives(scores: Histograms, around: Surroundings, settings: Settings) -> Histograms:
-    """Join neighbouring scores that only negatives have, which is most of them for a rare event.
-
-    Their order changes no area, and a threshold among them is best only for goals that count rows.
-    """
+    """The corners, and enough thresholds between them for the curve's shape and the goals that count rows."""
     if len(scores.low) <= _KEPT_STEPS:
         return scores
     positives, negatives = scores.sum("positives"), scores.sum("negatives")
-    starts: Bools = positives > 0
-    starts[1:] |= starts[:-1].copy()
-    starts[::_NEGATIVE_STRIDE] = starts[-1] = True
+    starts = corner_starts(scores)
+    starts[::_NEGATIVE_STRIDE] = True
 
     def keep_around(running: Floats, values: Floats) -> None:
         from_top = np.searchsorted(running, values)[:, None] + np.arange(-2, 3)

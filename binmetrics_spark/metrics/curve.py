@@ -10,6 +10,9 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.metrics.confusion import Confusion
 
+# The log axis of `progress` runs from this share of the rows up to all of them.
+_SMALLEST_SHARE = 1e-7
+
 
 class Surroundings(NamedTuple):
     """Where one score range lies in its group's whole curve."""
@@ -111,6 +114,22 @@ class Curve:
     def flagged_share(self) -> Floats:
         return ratio(self.tp + self.fp, self.all_positives + self.all_negatives)
 
+    @cached_property
+    def progress(self) -> Floats:
+        """TPR + FPR + log(share flagged), from 0 to 3. The first column is where the curve starts.
+
+        The logarithm lets the few top rows of a rare-event model count as much as the bulk.
+        """
+        tp, fp = self._running_tp, self._running_fp
+        progress = tp + fp
+        progress /= _or_infinity(self.all_positives + self.all_negatives)
+        np.log(np.maximum(progress, _SMALLEST_SHARE, out=progress), out=progress)
+        progress /= -np.log(_SMALLEST_SHARE)
+        progress += 1
+        for running, whole in ((tp, self.all_positives), (fp, self.all_negatives)):
+            progress += running / _or_infinity(whole)
+        return progress
+
     def at(self, values: Floats, points: Ints) -> Floats:
         """The values at each group's points, which are given as groups x any number."""
         return np.take_along_axis(values, points, axis=1)
@@ -118,19 +137,21 @@ class Curve:
     def keeping(self, points: Bools) -> Histograms:
         """The histograms with only these thresholds, and each group's lowest."""
         starts = np.zeros(len(self.histograms.low), bool)
-        starts[self._bin[points & self.is_real]] = True
+        starts[self.bins_at(*self.where(points))] = True
         starts[self.histograms.offsets[:-1][self.is_real[:, 0]]] = True
         return self.histograms.join_bins(np.flatnonzero(starts))
+
+    def where(self, points: Bools) -> tuple[Ints, Ints]:
+        """The group and the place of each real point among these."""
+        return np.divmod(np.flatnonzero(points & self.is_real), points.shape[1])
+
+    def bins_at(self, groups: Ints, points: Ints) -> Ints:
+        """Indices into the flat histograms."""
+        return self.histograms.offsets[groups + 1] - 1 - points
 
     @property
     def _is_weighted(self) -> bool:
         return "positive_squares" in self.histograms.sums
-
-    @cached_property
-    def _bin(self) -> Ints:
-        """Each point's index in the flat histograms; one past their end for padding."""
-        descending = self.histograms.offsets[1:, None] - 1 - np.arange(self.is_real.shape[1])
-        return np.where(self.is_real, descending, len(self.histograms.low))
 
     @cached_property
     def _running_tp(self) -> Floats:
@@ -141,13 +162,32 @@ class Curve:
         return _running(self.negatives, self.surroundings.negatives_above if self.surroundings else 0)
 
     def _lay_out(self, values: Floats, padding: float) -> Floats:
-        return np.append(values, padding).take(self._bin)
+        table = np.full(self.is_real.shape, padding)
+        table[:, ::-1][self.is_real[:, ::-1]] = values
+        return table
+
+
+def corner_starts(bins: Histograms) -> Bools:
+    """Where bins start if neighbours that hold only negatives are joined. Each group's highest stays alone.
+
+    Their order changes no area, and a threshold among them is best only for a goal that counts rows.
+    """
+    starts: Bools = bins.sum("positives") > 0
+    starts[1:] |= starts[:-1].copy()
+    is_filled = bins.sizes > 0
+    starts[bins.offsets[:-1][is_filled]] = starts[bins.offsets[1:][is_filled] - 1] = True
+    return starts
 
 
 def _running(values: Floats, start: float) -> Floats:
     running = np.zeros((len(values), values.shape[1] + 1))
     np.cumsum(values, axis=1, out=running[:, 1:])
     return running + start if start else running
+
+
+def _or_infinity(totals: Floats) -> Floats:
+    """As a divisor, for which a share of nothing is 0."""
+    return np.where(totals > 0, totals, np.inf)
 
 
 def dot(left: Floats, right: Floats) -> Floats:

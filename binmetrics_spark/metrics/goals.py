@@ -23,6 +23,7 @@ class Goal:
     # The measure if no row is flagged, for a goal that this may serve best.
     without_flagging: Callable[[Curve], Floats] | None = None
     is_difference: bool = False  # of two rates, so that its rounding error does not shrink with it
+    counts_rows: bool = False  # so that its best threshold may lie inside a run of negatives
 
     def search(self, curve: Curve) -> tuple[Ints, Floats]:
         """Each group's best point, as one column, and the measure there: NaN if no threshold qualifies."""
@@ -44,7 +45,12 @@ def goals_of(settings: Settings) -> Iterator[Goal]:
     yield Goal("best_f_beta", settings.beta, partial(_f_score, settings.beta))
     yield Goal("youden", None, lambda c: c.tpr - c.fpr, is_difference=True)
     yield Goal(
-        "equal_error_rate", None, lambda c: np.abs(c.fpr - (1 - c.tpr)), lowest_wins=True, is_difference=True
+        "equal_error_rate",
+        None,
+        lambda c: np.abs(c.fpr - (1 - c.tpr)),
+        lowest_wins=True,
+        is_difference=True,
+        counts_rows=True,
     )
     if settings.max_fpr:
         yield Goal("max_fpr", settings.max_fpr, partial(_recall_within_fpr, settings.max_fpr))
@@ -53,7 +59,7 @@ def goals_of(settings: Settings) -> Iterator[Goal]:
     for target in settings.min_recall:
         yield Goal("min_recall", target, partial(_precision_at_recall, target), prefers_more_rows=True)
     for budget in settings.top_k:
-        yield Goal("top_k", budget, partial(_flagged_within, budget))
+        yield Goal("top_k", budget, partial(_flagged_within, budget), counts_rows=True)
     if settings.fp_cost is not None and settings.fn_cost is not None:
         fp_cost, fn_cost = settings.fp_cost, settings.fn_cost
         yield Goal(

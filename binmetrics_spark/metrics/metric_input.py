@@ -13,7 +13,7 @@ from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas, measure_areas
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.curve import Curve, corner_starts
 from binmetrics_spark.settings import Settings
 
 
@@ -31,8 +31,18 @@ class MetricInput:
         return Curve.of(self.counts.labelled)
 
     @cached_property
+    def corners(self) -> Curve:
+        """The curve without the thresholds inside runs of negatives: for a rare event, most of them."""
+        bins = self.counts.labelled
+        starts = corner_starts(bins)
+        # Where few would go, one curve for all purposes costs less.
+        return (
+            Curve.of(bins.join_bins(np.flatnonzero(starts))) if starts.sum() < len(starts) / 2 else self.curve
+        )
+
+    @cached_property
     def areas(self) -> Areas:
-        return self.exact_areas or measure_areas(self.curve, self.settings.max_fpr)
+        return self.exact_areas or measure_areas(self.corners, self.settings.max_fpr)
 
     @cached_property
     def is_exact(self) -> Bools:
@@ -77,7 +87,7 @@ class MetricInput:
 
     @cached_property
     def are_probabilities(self) -> Bools:
-        return ~np.asarray(((self.curve.low < 0) | (self.curve.high > 1)).any(axis=1))
+        return ~np.asarray(((self.corners.low < 0) | (self.corners.high > 1)).any(axis=1))
 
     @cached_property
     def has_expired_rows(self) -> Bools:

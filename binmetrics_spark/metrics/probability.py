@@ -3,8 +3,8 @@
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import LOSSES
-from binmetrics_spark.metrics.areas import moments
 from binmetrics_spark.metrics.intervals import log_interval, variance_of_mean
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric
@@ -37,7 +37,7 @@ def calibration_ratio(m: MetricInput) -> Floats:
 
 def expected_positives(m: MetricInput) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(m.curve.sum("score_sum").sum(axis=1))
+        return np.asarray(m.corners.sum("score_sum").sum(axis=1))
 
 
 @metric("probability", better="lower")
@@ -50,11 +50,21 @@ def _mean_loss(name: str, m: MetricInput) -> Floats:
     return ratio(m.counts.sums[name], m.labelled_weight)
 
 
+def _mean_scores(bins: Histograms) -> Floats:
+    scores = bins.sum("score_sum")
+    if scores is not bins.low:
+        scores = np.fmax(ratio(scores, bins.sum("positives") + bins.sum("negatives")), 0)
+    return np.clip(scores, 0, 1)
+
+
 def _with_interval(name: str, m: MetricInput) -> Estimate:
     # The value is an exact sum. Its variance takes each bin's mean score, which spares the kernel four sums.
-    c, loss, mean = m.curve, LOSSES[name], _mean_loss(name, m)
-    score = np.fmin(np.fmax(ratio(c.sum("score_sum"), c.positives + c.negatives), 0), 1)
-    sums = moments(c.positive_squares, loss(score, 1.0)) + moments(c.negative_squares, loss(score, 0.0))
+    loss, mean, sums = LOSSES[name], _mean_loss(name, m), np.zeros((len(m.counts), 3))
+    for label, bins in ((1.0, m.corners.histograms), (0.0, m.counts.labelled)):
+        squares = bins.sum("positive_squares" if label else "negative_squares")
+        losses = loss(_mean_scores(bins), label)
+        terms = (squares, weighted := squares * losses, weighted * losses)
+        sums += np.transpose([bins.total(values) for values in terms])
     low, high = log_interval(mean, variance_of_mean(mean, m.labelled_weight, sums), m.settings.confidence)
     worst_loss = loss(np.zeros(1), 1.0)
     return Estimate(mean, (low, np.maximum(np.minimum(high, worst_loss), mean)))

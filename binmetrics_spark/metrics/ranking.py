@@ -23,7 +23,7 @@ _ROUNDING = 1e-13
 @metric("ranking", better="higher", undefined=ONE_CLASS)
 def roc_auc(m: MetricInput) -> Estimate:
     """The chance that a random positive outranks a random negative; ties count half."""
-    area, slack = np.clip(m.areas.roc, 0, 1), roc_slack(m.curve)
+    area, slack = np.clip(m.areas.roc, 0, 1), roc_slack(m.corners)
     variance = delong_variance(area, m.classes, m.areas.placement_moments)
     low, high = normal_interval(area, variance, m.settings.confidence)
     limit = np.where(
@@ -46,8 +46,8 @@ def gini(m: MetricInput) -> Estimate:
 def average_precision(m: MetricInput) -> Estimate:
     """The mean, over positives, of the precision at their score: scikit-learn's step sum."""
     value = np.minimum(m.areas.precision_steps, 1)
-    interval = average_precision_interval(value, m.curve, m.settings.confidence)
-    return Estimate(value, interval, _bounds(*average_precision_bounds(m.curve)))
+    interval = average_precision_interval(value, m.corners, m.settings.confidence)
+    return Estimate(value, interval, _bounds(*average_precision_bounds(m.corners)))
 
 
 @metric("ranking", better="higher", undefined="no positives")
@@ -63,7 +63,7 @@ def separation(curve: Curve) -> Floats:
 @metric("ranking", better="higher", undefined=ONE_CLASS)
 def ks(m: MetricInput) -> Estimate:
     """The largest gap between the two classes' score distributions (Kolmogorov-Smirnov)."""
-    c = m.curve
+    c = m.corners
     value = separation(c).max(axis=1)
     positives_first = c.tpr - ratio(c.fp_above, c.all_negatives)
     negatives_first = c.fpr - ratio(c.tp_above, c.all_positives)
@@ -79,7 +79,7 @@ def equal_error_point(curve: Curve) -> Ints:
 @metric("ranking", better="lower", undefined=ONE_CLASS)
 def equal_error_rate(m: MetricInput) -> Floats:
     """The error rate where the ROC curve has FPR = FNR, interpolated between its points."""
-    c, point = m.curve, equal_error_point(m.curve)
+    c, point = m.corners, equal_error_point(m.corners)
     rise, run = (
         ratio(c.at(c.positives, point), c.all_positives),
         ratio(c.at(c.negatives, point), c.all_negatives),
@@ -94,7 +94,7 @@ def partial_auc(m: MetricInput) -> Estimate:
     perfect = m.settings.max_fpr or 1
     chance = perfect**2 / 2
     value = (1 + (m.areas.partial_roc - chance) / (perfect - chance)) / 2
-    c = m.curve
+    c = m.corners
     unordered = (c.low < c.high) & (c.fp_above < perfect * c.all_negatives)
     pairs = (c.positives * c.negatives * unordered).sum(axis=1)
     slack = ratio(pairs, 2 * c.all_positives[:, 0] * c.all_negatives[:, 0]) / (perfect - chance) / 2

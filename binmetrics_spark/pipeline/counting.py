@@ -29,7 +29,7 @@ from binmetrics_spark.store.reuse import signature_of
 
 # Decoded rows -> the rows to validate, and the rows to count.
 Preparation = Callable[[Rows], tuple[Rows, Rows]]
-# NumPy has counted less than this before Numba is loaded. A frame has no files, so each task goes by its rows.
+# For less, NumPy is done before Numba has loaded. A frame has no files, so each task goes by its rows.
 COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
 
 
@@ -145,9 +145,7 @@ def place_labels(
     placed = Manifest({}, dict(stored), None).with_chunks(collected[CHUNK]).partitions
     for name, before in stored.items():
         placed[name] = replace(
-            placed[name],
-            chunks={c: size for c, size in before.chunks.items() if c not in before.arrival_chunks}
-            | placed[name].chunks,
+            before.without_chunks(before.arrival_chunks).with_chunks_of(placed[name]),
             stats={key: rows for key, rows in before.stats.items() if key.kind not in OF_THE_JOIN},
         )
     for key, rows in source.found_by(collected)[0].items():
@@ -168,7 +166,9 @@ def _stamps(files: Iterable[DataFile]) -> tuple[FileStamp, ...]:
     return tuple(FileStamp(file.location.name, file.size, file.modified) for file in files)
 
 
-def _count(validated: Rows, rows: Rows, seen: _Seen, settings: Settings, loops: ModuleType | None) -> Iterator[Counts[Cell]]:
+def _count(
+    validated: Rows, rows: Rows, seen: _Seen, settings: Settings, loops: ModuleType | None
+) -> Iterator[Counts[Cell]]:
     add_stats([stats_of(validated, settings)], into=seen.stats)
     if settings.keep_expired:
         seen.checksums.add(validated)

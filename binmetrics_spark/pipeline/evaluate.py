@@ -1,5 +1,6 @@
 """The main job: count what is not stored yet, merge, write the tables, and rescan where that is needed."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,14 +9,16 @@ import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import short_windows
-from binmetrics_spark.counts.scan_stats import InputSummary, rows_in, validate
+from binmetrics_spark.counts.scan_stats import rows_in, validate
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.stretches import Period, periods_in
 from binmetrics_spark.engine.dataset import Collect
 from binmetrics_spark.errors import counted, log, quoted
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.pipeline.changes import MERGED, Changes, store_merged
 from binmetrics_spark.pipeline.checking import write_checks
 from binmetrics_spark.pipeline.counting import count_partitions, place_labels
 from binmetrics_spark.pipeline.incremental import ScanPlan, add_stored, plan_scan, require_newest
@@ -27,6 +30,7 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.source import Source
+from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import Manifest
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.count_rows import label_arrivals_table
@@ -45,9 +49,8 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
         rescan = Rescan(run.engine, source, manifest, summary)
-        if loose := _write_tables(run, manifest, summary, rescan, join.open_periods):
-            collected = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
-            require_finished(collected, loose)
+        changes = Changes.of(run, manifest, summary, join.open_periods, settings, not verify_counts)
+        _write_tables(run, changes, rescan, join.open_periods)
     failures = write_checks(run, source, manifest, summary.calendar, join.open_periods)
     require_newest(run, settings)
     return run.commit(
@@ -78,37 +81,36 @@ def _with_new_labels(
     return plan._replace(stored=plan.stored | placed), fresh
 
 
-def _write_tables(
-    run: Transaction,
-    manifest: Manifest,
-    summary: InputSummary,
-    rescan: Rescan,
-    open_periods: set[tuple[str, str]],
-) -> Counts[Group] | None:
-    """Write all that the counts can tell. Returns the groups that need a second scan."""
-    settings = rescan.source.settings
+def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_periods: set[Period]) -> None:
+    """First all that the counts can tell, and then the groups that need a second scan."""
+    settings, summary = rescan.source.settings, rescan.summary
     work = partial(
         _tables,
         settings=settings,
         is_binary=summary.is_binary,
         short=short_windows(summary.calendar),
         open_periods=open_periods,
+        folders=run.folders,
     )
-    more = member_sums(rescan) if settings.group else None
-    tables = merge_groups(run.engine, manifest, summary.calendar, settings, work, more=more)
+    more = member_sums(rescan, periods_in(changes.calendar)) if settings.group else None
+    tables = merge_groups(
+        run.engine, changes.manifest, changes.calendar, settings, work, more=more, stretches=changes.stretches
+    )
     collected = run.write_tables(tables, "computing the metrics")
     for model in sorted(collected["two_values"]):
         log.warning(
             "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
         )
-    if expired := sum(collected["expired"]):
+    if expired := changes.inexact_groups(collected).total():
         log.warning("%s cannot be made exact, because partitions have expired", counted(expired, "group"))
-    if not collected["deferred"]:
-        return None
-    loose: Counts[Group] = Counts.concat(collected["deferred"])
-    why = "`exact` is set" if settings.exact else f"their AUC bounds exceed +-{settings.tolerance:g}"
-    log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
-    return loose
+    if collected["deferred"]:
+        loose: Counts[Group] = Counts.concat(collected["deferred"])
+        why = "`exact` is set" if settings.exact else f"their AUC bounds exceed +-{settings.tolerance:g}"
+        log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
+        finished = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
+        require_finished(finished, loose)
+    if run.folders:
+        changes.save(run.folders, collected)
 
 
 def _tables(
@@ -116,23 +118,33 @@ def _tables(
     settings: Settings,
     is_binary: bool,
     short: dict[tuple[str, str], int],
-    open_periods: set[tuple[str, str]],
+    open_periods: set[Period],
+    folders: RunFolders | None,
 ) -> Iterator[TablePart | Collect]:
-    for block in (block for counts in merged for block in blocks_of(counts)):
-        inputs = MetricInput(block, settings, is_binary, short_windows=short)
-        yield from first_scan_tables(inputs)
-        if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
-            yield label_arrivals_table(inputs, open_periods)
-        wanted = wants_second_scan(inputs)
-        later = wanted & ~inputs.has_expired_rows
-        if later.any():
-            yield Collect("deferred", deferred(inputs, later))
-        if not later.all():
-            rest = replace(inputs, counts=block.take(np.flatnonzero(~later))) if later.any() else inputs
-            yield from final_tables(rest)
-        if (wanted & ~later).any():
-            yield Collect("expired", int((wanted & ~later).sum()))
-        for row in np.flatnonzero((block.labelled.sizes == 2) & inputs.is_exact).tolist():
-            is_total = block.keys[row][1:] == (ALL, ALL, ALL)
-            if is_total and block.labelled.group(row).sum("rows").sum() > 2:
-                yield Collect("two_values", block.keys[row].model)
+    for counts in merged:
+        if folders:
+            yield from store_merged(folders, counts.where(lambda group: group.grain == MERGED))
+        for block in blocks_of(counts.where(lambda group: group.grain != MERGED)):
+            yield from _block_tables(
+                MetricInput(block, settings, is_binary, short_windows=short), open_periods
+            )
+
+
+def _block_tables(inputs: MetricInput, open_periods: set[Period]) -> Iterator[TablePart | Collect]:
+    block, settings = inputs.counts, inputs.settings
+    yield from first_scan_tables(inputs)
+    if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
+        yield label_arrivals_table(inputs, open_periods)
+    wanted = wants_second_scan(inputs)
+    later = wanted & ~inputs.has_expired_rows
+    if later.any():
+        yield Collect("deferred", deferred(inputs, later))
+    if not later.all():
+        rest = replace(inputs, counts=block.take(np.flatnonzero(~later))) if later.any() else inputs
+        yield from final_tables(rest)
+    if (wanted & ~later).any():
+        yield Collect("expired", Counter(block.keys[row][2:] for row in np.flatnonzero(wanted & ~later)))
+    for row in np.flatnonzero((block.labelled.sizes == 2) & inputs.is_exact).tolist():
+        is_total = block.keys[row][1:] == (ALL, ALL, ALL)
+        if is_total and block.labelled.group(row).sum("rows").sum() > 2:
+            yield Collect("two_values", block.keys[row].model)

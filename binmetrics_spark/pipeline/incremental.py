@@ -21,7 +21,7 @@ from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
 from binmetrics_spark.store.commits import newest_runs
-from binmetrics_spark.store.count_files import copy_chunks, damaged_chunks
+from binmetrics_spark.store.count_files import compacted, copy_chunks, damaged_chunks
 from binmetrics_spark.store.history import (
     DISCARD,
     Earlier,
@@ -105,6 +105,7 @@ def add_stored(run: Transaction, plan: ScanPlan, fresh: Manifest, settings: Sett
         recounted = plan.present & fresh.partitions.keys()
         history = history_to_keep(plan.earlier, plan.present, whole.partitions, recounted, settings)
         whole = _with_history(run, whole, history, settings)
+        whole = compacted(run.engine, whole, run.folders, settings) if run.folders else whole
         warn_of_partial_folders(_in_range(whole, settings).partitions)
     manifest = _counted(whole, settings)
     if reused := len({*map(folder_of, manifest.partitions)} - fresh.partitions.keys()):

@@ -1,21 +1,28 @@
 """From chunks of cells to whole groups."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.arrays import bundles
+from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.periods import Calendar
-from binmetrics_spark.counts.state import Counts, merge_stream
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger
+from binmetrics_spark.counts.stretches import Period, periods_in
 from binmetrics_spark.engine.dataset import Dataset, Engine
-from binmetrics_spark.engine.merge_tree import MergeTree
+from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.count_files import Chunk, read_chunks
+from binmetrics_spark.store.count_files import CHECKING_COST, Chunk, read_chunks
 from binmetrics_spark.store.manifest import Manifest
+
+# Enough for hashing to fill the slots evenly.
+_FAMILIES_PER_SLOT = 4
 
 
 def merge_groups(
@@ -26,27 +33,50 @@ def merge_groups(
     work: Callable[[Iterator[Counts[Group]]], Iterable[Any]],
     family: Callable[[Group], object] | None = None,
     more: Dataset[Counts[Group]] | None = None,
+    stretches: Mapping[Period, str] | None = None,
 ) -> Dataset[Any]:
     """Hand every group's merged counts to `work`, once, and the groups of one `family` in one piece.
 
     Without a `family`, `work` also runs before the shuffle, on groups that are whole already, and so must
-    not shuffle anything. `more` holds further sums of the groups.
+    not shuffle anything. `more` holds further sums of the groups. The groups of one of the `stretches` go to
+    few tasks, which then write few files. Chunks that the calendar does not need are only checked for damage.
     """
-    manifest, bins = manifest.within(calendar), settings.bins
-    chunks = read_chunks(engine, manifest, engine.tasks_for(manifest.rolled_up_bytes(calendar)), settings)
+    every_chunk, manifest, bins = manifest.chunk_sizes, manifest.within(calendar), settings.bins
+    unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - manifest.chunk_sizes.keys())}
+    tasks = engine.tasks_for(manifest.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values()))
+    chunks = read_chunks(engine, manifest, tasks, settings, unread)
     tree = MergeTree(chunks.tasks, chunks.tasks, bins, family)
+    if stretches and not family:
+        tree = replace(tree, family=_close_in_time(stretches, periods_in(calendar), tree.slots))
     whole_already = set() if family or more else _periods_within_one_chunk(manifest, calendar)
 
     def roll_up_chunks(chunks: Iterator[Chunk]) -> Iterator[Any]:
         parts = (part for chunk in chunks for part in roll_up(chunk.counts, calendar, bins))
-        for counts in merge_stream(parts, bins):
+        merger = Merger[Group](bins)
+        for bundle in bundles(parts, lambda counts: counts.nbytes, MERGE_BYTES / 2):
+            counts = Counts.concat(bundle)
             is_whole = np.array([(group.grain, group.period) in whole_already for group in counts.keys], bool)
             if is_whole.any():
                 yield from work(iter([counts.take(np.flatnonzero(is_whole))]))
-            yield from tree.send(counts.take(np.flatnonzero(~is_whole)))
+            for merged in merger.add(counts.take(np.flatnonzero(~is_whole))):
+                yield from tree.send(merged)
+        yield from tree.send_all(merger.close())
 
     others = [more.through(tree.send_all)] if more else []
     return tree.gather(chunks.through(roll_up_chunks), *others).through(work)
+
+
+def _close_in_time(
+    stretches: Mapping[Period, str], periods: Collection[Period], slots: int
+) -> Callable[[Group], object]:
+    """Families that keep each stretch in about its share of the slots."""
+    width = math.ceil(_FAMILIES_PER_SLOT * slots / len({stretches.get(period) for period in periods}))
+
+    def family(group: Group) -> object:
+        stretch = stretches.get((group.grain, group.period), ALL)
+        return group if stretch == ALL else (stretch, slot_of(group, width))
+
+    return family
 
 
 def _periods_within_one_chunk(manifest: Manifest, calendar: Calendar) -> set[tuple[str, str]]:

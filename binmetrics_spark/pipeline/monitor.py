@@ -13,6 +13,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
+from binmetrics_spark.counts.stretches import periods_in, stretches_of
 from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes
@@ -54,6 +55,7 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Se
     send = partial(_send_series, slots, watch)
     merged = merge_groups(run.engine, manifest, summary.calendar, settings, send, family=lambda group: group)
     grouping = Grouping(watch)
+    run.stretches = stretches_of(periods_in(summary.calendar))
 
     def drafts(known: list[Incident]) -> Dataset[Shuffle | Collect]:
         return merged.shuffle(tasks).through(partial(_test_series, slots, grouping.knowing(known)))

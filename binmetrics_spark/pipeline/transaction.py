@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from binmetrics_spark.counts.stretches import Period
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
@@ -22,13 +23,14 @@ from binmetrics_spark.store.layout import RunFolders, new_run_id
 from binmetrics_spark.store.manifest import Manifest
 from binmetrics_spark.store.paths import StoragePath, as_output_error, locate
 from binmetrics_spark.store.result_tables import (
+    FileLayout,
     FolderTables,
     MemoryTables,
     persist_parts,
     write_missing_tables,
     write_parts,
 )
-from binmetrics_spark.store.vacuum import remove_run, surplus_runs, vacuum
+from binmetrics_spark.store.vacuum import remove_run, surplus_runs, vacuum, warn_of_old_runs
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, TABLES_OF_JOB
 from binmetrics_spark.version import VERSION
@@ -68,11 +70,18 @@ class Transaction:
         self.folders = RunFolders(output, self.run_id) if output else None
         self.earlier: dict[str, RunRow] = {}  # each job's newest run in the output folder
         self.warnings: list[str] = []
+        self.stretches: Mapping[Period, str] = {}  # by which the tables' files are laid out
         self._started, self._stages, self._persisted = datetime.now(UTC), count(), list[Any]()
 
     @property
     def tables(self) -> FolderTables | MemoryTables:
         return FolderTables(self.folders) if self.folders else MemoryTables(self.engine, self._persisted)
+
+    @property
+    def previous(self) -> RunFolders | None:
+        """The newest run of the same job."""
+        row = self.earlier.get(self.job)
+        return RunFolders(self.output, row["run_id"]) if self.output and row else None
 
     def write_tables(self, dataset: Dataset[Any], doing: str) -> Collected:
         """Runs a dataset whose stages also yield `TablePart`s."""
@@ -84,7 +93,7 @@ class Transaction:
     def write_rows(self, parts: Sequence[TablePart]) -> None:
         """For the few rows that the driver makes."""
         if self.folders:
-            list(self._table_step()(iter(parts)))
+            list(write_parts(FileLayout(self.folders, {}, None), next(self._stages), iter(parts)))
         else:
             self.write_tables(Dataset.of([parts]), "keeping the tables")
 
@@ -97,6 +106,8 @@ class Transaction:
         engine = self.engine
         if self.job in SCANS and (earlier := self.earlier.get(self.job)):
             _warn_of_hiding(earlier, settings)
+        if self.output and not settings.keep_runs:
+            warn_of_old_runs(self.output, self.job)
         row: RunRow = dict.fromkeys(RUNS.names) | columns
         row |= {
             "run_id": self.run_id,
@@ -118,7 +129,11 @@ class Transaction:
         return Run(row, self.tables, None if self.folders else manifest)
 
     def _table_step(self) -> Step:
-        return partial(write_parts, self.folders, next(self._stages)) if self.folders else persist_parts
+        if not self.folders:
+            return persist_parts
+        return partial(
+            write_parts, FileLayout(self.folders, self.stretches, self.previous), next(self._stages)
+        )
 
 
 @contextmanager

@@ -175,7 +175,7 @@ def period_of_folder(partition: str, settings: Settings) -> str | None:
 
 
 def may_be_in_range(partition: str, settings: Settings) -> bool:
-    period = period_of_folder(partition, settings)
+    period = period_of_folder(partition, settings) if settings.since or settings.until else None
     return period is None or PeriodRule(settings).in_range(period)
 
 

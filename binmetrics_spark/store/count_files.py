@@ -1,10 +1,10 @@
 """Chunks of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column."""
 
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +19,17 @@ from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import COUNTS, RunFolders
 from binmetrics_spark.store.manifest import Manifest, WrittenChunk
-from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
+from binmetrics_spark.store.parquet import checked_content, read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath
 
 _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
 )
 CHUNK = "chunk"
+# Checking a chunk, as a part of what merging it costs.
+CHECKING_COST = 0.02
+# A chunk is written again once less than this part of it is in use.
+_LEAST_IN_USE = 0.5
 
 
 class Chunk(NamedTuple):
@@ -40,15 +44,26 @@ class _Owner(NamedTuple):
 
 def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collect | Persist]:
     """To the run's folder, or else to the engine. The driver gets what `Manifest.with_chunks` needs."""
-    name = _save(run, counts) if run else uuid.uuid4().hex
+    name = save_chunk(run, counts) if run else uuid.uuid4().hex
     if not run:
         yield Persist(CHUNK, Chunk(name, counts))
-    partitions = {cell.partition for cell in counts.keys}
-    yield Collect(CHUNK, WrittenChunk(name, counts.nbytes, partitions, bool(len(counts.arrivals.low))))
+    partitions: Counter[str] = Counter()
+    for cell, size in zip(counts.keys, counts.bytes_per_key.tolist(), strict=True):
+        partitions[cell.partition] += size
+    yield Collect(CHUNK, WrittenChunk(name, partitions.total(), partitions, bool(len(counts.arrivals.low))))
 
 
-def read_chunks(engine: Engine, manifest: Manifest, tasks: int, settings: Settings) -> Dataset[Chunk]:
-    """The cells of the manifest's partitions, and no others: a stored chunk may also hold outdated ones."""
+def read_chunks(
+    engine: Engine,
+    manifest: Manifest,
+    tasks: int,
+    settings: Settings,
+    to_check: Mapping[str, int] | None = None,
+) -> Dataset[Chunk]:
+    """The cells of the manifest's partitions, and no others: a stored chunk may also hold outdated ones.
+
+    `to_check` has further chunks and their sizes. Their damage must show while the input can still repair it.
+    """
     owners: dict[str, dict[str, _Owner]] = defaultdict(dict)
     for name, partition in manifest.partitions.items():
         owner = _Owner(partition.periods, partition.expired)
@@ -60,19 +75,23 @@ def read_chunks(engine: Engine, manifest: Manifest, tasks: int, settings: Settin
 
     shapes = sum_shapes(settings)
 
-    def read(owned: tuple[str, dict[str, _Owner]]) -> Chunk:
+    def read(owned: tuple[str, dict[str, _Owner]]) -> Chunk | None:
         name, its = owned
+        if not its:
+            checked_content(output / COUNTS / name)
+            return None
         counts = _load(output, name).where(
             lambda cell: cell.partition in its and cell.period in its[cell.partition].periods
         )
         for lacking in shapes.keys() - counts.sums.keys():  # as zeros, it would dilute the newer partitions
             counts.sums[lacking] = np.full((len(counts), *shapes[lacking]), np.nan)
         expired = np.array([its[cell.partition].is_expired for cell in counts.keys])
-        counts.sums["expired_rows"] = counts.labelled_rows * expired
+        counts.sums.setdefault("expired_rows", counts.labelled_rows * expired)  # merged counts have their own
         return Chunk(name, counts)
 
-    sizes = manifest.chunk_sizes
-    return Dataset.of(share_out(list(owners.items()), [sizes[chunk] for chunk in owners], tasks)).map(read)
+    sizes = manifest.chunk_sizes | {name: CHECKING_COST * size for name, size in (to_check or {}).items()}
+    shares = share_out([(name, owners[name]) for name in sizes], list(sizes.values()), tasks)
+    return Dataset.of(shares).through(lambda share: filter(None, map(read, share)))
 
 
 def copy_chunks(
@@ -87,7 +106,7 @@ def copy_chunks(
                 cell._replace(partition=new_names.get(cell.partition, cell.partition)) for cell in counts.keys
             ]
             if keys:
-                yield from write_chunk(run, replace(counts, keys=keys))
+                yield from write_chunk(run, counts.renamed(keys))
 
     chunks = read_chunks(engine, manifest, engine.tasks_for(sum(manifest.chunk_sizes.values())), settings)
     saved = engine.run(chunks.through(save), "writing the counts").collected[CHUNK]
@@ -100,13 +119,33 @@ def copy_chunks(
     return Manifest(manifest.signature, partitions, run.output).with_chunks(saved)
 
 
+def compacted(engine: Engine, manifest: Manifest, run: RunFolders, settings: Settings) -> Manifest:
+    """With new chunks for those that recounts have left mostly unused, and which the vacuum then removes."""
+    in_use, sizes = Counter[str](), manifest.chunk_sizes
+    for found in manifest.partitions.values():
+        in_use.update({chunk: found.own_bytes.get(chunk, size) for chunk, size in found.chunks.items()})
+    if not (sparse := {chunk for chunk, size in sizes.items() if in_use[chunk] < _LEAST_IN_USE * size}):
+        return manifest
+    moving = {
+        name: found.without_chunks(found.chunks.keys() - sparse)
+        for name, found in manifest.partitions.items()
+        if not sparse.isdisjoint(found.chunks)
+    }
+    moved = copy_chunks(engine, replace(manifest, partitions=moving), run, {}, settings).partitions
+    renewed = {
+        name: manifest.partitions[name].without_chunks(sparse).with_chunks_of(its)
+        for name, its in moved.items()
+    }
+    return replace(manifest, partitions=manifest.partitions | renewed)
+
+
 def damaged_chunks(engine: Engine, manifest: Manifest) -> set[str]:
     output, sizes = manifest.home, manifest.chunk_sizes
 
     def check(chunks: Iterator[str]) -> Iterator[Collect]:
         for chunk in chunks:
             try:
-                read_checksummed(output / COUNTS / chunk)
+                checked_content(output / COUNTS / chunk)
             except DamagedCountsError:
                 yield Collect("damaged", chunk)
 
@@ -115,22 +154,37 @@ def damaged_chunks(engine: Engine, manifest: Manifest) -> set[str]:
     return set(engine.run(checks, "checking the stored counts").collected["damaged"])
 
 
-def _save(run: RunFolders, counts: Counts[Cell]) -> str:
+def save_chunk(run: RunFolders, counts: Counts[Cell]) -> str:
     """Returns the file's path below the folder of counts."""
     columns = {name: pa.array([key[at] for key in counts.keys]) for at, name in enumerate(Cell._fields)}
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
     for kind in ("labelled", "unlabelled", *["arrivals"] * bool(len(counts.arrivals.low))):
         histograms: Histograms = getattr(counts, kind)
         offsets = pa.array(histograms.offsets, pa.int32())
-        for name, values in {"low": histograms.low, "high": histograms.high, **histograms.sums}.items():
-            columns[f"{kind}_{name}"] = pa.ListArray.from_arrays(offsets, values)
+        for name, values in histograms.packed().items():
+            lists = None if values is None else pa.ListArray.from_arrays(offsets, values)
+            columns[f"{kind}_{name}"] = pa.nulls(len(counts)) if lists is None else lists
     pairs = [[(*pair, *amounts) for pair, amounts in cell.items()] for cell in counts.class_pairs]
     columns["class_pairs"] = pa.array(pairs, pa.list_(_PAIR))
     folder = run.folder(COUNTS)
-    name = write_checksummed(
-        folder, pa.table(columns), use_dictionary=list(Cell._fields), write_statistics=False
-    )
+    name = write_checksummed(folder, pa.table(columns), **_encodings(columns))
     return f"{folder.name}/{name}"
+
+
+def _encodings(columns: Mapping[str, pa.Array]) -> dict[str, Any]:
+    """Sorted scores share their leading bytes, and counts of rows have few values."""
+    lists = {
+        f"{name}.list.element": array.type.value_type
+        for name, array in columns.items()
+        if pa.types.is_list(array.type) and name != "class_pairs"
+    }
+    wide = [name for name, kind in lists.items() if kind.bit_width == 64]
+    narrow = [*Cell._fields, *(lists.keys() - {*wide})]
+    return {
+        "use_dictionary": narrow,
+        "column_encoding": dict.fromkeys(wide, "BYTE_STREAM_SPLIT"),
+        "write_statistics": False,
+    }
 
 
 def _load(output: StoragePath, name: str) -> Counts[Cell]:
@@ -168,6 +222,8 @@ def _unnested(array: pa.Array) -> Floats:
 
 
 def _histograms(lists: dict[str, pa.Array]) -> Histograms:
-    values = {name: column.flatten().to_numpy() for name, column in lists.items()}
-    offsets = lists["low"].offsets.to_numpy().astype(np.int64)
-    return Histograms(offsets, values.pop("low"), values.pop("high"), values)
+    columns = {
+        name: None if pa.types.is_null(column.type) else column.flatten().to_numpy()
+        for name, column in lists.items()
+    }
+    return Histograms.unpacked(lists["low"].offsets.to_numpy().astype(np.int64), columns)

@@ -26,7 +26,7 @@ _SCHEMA = pa.schema(
         "files": WHOLE,
         "hourly": FLAG,
         "expired": FLAG,
-        "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
+        "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE, "own_bytes": WHOLE})),
         "tally": pa.list_(_STAT),
         "sums": TEXTS,
         "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE})),
@@ -83,7 +83,7 @@ class LabelStamp(NamedTuple):
 class WrittenChunk(NamedTuple):
     name: str
     size: int
-    partitions: set[str]
+    partitions: Mapping[str, int]  # each one's part of the size
     has_arrivals: bool
 
 
@@ -104,6 +104,7 @@ class Partition:
     ids: IdRange | None = None
     labels: LabelStamp | None = None
     filtered: int = 0  # the rows that `where` took out
+    own_bytes: dict[str, int] = field(default_factory=dict)  # its part of each chunk; unknown in version 1
 
     @property
     def periods(self) -> set[str]:
@@ -120,6 +121,22 @@ class Partition:
         for key, count in self.stats.items():
             days[day_of(key.period)][key] = count
         return Counter({day: rows_in(stats) for day, stats in days.items()})
+
+    def without_chunks(self, names: Container[str]) -> Self:
+        return replace(
+            self,
+            chunks={name: size for name, size in self.chunks.items() if name not in names},
+            arrival_chunks=tuple(name for name in self.arrival_chunks if name not in names),
+        )
+
+    def with_chunks_of(self, other: Self) -> Self:
+        """Beside its own."""
+        return replace(
+            self,
+            chunks=self.chunks | other.chunks,
+            arrival_chunks=self.arrival_chunks + other.arrival_chunks,
+            own_bytes=self.own_bytes | other.own_bytes,
+        )
 
     def on(self, days: Container[str]) -> Self:
         """Only these days. Cells that the statistics do not list are never read."""
@@ -197,6 +214,7 @@ class Manifest:
             name: replace(
                 found,
                 chunks={chunk.name: chunk.size for chunk in of_partition[name]},
+                own_bytes={chunk.name: chunk.partitions[name] for chunk in of_partition[name]},
                 arrival_chunks=tuple(chunk.name for chunk in of_partition[name] if chunk.has_arrivals),
             )
             for name, found in self.partitions.items()
@@ -209,7 +227,9 @@ def save_manifest(run: RunFolders, manifest: Manifest) -> None:
         {
             **vars(partition),
             "partition": name,
-            "counts": list(partition.chunks.items()),
+            "counts": [
+                (chunk, size, partition.own_bytes.get(chunk)) for chunk, size in partition.chunks.items()
+            ],
             "checksums": list(partition.checksums.items()),
             "ids": partition.ids
             and {"numbers" if isinstance(partition.ids.low, int) else "texts": partition.ids},
@@ -249,6 +269,7 @@ def load_manifest(run: RunFolders) -> Manifest:
             row.get("ids") and IdRange(*row["ids"]["numbers"] or row["ids"]["texts"]),
             row.get("labels") and LabelStamp(**row["labels"]),
             row.get("filtered", 0),
+            {chunk["file"]: chunk["own_bytes"] for chunk in row["counts"] if chunk.get("own_bytes")},
         )
         for row in table.to_pylist()
     }

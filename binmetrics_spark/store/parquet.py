@@ -29,6 +29,10 @@ def write_checksummed(folder: StoragePath, table: pa.Table, **options: Any) -> s
 
 
 def read_checksummed(location: StoragePath) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(checked_content(location)), pre_buffer=False)
+
+
+def checked_content(location: StoragePath) -> pa.Buffer:
     with as_output_error(location):
         try:
             content = location.get()
@@ -36,4 +40,4 @@ def read_checksummed(location: StoragePath) -> pq.ParquetFile:
             raise DamagedCountsError(f"the stored counts {location} are missing") from None
     if not location.name.endswith(f"-{zlib.crc32(content):08x}.parquet"):
         raise DamagedCountsError(f"the stored counts {location} are damaged")
-    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False)
+    return content

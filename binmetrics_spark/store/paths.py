@@ -4,9 +4,9 @@ import errno
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import PurePosixPath
@@ -49,7 +49,7 @@ class StoragePath:
         return self.path if self.is_local else self.uri
 
     def at(self, path: str) -> Self:
-        return replace(self, path=path)
+        return type(self)(self.scheme, self.authority, path, self.options)
 
     @property
     def name(self) -> str:
@@ -105,7 +105,7 @@ class StoragePath:
     def put(self, content: pa.Buffer | bytes) -> None:
         """The file appears whole or not at all, and is on disk when this returns."""
         with as_output_error(self):
-            if self.scheme in (*_S3_SCHEMES, "gs"):  # an upload is atomic, and a rename would copy
+            if self._is_object:
                 return self._write(content)
             draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
             self.parent._create_folder()
@@ -113,6 +113,28 @@ class StoragePath:
             draft._sync()
             self.filesystem.move(draft.arrow_path, self.arrow_path)
             return self.parent._sync()
+
+    def copy_from(self, original: "StoragePath") -> None:
+        """An object store copies by itself, with no download."""
+        if self._is_object:
+            self.filesystem.copy_file(original.arrow_path, self.arrow_path)
+        else:
+            self.put(original.get())
+
+    def link_from(self, folder: "StoragePath", names: Sequence[str]) -> list[str]:
+        """Makes hard links in this folder to files of another. Returns the names for which it could not."""
+        if not self.is_local:
+            return [*names]
+        left = []
+        with as_output_error(self):
+            self._create_folder()
+            for name in names:
+                try:
+                    os.link(f"{folder.path}/{name}", f"{self.path}/{name}")
+                except OSError:  # many mounts have no links, and a file can have only so many
+                    left.append(name)
+            self._sync()
+        return left
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
@@ -124,6 +146,11 @@ class StoragePath:
                 os.rmdir(self.path)
             elif not self.children():
                 self.filesystem.delete_dir(self.arrow_path)
+
+    @property
+    def _is_object(self) -> bool:
+        """Then an upload is atomic, and a rename would copy."""
+        return self.scheme in (*_S3_SCHEMES, "gs")
 
     def _create_folder(self) -> None:
         above = map(str, PurePosixPath(self.path, "_").parents) if self.is_local else ()

@@ -1,14 +1,18 @@
 """A run's result tables: files in its folder, or parts that an engine holds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from binmetrics_spark.counts.arrays import rows_by_code, spans
+from binmetrics_spark.counts.stretches import Period
 from binmetrics_spark.engine.dataset import Dataset, Engine, Persist, share_out, task_index
 from binmetrics_spark.engine.session import DataFrame, SparkSession
 from binmetrics_spark.errors import OutputError, first_line
@@ -22,9 +26,17 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 _FILE_ROWS = 1 << 20
 
 
-def write_parts(run: RunFolders, stage: int, outputs: Iterator[Any]) -> Iterator[Any]:
+class FileLayout(NamedTuple):
+    """Where a run's rows go."""
+
+    run: RunFolders
+    stretches: Mapping[Period, str]  # the periods that it lacks share one file
+    earlier: RunFolders | None  # whose files may turn out the same
+
+
+def write_parts(layout: FileLayout, stage: int, outputs: Iterator[Any]) -> Iterator[Any]:
     """A stage's last step: writes the result rows among its outputs, and passes the others on."""
-    writer = _TableWriter(run, f"{stage}-{task_index()}")
+    writer = _TableWriter(layout, f"{stage}-{task_index()}")
     for output in outputs:
         if isinstance(output, TablePart):
             writer.add(output)
@@ -41,8 +53,9 @@ def persist_parts(outputs: Iterator[Any]) -> Iterator[Any]:
 class _TableWriter:
     """Each task writes its own files, under names that a retry writes again."""
 
-    def __init__(self, run: RunFolders, stem: str) -> None:
-        self._run, self._stem = run, stem
+    def __init__(self, layout: FileLayout, stem: str) -> None:
+        self._run, self._stretches, self._earlier = layout
+        self._stem = stem
         self._held: dict[str, list[pa.Table]] = defaultdict(list)
         self._rows: dict[str, int] = defaultdict(int)
         self._files: dict[str, int] = defaultdict(int)
@@ -63,13 +76,48 @@ class _TableWriter:
                 f"an executor does not see this run in {self._run.output}. "
                 "The output must be on storage that the driver and all executors share"
             )
-        table = pa.concat_tables(self._held.pop(name))
-        location = self._run.folder(name) / file_name(f"{self._stem}-{self._files[name]}")
-        texts = [field.name for field in table.schema if field.type == pa.string()]
+        by_stretch = defaultdict(list)
+        for rows in self._held.pop(name):
+            for stretch, its in _by_stretch(rows, self._stretches):
+                by_stretch[stretch].append(its)
+        texts = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
         keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]
-        location.put(parquet_bytes(table, use_dictionary=keys, write_statistics=texts))
+        for stretch, parts in by_stretch.items():
+            content = parquet_bytes(pa.concat_tables(parts), use_dictionary=keys, write_statistics=texts)
+            file = file_name("-".join(filter(None, [stretch, self._stem, str(self._files[name])])))
+            if not self._link_if_same(name, file, content):
+                (self._run.folder(name) / file).put(content)
         self._files[name] += 1
         self._rows[name] = 0
+
+    def _link_if_same(self, table: str, file: str, content: pa.Buffer) -> bool:
+        if not (self._earlier and self._run.output.is_local):
+            return False
+        try:
+            is_same = (self._earlier.folder(table) / file).get().equals(content)
+        except OSError:
+            return False
+        return is_same and not self._run.folder(table).link_from(self._earlier.folder(table), [file])
+
+
+def _by_stretch(rows: pa.Table, stretches: Mapping[Period, str]) -> Iterator[tuple[str, pa.Table]]:
+    """It is quick if the rows of one period come together, and copies nothing if those of a stretch do."""
+    if not (stretches and len(rows)):
+        yield "", rows
+        return
+    columns = [rows[name].combine_chunks() for name in ("grain", "period")]
+    ends = np.union1d(*(pc.run_end_encode(column).run_ends for column in columns)).astype(np.int64)
+    periods = zip(*(column.take(ends - 1).to_pylist() for column in columns), strict=True)
+    code_of: dict[str, int] = {}
+    codes = np.array([code_of.setdefault(stretches.get(period, ""), len(code_of)) for period in periods])
+    sizes, names = np.diff(ends, prepend=0), list(code_of)
+    for code, runs in rows_by_code(codes, len(names)):
+        starts = ends[runs] - sizes[runs]
+        is_one_piece = runs[-1] - runs[0] < len(runs)
+        yield (
+            names[code],
+            rows[starts[0] : ends[runs[-1]]] if is_one_piece else rows.take(spans(starts, sizes[runs])),
+        )
 
 
 def write_missing_tables(run: RunFolders, names: Sequence[str]) -> None:

@@ -1,13 +1,20 @@
 """Removing what no run needs. Only files with our own names are ever removed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+from statistics import median
 
-from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.errors import DamagedCountsError, counted, log
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.heartbeat import live_runs
-from binmetrics_spark.store.layout import COUNTS, FOLDERS, RUNS, RunFolders, is_own, run_ids_in
+from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
 from binmetrics_spark.store.manifest import load_manifest
-from binmetrics_spark.store.paths import StoragePath
+from binmetrics_spark.store.paths import StoragePath, as_output_error
+from binmetrics_spark.store.stretch_index import ResultFile, files_of_table, load_index
+from binmetrics_spark.tables.schemas import TABLES_OF_JOB
+
+_SAMPLE = (0.5, 0.2, 0.8)  # places among the old runs
+_WORTH_A_WARNING = 100e6  # bytes
 
 
 def surplus_runs(output: StoragePath, job: str, keep_runs: int | None) -> list[str]:
@@ -31,6 +38,34 @@ def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
         _remove_unused_counts(RunFolders(output, evaluations[-1]), folders[COUNTS])
 
 
+def warn_of_old_runs(output: StoragePath, job: str) -> None:
+    """By a sample of them, so that a night does not list the files of all earlier nights."""
+    runs = [RunFolders(output, run_id) for run_id, its_job in committed(output).items() if its_job == job]
+    if not (pairs := list(pairwise(runs))):
+        return
+    estimates = []
+    for run, following in (pairs[int(place * len(pairs))] for place in _SAMPLE):
+        # A link has the same size and time in both runs.
+        estimates.append(len(pairs) * _bytes(_stamps(run, job) - _stamps(following, job)))
+        if estimates[-1] < _WORTH_A_WARNING:
+            return
+    with as_output_error(output):
+        counts = sum(info.size or 0 for info in (output / COUNTS).children(recursive=True))
+    if (old := median(estimates)) > counts + _bytes(_stamps(runs[-1], job)):
+        log.warning(
+            "%s of `%s` take about %s MB, which is most of the output. Keep fewer with --keep-runs 30",
+            *(counted(len(pairs), "old run"), job, f"{old / 1e6:,.0f}"),
+        )
+
+
+def _stamps(run: RunFolders, job: str) -> set[ResultFile]:
+    return {file for table in (*TABLES_OF_JOB[job], PARTITIONS) for file in files_of_table(run, table)}
+
+
+def _bytes(files: Iterable[ResultFile]) -> int:
+    return sum(file.size for file in files)
+
+
 def remove_run(run: RunFolders) -> None:
     for name in reversed(FOLDERS):  # the commit first
         _remove(run.folder(name))
@@ -38,9 +73,10 @@ def remove_run(run: RunFolders) -> None:
 
 def _remove_unused_counts(newest: RunFolders, run_ids: Collection[str]) -> None:
     try:
-        used = load_manifest(newest).chunk_sizes.keys()
+        used = {*load_manifest(newest).chunk_sizes}
     except DamagedCountsError:
         return
+    used.update(chunk for stretch in load_index(newest).values() for chunk in stretch.chunks)
     for run_id in run_ids:
         _remove(RunFolders(newest.output, run_id).folder(COUNTS), used)
 

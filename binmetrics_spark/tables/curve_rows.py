@@ -1,9 +1,11 @@
 """The tables of points on a curve. Each point is a real threshold with its exact counts."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats, at_least, ratio
+from binmetrics_spark.counts.arrays import Floats, Ints, at_least, ratio
 from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.metrics.confusion import Confusion
@@ -12,6 +14,7 @@ from binmetrics_spark.metrics.goals import Goal, goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import CALIBRATION_QUANTILES, GAINS_QUANTILES, first_reaching, thinned
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.count_rows import score_ranges
 from binmetrics_spark.tables.metric_rows import NO_LABELS
@@ -26,38 +29,61 @@ _GOAL_NOTES = (
 )
 
 
+class _Points(NamedTuple):
+    """A few of a curve's, for which rates cost less than for all."""
+
+    threshold: Floats
+    tp: Floats
+    fp: Floats
+    tpr: Floats
+    share: Floats
+
+    @classmethod
+    def of(cls, curve: Curve, groups: Ints, points: Ints, settings: Settings) -> Self:
+        tp, fp = curve.tp[groups, points], curve.fp[groups, points]
+        positives, negatives = curve.all_positives[groups, 0], curve.all_negatives[groups, 0]
+        threshold = oriented(curve.histograms.low.take(curve.bins_at(groups, points)), settings)
+        return cls(threshold, tp, fp, ratio(tp, positives), ratio(tp + fp, positives + negatives))
+
+    @property
+    def lift(self) -> Floats:
+        return ratio(self.tpr, self.share)
+
+
 def curves_table(inputs: MetricInput, keys: Keys) -> TablePart:
     curve = inputs.curve
-    kept = np.nonzero(thinned(curve, inputs.settings.curve_points))
-    tpr = curve.tpr[kept]
+    groups, points = curve.where(thinned(curve, inputs.settings.curve_points))
+    at = _Points.of(curve, groups, points, inputs.settings)
     return keys.part(
         "curves",
-        kept[0],
-        threshold=oriented(curve.low[kept], inputs.settings),
-        tp=curve.tp[kept],
-        fp=curve.fp[kept],
-        tpr=tpr,
-        fpr=curve.fpr[kept],
-        precision=curve.precision[kept],
-        recall=tpr,
-        lift=_lift(tpr, curve.flagged_share[kept]),
+        groups,
+        threshold=at.threshold,
+        tp=at.tp,
+        fp=at.fp,
+        tpr=at.tpr,
+        fpr=ratio(at.fp, curve.all_negatives[groups, 0]),
+        precision=ratio(at.tp, at.tp + at.fp),
+        recall=at.tpr,
+        lift=at.lift,
     )
 
 
 def gains_table(inputs: MetricInput, keys: Keys) -> TablePart:
     curve = inputs.curve
     groups = np.flatnonzero(curve.is_real[:, 0])
-    points = (groups[:, None], first_reaching(curve, GAINS_QUANTILES)[groups])
+    points = first_reaching(curve, GAINS_QUANTILES)[groups].ravel()
+    quantiles, groups = np.tile(GAINS_QUANTILES, len(groups)), np.repeat(groups, len(GAINS_QUANTILES))
+    at = _Points.of(curve, groups, points, inputs.settings)
     return keys.part(
         "gains",
-        np.repeat(groups, len(GAINS_QUANTILES)),
-        quantile=np.tile(GAINS_QUANTILES, len(groups)),
-        threshold=oriented(curve.low[points], inputs.settings),
-        share=curve.flagged_share[points],
-        tp=curve.tp[points],
-        fp=curve.fp[points],
-        gain=curve.tpr[points],
-        lift=_lift(curve.tpr[points], curve.flagged_share[points]),
+        groups,
+        quantile=quantiles,
+        threshold=at.threshold,
+        share=at.share,
+        tp=at.tp,
+        fp=at.fp,
+        gain=at.tpr,
+        lift=at.lift,
     )
 
 
@@ -82,8 +108,9 @@ def calibration_table(inputs: MetricInput, keys: Keys) -> TablePart:
 
 
 def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
-    curve, goals = inputs.curve, list(goals_of(inputs.settings))
-    threshold, value, tp, fp = np.stack([_operating_point(goal, curve) for goal in goals], axis=2)
+    curve, goals = inputs.corners, list(goals_of(inputs.settings))
+    points = [_operating_point(goal, inputs.curve if goal.counts_rows else curve) for goal in goals]
+    threshold, value, tp, fp = np.stack(points, axis=2)
     point = Confusion(tp, fp, curve.all_positives - tp, curve.all_negatives - fp)
     met, is_exact = ~np.isnan(value), inputs.is_exact[:, None]
     one_class = (curve.all_positives == 0) | (curve.all_negatives == 0)
@@ -115,7 +142,3 @@ def _operating_point(goal: Goal, curve: Curve) -> Floats:
             at_least(idle, value) | np.isnan(value), point, np.broadcast_arrays(np.inf, idle, 0.0, 0.0)
         )
     return point
-
-
-def _lift(gain: Floats, share: Floats) -> Floats:
-    return ratio(gain, share)

@@ -14,7 +14,7 @@ from binmetrics_spark.tables import count_rows, curve_rows
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import metrics_table
 
-_BLOCK_BINS = 1 << 17
+_BLOCK_BINS = 1 << 19
 _BINS_PER_GROUP = 64  # what a group costs besides its bins
 
 
@@ -24,13 +24,14 @@ def blocks_of(counts: Counts[Group]) -> Iterator[Counts[Group]]:
     order = sorted(range(len(counts)), key=lambda row: (counts.keys[row].model, sizes[row], counts.keys[row]))
     for _, rows in groupby(order, lambda row: (counts.keys[row].model, sizes[row].bit_length() // 2)):
         for block in bundles(rows, sizes.__getitem__, _BLOCK_BINS):
+            block.sort(key=lambda row: counts.keys[row][2:])  # as the files are laid out
             yield counts.take(np.array(block))
 
 
 def wants_second_scan(inputs: MetricInput) -> Bools:
     if inputs.is_exact.all() or inputs.settings.exact:
         return ~inputs.is_exact
-    return roc_slack(inputs.curve) > inputs.settings.tolerance
+    return roc_slack(inputs.corners) > inputs.settings.tolerance
 
 
 def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:

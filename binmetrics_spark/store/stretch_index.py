@@ -1,0 +1,105 @@
+"""The index of what an evaluation made of each stretch of time, and taking that over into the next run."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from binmetrics_spark.engine.dataset import Dataset, Engine, share_out
+from binmetrics_spark.errors import DamagedCountsError, OutputChangedError
+from binmetrics_spark.store.layout import STRETCHES, RunFolders, stretch_of_file
+from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
+from binmetrics_spark.store.paths import StoragePath, as_output_error
+from binmetrics_spark.tables.schemas import EVALUATION, TEXT, WHOLE
+
+_SCHEMA = pa.schema(
+    {
+        "fingerprint": TEXT,
+        "files": pa.list_(pa.struct({"table": TEXT, "name": TEXT, "size": WHOLE, "modified": WHOLE})),
+        "inexact_groups": WHOLE,
+        "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
+    }
+)
+
+
+class ResultFile(NamedTuple):
+    table: str
+    name: str
+    size: int
+    modified: int
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Either its result files or its merged counts."""
+
+    files: list[ResultFile] = field(default_factory=list)
+    inexact_groups: int = 0  # that cannot be made exact
+    chunks: dict[str, int] = field(default_factory=dict)  # as in a manifest
+
+
+# By the fingerprint of all that a stretch was made from.
+StretchIndex = dict[str, Stretch]
+
+
+def save_index(run: RunFolders, index: StretchIndex) -> None:
+    rows = [
+        {**vars(its), "fingerprint": key, "counts": list(its.chunks.items())} for key, its in index.items()
+    ]
+    write_checksummed(run.folder(STRETCHES), pa.Table.from_pylist(rows, _SCHEMA))
+
+
+def load_index(run: RunFolders) -> StretchIndex:
+    """Empty if the run has none, or a damaged one: all that it lists can be made again."""
+    try:
+        rows = [row for file in run.files(STRETCHES) for row in read_checksummed(file).read().to_pylist()]
+    except DamagedCountsError:
+        return {}
+    return {
+        row["fingerprint"]: Stretch(
+            [ResultFile(**file) for file in row["files"]],
+            row["inexact_groups"],
+            {chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
+        )
+        for row in rows
+    }
+
+
+def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:
+    with as_output_error(folder := run.folder(table)):
+        found = [info for info in folder.children() if info.is_file]
+    return sorted(ResultFile(table, info.base_name, info.size, info.mtime_ns) for info in found)
+
+
+def files_by_stretch(run: RunFolders) -> dict[str | None, list[ResultFile]]:
+    """Of an evaluation. A stretch without files gives an empty list."""
+    files = defaultdict(list)
+    for file in (file for table in EVALUATION for file in files_of_table(run, table)):
+        files[stretch_of_file(file.name)].append(file)
+    return files
+
+
+def take_over(engine: Engine, files: Collection[ResultFile], earlier: RunFolders, run: RunFolders) -> None:
+    """As hard links where the filesystem has them, and else as copies. Nothing is decoded."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for file in files:
+        names[file.table].append(file.name)
+    left = [
+        (earlier.folder(table) / name, run.folder(table) / name)
+        for table, its in names.items()
+        for name in run.folder(table).link_from(earlier.folder(table), its)
+    ]
+
+    def copy(pairs: Iterator[tuple[StoragePath, StoragePath]]) -> Iterator[None]:
+        for original, target in pairs:
+            with as_output_error(target):
+                if not original.exists():
+                    raise OutputChangedError(f"{original} was removed during this run")
+                target.copy_from(original)
+        yield from ()
+
+    if left:
+        shares = share_out(left, [1] * len(left), engine.cores)
+        engine.run(Dataset.of(shares).through(copy), "copying the unchanged tables")
