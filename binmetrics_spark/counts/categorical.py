@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Ints, Selection, enumerate_values
+from binmetrics_spark.counts.arrays import Codes, Ints, Selection, enumerate_values
 
 T = TypeVar("T", bound=Hashable, covariant=True)
 U = TypeVar("U", bound=Hashable)
@@ -20,7 +20,7 @@ DENSE_VALUES = 256
 class Categorical(Generic[T]):
     """Row i holds `values[codes[i]]`. Some values may occur in no row."""
 
-    codes: Ints
+    codes: Codes  # as narrow as one byte
     values: Sequence[T]
 
     @staticmethod
@@ -57,7 +57,8 @@ class Categorical(Generic[T]):
 
     def expand(self, rule: Callable[[T], float], dtype: type[np.generic]) -> NDArray[Any]:
         """A rule's number for each row."""
-        return np.array([rule(value) for value in self.values], dtype).take(self.codes)
+        numbers = np.array([rule(value) for value in self.values], dtype)
+        return self.codes.astype(dtype) if numbers.tolist() == [0, 1] else numbers.take(self.codes)
 
     def row_counts(self) -> Ints:
         if len(self.values) == 1:
@@ -95,7 +96,8 @@ def cross(first: Categorical[Any], *others: Categorical[Any]) -> Categorical[tup
             codes = codes if width == 1 else column.codes
             values = [(*left, right) for left in values for right in column.values]
         else:
-            codes, pairs = codes * width, np.arange(min(len(values) * width, DENSE_VALUES))
+            codes = np.multiply(codes, width, dtype=np.int64)
+            pairs = np.arange(min(len(values) * width, DENSE_VALUES))
             codes += column.codes
             if len(values) * width > DENSE_VALUES:
                 codes, pairs = enumerate_values(codes, DENSE_VALUES)

@@ -45,7 +45,7 @@ _LOOP_ROWS = 1 << 18
 def count_rows(rows: Rows, settings: Settings, loops: ModuleType | None = None) -> Iterator[Counts[Cell]]:
     """With Numba's `loops`, the log loss differs in its last digits."""
     for name, keys, cell in cells_of(rows, rows.models):
-        counts = _count_model(keys, np.ascontiguousarray(cell), rows, rows.models[name], settings, loops)
+        counts = _count_model(keys, cell, rows, rows.models[name], settings, loops)
         yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
 
 
@@ -61,7 +61,7 @@ def cells_of(
                 Cell(partition, model, slicing, segment, period)
                 for (partition, period, segment), model in cells.values
             ]
-            yield name, keys, cells.codes
+            yield name, keys, np.ascontiguousarray(cells.codes, np.int64)
 
 
 def amounts_name(settings: Settings) -> str:

@@ -289,3 +289,25 @@ def passing(hashes: Hashes, bits: NDArray[np.uint8], shift: int) -> Ints:
         rows[found] = row
         found += unsigned(bits[top >> unsigned(3)]) >> (top & unsigned(7)) & unsigned(1)
     return rows[:found].copy()
+
+
+@_compiled
+def text_hashes(offsets: Ints, text: NDArray[np.uint8], factor: np.uint64) -> Hashes:
+    """Twin of `ids._text_hashes`."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for row in range(len(hashes)):
+        at, stop = unsigned(offsets[row]), unsigned(offsets[row + 1])
+        running = (stop - at) * factor
+        while at < stop:
+            word = unsigned(0)
+            if stop - at >= unsigned(8):
+                for byte in range(8):  # of a fixed length, so that it becomes one load
+                    word |= unsigned(text[at + unsigned(byte)]) << unsigned(8 * byte)
+            else:
+                for byte in range(np.int64(stop - at)):
+                    word |= unsigned(text[at + unsigned(byte)]) << unsigned(8 * byte)
+            running = (running ^ word) * factor
+            running ^= running >> unsigned(32)
+            at += unsigned(8)
+        hashes[row] = running * factor
+    return hashes

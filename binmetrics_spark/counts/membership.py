@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Ints, Selection, order_by_code
+from binmetrics_spark.counts.arrays import Codes, Ints, Selection, order_by_code
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import Cell, Group, segments_of
 from binmetrics_spark.counts.periods import Calendar
@@ -52,6 +52,6 @@ def labelled_rows_by_group(
                 yield group, members
 
 
-def _rows_of_cells(codes: Ints, cells: int, rows: Selection) -> list[Ints]:
+def _rows_of_cells(codes: Codes, cells: int, rows: Selection) -> list[Ints]:
     order, offsets = order_by_code(codes[rows], cells)
     return np.split(order if isinstance(rows, slice) else rows[order], offsets[1:-1])

@@ -161,16 +161,19 @@ def _without_inner_negatives(scores: Histograms, around: Surroundings, settings:
     """The corners, and enough thresholds between them for the curve's shape and the goals that count rows."""
     if len(scores.low) <= _KEPT_STEPS:
         return scores
-    positives, negatives = scores.sum("positives"), scores.sum("negatives")
-    starts = corner_starts(scores)
-    starts[::_NEGATIVE_STRIDE] = True
+    starts, strides = corner_starts(scores), np.arange(0, len(scores.low), _NEGATIVE_STRIDE)
+    starts[strides] = True
 
     def keep_around(running: Floats, values: Floats) -> None:
-        from_top = np.searchsorted(running, values)[:, None] + np.arange(-2, 3)
-        starts[::-1][np.clip(from_top, 0, len(starts) - 1)] = True
+        """Every score of the stride in which the running sum reaches each value, and of its neighbours."""
+        reached = strides[::-1].take(np.searchsorted(running, values), mode="clip")
+        near = reached[:, None] + np.arange(-_NEGATIVE_STRIDE, 2 * _NEGATIVE_STRIDE)
+        starts[np.clip(near, 0, len(starts) - 1)] = True
 
-    tp = np.cumsum(positives[::-1]) + around.positives_above
-    fp = np.cumsum(negatives[::-1]) + around.negatives_above
+    tp, fp = (
+        np.cumsum(np.add.reduceat(scores.sum(name), strides)[::-1]) + above
+        for name, above in (("positives", around.positives_above), ("negatives", around.negatives_above))
+    )
     keep_around(tp + fp, np.append(_QUANTILES * (around.positives + around.negatives), settings.top_k))
     keep_around(
         tp * around.negatives + fp * around.positives, np.array([around.positives * around.negatives])

@@ -32,8 +32,12 @@ def texts_of(column: pa.Array) -> Categorical[str | None]:
         raise UnsuitableColumnError(f"holds {kind}, not single values")
     if pa.types.is_null(kind) or column.null_count == len(column):
         return Categorical.constant(None, len(column))
+    if pa.types.is_boolean(kind) and not column.null_count:
+        return Categorical(column.to_numpy(zero_copy_only=False).view(np.int8), ["false", "true"])
     if pa.types.is_signed_integer(kind) and not column.null_count:
-        codes, numbers = enumerate_values(column.to_numpy(), DENSE_VALUES)
+        if np.bitwise_or.reduce(integers := column.to_numpy()) == 1:  # the usual label
+            return Categorical(integers.astype(np.int8), ["0", "1"])
+        codes, numbers = enumerate_values(integers, DENSE_VALUES)
         return Categorical(codes, [str(number) for number in numbers.tolist()])
     if not pa.types.is_dictionary(kind):
         column = _hashable(column).dictionary_encode()

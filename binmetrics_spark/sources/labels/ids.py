@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
 from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.settings import Settings
@@ -62,6 +64,8 @@ def hashes_of(ids: pa.Array) -> Hashes:
     """Equal for equal ids, on every machine. Different numbers have different hashes; texts may not."""
     if is_numeric(ids):
         return np.asarray((ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint64) * _GOLDEN)
+    if len(ids) and (loops := loaded_loops()):
+        return np.asarray(loops.text_hashes(*map(loops.frozen, _offsets_and_bytes(ids)), _GOLDEN))
     starts = range(0, len(ids), _HASHED_AT_ONCE)
     parts = (_text_hashes(ids.slice(start, _HASHED_AT_ONCE)) for start in starts)
     return np.concatenate([np.empty(0, np.uint64), *parts])
@@ -122,12 +126,17 @@ def _escaped(ids: pa.Array) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(ids, "\\", "\\\\"), ",", "\\,")
 
 
+def _offsets_and_bytes(ids: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
+    _, offsets, data = ids.buffers()
+    own = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    return own, np.frombuffer(data or b"", np.uint8)
+
+
 def _text_hashes(ids: pa.Array) -> Hashes:
     """Eight bytes of every id at a time, because Arrow exposes no hash function."""
-    _, offset_buffer, data = ids.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    offsets, data = _offsets_and_bytes(ids)
     text = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
-    text[:-8] = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    text[:-8] = data[offsets[0] : offsets[-1]]
     words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
     at, left = offsets[:-1] - offsets[0], np.diff(offsets)
     hashes, rows = np.empty(len(ids), np.uint64), np.arange(len(ids))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.label_window import AFTER_ALL, LabelWindow
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.sources.labels.ids import hashes_of, is_numeric, shown
@@ -94,7 +95,12 @@ class LabelIndex:
     def _find(self, ids: pa.Array) -> tuple[Ints, Ints]:
         """The rows whose id is here, and its place."""
         hashes = hashes_of(ids)
-        rows = np.concatenate([self._passing(hashes[part]) + part.start for part in cache_sized(len(hashes))])
+        if loops := loaded_loops():
+            rows = loops.passing(loops.frozen(hashes), self._filter, self._shift)
+        else:
+            rows = np.concatenate(
+                [self._passing(hashes[part]) + part.start for part in cache_sized(len(hashes))]
+            )
         rows = rows[~nulls_of(ids)[rows]] if ids.null_count else rows
         rows = rows[np.argsort(hashes[rows])]  # searching in order is several times faster
         at, found = np.searchsorted(self.hashes, hashes[rows]), [(rows[:0], rows[:0])]
@@ -124,8 +130,12 @@ class LabelIndex:
     def _filter_width(self) -> int:
         return (len(self.hashes) * _FILTER_BITS_PER_ID // 8).bit_length()
 
+    @property
+    def _shift(self) -> int:
+        return 61 - self._filter_width
+
     def _place(self, hashes: Hashes) -> tuple[Ints, NDArray[np.uint8]]:
-        top = (hashes >> np.uint64(61 - self._filter_width)).view(np.int64)
+        top = (hashes >> np.uint64(self._shift)).view(np.int64)
         return top >> 3, np.uint8(1) << (top.astype(np.uint8) & np.uint8(7))
 
     def _reach(self, found: Ints, starts: Int32s, labels: Int32s, last_steps: Ints) -> Int32s:
