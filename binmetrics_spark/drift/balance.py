@@ -1,5 +1,6 @@
-"""The positive rate of a series: final where its labels are in, and projected where they are still coming."""
+"""The positive rate of each series: final where its labels are in, and projected where they are to come."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,47 +10,57 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.drift.baselines import Baselines, Shares
+from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.episodes import Episode, restarts
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.projection import Projection
 from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import ShareTest
-from binmetrics_spark.drift.watch import chart_key
+from binmetrics_spark.drift.spikes import find_spikes
 
 
 @dataclass(frozen=True)
 class Balance:
     series: Series
-    feed: Feed | None = None
+    feeds: Sequence[Feed] = ()  # of each series, at the grain that is projected
     projection: Projection | None = None
 
     @classmethod
-    def of(cls, series: Series, total: Feed | None) -> Self:
+    def of(cls, series: Series, totals: Sequence[Feed]) -> Self:
         """A segment goes by the feed of its model's total, unless its own has stalled for longer."""
-        clock, (_, segment, grain, _) = series.watch.label_clock, series.key
-        if not (clock and total):
+        clock, grain, stack = series.watch.label_clock, series.timeline.grain, series.stack
+        if not (clock and totals):
             return cls(series)
-        feed = Feed.of(series, clock) if grain == clock.grain and segment != ALL else total
-        through, steps = (
-            min(total.through, feed.through if feed.expected else total.through),
-            clock.steps[grain],
-        )
+        own = Feed.of_each(series, clock) if grain == clock.grain else totals
+        pairs = [
+            (total if key.segment == ALL else feed, total)
+            for key, feed, total in zip(series.keys, own, totals, strict=True)
+        ]
+        reached = [
+            min(total.through, feed.through) if feed.expected else total.through for feed, total in pairs
+        ]
+        through, steps = np.array(reached)[stack.series], clock.steps[grain][stack.position]
         if not (series.settings.positives_only and clock.window is not None):
             # Enough labels for `min_label_coverage` may have come, and yet few of the positives.
             may_change = (
-                series.settings.positives_only or series.inputs.counts.sums["rows"][:, Status.UNLABELLED] > 0
+                series.settings.positives_only or series.counts.sums["rows"][:, Status.UNLABELLED] > 0
             )
-            series = replace(series, is_cut_short=may_change & (steps + total.longest_delay > through))
-        elif feed.is_stalled or total.is_stalled:  # `as_of` closes periods whether their labels came or not
-            series = replace(series, is_cut_short=steps + clock.window > through)
+            delay = np.array([total.longest_delay for total in totals])[stack.series]
+            series = replace(series, is_cut_short=may_change & (steps + delay > through))
+        else:  # `as_of` closes periods whether their labels came or not
+            is_stalled = np.array([feed.is_stalled or total.is_stalled for feed, total in pairs])[
+                stack.series
+            ]
+            series = replace(series, is_cut_short=is_stalled & (steps + clock.window > through))
         if grain != clock.grain:
             return cls(series)
-        return cls(series, feed, Projection(series, through - steps) if series.watch.is_binary else None)
+        projection = Projection(series, through - steps) if series.watch.is_binary else None
+        return cls(series, [feed for feed, _ in pairs], projection)
 
     @cached_property
     def is_projected(self) -> Bools:
-        return self.projection.is_open if self.projection else np.zeros(len(self.series.timeline), bool)
+        return self.projection.is_open if self.projection else np.zeros(len(self.series.stack), bool)
 
     @property
     def projected(self) -> ShareTest:
@@ -61,7 +72,10 @@ class Balance:
         """The test whose baselines the estimates and the causes share."""
         if not self.is_projected.any():
             return self.projected
-        return ShareTest.of(self._shares, self.projected.baselines, self.series.settings)
+        # A series with projections is tested again, which includes the search for spikes.
+        baselines, has_projections = self.projected.baselines, self.series.stack.total(self.is_projected) > 0
+        is_spike = find_spikes(self._shares, baselines.members) & has_projections[baselines.members.entry]
+        return ShareTest.against(self._shares, baselines.without(is_spike), self.series.settings)
 
     @property
     def episodes(self) -> list[Episode]:
@@ -70,7 +84,7 @@ class Balance:
     @cached_property
     def _shares(self) -> Shares:
         series = self.series
-        shares = Shares.of_rate(series.inputs.classes, series.inputs.class_squares)
+        shares = Shares.of_rate(series.inputs.classes, series.inputs.class_squares, series.stack)
         # So that a period without labels has the band that its labels will be held to.
         return shares._replace(
             trials=np.where(np.isnan(shares.trials) & series.is_present, series.rows, shares.trials)
@@ -78,18 +92,17 @@ class Balance:
 
     @cached_property
     def _followed(self) -> tuple[ShareTest, list[Episode]]:
-        series, timeline = self.series, self.series.timeline
+        series, stack, watch = self.series, self.series.stack, self.series.watch
         # An accepted level serves at once, or the early warning would be off until its periods close.
-        accepted = series.watch.accepted.get(chart_key(series.key, "positive_rate", series.settings), ())
-        restart = restarts(timeline, accepted)
+        restart = restarts(stack, watch.by_series(watch.accepted, series.keys, "positive_rate"))
         is_new = (restart > 0) & (
-            np.arange(len(timeline)) < restart + series.settings.baseline_periods * timeline.lanes
+            stack.position < restart + series.settings.baseline_periods * stack.timeline.lanes
         )
         chart = series.chart("positive_rate", self._shares, ~series.lacks_labels)
         usable, tested = chart.is_usable | (self.is_projected & is_new), chart.is_tested | self.is_projected
         return series.follow(replace(chart, test=self._test, is_usable=usable, is_tested=tested))
 
     def _test(self, view: Ints, baselines: Baselines) -> ShareTest:
-        closed = baselines.without(self.is_projected[view][baselines.members])
+        closed = baselines.without(self.is_projected[view][baselines.members.entry])
         final = ShareTest.of(self._shares.take(view), closed, self.series.settings)
         return self.projection.added_to(final, view, baselines) if self.projection else final

@@ -8,33 +8,39 @@ from binmetrics_spark.counts.arrays import Floats, Ints, offsets_of, ratio, sum_
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
+from binmetrics_spark.drift.findings import keyed_part
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.wording import cause_sentence
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.tables.building import Keys, TablePart, part_of_records, texts
+from binmetrics_spark.tables.building import TablePart, part_of_records, texts
 
 _PERIOD = ("model", "grain", "period")
 
 
-def shares_part(series: Series, balance: Balance) -> TablePart:
+def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
     """A segment's share and rate, now and over the baseline of the total, so that the parts add up to it."""
     test, total, whole = balance.final, balance.series, balance.series.inputs.labelled_weight
+    own = np.flatnonzero([key.model == model for key in series.keys])
+    # The total's entries x the model's series.
     share, positives = (
-        ratio(weight, whole) for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
+        ratio(series.stack.laid_out(weight)[own][:, total.stack.position], whole).T
+        for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
     )
     expected_share, expected_positives = (
-        test.baselines.mean_alike(values, test.observed.trials) for values in (share, positives)
+        test.baselines.mean_alike(values, test.observed.trials[:, None]) for values in (share, positives)
     )
-    periods = np.flatnonzero(~total.lacks_labels & total.timeline.is_complete & (share + expected_share > 0))
-    slicing = ",".join(segment_values(series.key.segment)) or ALL
-    return Keys([series.inputs.counts.keys[period] for period in periods]).part(
+    is_shown = (~total.lacks_labels & total.stack.is_complete)[:, None] & (share + expected_share > 0)
+    index, entry = np.nonzero(is_shown.T)
+    return keyed_part(
         "drift_causes",
-        np.arange(len(periods)),
-        slicing=texts([slicing], np.zeros(len(periods), np.int64)),
-        share=share[periods],
-        expected_share=expected_share[periods],
-        positive_rate=ratio(positives, share)[periods],
-        expected_rate=ratio(expected_positives, expected_share)[periods],
+        series,
+        own[index],
+        total.stack.position[entry],
+        slicing=texts([",".join(segment_values(series.keys[at].segment)) or ALL for at in own], index),
+        share=share[entry, index],
+        expected_share=expected_share[entry, index],
+        positive_rate=ratio(positives, share)[entry, index],
+        expected_rate=ratio(expected_positives, expected_share)[entry, index],
     )
 
 

@@ -4,17 +4,18 @@ An episode needs stronger evidence than an alert, and its periods join no baseli
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, run_starts
 from binmetrics_spark.counts.groups import Group
-from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, with_history
+from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, history
 from binmetrics_spark.drift.significance import Deviations, ShareTest
+from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
 
@@ -68,7 +69,10 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart(Generic[T]):
-    """One signal of a series, as a test that any of its positions can be put to, against any baselines."""
+    """One signal of a stack, as a test that any of its entries can be put to, against any baselines.
+
+    `test` gets a view, which is some entries, and baselines within it. `deviations` gets the tested entries.
+    """
 
     signal: str
     test: Callable[[Ints, Baselines], T]
@@ -80,114 +84,143 @@ class Chart(Generic[T]):
 
 
 class _Trigger(NamedTuple):
-    start: int
+    series: int
+    start: int  # a position in the timeline
     detected: int
     is_sudden: bool
 
 
 @dataclass(frozen=True)
 class Search(Generic[T]):
+    """All series are scanned at once. Only those that trigger are then followed, one at a time."""
+
     chart: Chart[T]
-    key: Group
-    timeline: Timeline
+    stack: Stack
+    keys: Sequence[Group]  # of each series
     settings: Settings
-    level: float
-    known: Sequence[Episode]  # from the run before
-    accepted: Sequence[Episode]
+    levels: Floats  # of each series
+    known: Mapping[int, Sequence[Episode]]  # by series, from the run before
+    accepted: Mapping[int, Sequence[Episode]]
 
     def run(self) -> tuple[T, list[Episode]]:
-        """The test of every period, against baselines without the episodes."""
-        whole, is_usable, episodes = np.arange(len(self.timeline)), self.chart.is_usable.copy(), []
-        test = self._test(whole, is_usable)
-        trigger = self._trigger(whole, is_usable, 0, test)
-        while trigger:
+        """The test of every entry, against baselines without the episodes."""
+        whole, is_usable, episodes = np.arange(len(self.stack)), self.chart.is_usable.copy(), []
+        test, triggers = self._scan(whole, is_usable, 0)
+        while triggers:
+            trigger = triggers.pop()
             episode, stop = self._followed(trigger, is_usable)
             episodes.append(episode)
-            is_usable[trigger.start : stop] = False
-            triggers = (
-                self._trigger(view, is_usable, stop, self._test(view, is_usable))
-                for view in self._views(is_usable, stop)
+            is_usable[self._between(trigger.series, trigger.start, stop)] = False
+            later = (
+                self._scan(view, is_usable, stop)[1] for view in self._views(trigger.series, is_usable, stop)
             )
-            trigger = next(filter(None, triggers), None)
-        return self._test(whole, is_usable) if episodes else test, episodes
+            triggers += next(filter(None, later), [])
+        return self._test(whole, is_usable, whole) if episodes else test, episodes
 
-    def _views(self, is_usable: Bools, start: int) -> Iterator[Ints]:
+    def _between(self, series: int, start: int, stop: int) -> Ints:
+        own = self.stack.entries_of(series)
+        return own[slice(*np.searchsorted(self.stack.position[own], [start, stop]))]
+
+    def _views(self, series: int, is_usable: Bools, start: int) -> Iterator[Ints]:
         """Ever more periods from `start`, so that an episode does not cost a test of the whole series."""
-        stop, lanes = start, self.timeline.lanes
-        while stop < len(self.timeline):
-            stop += max(stop - start, _FIRST_HORIZON * lanes)
-            yield with_history(self.timeline, is_usable, start, stop, self.settings, _LAG)
+        own, ahead = self.stack.entries_of(series), self._between(series, start, len(self._timeline))
+        earlier, size = own[history(self.stack.take(own), is_usable[own], start, self.settings, _LAG)], 0
+        while size < len(ahead):
+            size += max(size, _FIRST_HORIZON * self._timeline.lanes)
+            yield np.union1d(earlier, ahead[:size])
 
-    def _test(self, view: Ints, is_usable: Bools, lag: int = 0) -> T:
-        restart = np.searchsorted(view, self._restart[view])
-        baselines = Baselines.of(self.timeline.take(view), is_usable[view], self.settings, restart, lag)
-        return self.chart.test(view, baselines)
+    def _test(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> T:
+        stack, restart = self.stack.take(view), self._restart[view]
+        return self.chart.test(
+            view, Baselines.of(stack, is_usable[view], self.settings, tested, restart, before)
+        )
 
-    def _trigger(self, view: Ints, is_usable: Bools, cursor: int, test: T) -> _Trigger | None:
-        """The first period from `cursor` that is unlikely: alone, as two of three, or in a pooled run."""
-        alone, level = self.chart.deviations(view, test), self._levels[view]
-        is_tested = self._is_tested[view] & (view >= cursor) & ~np.isnan(alone.p_value)
-        earlier = _earlier_in_lane(self.timeline.lane[view])
-        flags = np.sign(alone.change) * (is_tested & alone.is_large & (alone.p_value <= _LAXER * level))
-        is_repeated = np.abs(_run_sums(earlier[:, :3], is_tested, flags)) >= 2
-        found = [(alone, alone.change, (np.abs(flags) > 0) & ((alone.p_value <= level) | is_repeated))]
-        if self.chart.is_cumulative:
-            lagged = self._test(view, is_usable, _LAG * self.timeline.lanes)
-            assert isinstance(lagged, ShareTest)
-            each = lagged.deviations
-            is_pooled = is_tested & ~np.isnan(each.p_value)
-            for length in _RUNS:
-                run = lagged.pooled(partial(_run_sums, earlier[:, :length], is_pooled)).deviations
-                found.append((each, run.change, is_pooled & run.is_large & (run.p_value <= level)))
-        firsts = [(int(is_hit.argmax()), kind) for kind, (_, _, is_hit) in enumerate(found) if is_hit.any()]
-        if not firsts:
-            return None
-        at, kind = min(firsts)
-        deviations, change, _ = found[kind]
-        back = np.arange(at, max(at - _LAG * self.timeline.lanes, -1), -1)
-        back = back[is_tested[back] & ~np.isnan(deviations.change[back])]
-        start = self._change_point(deviations, back, float(change[at])) if len(back) else at
-        return _Trigger(int(view[start]), int(view[at]), self._is_step(deviations, back, start))
+    def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
+        """The test of the view's entries from `cursor` on, and the first trigger of each series."""
+        position = self.stack.position[view]
+        tested = np.flatnonzero(position >= cursor)
+        if not self.chart.is_cumulative:
+            test = self._test(view, is_usable, tested)
+            return test, self._triggers(view[tested], test, None)
+        # Before the cursor, the lag counts only the periods that can serve.
+        earlier, lagged = position[position < cursor], position[tested] - _LAG * self._timeline.lanes
+        reached = np.append(0, earlier).take(len(earlier) + 1 + lagged - cursor, mode="clip")
+        before = np.append(position[tested], np.where(lagged < cursor, reached, lagged))
+        # As one test, since a period's lagged baseline is mostly the plain one of an earlier period.
+        both = self._test(view, is_usable, np.tile(tested, 2), before)
+        assert isinstance(both, ShareTest)
+        plain, of_lagged = (both.take(half) for half in np.arange(len(before)).reshape(2, -1))
+        return plain, self._triggers(view[tested], plain, of_lagged)
 
-    def _is_step(self, deviations: Deviations, back: Ints, start: int) -> bool:
-        after, before = back[back >= start], back[back < start][: WEEKDAYS * self.timeline.lanes]
+    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None) -> list[_Trigger]:
+        """The first period of each series that is unlikely: alone, as two of three, or in a pooled run."""
+        alone, level, stack = (
+            self.chart.deviations(entries, test),
+            self._levels[entries],
+            self.stack.take(entries),
+        )
+        is_tested = self._is_tested[entries] & ~np.isnan(alone.p_value)
+        flagged = np.flatnonzero(is_tested & alone.is_large & (alone.p_value <= _LAXER * level))
+        signs = np.sign(alone.change[flagged])
+        is_repeated = np.abs(_run_sums(stack.take(flagged).runs(3), signs)) >= 2
+        hits = flagged[(np.abs(signs) > 0) & ((alone.p_value <= level)[flagged] | is_repeated)]
+        found = [(hits, alone.change[hits])]
+        if lagged:
+            found += _pooled_hits(lagged, np.flatnonzero(is_tested & lagged.has_p_value), stack, level)
+        tests, changes = map(np.concatenate, zip(*found, strict=True))
+        order, triggers = np.argsort(tests, kind="stable"), []
+        for hit in order[run_starts(stack.series[tests[order]])]:
+            series, detected = int(stack.series[tests[hit]]), int(stack.position[tests[hit]])
+            back = np.arange(stack.offsets[series], tests[hit] + 1)[::-1]
+            back = back[is_tested[back] & (stack.position[back] > detected - _LAG * self._timeline.lanes)]
+            each = lagged.take(back).deviations if lagged and hit >= len(hits) else alone.take(back)
+            is_known = ~np.isnan(each.change)
+            change, noise = each.change[is_known], each.noise[is_known]
+            length = self._change_point(change, noise, float(changes[hit])) if len(change) else 0
+            start = int(stack.position[back[is_known][length - 1]]) if length else detected
+            triggers.append(_Trigger(series, start, detected, self._is_step(change, noise, length)))
+        return triggers
+
+    def _is_step(self, changes: Floats, noises: Floats, length: int) -> bool:
+        after, before = changes[:length], changes[length:][: WEEKDAYS * self._timeline.lanes]
         if not (len(after) and len(before)):
             return False
-        step = abs(deviations.change[after].mean() - deviations.change[before].mean())
-        return bool(step >= max(_STEP * deviations.noise[after].mean(), np.log(self.settings.min_ratio)))
+        step = abs(after.mean() - before.mean())
+        return bool(step >= max(_STEP * noises[:length].mean(), np.log(self.settings.min_ratio)))
 
-    def _change_point(self, deviations: Deviations, back: Ints, change: float) -> int:
-        """The likeliest start. The size is taken again, since a pooled run may begin too early."""
-        changes, weights = np.sign(change) * deviations.change[back], deviations.noise[back] ** -2.0
-        size = abs(change)
+    def _change_point(self, changes: Floats, noises: Floats, change: float) -> int:
+        """How many periods back it likeliest began. The size is taken again: a run may begin too early."""
+        changes, weights, size = np.sign(change) * changes, noises**-2.0, abs(change)
         for _ in range(2):
             length = 1 + int(np.cumsum(weights * (changes - max(size / 2, self._no_change))).argmax())
             size = float(np.average(changes[:length], weights=weights[:length]))
-        return int(back[length - 1])
+        return length
 
     def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int]:
         """Against the baseline of its first period. Also gives the position at which baselines resume."""
-        start, length, reference = trigger.start, len(self.timeline), self.timeline.in_reference
-        frozen = is_usable & ((np.arange(length) < start) | (False if reference is None else reference))
+        series, start, timeline = trigger.series, trigger.start, self._timeline
+        frozen = is_usable & ((self.stack.position < start) | self._in_reference)
         # Accepting a later episode ends this one.
-        stop = int(np.searchsorted(self._restart, start, side="right"))
-        for view in self._views(frozen, start):
-            deviations = self.chart.deviations(view, self._test(view, frozen))
-            is_seen = (view >= start) & (view < stop) & self._is_tested[view] & ~np.isnan(deviations.change)
-            seen = np.flatnonzero(is_seen)
-            certain = max(int(np.searchsorted(view[seen], trigger.detected, side="right")), 1)
+        stop = int(np.searchsorted(_restarts(timeline, self.accepted.get(series, ())), start, side="right"))
+        for view in self._views(series, frozen, start):
+            position = self.stack.position[view]
+            tested = np.flatnonzero((position >= start) & (position < stop) & self._is_tested[view])
+            position, deviations = (
+                position[tested],
+                self.chart.deviations(view[tested], self._test(view, frozen, tested)),
+            )
+            seen = np.flatnonzero(~np.isnan(deviations.change))
+            certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
             lasts, has_returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
             if has_returned:
                 break
-        own, is_open = seen[:lasts], not has_returned and stop == length
+        own, is_open = seen[:lasts], not has_returned and stop == len(timeline)
         value, expected, trials, change, noise = (values[own] for values in deviations[:5])
         now, before = (float(np.average(values, weights=trials)) for values in (value, expected))
-        first, detected, last = (self.timeline.periods[at] for at in (start, trigger.detected, view[own[-1]]))
+        first, detected, last = (timeline.periods[at] for at in (start, trigger.detected, position[own[-1]]))
         shown = [x if math.isfinite(x) else None for x in map(self.chart.shown, (now, before))]
         episode = Episode(
-            self.key.model,
-            self.key.segment,
-            self.key.grain,
+            *self.keys[series][:3],
             self.chart.signal,
             first,
             detected,
@@ -200,7 +233,7 @@ class Search(Generic[T]):
             excess=float(np.nan_to_num((now - before) * trials.max())),
             is_sudden=trigger.is_sudden,
         )
-        return episode, max(int(view[own[-1]]), trigger.detected) + 1 if has_returned else stop
+        return episode, max(int(position[own[-1]]), trigger.detected) + 1 if has_returned else stop
 
     def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, bool]:
         """How many periods it lasts, and whether it is over: a CUSUM of the evidence for a return."""
@@ -221,43 +254,66 @@ class Search(Generic[T]):
     def _no_change(self) -> float:
         return _NO_CHANGE * float(np.log(self.settings.min_ratio))
 
-    def _inside(self, episodes: Sequence[Episode]) -> Bools:
-        is_inside = np.zeros(len(self.timeline), bool)
-        for episode in episodes:
-            is_inside[self.timeline.between(episode.first, episode.last)] = True
+    @property
+    def _timeline(self) -> Timeline:
+        return self.stack.timeline
+
+    def _inside(self, episodes: Mapping[int, Sequence[Episode]]) -> Bools:
+        is_inside = np.zeros(len(self.stack), bool)
+        for series, its in episodes.items():
+            for episode in its:
+                span = self._timeline.between(episode.first, episode.last)
+                is_inside[self._between(series, span.start, span.stop)] = True
         return is_inside
 
     @cached_property
     def _restart(self) -> Ints:
-        return restarts(self.timeline, self.accepted)
+        return restarts(self.stack, self.accepted)
+
+    @cached_property
+    def _in_reference(self) -> Bools:
+        reference = self._timeline.in_reference
+        return np.zeros(len(self.stack), bool) if reference is None else reference[self.stack.position]
 
     @cached_property
     def _is_tested(self) -> Bools:
         # A day's first hours are not typical of it.
-        is_whole = self.timeline.is_complete & ~self.timeline.is_running
-        is_tested = self.chart.is_tested & is_whole & ~self._inside(self.accepted)
-        return is_tested if self.timeline.in_reference is None else is_tested & ~self.timeline.in_reference
+        is_whole = (self._timeline.is_complete & ~self._timeline.is_running)[self.stack.position]
+        return self.chart.is_tested & is_whole & ~self._inside(self.accepted) & ~self._in_reference
 
     @cached_property
     def _levels(self) -> Floats:
-        return self.level * np.where(self._inside(self.known), _LAXER, 1.0)
+        return self.levels[self.stack.series] * np.where(self._inside(self.known), _LAXER, 1.0)
 
 
-def restarts(timeline: Timeline, accepted: Sequence[Episode]) -> Ints:
-    """For each period, the position at which the newest accepted level before it began, or 0."""
+def restarts(stack: Stack, accepted: Mapping[int, Sequence[Episode]]) -> Ints:
+    """For each entry, the position at which the newest accepted level before it began, or 0."""
+    starts = np.zeros(len(stack), np.int64)
+    for series, episodes in accepted.items():
+        own = stack.entries_of(series)
+        starts[own] = _restarts(stack.timeline, episodes)[stack.position[own]]
+    return starts
+
+
+def _restarts(timeline: Timeline, accepted: Sequence[Episode]) -> Ints:
     starts = np.zeros(len(timeline) + 1, np.int64)
     for episode in accepted:
         starts[timeline.place(episode.first)] = timeline.place(episode.first)
     return np.maximum.accumulate(starts[:-1])
 
 
-def _earlier_in_lane(lane: Ints) -> Ints:
-    """Periods x [itself, the one before it in its lane, ...], and -1 where there is none."""
-    order = np.argsort(lane, kind="stable")
-    ranks = np.argsort(order)[:, None] - np.arange(_LAG)
-    earlier = order[np.maximum(ranks, 0)]
-    return np.where((ranks >= 0) & (lane[earlier] == lane[:, None]), earlier, -1)
+def _pooled_hits(
+    lagged: ShareTest, tests: Ints, stack: Stack, level: Floats
+) -> Iterator[tuple[Ints, Floats]]:
+    """For each length, the tests that end an unlikely run of these, and the changes of those runs."""
+    if not len(tests):
+        return
+    each, runs = lagged.take(tests), stack.take(tests).runs(_LAG)
+    for length in _RUNS:
+        run = each.pooled(partial(_run_sums, runs[:length]))
+        if len(hits := np.flatnonzero(run.is_large & run.is_unlikely(level[tests]))):
+            yield tests[hits], run.take(hits).deviations.change
 
 
-def _run_sums(runs: Ints, counts: Bools, values: Floats) -> Floats:
-    return np.asarray(np.append(np.where(counts, values, 0), 0)[runs].sum(axis=1))
+def _run_sums(runs: Ints, values: Floats) -> Floats:
+    return np.asarray(np.append(values, 0)[runs].sum(axis=0))

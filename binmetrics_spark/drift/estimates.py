@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import fdtri
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.findings import DriftFinding, ends
-from binmetrics_spark.drift.score_shift import bin_freedom, by_bin, by_decile, proportions, usual_distance
-from binmetrics_spark.drift.series import ScoreGrid, Threshold, mid_ranks
+from binmetrics_spark.drift.score_grid import ScoreGrid, by_bin, mid_ranks
+from binmetrics_spark.drift.score_shift import bin_freedom, proportions, usual_distance
+from binmetrics_spark.drift.series import Threshold
 from binmetrics_spark.drift.significance import Variation, distribution_variation
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.areas import measure_areas
@@ -53,30 +53,28 @@ def estimates(
 
     Their labels are not used, because the first to come are seldom typical.
     """
-    series, baselines = balance.series, balance.final.baselines
+    series, periods = balance.series, balance.final.baselines.periods
     m, late = series.inputs, series.lacks_labels
-    baseline = baselines.of_period[late]
+    baselines, classes = balance.final.baselines.take(np.flatnonzero(late)).trimmed(), grid.classes
 
     def samples(total: Callable[[Floats], Floats]) -> list[_Sample]:
         return [
             _Sample(total(cells), ratio(total(weight) ** 2, total(squares)))
-            for cells, weight, squares in zip(grid[:2], m.classes, m.class_squares, strict=True)
+            for cells, weight, squares in zip(classes, m.classes, m.class_squares, strict=True)
         ]
 
-    positives, negatives = samples(lambda values: baselines.whole(values)[baseline])
+    positives, negatives = samples(baselines.whole)
     # The bulk of the scores differs by weekday. Positives are too few to be split that way.
-    _, alike = samples(lambda values: baselines.alike(values)[late])
-    trials, known = grid.in_trials(series), positives.weights + negatives.weights
+    _, alike = samples(baselines.alike)
+    trials, known = grid.in_trials, positives.weights + negatives.weights
     scored = _Sample(grid.scored[late], trials[late].sum(axis=1))
-    calibrated = _calibrate(positives, negatives, baseline)
+    calibrated = _calibrate(positives, negatives, baselines.baseline)
     rate, variance = _label_shift(scored, positives, alike, calibrated)
     interval = np.clip(normal_interval(rate, variance, series.settings.confidence), 0, 1)
     rate = np.clip(rate, 0, 1)
 
-    usual = distribution_variation(by_decile(trials, np.nan_to_num(mid_ranks(trials.sum(axis=0)))), baselines)
-    is_label_shift = _fits_label_shift(
-        scored, positives, alike, rate, Variation(*(part[late] for part in usual))
-    )
+    usual = distribution_variation(grid.usual_deciles, baselines)
+    is_label_shift = _fits_label_shift(scored, positives, alike, rate, usual)
     is_possible = ~np.isnan(rate)
     is_covariate_shift = is_possible & ~is_label_shift & _overlaps(scored, known)
     # A few rows with impossible scores can outnumber the positives, on which the estimates rest.
@@ -91,7 +89,7 @@ def estimates(
         result[late] = values
         return result
 
-    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged)[baseline]
+    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged)
     before = _covariate_shift(known, calibrated, flagged_before)
     now = _covariate_shift(scored.weights, calibrated, threshold.flagged(m.counts.sums["weights"]).hits[late])
     shifted_rate = placed(np.where(is_label_shift, rate, np.nan))
@@ -116,7 +114,14 @@ def estimates(
             numbers["threshold"] = threshold.value
         findings.append(
             DriftFinding(
-                f"estimated_{name}", late, baselines, numbers, notes, lacks_labels=True, is_estimated=True
+                f"estimated_{name}",
+                series.stack,
+                late,
+                periods,
+                numbers,
+                notes,
+                lacks_labels=True,
+                is_estimated=True,
             )
         )
     return findings, shifted_rate
@@ -132,8 +137,9 @@ def implied_precision(
     numbers = dict(zip(rates, _precision_at(np.array([*rates.values()]), balance, threshold), strict=True))
     return DriftFinding(
         "implied_precision",
+        series.stack,
         series.is_present & ~np.isnan(numbers["value"]),
-        balance.final.baselines,
+        balance.final.baselines.periods,
         {**numbers, "threshold": threshold.value},
         {Message.LABEL_SHIFT: late},
         lacks_labels=late,
@@ -145,7 +151,7 @@ def _precision_at(rate: Floats, balance: Balance, threshold: Threshold) -> Float
     """With the baseline's recall and false positive rate."""
     baselines = balance.final.baselines
     cells = vars(threshold.confusion(balance.series.inputs.counts.sums["weights"])).values()
-    usual = Confusion(*baselines.whole(np.transpose([*cells]))[baselines.of_period].T)
+    usual = Confusion(*baselines.whole(np.transpose([*cells])).T)
     tp, fp = rate * recall(usual).value, (1 - rate) * fpr(usual).value
     return precision(Confusion(tp, fp, rate - tp, 1 - rate - fp)).value
 
@@ -157,7 +163,7 @@ def _fits_label_shift(
     mix = rate[:, None] * proportions(positives.weights) + (1 - rate[:, None]) * proportions(
         negatives.weights
     )
-    now, mixed = (proportions(_binned(table, mix)) for table in (scored.weights, mix))
+    now, mixed = map(proportions, _binned(scored.weights, mix))
     # Freeman and Tukey's chi-square distance, which bins with few rows do not inflate.
     left = 4 * ((np.sqrt(now) - np.sqrt(mixed)) ** 2).sum(axis=1)
     sampling = ratio(1, scored.rows) + ratio(rate, positives.rows) + ratio(1 - rate, negatives.rows)
@@ -167,21 +173,24 @@ def _fits_label_shift(
 
 def _overlaps(scored: _Sample, known: Floats) -> Bools:
     """Covariate shift cannot be tested without labels, but it needs scores where the baseline had some."""
-    now, before = (_binned(table, known) for table in (scored.weights, known))
+    now, before = _binned(scored.weights, known)
     before = np.maximum(proportions(before), np.diff(_RANKS, prepend=0, append=1).min() / 2)
     # How many times fewer rows the baseline is worth once it is weighted to these scores.
     loss = (proportions(now) * (proportions(now) - ratio(1, scored.rows)[:, None]) / before).sum(axis=1)
     return np.asarray(loss <= _MOST_REWEIGHTING)
 
 
-def _binned(weights: Floats, usual: Floats) -> Floats:
-    """At the deciles of `usual`, and finer in its tails."""
-    bins = np.searchsorted(_RANKS, np.nan_to_num(mid_ranks(usual)))
-    return by_bin(np.nan_to_num(weights), bins, len(_RANKS) + 1)
+def _binned(weights: Floats, usual: Floats) -> list[Floats]:
+    """Both, at the deciles of `usual`, and finer in its tails."""
+    weights, usual = (np.where(np.isnan(table), 0, table) for table in (weights, usual))
+    return by_bin(np.searchsorted(_RANKS, mid_ranks(usual)), len(_RANKS) + 1, weights, usual)
 
 
 def _calibrate(positives: _Sample, negatives: _Sample, baseline: Ints) -> Floats:
     """Each cell's chance of being positive, by isotonic regression, fitted once for each baseline."""
+    # Slow to import, and only provisional periods need it.
+    from scipy.optimize import isotonic_regression
+
     _, firsts, of_period = np.unique(baseline, return_index=True, return_inverse=True)
     cells = np.arange(positives.weights.shape[1])
     chances = np.full((len(firsts), len(cells)), np.nan)

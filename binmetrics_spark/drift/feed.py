@@ -1,11 +1,12 @@
 """The feed of labels: the last step through which they have come, and whether they have stalled."""
 
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import pdtr
 
-from binmetrics_spark.counts.arrays import sum_by
+from binmetrics_spark.counts.arrays import Floats, sum_by
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.clock import WHOLE_STEP, LabelClock
 from binmetrics_spark.drift.series import Series
@@ -25,29 +26,33 @@ class Feed(NamedTuple):
     expected: float = 0
 
     @classmethod
-    def of(cls, series: Series, clock: LabelClock) -> Self:
+    def of_each(cls, series: Series, clock: LabelClock) -> list[Self]:
         """Each step's labels, for whichever period, against those that the usual delays would bring."""
-        by_age, steps = series.counts.arrivals, clock.steps[clock.grain]
-        first, delay = int(steps[series.positions[0]]), _longest_delay(series)
-        whole = clock.newest - (not clock.is_whole)
+        by_age, stack = series.counts.arrivals, series.stack
         last = max(clock.newest, min(clock.due, clock.newest + _MOST_AGES))
         is_kept = (by_age.low >= 0) & (by_age.low < _MOST_AGES)
-        if not is_kept.any() or last < first:
-            return cls(whole, delay)
-        ages, periods = int(by_age.low[is_kept].max()) + 1, len(series.timeline)
-        cell = series.positions[by_age.group_of_bin] * ages + by_age.low.astype(np.int64)
-        arrived = sum_by(cell[is_kept], by_age.sum("rows")[is_kept], periods * ages).reshape(periods, ages)
-        baselines = Baselines.of(series.timeline, ~series.lacks_labels & arrived.any(axis=1), series.settings)
+        ages = int(by_age.low[is_kept].max(initial=0)) + 1
+        cell = by_age.group_of_bin * ages + by_age.low.astype(np.int64)
+        arrived = sum_by(cell[is_kept], by_age.sum("rows")[is_kept], len(stack) * ages).reshape(-1, ages)
+        baselines = Baselines.of(stack, ~series.lacks_labels & arrived.any(axis=1), series.settings)
         baselines = baselines.by_weekday()
         usual = baselines.alike(arrived) / np.maximum(baselines.alike(series.rows), 1)[:, None]
         expected = usual * (series.rows * baselines.is_enough)[:, None]
 
         # From here on, the last step comes first.
-        back = last - (steps[:, None] + np.arange(ages))
-        is_past = (back >= 0) & (back <= min(last - first, periods + _MOST_AGES))
+        back = last - (clock.steps[clock.grain][stack.position][:, None] + np.arange(ages))
+        width = len(series.timeline) + _MOST_AGES + 1
+        is_past = (back >= 0) & (back < width)
+        cell = (back + width * stack.series[:, None])[is_past]
         came, due = (
-            sum_by(back[is_past], values[is_past], last - whole + 1) for values in (arrived, expected)
+            sum_by(cell, values[is_past], stack.count * width).reshape(-1, width)
+            for values in (arrived, expected)
         )
+        return [cls._of(*its, last, clock) for its in zip(came, due, _longest_delays(series), strict=True)]
+
+    @classmethod
+    def _of(cls, came: Floats, due: Floats, delay: int, last: int, clock: LabelClock) -> Self:
+        whole = clock.newest - (not clock.is_whole)
         # Labels with a date and no time cannot say how much of their day has passed, but their number can.
         newest = last - clock.newest
         whole = clock.newest if due[newest] and came[newest] >= WHOLE_STEP * due[newest] else whole
@@ -65,10 +70,12 @@ class Feed(NamedTuple):
         return float(pdtr(self.arrived, self.expected))
 
 
-def _longest_delay(series: Series) -> int:
+def _longest_delays(series: Series) -> list[int]:
     """By the older half of the periods, which have had the time to show it."""
-    by_age = series.counts.arrivals.take(np.arange((len(series.counts) + 1) // 2))
-    if not (weights := by_age.sum("positive_weight")).any():
-        return 0
-    order = np.argsort(by_age.low)
-    return int(by_age.low[order][np.searchsorted(np.cumsum(weights[order]), _NEARLY_ALL * weights.sum())])
+    by_age, delays = series.counts.arrivals, []
+    for first, end in pairwise(series.stack.offsets.tolist()):
+        older = by_age.slice_bins(by_age.offsets[first], by_age.offsets[(first + end + 1) // 2])
+        order, weights = np.argsort(older.low), older.sum("positive_weight")
+        reached = np.searchsorted(np.cumsum(weights[order]), _NEARLY_ALL * weights.sum())
+        delays.append(int(older.low[order[reached]]) if weights.any() else 0)
+    return delays

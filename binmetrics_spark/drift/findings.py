@@ -1,4 +1,4 @@
-"""One signal of one series, on its way to the `drift` table."""
+"""One signal of a block of series, on its way to the `drift` table."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, order_by_code, ratio
 from binmetrics_spark.drift.baselines import Baselines
+from binmetrics_spark.drift.columns import amended
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import ShareTest
+from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.tables.building import Keys, TablePart, texts
@@ -23,11 +25,12 @@ _NOTES: list[Message | None] = [None, *Message]
 
 @dataclass(frozen=True)
 class DriftFinding:
-    """Arrays have one entry for each period of the timeline."""
+    """Arrays have one value for each entry of the stack."""
 
     signal: str
+    stack: Stack
     is_reported: Bools
-    baselines: Baselines
+    baseline_periods: Ints
     numbers: dict[str, Floats | float]
     # The first note that applies to a period becomes its message.
     notes: dict[Message, Bools] = field(default_factory=dict)
@@ -39,7 +42,7 @@ class DriftFinding:
 
 def with_alerts(
     signal: str,
-    series: Series,
+    stack: Stack,
     is_reported: Bools,
     baselines: Baselines,
     numbers: dict[str, Floats | float],
@@ -49,17 +52,25 @@ def with_alerts(
     episodes: Sequence[Episode] = (),
 ) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
-    timeline, lacks_history = series.timeline, ~baselines.is_enough
-    notes = {Message.INCOMPLETE: ~timeline.is_complete, **(exemptions or {})}
-    if timeline.in_reference is None:
+    reference, lacks_history = stack.timeline.in_reference, ~baselines.is_enough
+    notes = {Message.INCOMPLETE: ~stack.is_complete, **(exemptions or {})}
+    if reference is None:
         notes[Message.TOO_LITTLE_HISTORY] = lacks_history
     else:
-        notes |= {Message.NO_REFERENCE: lacks_history, Message.REFERENCE: timeline.in_reference}
+        notes |= {Message.NO_REFERENCE: lacks_history, Message.REFERENCE: reference[stack.position]}
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
     return DriftFinding(
-        signal, is_reported, baselines, numbers, notes, is_large & ~is_exempt, lacks_labels, episodes=episodes
+        signal,
+        stack,
+        is_reported,
+        baselines.periods,
+        numbers,
+        notes,
+        is_large & ~is_exempt,
+        lacks_labels,
+        episodes=episodes,
     )
 
 
@@ -77,40 +88,42 @@ def ends(interval: Interval) -> dict[str, Floats]:
 
 def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
     """Until `alerts` has seen the other segments, `alert` only means that a change is large enough."""
-    shape = (len(findings), len(series.timeline))
+    reported = [np.flatnonzero(finding.is_reported) for finding in findings]
 
-    def laid_out(rows: Iterable[Any], kind: type) -> Any:
-        table: Any = np.empty(shape, kind)
-        for index, row in enumerate(rows):
-            table[index] = row
-        return table
+    def joined(columns: Iterable[Any]) -> Any:
+        pairs = zip(columns, reported, strict=True)
+        return np.concatenate([its[at] if np.ndim(its) else np.full(len(at), its) for its, at in pairs])
 
-    is_reported = laid_out((finding.is_reported for finding in findings), bool)
-    finding_of_row, period_of_row = np.nonzero(is_reported)
+    # By series, so that the order of the rows does not depend on where the blocks end.
+    of_row = joined(finding.stack.series for finding in findings)
+    order, _ = order_by_code(of_row, series.stack.count)
 
-    def column(rows: Iterable[Any], kind: type) -> Any:
-        return laid_out(rows, kind)[is_reported]
+    def column(columns: Iterable[Any]) -> Any:
+        return joined(columns)[order]
 
-    numbers = {name: column((f.numbers.get(name, np.nan) for f in findings), float) for name in _NUMBERS}
+    numbers = {name: column(f.numbers.get(name, np.nan) for f in findings) for name in _NUMBERS}
     numbers["ratio"] = ratio(numbers["value"], numbers["expected"])
-    note_codes = column(map(_note_codes, findings), int)
-    return Keys(series.inputs.counts.keys).part(
+    return keyed_part(
         "drift",
-        period_of_row,
-        signal=texts([finding.signal for finding in findings], finding_of_row),
+        series,
+        of_row[order],
+        column(finding.stack.position for finding in findings),
+        signal=texts([finding.signal for finding in findings], column(range(len(findings)))),
         **numbers,
-        baseline_periods=column((finding.baselines.periods for finding in findings), int),
-        alert=pa.array(column((finding.is_large for finding in findings), bool)),
-        estimated=column((finding.is_estimated for finding in findings), bool),
+        baseline_periods=column(finding.baseline_periods for finding in findings),
+        alert=pa.array(column(finding.is_large for finding in findings)),
+        estimated=column(finding.is_estimated for finding in findings),
         provisional=column(
-            (
-                f.lacks_labels | ~series.timeline.is_complete | f.notes.get(Message.FILLING, False)
-                for f in findings
-            ),
-            bool,
+            f.lacks_labels | ~f.stack.is_complete | f.notes.get(Message.FILLING, False) for f in findings
         ),
-        message=texts([note and note.value for note in _NOTES], note_codes),
+        message=texts([note and note.value for note in _NOTES], column(map(_note_codes, findings))),
     )
+
+
+def keyed_part(name: str, series: Series, of_row: Ints, position: Ints, **columns: Any) -> TablePart:
+    """Keys are built once for each series, and not for each of its periods."""
+    rows = Keys(series.keys).part(name, of_row, **columns).rows
+    return TablePart(name, amended(rows, period=texts(series.timeline.periods, position)))
 
 
 def _note_codes(finding: DriftFinding) -> Any:

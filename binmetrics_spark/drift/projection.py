@@ -8,8 +8,9 @@ from scipy.special import expit, logit
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.state import AGE_BINS
-from binmetrics_spark.drift.baselines import Baselines, Shares
+from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import ShareTest, Variation
 from binmetrics_spark.metrics.balance import labelled_rate
 from binmetrics_spark.metrics.intervals import Interval, critical_z
@@ -26,17 +27,17 @@ class Projection:
     def is_open(self) -> Bools:
         """Only the latest periods wait for labels. Earlier ones that lack them are overdue."""
         late = self.series.lacks_labels
-        is_followed = np.logical_or.accumulate((self.series.is_present & ~late)[::-1])[::-1]
+        is_followed = self.series.stack.total_from(self.series.is_present & ~late) > 0
         return late & ~is_followed & (self.ages >= 0)
 
     def added_to(self, final: ShareTest, view: Ints, baselines: Baselines) -> ShareTest:
         """`final`, with the open periods' projections: each tested against its baseline at the same age."""
-        if not len(periods := np.flatnonzero(self.is_open[view])):
+        if not len(periods := np.flatnonzero(self.is_open[view[baselines.tested]])):
             return final
-        rows, apart = baselines.apart(periods)
-        own, positions = view[periods], view[rows]
-        seen = sum(self._seen(positions, self.ages[own])) / self._trials[positions].clip(1e-300)
-        early = self._test_apart(Shares(seen.clip(0, 1).ravel(), self._trials[positions].ravel()), apart)
+        copied, test_of_copy, apart = baselines.take(periods).apart()
+        own, entries = view[baselines.tested[periods]], view[copied]
+        seen = np.add(*self._seen(entries, self.ages[own][test_of_copy])) / self._trials[entries].clip(1e-300)
+        early = self._test_apart(Shares(seen.clip(0, 1), self._trials[entries]), apart)
         now, before, usual = early.observed, early.expected, early.usual
 
         # The same test in the scale of the final rate: as many trials as carry the same information.
@@ -62,7 +63,7 @@ class Projection:
         """For the rate that the period closes with: the totals of which its labels are a likely part."""
         own, (test, withdrawn) = np.flatnonzero(self.is_open), self._development
         share, developed = test.expected.inside, self._developed[own]
-        seen = np.sum(self._seen(own[:, None], self.ages[own]), axis=0)[:, 0]
+        seen = np.add(*self._seen(own, self.ages[own]))
         of_each = share * (1 - share) + withdrawn
         of_all = ratio(of_each, test.expected.trials) + (share * (1 - share)) ** 2 * test.usual.variance
         critical = critical_z(self.series.settings.confidence) ** 2
@@ -78,26 +79,25 @@ class Projection:
     def _closed(self) -> Baselines:
         """Whatever their level, so that neither an incident nor its acceptance hides the delays."""
         series = self.series
-        return Baselines.of(series.timeline, series.is_present & ~series.lacks_labels, series.settings)
+        return Baselines.of(series.stack, series.is_present & ~series.lacks_labels, series.settings)
 
     @cached_property
     def _development(self) -> tuple[ShareTest, Floats]:
         """For open periods: the share of the final positives that has usually come, and of false ones."""
         own = np.flatnonzero(self.is_open)
-        rows, apart = self._closed.apart(own)
-        lasting, withdrawn = (part.ravel() for part in self._seen(rows, self.ages[own]))
-        final = self._seen(rows, np.full(len(own), AGE_BINS - 2))[0].ravel()
-        apart = apart.without((final == 0)[apart.members])
+        entries, test_of_copy, apart = self._closed.take(own).apart()
+        lasting, withdrawn = self._seen(entries, self.ages[own][test_of_copy])
+        final, _ = self._seen(entries, np.full(len(entries), AGE_BINS - 2))
+        apart = apart.without((final == 0)[apart.members.entry])
         test = self._test_apart(Shares(ratio(lasting, final), final), apart)
-        return test, ratio(test.baselines.alike(withdrawn)[_last_of_rows(apart)], test.expected.trials)
+        return test, ratio(test.baselines.alike(withdrawn), test.expected.trials)
 
     def _test_apart(self, shares: Shares, apart: Baselines) -> ShareTest:
-        """Of each row's last period. A baseline that varies widely may have a weekly pattern."""
-        last, test = _last_of_rows(apart), ShareTest.of(shares, apart, self.series.settings)
-        if (is_uneven := test.usual.variance[last] > _WIDE_VARIATION**2).any():
-            test = ShareTest.of(shares, apart.by_weekday(is_uneven), self.series.settings)
-        usual = Variation(*(values[last] for values in test.usual))
-        return replace(test, observed=shares.take(last), expected=test.expected.take(last), usual=usual)
+        """A baseline that varies widely may have a weekly pattern."""
+        test = ShareTest.of(shares, apart, self.series.settings)
+        if (is_uneven := test.usual.variance > _WIDE_VARIATION**2).any():
+            return ShareTest.of(shares, apart.by_weekday(is_uneven), self.series.settings)
+        return test
 
     @cached_property
     def _developed(self) -> Floats:
@@ -106,30 +106,38 @@ class Projection:
         result[self.is_open] = test.expected.value + withdrawn
         return np.where(result > 0, result, np.nan)
 
-    def _seen(self, positions: Ints, ages: Ints) -> tuple[Floats, Floats]:
-        """The positives that each row of positions showed at its age: lasting, and withdrawn since."""
-        by_age = self.series.counts.arrivals
-        keys = self.series.positions[by_age.group_of_bin] * AGE_BINS + by_age.low.astype(np.int64) + 1
-        start, stop = (
-            np.searchsorted(keys, positions * AGE_BINS + end)
-            for end in (0, ages[:, None].clip(max=AGE_BINS - 2) + 2)
-        )
-        lasting, withdrawn = (
-            (running := np.append(0, np.cumsum(by_age.sum(name))))[stop] - running[start]
-            for name in ("positive_weight", "withdrawn_weight")
-        )
-        return lasting / self._positive_weight, np.maximum(withdrawn, 0) / self._positive_weight
+    def _seen(self, entries: Ints, ages: Ints) -> tuple[Floats, Floats]:
+        """The positives that each entry showed at that age: lasting, and withdrawn since."""
+        by_age, series = self.series.counts.arrivals, self.series.stack.series[entries]
+        keys = by_age.group_of_bin * AGE_BINS + by_age.low.astype(np.int64) + 1
+        start = by_age.offsets[entries]
+        stop = np.searchsorted(keys, entries * AGE_BINS + ages.clip(max=AGE_BINS - 2) + 2)
+        lasting, withdrawn = (running[stop + series] - running[start + series] for running in self._running)
+        return lasting / self._positive_weight[entries], np.maximum(withdrawn, 0) / self._positive_weight[
+            entries
+        ]
 
     @cached_property
-    def _positive_weight(self) -> float:
-        """That of a typical one, so that sampling weights add no observations."""
-        m = self.series.inputs
-        return float(np.nan_to_num(ratio(m.class_squares.hits.sum(), m.classes.hits.sum()), nan=1))
+    def _running(self) -> list[Floats]:
+        """Each series starts from a zero of its own, so that a heavy one costs the next no digits."""
+        by_age = self.series.counts.arrivals
+        starts = by_age.offsets[self.series.stack.offsets[:-1]]
+        cuts = (starts + np.arange(len(starts)))[1:]
+        return [
+            np.concatenate([its.cumsum() for its in np.split(np.insert(by_age.sum(name), starts, 0), cuts)])
+            for name in ("positive_weight", "withdrawn_weight")
+        ]
+
+    @cached_property
+    def _positive_weight(self) -> Floats:
+        """That of a typical one of the series, so that sampling weights add no observations."""
+        m, total = self.series.inputs, self.series.stack.total
+        return np.nan_to_num(ratio(total(m.class_squares.hits), total(m.classes.hits)), nan=1)
 
     @cached_property
     def _logged(self) -> tuple[Floats, Floats]:
         """The weight of the labelled rows and of all, as the log has them."""
-        rate = labelled_rate(self.series.inputs.counts.sums["weights"], self.series.settings.negatives_kept)
+        rate = labelled_rate(self.series.counts.sums["weights"], self.series.settings.negatives_kept)
         return rate.hits, rate.hits + rate.misses
 
     @cached_property
@@ -140,11 +148,7 @@ class Projection:
     def _coverage(self) -> Floats:
         return ratio(*map(self._closed.alike, self._logged))
 
-    def _rate(self, share: Floats, positions: Ints) -> Floats:
+    def _rate(self, share: Floats, entries: Ints) -> Floats:
         """From the positives' share of all logged rows."""
-        odds = logit(np.clip(share / self._coverage[positions], 0, 1))
+        odds = logit(np.clip(share / self._coverage[entries], 0, 1))
         return np.asarray(expit(odds + np.log(self.series.settings.negatives_kept)))
-
-
-def _last_of_rows(apart: Baselines) -> Ints:
-    return apart.members[:, -1] + 1

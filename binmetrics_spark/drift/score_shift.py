@@ -3,19 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import jensenshannon
-from scipy.special import chdtrc, fdtrc, fdtri
+from scipy.special import chdtrc, fdtrc, fdtri, rel_entr
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
-from binmetrics_spark.drift.baselines import Baselines, Shares, find_spikes
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.episodes import Chart
 from binmetrics_spark.drift.findings import DriftFinding, with_alerts
-from binmetrics_spark.drift.series import ScoreGrid, Series, mid_ranks
+from binmetrics_spark.drift.score_grid import DECILES, ScoreGrid, by_bin, decile_of, mid_ranks
+from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import Deviations, distribution_variation
+from binmetrics_spark.drift.spikes import find_spikes
 from binmetrics_spark.drift.wording import Message
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.metrics.curve import dot
 
-DECILES = 10
 # Five rows to a decile: below that, PSI is not distributed as the test assumes.
 _LEAST_ROWS = 5 * DECILES
 # A uniform rank has a third of the variance of a coin.
@@ -24,7 +25,7 @@ _TRIALS_PER_RANK = 3
 
 class _ShiftTest(NamedTuple):
     baselines: Baselines
-    cells: Floats
+    trials: Floats
     expected_cells: Floats
     deciles: tuple[Floats, Floats]  # observed and expected
     numbers: dict[str, Floats]
@@ -32,12 +33,16 @@ class _ShiftTest(NamedTuple):
 
 
 def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
-    settings, cells = series.settings, grid.in_trials(series)
-    usual_ranks = np.nan_to_num(mid_ranks(cells.sum(axis=0)))
+    settings, cells = series.settings, grid.in_trials
+    summaries = _summaries(grid)
 
-    def deviations(view: Ints, test: _ShiftTest) -> Deviations:
+    def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
+        place, spread = (find_spikes(shares.take(view), baselines.members) for shares in summaries)
+        return _test_shift(grid, view, baselines.without(place | spread))
+
+    def deviations(_: Ints, test: _ShiftTest) -> Deviations:
         """The root of PSI is about the shift in standard deviations."""
-        value, mean, trials = test.numbers["value"], test.numbers["expected"], test.cells.sum(axis=1)
+        value, mean, trials = test.numbers["value"], test.numbers["expected"], test.trials
         change = np.where(test.is_sparse, np.nan, np.sqrt(np.maximum(value - mean, 0)))
         # So that, as for a rate, a shift is over once it is well below what is worth an alert.
         change *= (
@@ -45,26 +50,17 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
             if settings.min_psi and settings.min_ratio > 1
             else 1
         )
-        p_value = np.where(test.baselines.is_enough & ~test.is_sparse, test.numbers["p_value"], np.nan)
-        noise = np.sqrt(mean / DECILES)
+        noise, p_value = np.sqrt(mean / DECILES), test.numbers["p_value"]
         return Deviations(value, mean, trials, change, noise, p_value, value >= settings.min_psi)
 
-    is_usable = cells.any(axis=1) & ~series.lacks_weights
-    test, episodes = series.follow(
-        Chart(
-            "score_psi",
-            lambda view, baselines: _test_shift(cells[view], usual_ranks, baselines, settings),
-            deviations,
-            is_usable,
-            is_usable,
-        )
-    )
+    is_usable = (summaries[0].trials > 0) & ~series.lacks_weights
+    test, episodes = series.follow(Chart("score_psi", test_shift, deviations, is_usable, is_usable))
     baselines, is_large, shown = test.baselines, test.numbers["psi"] >= settings.min_psi, series.is_present
     exemptions = {Message.PROVISIONAL: series.lacks_weights, Message.TOO_FEW_ROWS: test.is_sparse}
     return [
         with_alerts(
             "score_psi",
-            series,
+            series.stack,
             shown,
             baselines,
             {**test.numbers},
@@ -73,32 +69,43 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
             series.lacks_weights,
             episodes,
         ),
-        DriftFinding("score_js", shown, baselines, {"value": jensen_shannon(*test.deciles)}),
-        DriftFinding("score_ks", shown, baselines, {"value": kolmogorov_smirnov(cells, test.expected_cells)}),
+        DriftFinding(
+            "score_js", series.stack, shown, baselines.periods, {"value": jensen_shannon(*test.deciles)}
+        ),
+        DriftFinding(
+            "score_ks",
+            series.stack,
+            shown,
+            baselines.periods,
+            {"value": kolmogorov_smirnov(cells, test.expected_cells)},
+        ),
     ]
 
 
-def _test_shift(cells: Floats, usual_ranks: Floats, baselines: Baselines, settings: Settings) -> _ShiftTest:
-    trials, baselines = cells.sum(axis=1), _without_spikes(cells, usual_ranks, baselines)
-    expected_cells = baselines.alike(cells)
-    ranks, expected_trials = np.nan_to_num(mid_ranks(expected_cells)), expected_cells.sum(axis=1)
-    observed, expected = by_decile(cells, ranks), by_decile(expected_cells, ranks)
+def _test_shift(grid: ScoreGrid, view: Ints, baselines: Baselines) -> _ShiftTest:
+    settings, cells = grid.series.settings, grid.in_trials[view[baselines.tested]]
+    expected_cells = baselines.alike(grid.in_trials[view])
+    trials, expected_trials = cells.sum(axis=1), expected_cells.sum(axis=1)
+    observed, expected = by_bin(decile_of(mid_ranks(expected_cells)), DECILES, cells, expected_cells)
     familiar = familiar_columns(observed, expected)
+    rows, expected_rows = trials.round(6), expected_trials.round(6)
+    is_sparse = (rows < _LEAST_ROWS) | ((expected_rows < _LEAST_ROWS) & (expected_rows > 0))
 
-    usual = distribution_variation(by_decile(cells, usual_ranks), baselines)
+    usual = distribution_variation(grid.usual_deciles[view], baselines)
     sampling = ratio(1, trials) + ratio(1, expected_trials)
     mean, freedom = usual_distance(sampling, bin_freedom(observed, expected), usual.variance)
+    # The F distribution is dear, and NaN spares it where no result is shown.
+    freedom = np.where(baselines.is_enough, freedom, np.nan)
     critical = mean * fdtri(freedom, usual.freedom, 1 - settings.false_discovery_rate)
+    p_value = fdtrc(np.where(is_sparse, np.nan, freedom), usual.freedom, familiar["psi"] / mean)
     numbers = familiar | {
         "value": familiar["psi"],
         "expected": mean,
         "expected_lower": 0 * mean,
         "expected_upper": np.maximum(critical, settings.min_psi),
-        "p_value": np.asarray(fdtrc(freedom, usual.freedom, familiar["psi"] / mean), np.float64),
+        "p_value": np.asarray(p_value, np.float64),
     }
-    rows, expected_rows = trials.round(6), expected_trials.round(6)
-    is_sparse = (rows < _LEAST_ROWS) | ((expected_rows < _LEAST_ROWS) & (expected_rows > 0))
-    return _ShiftTest(baselines, cells, expected_cells, (observed, expected), numbers, is_sparse)
+    return _ShiftTest(baselines, trials, expected_cells, (observed, expected), numbers, is_sparse)
 
 
 def usual_distance(sampling: Floats, bins: Floats, variation: Floats) -> tuple[Floats, Floats]:
@@ -111,23 +118,14 @@ def usual_distance(sampling: Floats, bins: Floats, variation: Floats) -> tuple[F
     return mean, mean**2 / (bins * sampling**2 + variation**2)
 
 
-def _without_spikes(cells: Floats, ranks: Floats, baselines: Baselines) -> Baselines:
+def _summaries(grid: ScoreGrid) -> list[Shares]:
     """A spike shows in where a period's scores lie among all the scores, or in how widely they spread."""
+    cells, ranks, of_entry = grid.in_trials, grid.usual_ranks, grid.series.stack.series
     trials = cells.sum(axis=1)
-    place, spread = (
-        find_spikes(Shares(ratio(cells @ summary, trials), _TRIALS_PER_RANK * trials), baselines)
+    return [
+        Shares(ratio(dot(cells, summary[of_entry]), trials), _TRIALS_PER_RANK * trials)
         for summary in (ranks, np.abs(2 * ranks - 1))
-    )
-    return baselines.without(place | spread)
-
-
-def by_decile(cells: Floats, ranks: Floats) -> Floats:
-    return by_bin(cells, np.minimum((ranks * DECILES).astype(np.int64), DECILES - 1), DECILES)
-
-
-def by_bin(cells: Floats, bin_of_cell: Ints, bins: int) -> Floats:
-    code = bin_of_cell + bins * np.arange(len(cells))[:, None]
-    return sum_by(code.ravel(), cells.ravel(), bins * len(cells)).reshape(-1, bins)
+    ]
 
 
 def proportions(table: Floats) -> Floats:
@@ -147,10 +145,11 @@ def psi(observed: Floats, expected: Floats) -> Floats:
 
 def jensen_shannon(observed: Floats, expected: Floats) -> Floats:
     """The distance, in base 2, so from 0 to 1."""
-    with np.errstate(invalid="ignore"):
-        distance = jensenshannon(observed, expected, 2, axis=1)
-    # Rounding can put the divergence of equal distributions below zero, where SciPy's root is NaN.
-    return np.where(observed.any(axis=1) & expected.any(axis=1), np.nan_to_num(distance), np.nan)
+    now, before = proportions(observed), proportions(expected)
+    middle = (now + before) / 2
+    divergence = (rel_entr(now, middle) + rel_entr(before, middle)).sum(axis=1) / np.log(2) / 2
+    # Rounding can put the divergence of equal distributions below zero.
+    return np.asarray(np.sqrt(np.maximum(divergence, 0)))
 
 
 def kolmogorov_smirnov(observed: Floats, expected: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The counts of one model, segment and grain along the timeline: at one threshold, and on one score grid."""
+"""The counts of a block of series: those of one column of scores and one grain, along their timeline."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,13 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
-from binmetrics_spark.counts.groups import Group
-from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, bundles
+from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, Shares
+from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines
 from binmetrics_spark.drift.episodes import Chart, Episode, T
+from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import ShareTest
+from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.errors import SettingsError, some
@@ -26,40 +27,39 @@ from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.spelling import all_digits
 
-# About this many bins, from evenly spaced periods, are enough to place the quantiles.
-_SAMPLE_BINS = 1 << 16
+# Series x periods. Enough to spread the cost of each NumPy call, while the score grid stays a few megabytes.
+BLOCK_PERIODS = 1 << 13
 
 
 @dataclass(frozen=True)
 class Series:
+    """Arrays have one value for each key of the counts, which are the entries of the stack."""
+
+    keys: list[Group]  # one for each series, by segment and then by model
     counts: Counts[Group]
-    positions: Ints  # of each key of the counts
+    stack: Stack
     watch: Watch
     is_cut_short: Bools | bool = False  # not provisional in the evaluation, but short of positives
 
     @property
     def timeline(self) -> Timeline:
-        return self.watch.timelines[self.key.grain]
+        return self.stack.timeline
 
     @property
     def settings(self) -> Settings:
         return self.watch.settings
 
     @property
-    def key(self) -> Group:
-        return self.counts.keys[0]
+    def has_scores(self) -> bool:
+        return self.settings.has_scores(self.keys[0].model)
 
     @cached_property
     def inputs(self) -> MetricInput:
-        """The sums of every period of the timeline, zero where it has no rows. It has no histograms."""
-        sums = {name: self.laid_out(self.counts.sums[name], 0) for name in ("rows", "weights", "squares")}
-        model, segment, grain, _ = self.key
-        keys = [Group(model, segment, grain, period) for period in self.timeline.periods]
-        return MetricInput(Counts.of(keys, sums), self.settings)
+        return MetricInput(self.counts, self.settings)
 
     @cached_property
     def rows(self) -> Floats:
-        sums = self.inputs.counts.sums
+        sums = self.counts.sums
         if self.settings.weight and self.settings.weight_kind == "frequency":
             return np.asarray(sums["weights"].sum(axis=(1, 2)))
         return np.asarray(sums["rows"].sum(axis=1))
@@ -84,18 +84,30 @@ class Series:
         is_usable = is_usable & ~np.isnan(shares.value)
         return Chart(signal, test, lambda _, test: test.deviations, is_usable, is_usable, is_cumulative=True)
 
-    def follow(self, chart: Chart[T]) -> tuple[T, list[Episode]]:
-        """An episode ends with its series, as when a model is retired. One of `rows` is about just that."""
-        test, episodes = self.watch.follow(self.key, chart)
-        newest = np.flatnonzero(~self.timeline.is_late)[-1]
-        if chart.signal != "rows" and newest - self.positions[-1] > WEEKDAYS * self.timeline.lanes:
-            episodes = [episode._replace(is_open=False) for episode in episodes]
-        return test, episodes
+    def rate_chart(self, signal: str, rate: Rate, squares: Rate, is_usable: Bools) -> Chart[ShareTest]:
+        return self.chart(signal, Shares.of_rate(rate, squares, self.stack), is_usable)
 
-    def laid_out(self, values: Floats, absent: float) -> Floats:
-        result = np.full((len(self.timeline), *values.shape[1:]), absent, np.float64)
-        result[self.positions] = values
-        return result
+    def follow(self, chart: Chart[T]) -> tuple[T, list[Episode]]:
+        """An episode ends with its series, as when a model is retired."""
+        test, episodes = self.watch.follow(self.keys, self.stack, chart)
+        oldest = np.flatnonzero(~self.timeline.is_late)[-1] - WEEKDAYS * self.timeline.lanes
+        return test, [
+            episode._replace(is_open=False)
+            if self.stack.position[self._entries_of(episode)[-1]] < oldest
+            else episode
+            for episode in episodes
+        ]
+
+    def entry_at(self, episode: Episode, period: str) -> int:
+        own = self._entries_of(episode)
+        return int(own[np.searchsorted(self.stack.position[own], self.timeline.position[period])])
+
+    def _entries_of(self, episode: Episode) -> Ints:
+        return self.stack.entries_of(self._index[episode.model, episode.segment])
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, str], int]:
+        return {key[:2]: series for series, key in enumerate(self.keys)}
 
 
 def family_of(group: Group, settings: Settings) -> tuple[str, str, str]:
@@ -104,22 +116,51 @@ def family_of(group: Group, settings: Settings) -> tuple[str, str, str]:
 
 
 def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
-    """Groups that are on no timeline, such as the total over all periods, are left out."""
-    timelines = watch.timelines
-    members: dict[tuple[str, str, str], list[tuple[int, int]]] = defaultdict(list)
+    """In blocks of whole families. Groups on no timeline, such as the total of all time, are left out."""
+    for (_, grain), families in _families(counts, watch):
+        for block in bundles(families, len, BLOCK_PERIODS / len(watch.timelines[grain])):
+            yield _stacked(counts, [series for family in block for series in family], watch)
+
+
+def single_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
+    return (_stacked(counts, [series], watch) for series in _located(counts, watch))
+
+
+class _Located(NamedTuple):
+    key: Group
+    pairs: list[tuple[int, int]]  # a position in the timeline, and its row in the counts
+
+
+def _located(counts: Counts[Group], watch: Watch) -> list[_Located]:
+    positions = {grain: timeline.position for grain, timeline in watch.timelines.items()}
+    pairs: dict[tuple[str, str, str], list[tuple[int, int]]] = defaultdict(list)
     for row, (model, segment, grain, period) in enumerate(counts.keys):
-        if grain in timelines and period in timelines[grain].position:
-            members[model, segment, grain].append((timelines[grain].position[period], row))
-    for pairs in members.values():
-        positions, rows = np.array(sorted(pairs)).T
-        yield Series(counts.take(rows), positions, watch)
+        if grain in positions and period in positions[grain]:
+            pairs[model, segment, grain].append((positions[grain][period], row))
+    return [_Located(Group(*key, ALL), sorted(its)) for key, its in sorted(pairs.items())]
+
+
+def _families(counts: Counts[Group], watch: Watch) -> Iterator[tuple[tuple[str, str], list[list[_Located]]]]:
+    """By column of scores and grain."""
+    families: dict[tuple[str, str], dict[str, list[_Located]]] = defaultdict(lambda: defaultdict(list))
+    for series in _located(counts, watch):
+        column, segment, grain = family_of(series.key, watch.settings)
+        families[column, grain][segment].append(series)
+    return ((kind, [its[segment] for segment in sorted(its)]) for kind, its in sorted(families.items()))
+
+
+def _stacked(counts: Counts[Group], block: list[_Located], watch: Watch) -> Series:
+    position, rows = np.array([*zip(*(pair for series in block for pair in series.pairs), strict=True)])
+    index = np.repeat(np.arange(len(block)), [len(series.pairs) for series in block])
+    stack = Stack(watch.timelines[block[0].key.grain], len(block), index, position)
+    return Series([series.key for series in block], counts.take(rows), stack, watch)
 
 
 class Threshold(NamedTuple):
     """The one threshold that is watched. Several would raise the same alert several times."""
 
-    column: int
-    value: float  # NaN for logged decisions
+    column: Ints | int
+    value: Floats | float  # NaN for logged decisions
 
     @classmethod
     def of(cls, settings: Settings, model: str) -> Self:
@@ -134,72 +175,29 @@ class Threshold(NamedTuple):
         return cls(own.index(chosen), chosen)
 
     @classmethod
-    def of_decisions(cls) -> Self:
-        return cls(0, np.nan)
+    def of_entries(cls, series: Series) -> Self:
+        """Each value of `model_column` may have its own."""
+        if not series.has_scores:
+            return cls(0, np.nan)
+        of_model = {model: cls.of(series.settings, model) for model in {key.model for key in series.keys}}
+        columns, values = zip(*(of_model[key.model] for key in series.keys), strict=True)
+        return cls(np.array(columns)[series.stack.series], np.array(values, np.float64)[series.stack.series])
 
     def flagged(self, sums: Floats) -> Rate:
         """Of all valid rows, labelled or not, from the kernel's `weights` or `squares`."""
-        return Rate(*(side[:, self.column] for side in flagged_rows(sums)))
+        return Rate(*map(self._picked, flagged_rows(sums)))
 
     def ends(self, interval: Interval) -> Interval:
-        return interval[0][:, self.column], interval[1][:, self.column]
+        return self._picked(interval[0]), self._picked(interval[1])
 
     def confusion(self, sums: Floats) -> Confusion:
-        return Confusion(*(cell[:, self.column] for cell in vars(Confusion.at_thresholds(sums)).values()))
+        return Confusion(*map(self._picked, vars(Confusion.at_thresholds(sums)).values()))
 
-
-class ScoreGrid(NamedTuple):
-    """Weights, as periods x cells in ascending order of score. On one grid, periods can be compared."""
-
-    positives: Floats
-    negatives: Floats
-    scored: Floats  # labelled or not
-
-    @classmethod
-    def of(cls, series: Series) -> Self:
-        labelled, unlabelled = series.counts.labelled, series.counts.unlabelled
-        edges = _edges(labelled, unlabelled)
-        positives, negatives = _on_grid(labelled, edges, "positives", "negatives")
-        (unknown,) = _on_grid(unlabelled, edges, "negatives")
-        tables = (positives, negatives, positives + negatives + unknown)
-        return cls(*(series.laid_out(table, 0) for table in tables))
-
-    def in_trials(self, series: Series) -> Floats:
-        """`scored`, scaled to as many unweighted rows as each period's are worth."""
-        weights, squares = (
-            series.inputs.counts.sums[name].sum(axis=(1, 2)) for name in ("weights", "squares")
-        )
-        return np.nan_to_num(self.scored * ratio(weights, squares)[:, None])
+    def _picked(self, table: Floats) -> Floats:
+        return np.asarray(table[np.arange(len(table)), self.column])
 
 
 def quantile_levels(steps: int) -> Floats:
     """Rare classes live in the tails, so those are cut finer than the even steps."""
     tail = np.geomspace(1e-6, 1 / steps, steps // 5, endpoint=False)
     return np.concatenate([tail, np.arange(1, steps) / steps, 1 - tail[::-1]])
-
-
-def mid_ranks(weights: Floats) -> Floats:
-    """The share of the weight below the middle of each cell."""
-    return ratio(np.cumsum(weights, axis=-1) - weights / 2, weights.sum(axis=-1, keepdims=True))
-
-
-def _edges(labelled: Histograms, unlabelled: Histograms) -> Floats:
-    stride = 1 + (len(labelled.low) + len(unlabelled.low)) // _SAMPLE_BINS
-    periods = np.arange(len(labelled))[::-stride]
-    sample = Histograms.concat([labelled.take(periods), unlabelled.take(periods)])
-    if not len(sample.low):
-        return np.empty(0)
-    order = np.argsort(sample.low)
-    low = sample.low[order]
-    running = np.cumsum((sample.sum("positives") + sample.sum("negatives"))[order])
-    edges = low[np.searchsorted(running, quantile_levels(100) * running[-1])]
-    # A score that many rows share gets a cell to itself.
-    distinct, repeats = np.unique(edges, return_counts=True)
-    return np.union1d(distinct, np.nextafter(distinct[repeats > 1], np.inf))
-
-
-def _on_grid(histograms: Histograms, edges: Floats, *names: str) -> list[Floats]:
-    groups, cells = len(histograms), len(edges) + 1
-    middle = histograms.low + (histograms.high / 2 - histograms.low / 2)
-    code = histograms.group_of_bin * cells + np.searchsorted(edges, middle, side="right")
-    return [sum_by(code, histograms.sum(name), groups * cells).reshape(groups, cells) for name in names]

@@ -1,4 +1,4 @@
-"""Stage one: every signal of whole series, each segment on its own."""
+"""Stage one: every signal of whole series, a block at a time, and each segment on its own."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -11,16 +11,17 @@ from binmetrics_spark.counts.arrays import Bools, Floats, ratio
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.balance import Balance
-from binmetrics_spark.drift.baselines import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
+from binmetrics_spark.drift.score_grid import ScoreGrid
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
-from binmetrics_spark.drift.series import ScoreGrid, Series, Threshold, family_of, split_series
+from binmetrics_spark.drift.series import Series, Threshold, single_series, split_series
+from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.significance import ShareTest
-from binmetrics_spark.drift.volume import label_coverage, rows_of_each
+from binmetrics_spark.drift.volume import label_coverage, rows
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.confusion import Confusion, Rate
@@ -39,62 +40,58 @@ class Total(NamedTuple):
     """What every series needs of the segment `all`."""
 
     balance: Balance
-    feed: Feed | None  # at the grain that is projected
+    feeds: list[Feed]  # its one, at the grain that is projected, or none
 
 
 def totals_by_series(totals: Counts[Group], watch: Watch) -> dict[tuple[str, str], Total]:
     """By model and grain."""
-    found, clock = (
-        {(its.key.model, its.key.grain): its for its in split_series(totals, watch)},
-        watch.label_clock,
-    )
-    feeds = {
-        model: Feed.of(its, clock) for (model, grain), its in found.items() if clock and grain == clock.grain
-    }
-    return {key: Total(Balance.of(its, feeds.get(key[0])), feeds.get(key[0])) for key, its in found.items()}
+    found = {(its.keys[0].model, its.timeline.grain): its for its in single_series(totals, watch)}
+    clock, feeds = watch.label_clock, defaultdict[str, list[Feed]](list)
+    for (model, grain), its in found.items():
+        if clock and grain == clock.grain:
+            feeds[model] = Feed.of_each(its, clock)
+    return {key: Total(Balance.of(its, feeds[key[0]]), feeds[key[0]]) for key, its in found.items()}
 
 
 def examine(
     counts: Counts[Group], total_of: Mapping[tuple[str, str], Total], watch: Watch
 ) -> Iterator[TablePart | Episode]:
     """Drafts of both tables. `counts` is condensed, and holds all the periods of each of its families."""
-    settings = watch.settings
-    families = defaultdict(list)
-    for series in sorted(split_series(counts, watch), key=lambda series: series.key):
-        families[family_of(series.key, settings)].append(series)
-    # A family is let go once examined, and with it the arrays that its series have cached.
-    for series, of_rows in (pair for key in list(families) for pair in rows_of_each(families.pop(key))):
-        total = total_of[series.key.model, series.key.grain]
-        balance = Balance.of(series, total.feed)
-        findings = list(_findings(balance, of_rows))
-        yield drift_part(balance.series, findings)
+    for series in split_series(counts, watch):
+        grain = series.timeline.grain
+        balance = Balance.of(
+            series, [feed for key in series.keys for feed in total_of[key.model, grain].feeds]
+        )
+        findings = list(_findings(balance))
+        yield drift_part(series, findings)
         yield from (episode for finding in findings for episode in finding.episodes)
-        if settings.has_labels and watch.is_binary:
-            yield shares_part(series, total.balance)
+        if watch.settings.has_labels and watch.is_binary:
+            for model in sorted({key.model for key in series.keys}):
+                yield shares_part(series, model, total_of[model, grain].balance)
 
 
-def _findings(balance: Balance, of_rows: DriftFinding) -> Iterator[DriftFinding]:
+def _findings(balance: Balance) -> Iterator[DriftFinding]:
     series = balance.series
-    settings, model, is_binary = series.settings, series.key.model, series.watch.is_binary
+    settings, is_binary = series.settings, series.watch.is_binary
     of_rate = positive_rate(balance) if settings.has_labels and is_binary else None
-    of_data = [of_rows, settings.has_labels and label_coverage(series, balance.feed), of_rate]
+    of_data = [rows(series), settings.has_labels and label_coverage(series, balance.feeds), of_rate]
     of_data += [projected_positive_rate(balance)] if balance.is_projected.any() else []
     # Models that are columns see the same rows and labels, so only the first raises their alerts.
-    is_first = settings.column_of(model) == settings.first_model
+    is_first = settings.column_of(series.keys[0].model) == settings.first_model
     yield from (
         found if is_first else replace(found, is_large=False, episodes=()) for found in of_data if found
     )
 
     if not is_binary or not settings.models:
         return
-    threshold = Threshold.of(settings, model) if settings.has_scores(model) else Threshold.of_decisions()
+    threshold = Threshold.of_entries(series)
     yield predicted_positive_rate(series, threshold)
     if of_rate:
         yield from (
             _at_threshold(*pair, series, threshold) for pair in (("precision", precision), ("recall", recall))
         )
-    shifted_rate = np.full(len(series.timeline), np.nan)
-    if settings.has_scores(model):
+    shifted_rate = np.full(len(series.stack), np.nan)
+    if series.has_scores:
         grid = ScoreGrid.of(series)
         yield from score_distances(series, grid)
         if of_rate:
@@ -110,10 +107,12 @@ def _findings(balance: Balance, of_rows: DriftFinding) -> Iterator[DriftFinding]
 
 def positive_rate(balance: Balance) -> DriftFinding:
     """Its episodes run on through the projected periods."""
-    series, position = balance.series, balance.series.timeline.position
+    series = balance.series
 
     def noted(episode: Episode) -> Episode:
-        first, last = (balance.is_projected[position[period]] for period in (episode.first, episode.last))
+        first, last = (
+            balance.is_projected[series.entry_at(episode, at)] for at in (episode.first, episode.last)
+        )
         note = Message.PROJECTED if first else Message.PARTLY_PROJECTED
         return episode._replace(note=note.name) if last else episode
 
@@ -128,7 +127,14 @@ def projected_positive_rate(balance: Balance) -> DriftFinding:
     numbers = share_numbers(test) | ends(balance.projection.interval)
     exemptions = {Message.TOO_YOUNG: np.isnan(test.observed.value) & test.baselines.is_enough}
     found = with_alerts(
-        "projected_positive_rate", series, is_open, test.baselines, numbers, test.is_large, exemptions, True
+        "projected_positive_rate",
+        series.stack,
+        is_open,
+        test.baselines,
+        numbers,
+        test.is_large,
+        exemptions,
+        True,
     )
     return replace(found, notes=found.notes | {Message.PROJECTED: is_open}, is_estimated=True)
 
@@ -136,8 +142,8 @@ def projected_positive_rate(balance: Balance) -> DriftFinding:
 def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
     signal, interval = "predicted_positive_rate", flagged_rate(series.inputs).interval
     assert interval
-    rate, squares = (threshold.flagged(series.inputs.counts.sums[name]) for name in ("weights", "squares"))
-    followed = series.follow(series.chart(signal, Shares.of_rate(rate, squares), ~series.lacks_weights))
+    rate, squares = (threshold.flagged(series.counts.sums[name]) for name in ("weights", "squares"))
+    followed = series.follow(series.rate_chart(signal, rate, squares, ~series.lacks_weights))
     return _of_rate(signal, series, *followed, threshold.ends(interval), series.lacks_weights, threshold)
 
 
@@ -146,7 +152,7 @@ def _at_threshold(
 ) -> DriftFinding:
     m, late = series.inputs, series.lacks_labels
     rate, squares = (formula(threshold.confusion(m.counts.sums[name])) for name in ("weights", "squares"))
-    followed = series.follow(series.chart(signal, Shares.of_rate(rate, squares), ~late))
+    followed = series.follow(series.rate_chart(signal, rate, squares, ~late))
     return _of_rate(
         signal, series, *followed, threshold.ends(confusion_interval(formula, m)), late, threshold
     )
@@ -182,13 +188,21 @@ def _finding(
     """For the periods with rows. Those that are `late` are provisional, and not tested."""
     exemptions = {Message.PROVISIONAL: late} | exemptions
     return with_alerts(
-        signal, series, series.is_present, test.baselines, numbers, test.is_large, exemptions, late, episodes
+        signal,
+        series.stack,
+        series.is_present,
+        test.baselines,
+        numbers,
+        test.is_large,
+        exemptions,
+        late,
+        episodes,
     )
 
 
 def roc_auc(series: Series) -> DriftFinding:
     m, late = series.inputs, series.lacks_labels
-    area, variance, low, high = series.laid_out(series.counts.sums["area"], np.nan).T
+    area, variance, low, high = series.counts.sums["area"].T
     positives, negatives = (ratio(w**2, s) for w, s in zip(m.classes, m.class_squares, strict=True))
     most = _MOST_TRIALS_PER_ROW / (1 / positives + 1 / negatives)
     is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
@@ -202,8 +216,8 @@ def roc_auc(series: Series) -> DriftFinding:
 def calibration_ratio(series: Series) -> DriftFinding:
     """The positives are tested as a count, with the sum of the scores as its exposure, and shown inverted."""
     m, late = series.inputs, series.lacks_labels
-    exposure = series.laid_out(series.counts.sums["score_sum"], np.nan)
-    of_rate = Shares.of_rate(m.classes, m.class_squares)
+    exposure = series.counts.sums["score_sum"]
+    of_rate = Shares.of_rate(m.classes, m.class_squares, series.stack)
     trials = COUNT_TRIALS * ratio(exposure, m.labelled_weight) * of_rate.trials
     # Scores that are all but 0 have no ratio that a share of the trials can hold.
     shares = Shares(
@@ -228,4 +242,7 @@ def calibration_ratio(series: Series) -> DriftFinding:
     found = _finding(
         chart.signal, series, test, episodes, numbers, late, {Message.TOO_FEW_OF_A_CLASS: is_sparse}
     )
-    return replace(found, is_reported=found.is_reported & (late | ~np.isnan(exposure)))
+    is_known = ~np.isnan(exposure)
+    return replace(
+        found, is_reported=found.is_reported & (is_known | (late & (series.stack.total(is_known) > 0)))
+    )

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit, stdtr, stdtrit
+from scipy.special import expit, logit, ndtr, stdtr, stdtrit
 
-from binmetrics_spark.counts.arrays import Bools, Floats, ratio
-from binmetrics_spark.drift.baselines import ASSUMED_VARIATION, ENOUGH_FREEDOM, Baselines, Shares, find_spikes
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.drift.baselines import ENOUGH_FREEDOM, Baselines
+from binmetrics_spark.drift.shares import Shares
+from binmetrics_spark.drift.spikes import ASSUMED_VARIATION, find_spikes
 from binmetrics_spark.settings import Settings
 
 # The ends of the band are sought between these distances, in log-odds, to a few parts in a thousand.
@@ -36,6 +38,64 @@ class Deviations(NamedTuple):
     p_value: Floats
     is_large: Bools
 
+    def take(self, tests: Ints) -> Self:
+        return self._make(values[tests] for values in self)
+
+
+class _Scale(NamedTuple):
+    """All that the statistic needs but the period's value, since the band tries many values."""
+
+    trials: Floats
+    half_trial: Floats
+    centre: Floats
+    expected_trials: Floats
+    log_hit: Floats
+    log_miss: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, trials: Floats, expected: Shares, variance: Floats) -> Self:
+        logs = np.log(expected.value), np.log1p(-expected.value)
+        return cls(trials, ratio(0.5, trials), *expected, *logs, variance)
+
+    def take(self, tests: Ints) -> Self:
+        return type(self)(*(values[tests] for values in self))
+
+    @property
+    def odds(self) -> Floats:
+        return self.log_hit - self.log_miss
+
+    def statistic(self, value: Floats) -> Floats:
+        trials, half_trial, centre, expected_trials, centre_hit, centre_miss, variance = self
+        # Counts are whole, so half a trial of the difference is forgiven. That also keeps a zero finite.
+        value = np.minimum(np.maximum(centre, value - half_trial), value + half_trial)
+        pooled = (value * trials + centre * expected_trials) / (trials + expected_trials)
+        hit, miss, pooled_hit, pooled_miss = (
+            np.log(value),
+            np.log1p(-value),
+            np.log(pooled),
+            np.log1p(-pooled),
+        )
+        change = np.abs(hit - miss - self.odds)
+        # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
+        deviance = 2 * (
+            trials * (value * (hit - pooled_hit) + (1 - value) * (miss - pooled_miss))
+            + expected_trials
+            * (centre * (centre_hit - pooled_hit) + (1 - centre) * (centre_miss - pooled_miss))
+        )
+        with np.errstate(invalid="ignore"):
+            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + variance)
+        return np.where(change == 0, 0, statistic)
+
+    def reaching(self, critical: Floats, side: Floats, nearest: float) -> Floats:
+        """The value on that side of the centre at which the statistic becomes critical, by bisection."""
+        odds, near, far = self.odds, np.full(len(side), nearest), np.full(len(side), _FARTHEST)
+        for _ in range(_HALVINGS):
+            middle = np.sqrt(near * far)
+            is_beyond = self.statistic(expit(odds + side * middle)) > critical
+            near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
+        return np.where(far == _FARTHEST, side > 0, expit(odds + side * near))
+
 
 @dataclass(frozen=True)
 class ShareTest:
@@ -46,10 +106,25 @@ class ShareTest:
     settings: Settings
 
     @classmethod
-    def of(cls, observed: Shares, baselines: Baselines, settings: Settings) -> Self:
-        baselines = baselines.without(find_spikes(observed, baselines))
-        expected = Shares(baselines.mean_alike(*observed), baselines.alike(observed.trials))
-        return cls(observed, expected, share_variation(observed, baselines), baselines, settings)
+    def of(cls, shares: Shares, baselines: Baselines, settings: Settings) -> Self:
+        """`shares` are those of every entry, tested or not."""
+        return cls.against(shares, baselines.without(find_spikes(shares, baselines.members)), settings)
+
+    @classmethod
+    def against(cls, shares: Shares, baselines: Baselines, settings: Settings) -> Self:
+        """With whatever spikes the baselines have."""
+        members = baselines.members
+        hits, trials = members.by_season(shares.value * shares.trials), members.by_season(shares.trials)
+        usual = _share_variation(shares, Shares(ratio(hits, trials), trials), baselines)
+        hits, trials = baselines.of_own_season(hits), baselines.of_own_season(trials)
+        return cls(
+            shares.take(baselines.tested), Shares(ratio(hits, trials), trials), usual, baselines, settings
+        )
+
+    def take(self, tests: Ints) -> Self:
+        usual = Variation(self.usual.variance[tests], self.usual.freedom[tests])
+        observed, expected = self.observed.take(tests), self.expected.take(tests)
+        return type(self)(observed, expected, usual, self.baselines.take(tests), self.settings)
 
     @property
     def deviations(self) -> Deviations:
@@ -60,9 +135,8 @@ class ShareTest:
         )
         sampling = (ratio(1, trials) + ratio(1, self.expected.trials)) / (centre * (1 - centre))
         noise = np.sqrt(sampling + self.usual.variance)
-        p_value = np.where(self.baselines.is_enough, self.p_value, np.nan)
         return Deviations(
-            self.observed.value, self.expected.value, trials, now - before, noise, p_value, self.is_large
+            self.observed.value, self.expected.value, trials, now - before, noise, self.p_value, self.is_large
         )
 
     def pooled(self, total: Callable[[Floats], Floats]) -> Self:
@@ -82,9 +156,17 @@ class ShareTest:
             usual=Variation(variance * (1 + shared), self.usual.freedom),
         )
 
+    @property
+    def has_p_value(self) -> Bools:
+        return self.baselines.is_enough & ~np.isnan(self._observed_statistic)
+
     @cached_property
     def p_value(self) -> Floats:
-        return np.asarray(2 * stdtr(self.usual.freedom, -self._statistic(self.observed.value)))
+        return self._p_values(self.has_p_value)
+
+    def is_unlikely(self, level: Floats) -> Bools:
+        """The normal tail is thinner than Student's and far cheaper, so it rules most periods out."""
+        return self._p_values(self.has_p_value & (2 * ndtr(-self._observed_statistic) <= level)) <= level
 
     @property
     def is_large(self) -> Bools:
@@ -93,29 +175,35 @@ class ShareTest:
     @cached_property
     def band(self) -> Floats:
         """[lower, upper] x periods: the values that would be too likely or too close for an alert."""
-        freedoms, of_period = np.unique(self.usual.freedom, return_inverse=True)
-        critical = -stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period]
-        centre, sides = logit(self._centre), np.array([[-1.0], [1.0]])
-        near = np.full((2, len(centre)), max(self._least_change, _NEAREST))
-        far = np.full_like(near, _FARTHEST)
-        for _ in range(_HALVINGS):
-            middle = np.sqrt(near * far)
-            is_beyond = self._statistic(expit(centre + sides * middle)) > critical
-            near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
-        ends = np.where(far == _FARTHEST, (sides > 0) + 0 * centre, expit(centre + sides * near))
-        return np.where(np.isnan(self.observed.trials), np.nan, ends)
+        known = np.flatnonzero(self.baselines.is_enough & ~np.isnan(self.observed.trials + self._centre))
+        freedoms, of_period = np.unique(self.usual.freedom[known], return_inverse=True)
+        critical: Floats = np.tile(-stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period], 2)
+        tests, side = np.tile(known, 2), np.repeat([-1.0, 1.0], len(known))
+        nearest = max(self._least_change, _NEAREST)
+        # Few trials often leave a side without an end, which the search's last step shows at once.
+        last_step = _FARTHEST * (nearest / _FARTHEST) ** (0.5**_HALVINGS)
+        scale = self._scale.take(tests)
+        sought = np.flatnonzero(~(scale.statistic(expit(scale.odds + side * last_step)) <= critical))
+        ends = (side > 0).astype(np.float64)
+        ends[sought] = scale.take(sought).reaching(critical[sought], side[sought], nearest)
+        band = np.full((2, len(self._centre)), np.nan)
+        band[:, known] = ends.reshape(2, -1)
+        return band
 
-    def _statistic(self, value: Floats) -> Floats:
-        # Counts are whole, so half a trial of the difference is forgiven. That also keeps a zero finite.
-        trials, centre = self.observed.trials, self._centre
-        half_trial = ratio(0.5, trials)
-        value = np.minimum(np.maximum(centre, value - half_trial), value + half_trial)
-        change = np.abs(logit(value) - logit(centre))
-        # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
-        deviance = _deviance(Shares(value, trials), Shares(centre, self.expected.trials))
-        with np.errstate(invalid="ignore"):
-            statistic = change / np.sqrt(change**2 / np.maximum(deviance, 1e-300) + self.usual.variance)
-        return np.where(change == 0, 0, statistic)
+    def _p_values(self, where: Bools) -> Floats:
+        p_values = np.full(len(where), np.nan)
+        p_values[where] = 2 * stdtr(self.usual.freedom[where], -self._observed_statistic[where])
+        return p_values
+
+    @cached_property
+    def _observed_statistic(self) -> Floats:
+        return self._scale.statistic(self.observed.value)
+
+    @cached_property
+    def _scale(self) -> _Scale:
+        return _Scale.of(
+            self.observed.trials, Shares(self._centre, self.expected.trials), self.usual.variance
+        )
 
     @cached_property
     def _centre(self) -> Floats:
@@ -126,44 +214,37 @@ class ShareTest:
         return float(np.log(self.settings.min_ratio))
 
 
-def _deviance(left: Shares, right: Shares) -> Floats:
-    pooled = (left.value * left.trials + right.value * right.trials) / (left.trials + right.trials)
-    log_hit, log_miss = np.log(pooled), np.log1p(-pooled)
-    of_left, of_right = (
-        trials * (value * (np.log(value) - log_hit) + (1 - value) * (np.log1p(-value) - log_miss))
-        for value, trials in (left, right)
-    )
-    return np.asarray(2 * (of_left + of_right))
-
-
-def share_variation(shares: Shares, baselines: Baselines) -> Variation:
+def _share_variation(shares: Shares, seasons: Shares, baselines: Baselines) -> Variation:
     """How much a baseline's periods differ beyond what sampling and the weekday explain, in log-odds."""
-    trials = baselines.by_season(shares.trials)
-    pooled = Shares(ratio(baselines.by_season(shares.value * shares.trials), trials), trials)
-    squares = baselines.by_season(shares.value**2 * shares.trials) - trials * pooled.value**2
-    information = pooled.inside * (1 - pooled.inside)
-    excess = ratio(squares, information) - (baselines.sizes - 1)
+    members, inside = baselines.members, seasons.inside
+    squares = members.by_season(shares.value**2 * shares.trials) - seasons.trials * seasons.value**2
+    information = inside * (1 - inside)
+    excess = ratio(squares, information) - (members.season_sizes - 1)
     return _by_moments(excess, information, shares.trials, baselines)
 
 
 def distribution_variation(table: Floats, baselines: Baselines) -> Variation:
-    """In units of PSI, from periods x bins of trials."""
-    trials, pooled = table.sum(axis=1), baselines.by_season(table)
-    squares = baselines.by_season(ratio(table**2, trials[:, None]))
-    pearson = pooled.sum(axis=2) * (np.nansum(ratio(squares, pooled), axis=2) - 1)
-    excess = pearson - (baselines.sizes - 1) * (np.count_nonzero(pooled, axis=2) - 1)
+    """In units of PSI, from entries x bins of trials."""
+    members, trials = baselines.members, table.sum(axis=1)
+    pooled, squares = (
+        np.asfortranarray(members.by_season(values)) for values in (table, ratio(table**2, trials[:, None]))
+    )
+    is_filled = pooled != 0
+    pearson = pooled.sum(axis=1) * ((squares / np.where(is_filled, pooled, 1)).sum(axis=1) - 1)
+    excess = pearson - (members.season_sizes - 1) * (is_filled.sum(axis=1) - 1)
     return _by_moments(excess, np.ones_like(excess), trials, baselines)
 
 
 def _by_moments(excess: Floats, information: Floats, trials: Floats, baselines: Baselines) -> Variation:
     """DerSimonian and Laird's estimate, from how far each season's chi-square exceeds its mean."""
-    total = baselines.by_season(trials)
-    weight = information * (total - ratio(baselines.by_season(trials**2), total))
-    is_informative = baselines.sizes > 1
-    estimate = ratio(excess.sum(axis=1, where=is_informative), weight.sum(axis=1, where=is_informative))
-    is_known = baselines.freedom >= ENOUGH_FREEDOM
+    members = baselines.members
+    total, squares = members.by_season(trials), members.by_season(trials**2)
+    weight = information * (total - ratio(squares, total))
+    is_informative = members.season_sizes > 1
+    estimate = ratio(*(members.by_baseline(np.where(is_informative, part, 0)) for part in (excess, weight)))
+    is_known = members.freedom >= ENOUGH_FREEDOM
     variance = np.fmax(estimate, np.where(is_known, 0, ASSUMED_VARIATION**2))
-    freedom = np.where(baselines.freedom > 0, np.maximum(baselines.freedom, ENOUGH_FREEDOM), _ASSUMED_FREEDOM)
+    freedom = np.where(members.freedom > 0, np.maximum(members.freedom, ENOUGH_FREEDOM), _ASSUMED_FREEDOM)
     # The expected value is a mean of periods that vary too.
-    of_expected = ratio(baselines.alike(trials**2), baselines.alike(trials) ** 2)
-    return Variation(variance[baselines.of_period] * (1 + of_expected), freedom[baselines.of_period])
+    of_expected = ratio(baselines.of_own_season(squares), baselines.of_own_season(total) ** 2)
+    return Variation(variance[baselines.baseline] * (1 + of_expected), freedom[baselines.baseline])

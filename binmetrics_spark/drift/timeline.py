@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import pairwise, takewhile
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -24,7 +24,6 @@ from binmetrics_spark.settings import Settings
 _COMPLETE = 0.9
 _YEAR_AND_MORE = re.compile(r"(19|20)\d{3,}")  # not a count: the quarter 20264 is followed by 20271
 _HOUR = timedelta(hours=1)
-_BY_PERIOD = ("weekday", "lane", "is_complete", "in_reference", "is_running", "is_filling", "is_late")
 
 
 @dataclass(frozen=True)
@@ -53,22 +52,17 @@ class Timeline:
     def lanes(self) -> int:
         return int(np.count_nonzero(np.bincount(self.lane)))
 
+    @cached_property
+    def by_lane(self) -> Ints:
+        """Each period's rank when they go by lane, and then by time."""
+        return np.argsort(np.argsort(self.lane, kind="stable"))
+
     def place(self, period: str) -> int:
         """Its position, or the one that it would have."""
         return bisect_left(self.periods, period_order(period), key=period_order)
 
     def between(self, first: str, last: str) -> slice:
         return slice(self.place(first), self.place(last) + (last in self.position))
-
-    def take(self, positions: Ints) -> Self:
-        if len(positions) == len(self):
-            return self
-        arrays = {
-            name: value[positions]
-            for name, value in vars(self).items()
-            if name in _BY_PERIOD and value is not None
-        }
-        return replace(self, periods=[self.periods[at] for at in positions.tolist()], **arrays)
 
     def latest(self, count: int) -> list[str]:
         """A week or month that is still filling up raises no alert, so it does not use up a place."""

@@ -1,18 +1,22 @@
 """The signals of whether rows and labels come at all: `rows` and `label_coverage`."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
-from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.drift.baselines import COUNT_TRIALS, Baselines, Shares
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, run_starts
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.episodes import Chart, Episode
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.findings import DriftFinding, ends, share_numbers, with_alerts
 from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.significance import Deviations, ShareTest
+from binmetrics_spark.drift.stack import Stack
+from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.metrics.balance import labelled_rate
 from binmetrics_spark.metrics.intervals import wilson
@@ -23,109 +27,136 @@ _LATER_ROWS = 100
 _CERTAIN_FALL, _NO_NOISE = -50.0, 0.01
 
 
-def rows_of_each(family: list[Series]) -> Iterator[tuple[Series, DriftFinding]]:
+def rows(series: Series) -> DriftFinding:
     """A model expects its present share of the segment, and the one with the most rows raises alerts."""
-    by_model = np.array([series.rows for series in family])
-    whole, periods = _rows(family[0], by_model), np.arange(by_model.shape[1])
-    # A period without rows goes by the last that had any.
-    latest = by_model[:, np.maximum.accumulate(np.where(by_model.any(axis=0), periods, 0))]
-    leader, position = latest.argmax(axis=0), family[0].timeline.position
-    for index, (series, share) in enumerate(zip(family, ratio(latest, latest.sum(axis=0)), strict=True)):
-        scaled = {
-            name: whole.numbers[name] * share for name in ("expected", "expected_lower", "expected_upper")
-        }
-        own = [episode for episode in whole.episodes if leader[position[episode.first]] == index]
-        yield (
-            series,
-            replace(
-                whole,
-                is_reported=whole.is_reported & (share > 0),
-                numbers=whole.numbers | scaled | {"value": series.rows},
-                is_large=whole.is_large & (leader == index),
-                episodes=[episode._replace(model=series.key.model) for episode in own],
-            ),
-        )
-
-
-def _rows(series: Series, by_model: Floats) -> DriftFinding:
-    """A segment's history starts with its first rows. Only that period is held against the zeros before."""
-    timeline, settings, is_present = series.timeline, series.settings, by_model.any(axis=0)
-    first, position = int(is_present.argmax()), np.arange(len(timeline))
+    timeline, by_model = series.timeline, series.stack.laid_out(series.rows)
+    starts = run_starts(np.array([key.segment for key in series.keys], object))
+    family = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(by_model)))
+    together, largest = (join.reduceat(by_model, starts) for join in (np.add, np.maximum))
     # A rollout leaves the sum as it was, and a shadow model the largest, so both must move.
-    counts = [
-        Shares.of_count(count) for count in (by_model.sum(axis=0), by_model.max(axis=0))[: len(by_model)]
-    ]
+    counts = [together] if len(starts) == len(by_model) else [together, largest]
+    whole = _rows([series.keys[start] for start in starts], counts, series.watch)
+
+    # A period without rows goes by the last that had any.
+    last = np.maximum.accumulate(np.where(together > 0, np.arange(len(timeline)), 0), axis=1)[family]
+    latest, of_all, most = (
+        np.take_along_axis(table, last, axis=1) for table in (by_model, together[family], largest[family])
+    )
+    index, stack = np.arange(len(by_model))[:, None], Stack.full(timeline, len(by_model))
+    leader = np.minimum.reduceat(np.where(latest == most, index, len(by_model)), starts)
+    share, of_whole = ratio(latest, of_all).ravel(), family[stack.series] * len(timeline) + stack.position
+    numbers: dict[str, Floats | float] = {
+        name: np.asarray(whole.numbers[name])[of_whole] * (1 if name == "p_value" else share)
+        for name in ("expected", "expected_lower", "expected_upper", "p_value")
+    }
+    leader_of = {series.keys[start].segment: its for start, its in zip(starts, leader, strict=True)}
+    return DriftFinding(
+        "rows",
+        stack,
+        whole.is_reported[of_whole] & (share > 0),
+        whole.baseline_periods[of_whole],
+        numbers | {"value": by_model.ravel()},
+        {note: where[of_whole] for note, where in whole.notes.items()},
+        np.asarray(whole.is_large)[of_whole] & (leader[family] == index).ravel(),
+        episodes=[
+            e._replace(model=series.keys[leader_of[e.segment][timeline.position[e.first]]].model)
+            for e in whole.episodes
+        ],
+    )
+
+
+def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> DriftFinding:
+    """A segment's history starts with its first rows. Only that period is held against the zeros before."""
+    timeline, settings = watch.timelines[keys[0].grain], watch.settings
+    stack, counts = Stack.full(timeline, len(keys)), [Shares.of_count(table.ravel()) for table in tables]
+    position, first = stack.position, (tables[0] > 0).argmax(axis=1)[stack.series]
+    is_present, is_filling = tables[0].ravel() > 0, timeline.is_filling[position]
+    is_overdue = timeline.is_late[position] & np.array([key.segment == ALL for key in keys])[stack.series]
 
     def tests(view: Ints, baselines: Baselines) -> list[ShareTest]:
         return [ShareTest.of(shares.take(view), baselines, settings) for shares in counts]
 
-    def is_late(view: Ints, test: ShareTest) -> Bools:
-        is_due = ~test.baselines.is_enough | (test.expected.value > 0)
-        return timeline.is_late[view] & is_due & (series.key.segment == ALL)
+    def is_late(entries: Ints, test: ShareTest) -> Bools:
+        is_due: Bools = ~test.baselines.is_enough | (test.expected.value > 0)
+        return is_due & is_overdue[entries]
 
-    def deviations(view: Ints, tests: list[ShareTest]) -> Deviations:
-        whole, largest = tests[0].deviations, tests[-1].deviations
+    def deviations(entries: Ints, tests: list[ShareTest]) -> Deviations:
+        each = [test.deviations for test in tests]
+        whole, largest = each[0], each[-1]
         both = whole._replace(
             change=np.clip(whole.change, np.minimum(largest.change, 0), np.maximum(largest.change, 0)),
             p_value=np.maximum(whole.p_value, largest.p_value),
             is_large=whole.is_large & largest.is_large & (whole.change * largest.change > 0),
         )
-        late = is_late(view, tests[0])
+        late = is_late(entries, tests[0])
         rule = {"change": _CERTAIN_FALL, "noise": _NO_NOISE, "p_value": 0.0, "is_large": True}
         return both._replace(
             **{name: np.where(late, value, getattr(both, name)) for name, value in rule.items()}
         )
 
     def finding(tests: list[ShareTest]) -> DriftFinding:
-        test, both, late = tests[0], deviations(position, tests), is_late(position, tests[0])
+        test, at = tests[0], tests[0].baselines.tested
+        both, late = deviations(at, tests), is_late(at, test)
         numbers = share_numbers(test, COUNT_TRIALS) | {"p_value": both.p_value}
-        is_reported = (
-            is_present | late | ((position > first) & (test.expected.value > 0) & ~timeline.is_filling)
+        is_reported = is_present[at] | late | (tested[at] & (test.expected.value > 0))
+        exemptions = {Message.FILLING: is_filling[at]}
+        found = with_alerts(
+            "rows", stack.take(at), is_reported, test.baselines, numbers, both.is_large, exemptions
         )
-        exemptions = {Message.FILLING: timeline.is_filling}
-        found = with_alerts("rows", series, is_reported, test.baselines, numbers, both.is_large, exemptions)
         return _with_rule(found, late, 0.0, Message.LATE)
 
-    is_whole = ~timeline.is_filling
-    usable, tested = (position >= first) & is_whole & ~timeline.is_late, (position > first) & is_whole
-    followed, episodes = series.follow(
-        Chart("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
+    usable, tested = (
+        (position >= first) & ~is_filling & ~timeline.is_late[position],
+        (position > first) & ~is_filling,
     )
-    is_dead = is_late(position, followed[0]).any()
-    episodes = [e._replace(note=Message.LATE.name) if e.is_open and is_dead else e for e in episodes]
-    usual = replace(finding(followed), episodes=episodes)
-    if not first:
-        return usual
-    before = tests(position, Baselines.of(timeline, position < first, settings))
-    arrival, is_first = finding(before), position == first
-    if np.asarray(arrival.is_large)[first] and np.asarray(arrival.numbers["p_value"])[
-        first
-    ] <= series.watch.level(series.key, "rows"):
-        period, rows = timeline.periods[first], float(by_model[:, first].sum())
-        is_latest = first == np.flatnonzero(timeline.is_complete)[-1]
-        change, noise = (float(values[first]) for values in deviations(position, before)[3:5])
-        new = _episode(series, "rows", period, period, Message.NEW, rows, 0.0)
-        episodes = [new._replace(is_open=bool(is_latest), change=change, noise=noise), *episodes]
+    chart = Chart("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
+    followed, episodes = watch.follow(keys, stack, chart)
+    usual = finding(followed)
+    if usual.notes[Message.LATE].any():
+        episodes = [
+            e._replace(note=Message.LATE.name) if e.is_open and e.segment == ALL else e for e in episodes
+        ]
+    is_first = (position == first) & (first > 0)
+    if not len(firsts := np.flatnonzero(is_first)):
+        return replace(usual, episodes=episodes)
+
+    before = tests(np.arange(len(stack)), Baselines.of(stack, position < first, settings, firsts))
+    arrival, sizes = finding(before), deviations(firsts, before)
+    for test in np.flatnonzero(arrival.is_large):
+        key, at = keys[stack.series[firsts[test]]], position[firsts[test]]
+        if np.asarray(arrival.numbers["p_value"])[test] <= watch.level(key, "rows"):
+            period, count = timeline.periods[at], float(tables[0].flat[firsts[test]])
+            is_latest = bool(at == np.flatnonzero(timeline.is_complete)[-1])
+            new = _episode(key, "rows", period, period, Message.NEW, count, 0.0)
+            episodes.append(
+                new._replace(
+                    is_open=is_latest, change=float(sizes.change[test]), noise=float(sizes.noise[test])
+                )
+            )
+
+    def merged(old: Any, new: Any) -> Any:
+        result = old.copy()
+        result[firsts] = new
+        return result
+
     return replace(
         usual,
-        baselines=replace(
-            usual.baselines, periods=np.where(is_first, arrival.baselines.periods, usual.baselines.periods)
-        ),
-        numbers={name: np.where(is_first, arrival.numbers[name], old) for name, old in usual.numbers.items()},
+        baseline_periods=merged(usual.baseline_periods, arrival.baseline_periods),
+        numbers={name: merged(old, arrival.numbers[name]) for name, old in usual.numbers.items()},
         notes={Message.NEW: is_first} | usual.notes,
-        is_large=np.where(is_first, arrival.is_large, usual.is_large),
+        is_large=merged(usual.is_large, arrival.is_large),
         episodes=episodes,
     )
 
 
-def label_coverage(series: Series, feed: Feed | None) -> DriftFinding:
+def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     """The latest periods always wait for labels, so only a gap that later periods have overtaken counts."""
-    m, late, settings = series.inputs, series.lacks_labels, series.settings
-    sums, kept = m.counts.sums, settings.negatives_kept
+    late, settings = series.lacks_labels, series.settings
+    sums, kept = series.counts.sums, settings.negatives_kept
     rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
-    is_waiting = late & (np.cumsum((series.rows * ~late)[::-1])[::-1] < _LATER_ROWS)
+    is_waiting = late & (series.stack.total_from(series.rows * ~late) < _LATER_ROWS)
 
-    def deviations(view: Ints, test: ShareTest) -> Deviations:
+    def deviations(_: Ints, test: ShareTest) -> Deviations:
         """As ratios. In odds, 99.9% against 99.8% would be a large change."""
         found = test.deviations
         change = np.log(np.clip(ratio(found.value, found.expected), 0.01, 1))
@@ -134,7 +165,7 @@ def label_coverage(series: Series, feed: Feed | None) -> DriftFinding:
             change=change, noise=noise, is_large=found.value <= found.expected / settings.min_ratio
         )
 
-    chart = series.chart("label_coverage", Shares.of_rate(rate, squares_rate), ~late)
+    chart = series.rate_chart("label_coverage", rate, squares_rate, ~late)
     test, episodes = series.follow(
         replace(chart, deviations=deviations, is_tested=~is_waiting, is_cumulative=False)
     )
@@ -144,7 +175,7 @@ def label_coverage(series: Series, feed: Feed | None) -> DriftFinding:
     is_large, exemptions = rate.value <= least, {Message.PROVISIONAL: is_waiting}
     found = with_alerts(
         "label_coverage",
-        series,
+        series.stack,
         series.is_present,
         test.baselines,
         numbers,
@@ -153,29 +184,36 @@ def label_coverage(series: Series, feed: Feed | None) -> DriftFinding:
         late,
         episodes,
     )
-    return _with_stall(found, series, feed) if feed and feed.is_stalled else found
+    return _with_stalls(found, series, feeds) if any(feed.is_stalled for feed in feeds) else found
 
 
-def _with_stall(found: DriftFinding, series: Series, feed: Feed) -> DriftFinding:
-    """It is told on the periods since the last labels, or on the latest one."""
+def _with_stalls(found: DriftFinding, series: Series, feeds: Sequence[Feed]) -> DriftFinding:
+    """Each is told on the periods since the last labels, or on the latest one."""
     assert series.watch.label_clock
-    is_stalled = series.is_present & (series.watch.label_clock.steps[series.key.grain] > feed.through)
-    is_stalled[series.positions[-1]] = True
-    first, last = (series.timeline.periods[at] for at in np.flatnonzero(is_stalled)[[0, -1]])
-    stall = _episode(series, "label_coverage", first, last, Message.STALLED, feed.arrived, feed.expected)
-    found = _with_rule(found, is_stalled, feed.p_value, Message.STALLED)
-    return replace(found, episodes=[*found.episodes, stall])
+    stack, episodes = series.stack, [*found.episodes]
+    steps = series.watch.label_clock.steps[series.timeline.grain][stack.position]
+    is_stalled, p_values = np.zeros(len(stack), bool), np.full(len(stack), np.nan)
+    for index, (key, feed) in enumerate(zip(series.keys, feeds, strict=True)):
+        if feed.is_stalled:
+            own = stack.entries_of(index)
+            told = own[(series.is_present[own] & (steps[own] > feed.through)) | (own == own[-1])]
+            is_stalled[told], p_values[told] = True, feed.p_value
+            first, last = (series.timeline.periods[at] for at in stack.position[told[[0, -1]]])
+            episodes.append(
+                _episode(key, "label_coverage", first, last, Message.STALLED, feed.arrived, feed.expected)
+            )
+    return replace(_with_rule(found, is_stalled, p_values, Message.STALLED), episodes=episodes)
 
 
 def _episode(
-    series: Series, signal: str, first: str, last: str, note: Message, value: float, expected: float
+    key: Group, signal: str, first: str, last: str, note: Message, value: float, expected: float
 ) -> Episode:
-    model, segment, grain, _ = series.key
+    model, segment, grain, _ = key
     size = (_CERTAIN_FALL, _NO_NOISE, value, expected, value - expected)
     return Episode(model, segment, grain, signal, first, first, last, True, *size, note.name)
 
 
-def _with_rule(found: DriftFinding, where: Bools, p_value: float, note: Message) -> DriftFinding:
+def _with_rule(found: DriftFinding, where: Bools, p_value: Floats | float, note: Message) -> DriftFinding:
     """Alerts that need no history."""
     numbers = found.numbers | {"p_value": np.where(where, p_value, found.numbers["p_value"])}
     return replace(found, numbers=numbers, is_large=found.is_large | where, notes={note: where} | found.notes)

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.drift.clock import LabelClock
 from binmetrics_spark.drift.episodes import Chart, Episode, Search, T
+from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.schemas import OF_THE_DATA
@@ -36,18 +39,16 @@ class Watch:
         tests *= (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
         return self.settings.false_discovery_rate / tests
 
-    def follow(self, key: Group, chart: Chart[T]) -> tuple[T, list[Episode]]:
-        own = chart_key(key, chart.signal, self.settings)
-        known, accepted = self.known.get(own, ()), self.accepted.get(own, ())
-        return Search(
-            chart,
-            key,
-            self.timelines[key.grain],
-            self.settings,
-            self.level(key, chart.signal),
-            known,
-            accepted,
-        ).run()
+    def follow(self, keys: Sequence[Group], stack: Stack, chart: Chart[T]) -> tuple[T, list[Episode]]:
+        levels = np.array([self.level(key, chart.signal) for key in keys])
+        known, accepted = (self.by_series(its, keys, chart.signal) for its in (self.known, self.accepted))
+        return Search(chart, stack, keys, self.settings, levels, known, accepted).run()
+
+    def by_series(
+        self, episodes: Episodes, keys: Sequence[Group], signal: str
+    ) -> dict[int, Sequence[Episode]]:
+        charts = (chart_key(key, signal, self.settings) for key in keys) if episodes else ()
+        return {series: episodes[chart] for series, chart in enumerate(charts) if chart in episodes}
 
 
 def chart_key(series: Group | Episode, signal: str, settings: Settings) -> ChartKey:

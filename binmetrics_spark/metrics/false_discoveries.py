@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, Ints, rows_by_code
+from binmetrics_spark.counts.arrays import Floats, Ints, order_by_code
 
 
 def adjust_p_values(p_values: Floats, family: Ints) -> Floats:
     """Within each family. NaN stands for no test, and stays."""
-    from scipy.stats import false_discovery_control
-
     adjusted, tested = p_values.copy(), np.flatnonzero(~np.isnan(p_values))
-    for _, members in rows_by_code(family[tested], int(family.max(initial=0)) + 1):
-        rows = tested[members]
-        # Equal p-values, or a single one, would come back as they are.
-        if np.ptp(p_values[rows]):
-            adjusted[rows] = false_discovery_control(p_values[rows])
+    tested = tested[np.argsort(p_values[tested])]
+    order, offsets = order_by_code(family[tested], int(family.max(initial=0)) + 1)
+    tested, own = tested[order], family[tested[order]]
+    rank = np.arange(1, len(tested) + 1) - offsets[own]
+    scaled = p_values[tested] * (np.diff(offsets)[own] / rank)
+    # Complex numbers are ordered by their real part first, so the running minimum starts anew in each family.
+    adjusted[tested] = np.minimum.accumulate((own + 1j * scaled)[::-1])[::-1].imag
     return adjusted
