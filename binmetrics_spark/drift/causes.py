@@ -1,20 +1,28 @@
 """Splits a change of the overall positive rate into a change of segment mix and one within segments."""
 
+from collections import defaultdict
+from operator import itemgetter
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from binmetrics_spark.counts.arrays import Floats, Ints, offsets_of, ratio, sum_by
+from binmetrics_spark.counts.arrays import Floats, Ints, at_least, offsets_of, ratio, sum_by
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.findings import keyed_part
 from binmetrics_spark.drift.series import Series
-from binmetrics_spark.drift.wording import cause_sentence
+from binmetrics_spark.drift.wording import CAUSE_SIGNALS, Row, cause_sentence
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.tables.building import TablePart, part_of_records, texts
+from binmetrics_spark.tables.building import Keys, TablePart, texts
 
 _PERIOD = ("model", "grain", "period")
+_period_of = itemgetter(*_PERIOD)
+# What the sentences read, since each cell that becomes a Python object is dear.
+_OF_LEADERS = [*_PERIOD, "slicing", "segment", "share", "expected_share", "contribution"]
+_OF_SIGNALS = [*_PERIOD, "signal", "threshold", "value", "p_value", "alert"]
+_OF_SIGNALS += ["expected", "expected_lower", "expected_upper"]
 
 
 def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
@@ -46,8 +54,9 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
 
 def split_changes(shares: pa.Table, drift: pa.Table, settings: Settings) -> pa.Table:
     """Each segment's row, and an `all` row for each slicing. Without slicings that row has no split."""
-    if settings.segment:
-        shares = shares.filter(pa.array(~equals(shares, "segment", ALL)))
+    # By name, so that neither the sums' last digits nor tied ranks show the order of arrival.
+    order = np.asarray(pc.sort_indices(shares["segment"]))
+    shares = shares.take(order[~equals(shares, "segment", ALL)[order]] if settings.segment else order)
     group = group_codes(shares, *_PERIOD, "slicing")
     groups = int(group.max()) + 1
     share, expected_share = numbers(shares, "share"), numbers(shares, "expected_share")
@@ -67,44 +76,51 @@ def split_changes(shares: pa.Table, drift: pa.Table, settings: Settings) -> pa.T
     mix_effect = (share - expected_share) * (rate + expected_rate - (overall + expected)[group]) / 2
     rate_effect = (rate - expected_rate) * (share + expected_share) / 2
     contribution = mix_effect + rate_effect
-    rank = _ranks(
-        np.where((overall < expected)[group], contribution, -contribution), group, shares["segment"]
-    )
+    # Rounding must not decide the direction where the rate is just as expected.
+    rank = _ranks(np.where(at_least(overall, expected)[group], -contribution, contribution), group)
     segments = amended(
         shares, mix_effect=mix_effect, rate_effect=rate_effect, contribution=contribution, rank=rank
     )
 
-    of_total = (
-        drift.filter(pa.array(equals(drift, "segment", ALL))).drop_columns("segment_values").to_pylist()
-    )
-    signals: dict[tuple[str, ...], dict[str, dict[str, float]]] = {}
-    for row in of_total:
-        signals.setdefault(tuple(row[name] for name in _PERIOD), {})[row["signal"]] = row
-    mix_effects, rate_effects = sum_by(group, mix_effect, groups), sum_by(group, rate_effect, groups)
-    totals = []
-    for index, leader in zip(group[rank == 1], segments.filter(pa.array(rank == 1)).to_pylist(), strict=True):
-        record = {
-            "slicing": leader["slicing"],
-            "share": 1.0,
-            "expected_share": 1.0,
-            "positive_rate": overall[index],
-            "expected_rate": expected[index],
-            "contribution": overall[index] - expected[index],
+    firsts = np.flatnonzero(rank == 1)
+    leaders, whole = segments.take(firsts[np.argsort(group[firsts])]), np.ones(groups)
+    totals = {"share": whole, "expected_share": whole, "positive_rate": overall, "expected_rate": expected}
+    totals["contribution"] = overall - expected
+    if settings.segment:
+        totals |= {
+            "mix_effect": sum_by(group, mix_effect, groups),
+            "rate_effect": sum_by(group, rate_effect, groups),
         }
-        if settings.segment:
-            record |= {"mix_effect": mix_effects[index], "rate_effect": rate_effects[index]}
-        model, grain, period = (leader[name] for name in _PERIOD)
-        record["message"] = cause_sentence(record, leader, signals[model, grain, period], settings)
-        totals.append((Group(model, ALL, grain, period), record))
-    return pa.concat_tables(
-        [part_of_records("drift_causes", totals).rows, *([segments] * bool(settings.segment))]
+    rows = _total_rows(totals, leaders, drift, settings)
+    return pa.concat_tables([rows, *([segments] * bool(settings.segment))])
+
+
+def _total_rows(
+    totals: dict[str, Floats], leaders: pa.Table, drift: pa.Table, settings: Settings
+) -> pa.Table:
+    """`leaders` has the first segment by rank for each of the totals."""
+    of_total = drift.select(_OF_SIGNALS).filter(pa.array(equals(drift, "segment", ALL)))
+    signals: dict[tuple[str, ...], dict[str, Row]] = defaultdict(dict)
+    for row in of_total.filter(pc.is_in(of_total["signal"], pa.array(CAUSE_SIGNALS))).to_pylist():
+        signals[_period_of(row)][row["signal"]] = row
+    keys, sentences = [], []
+    for total, leader in zip(
+        pa.table(totals).to_pylist(), leaders.select(_OF_LEADERS).to_pylist(), strict=True
+    ):
+        model, grain, period = _period_of(leader)
+        keys.append(Group(model, ALL, grain, period))
+        sentences.append(cause_sentence(total, leader, signals[model, grain, period], settings))
+    slicing = leaders["slicing"].combine_chunks()
+    return (
+        Keys(keys)
+        .part("drift_causes", np.arange(len(keys)), slicing=slicing, message=sentences, **totals)
+        .rows
     )
 
 
-def _ranks(values: Floats, group: Ints, names: pa.ChunkedArray) -> Ints:
-    """From 1 for each group's lowest value. Ties go by name, so that no order of arrival shows."""
-    keys = pa.table({"group": group, "value": values, "name": names})
-    order = np.asarray(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+def _ranks(values: Floats, group: Ints) -> Ints:
+    """From 1 for each group's lowest value. Ties keep their order."""
+    order = np.lexsort((values, group))
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.arange(len(order)) - offsets_of(np.bincount(group))[group[order]] + 1
     return ranks

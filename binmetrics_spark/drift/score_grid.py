@@ -47,8 +47,9 @@ class ScoreGrid:
     def scored(self) -> Floats:
         """Labelled or not."""
         counts = self.series.counts
-        weights = np.append(_weights(counts.labelled), _weights(counts.unlabelled))
-        return self._table(np.append(self.labelled_cell, self.unlabelled_cell), weights)
+        table = self._table(self.labelled_cell, _weights(counts.labelled))
+        np.add.at(table.reshape(-1), self.unlabelled_cell, _weights(counts.unlabelled))
+        return table
 
     @cached_property
     def in_trials(self) -> Floats:
@@ -99,11 +100,15 @@ def _edges(labelled: Histograms, unlabelled: Histograms, stack: Stack) -> list[F
     stride = 1 + stack.total(labelled.sizes + unlabelled.sizes + 0.0) // _SAMPLE_BINS
     from_last = stack.offsets[stack.series + 1] - 1 - np.arange(len(stack))
     entries = np.flatnonzero(from_last % stride == 0)
-    both = Histograms.concat([labelled.take(entries), unlabelled.take(entries)])
-    # Each entry's labelled bins, then its unlabelled ones, so that a series' bins lie together.
-    sample = both.take(np.arange(len(both)).reshape(2, -1).T.ravel())
-    bounds, weights = sample.offsets[2 * stack.take(entries).offsets].tolist(), _weights(sample)
-    return [_quantiles(sample.low[start:stop], weights[start:stop]) for start, stop in pairwise(bounds)]
+    offsets = stack.take(entries).offsets
+    samples = (_by_series(part.take(entries), offsets) for part in (labelled, unlabelled))
+    return [_quantiles(*np.concatenate(both, axis=1)) for both in zip(*samples, strict=True)]
+
+
+def _by_series(histograms: Histograms, offsets: Ints) -> list[Floats]:
+    """Each as [scores, weights] x bins."""
+    table = np.array([histograms.low, _weights(histograms)])
+    return [table[:, start:stop] for start, stop in pairwise(histograms.offsets[offsets].tolist())]
 
 
 def _quantiles(scores: Floats, weights: Floats) -> Floats:
@@ -119,7 +124,8 @@ def _quantiles(scores: Floats, weights: Floats) -> Floats:
 
 def _cell_of_bin(histograms: Histograms, edges: list[Floats], stack: Stack) -> Ints:
     middle = histograms.low + (histograms.high / 2 - histograms.low / 2)
-    cell, bounds = histograms.group_of_bin * _CELLS, histograms.offsets[stack.offsets].tolist()
+    cell = np.repeat(np.arange(len(stack)) * _CELLS, histograms.sizes)
+    bounds = histograms.offsets[stack.offsets].tolist()
     for its, (start, stop) in zip(edges, pairwise(bounds), strict=True):
         if start < stop:
             cell[start:stop] += its.searchsorted(middle[start:stop], side="right")

@@ -29,6 +29,8 @@ from binmetrics_spark.spelling import all_digits
 
 # Series x periods. Enough to spread the cost of each NumPy call, while the score grid stays a few megabytes.
 BLOCK_PERIODS = 1 << 13
+# So many bins take about the room of a period on that grid.
+_BINS_PER_PERIOD = 128
 
 
 @dataclass(frozen=True)
@@ -117,8 +119,14 @@ def family_of(group: Group, settings: Settings) -> tuple[str, str, str]:
 
 def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
     """In blocks of whole families. Groups on no timeline, such as the total of all time, are left out."""
-    for (_, grain), families in _families(counts, watch):
-        for block in bundles(families, len, BLOCK_PERIODS / len(watch.timelines[grain])):
+    bins = (counts.labelled.sizes + counts.unlabelled.sizes).tolist()
+
+    def size(family: list[_Located]) -> float:
+        its_bins = sum(bins[row] for series in family for _, row in series.pairs)
+        return len(family) * len(watch.timelines[family[0].key.grain]) + its_bins / _BINS_PER_PERIOD
+
+    for families in _families(counts, watch):
+        for block in bundles(families, size, BLOCK_PERIODS):
             yield _stacked(counts, [series for family in block for series in family], watch)
 
 
@@ -140,13 +148,13 @@ def _located(counts: Counts[Group], watch: Watch) -> list[_Located]:
     return [_Located(Group(*key, ALL), sorted(its)) for key, its in sorted(pairs.items())]
 
 
-def _families(counts: Counts[Group], watch: Watch) -> Iterator[tuple[tuple[str, str], list[list[_Located]]]]:
+def _families(counts: Counts[Group], watch: Watch) -> Iterator[list[list[_Located]]]:
     """By column of scores and grain."""
     families: dict[tuple[str, str], dict[str, list[_Located]]] = defaultdict(lambda: defaultdict(list))
     for series in _located(counts, watch):
         column, segment, grain = family_of(series.key, watch.settings)
         families[column, grain][segment].append(series)
-    return ((kind, [its[segment] for segment in sorted(its)]) for kind, its in sorted(families.items()))
+    return ([its[segment] for segment in sorted(its)] for _, its in sorted(families.items()))
 
 
 def _stacked(counts: Counts[Group], block: list[_Located], watch: Watch) -> Series:

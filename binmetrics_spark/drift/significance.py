@@ -1,9 +1,9 @@
 """The test: a t-test in log-odds against the same weekdays, with sampling noise and the usual variation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit, ndtr, stdtr, stdtrit
@@ -39,7 +39,8 @@ class Deviations(NamedTuple):
     is_large: Bools
 
     def take(self, tests: Ints) -> Self:
-        return self._make(values[tests] for values in self)
+        columns: Iterable[Any] = self
+        return type(self)(*(values[tests] for values in columns))
 
 
 class _Scale(NamedTuple):

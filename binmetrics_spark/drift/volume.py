@@ -77,8 +77,8 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         return [ShareTest.of(shares.take(view), baselines, settings) for shares in counts]
 
     def is_late(entries: Ints, test: ShareTest) -> Bools:
-        is_due: Bools = ~test.baselines.is_enough | (test.expected.value > 0)
-        return is_due & is_overdue[entries]
+        is_due = ~test.baselines.is_enough | (test.expected.value > 0)
+        return np.asarray(is_due & is_overdue[entries])
 
     def deviations(entries: Ints, tests: list[ShareTest]) -> Deviations:
         each = [test.deviations for test in tests]

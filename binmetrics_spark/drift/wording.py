@@ -22,6 +22,8 @@ _TITLES = {
     "predicted_positive_rate": "flagged rate",
 }
 _MOST_SEGMENTS = 3
+# Those that `cause_sentence` tells of.
+CAUSE_SIGNALS = ("positive_rate", "roc_auc", "implied_precision")
 
 
 class Message(Enum):
@@ -136,7 +138,7 @@ def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings
     verdict = ", within the usual range" if is_usual else ""
     sentences = [f"The positive rate was {now} {_when(of_rate)} against the expected {before}{verdict}."]
     if "mix_effect" in total and total["contribution"] and now != before:
-        source = source_sentence(total["slicing"], total["mix_effect"], total["rate_effect"])
+        source = source_sentence(leader["slicing"], total["mix_effect"], total["rate_effect"])
         sentences.append(f"{source}, {_lead(total, leader)}.")
     if "roc_auc" in signals:
         sentences.append(_roc_verdict(signals["roc_auc"], settings))
