@@ -131,9 +131,8 @@ class Search(Generic[T]):
 
     def _test(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> T:
         stack, restart = self.stack.take(view), self._restart[view]
-        return self.chart.test(
-            view, Baselines.of(stack, is_usable[view], self.settings, tested, restart, before)
-        )
+        baselines = Baselines.of(stack, is_usable[view], self.settings, tested, restart, before)
+        return self.chart.test(view, baselines)
 
     def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
         """The test of the view's entries from `cursor` on, and the first trigger of each series."""
@@ -154,11 +153,8 @@ class Search(Generic[T]):
 
     def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None) -> list[_Trigger]:
         """The first period of each series that is unlikely: alone, as two of three, or in a pooled run."""
-        alone, level, stack = (
-            self.chart.deviations(entries, test),
-            self._levels[entries],
-            self.stack.take(entries),
-        )
+        alone = self.chart.deviations(entries, test)
+        level, stack = self._levels[entries], self.stack.take(entries)
         is_tested = self._is_tested[entries] & ~np.isnan(alone.p_value)
         flagged = np.flatnonzero(is_tested & alone.is_large & (alone.p_value <= _LAXER * level))
         signs = np.sign(alone.change[flagged])
@@ -168,6 +164,7 @@ class Search(Generic[T]):
         if lagged:
             found += _pooled_hits(lagged, np.flatnonzero(is_tested & lagged.has_p_value), stack, level)
         tests, changes = map(np.concatenate, zip(*found, strict=True))
+        # The sort is stable, so a period that is unlikely alone counts before the runs that end with it.
         order, triggers = np.argsort(tests, kind="stable"), []
         for hit in order[run_starts(stack.series[tests[order]])]:
             series, detected = int(stack.series[tests[hit]]), int(stack.position[tests[hit]])
