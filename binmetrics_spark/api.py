@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from binmetrics_spark.config import fields_of, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
-from binmetrics_spark.errors import OutputError, SettingsError, log
+from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsError, log
 from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.scanning import ScanJob, run_scan
@@ -71,15 +71,25 @@ def monitor(
         folder = locate(os.fspath(source or own.output or ""), engine.session)
         runs = _stored_runs(folder)
         _evaluation(runs)
-    with transaction("monitor", own, engine) as run:
-        # Now that this run is marked live, the newest evaluation's counts stay where they are.
-        runs |= _stored_runs(folder) if folder else {}
-        evaluation = _evaluation(runs)
-        chosen = {field.name: getattr(own, field.name) for field in fields_of("monitor")}
-        chosen["as_of"] = own.as_of or evaluation.settings.as_of
-        stored = run.earlier.get("monitor")
-        earlier = stored_run(run.output, stored) if run.output and stored else runs.get("monitor")
-        runs["monitor"] = monitoring.monitor(run, evaluation, earlier, replace(evaluation.settings, **chosen))
+
+    def attempt(may_reuse: bool) -> Run:
+        with transaction("monitor", own, engine) as run:
+            # Now that this run is marked live, the newest evaluation's counts stay where they are.
+            runs.update(_stored_runs(folder) if folder else {})
+            evaluation = _evaluation(runs)
+            chosen = {field.name: getattr(own, field.name) for field in fields_of("monitor")}
+            chosen["as_of"] = own.as_of or evaluation.settings.as_of
+            stored = run.earlier.get("monitor")
+            earlier = stored_run(run.output, stored) if run.output and stored else runs.get("monitor")
+            return monitoring.monitor(
+                run, evaluation, earlier, replace(evaluation.settings, **chosen), may_reuse
+            )
+
+    try:
+        runs["monitor"] = attempt(may_reuse=True)
+    except OutputChangedError as error:
+        log.info("%s; starting again", error)
+        runs["monitor"] = attempt(may_reuse=False)
     return _told(Result(runs, engine.session), "monitor", own, urls)
 
 

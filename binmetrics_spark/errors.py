@@ -36,7 +36,7 @@ class NeedsSparkError(InputError):
 
 
 class OutputChangedError(OutputError):
-    """Another run committed history that this one does not build on."""
+    """The output is not as this run found it, or as an earlier run left it. A fresh attempt may succeed."""
 
 
 class DamagedCountsError(OutputError):

@@ -48,11 +48,10 @@ class Histograms:
     def concat(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        names = max((tuple(part.sums) for part in parts), key=len)
-        columns = [[part.low, part.high, *map(part.sum, names)] for part in parts if len(part.low)]
-        joined = _once_each(
-            np.concatenate, list(zip(*columns, strict=True)) or [[np.empty(0)]] * (2 + len(names))
-        )
+        filled = [part for part in parts if len(part.low)] or parts
+        names = max((tuple(part.sums) for part in filled), key=len)
+        columns = [[part.low, part.high, *map(part.sum, names)] for part in filled]
+        joined = _once_each(np.concatenate, list(zip(*columns, strict=True)))
         offsets = offsets_of(np.concatenate([part.sizes for part in parts]))
         return cls(offsets, joined[0], joined[1], dict(zip(names, joined[2:], strict=True)))
 

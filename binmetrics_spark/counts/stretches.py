@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from datetime import date
+from itertools import dropwhile
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import AS_IS, Calendar, days_of, week_of
@@ -12,12 +13,12 @@ Period = tuple[str, str]  # (grain, period)
 _UNDATED = "other"
 # A run has a file for each table and stretch, so over very many weeks the stretches grow.
 _MOST_STRETCHES = 300
-_LENGTHS: tuple[Callable[[date], str], ...] = (
-    lambda day: week_of(day).lower(),
-    lambda day: day.isoformat()[:7],
-    lambda day: day.isoformat()[:4],
-    lambda day: _UNDATED,
-)
+_LENGTHS: dict[str, Callable[[date], str]] = {
+    "week": lambda day: week_of(day).lower(),
+    "month": lambda day: day.isoformat()[:7],
+    "year": lambda day: day.isoformat()[:4],
+    "ever": lambda day: _UNDATED,
+}
 # Each holds four of the one before it, so the total is a merge of at most three of each.
 _MERGED_WEEKS = (4, 16, 64, 256)
 _FEWEST_MERGED = 8  # base periods
@@ -27,14 +28,13 @@ def periods_in(calendar: Calendar) -> set[Period]:
     return {period for periods in calendar.values() for period in periods}
 
 
-def stretches_of(periods: Collection[Period]) -> dict[Period, str]:
-    """The name of each one's stretch, which is a week as a rule. A month goes by its first day."""
+def stretches_of(periods: Collection[Period], at_least: str = "week") -> dict[Period, str]:
+    """The name of each one's stretch. A period goes by its first day, and a window by its last."""
     days = {period: _first_day(*period) for period in periods}
-    name_of = next(
-        name_of
-        for name_of in _LENGTHS
-        if len({name_of(day) for day in days.values() if day}) <= _MOST_STRETCHES
-    )
+    for length in dropwhile(at_least.__ne__, _LENGTHS):
+        name_of = _LENGTHS[length]
+        if len({name_of(day) for day in days.values() if day}) <= _MOST_STRETCHES:
+            break
 
     def stretch(grain: str, day: date | None) -> str:
         if not day:

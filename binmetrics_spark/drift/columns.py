@@ -28,6 +28,19 @@ def group_codes(table: pa.Table, *names: str) -> Ints:
     return codes
 
 
+def sorting_order(table: pa.Table, *names: str) -> Ints:
+    """For columns of few different texts, whose ranks sort much faster than they do."""
+    encoded = [table[name].combine_chunks().dictionary_encode() for name in reversed(names)]
+    ranks = [
+        pc.rank(its.dictionary)
+        .to_numpy()
+        .astype(np.min_scalar_type(len(its.dictionary)))
+        .take(its.indices.to_numpy())
+        for its in encoded
+    ]
+    return np.lexsort(ranks)
+
+
 def amended(table: pa.Table, **columns: Any) -> pa.Table:
     """NaN becomes NULL."""
     for name, values in columns.items():

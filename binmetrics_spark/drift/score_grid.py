@@ -13,6 +13,8 @@ from binmetrics_spark.drift.series import Series, quantile_levels
 from binmetrics_spark.drift.stack import Stack
 
 DECILES = 10
+# The signals whose past values move with the grid.
+ON_THE_GRID = ("score_psi", "score_js", "score_ks")
 # About this many bins, from evenly spaced periods, are enough to place the quantiles.
 _SAMPLE_BINS = 1 << 16
 _LEVELS = quantile_levels(100)

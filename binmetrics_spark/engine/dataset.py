@@ -87,10 +87,11 @@ class Dataset(Generic[T]):
         return Dataset(Shuffled((self, *others), in_turn), tasks)
 
     def after_each_stage(self, new_step: Callable[[], Step]) -> "Dataset[Any]":
-        origin = self.origin
+        """The last stage asks first, so its step is the same however many come before it."""
+        origin, step = self.origin, new_step()
         if isinstance(origin, Shuffled):
             origin = replace(origin, parents=[parent.after_each_stage(new_step) for parent in origin.parents])
-        return replace(self, origin=origin).through(new_step())
+        return replace(self, origin=origin).through(step)
 
 
 class Engine(ABC):

@@ -1,29 +1,22 @@
-"""What an evaluation must compute, and what it takes over from the run before it.
+"""What an evaluation must compute, and what it takes over from the run before it."""
 
-A stretch of time is known by a fingerprint of all that it is made from. Whatever the fingerprint leaves out
-could outlive a change, so it takes in every setting that is not known to be harmless, and the code.
-"""
-
-import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
 from typing import Self
 
 import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, Cell, Group
-from binmetrics_spark.counts.periods import Calendar, short_windows
+from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.scan_stats import InputSummary, RowCount, StatKey
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.stretches import Period, closed_stretches, periods_in, stretches_of
 from binmetrics_spark.engine.dataset import Collect, Collected
 from binmetrics_spark.errors import counted, log
+from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.transaction import Transaction
-from binmetrics_spark.settings import FIELDS, Settings
-from binmetrics_spark.store.count_files import save_chunk
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import Manifest, Partition
 from binmetrics_spark.store.stretch_index import (
@@ -32,29 +25,13 @@ from binmetrics_spark.store.stretch_index import (
     files_by_stretch,
     load_index,
     save_index,
+    store_chunk,
+    stored_chunks,
     take_over,
 )
-from binmetrics_spark.version import VERSION
 
 # The grain of a closed stretch's merged counts. Their period is its fingerprint.
 MERGED = "merged"
-# These choose rows and periods, which the fingerprint has anyway, or they do not reach the tables.
-_HARMLESS = {
-    *("input", "table", "output", "engine", "reader", "labels", "labels_table", "as_of", "probe_megabytes"),
-    *(
-        "grain",
-        "since",
-        "until",
-        "check",
-        "full",
-        "keep_expired",
-        "forget",
-        "not_renamed",
-        "keep_runs",
-        "database",
-    ),
-}
-_CODE = ("counts", "metrics", "tables", "exact", "pipeline")
 
 
 @dataclass(frozen=True)
@@ -63,7 +40,7 @@ class Changes:
     calendar: Calendar
     manifest: Manifest
     stretches: dict[Period, str]
-    fingerprints: dict[str, str]  # by the name of each stretch of results but the total, which is always made
+    fingerprints: dict[str, str]  # by the name of their stretch
     kept: StretchIndex
 
     @classmethod
@@ -81,27 +58,19 @@ class Changes:
         if not run.folders:
             return cls(whole, manifest, {}, {}, {})
         run.stretches = stretches = stretches_of(periods_in(whole))
-        fingerprint = _fingerprinter(manifest, summary, settings)
-        fingerprints = _of_results(whole, stretches, open_periods, fingerprint)
+        known = Fingerprints(manifest, summary, settings)
+        fingerprints = known.by_name(stretches, open_periods)
         index = load_index(run.previous) if run.previous and may_reuse else {}
         kept = _taken_over(run, fingerprints, index)
         calendar = {
             base: [period for period in periods if fingerprints.get(stretches[period]) not in kept]
             for base, periods in whole.items()
         }
-        # A frame is counted afresh on every run, so nothing that is merged from it can serve again.
-        still_open = {
-            *(base for base, periods in whole.items() if all(period in open_periods for period in periods)),
-            *(
-                base
-                for found in manifest.partitions.values()
-                if not found.fingerprint
-                for base in found.periods
-            ),
-        }
-        closed = {fingerprint(bases, MERGED): bases for bases in closed_stretches(whole, still_open)}
-        kept |= {key: index[key] for key in closed.keys() & index.keys()}
-        stored = _with_merged_counts(calendar, closed, kept)
+        still_open = {base for base, periods in whole.items() if all(its in open_periods for its in periods)}
+        closed = closed_stretches(whole, still_open) if manifest.is_of_files else []
+        by_key = {known.of(bases, MERGED): bases for bases in closed}
+        kept |= {key: index[key] for key in by_key.keys() & index.keys()}
+        stored = _with_merged_counts(calendar, by_key, kept)
         calendar = {base: periods for base, periods in calendar.items() if periods}
         manifest = replace(manifest, partitions=manifest.within(whole).partitions | stored)
         return cls(calendar, manifest, stretches, fingerprints, kept)
@@ -119,9 +88,7 @@ class Changes:
         index = self.kept | {
             key: Stretch(by_stretch[name], inexact[key]) for name, key in self.fingerprints.items()
         }
-        for key, chunk, size in collected[MERGED]:
-            index.setdefault(key, Stretch()).chunks[chunk] = size
-        save_index(run, index)
+        save_index(run, index | stored_chunks(collected))
 
 
 def store_merged(run: RunFolders, counts: Counts[Group]) -> Iterator[Collect]:
@@ -129,36 +96,7 @@ def store_merged(run: RunFolders, counts: Counts[Group]) -> Iterator[Collect]:
     for key in sorted({group.period for group in counts.keys}):
         own = counts.take(np.flatnonzero([group.period == key for group in counts.keys]))
         cells = own.renamed([Cell(key, group.model, -1, group.segment, key) for group in own.keys])
-        yield Collect(MERGED, (key, save_chunk(run, cells), own.nbytes))
-
-
-def _fingerprinter(
-    manifest: Manifest, summary: InputSummary, settings: Settings
-) -> Callable[[Iterable[str], object], str]:
-    """A function of some base periods and of what else shapes their stretch. A recount renames chunks."""
-    sources = defaultdict(list)
-    for name, found in sorted(manifest.partitions.items()):
-        source = _digest(name, found.expired, sorted(found.chunks))
-        for base in found.periods:
-            sources[base].append(source)
-    chosen = [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
-    shared = _digest(_code(), chosen, summary.is_binary)
-    return lambda bases, more: _digest(shared, [(base, sources[base]) for base in sorted(bases)], more)
-
-
-def _of_results(
-    calendar: Calendar,
-    stretches: Mapping[Period, str],
-    open_periods: Collection[Period],
-    fingerprint: Callable[[Iterable[str], object], str],
-) -> dict[str, str]:
-    bases, periods, short = defaultdict(set), defaultdict(list), short_windows(calendar)
-    for base, its in calendar.items():
-        for period in its:
-            bases[stretches[period]].add(base)
-    for period, name in sorted(stretches.items()):
-        periods[name].append((period, period in open_periods, short.get(period)))
-    return {name: fingerprint(bases[name], (name, periods[name])) for name in bases.keys() - {ALL}}
+        yield store_chunk(run, key, cells)
 
 
 def _taken_over(run: Transaction, fingerprints: Mapping[str, str], index: StretchIndex) -> StretchIndex:
@@ -198,15 +136,3 @@ def _with_merged_counts(
         listed = {StatKey(key, key, MERGED, None): RowCount(0, "")}
         stored[key] = Partition("", 0, False, chunks=kept[key].chunks, stats=listed)
     return stored
-
-
-@cache
-def _code() -> str:
-    """A release that corrects a metric must not take over the wrong values."""
-    package = files("binmetrics_spark")
-    sources = sorted((f"{name}/{file.name}", file) for name in _CODE for file in (package / name).iterdir())
-    return _digest(VERSION, [file.read_bytes() for name, file in sources if name.endswith(".py")])
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -34,12 +34,13 @@ def merge_groups(
     family: Callable[[Group], object] | None = None,
     more: Dataset[Counts[Group]] | None = None,
     stretches: Mapping[Period, str] | None = None,
+    work_shuffles: bool = False,
 ) -> Dataset[Any]:
     """Hand every group's merged counts to `work`, once, and the groups of one `family` in one piece.
 
-    Without a `family`, `work` also runs before the shuffle, on groups that are whole already, and so must
-    not shuffle anything. `more` holds further sums of the groups. The groups of one of the `stretches` go to
-    few tasks, which then write few files. Chunks that the calendar does not need are only checked for damage.
+    Without a `family`, `work` also runs before the shuffle, on groups that are whole already, unless it
+    shuffles too. `more` holds further sums of the groups. The groups of one of the `stretches` go to few
+    tasks, which then write few files. Chunks that the calendar does not need are only checked for damage.
     """
     every_chunk, manifest, bins = manifest.chunk_sizes, manifest.within(calendar), settings.bins
     unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - manifest.chunk_sizes.keys())}
@@ -48,7 +49,9 @@ def merge_groups(
     tree = MergeTree(chunks.tasks, chunks.tasks, bins, family)
     if stretches and not family:
         tree = replace(tree, family=_close_in_time(stretches, periods_in(calendar), tree.slots))
-    whole_already = set() if family or more else _periods_within_one_chunk(manifest, calendar)
+    whole_already = (
+        set() if family or more or work_shuffles else _periods_within_one_chunk(manifest, calendar)
+    )
 
     def roll_up_chunks(chunks: Iterator[Chunk]) -> Iterator[Any]:
         parts = (part for chunk in chunks for part in roll_up(chunk.counts, calendar, bins))

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
@@ -16,12 +17,13 @@ from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.counts.stretches import periods_in, stretches_of
 from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
-from binmetrics_spark.drift.columns import group_codes
-from binmetrics_spark.drift.condensing import condense, totals_of
+from binmetrics_spark.drift.columns import group_codes, sorting_order
+from binmetrics_spark.drift.condensing import totals_of
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.grouping import Grouping
 from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, incidents_of, incidents_part
 from binmetrics_spark.drift.incidents import Incident
+from binmetrics_spark.drift.score_grid import ON_THE_GRID
 from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
 from binmetrics_spark.drift.timeline import build_timelines
@@ -29,8 +31,8 @@ from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import OutputError, SettingsError, log, quoted, some
+from binmetrics_spark.pipeline.condensed import Condensed
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
-from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
@@ -41,24 +43,26 @@ _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 # The rows of the drift table can weigh this many times more than the counts of labels alone.
 _GROWTH = 4
 _GATE, _EPISODES, _ALERTS = "gate", "episodes", "alerts"
+_ORDER = ("grain", "period", "model", "segment", "signal", "slicing")
 
 
 @needing_counts()
-def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings) -> Run:
+def monitor(
+    run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings, may_reuse: bool
+) -> Run:
     """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
     manifest = manifest_of(evaluation)
     summary = validate(manifest.stats, evaluation.settings)
     manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings)
     tasks = min(run.engine.tasks_for(_GROWTH * manifest.rolled_up_bytes(summary.calendar)), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
-    # With a family, no group is handed over before the merge's own shuffle, which would catch what we send.
-    send = partial(_send_series, slots, watch)
-    merged = merge_groups(run.engine, manifest, summary.calendar, settings, send, family=lambda group: group)
+    condensed = Condensed.of(run, manifest, summary, watch, partial(_send_series, slots, settings), may_reuse)
     grouping = Grouping(watch)
-    run.stretches = stretches_of(periods_in(summary.calendar))
+    run.stretches = stretches_of(periods_in(summary.calendar), at_least="month")
 
     def drafts(known: list[Incident]) -> Dataset[Shuffle | Collect]:
-        return merged.shuffle(tasks).through(partial(_test_series, slots, grouping.knowing(known)))
+        series = condensed.datasets[0].shuffle(tasks, *condensed.datasets[1:])
+        return series.through(partial(_test_series, slots, grouping.knowing(known)))
 
     known = _earlier_incidents(earlier)
     if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
@@ -68,6 +72,7 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Se
     _accept(known, earlier, settings)
     tables = drafts(known).shuffle(tasks).through(partial(_conclude_periods, watch))
     collected = run.write_tables(tables, "looking for drift")
+    condensed.save(run, collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
     rows = _write_incidents(run, incidents, collected, grouping)
     failures = _failures(rows, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
@@ -144,30 +149,28 @@ def _failures(incidents: pa.Table, gate: Gate, watch: Watch) -> list[str]:
     return gate.failures
 
 
-def _send_series(slots: int, watch: Watch, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
-    settings, projected_grain = watch.settings, watch.label_clock.grain if watch.label_clock else None
-    of_periods = (counts.where(lambda group: group.grain != ALL) for counts in merged)
-    condensed = (condense(counts, settings, projected_grain) for counts in of_periods if len(counts))
-    for bundle in bundles(condensed, lambda counts: counts.nbytes, MERGE_BYTES):
-        counts = Counts.concat(bundle)
-        totals = totals_of(counts)
-        slot_of_row = np.array([slot_of(family_of(group, settings), slots) for group in counts.keys])
-        for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
-            if len(rows) or len(totals):
-                yield Shuffle(slot, (counts.take(rows), totals))
+def _send_series(slots: int, settings: Settings, counts: Counts[Group]) -> Iterator[Shuffle]:
+    totals, slot_of_family = totals_of(counts), cache(partial(slot_of, slots=slots))
+    slot_of_row = np.array([slot_of_family(family_of(group, settings)) for group in counts.keys])
+    for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
+        if len(rows) or len(totals):
+            yield Shuffle(slot, (counts.take(rows), totals))
 
 
 def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
     total_of: dict[tuple[str, str], Total] = {}
 
-    def drafts() -> Iterator[TablePart]:
+    def of_slots() -> Iterator[Counts[Group]]:
         for _, bodies in received:
-            counts, totals = (Counts.concat(parts) for parts in zip(*bodies, strict=True))
-            if not len(counts):
-                continue
-            if not total_of:  # every slot is sent the same
-                total_of.update(totals_by_series(totals, watch))
+            parts, totals = zip(*bodies, strict=True)
+            if filled := [counts for counts in parts if len(counts)]:
+                if not total_of:  # every slot is sent the same
+                    total_of.update(totals_by_series(Counts.concat(totals), watch))
+                yield Counts.concat(filled)
+
+    def drafts() -> Iterator[TablePart]:
+        for counts in map(Counts.concat, bundles(of_slots(), lambda counts: counts.nbytes, MERGE_BYTES)):
             for found in examine(counts, total_of, watch):
                 if isinstance(found, Episode):
                     episodes.append(found)
@@ -198,8 +201,18 @@ def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Col
                 if latest := watch.settings.alert_periods:
                     gates.append(Gate.of(part.rows, watch.timelines, latest))
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
-            yield part
+            yield from _as_laid_out(part)
     yield Collect(_GATE, Gate.join(gates))
+
+
+def _as_laid_out(part: TablePart) -> Iterator[TablePart]:
+    """In a fixed order, and without the rows that move every night, an old file comes out the same."""
+    order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))
+    if part.name == "drift":
+        is_moving = pc.is_in(part.rows["signal"], pa.array(ON_THE_GRID)).to_numpy()[order]
+        yield TablePart(part.name, part.rows.take(order[is_moving]), by_time=False)
+        order = order[~is_moving]
+    yield TablePart(part.name, part.rows.take(order))
 
 
 def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:

@@ -80,7 +80,7 @@ def read_chunks(
         if not its:
             checked_content(output / COUNTS / name)
             return None
-        counts = _load(output, name).where(
+        counts = load_chunk(output, name).where(
             lambda cell: cell.partition in its and cell.period in its[cell.partition].periods
         )
         for lacking in shapes.keys() - counts.sums.keys():  # as zeros, it would dilute the newer partitions
@@ -187,7 +187,7 @@ def _encodings(columns: Mapping[str, pa.Array]) -> dict[str, Any]:
     }
 
 
-def _load(output: StoragePath, name: str) -> Counts[Cell]:
+def load_chunk(output: StoragePath, name: str) -> Counts[Cell]:
     table = read_checksummed(output / COUNTS / name).read(use_threads=False)
     families: dict[str, dict[str, pa.Array]] = defaultdict(dict)
     for column in table.column_names:

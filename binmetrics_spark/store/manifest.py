@@ -186,6 +186,13 @@ class Manifest:
         return sum(partition.files for partition in self.partitions.values())
 
     @property
+    def is_of_files(self) -> bool:
+        """Else it is counted afresh on every run, and nothing that is made from it can serve again."""
+        return isinstance(self.home, StoragePath) and all(
+            found.fingerprint for found in self.partitions.values()
+        )
+
+    @property
     def filtered(self) -> int:
         return sum(found.filtered for found in self.partitions.values() if not found.expired)
 

@@ -56,12 +56,12 @@ class _TableWriter:
     def __init__(self, layout: FileLayout, stem: str) -> None:
         self._run, self._stretches, self._earlier = layout
         self._stem = stem
-        self._held: dict[str, list[pa.Table]] = defaultdict(list)
+        self._held: dict[str, list[TablePart]] = defaultdict(list)
         self._rows: dict[str, int] = defaultdict(int)
         self._files: dict[str, int] = defaultdict(int)
 
     def add(self, part: TablePart) -> None:
-        self._held[part.name].append(part.rows)
+        self._held[part.name].append(part)
         self._rows[part.name] += len(part.rows)
         if self._rows[part.name] >= _FILE_ROWS:
             self._write(part.name)
@@ -77,8 +77,8 @@ class _TableWriter:
                 "The output must be on storage that the driver and all executors share"
             )
         by_stretch = defaultdict(list)
-        for rows in self._held.pop(name):
-            for stretch, its in _by_stretch(rows, self._stretches):
+        for part in self._held.pop(name):
+            for stretch, its in _by_stretch(part.rows, self._stretches if part.by_time else {}):
                 by_stretch[stretch].append(its)
         texts = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
         keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]

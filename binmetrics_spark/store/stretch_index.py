@@ -1,4 +1,4 @@
-"""The index of what an evaluation made of each stretch of time, and taking that over into the next run."""
+"""The index of what a run made of each stretch of time, and taking that over into the next run."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from binmetrics_spark.engine.dataset import Dataset, Engine, share_out
+from binmetrics_spark.counts.groups import Cell
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Engine, share_out
 from binmetrics_spark.errors import DamagedCountsError, OutputChangedError
+from binmetrics_spark.store.count_files import save_chunk
 from binmetrics_spark.store.layout import STRETCHES, RunFolders, stretch_of_file
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath, as_output_error
@@ -22,6 +25,7 @@ _SCHEMA = pa.schema(
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
     }
 )
+_STORED = "stored"
 
 
 class ResultFile(NamedTuple):
@@ -33,7 +37,7 @@ class ResultFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Stretch:
-    """Either its result files or its merged counts."""
+    """Either its result files, or counts that were merged or condensed."""
 
     files: list[ResultFile] = field(default_factory=list)
     inexact_groups: int = 0  # that cannot be made exact
@@ -65,6 +69,17 @@ def load_index(run: RunFolders) -> StretchIndex:
         )
         for row in rows
     }
+
+
+def store_chunk(run: RunFolders, fingerprint: str, counts: Counts[Cell]) -> Collect:
+    return Collect(_STORED, (fingerprint, save_chunk(run, counts), counts.nbytes))
+
+
+def stored_chunks(collected: Collected) -> StretchIndex:
+    index: StretchIndex = defaultdict(Stretch)
+    for fingerprint, chunk, size in collected[_STORED]:
+        index[fingerprint].chunks[chunk] = size
+    return index
 
 
 def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:

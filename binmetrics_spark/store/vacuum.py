@@ -1,6 +1,6 @@
 """Removing what no run needs. Only files with our own names are ever removed."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from statistics import median
 
@@ -33,9 +33,13 @@ def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
     for name, run_ids in folders.items():
         for run_id in run_ids - runs.keys() - others_live if name != COUNTS else ():
             _remove(RunFolders(output, run_id).folder(name))
-    evaluations = [run_id for run_id, job in runs.items() if job == "evaluate"]
-    if evaluations and not others_live:  # a live run may be building on any earlier run's counts
-        _remove_unused_counts(RunFolders(output, evaluations[-1]), folders[COUNTS])
+    if not others_live:  # a live run may be building on any earlier run's counts
+        newest = {job: RunFolders(output, run_id) for run_id, job in runs.items()}
+        # Without an evaluation to say which it needs, only the monitor's own counts are known to be unused.
+        of_monitor = {run_id for run_id, job in runs.items() if job == "monitor"} | {*surplus}
+        _remove_unused_counts(
+            output, newest, folders[COUNTS] if "evaluate" in newest else folders[COUNTS] & of_monitor
+        )
 
 
 def warn_of_old_runs(output: StoragePath, job: str) -> None:
@@ -71,14 +75,16 @@ def remove_run(run: RunFolders) -> None:
         _remove(run.folder(name))
 
 
-def _remove_unused_counts(newest: RunFolders, run_ids: Collection[str]) -> None:
+def _remove_unused_counts(
+    output: StoragePath, newest: Mapping[str, RunFolders], run_ids: Collection[str]
+) -> None:
     try:
-        used = {*load_manifest(newest).chunk_sizes}
+        used = {*load_manifest(newest["evaluate"]).chunk_sizes} if "evaluate" in newest else set()
     except DamagedCountsError:
         return
-    used.update(chunk for stretch in load_index(newest).values() for chunk in stretch.chunks)
+    used.update(chunk for run in newest.values() for its in load_index(run).values() for chunk in its.chunks)
     for run_id in run_ids:
-        _remove(RunFolders(newest.output, run_id).folder(COUNTS), used)
+        _remove(RunFolders(output, run_id).folder(COUNTS), used)
 
 
 def _remove(folder: StoragePath, kept: Collection[str] = ()) -> None:

@@ -14,6 +14,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS, SEGMENT_VALUES, TEXT
 class TablePart(NamedTuple):
     name: str
     rows: pa.Table
+    by_time: bool = True  # whether its rows go to the files of their stretches
 
 
 class Keys:
