@@ -49,7 +49,7 @@ class MergeTree(Generic[K]):
         while branches > 1:
             senders = (senders[0].shuffle(max(self.tasks, branches), *senders[1:]).through(self._climb),)
             branches = math.ceil(branches / FAN_IN)
-        return senders[0].shuffle(self.tasks, *senders[1:]).through(self._merged)
+        return senders[0].shuffle(self.tasks, *senders[1:], in_turn=True).through(self._merged)
 
     @property
     def slots(self) -> int:

@@ -15,7 +15,7 @@ from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger
 from binmetrics_spark.counts.stretches import Period, periods_in
-from binmetrics_spark.engine.dataset import Dataset, Engine
+from binmetrics_spark.engine.dataset import TASK_BYTES, Dataset, Engine
 from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.count_files import CHECKING_COST, Chunk, read_chunks
@@ -23,6 +23,7 @@ from binmetrics_spark.store.manifest import Manifest
 
 # Enough for hashing to fill the slots evenly.
 _FAMILIES_PER_SLOT = 4
+_READER_BYTES = 4 * TASK_BYTES
 
 
 def merge_groups(
@@ -44,9 +45,12 @@ def merge_groups(
     """
     every_chunk, manifest, bins = manifest.chunk_sizes, manifest.within(calendar), settings.bins
     unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - manifest.chunk_sizes.keys())}
-    tasks = engine.tasks_for(manifest.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values()))
-    chunks = read_chunks(engine, manifest, tasks, settings, unread)
-    tree = MergeTree(chunks.tasks, chunks.tasks, bins, family)
+    size = manifest.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values())
+    tasks = engine.tasks_for(size)
+    # A reader holds one chunk at a time, so it can take more, and many chunks are shared out more evenly.
+    readers = max(engine.tasks_for(size, _READER_BYTES), min(tasks, engine.cores))
+    chunks = read_chunks(engine, manifest, readers, settings, unread)
+    tree = MergeTree(chunks.tasks, tasks, bins, family)
     if stretches and not family:
         tree = replace(tree, family=_close_in_time(stretches, periods_in(calendar), tree.slots))
     whole_already = (

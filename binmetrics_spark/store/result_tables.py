@@ -23,7 +23,7 @@ from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.reading import Where, kept, matching
 from binmetrics_spark.tables.schemas import SCHEMAS
 
-_FILE_ROWS = 1 << 20
+_FILE_ROWS = 1 << 19
 
 
 class FileLayout(NamedTuple):
