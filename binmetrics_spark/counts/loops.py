@@ -5,6 +5,7 @@ then the additions. Unsigned indices spare a test for negative ones, and no inde
 Numba's cache notices changes to this file alone, so the loops use no constant from another.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -19,6 +20,8 @@ from binmetrics_spark.counts.arrays import Floats, Hashes, Ints
 F = TypeVar("F", bound=Callable[..., Any])
 
 ARE_COMPILED = not numba.config.DISABLE_JIT
+# For a module in a zip, Numba takes a folder for its cache without asking whether it can be used.
+_MAY_CACHE = os.path.isfile(__file__)
 
 _POSITIVE, _FIRST_INVALID, _IGNORED = 1, 3, 13
 _EPSILON = 2.0**-52
@@ -33,7 +36,7 @@ _FEW_TO_INSERT = 32
 def _compiled(function: F) -> F:
     options = {"nogil": True, "error_model": "numpy"}
     try:
-        return cast("F", numba.njit(cache=True, **options)(function))
+        return cast("F", numba.njit(cache=_MAY_CACHE, **options)(function))
     except RuntimeError:  # no folder for the cache is writable, so each process compiles
         return cast("F", numba.njit(**options)(function))
 

@@ -37,6 +37,7 @@ def _facts(view: View, job: str) -> dict[str, str]:
         "Finished": run.get("finished_at") and wording.moment(run["finished_at"]),
         "Evaluation": run.get("source_run_id"),
         "Engine": run.get("engine"),
+        "Kernel": run.get("kernel"),
         "Files": ", ".join(files),
         "Read": run.get("rows_read") and counted(run["rows_read"], "row"),
         "Versions": ", ".join(versions),

@@ -50,6 +50,7 @@ def test_input_and_output_on_s3(engine, bucket, folder, tmp_path, caplog):
         bm.load("s3://lake/results"), bm.evaluate(folder, period="day", output=tmp_path / "out")
     )
     assert len([item for item in bucket.objects.filter(Prefix="results/runs/") if item.size]) == 1
+    assert "copying the unchanged tables" in caplog.text
     assert "dummy" not in f"{first}{second}{caplog.text}{refusal.value}"
 
 
