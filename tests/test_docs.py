@@ -67,6 +67,13 @@ def test_the_settings_in_examples_are_valid(block, tmp_path):
         assert settings_for(job, {}, tmp_path / "a.toml")
 
 
+def test_every_example_that_writes_runs_limits_them():
+    blocks_of_bash = (block.replace("\\\n", " ") for page in PAGES for block in blocks(page, "bash"))
+    commands = [line for block in blocks_of_bash for line in block.splitlines() if "--output" in line]
+    assert [line for line in commands if not re.search(r"--keep-runs|binmetrics (report|demo)", line)] == []
+    assert all(settings_for("monitor", {}, path).keep_runs for path in (ROOT / "conf").glob("*.toml"))
+
+
 def test_the_settings_page_lists_every_setting():
     def line(field):
         values = field.default if isinstance(field.default, tuple) else [field.default]

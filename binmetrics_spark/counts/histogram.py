@@ -26,7 +26,7 @@ Packed = NDArray[Any] | None
 class Histograms:
     """Group g owns bins `offsets[g]:offsets[g + 1]`, in ascending order of score, none of them empty.
 
-    Where every bin is one row, `low`, `high` and the sum of scores may be one array. None is ever changed.
+    Where every bin is one row, `low`, `high` and the sum of scores may be one array. No array is changed.
     """
 
     offsets: Ints
@@ -192,7 +192,7 @@ def _restored(packed: Packed, guess: Floats | None) -> Floats:
 
 def _narrowed(values: Floats) -> NDArray[Any]:
     """Counts of rows are whole, and mostly small."""
-    if len(values) and 0 <= (most := values.max()) < 2**31 and values.min() >= 0:
+    if len(values) and (most := values.max()) < 2**31 and values.min() >= 0:
         narrow = values.astype(np.min_scalar_type(int(most)))
         return narrow if np.array_equal(narrow, values) else values
     return values

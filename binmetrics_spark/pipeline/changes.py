@@ -67,7 +67,7 @@ class Changes:
             for base, periods in whole.items()
         }
         still_open = {base for base, periods in whole.items() if all(its in open_periods for its in periods)}
-        closed = closed_stretches(whole, still_open) if manifest.is_of_files else []
+        closed = closed_stretches(whole, still_open | manifest.growing_periods(whole))
         by_key = {known.of(bases, MERGED): bases for bases in closed}
         kept |= {key: index[key] for key in by_key.keys() & index.keys()}
         stored = _with_merged_counts(calendar, by_key, kept)

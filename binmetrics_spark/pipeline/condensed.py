@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from binmetrics_spark.counts.arrays import bundles
-from binmetrics_spark.counts.groups import ALL, NULL, Cell, Group
+from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.scan_stats import InputSummary
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.counts.stretches import periods_in, stretches_of
@@ -50,11 +50,10 @@ class Condensed:
         engine, folders, settings = run.engine, run.folders, watch.settings
         projected_grain = watch.label_clock.grain if watch.label_clock else None
         stretches, keys = stretches_of(periods_in(summary.calendar)), {}
-        if folders and manifest.is_of_files:
+        if folders and isinstance(manifest.home, StoragePath):
             keys = Fingerprints(manifest, summary, settings, projected_grain).by_name(stretches)
-            growing = {
-                stretches[period] for period in summary.calendar[max(summary.calendar.keys() - {NULL})]
-            }
+            bases = manifest.growing_periods(summary.calendar)
+            growing = {stretches[period] for base in bases for period in summary.calendar[base]}
             keys = {name: key for name, key in keys.items() if name not in growing}
         index = load_index(run.previous) if run.previous and may_reuse else {}
         kept = {key: index[key] for key in keys.values() if key in index}

@@ -107,7 +107,8 @@ class Transaction:
         if self.job in SCANS and (earlier := self.earlier.get(self.job)):
             _warn_of_hiding(earlier, settings)
         if self.output and not settings.keep_runs:
-            warn_of_old_runs(self.output, self.job)
+            with suppress(OutputError):  # as when another run is removing them
+                warn_of_old_runs(self.output, self.job)
         row: RunRow = dict.fromkeys(RUNS.names) | columns
         row |= {
             "run_id": self.run_id,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
+from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import Calendar, day_of
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats, rows_in
@@ -186,13 +187,6 @@ class Manifest:
         return sum(partition.files for partition in self.partitions.values())
 
     @property
-    def is_of_files(self) -> bool:
-        """Else it is counted afresh on every run, and nothing that is made from it can serve again."""
-        return isinstance(self.home, StoragePath) and all(
-            found.fingerprint for found in self.partitions.values()
-        )
-
-    @property
     def filtered(self) -> int:
         return sum(found.filtered for found in self.partitions.values() if not found.expired)
 
@@ -205,6 +199,12 @@ class Manifest:
 
     def within(self, calendar: Calendar) -> Self:
         return self.only(name for name, found in self.partitions.items() if found.periods & calendar.keys())
+
+    def growing_periods(self, calendar: Calendar) -> set[str]:
+        """The newest, and all that share a partition with it. Whatever is made of them is soon outdated."""
+        newest = max(calendar.keys() - {NULL}, default=NULL)
+        of_each = (found.periods for found in self.partitions.values())
+        return {period for periods in of_each if newest in periods for period in periods} & calendar.keys()
 
     def rolled_up_bytes(self, calendar: Calendar) -> float:
         """About how much all groups' counts weigh; rolling windows repeat each day many times."""

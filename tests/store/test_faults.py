@@ -28,12 +28,13 @@ from tests.support.processes import run
 
 SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
 FLAGS = ["--period", "day", "--segment", "country", "--keep-runs", "1"]
-# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-10 the empty tables and 11-12 the commit; the
-# rest vacuum. The local engine's tasks write in the driver's process, so it has more steps before the commit.
-COMMIT_STEP = {"spark": 12, "local": 46}
+# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-12 link a week, 13-14 write the index, 15-20 the
+# empty tables and 21-22 the commit; the rest vacuum. The local engine's tasks write in the driver's process,
+# so it has more steps before the commit.
+COMMIT_STEP = {"spark": 22, "local": 56}
 FILES = (2, 4, 6, 9, 12, 15, 18)
 KILL_POINTS = [
-    *(("spark", "step", number) for number in (*range(1, 16), 18, 22, 26, 30)),
+    *(("spark", "step", number) for number in (*range(1, 26), 28, 32, 40, 50)),
     *(("local", "step", number) for number in range(1, COMMIT_STEP["local"] + 19)),
     *(("spark", "file", number) for number in FILES),
 ]
@@ -54,6 +55,7 @@ def nights(tmp_path_factory):
     """Last night's output, and what tonight's should be."""
     folder = tmp_path_factory.mktemp("nights")
     write_days(folder / "in", days=3, rows=200)
+    write(folder / "in/day=2025-12-28/part-0.parquet", predictions(200, seed=8))  # a week that is taken over
     old = bm.evaluate(folder / "in", output=folder / "old", **SETTINGS)
     write(folder / "in/day=2026-01-04/part-0.parquet", predictions(200, seed=9))
     return folder, old, bm.evaluate(folder / "in", output=folder / "new", **SETTINGS)

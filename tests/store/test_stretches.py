@@ -133,6 +133,13 @@ def test_expired_days_in_an_unchanged_week_keep_their_notes_and_their_warning(wa
     assert sorted(notes.period) == ["2026-01-10", "all"]
 
 
+def test_one_folder_for_all_days_stores_nothing_that_the_next_night_would_outdate(warehouse, tmp_path):
+    write(warehouse.input / "part-0.parquet", write_days(tmp_path / "days", days=70, rows=20))
+    warehouse.run()
+    bm.monitor(warehouse.output)
+    assert len(list(warehouse.output.glob("counts/*/*"))) == 1
+
+
 def test_other_code_takes_nothing_over(warehouse, monkeypatch, caplog):
     write_days(warehouse.input, days=10, rows=40)
     warehouse.run()

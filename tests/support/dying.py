@@ -25,13 +25,14 @@ def die_after_step(number):
 
     def counting(change):
         def changed(*arguments):
-            change(*arguments)
+            result = change(*arguments)
             if next(steps) == number:
                 die()
+            return result
 
         return changed
 
-    for name in ("_write", "put", "remove"):
+    for name in ("_write", "put", "link_from", "remove"):
         setattr(StoragePath, name, counting(getattr(StoragePath, name)))
 
 
