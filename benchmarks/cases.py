@@ -58,6 +58,8 @@ def scan(spark):
     path = HUNDRED_MILLION.path
     positives = pc.sum(pq.read_table(path, columns=["label"])["label"]).as_py()
     auc = truth(HUNDRED_MILLION)
+    for _ in range(5):  # the JVM compiles its reader only now
+        run.bare_scan(spark, path)
     job, local, bare, counting, duckdb = medians_by_turns(
         {
             "the job on Spark, 100M rows": (partial(run.job, path), auc),

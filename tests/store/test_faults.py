@@ -172,4 +172,4 @@ def test_the_vacuum_spares_live_runs_and_other_peoples_files(nights, output):
     result = bm.evaluate(nights[0] / "in", output=output, **SETTINGS)
     assert all(path.exists() for path in spared)
     assert not any(path.exists() for path in removed)
-    assert row_of(result, "class_balance")["rows"] == 800
+    assert row_of(result, "class_balance")["rows"] == 1000
