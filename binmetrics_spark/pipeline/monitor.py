@@ -43,7 +43,7 @@ _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 # The rows of the drift table can weigh this many times more than the counts of labels alone.
 _GROWTH = 4
 _GATE, _EPISODES, _ALERTS = "gate", "episodes", "alerts"
-_ORDER = ("grain", "period", "model", "segment", "signal", "slicing")
+_ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
 @needing_counts()
@@ -208,11 +208,12 @@ def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Col
 def _as_laid_out(part: TablePart) -> Iterator[TablePart]:
     """In a fixed order, and without the rows that move every night, an old file comes out the same."""
     order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))
+    is_moving = np.zeros(len(order), bool)
     if part.name == "drift":
         is_moving = pc.is_in(part.rows["signal"], pa.array(ON_THE_GRID)).to_numpy()[order]
+    yield TablePart(part.name, part.rows.take(order[~is_moving]))
+    if is_moving.any():
         yield TablePart(part.name, part.rows.take(order[is_moving]), by_time=False)
-        order = order[~is_moving]
-    yield TablePart(part.name, part.rows.take(order))
 
 
 def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:
