@@ -43,7 +43,7 @@ def checked_seconds(name: str, run: Callable[[], ArrayLike], truth: ArrayLike, w
 
 
 def require(name: str, answer: ArrayLike, truth: ArrayLike, within: float = 0) -> None:
-    if np.shape(answer) != np.shape(truth) or not np.allclose(answer, truth, 0, within, equal_nan=True):
+    if np.shape(answer) != np.shape(truth) or not np.allclose(answer, truth, 0, within):
         raise SystemExit(f"{name} answered {answer}, and the truth is {truth}")
 
 
