@@ -11,6 +11,7 @@ Each cell gets these sums, beside its histograms:
 """
 
 from collections.abc import Collection, Iterator
+from functools import reduce
 from types import ModuleType
 from typing import Any
 
@@ -128,9 +129,7 @@ def _count_model(
     # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
     step = max(step, _LOOP_ROWS) if loops and not (rows.weights or model.baseline) else step
     parts = map(sums_of, cache_sized(len(cell), at_least=step))
-    sums = next(parts)
-    for part in parts:
-        sums = {name: total + part[name] for name, total in sums.items()}
+    sums = reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
     labelled = unlabelled = Histograms.empty(cells)
     class_pairs: list[ClassPairs] = [{}] * cells
     known = rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
@@ -160,18 +159,24 @@ def _sum_rows(
     if loops:
         sums = _sum_in_one_loop(cell, cells, model, weights, amounts, settings, loops)
     else:
+        known = rows_where(model.status <= Status.POSITIVE.value)
+        probability, label = probabilities(model.scores[known], settings), model.status[known]
         sums = _count_decisions(cell, cells, model, weights, amounts, settings)
-    if loops and not model.baseline:
-        return sums
+        sums |= _sum_losses(cell[known], cells, probability, label, weights and weights.take(known))
+    return sums | _sum_pairs(cell, cells, model, weights, settings) if model.baseline else sums
+
+
+def _sum_pairs(
+    cell: Ints, cells: int, model: ModelRows, weights: Weights | None, settings: Settings
+) -> dict[str, Floats]:
+    """Of a challenger beside its baseline."""
+    assert model.baseline
     known = rows_where(model.status <= Status.POSITIVE.value)
     cell, label, weights = cell[known], model.status[known], weights and weights.take(known)
-    if not loops:
-        sums |= _sum_losses(cell, cells, probabilities(model.scores[known], settings), label, weights)
-    if model.baseline:
-        old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
-        sums["agreement"] = _count_agreement(
-            2 * cell + label, cells, old, new, weights, settings.most_thresholds
-        )
+    old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
+    sums = {
+        "agreement": _count_agreement(2 * cell + label, cells, old, new, weights, settings.most_thresholds)
+    }
     return sums | {name: sum_by(cell, values[known], cells) for name, values in model.extras.items()}
 
 

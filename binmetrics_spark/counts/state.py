@@ -141,6 +141,11 @@ def merge(parts: Sequence[Counts[K]], bins: int) -> Counts[K]:
     return Counts.concat(list(whole.regroup(lambda key: [key], bins)))
 
 
+def in_pieces(parts: Iterable[Counts[K]], nbytes: float) -> Iterator[Counts[K]]:
+    """Consecutive parts, joined without merging until they have that size."""
+    return map(Counts.concat, bundles(parts, lambda counts: counts.nbytes, nbytes))
+
+
 class Merger(Generic[K]):
     """Merges as far as bounded memory allows, so a key may come out more than once."""
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, fdtri, rel_entr
+from scipy.spatial.distance import jensenshannon
+from scipy.special import chdtrc, fdtrc, fdtri
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.drift.baselines import Baselines
@@ -145,11 +146,10 @@ def psi(observed: Floats, expected: Floats) -> Floats:
 
 def jensen_shannon(observed: Floats, expected: Floats) -> Floats:
     """The distance, in base 2, so from 0 to 1."""
-    now, before = proportions(observed), proportions(expected)
-    middle = (now + before) / 2
-    divergence = (rel_entr(now, middle) + rel_entr(before, middle)).sum(axis=1) / np.log(2) / 2
-    # Rounding can put the divergence of equal distributions below zero.
-    return np.asarray(np.sqrt(np.maximum(divergence, 0)))
+    with np.errstate(invalid="ignore"):
+        distance = jensenshannon(observed, expected, 2, axis=1)
+    # Rounding can put the divergence of equal distributions below zero, where SciPy's root is NaN.
+    return np.where(observed.any(axis=1) & expected.any(axis=1), np.nan_to_num(distance), np.nan)
 
 
 def kolmogorov_smirnov(observed: Floats, expected: Floats) -> Floats:

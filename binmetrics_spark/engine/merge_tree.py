@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import bundles, rows_by_code
-from binmetrics_spark.counts.state import MERGE_BYTES, Counts, merge, merge_stream
+from binmetrics_spark.counts.arrays import rows_by_code
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces, merge, merge_stream
 from binmetrics_spark.engine.dataset import Dataset, Shuffle, Slots, task_index
 
 K = TypeVar("K", bound=Hashable)
@@ -63,4 +63,4 @@ class MergeTree(Generic[K]):
 
     def _merged(self, slots: Slots) -> Iterator[Counts[K]]:
         whole = (merge(list(merge_stream(parts, self.bins)), self.bins) for _, parts in slots)
-        return map(Counts.concat, bundles(whole, lambda counts: counts.nbytes, MERGE_BYTES / 2))
+        return in_pieces(whole, MERGE_BYTES / 2)

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.scan_stats import InputSummary
-from binmetrics_spark.counts.state import MERGE_BYTES, Counts
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
 from binmetrics_spark.counts.stretches import periods_in, stretches_of
 from binmetrics_spark.drift.condensing import condense
 from binmetrics_spark.drift.watch import Watch
@@ -64,7 +63,8 @@ class Condensed:
         }
 
         def condense_and_send(merged: Iterator[Counts[Group]]) -> Iterator[Any]:
-            for counts in _joined(condense(counts, settings, projected_grain) for counts in merged):
+            condensed = (condense(counts, settings, projected_grain) for counts in merged)
+            for counts in in_pieces(condensed, MERGE_BYTES):
                 key_of_row = np.array([keys.get(stretches[group[2:]], "") for group in counts.keys])
                 for key in filter(None, np.unique(key_of_row).tolist()):
                     assert folders
@@ -72,7 +72,7 @@ class Condensed:
                 yield from send(counts)
 
         def load_and_send(output: StoragePath, chunks: Iterator[str]) -> Iterator[Any]:
-            for counts in _joined(_loaded(output, chunk) for chunk in chunks):
+            for counts in in_pieces((_loaded(output, chunk) for chunk in chunks), MERGE_BYTES):
                 yield from send(counts)
 
         datasets = [
@@ -95,10 +95,6 @@ class Condensed:
     def save(self, run: Transaction, collected: Collected) -> None:
         if run.folders and (index := self.kept | stored_chunks(collected)):
             save_index(run.folders, index)
-
-
-def _joined(parts: Iterable[Counts[Group]]) -> Iterator[Counts[Group]]:
-    return map(Counts.concat, bundles(parts, lambda counts: counts.nbytes, MERGE_BYTES))
 
 
 def _as_cells(counts: Counts[Group]) -> Counts[Cell]:

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.periods import Calendar
-from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, in_pieces
 from binmetrics_spark.counts.stretches import Period, periods_in
 from binmetrics_spark.engine.dataset import TASK_BYTES, Dataset, Engine
 from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
@@ -60,14 +59,14 @@ def merge_groups(
     def roll_up_chunks(chunks: Iterator[Chunk]) -> Iterator[Any]:
         parts = (part for chunk in chunks for part in roll_up(chunk.counts, calendar, bins))
         merger = Merger[Group](bins)
-        for bundle in bundles(parts, lambda counts: counts.nbytes, MERGE_BYTES / 2):
-            counts = Counts.concat(bundle)
+        for counts in in_pieces(parts, MERGE_BYTES / 2):
             is_whole = np.array([(group.grain, group.period) in whole_already for group in counts.keys], bool)
             if is_whole.any():
                 yield from work(iter([counts.take(np.flatnonzero(is_whole))]))
             for merged in merger.add(counts.take(np.flatnonzero(~is_whole))):
                 yield from tree.send(merged)
-        yield from tree.send_all(merger.close())
+        for merged in merger.close():
+            yield from tree.send(merged)
 
     others = [more.through(tree.send_all)] if more else []
     return tree.gather(chunks.through(roll_up_chunks), *others).through(work)

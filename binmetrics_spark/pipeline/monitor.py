@@ -13,7 +13,7 @@ from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
-from binmetrics_spark.counts.state import MERGE_BYTES, Counts
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
 from binmetrics_spark.counts.stretches import periods_in, stretches_of
 from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
@@ -170,7 +170,7 @@ def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle 
                 yield Counts.concat(filled)
 
     def drafts() -> Iterator[TablePart]:
-        for counts in map(Counts.concat, bundles(of_slots(), lambda counts: counts.nbytes, MERGE_BYTES)):
+        for counts in in_pieces(of_slots(), MERGE_BYTES):
             for found in examine(counts, total_of, watch):
                 if isinstance(found, Episode):
                     episodes.append(found)

@@ -162,8 +162,9 @@ def save_chunk(run: RunFolders, counts: Counts[Cell]) -> str:
         histograms: Histograms = getattr(counts, kind)
         offsets = pa.array(histograms.offsets, pa.int32())
         for name, values in histograms.packed().items():
-            lists = None if values is None else pa.ListArray.from_arrays(offsets, values)
-            columns[f"{kind}_{name}"] = pa.nulls(len(counts)) if lists is None else lists
+            columns[f"{kind}_{name}"] = (
+                pa.nulls(len(counts)) if values is None else pa.ListArray.from_arrays(offsets, values)
+            )
     pairs = [[(*pair, *amounts) for pair, amounts in cell.items()] for cell in counts.class_pairs]
     columns["class_pairs"] = pa.array(pairs, pa.list_(_PAIR))
     folder = run.folder(COUNTS)
