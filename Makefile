@@ -47,7 +47,7 @@ lint: $(VENV)/.lint
 
 stub: $(VENV)/.lint
 	$(BIN)/python -c "from binmetrics_spark import api, signatures; \
-	print(signatures.stub(api.evaluate, api.compare, api.monitor))" > binmetrics_spark/__init__.pyi
+	print(signatures.stub(api.evaluate, api.compare, api.monitor, api.diagnose))" > binmetrics_spark/__init__.pyi
 	$(BIN)/ruff format --quiet binmetrics_spark/__init__.pyi
 
 benchmark: java $(VENV)/.benchmark

@@ -14,6 +14,7 @@ __all__ = [
     "SettingsError",
     "__version__",
     "compare",
+    "diagnose",
     "evaluate",
     "load",
     "monitor",

@@ -53,6 +53,8 @@ def evaluate(
     probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
     band: _Named | Iterable[_Named] | None = (),
+    protected: _Text | Iterable[_Text] | None = (),
+    min_group_rows: int = 30,
     period: _Text | None = None,
     grain: _Text | Iterable[_Text] | None = (),
     timezone: _Text = "UTC",
@@ -82,6 +84,7 @@ def evaluate(
     database: _Text | None = None,
     notify: _Text | Iterable[_Text] | None = (),
     max_segments: int = 20000,
+    max_protected_groups: int = 100,
     max_models: int = 1000,
     max_periods: int = 20000,
     max_groups: int = 1000000,
@@ -128,6 +131,8 @@ def evaluate(
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
+        protected: Columns whose groups are compared in `fairness`. Each is also a `segment`.
+        min_group_rows: A protected group's rate is judged if it rests on this many rows.
         period: The column of dates, times or other periods.
         grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
         timezone: The zone whose days and hours the instants fall into.
@@ -157,6 +162,7 @@ def evaluate(
         database: Register the tables in this catalog database.
         notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
         max_segments: The most values of one `segment`.
+        max_protected_groups: The most values of one `protected`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
@@ -327,4 +333,112 @@ def monitor(
         fail_on_alert: Exit with 3 while an incident is open.
         alert_periods: Fail on any alert in this many latest periods, and not on incidents.
         notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
+    """
+
+def diagnose(
+    source: Predictions = None,
+    *,
+    config: PathLike | None = None,
+    input: _Text | Iterable[_Text] | None = (),
+    table: _Text | None = None,
+    output: _Text | None = None,
+    engine: Literal["auto", "spark", "local"] = "auto",
+    reader: Literal["auto", "arrow", "spark"] = "auto",
+    label: _Text | None = "label",
+    score: _Text | Iterable[_Text] | None = ("score",),
+    score_element: int | None = None,
+    positive: _Text | Iterable[_Text] | None = (),
+    negative: _Text | Iterable[_Text] | None = (),
+    weight: _Text | None = None,
+    weight_kind: Literal["sampling", "frequency"] = "sampling",
+    threshold: _Named | Iterable[_Named] = (0.5,),
+    max_invalid: float = 0.0,
+    where: _Text | None = None,
+    model_column: _Text | None = None,
+    baseline: _Text | None = None,
+    lower_is_positive: bool = False,
+    negatives_kept: float = 1.0,
+    negatives_kept_in_training: float = 1.0,
+    labels: Predictions = (),
+    labels_table: _Text | None = None,
+    id: _Text | Iterable[_Text] | None = (),
+    label_id: _Text | Iterable[_Text] | None = (),
+    positives_only: bool = False,
+    label_time: _Text | None = None,
+    label_window: _Text | None = None,
+    as_of: _Text | None = None,
+    probe_megabytes: float = 100.0,
+    period: _Text | None = None,
+    timezone: _Text = "UTC",
+    since: _Text | None = None,
+    until: _Text | None = None,
+    bins: int = 4096,
+    confidence: float = 0.95,
+    keep_runs: int | None = None,
+    database: _Text | None = None,
+    feature: _Text | Iterable[_Text] | None = (),
+    min_odds_ratio: float = 1.1,
+    max_spots: int = 10,
+    max_features: int = 50,
+    max_feature_values: int = 10000,
+    max_models: int = 1000,
+    max_periods: int = 20000,
+    max_groups: int = 1000000,
+    max_classes: int = 1000,
+    max_value_length: int = 4096,
+    max_thresholds: int = 1000,
+    max_bins: int = 262144,
+) -> Result:
+    """Search the `feature` columns, and pairs of them, for slices in which the scores are wrong.
+
+    Args:
+        input: Parquet folders, files or globs, or a Delta or Iceberg table.
+        table: A catalog table or view, instead of `input`.
+        output: The folder of the result tables.
+        engine: Who runs the tasks: Spark, or this process.
+        reader: Who opens the files.
+        label: The column of actual classes; empty for none.
+        score: Score columns, one per model; empty for none.
+        score_element: The positive class's position in a vector or array score, from 0.
+        positive: The positive label. Inferred for 0/1, -1/1, true/false.
+        negative: The negative label, or `*` for all others.
+        weight: A column of row weights.
+        weight_kind: `frequency` if a row stands for that many observations.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
+        max_invalid: The share of invalid rows that may be skipped.
+        where: A SQL condition that a row must meet to count.
+        model_column: A column each of whose values is a model.
+        baseline: The model that others are tested against. They may score only some rows.
+        lower_is_positive: A row is flagged when score <= threshold.
+        negatives_kept: The share of the negatives that the log has.
+        negatives_kept_in_training: The share of the negatives that the model was trained on.
+        labels: Paths of labels that are kept apart, as for `input`.
+        labels_table: A catalog table or view, instead of `labels`.
+        id: The columns by which labels find their rows, and `compare` pairs those of models.
+        label_id: Their names in `labels`, if those differ.
+        positives_only: Being listed in `labels` means positive, and other rows are negative.
+        label_time: The column that says when a label became known.
+        label_window: How long a prediction waits for its label, such as `45d` or `6h`.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
+        period: The column of dates, times or other periods.
+        timezone: The zone whose days and hours the instants fall into.
+        since: The first period to include; also `45d`, for days ago.
+        until: The last period to include; also `today` or `yesterday`.
+        bins: The most bins in a group's histogram.
+        confidence: The level of intervals and tests.
+        keep_runs: Keep only this many runs of the job.
+        database: Register the tables in this catalog database.
+        feature: Columns to search for weak spots.
+        min_odds_ratio: The smallest factor by which a weak spot's odds are off.
+        max_spots: The most weak spots listed for a model.
+        max_features: The most columns in `feature`.
+        max_feature_values: The most values of a `feature` that are searched one by one.
+        max_models: The most values of `model_column`.
+        max_periods: The most days, hours or other periods.
+        max_groups: The most models x segments x periods.
+        max_classes: The most label or prediction values.
+        max_value_length: The most characters in a segment's, period's or class's value.
+        max_thresholds: The most thresholds.
+        max_bins: The largest `bins`.
     """

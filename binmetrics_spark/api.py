@@ -21,7 +21,7 @@ from binmetrics_spark.store.commits import RunRow, newest_runs
 from binmetrics_spark.store.paths import StoragePath, locate
 from binmetrics_spark.validation import require_source, with_ids
 
-__all__ = ["Result", "compare", "evaluate", "load", "monitor"]
+__all__ = ["Result", "compare", "diagnose", "evaluate", "load", "monitor"]
 
 PathLike = str | os.PathLike[str]
 
@@ -49,6 +49,14 @@ def evaluate(source: Predictions = None, *, config: PathLike | None = None, **se
 def compare(source: Predictions = None, *, config: PathLike | None = None, **settings: Any) -> Result:
     """Test each model against `baseline`, or against the first `score`, on the rows that both scored."""
     return _scan("compare", source, config, settings, comparing.compare)
+
+
+@with_settings
+def diagnose(source: Predictions = None, *, config: PathLike | None = None, **settings: Any) -> Result:
+    """Search the `feature` columns, and pairs of them, for slices in which the scores are wrong."""
+    from binmetrics_spark.pipeline import diagnose as diagnosing  # it brings SciPy, which is slow to import
+
+    return _scan("diagnose", source, config, settings, diagnosing.diagnose)
 
 
 @with_settings

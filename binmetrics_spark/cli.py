@@ -29,6 +29,7 @@ _COMMANDS = {
     "evaluate": "Count predictions, and write metrics, curves and checks.",
     "compare": "Test each model against the baseline.",
     "monitor": "Look for drift in an evaluation's results.",
+    "diagnose": "Search features for slices in which the scores are wrong.",
     "report": "Write the results as one HTML file.",
 }
 
@@ -84,7 +85,7 @@ def _demo(folder: Path, verbose: bool) -> int:
     predictions, results = str(folder / "predictions"), str(folder / "results")
     demo.write_data(folder)
     demo.write_logs(folder)
-    for command in ("evaluate", "compare", "monitor", "report"):
+    for command in ("evaluate", "compare", "monitor", "diagnose", "report"):
         own = {field.name for field in fields_of(command)}
         settings = {"input": predictions, "output": results, **demo.SETTINGS}
         _run(command, {name: value for name, value in settings.items() if name in own}, None, verbose)

@@ -1,4 +1,4 @@
-"""Seeded card payments with rare fraud, two models, late labels, chargebacks and one planted incident."""
+"""Seeded card payments with rare fraud, two models, late labels, chargebacks, an incident and a weak spot."""
 
 from datetime import date, timedelta
 from pathlib import Path
@@ -16,6 +16,8 @@ SETTINGS = {
     "label": "fraud",
     "score": ["champion", "challenger"],
     "segment": ["country", "device"],
+    "protected": "country",
+    "feature": ["country", "device", "product", "amount"],
     "period": "day",
     "threshold": 0.2,
     "min_precision": 0.5,
@@ -36,6 +38,9 @@ _COUNTRIES = {
 }
 # Share of the payments, and how far fraud stands out.
 _DEVICES = {"android": (0.45, 2.3), "ios": (0.35, 2.4), "web": (0.2, 1.8)}
+_PRODUCTS = {"books": 0.2, "clothes": 0.3, "electronics": 0.2, "gift card": 0.1, "travel": 0.2}
+# This share of the fraud goes to large gift cards, of which neither model knows.
+_CASHED_OUT, _LARGE_AMOUNT = 0.05, 100
 _INCIDENT_DAYS, _INCIDENT_RATIO = 4, 3.0
 _LABELLED_ON_LAST_DAYS = {1: 0.1, 2: 0.6}
 _MEDIAN_DELAY_DAYS = 3
@@ -95,8 +100,18 @@ def _payments(day: date, days_left: int) -> tuple[pa.Table, pa.Table]:
             "country": pa.array(list(_COUNTRIES)).take(country),
             "device": pa.array(list(_DEVICES)).take(device),
             "user_id": random.integers(50_000, size=rows),
+            **_purchases(fraud, np.random.default_rng([day.toordinal(), 1])),
         }
     )
     days = random.random(fraud.sum()) + random.lognormal(np.log(_MEDIAN_DELAY_DAYS), 0.7, fraud.sum())
     reported_at = np.datetime64(day, "s") + (days * 86_400).astype("timedelta64[s]")
     return payments, pa.table({"payment_id": ids[fraud], "reported_at": reported_at})
+
+
+def _purchases(fraud: np.ndarray, random: np.random.Generator) -> dict[str, pa.Array]:
+    product = random.choice(len(_PRODUCTS), len(fraud), p=list(_PRODUCTS.values()))
+    amount = random.lognormal(3.8, 0.9, len(fraud))
+    is_cashed_out = fraud & (random.random(len(fraud)) < _CASHED_OUT)
+    product[is_cashed_out] = list(_PRODUCTS).index("gift card")
+    amount[is_cashed_out] = random.choice(amount[amount >= _LARGE_AMOUNT], is_cashed_out.sum())
+    return {"product": pa.array(list(_PRODUCTS)).take(product), "amount": pa.array(amount.round(2))}

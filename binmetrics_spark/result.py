@@ -12,6 +12,7 @@ from binmetrics_spark.counts.groups import ALL, Group, segment_name
 from binmetrics_spark.engine.session import DataFrame, SparkSession, running_session, start_session
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
 from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.metrics.fairness import FAIRNESS_METRICS
 from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
 from binmetrics_spark.settings import Settings
@@ -78,10 +79,11 @@ class Result:
     metrics, confusion, class_confusion, curves = _Table(), _Table(), _Table(), _Table()
     score_distribution, class_balance, calibration, gains = _Table(), _Table(), _Table(), _Table()
     operating_points, checks, label_arrivals = _Table(), _Table(), _Table()
+    class_metrics, fairness, weak_spots = _Table(), _Table(), _Table()
     comparison, drift, drift_causes, incidents = _Table(), _Table(), _Table(), _Table()
 
     def __init__(self, runs: Mapping[str, Run], spark: SparkSession | None) -> None:
-        """Results come from `evaluate`, `compare`, `monitor` and `load`; the arguments are not public."""
+        """Results come from `evaluate`, the other jobs and `load`; the arguments are not public."""
         self._tables, self._spark = RunTables(runs), spark
 
     @property
@@ -105,6 +107,8 @@ class Result:
         threshold: float | None = None,
     ) -> float | None:
         """One number of `metrics`, or None where it is undefined. The default model is the first."""
+        if metric in FAIRNESS_METRICS:
+            raise SettingsError(f'{metric} is in the table `fairness`. Read it with to_pandas("fairness")')
         if metric not in METRICS:
             raise SettingsError(f"there is no metric {quoted(metric)}.{suggestion(metric, METRICS)}")
         if "evaluate" not in self._tables.runs:

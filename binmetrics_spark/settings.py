@@ -12,9 +12,11 @@ from binmetrics_spark.expression import Expression
 
 EVALUATE = ("evaluate",)
 COMPARE = ("compare",)
+DIAGNOSE = ("diagnose",)
 MONITOR = ("monitor",)
 REPORT = ("report",)
-SCANS = EVALUATE + COMPARE
+GROUPED = EVALUATE + COMPARE
+SCANS = GROUPED + DIAGNOSE
 WRITERS = SCANS + MONITOR
 # What becomes of stored counts when a setting changes. Anything that the first scan reads needs a recount.
 RECOUNT, REUSE = True, False
@@ -103,14 +105,24 @@ class Settings:
     )
 
     segment: tuple[str, ...] = setting(
-        (), SCANS, RECOUNT, "Columns to slice by; `country,device` is their cross."
+        (), GROUPED, RECOUNT, "Columns to slice by; `country,device` is their cross."
     )
     band: tuple[str, ...] = setting(
-        (), SCANS, RECOUNT, "Slice a number by ranges: `age=16,25,65`. Each includes its lower edge."
+        (), GROUPED, RECOUNT, "Slice a number by ranges: `age=16,25,65`. Each includes its lower edge."
+    )
+    # It counts through `segment`.
+    protected: tuple[str, ...] = setting(
+        (), EVALUATE, REUSE, "Columns whose groups are compared in `fairness`. Each is also a `segment`."
+    )
+    min_group_rows: int = setting(
+        30, EVALUATE, REUSE, "A protected group's rate is judged if it rests on this many rows.", ge=1
     )
     period: str | None = setting(None, SCANS, RECOUNT, "The column of dates, times or other periods.")
     grain: tuple[str, ...] = setting(
-        (), SCANS, REUSE, "`hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`."
+        (),
+        GROUPED,
+        REUSE,
+        "`hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.",
     )
     timezone: str = setting("UTC", SCANS, RECOUNT, "The zone whose days and hours the instants fall into.")
     since: str | None = setting(None, SCANS, REUSE, "The first period to include; also `45d`, for days ago.")
@@ -120,13 +132,13 @@ class Settings:
 
     bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
     exact: bool = setting(
-        False, SCANS, REUSE, "Exact ranking metrics, by a second scan. `compare` is always exact."
+        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. `compare` is always exact."
     )
     tolerance: float = setting(
         0.002, EVALUATE, REUSE, "AUC bounds wider than +- this trigger the second scan for that group.", ge=0
     )
     range_rows: int = setting(
-        1_000_000, SCANS, REUSE, "Rows that a task of the second scan sorts at once.", ge=1
+        1_000_000, GROUPED, REUSE, "Rows that a task of the second scan sorts at once.", ge=1
     )
     confidence: float = setting(0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, lt=1)
     curve_points: int = setting(200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10)
@@ -169,6 +181,12 @@ class Settings:
     keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
     database: str | None = setting(None, WRITERS, REUSE, "Register the tables in this catalog database.")
 
+    feature: tuple[str, ...] = setting((), DIAGNOSE, REUSE, "Columns to search for weak spots.")
+    min_odds_ratio: float = setting(
+        1.1, DIAGNOSE, REUSE, "The smallest factor by which a weak spot's odds are off.", ge=1
+    )
+    max_spots: int = setting(10, DIAGNOSE, REUSE, "The most weak spots listed for a model.", ge=1, le=60)
+
     baseline_periods: int = setting(
         28, MONITOR, REUSE, "How many earlier periods a period is compared with.", ge=1
     )
@@ -208,7 +226,17 @@ class Settings:
         None, REPORT, REUSE, "The file to write; `report.html` in `output` by default."
     )
 
-    max_segments: int = setting(20_000, SCANS, REUSE, "The most values of one `segment`.", ge=1)
+    max_segments: int = setting(20_000, GROUPED, REUSE, "The most values of one `segment`.", ge=1)
+    max_protected_groups: int = setting(100, EVALUATE, REUSE, "The most values of one `protected`.", ge=2)
+    max_features: int = setting(50, DIAGNOSE, REUSE, "The most columns in `feature`.", ge=1)
+    max_feature_values: int = setting(
+        10_000,
+        DIAGNOSE,
+        REUSE,
+        "The most values of a `feature` that are searched one by one.",
+        ge=1,
+        le=65_000,
+    )
     max_models: int = setting(1_000, SCANS, REUSE, "The most values of `model_column`.", ge=1)
     max_periods: int = setting(20_000, SCANS, REUSE, "The most days, hours or other periods.", ge=1)
     max_groups: int = setting(1_000_000, SCANS, REUSE, "The most models x segments x periods.", ge=1)
@@ -223,6 +251,7 @@ class Settings:
     condition: Expression | None = None  # `where`, parsed
     text_partitions: tuple[str, ...] = ()  # case-folded columns, in which `007` is no number
     joins_labels: bool = False
+    feature_sql: tuple[str, ...] = ()  # how a condition names each `feature`
     # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
     paired_models: dict[str, int] | None = None
 
@@ -316,8 +345,18 @@ class Settings:
         return [_column_list(entry) for entry in self.segment]
 
     @property
+    def protected_slicings(self) -> list[tuple[str, ...]]:
+        """As `segment` spells them."""
+        wanted = set(map(slicing_key, self.protected))
+        return [_column_list(entry) for entry in self.segment if slicing_key(entry) in wanted]
+
+    @property
     def segment_columns(self) -> list[str]:
         return list(dict.fromkeys(column for slicing in self.slicings for column in slicing))
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return list(dict.fromkeys(column for entry in self.feature for column in _column_list(entry)))
 
     @property
     def period_columns(self) -> tuple[str, ...]:
@@ -345,7 +384,11 @@ class Settings:
     @property
     def descriptive_columns(self) -> list[str]:
         """Those that some file must have. In the others they are NULL."""
-        return [*self.segment_columns, *(self.condition.columns if self.condition else ())]
+        return [
+            *self.segment_columns,
+            *self.feature_columns,
+            *(self.condition.columns if self.condition else ()),
+        ]
 
     @property
     def optional_columns(self) -> list[str]:
@@ -368,7 +411,7 @@ class LabelSettings(Settings):
     @classmethod
     def of(cls, settings: Settings) -> Self:
         source = replace(settings, input=settings.labels, table=settings.labels_table, condition=None)
-        source = replace(source, score=(), segment=(), period=None, since=None, until=None)
+        source = replace(source, score=(), segment=(), feature=(), period=None, since=None, until=None)
         return cls(**{field.name: getattr(source, field.name) for field in fields(cls)})
 
     @property
@@ -379,6 +422,11 @@ class LabelSettings(Settings):
     @property
     def optional_columns(self) -> list[str]:
         return [self.label] if self.positives_only and self.label and self.label == Settings.label else []
+
+
+def slicing_key(entry: str) -> frozenset[str]:
+    """The same for all ways to write one `segment`."""
+    return frozenset(_column_list(entry.casefold()))
 
 
 def _column_list(text: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from binmetrics_spark.config import fields_of, is_list
+from binmetrics_spark.settings import SCANS
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -33,7 +34,7 @@ _Text: TypeAlias = PathLike | float | date
 _Named: TypeAlias = float | str | Mapping[Any, float | Iterable[float]]
 __version__: str
 """
-_SOURCES = {"evaluate": "Predictions", "compare": "Predictions", "monitor": "Result | PathLike | None"}
+_SOURCES = dict.fromkeys(SCANS, "Predictions") | {"monitor": "Result | PathLike | None"}
 
 
 def with_settings(function: Function) -> Function:

@@ -12,7 +12,7 @@ from binmetrics_spark.counts.labels import OTHERS, LabelRule
 from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
 from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
 from binmetrics_spark.metrics.checks import Check
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import Settings, slicing_key
 
 _OF_THE_JOIN = ("labels", "labels_table", "label_id", "positives_only", "label_time", "label_window")
 _NEEDS_ID = "`{}` is for a join, which needs `id`: the columns that predictions and `labels` have in common"
@@ -20,7 +20,7 @@ _DAYS_AGO = re.compile(r"(\d{1,5}) ?d|(today)|yesterday")
 
 
 def completed(job: str, given: Settings, has_clock: bool) -> Settings:
-    """The settings of a scan, with segments for its bands, dates for days ago, and `where` parsed."""
+    """The settings of a scan, with the segments that others imply, dates for days ago, and `where` parsed."""
     if given.timezone not in (zones := known_zones(given.timezone)):
         advice = suggestion(given.timezone, zones) or ' Use a name such as "Europe/Berlin".'
         raise SettingsError(f"`timezone` cannot be {quoted(given.timezone)}.{advice}")
@@ -28,6 +28,10 @@ def completed(job: str, given: Settings, has_clock: bool) -> Settings:
     sliced = {column.casefold() for column in given.segment_columns}
     banded = [entry.rpartition("=")[0] for entry in given.band]
     segment = (*given.segment, *(column for column in banded if column.casefold() not in sliced))
+    known = set(map(slicing_key, segment))
+    segment += tuple(
+        {key: entry for entry in given.protected if (key := slicing_key(entry)) not in known}.values()
+    )
     joins_labels = bool(given.labels or given.labels_table)
     settings = replace(given, since=since, until=until, segment=segment, joins_labels=joins_labels)
     if settings.where:
@@ -35,6 +39,10 @@ def completed(job: str, given: Settings, has_clock: bool) -> Settings:
         from binmetrics_spark.sources.where.parsing import parse_condition
 
         settings = replace(settings, condition=parse_condition(settings.where))
+    if settings.feature:
+        from binmetrics_spark.sources.where.parsing import column_sql
+
+        settings = replace(settings, feature_sql=tuple(map(column_sql, settings.feature_columns)))
     _check_columns(settings)
     _check_numbers(settings)
     _check_models(job, settings)
@@ -115,8 +123,31 @@ def _check_models(job: str, settings: Settings) -> None:
         raise SettingsError("`negatives_kept` needs a label")
     if settings.amount and not (settings.has_labels and settings.models):
         raise SettingsError("`amount` needs a label, and a score or a prediction")
+    if settings.protected and not settings.models:
+        raise SettingsError("`protected` needs a score or a prediction")
     if job == "compare":
         _check_comparison(settings)
+    if job == "diagnose":
+        _check_diagnosis(settings)
+
+
+def _check_diagnosis(settings: Settings) -> None:
+    features = [name.casefold() for name in settings.feature_columns]
+    if not features:
+        raise SettingsError("say which columns to search: --feature COLUMN ...")
+    if not (settings.has_labels and settings.score):
+        raise SettingsError("`diagnose` needs a label and a score")
+    if settings.lower_is_positive:
+        raise SettingsError(
+            "`diagnose` needs probabilities of a positive, which `lower_is_positive` rules out"
+        )
+    if (settings.label or "").casefold() in features and not settings.joins_labels:
+        raise SettingsError(f"the label {quoted(settings.label or '')} cannot be a `feature`")
+    if len(features) > settings.max_features:
+        raise SettingsError(
+            f"{len(features):,} features are more than {settings.max_features:,}. "
+            "If that is intended, raise --max-features"
+        )
 
 
 def _check_comparison(settings: Settings) -> None:
@@ -145,7 +176,9 @@ def _check_columns(settings: Settings) -> None:
     if rule.positive & rule.negative or {None, OTHERS} & rule.positive:
         raise SettingsError("`positive` must name a label value, and one that is not also `negative`")
     if "" in settings.columns or len(set(settings.slicings)) < len(settings.slicings):
-        raise SettingsError("`segment` and `period` take distinct column names, separated by commas")
+        raise SettingsError(
+            "`segment`, `period` and `feature` take distinct column names, separated by commas"
+        )
 
 
 def _check_labels(settings: Settings) -> None:

@@ -11,7 +11,7 @@ from binmetrics_spark.cli import main
 from binmetrics_spark.config import settings_for
 from binmetrics_spark.demo import write_data, write_logs
 from binmetrics_spark.settings import FIELDS
-from binmetrics_spark.tables.schemas import COMPARISON, EVALUATION, RUNS
+from binmetrics_spark.tables.schemas import COMPARISON, DIAGNOSIS, EVALUATION, RUNS
 from tests.support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -93,6 +93,8 @@ def test_the_results_page_lists_every_column():
         (line,) = [text for text in page.splitlines() if text.startswith(f"| `{table}` |")]
         assert set(schema.names[5:]) <= set(re.findall(r"`(\w+)`", line)), table
     assert all(f"`{column}`" in page for column in RUNS.names)
+    page = (ROOT / "docs/diagnose.md").read_text()
+    assert all(f"`{column.removeprefix('rest_')}`" in page for column in DIAGNOSIS["weak_spots"].names[5:])
 
 
 def test_links_lead_somewhere():

@@ -21,7 +21,7 @@ T = TypeVar("T")
 # Sums of weights such as 0.1 land a rounding error beside the round number that they make up.
 WEIGHT_ROUNDING = 1e-12
 # Up to here, one comparison per edge is cheaper than a binary search per row.
-_FEW_EDGES = 32
+FEW_EDGES = 32
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
@@ -49,7 +49,7 @@ def sum_by(codes: Codes, values: Floats | Bools | None, size: int) -> Floats:
 
 def edges_reached(values: Floats, edges: Floats) -> Codes:
     """For each value, how many of the ascending edges are at most that."""
-    if len(edges) > _FEW_EDGES:
+    if len(edges) > FEW_EDGES:
         return np.searchsorted(edges, values, side="right")
     reached = np.zeros(len(values), np.int8)
     for edge in edges:

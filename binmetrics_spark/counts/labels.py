@@ -86,7 +86,7 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     if settings.score or rule.positive or rule.negative or not predictions or not has_matrix:
         raise InputError(f"{found}. {advice}")
     if len(names) <= 2:
-        log.warning("only accuracy is computed: %s. %s", found, advice)
+        log.warning("only the metrics of the class matrix are computed: %s. %s", found, advice)
     return False
 
 

@@ -314,3 +314,17 @@ def text_hashes(offsets: Ints, text: NDArray[np.uint8], factor: np.uint64) -> Ha
             at += unsigned(8)
         hashes[row] = running * factor
     return hashes
+
+
+@_compiled
+def add_to_table(
+    layers: NDArray[np.uint8],
+    first: NDArray[np.uint16],
+    second: NDArray[np.uint16],
+    values: Floats,
+    table: Floats,
+) -> None:
+    """Twin of `search.add_to_table`."""
+    flat, height, width = table.reshape(-1), unsigned(table.shape[1]), unsigned(table.shape[2])
+    for row in range(unsigned(len(values))):
+        flat[(layers[row] * height + first[row]) * width + second[row]] += values[row]

@@ -7,7 +7,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.settings import Settings
 
-_EPSILON = np.finfo(np.float64).eps
+EPSILON = np.finfo(np.float64).eps
 
 
 def corrected(scores: Floats, settings: Settings) -> Floats:
@@ -27,7 +27,7 @@ def log_loss(probability: Floats, is_positive: Floats | float) -> Floats:
     # The actual class's probability, written so that a tiny one is not rounded away. In place, for speed.
     loss: Floats = probability - (1 - is_positive)
     np.abs(loss, out=loss)
-    np.clip(loss, _EPSILON, 1 - _EPSILON, out=loss)
+    np.clip(loss, EPSILON, 1 - EPSILON, out=loss)
     np.log(loss, out=loss)
     return np.negative(loss, out=loss)
 

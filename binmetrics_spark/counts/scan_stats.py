@@ -135,9 +135,9 @@ def validate(stats: ScanStats, settings: Settings) -> InputSummary:
         "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", settings
     )
     is_binary = validate_classes(labels, predictions, settings)
-    if not is_binary and (settings.amount or settings.negatives_kept < 1):
-        name = "amount" if settings.amount else "negatives_kept"
-        raise InputError(f"`{name}` needs two classes, and {describe_values(settings.label, labels)}")
+    for name in () if is_binary else ("amount", "negatives_kept", "protected"):
+        if getattr(settings, name) != getattr(Settings, name):
+            raise InputError(f"`{name}` needs two classes, and {describe_values(settings.label, labels)}")
     models = rows_by_subject(in_range, MODEL)
     if settings.model_column:
         refuse_above(

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.errors import SettingsError, quoted, suggestion
-from binmetrics_spark.metrics import METRICS
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.metrics import METRICS, fairness
+from binmetrics_spark.settings import Settings, slicing_key
 from binmetrics_spark.spelling import all_digits
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
@@ -90,31 +90,46 @@ class Check:
     def holds_for(self, value: float) -> bool:
         return _COMPARISONS[self.comparison](value, self.limit)
 
-    def covers(self, segment: str) -> bool:
+    @property
+    def is_of_fairness(self) -> bool:
+        return self.metric in fairness.FAIRNESS_METRICS
+
+    def covers(self, segment: str, column: str | None = None) -> bool:
+        """A row of `fairness` has a `column`."""
+        if column is not None:
+            return self.per is None or slicing_key(self.per) == slicing_key(column)
         if self.per is None:
             return segment == self.segment
         return segment != ALL and self.per in ("segment", ",".join(segment_values(segment)))
 
     def _problem(self, settings: Settings) -> str | None:
-        if self.metric not in METRICS:
-            return f"there is no metric {quoted(self.metric)}.{suggestion(self.metric, METRICS)}"
-        metric = METRICS[self.metric]
+        if criterion := fairness.FAIRNESS_METRICS.get(self.metric):
+            absence = fairness.absence(criterion, settings) or self._misplaced_gap(settings)
+            has_threshold = fairness.CALIBRATION not in fairness.CRITERIA[criterion]
+        elif metric := METRICS.get(self.metric):
+            absence, has_threshold = metric.absence(settings), metric.kind == "threshold"
+        else:
+            advice = suggestion(self.metric, [*METRICS, *fairness.FAIRNESS_METRICS])
+            return f"there is no metric {quoted(self.metric)}.{advice}"
         models = settings.models
         slicings = [",".join(slicing) for slicing in settings.slicings]
-        if absence := metric.absence(settings):
+        if absence:
             return f"{self.metric} {absence}"
         of_any = [*settings.thresholds] if settings.model_column else models
         lists = [settings.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
-        if self.threshold is not None and (
-            metric.kind != "threshold" or not any(self.threshold in its for its in lists)
-        ):
+        if self.threshold is not None and not (has_threshold and any(self.threshold in its for its in lists)):
             return f"{self.metric} is not computed at the threshold {all_digits(self.threshold)}"
         if self.model and self.model not in models and not settings.model_column:
             return (
                 f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"
             )
-        if self.per and (not slicings or self.per not in ("segment", *slicings)):
+        if self.per and not criterion and (not slicings or self.per not in ("segment", *slicings)):
             return f"{quoted(self.per)} is not in the setting `segment`.{suggestion(self.per, slicings)}"
         if self.floor and self.floor.column != "rows" and not settings.has_labels:
             return f"{self.floor.column} need a label"
         return "it needs the setting `period`" if self.periods and not settings.period else None
+
+    def _misplaced_gap(self, settings: Settings) -> str | None:
+        if self.segment == ALL and any(self.covers(ALL, column) for column in settings.protected):
+            return None
+        return f"is of a whole `protected` column. To check only one, write: per {settings.protected[0]}"

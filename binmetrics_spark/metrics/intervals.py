@@ -1,6 +1,7 @@
 """Sampling intervals. Weights enter through their `squares`, which is all that their two kinds differ in."""
 
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,17 +27,22 @@ def effective_rows(rate: Rate, squares: Rate) -> Floats:
     return np.where(variance > 0, ratio(share * (1 - share), variance), kish)
 
 
-def wilson(rate: Rate, squares: Rate, confidence: float, unseen: tuple[Rate, Rate] | None = None) -> Interval:
-    """`unseen` holds the weights and squares of imagined rows, which help to judge what a row weighs."""
-    if unseen is None:
-        rows = effective_rows(rate, squares)
-    else:
-        hit, miss = ratio(np.add(squares, unseen[1]), np.add(rate, unseen[0]))
-        rows = ratio(rate.hits + rate.misses, hit * (1 - rate.value) + miss * rate.value)
-    share, spread = rate.value, ratio(critical_z(confidence) ** 2, rows)
-    centre = (share + spread / 2) / (1 + spread)
-    half_width = np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return np.clip(centre - half_width, 0, share), np.clip(centre + half_width, share, 1)
+class Share(NamedTuple):
+    """A rate's value, and its effective rows."""
+
+    value: Floats
+    rows: Floats
+
+    def within(self, z: Floats | float) -> Interval:
+        """Wilson's interval."""
+        share, spread = self.value, ratio(z**2, self.rows)
+        centre = (share + spread / 2) / (1 + spread)
+        half_width = np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+        return np.clip(centre - half_width, 0, share), np.clip(centre + half_width, share, 1)
+
+
+def wilson(rate: Rate, squares: Rate, confidence: float) -> Interval:
+    return Share(rate.value, effective_rows(rate, squares)).within(critical_z(confidence))
 
 
 def variance_of_mean(mean: Floats, weight: Floats, moments: Floats) -> Floats:

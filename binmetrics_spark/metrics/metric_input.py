@@ -1,13 +1,16 @@
 """What is known of a block of groups: the one argument of every metric."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import amounts_name
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
@@ -15,6 +18,23 @@ from binmetrics_spark.metrics.areas import Areas, measure_areas
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.curve import Curve, corner_starts
 from binmetrics_spark.settings import Settings
+
+
+class ClassBins(NamedTuple):
+    """The rows of one class, each at the mean score of its bin."""
+
+    label: float
+    bins: Histograms
+    squares: Floats
+    scores: Floats
+
+
+class ByClass(NamedTuple):
+    """An entry for each group and class, with that class as the positive one."""
+
+    group: Ints
+    names: list[str]
+    confusion: Confusion
 
 
 @dataclass(frozen=True)
@@ -82,6 +102,27 @@ class MetricInput:
         return class_totals(self.counts.sums["squares"])
 
     @cached_property
+    def class_bins(self) -> list[ClassBins]:
+        sides = ((1.0, self.corners.histograms, "positive"), (0.0, self.counts.labelled, "negative"))
+        return [
+            ClassBins(label, bins, bins.sum(f"{name}_squares"), mean_scores(bins))
+            for label, bins, name in sides
+        ]
+
+    @cached_property
+    def by_class(self) -> ByClass:
+        cells: dict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0] * 3)  # tp, fp, fn
+        for row, pairs in enumerate(self.counts.class_pairs):
+            for (actual, predicted), (weight, _) in sorted(pairs.items()):
+                cells[row, predicted][actual != predicted] += weight
+                cells[row, actual][2] += weight * (actual != predicted)
+        keys = sorted(cells)
+        group = np.array([row for row, _ in keys], np.int64)
+        tp, fp, fn = np.reshape([cells[key] for key in keys], (-1, 3)).T
+        tn = self.labelled_weight[group] - tp - fp - fn
+        return ByClass(group, [name for _, name in keys], Confusion(tp, fp, fn, tn))
+
+    @cached_property
     def labelled_weight(self) -> Floats:
         return self.classes.hits + self.classes.misses
 
@@ -92,6 +133,13 @@ class MetricInput:
     @cached_property
     def has_expired_rows(self) -> Bools:
         return self.counts.sum("expired_rows") > 0
+
+
+def mean_scores(bins: Histograms) -> Floats:
+    scores = bins.sum("score_sum")
+    if scores is not bins.low:
+        scores = np.fmax(ratio(scores, bins.sum("positives") + bins.sum("negatives")), 0)
+    return np.clip(scores, 0, 1)
 
 
 def class_totals(sums: Floats) -> Rate:

@@ -3,9 +3,15 @@
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
-from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import LOSSES
-from binmetrics_spark.metrics.intervals import log_interval, variance_of_mean
+from binmetrics_spark.metrics.intervals import (
+    Interval,
+    Share,
+    critical_z,
+    effective_rows,
+    log_interval,
+    variance_of_mean,
+)
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric
 
@@ -30,9 +36,32 @@ def normalized_entropy(m: MetricInput) -> Floats:
 
 
 @metric("probability", better="neither", undefined="no positives")
-def calibration_ratio(m: MetricInput) -> Floats:
+def calibration_ratio(m: MetricInput) -> Estimate:
     """Expected positives over actual positives: sum(score) / sum(label)."""
-    return ratio(expected_positives(m), m.classes.hits)
+    value = ratio(expected_positives(m), m.classes.hits)
+    return Estimate(value, ratio_interval(value, share_given_scores(m), critical_z(m.settings.confidence)))
+
+
+def ratio_interval(value: Floats, positive_rate: Share, z: Floats | float) -> Interval:
+    low, high = positive_rate.within(z)
+    with np.errstate(over="ignore"):
+        return value * ratio(positive_rate.value, high), value * ratio(positive_rate.value, low)
+
+
+def share_given_scores(m: MetricInput) -> Share:
+    """The positive rate, with more effective rows the more of the labels' variance the scores explain."""
+    rate, (positives, negatives) = m.classes.value, m.class_squares
+    scale = np.nan_to_num(ratio(m.classes.hits, np.where(m.are_probabilities, expected_positives(m), 0)))
+    residuals = sum(
+        bins.total(squares * (scores * np.repeat(scale, bins.sizes) - label) ** 2)
+        for label, bins, squares, scores in m.class_bins
+    )
+    # One more positive, wholly unforeseen: a few that all had high scores do not prove the scores sure.
+    unseen = ratio(positives, m.classes.hits) ** 2
+    left = ratio(
+        np.maximum(residuals, 0) + unseen, positives * (1 - rate) ** 2 + negatives * rate**2 + unseen
+    )
+    return Share(rate, ratio(effective_rows(m.classes, m.class_squares), left))
 
 
 def expected_positives(m: MetricInput) -> Floats:
@@ -50,19 +79,11 @@ def _mean_loss(name: str, m: MetricInput) -> Floats:
     return ratio(m.counts.sums[name], m.labelled_weight)
 
 
-def _mean_scores(bins: Histograms) -> Floats:
-    scores = bins.sum("score_sum")
-    if scores is not bins.low:
-        scores = np.fmax(ratio(scores, bins.sum("positives") + bins.sum("negatives")), 0)
-    return np.clip(scores, 0, 1)
-
-
 def _with_interval(name: str, m: MetricInput) -> Estimate:
     # The value is an exact sum. Its variance takes each bin's mean score, which spares the kernel four sums.
     loss, mean, sums = LOSSES[name], _mean_loss(name, m), np.zeros((len(m.counts), 3))
-    for label, bins in ((1.0, m.corners.histograms), (0.0, m.counts.labelled)):
-        squares = bins.sum("positive_squares" if label else "negative_squares")
-        losses = loss(_mean_scores(bins), label)
+    for label, bins, squares, scores in m.class_bins:
+        losses = loss(scores, label)
         terms = (squares, weighted := squares * losses, weighted * losses)
         sums += np.transpose([bins.total(values) for values in terms])
     low, high = log_interval(mean, variance_of_mean(mean, m.labelled_weight, sums), m.settings.confidence)

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar, cast
 
-from binmetrics_spark.counts.arrays import Floats
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.intervals import Interval, wilson
+from binmetrics_spark.metrics.intervals import Interval, Share, critical_z, wilson
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.settings import Settings
 
-Kind = Literal["threshold", "ranking", "probability", "balance"]
+Kind = Literal["threshold", "ranking", "probability", "balance", "classes"]
 Better = Literal["higher", "lower", "neither"]
 
 
@@ -79,13 +81,18 @@ def rate_estimate(rate: Rate, squares: Rate, inputs: MetricInput) -> Estimate:
     return Estimate(rate.value, wilson(rate, squares, inputs.settings.confidence))
 
 
-def confusion_interval(
+def confusion_interval(formula: RateFormula, inputs: MetricInput) -> Interval:
+    return confusion_share(formula, inputs).within(critical_z(inputs.settings.confidence))
+
+
+def confusion_share(
     formula: RateFormula, inputs: MetricInput, counted: tuple[Rate, Rate] | None = None
-) -> Interval:
+) -> Share:
     """Of a rate of confusion cells. `counted` gives its weights and squares if other rows count too."""
     rate, squares = counted or (formula(inputs.confusion), formula(inputs.confusion_squares))
     unseen_weights, unseen_squares = map(formula, inputs.unseen_confusion)
-    return wilson(rate, squares, inputs.settings.confidence, (unseen_weights, unseen_squares))
+    hit, miss = ratio(np.add(squares, unseen_squares), np.add(rate, unseen_weights))
+    return Share(rate.value, ratio(rate.hits + rate.misses, hit * (1 - rate.value) + miss * rate.value))
 
 
 def _add(

@@ -6,8 +6,15 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
+from binmetrics_spark.metrics.intervals import Share, critical_z
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.registry import Estimate, confusion_interval, metric, threshold_metric
+from binmetrics_spark.metrics.registry import (
+    Estimate,
+    confusion_interval,
+    confusion_share,
+    metric,
+    threshold_metric,
+)
 
 
 def most_usual(thresholds: Iterable[float]) -> float:
@@ -121,5 +128,10 @@ def flagged_rows(sums: Floats) -> Rate:
 @metric("threshold", better="neither", undefined="no valid rows")
 def flagged_rate(m: MetricInput) -> Estimate:
     """The share of all valid rows, labelled or not, that are flagged."""
+    share = flagged_share(m)
+    return Estimate(share.value, share.within(critical_z(m.settings.confidence)))
+
+
+def flagged_share(m: MetricInput) -> Share:
     rate, squares = (flagged_rows(m.counts.sums[name]) for name in ("weights", "squares"))
-    return Estimate(rate.value, confusion_interval(predicted_positive_rate, m, (rate, squares)))
+    return confusion_share(predicted_positive_rate, m, (rate, squares))

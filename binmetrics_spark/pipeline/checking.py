@@ -1,4 +1,4 @@
-"""An evaluation's checks, on its finished `metrics` table."""
+"""An evaluation's checks, on its finished `metrics` and `fairness` tables."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -33,7 +33,8 @@ def write_checks(
             periods, absence = _periods(check, source, manifest, calendar)
         where = {"period": [ALL, *(period for _, period in periods)]}
         where |= {} if check.per else {"segment": [check.segment]}
-        rows = run.tables.read("metrics", where | {"metric": [check.metric]}, None).to_pylist()
+        table = "fairness" if check.is_of_fairness else "metrics"
+        rows = run.tables.read(table, where | {"metric": [check.metric]}, None).to_pylist()
         large = _reaching(run, check.floor, where) if check.floor else None
         records += apply_check(check, rows, periods, absence, settings, large)
     if records:

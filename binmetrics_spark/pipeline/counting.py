@@ -72,8 +72,10 @@ def count_partitions(
     prepare: Preparation = lambda rows: (rows, rows),
     with_arrivals: bool = True,
     without: Container[DataFile] = (),
+    reads: Settings | None = None,
 ) -> Manifest:
-    settings = source.settings
+    """`reads` may name fewer columns than the source's own settings."""
+    settings = reads or source.settings
     partitions = {name: uncounted(files_of(source, [name], without), settings) for name in names}
     manifest = Manifest(signature_of(settings), partitions, stored_in and stored_in.output)
     if not names:
@@ -100,7 +102,7 @@ def count_partitions(
         yield from (*cells.close(), *arrivals.close(), Collect("seen", replace(seen, cells=set())))
 
     doing = f"counting {counted(manifest.files, 'file')}" if manifest.files else "counting the rows"
-    scan = source.batches(names, without=without).through(work)
+    scan = source.batches(names, settings, without).through(work)
     scan = source.with_tally(scan) if isinstance(source, LabelledSource) else scan
     collected, persisted = engine.run(scan, doing, persists=not stored_in)
     seen: list[_Seen] = collected["seen"]
@@ -185,7 +187,9 @@ def _count(
 def _refuse_too_many(tasks: Collection[_Seen], settings: Settings) -> None:
     for slicing, name in enumerate(settings.segment):
         segments = {segment for task in tasks for segment in task.segments[slicing]}
-        refuse_above("max_segments", len(segments), f"column {quoted(name)} has", "values", settings)
+        is_protected = settings.slicings[slicing] in settings.protected_slicings
+        for limit in ("max_segments", "max_protected_groups")[: 1 + is_protected]:
+            refuse_above(limit, len(segments), f"column {quoted(name)} has", "values", settings)
     at_least: Counter[str] = Counter()
     for task in tasks:
         at_least |= task.cells_by_period

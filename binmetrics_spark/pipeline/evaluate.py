@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -41,6 +42,7 @@ from binmetrics_spark.store.manifest import Manifest
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
+from binmetrics_spark.tables.fairness_rows import fairness_table, protected_groups
 
 
 def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
@@ -105,6 +107,8 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_perio
         run.engine, changes.manifest, changes.calendar, settings, work, more=more, stretches=changes.stretches
     )
     collected = run.write_tables(tables, "computing the metrics")
+    if settings.protected:
+        run.write_rows(list(fairness_table(chain(*collected["protected"]), settings)), by_time=True)
     for model in sorted(collected["two_values"]):
         log.warning(
             "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
@@ -143,6 +147,8 @@ def _block_tables(inputs: MetricInput, open_periods: set[Period]) -> Iterator[Ta
     yield from first_scan_tables(inputs)
     if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
         yield label_arrivals_table(inputs, open_periods)
+    if settings.protected:
+        yield Collect("protected", protected_groups(inputs))
     wanted = wants_second_scan(inputs)
     later = wanted & ~inputs.has_expired_rows
     if later.any():

@@ -54,10 +54,12 @@ class Run:
 
 
 def stored_run(output: StoragePath, row: RunRow) -> Run:
-    """A run may predate a table, if it joined no labels or knows no `accept`."""
+    """A run may predate a table, if it joined no labels or does not know the settings that came with it."""
+    known = json.loads(row["settings"])
     lacks = {
         "label_arrivals": row["labels_matched"] is None,
-        "incidents": "accept" not in json.loads(row["settings"]),
+        "incidents": "accept" not in known,
+        **dict.fromkeys(("fairness", "class_metrics"), "protected" not in known),
     }
     absent = [name for name in lacks if lacks[name]]
     return Run(row, FolderTables(RunFolders(output, row["run_id"]), row["result_files"], absent))
@@ -96,10 +98,11 @@ class Transaction:
         self.files.update(*outputs.collected[WRITTEN])
         return outputs.collected
 
-    def write_rows(self, parts: Sequence[TablePart]) -> None:
-        """For the few rows that the driver makes."""
+    def write_rows(self, parts: Sequence[TablePart], by_time: bool = False) -> None:
+        """For the few rows that the driver makes. Those `by_time` can be taken over with their stretch."""
         if self.folders:
-            written = write_parts(FileLayout(self.folders, {}, None), next(self._stages), iter(parts))
+            layout = FileLayout(self.folders, self.stretches if by_time else {}, None)
+            written = write_parts(layout, next(self._stages), iter(parts))
             self.files.update(*(files for _, files in written))
         else:
             self.write_tables(Dataset.of([parts]), "keeping the tables")

@@ -9,9 +9,10 @@ from binmetrics_spark.drift.timeline import build_timelines
 from binmetrics_spark.drift.wording import Message
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.tables.metric_rows import OF_UNLABELLED_TOO
 
 _TABLE_WITH_PERIODS = {"compare": "comparison", "monitor": "drift"}
-_FINAL_WITHOUT_LABELS = ("flagged_rate", "label_coverage", "rows", "score_psi")
+_FINAL_WITHOUT_LABELS = (*OF_UNLABELLED_TOO, "rows", "score_psi")
 # One job may have binned the scores that the other sorted.
 _SAME_VALUE = 1e-4
 _OF_A_PART = (Message.INCOMPLETE.value, Message.FILLING.value)
@@ -40,7 +41,7 @@ def stale_prefix(view: View, job: str) -> str:
 
 def data_of(view: View, job: str) -> str:
     """The end of a clause. Empty where the job had no periods."""
-    span = wording.span(view.finest_periods(_TABLE_WITH_PERIODS[job]))
+    span = wording.span(view.finest_periods(_TABLE_WITH_PERIODS[job])) if job in _TABLE_WITH_PERIODS else ""
     return f", on the data of {span}" if span else ""
 
 

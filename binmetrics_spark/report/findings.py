@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.errors import counted, some
-from binmetrics_spark.report import wording
+from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.caveats import stale_prefix
 from binmetrics_spark.report.incidents import find_incidents
@@ -19,7 +19,19 @@ from binmetrics_spark.settings import Settings
 from binmetrics_spark.spelling import all_digits, percent
 
 Level = Literal[
-    "failed", "alert", "weak", "earlier", "warning", "verdict", "paired", "labels", "filtered", "ok"
+    "failed",
+    "alert",
+    "weak",
+    "earlier",
+    "warning",
+    "spot",
+    "segment",
+    "fairness",
+    "verdict",
+    "paired",
+    "labels",
+    "filtered",
+    "ok",
 ]
 # With their titles, the gravest first.
 LEVELS: dict[Level, str] = {
@@ -28,19 +40,23 @@ LEVELS: dict[Level, str] = {
     "weak": "Weak alert",
     "earlier": "Earlier alert",
     "warning": "Warning",
+    "spot": "Weak spot",
+    "segment": "Stands out",
+    "fairness": "Fairness",
     "verdict": "Verdict",
     "paired": "Paired",
     "labels": "Labels",
     "filtered": "Filtered",
     "ok": "OK",
 }
-INCIDENTS = ("failed", "alert", "weak", "earlier")
+_CAN_BE_MANY = ("failed", "alert", "spot", "segment", "fairness")
 
 _CHANCE = 0.5
 _MOST_CHARACTERS = 200  # of a condition
 _MOST_PERIODS = 7  # named beside an alert
 _RUN_AGAIN = {
     "compare": "The comparison is older than the evaluation, and may be of other rows. Run `compare` again.",
+    "diagnose": "The weak spots are older than the evaluation, and may have changed. Run `diagnose` again.",
     "monitor": "The drift results are those of an earlier evaluation. Run `monitor` again.",
 }
 
@@ -72,7 +88,12 @@ def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) ->
     run = view.runs[job]
     # An evaluation's failures are its checks and a monitor's its incidents, so they are not repeated.
     if job == "evaluate":
-        yield from (*_checks(view), *_model_warnings(view))
+        yield from (*_checks(view), *_model_warnings(view), *_standing_out(view))
+        yield from (
+            Finding("fairness", fairness.sentence_of(view, its)) for its in fairness.protected_columns(view)
+        )
+    elif job == "diagnose":
+        yield from _weak_spots(view)
     elif job == "compare":
         yield from (Finding("verdict", sentence) for sentence in verdict_sentences(view))
         yield from (Finding("paired", sentence) for sentence in pairing_sentences(view))
@@ -87,13 +108,13 @@ def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) ->
 
 
 def shortlist(findings: list[Finding], most: int) -> tuple[list[Finding], list[Finding]]:
-    """What to show, and the rest. Failures and alerts can run to thousands, so only those are cut."""
+    """What to show, and the rest. Only the kinds that can run to thousands are cut."""
     first, rest, seen = list[Finding](), list[Finding](), Counter[Level]()
     for finding in findings:
         # Earlier alerts only get the room that the latest leave.
         kind = "alert" if finding.level in ("weak", "earlier") else finding.level
         seen[kind] += 1
-        (rest if kind in INCIDENTS and seen[kind] > most else first).append(finding)
+        (rest if kind in _CAN_BE_MANY and seen[kind] > most else first).append(finding)
     return first, rest
 
 
@@ -140,6 +161,24 @@ def _checks(view: View) -> Iterator[Finding]:
         yield Finding("failed", readable(row["message"], row["segment"]), place)
     if passed := len(table) - len(failed):
         yield Finding("ok", f"{passed:,} of {counted(len(table), 'check')} passed.")
+
+
+def _standing_out(view: View) -> Iterator[Finding]:
+    found = (its for model in view.models for its in evidence.evidence_by_segment(view, model).values())
+    for its in sorted((its for its in found if its.stands_out), key=lambda its: -its.z):
+        yield Finding("segment", evidence.sentence_of(view, its), Place(its.row["model"], its.row["segment"]))
+
+
+def weak_spots(view: View) -> list[Row]:
+    """Every model's first, then every model's second."""
+    return sorted(view.totals("weak_spots"), key=lambda row: (row["rank"], row["model"]))
+
+
+def _weak_spots(view: View) -> Iterator[Finding]:
+    yield from (Finding("spot", f"{row['model']}: {row['message']}") for row in weak_spots(view))
+    if not weak_spots(view):
+        features = some(view.settings_of("diagnose").feature_columns)
+        yield Finding("ok", f"No weak spot was confirmed in {features}.")
 
 
 def _model_warnings(view: View) -> Iterator[Finding]:

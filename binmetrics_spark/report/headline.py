@@ -19,6 +19,8 @@ _METRICS = (
     "recall",
     "f1",
     "accuracy",
+    "macro_f1",
+    "weighted_f1",
     "amount_precision",
     "amount_recall",
 )

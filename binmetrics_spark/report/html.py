@@ -12,13 +12,14 @@ from binmetrics_spark.report.caveats import provisional_coverage, stale_prefix
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
 from binmetrics_spark.report.explanations import cause_of
-from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist
+from binmetrics_spark.report.fairness import protected_columns
+from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
 from binmetrics_spark.report.incidents import Incident, find_incidents
 from binmetrics_spark.report.provenance import run_facts
 from binmetrics_spark.report.templating import asset, render
 from binmetrics_spark.report.verdicts import challengers, compared_at
-from binmetrics_spark.report.view import Place, View
+from binmetrics_spark.report.view import Place, Row, View
 from binmetrics_spark.tables.reading import Tables
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
@@ -46,6 +47,7 @@ _SCRIPTS = (
 _MOST_INCIDENTS = 4
 _MOST_FOLDED = 200
 _MOST_COMPARED_SEGMENTS = 12
+_MOST_CLASSES = 50
 
 
 class _Card(NamedTuple):
@@ -82,7 +84,7 @@ def render_report(tables: Tables) -> str:
         scope=scope(view),
         span=wording.span(view.finest_periods("class_balance")),
         level=wording.level(view.settings.confidence),
-        older={job: stale_prefix(view, job) for job in ("compare", "monitor")},
+        older={job: stale_prefix(view, job) for job in ("compare", "monitor", "diagnose")},
         titles=LEVELS,
         cards=cards,
         most_cards=_MOST_INCIDENTS,
@@ -97,6 +99,9 @@ def render_report(tables: Tables) -> str:
         challengers=challengers(view),
         most_compared=_MOST_COMPARED_SEGMENTS,
         segment_tables=[(table, table.rows(listed)) for table in segment_tables],
+        weak_spots=weak_spots(view),
+        protected=protected_columns(view),
+        class_tables=list(_class_tables(view)),
         all_metrics=list(_all_metrics(view)),
         runs=run_facts(view),
         left_out=[*charts.left_out, *_left_out(shown_of, alerts)],
@@ -146,6 +151,15 @@ def _all_metrics(view: View) -> Iterator[tuple[str, str, list[Figure | None]]]:
         if any(row and row["value"] is not None for row in rows):
             description = metric.description.replace("`", "")
             yield wording.metric_title(name), description, [figure_of(row) if row else None for row in rows]
+
+
+def _class_tables(view: View) -> Iterator[tuple[str, list[Row], int]]:
+    """Each model's largest classes, and how many more it has."""
+    for model in view.models if view.settings.prediction else ():
+        if rows := sorted(
+            view.totals("class_metrics", model), key=lambda row: (-row["support"], row["class"])
+        ):
+            yield model, rows[:_MOST_CLASSES], max(len(rows) - _MOST_CLASSES, 0)
 
 
 def _left_out(shown_of: dict[str, tuple[int, int]], alerts: Alerts) -> Iterator[str]:

@@ -9,7 +9,11 @@ from binmetrics_spark.report.view import View
 from binmetrics_spark.settings import FIELDS
 
 _MOST_CHARACTERS = 500  # `input` can list thousands of files
-_ALWAYS_SHOWN = {"evaluate": ("label", "score", "threshold"), "compare": ("label", "score")}
+_ALWAYS_SHOWN = {
+    "evaluate": ("label", "score", "threshold"),
+    "compare": ("label", "score"),
+    "diagnose": ("label", "score"),
+}
 
 
 class RunFacts(NamedTuple):

@@ -1,6 +1,5 @@
-"""The table of segments, worst first, and which segments most deserve their charts."""
+"""The table of segments, by the evidence against them, and which segments most deserve their charts."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,18 +10,18 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report import wording
+from binmetrics_spark.report.evidence import CALIBRATION, QUALITIES, Evidence, evidence_by_segment
 from binmetrics_spark.report.headline import Figure, figure_of
 from binmetrics_spark.report.view import Row, View
 
 MOST_ROWS = 2000  # of all models' tables together
-_RANKED_BY = ("roc_auc", "f1", "accuracy")
 _BESIDE = {
-    "roc_auc": ("average_precision", "precision", "recall"),
+    "roc_auc": (CALIBRATION, "average_precision", "precision", "recall"),
     "f1": ("precision", "recall", "accuracy"),
-    "accuracy": ("majority_accuracy",),
+    "accuracy": ("macro_f1", "majority_accuracy"),
     None: ("flagged_rate",),
 }
-_METRICS = {"positive_rate", *_RANKED_BY, *chain(*_BESIDE.values())}
+_METRICS = {"positive_rate", *QUALITIES, *chain(*_BESIDE.values())}
 _COLUMNS = ("model", "segment", "metric", "threshold", "value", "ci_lower", "ci_upper", "note", "provisional")
 
 
@@ -35,6 +34,7 @@ class SegmentRow(NamedTuple):
     segment: str
     rows: int
     positives: int | None
+    evidence: Evidence | None
     cells: list[SegmentValue]
     bar: list[float]  # the interval's ends and the value of the ranking metric, as percent of the column
 
@@ -44,7 +44,8 @@ class SegmentTable:
     model: str
     ranked_by: str | None  # None without labels, or without a model; the largest then come first
     metrics: list[str]
-    balances: list[Row]  # worst first
+    balances: list[Row]  # in the order of `evidence`, and then the largest first
+    evidence: dict[str, Evidence]
     values: dict[tuple[str, str], Row]  # by segment and metric
 
     def rows(self, segments: set[str]) -> list[SegmentRow]:
@@ -56,6 +57,7 @@ class SegmentTable:
                 balance["segment"],
                 balance["rows"],
                 balance["positives"] if "positive_rate" in self.metrics else None,
+                self.evidence.get(balance["segment"]),
                 [self._cell(balance["segment"], metric) for metric in self.metrics],
                 [round(100 * (end - low) / (high - low or 1), 1) for end in own_ends],
             )
@@ -89,7 +91,10 @@ def segment_tables(view: View) -> list[SegmentTable]:
     shown = pc.field("threshold").isin([None, *map(view.threshold_of, view.models)])
     for row in filter(view.is_shown, metrics.filter(shown).to_pylist()):
         values[row["model"]][row["segment"], row["metric"]] = row
-    return [_table(model, balances[model], values[model]) for model in view.models]
+    return [
+        _table(model, balances[model], values[model], evidence_by_segment(view, model))
+        for model in view.models
+    ]
 
 
 def by_priority(tables: Sequence[SegmentTable], flagged: Sequence[str]) -> list[str]:
@@ -104,15 +109,17 @@ def by_priority(tables: Sequence[SegmentTable], flagged: Sequence[str]) -> list[
     return list(dict.fromkeys([*(segment for segment in flagged if segment in known), *by_turns]))
 
 
-def _table(model: str, balances: list[Row], values: dict[tuple[str, str], Row]) -> SegmentTable:
+def _table(
+    model: str, balances: list[Row], values: dict[tuple[str, str], Row], evidence: dict[str, Evidence]
+) -> SegmentTable:
     defined = {metric for (_, metric), row in values.items() if row["value"] is not None}
-    ranked_by = next((metric for metric in _RANKED_BY if metric in defined), None)
+    ranked_by = next((metric for metric in QUALITIES if metric in defined), None)
+    rank_of = {segment: rank for rank, segment in enumerate(evidence)}
 
-    def worst_first(balance: Row) -> tuple[float, int, str]:
-        value = values.get((balance["segment"], ranked_by or ""), {}).get("value")
-        return math.inf if value is None else value, -balance["rows"], balance["segment"]
+    def worst_first(balance: Row) -> tuple[int, int, str]:
+        return rank_of.get(balance["segment"], len(rank_of)), -balance["rows"], balance["segment"]
 
     metrics = [metric for metric in (ranked_by, "positive_rate", *_BESIDE[ranked_by]) if metric in defined]
     return SegmentTable(
-        model, ranked_by, list(filter(None, metrics)), sorted(balances, key=worst_first), values
+        model, ranked_by, list(filter(None, metrics)), sorted(balances, key=worst_first), evidence, values
     )

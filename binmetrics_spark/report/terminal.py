@@ -20,6 +20,8 @@ _STYLES = {
     "alert": "bold red",
     "warning": "yellow",
     "weak": "yellow",
+    "spot": "yellow",
+    "segment": "yellow",
     "earlier": "yellow",
     "ok": "blue",
 }

@@ -27,16 +27,18 @@ _TITLES = {
     "fpr": "False positive rate",
     "fnr": "False negative rate",
     "f_beta": "F-beta",
+    "macro_f1": "Macro F1",
+    "weighted_f1": "Weighted F1",
     "brier": "Brier score",
     "cohen_kappa": "Cohen's kappa",
     "majority_accuracy": "Majority-class accuracy",
 }
-_SHARES = ("accuracy", "rate", "coverage")  # as the last word of a name
+_SHARES = ("accuracy", "rate", "coverage", "recall")  # as the last word of a name
 _OTHER_SHARES = (
     "precision",
-    "recall",
     "amount_precision",
-    "amount_recall",
+    "macro_precision",
+    "weighted_precision",
     "specificity",
     "fpr",
     "fnr",
@@ -71,8 +73,9 @@ def flagging(settings: Settings) -> str:
     return "at most" if settings.lower_is_positive else "at least"
 
 
-def period_title(period: str) -> str:
-    return MISSING if period == NULL else visible(period)
+def value_title(value: str) -> str:
+    """Of a period or a protected group."""
+    return visible(value.replace(NULL, MISSING))
 
 
 def span(periods: Sequence[str]) -> str:

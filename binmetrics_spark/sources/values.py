@@ -68,6 +68,10 @@ def spelled(column: pa.Array) -> pa.Array:
         raise UnsuitableColumnError(f"holds {column.type} values that are not text") from None
 
 
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
 def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
     """NaN for NULL and for text that is no number; and the precision that the values were stored with."""
     column = _undictionaried(column)

@@ -43,8 +43,13 @@ class Database:
                 for name, schema in tables.items():
                     if f"{name}_history" not in existing:
                         self._create_table(f"{name}_history", name, schema)
+                    else:
+                        self._add_missing_columns(f"{name}_history", schema)
                     if name not in existing:
                         self._create_view(name, job)
+                    elif {*schema.names} - {*self.spark.table(self._named(name)).columns}:
+                        # A view keeps the columns that it was made with.
+                        self.spark.sql(f"ALTER VIEW {self._named(name)} AS {self._newest_rows(name, job)}")
 
     def publish(self, leaving: Collection[str]) -> None:
         """Register the committed runs. `runs` gains them last and loses them first, so no view is torn."""
@@ -83,8 +88,11 @@ class Database:
             self.spark.sql(f"ALTER TABLE {self._named(name)} ADD COLUMNS ({_columns(pa.schema(lacking))})")
 
     def _create_view(self, name: str, job: str) -> None:
-        self.spark.sql(
-            f"CREATE VIEW IF NOT EXISTS {self._named(name)} {self._ownership} AS "
+        view = f"CREATE VIEW IF NOT EXISTS {self._named(name)} {self._ownership}"
+        self.spark.sql(f"{view} AS {self._newest_rows(name, job)}")
+
+    def _newest_rows(self, name: str, job: str) -> str:
+        return (
             f"SELECT * FROM {self._named(f'{name}_history')} "
             f"WHERE run_id = (SELECT max(run_id) FROM {self._named(RUNS)} WHERE job = {literal(job)})"
         )

@@ -175,9 +175,11 @@ class FolderTables:
 
         def load(files: Iterator[tuple[str, StoragePath]]) -> Iterator[TablePart]:
             for name, location in files:
-                yield TablePart(
-                    name, pq.ParquetFile(pa.BufferReader(location.get())).read().cast(SCHEMAS[name])
-                )
+                rows = pq.ParquetFile(pa.BufferReader(location.get())).read()
+                for field in SCHEMAS[name]:
+                    if field.name not in rows.column_names:  # newer than the run
+                        rows = rows.append_column(field, pa.nulls(len(rows), field.type))
+                yield TablePart(name, rows.cast(SCHEMAS[name]))
 
         return Dataset.of(share_out(files, [1] * len(files), engine.cores)).through(load)
 

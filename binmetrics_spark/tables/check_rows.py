@@ -10,7 +10,7 @@ from typing import Any
 
 from binmetrics_spark.counts.groups import ALL, NULL, Group
 from binmetrics_spark.counts.periods import Calendar, period_order
-from binmetrics_spark.errors import quoted
+from binmetrics_spark.errors import quoted, some
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.spelling import all_digits
@@ -50,7 +50,7 @@ def apply_check(
     found: dict[Group, list[Record]] = defaultdict(list)
     for row in rows:
         is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
-        if is_wanted and check.covers(row["segment"]):
+        if is_wanted and check.covers(row["segment"], row.get("column")):
             found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
     any_model = check.model or (ALL if settings.is_long else settings.first_model)
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
@@ -72,12 +72,16 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     value = row["value"]
     passed = value is not None and check.holds_for(value)
     place = ", ".join(part for part in (group.model, group.segment, group.period) if part not in (ALL, NULL))
-    place = place or "any model"
+    place = (place or "any model") + (f" by {row['column']}" if "column" in row else "")
     at = "" if row["threshold"] is None else f" at {all_digits(row['threshold'])}"
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]
     if value is not None and any(end is not None and check.holds_for(end) != passed for end in bounds):
         finding += ", which is too close to call without `exact`"
+    if row.get("lowest") is not None:
+        finding += f", between {row['lowest']} and {row['highest']}"
+    if left_out := row.get("left_out"):
+        finding += f" (too small to judge: {some(left_out, 5)})"
     outcome = "passed" if passed else "failed"
     return {
         "check": check.text,

@@ -11,6 +11,7 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.counts.state import AGE_BINS
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
+from binmetrics_spark.metrics.classes import class_figures
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import thinned
@@ -83,6 +84,12 @@ def class_confusion_table(inputs: MetricInput, keys: Keys) -> TablePart:
         predicted=[predicted for (_, predicted), _ in cells],
         count=[weight for _, (weight, _) in cells],
     )
+
+
+def class_metrics_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    group, names, confusion = inputs.by_class
+    columns = {"class": names, "support": confusion.positives} | class_figures(inputs)
+    return keys.part("class_metrics", group, **columns)
 
 
 def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:

@@ -42,7 +42,9 @@ def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:
         yield count_rows.score_distribution_table(inputs, keys)
     if settings.column_of(model) == settings.prediction:
         yield count_rows.class_confusion_table(inputs, keys)
-    if inputs.is_binary and settings.models:
+    if not inputs.is_binary:
+        yield count_rows.class_metrics_table(inputs, keys)
+    elif settings.models:
         yield count_rows.confusion_table(inputs, keys, model)
 
 

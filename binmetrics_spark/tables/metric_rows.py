@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints
+from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Rate
@@ -15,6 +16,7 @@ from binmetrics_spark.metrics.registry import Estimate, Metric, rate_estimate
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
+OF_UNLABELLED_TOO = ("flagged_rate", "label_coverage")
 NO_LABELS = "no labelled rows"
 NOT_PROBABILITIES = "some scores are outside [0, 1]"
 EXPIRED = "some of the group's partitions have expired, and this needs their rows"
@@ -33,8 +35,11 @@ class _Column(NamedTuple):
 
 def metrics_of_model(model: str, settings: Settings, is_binary: bool) -> list[Metric]:
     if not is_binary:
-        return [METRICS[name] for name in ("accuracy", "majority_accuracy", "label_coverage")]
-    chosen = [metric for metric in METRICS.values() if not metric.absence(settings)]
+        means = (metric for metric in METRICS.values() if metric.kind == "classes")
+        return [*(METRICS[name] for name in ("accuracy", "majority_accuracy", "label_coverage")), *means]
+    chosen = [
+        metric for metric in METRICS.values() if not metric.absence(settings) and metric.kind != "classes"
+    ]
     if settings.has_scores(model):
         return chosen
     kinds = ("threshold", "balance") if settings.column_of(model) == settings.prediction else ("balance",)
@@ -57,6 +62,9 @@ def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Boo
             note = f"{SHORT_WINDOW}: the range has only {days} of its {group.grain[:-1]} days"
             note_codes[row, note_codes[row] == 0] = notes.setdefault(note, len(notes))
     groups, width = note_codes.shape
+    rows, labelled = inputs.counts.sums["rows"], inputs.counts.labelled_rows
+    of_all = [column.metric.name in OF_UNLABELLED_TOO for column in columns]
+    rests_on = np.where(of_all, rows[:, :FIRST_INVALID].sum(axis=1)[:, None], labelled[:, None])
     return keys.part(
         "metrics",
         np.repeat(np.arange(groups), width),
@@ -65,6 +73,8 @@ def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Boo
         **dict(zip(("value", "value_min", "value_max", "ci_lower", "ci_upper"), numbers, strict=True)),
         note=texts(list(notes), note_codes),
         provisional=np.repeat(is_provisional(inputs), width),
+        n_rows=rests_on.astype(np.int64),
+        n_positives=np.repeat(rows[:, Status.POSITIVE].astype(np.int64), width) if inputs.is_binary else None,
     )
 
 

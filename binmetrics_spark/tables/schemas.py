@@ -24,9 +24,13 @@ EVALUATION = {
         **_reals("threshold value value_min value_max ci_lower ci_upper"),
         note=TEXT,
         provisional=FLAG,
+        # Not `rows` and `positives`, which would be ambiguous in users' joins with `class_balance`.
+        n_rows=WHOLE,
+        n_positives=WHOLE,
     ),
     "confusion": _keyed(**_reals("threshold tp fp fn tn")),
     "class_confusion": _keyed(actual=TEXT, predicted=TEXT, count=REAL),
+    "class_metrics": _keyed(**{"class": TEXT}, **_reals("precision recall f1 support")),
     "curves": _keyed(**_reals("threshold tp fp tpr fpr precision recall lift")),
     "score_distribution": _keyed(**_reals("score_min score_max positives negatives unlabelled")),
     "class_balance": _keyed(
@@ -47,6 +51,17 @@ EVALUATION = {
         closed=FLAG,
         **_reals("positive_weight negative_weight"),
     ),
+    "fairness": _keyed(
+        column=TEXT,
+        metric=TEXT,
+        **_reals("threshold value ci_lower ci_upper"),
+        lowest=TEXT,
+        highest=TEXT,
+        **_reals("lowest_value highest_value"),
+        left_out=TEXTS,
+        note=TEXT,
+        provisional=FLAG,
+    ),
 }
 COMPARISON = {
     "comparison": _keyed(
@@ -59,6 +74,20 @@ COMPARISON = {
         roc_relation=TEXT,
         roc_crossings=pa.list_(REAL),
         note=TEXT,
+    )
+}
+WEAK_SPOT_METRICS = ("positive_rate", "calibration_ratio", "roc_auc", "log_loss", "precision", "recall")
+DIAGNOSIS = {
+    "weak_spots": _keyed(
+        rank=WHOLE,
+        condition=TEXT,
+        kind=TEXT,
+        rows=WHOLE,
+        positives=WHOLE,
+        **_reals("excess_loss p_adjusted"),
+        message=TEXT,
+        threshold=REAL,
+        **{side + name: REAL for name in WEAK_SPOT_METRICS for side in ("", "rest_")},
     )
 }
 MONITORING = {
@@ -118,5 +147,5 @@ RUNS = pa.schema(
     }
 )
 
-TABLES_OF_JOB = {"evaluate": EVALUATION, "compare": COMPARISON, "monitor": MONITORING}
+TABLES_OF_JOB = {"evaluate": EVALUATION, "compare": COMPARISON, "monitor": MONITORING, "diagnose": DIAGNOSIS}
 SCHEMAS = {name: schema for tables in TABLES_OF_JOB.values() for name, schema in tables.items()}

@@ -19,6 +19,7 @@ from binmetrics_spark.counts import binning, compiled
 from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
+from binmetrics_spark.diagnosis import search
 from binmetrics_spark.pipeline import counting
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
@@ -43,7 +44,7 @@ def using(loops):
     """These loops for the smallest arrays too, or with None only NumPy."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binning, "COMPILED_FROM_ITEMS", 1)
-        for module in (binning, ids, index):
+        for module in (binning, ids, index, search):
             patch.setattr(module, "loaded_loops", lambda: loops)
         yield loops
 
@@ -63,6 +64,21 @@ def assert_twins(columns, settings):
         np.testing.assert_allclose(values, theirs.sums[name], rounding, rounding, err_msg=name)
     for left, right in ((ours.labelled, theirs.labelled), (ours.unlabelled, theirs.unlabelled)):
         assert_same_bins(left, right)
+
+
+def test_a_table_of_pairs_is_added_up_alike():
+    random, tables = np.random.default_rng(0), []
+    sizes = ((10, np.uint8), (300, np.uint16), (70, np.uint16))
+    places, values = (
+        [random.integers(size, size=5000, dtype=kind) for size, kind in sizes],
+        random.random(5000),
+    )
+    np.add.at(expected := np.ones((10, 300, 70)), tuple(places), values)
+    for loops in (None, compiled.load_loops()):
+        with using(loops):
+            tables.append(np.ones_like(expected))
+            search.add_to_table(*places, values, tables[-1])
+    np.testing.assert_allclose(tables, [expected] * 2)
 
 
 def assert_same_bins(left, right):

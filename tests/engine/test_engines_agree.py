@@ -25,10 +25,12 @@ SHARED = {
     "bins": 4,
     "range_rows": 300,
 }
+TESTED_APART = ("label_arrivals", "incidents", "class_metrics", "weak_spots")
 EVALUATION = SHARED | {
     "grain": ["day", "3d"],
     "prediction": "decision",
     "group": "user",
+    "protected": "country",
     "min_recall": 0.9,
     "curve_points": 10,
     "check": "roc_auc >= 0.75 per country",
@@ -51,7 +53,7 @@ def results(spark, tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("name", [name for name in SCHEMAS if name not in ("label_arrivals", "incidents")])
+@pytest.mark.parametrize("name", [name for name in SCHEMAS if name not in TESTED_APART])
 def test_every_table_is_the_same(results, name):
     local, on_spark = (getattr(result, name).orderBy(row_keys(name)) for result in results.values())
     assert len(results["local"].to_arrow(name))

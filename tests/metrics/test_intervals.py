@@ -59,6 +59,20 @@ def test_binning_hardly_changes_an_intervals_width(shape, exact):
         )
 
 
+def test_a_constant_score_has_the_calibration_interval_of_its_positive_rate():
+    low, high = binomtest(30, 400).proportion_ci(0.95, "wilson")
+    result = evaluate_scores([1] * 30 + [0] * 370, [0.1] * 400)
+    assert interval(result, "calibration_ratio") == pytest.approx((0.1 / high, 0.1 / low))
+
+
+def test_scores_that_tell_much_narrow_the_calibration_interval_as_the_delta_method_does():
+    labels, scores = SHAPES["balanced"](20_000)
+    value = scores.sum() / labels.sum()
+    error = np.sqrt(((scores - value * labels) ** 2).sum()) / labels.sum()
+    found = interval(evaluate_scores(labels, scores), "calibration_ratio")
+    assert np.ptp(found) == pytest.approx(np.ptp(norm.interval(0.95, value, error)), rel=1e-3)
+
+
 def population(mean, spread):
     """Labels, scores and shares of a calibrated model whose logits are normal."""
     scores = np.tile(expit(norm.ppf((np.arange(20_000) + 0.5) / 20_000, mean, spread)), 2)
@@ -73,6 +87,7 @@ def true_values(labels, scores, shares, threshold):
         "average_precision": sk.average_precision_score(labels, scores, sample_weight=shares),
         "log_loss": sk.log_loss(labels, scores, sample_weight=shares),
         "brier": sk.brier_score_loss(labels, scores, sample_weight=shares),
+        "calibration_ratio": shares @ scores / (tp + fn),
         "accuracy": tp + tn,
         "precision": tp / (tp + fp),
         "recall": tp / (tp + fn),

@@ -36,8 +36,13 @@ MODES = [{}, {"bins": 16, "tolerance": 1}, {"bins": 16, "exact": True, "range_ro
 
 
 def numbers(columns, partitions=1, fields=NUMBERS, **settings):
+    """For the means over classes, the users split the positives, and the flagged rows, in two."""
     rows = evaluate(columns, partitions, **EVERYTHING, **settings).rows("metrics")
-    assert [row["metric"] for row in rows] == list(METRICS)
+    kind, label = 1 + columns["user"] % 2, pa.array(columns["label"]).to_numpy(zero_copy_only=False)
+    of_three = columns | {"label": label * kind, "guess": (columns["score"] >= 0.5) * kind}
+    means = evaluate(of_three, partitions, score=(), prediction="guess", **settings).rows("metrics")
+    rows += [row for row in means if METRICS[row["metric"]].kind == "classes"]
+    assert sorted(row["metric"] for row in rows) == sorted(METRICS)
     return {(row["metric"], field): row[field] for row in rows for field in fields}
 
 
@@ -119,7 +124,7 @@ def test_a_better_model_moves_each_metric_in_its_declared_direction():
 def test_rescaling_scores_keeps_ranking_metrics_and_voids_probability_metrics():
     before, after = numbers(ROWS), numbers(ROWS | {"score": 300 + 500 * SCORES})
     for (name, field), value in after.items():
-        if METRICS[name].kind != "threshold":
+        if METRICS[name].kind not in ("threshold", "classes"):
             expected = None if METRICS[name].kind == "probability" else before[name, field]
             assert value == pytest.approx(expected), name
 

@@ -209,8 +209,8 @@ def test_every_challenger_has_its_total_and_its_own_segments(open_report):
 def test_a_printed_matrix_has_its_last_column(open_report):
     classes = [f"kind-{letter}" for letter in "abcdefghijklmnopqrst"]
     page = open_report(evaluated({"label": classes, "guess": classes[::-1]}, score=(), prediction="guess"))
-    # Once as a column and once as a row.
-    assert pdf_text(page.pdf(format="A4")).count("kind-t") == 2
+    # As a column, as a row, and in the table of classes.
+    assert pdf_text(page.pdf(format="A4")).count("kind-t") == 3
 
 
 def test_the_page_spells_numbers_as_the_summaries_do(browser):

@@ -92,6 +92,9 @@ def test_segments_start_worst_first_and_can_be_sorted_searched_and_chosen(page, 
         ]
 
     names = page.locator(".segment-table tbody tr:visible .link")
+    # The web is the hardest, and the incident has left Brazil's scores too low.
+    assert names.all_text_contents()[:2] == ["device=web", "country=BR"]
+    page.click(".segment-table:visible thead >> text=ROC AUC")
     assert names.all_text_contents() == in_order(rows_of("metrics", segment=None, metric="roc_auc"), "value")
     page.click(".segment-table:visible thead >> text=Rows")
     assert names.all_text_contents() == in_order(rows_of("class_balance", segment=None), "rows")

@@ -40,7 +40,10 @@ RESULTS = {
     "plain": (lambda: evaluated(ROWS), "explorer quality"),
     "labels only": (lambda: monitored(ROWS, score=(), **SLICED), "time segments"),
     "scores only": (lambda: monitored(ROWS, label=None, **SLICED), "explorer time segments"),
-    "many classes": (lambda: monitored(ANIMALS, score=(), prediction="guess", period="day"), "matrix time"),
+    "many classes": (
+        lambda: monitored(ANIMALS, score=(), prediction="guess", period="day"),
+        "matrix classes time",
+    ),
     "comparison only": (lambda: compared(ROWS, score=("old", "score"), **SLICED), "models"),
     "odd groups": (lambda: monitored(ODD_GROUPS, **SLICED), "explorer quality time segments"),
     "versions": (

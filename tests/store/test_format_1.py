@@ -49,7 +49,9 @@ def test_every_table_opens_whole(tmp_path):
         assert len(result._tables.read(folder.name)) == stored > 0
     assert not len(result.to_arrow("label_arrivals"))
     assert result.to_arrow("runs")["engine"].to_pylist() == [None] * 3
-    assert len(result.to_arrow("incidents")) == 0
+    assert [len(result.to_arrow(name)) for name in ("incidents", "fairness", "class_metrics")] == [0, 0, 0]
+    copied = result.write(tmp_path / "copy").to_arrow("metrics")
+    assert copied["n_rows"].null_count == len(copied) == len(result.to_arrow("metrics"))
     result.report(tmp_path / "report.html")
     assert run_of(result)["run_id"] in (tmp_path / "report.html").read_text()
 
@@ -150,7 +152,7 @@ def test_a_rename_that_was_counted_twice_is_pointed_out(continued):
     assert_same_tables(continued(forget="day=2026-01-01"), continued("seen", output="expected"))
 
 
-def test_its_catalog_table_of_runs_gains_the_engine(spark, tmp_path):
+def test_its_catalog_tables_gain_the_new_columns(spark, tmp_path):
     output = shutil.copytree(FIXTURE / "out", tmp_path / "out")
     spark.sql("CREATE DATABASE released")
     spark.sql(f"""
@@ -162,6 +164,15 @@ def test_its_catalog_table_of_runs_gains_the_engine(spark, tmp_path):
         ) USING parquet PARTITIONED BY (run_id) LOCATION '{output}/runs'
         TBLPROPERTIES ('binmetrics.output' = 'file://{output}')
     """)
-    bm.monitor(output, database="released", engine="local")
+    owner = f"TBLPROPERTIES ('binmetrics.output' = 'file://{output}')"
+    spark.sql(f"""
+        CREATE TABLE released.metrics_history (model string, metric string, value double, run_id string)
+        USING parquet PARTITIONED BY (run_id) LOCATION '{output}/metrics' {owner}
+    """)
+    spark.sql(f"CREATE VIEW released.metrics {owner} AS SELECT * FROM released.metrics_history")
+    for _ in range(2):  # the view is still ours afterwards
+        bm.monitor(output, database="released", engine="local", keep_runs=2)
+    counted = spark.sql("SELECT count(*), count(n_rows) FROM released.metrics").first()
+    assert counted == (len(bm.load(output).to_arrow("metrics")), 0)
     found = spark.sql("SELECT job, engine FROM released.runs ORDER BY run_id").collect()
-    assert found == [("evaluate", None), ("compare", None), ("monitor", None), ("monitor", "local")]
+    assert found == [("evaluate", None), ("compare", None), ("monitor", "local"), ("monitor", "local")]

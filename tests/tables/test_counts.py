@@ -50,7 +50,8 @@ def test_many_classes_get_their_matrix_and_accuracy():
     )
     matrix = confusion_matrix(actual, predicted, sample_weight=weights)
     assert [row["count"] for row in result.rows("class_confusion")] == matrix.ravel().tolist()
-    assert {row["metric"]: row["value"] for row in result.rows("metrics")} == pytest.approx(
+    others = (row for row in result.rows("metrics") if METRICS[row["metric"]].kind != "classes")
+    assert {row["metric"]: row["value"] for row in others} == pytest.approx(
         {
             "accuracy": accuracy_score(actual, predicted, sample_weight=weights),
             "majority_accuracy": matrix.sum(axis=1).max() / matrix.sum(),
@@ -70,3 +71,12 @@ def test_logged_decisions_get_the_metrics_of_the_threshold_that_made_them(thresh
     )
     for name in (name for name, metric in METRICS.items() if metric.kind == "threshold"):
         assert result.value(name, model="p", threshold=None) == result.value(name, threshold=0.5), name
+
+
+def test_each_metric_says_how_many_rows_it_rests_on():
+    columns = {"label": [1, 1, 0, 0, 0, None, 1], "score": [0.9, 0.2, 0.4, 0.1, 0.6, 0.7, None], "w": [5] * 7}
+    rows = evaluate(columns, weight="w", max_invalid=1).rows("metrics")
+    of_all = {"flagged_rate": (6, 2), "label_coverage": (6, 2)}
+    assert {row["metric"]: (row["n_rows"], row["n_positives"]) for row in rows} == {
+        row["metric"]: of_all.get(row["metric"], (5, 2)) for row in rows
+    }

@@ -126,7 +126,7 @@ def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
 def _grain(view: View, grain: str, periods: list[str], explanations: Explanations, is_to_scale: bool) -> Json:
     return {
         "name": grain,
-        "periods": [wording.period_title(period) for period in periods],
+        "periods": [wording.value_title(period) for period in periods],
         "areDates": is_to_scale and (grain == "day" or bool(WINDOW.fullmatch(grain))),
         "causes": cause_charts(explanations, view.models, periods),
     }

@@ -1,6 +1,8 @@
 """Spark SQL to an `Expression`. The text itself never runs, and only what is listed here gets through."""
 
 import math
+import re
+from contextlib import suppress
 
 import sqlglot
 from sqlglot import exp
@@ -61,6 +63,15 @@ def parse_condition(text: str) -> Expression:
         raise _too_deep() from None
     _require_predicates(condition)
     return condition
+
+
+def column_sql(name: str) -> str:
+    """As a condition names the column: in backticks only if it must be."""
+    with suppress(SettingsError):
+        is_plain = re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII)
+        if is_plain and parse_condition(f"{name} < 1 AND {name} IS NULL").leaves("column") == [name] * 2:
+            return name
+    return f"`{name.replace('`', '``')}`"
 
 
 def _converted(node: exp.Expr, level: int) -> Expression:

@@ -16,6 +16,7 @@ from binmetrics_spark.sources.labels.times import instants_of
 from binmetrics_spark.sources.values import (
     NO_TIME,
     UnsuitableColumnError,
+    is_number,
     plain,
     spelled,
     strict_numbers_of,
@@ -39,7 +40,7 @@ def of_column(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(kind):
         is_nan = pc.is_nan(column)
         return pc.if_else(is_nan, None, column) if pc.any(is_nan).as_py() else column
-    is_typed = _is_number(kind) or _is_time(kind) or kind in (pa.bool_(), pa.null())
+    is_typed = is_number(kind) or _is_time(kind) or kind in (pa.bool_(), pa.null())
     return column if is_typed else spelled(column)
 
 
@@ -55,7 +56,7 @@ def in_common(operands: Sequence[Operand], timezone: str) -> list[pa.Array]:
     arrays = [operand.values for operand in operands]
     kinds = {array.type for array in arrays} - {pa.null()}
     by_text = kinds == {pa.string()} and any(operand.is_folder for operand in operands)
-    if any(map(_is_number, kinds)) or (by_text and all(map(_are_whole, arrays))):
+    if any(map(is_number, kinds)) or (by_text and all(map(_are_whole, arrays))):
         return _as_numbers(operands)
     if any(map(_is_time, kinds)) or (by_text and all(map(_are_times, arrays))):
         return [times(array, timezone) for array in arrays]
@@ -65,7 +66,7 @@ def in_common(operands: Sequence[Operand], timezone: str) -> list[pa.Array]:
 
 
 def numbers(array: pa.Array) -> pa.Array:
-    if _is_number(array.type):
+    if is_number(array.type):
         return array
     if array.type in (pa.bool_(), pa.null()):
         return array.cast(pa.int64())
@@ -105,10 +106,6 @@ def _as_numbers(operands: Sequence[Operand]) -> list[pa.Array]:
     if pa.uint64() in kinds or any(map(pa.types.is_decimal, kinds)):
         return [array.cast(_EXACT) for array in arrays]
     return [array.cast(pa.int64()) for array in arrays]
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _is_time(kind: pa.DataType) -> bool:

@@ -1,0 +1,1 @@
+"""The search for weak spots: features to slices, slices to candidates, and candidates to confirmed spots."""

@@ -1,0 +1,95 @@
+"""The `weak_spots` table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.diagnosis.confirmation import Spot
+from binmetrics_spark.diagnosis.features import Feature
+from binmetrics_spark.diagnosis.observations import text_of
+from binmetrics_spark.diagnosis.scans import side_name
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.metrics.areas import measure_areas
+from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.recalibration import Outcomes
+from binmetrics_spark.metrics.threshold import most_usual
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.tables.building import TablePart, part_of_records
+from binmetrics_spark.tables.evaluation import wants_second_scan
+from binmetrics_spark.tables.schemas import WEAK_SPOT_METRICS
+
+
+def weak_spots_table(
+    spots: Mapping[str, Sequence[Spot]],
+    counts: Counts[Group],
+    features: Mapping[str, Feature],
+    settings: Settings,
+) -> TablePart:
+    figures = dict(_figures(counts, settings))
+    records = []
+    for model, its in spots.items():
+        for number, spot in enumerate(its):
+            inside, rest = (figures.get((model, side_name(number, side)), {}) for side in (True, False))
+            condition, kind = text_of(spot.conditions, features), _kind(spot.own)
+            record = inside | {f"rest_{name}": rest.get(name) for name in WEAK_SPOT_METRICS}
+            record |= {
+                "rank": number + 1,
+                "condition": condition,
+                "kind": kind,
+                "p_adjusted": spot.p_adjusted,
+            }
+            record |= {
+                "excess_loss": spot.own.saving.total,
+                "message": _message(spot, kind, condition, inside["roc_auc"]),
+            }
+            records.append((Group(model, ALL, ALL, ALL), record))
+    return part_of_records("weak_spots", records)
+
+
+def _figures(counts: Counts[Group], settings: Settings) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
+    inputs = MetricInput(counts, settings)
+    values = {name: METRICS[name].estimate(inputs).value for name in WEAK_SPOT_METRICS}
+    values["roc_auc"] = np.where(wants_second_scan(inputs), np.nan, values["roc_auc"])
+    for row, group in enumerate(counts.keys):
+        thresholds = settings.thresholds_of(group.model)
+        shown = thresholds.index(most_usual(thresholds))
+        record = {name: its[row] if its.ndim == 1 else its[row, shown] for name, its in values.items()}
+        sizes = {"rows": counts.labelled_rows[row], "positives": counts.sums["rows"][row, Status.POSITIVE]}
+        record |= {name: int(size) for name, size in sizes.items()}
+        yield (group.model, group.segment), record | {"threshold": thresholds[shown]}
+
+
+def _kind(rows: Outcomes) -> str:
+    if rows.saving.by_shift >= rows.saving.by_stretch:
+        return "too high" if rows.shift_alone.shift < 0 else "too low"
+    return "badly ordered" if rows.correction.stretch < 0 else "too flat"
+
+
+def _message(spot: Spot, kind: str, condition: str, auc: float) -> str:
+    place = f"where {condition}" if spot.conditions else "overall"
+    start = f"Scores are {kind} {place}: {'corrected for the overall error, ' * spot.is_relative}they"
+    if kind in ("too high", "too low"):
+        expected, came = (_amount(sums.sum()) for sums in (spot.own.expected[1], spot.own.positives))
+        outside = " away from the other weak spots" * spot.overlaps
+        return f"{start} predict {expected} positives{outside}, and {came} came."
+    found = "" if np.isnan(auc) else f", and reach {auc:.2f}"
+    return f"{start} promise a ROC AUC of {_promised_auc(spot.whole):.2f}{found}."
+
+
+def _amount(weight: float) -> str:
+    return f"{weight:,.0f}" if weight >= 10 else f"{weight:.2g}"
+
+
+def _promised_auc(rows: Outcomes) -> float:
+    """The one that they would have if they were right."""
+    order = np.argsort(rows.logits)
+    negatives, positives = (sums[order] for sums in rows.expected)
+    scores = rows.logits[order]
+    bins = Histograms.of_one_group(scores, scores, {"negatives": negatives, "positives": positives})
+    return float(measure_areas(Curve.of(bins), None).roc[0])

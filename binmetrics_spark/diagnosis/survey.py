@@ -1,0 +1,127 @@
+"""What values a feature has. Surveys of parts merge into that of the whole, however the rows were split."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Floats, Hashes, mixed
+from binmetrics_spark.counts.binning import Items, build_histograms, merge_histograms
+from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.kernel import bin_sums
+from binmetrics_spark.counts.scan_stats import refuse_above
+from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.values import UnsuitableColumnError, is_number, numbers_of, spelled, texts_of
+
+# Infinite numbers count as this.
+LARGEST = 1e290
+_LARGEST_EXACT = 2**53
+_SKETCH_SIZE = 4096
+_LEAST_BINS = 4096
+_NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
+# With fewer rows, honest values may well all differ.
+_FEW_ROWS = 1000
+# The share of distinct values from which a column is an id. Amounts and counts repeat far less than names.
+_UNIQUE_TEXT, _UNIQUE_NUMBERS = 0.5, 0.9
+
+
+@dataclass(frozen=True)
+class Survey:
+    texts: Counter[str] = field(default_factory=Counter)
+    numbers: Histograms = field(default_factory=lambda: Histograms.empty(1))
+    is_whole: bool = True
+    is_float32: bool = True
+    # The smallest hashes of whole numbers, which tell how many differ once the histogram no longer does.
+    sketch: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    @classmethod
+    def of(cls, batch: Batch, name: str, settings: Settings) -> Self:
+        column = batch.columns[name]
+        with batch.reading(name):
+            if not isinstance(column, Categorical):
+                kind = getattr(column.type, "value_type", column.type)
+                if pa.types.is_temporal(kind) and not pa.types.is_date(kind):
+                    raise UnsuitableColumnError(f"holds {kind}. As a `feature`, give a date or a number")
+                if is_number(kind) and not pa.types.is_nested(column.type):
+                    values, precision = numbers_of(column)
+                    # Larger integers are names, which a double would round.
+                    if not pa.types.is_integer(kind) or np.fmax.reduce(np.abs(values)) < _LARGEST_EXACT:
+                        return cls._of_numbers(values, precision is not np.float64, settings)
+                column = texts_of(column)
+        rows = column.rows_by_value()
+        return cls(Counter({text: number for text, number in rows.items() if text is not None}))
+
+    @classmethod
+    def _of_numbers(cls, values: Floats, is_float32: bool, settings: Settings) -> Self:
+        if not -LARGEST <= values.min() <= values.max() <= LARGEST:
+            values = np.clip(values[~np.isnan(values)], -LARGEST, LARGEST)
+        if not len(values):
+            return cls()
+        sums = bin_sums(values, np.zeros(len(values), bool), None)
+        items = Items(np.zeros(len(values), np.int64), values, values, sums)
+        numbers = build_histograms(items, 1, _bins(settings), np.array([len(values)]))
+        distinct = numbers.low if numbers.is_exact[0] else values
+        if not all((np.floor(part) == part).all() for part in (numbers.low, distinct)):
+            return cls(Counter(), numbers, False, is_float32)
+        hashes = pa.array(mixed((distinct + 0.0).view(np.uint64))).unique().to_numpy()
+        smallest = np.partition(hashes, min(_SKETCH_SIZE, len(hashes) - 1))[:_SKETCH_SIZE]
+        return cls(Counter(), numbers, True, is_float32, np.sort(smallest))
+
+    def merged(self, other: "Survey", name: str, settings: Settings) -> "Survey":
+        """It refuses too many values at once, before they fill the memory."""
+        both = Histograms.concat([self.numbers, other.numbers])
+        survey = Survey(
+            self.texts + other.texts,
+            merge_histograms(both, np.arange(2), np.zeros(2, np.int64), 1, _bins(settings)),
+            self.is_whole and other.is_whole,
+            self.is_float32 and other.is_float32,
+            np.union1d(self.sketch, other.sketch)[:_SKETCH_SIZE],
+        )
+        is_of_names = survey.texts or (survey.is_whole and _NAMED_AS_ID.search(name))
+        if is_of_names and not survey.lists_values(settings):
+            raise InputError(
+                f"the `feature` {quoted(name)} looks like an id: it has more than "
+                f"{settings.max_feature_values:,} values. Leave it out, or raise --max-feature-values"
+            )
+        longest = max(map(len, other.texts), default=0)
+        refuse_above(
+            "max_value_length", longest, f"column {quoted(name)} has a value of", "characters", settings
+        )
+        return survey
+
+    def lists_values(self, settings: Settings) -> bool:
+        """Whether they are few enough to be searched one by one."""
+        return bool(self.numbers.is_exact[0]) and self._distinct <= settings.max_feature_values
+
+    @property
+    def all_texts(self) -> Counter[str]:
+        """With the numbers of those files that have the column as numbers."""
+        texts, rows = spelled(pa.array(self.numbers.low)).to_pylist(), self.numbers.sum("rows").astype(int)
+        return self.texts + Counter(dict(zip(texts, rows.tolist(), strict=True)))
+
+    def refuse_id(self, name: str) -> None:
+        rows = self.texts.total() + self.numbers.sum("rows").sum()
+        most = _UNIQUE_TEXT if self.texts else _UNIQUE_NUMBERS
+        if rows >= _FEW_ROWS and self.is_whole and self._distinct > most * rows:
+            raise InputError(
+                f"the `feature` {quoted(name)} looks like an id: most rows have a value of their own. "
+                "Leave it out"
+            )
+
+    @property
+    def _distinct(self) -> float:
+        if self.texts:
+            return len(self.all_texts)
+        if self.numbers.is_exact[0] or len(self.sketch) < _SKETCH_SIZE:
+            return len(self.numbers.low)
+        return (_SKETCH_SIZE - 1) * 2.0**64 / float(self.sketch[-1])
+
+
+def _bins(settings: Settings) -> int:
+    return max(settings.max_feature_values, _LEAST_BINS)

@@ -1,0 +1,129 @@
+"""Gaps between the groups of a protected column, with intervals that allow for picking the extremes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, at_least, ratio
+from binmetrics_spark.metrics.intervals import Share, critical_z
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.probability import calibration_ratio, ratio_interval, share_given_scores
+from binmetrics_spark.metrics.registry import confusion_share
+from binmetrics_spark.metrics.threshold import flagged_share, fpr, precision, recall
+from binmetrics_spark.settings import Settings
+
+CALIBRATION = "calibration_ratio"
+# The metrics that each criterion wants equal. The first four names are Fairlearn's.
+CRITERIA = {
+    "demographic_parity": ("flagged_rate",),
+    "equal_opportunity": ("recall",),
+    "false_positive_rate": ("fpr",),
+    "equalized_odds": ("recall", "fpr"),
+    "predictive_parity": ("precision",),
+    "calibration_parity": (CALIBRATION,),
+}
+FAIRNESS_METRICS = {f"{name}_{form}": name for name in CRITERIA for form in ("difference", "ratio")}
+# What a group must have enough of.
+RESTS_ON = {
+    "flagged_rate": "rows",
+    "recall": "positives",
+    "fpr": "negatives",
+    "precision": "flagged rows",
+    CALIBRATION: "positives",
+}
+
+
+class Measured(NamedTuple):
+    """One metric. Arrays are groups x thresholds."""
+
+    value: Floats
+    size: Floats  # of `RESTS_ON`, in effective rows
+    share: Floats  # with `rows`, the `Share` that its interval comes from
+    rows: Floats
+
+
+class Gap(NamedTuple):
+    """Arrays have an entry for each threshold."""
+
+    value: Floats
+    ci_lower: Floats
+    ci_upper: Floats
+    lowest: Ints
+    highest: Ints
+    lowest_value: Floats
+    highest_value: Floats
+
+
+def absence(criterion: str, settings: Settings) -> str | None:
+    """Why a run with these settings leaves it out."""
+    if not settings.protected:
+        return "needs the setting `protected`"
+    if criterion != "demographic_parity" and not settings.has_labels:
+        return "needs a label"
+    if CALIBRATION in CRITERIA[criterion] and (settings.lower_is_positive or not settings.score):
+        return "needs a score that is the probability of a positive"
+    return None
+
+
+def measure(m: MetricInput, has_scores: bool) -> dict[str, Measured]:
+    shares = {"flagged_rate": flagged_share(m)}
+    shares |= {formula.__name__: confusion_share(formula, m) for formula in (recall, fpr, precision)}
+    found = {name: Measured(share.value, share.rows, *share) for name, share in shares.items()}
+    if has_scores:
+        value = np.where(m.are_probabilities, calibration_ratio(m).value, np.nan)
+        columns = (value, shares["recall"].rows[:, 0], *share_given_scores(m))
+        found[CALIBRATION] = Measured(*(column[:, None] for column in columns))
+    return found
+
+
+def is_judged(measured: Measured, settings: Settings) -> Bools:
+    return at_least(measured.size, settings.min_group_rows) & ~np.isnan(measured.value)
+
+
+def gaps(metrics: dict[str, Measured], settings: Settings) -> dict[str, Gap]:
+    """The largest difference and the smallest ratio in any of the metrics; NaN without two groups to judge.
+
+    They are the extremes among all pairs of groups, so the pairs share the error rate (Bonferroni).
+    """
+    sizes = np.array([is_judged(measured, settings).sum(axis=0) for measured in metrics.values()])
+    pairs = np.maximum((sizes * (sizes - 1) // 2).sum(axis=0), 1)
+    z = np.array([critical_z(1 - (1 - settings.confidence) / number) for number in pairs.tolist()])
+    differences, ratios = zip(*(_gaps_in(*named, z, settings) for named in metrics.items()), strict=True)
+    return {"difference": _worst(differences, 1), "ratio": _worst(ratios, -1)}
+
+
+def _gaps_in(name: str, measured: Measured, z: Floats, settings: Settings) -> tuple[Gap, Gap]:
+    """A pair's interval joins its groups' own: Newcombe's for a difference, Donner and Zou's for a ratio."""
+    judged = is_judged(measured, settings)
+    value, share = np.where(judged, measured.value, np.nan), Share(measured.share, measured.rows)
+    low, high = ratio_interval(value, share, z) if name == CALIBRATION else share.within(z)
+    # The lower end for each group against each other. The upper end is that of the opposite pair.
+    one, other, one_low, other_high = value[:, None], value[None], low[:, None], high[None]
+    is_pair = judged[:, None] & judged[None] & ~np.eye(len(value), dtype=bool)[:, :, None]
+    minus = one - other - np.hypot(one - one_low, other_high - other)
+    top, bottom = one_low * (2 * one - one_low), other_high * (2 * other - other_high)
+    over = np.nan_to_num(ratio(top, one * other + np.sqrt(np.maximum((one * other) ** 2 - top * bottom, 0))))
+    minus, over = (np.where(is_pair, ends, np.nan).reshape(-1, len(z)) for ends in (minus, over))
+
+    lowest, highest = (np.where(judged, sign * value, np.inf).argmin(axis=0) for sign in (1, -1))
+    least, most = (
+        np.where(is_pair.any(axis=(0, 1)), extreme.reduce(value), np.nan) for extreme in (np.fmin, np.fmax)
+    )
+    extremes = (lowest, highest, least, most)
+    return (
+        Gap(most - least, np.maximum(np.fmax.reduce(minus), 0), -np.fmin.reduce(minus), *extremes),
+        Gap(ratio(least, most), np.fmin.reduce(over), 1 / np.maximum(np.fmax.reduce(over), 1), *extremes),
+    )
+
+
+def _worst(found: Sequence[Gap], sign: int) -> Gap:
+    """Each end by itself, and the groups of the worst value."""
+    stacked = Gap(*map(np.array, zip(*found, strict=True)))
+    value, *ends = (sign * np.max(sign * numbers, axis=0) for numbers in stacked[:3])
+    worst = np.argmax(sign * stacked.value, axis=0)
+    return Gap(
+        value,
+        *(np.where(np.isnan(value), np.nan, end) for end in ends),
+        *(np.choose(worst, numbers) for numbers in stacked[3:]),
+    )

@@ -1,0 +1,140 @@
+"""Where each model is weak: search one half of the rows, and confirm on the other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.scan_stats import rows_in, validate
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.diagnosis.confirmation import Spot, confirm, may_repeat
+from binmetrics_spark.diagnosis.features import Feature
+from binmetrics_spark.diagnosis.rows import weak_spots_table
+from binmetrics_spark.diagnosis.scans import Scans
+from binmetrics_spark.diagnosis.search import Candidate, Reference, shortlist, tables_of
+from binmetrics_spark.engine.dataset import Collect
+from binmetrics_spark.errors import InputError, counted, log, quoted
+from binmetrics_spark.metrics.recalibration import Outcomes
+from binmetrics_spark.pipeline.counting import count_partitions
+from binmetrics_spark.pipeline.join_review import review_join
+from binmetrics_spark.pipeline.log_review import review_log
+from binmetrics_spark.pipeline.merging import merge_groups
+from binmetrics_spark.pipeline.transaction import Run, Transaction
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.source import Source
+from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.store.vacuum import remove_counts
+
+
+def diagnose(run: Transaction, source: Source, verify_counts: bool) -> Run:
+    """It builds on no earlier counts, so there are none to verify."""
+    settings, engine = source.settings, run.engine
+    with source.reading():
+        manifest = count_partitions(
+            engine,
+            source,
+            source.in_range,
+            run.folders,
+            with_arrivals=False,
+            reads=replace(settings, feature=()),
+        )
+        summary = validate(manifest.stats, settings)
+        of_log = review_log(run, source, manifest, summary)
+        join = review_join(source, manifest, summary.calendar)
+        references = _references(run, manifest, summary.calendar, settings)
+        scans = Scans(
+            engine, source, frozenset(summary.calendar), compiles="numba" in (manifest.kernel or "")
+        )
+        features = scans.features()
+        spots = _worst(_confirmed(scans, _search(scans, references, features), features), settings)
+        if spots:
+            counts = scans.counts(
+                {model: [spot.conditions for spot in its] for model, its in spots.items()}, features
+            )
+            run.write_rows([weak_spots_table(spots, counts, features, settings)])
+    if run.folders:
+        remove_counts(run.folders)
+    return run.commit(
+        settings,
+        reader=source.reader,
+        snapshot=source.snapshot,
+        kernel=manifest.kernel,
+        rows_read=rows_in(manifest.stats),
+        files_read=manifest.files,
+        files_rescanned=manifest.files,
+        **join.columns,
+        **of_log,
+    )
+
+
+def _references(
+    run: Transaction, manifest: Manifest, calendar: Calendar, settings: Settings
+) -> dict[str, list[Reference]]:
+    """Of the models that can be searched."""
+    in_total = {base: [(ALL, ALL)] for base in calendar}
+    totals = merge_groups(
+        run.engine, manifest, in_total, settings, lambda merged: (Collect(ALL, its) for its in merged)
+    )
+    counts = Counts.concat(run.engine.run(totals, "merging the counts").collected[ALL])
+    references, unsearched = {}, []
+    for row, group in sorted(enumerate(counts.keys), key=lambda pair: pair[1]):
+        bins = counts.labelled.group(row)
+        if not (bins.sum("positives").any() and bins.sum("negatives").any()):
+            unsearched.append(group.model)
+        elif bins.low[0] < 0 or bins.high[-1] > 1:
+            raise InputError(
+                f"`diagnose` holds scores to what they predict, so it needs probabilities, and those of "
+                f"{quoted(group.model)} run from {bins.low[0]:.4g} to {bins.high[-1]:.4g}"
+            )
+        else:
+            references[group.model] = Reference.all_of(group.model, Outcomes.of_histogram(bins))
+    if not references:
+        raise InputError("`diagnose` needs labelled rows of both classes")
+    for model in unsearched:
+        log.warning("%s was not searched: it needs labelled rows of both classes", quoted(model))
+    return references
+
+
+def _search(
+    scans: Scans, references: Mapping[str, list[Reference]], features: Mapping[str, Feature]
+) -> dict[str, list[Candidate]]:
+    names = [name for name in scans.source.settings.feature_columns if features[name].values]
+    for name in sorted(features.keys() - {*names}):
+        log.warning("the `feature` %s is NULL in every row", quoted(name))
+    tables = tables_of((its for own in references.values() for its in own), names)
+    found = scans.candidates(tables, features) if tables else []
+    return {
+        model: shortlist((its for its in found if its.model == model), len(tables)) for model in references
+    }
+
+
+def _confirmed(
+    scans: Scans, candidates: Mapping[str, list[Candidate]], features: Mapping[str, Feature]
+) -> dict[str, list[Spot]]:
+    settings, tests = scans.source.settings, sum(len(its) + 1 for its in candidates.values())
+    parts = scans.parts(candidates, features)
+    spots = {model: confirm(its, parts[model], tests, settings) for model, its in candidates.items()}
+    again = {
+        model: [
+            candidate
+            for candidate in its
+            if candidate.conditions in {spot.conditions for spot in spots[model]}
+        ]
+        for model, its in candidates.items()
+        if may_repeat(spots[model], its, parts[model])
+    }
+    parts = scans.parts(again, features) if again else {}
+    return spots | {model: confirm(its, parts[model], tests, settings) for model, its in again.items()}
+
+
+def _worst(spots: Mapping[str, list[Spot]], settings: Settings) -> dict[str, list[Spot]]:
+    for model, its in spots.items():
+        if (more := len(its) - settings.max_spots) > 0:
+            log.warning(
+                "%s has %s. To list them, raise --max-spots", quoted(model), counted(more, "more weak spot")
+            )
+    return {
+        model: sorted(its, key=lambda spot: -spot.own.saving.total)[: settings.max_spots]
+        for model, its in spots.items()
+        if its
+    }
