@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks import contenders as run
-from benchmarks import formats, groups, labels, logs, nights
+from benchmarks import diagnosis, formats, groups, labels, logs, nights
 from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, day_name, link_day
 
@@ -178,5 +178,6 @@ CASES = {
         peers,
         *labels.CASES,
         *logs.CASES,
+        *diagnosis.CASES,
     )
 }
