@@ -37,7 +37,7 @@ test-firefox: $(VENV)/.firefox
 	$(BIN)/pytest -m firefox tests/report
 
 test-spark35: java $(VENV)-spark35/.test
-	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline
+	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline tests/diagnosis
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check

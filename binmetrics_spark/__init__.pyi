@@ -374,6 +374,7 @@ def diagnose(
     until: _Text | None = None,
     bins: int = 4096,
     confidence: float = 0.95,
+    min_label_coverage: float = 0.9,
     keep_runs: int | None = None,
     database: _Text | None = None,
     feature: _Text | Iterable[_Text] | None = (),
@@ -427,6 +428,7 @@ def diagnose(
         until: The last period to include; also `today` or `yesterday`.
         bins: The most bins in a group's histogram.
         confidence: The level of intervals and tests.
+        min_label_coverage: A group with a smaller share of labelled rows is provisional.
         keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
         feature: Columns to search for weak spots.

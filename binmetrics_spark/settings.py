@@ -166,7 +166,12 @@ class Settings:
         (), EVALUATE, REUSE, "Conditions such as `roc_auc >= 0.8 in latest period`."
     )
     min_label_coverage: float = setting(
-        0.9, EVALUATE, REUSE, "A group with a smaller share of labelled rows is provisional.", ge=0, le=1
+        0.9,
+        EVALUATE + DIAGNOSE,
+        REUSE,
+        "A group with a smaller share of labelled rows is provisional.",
+        ge=0,
+        le=1,
     )
     full: bool = setting(False, EVALUATE, REUSE, "Recount everything instead of reusing stored counts.")
     keep_expired: bool | None = setting(

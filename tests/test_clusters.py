@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
+from tests.diagnosis.planted import calibrated, planted
 from tests.support.files import (
     PUBLIC_DATA,
     ROOT,
@@ -22,6 +23,7 @@ from tests.support.files import (
     needs_public_data,
     row_of,
     run_of,
+    write,
     write_days,
 )
 from tests.support.processes import SPARK_BIN, free_port, run, serving, wait_until
@@ -140,6 +142,18 @@ def test_a_comparison_survives_the_executors_that_counted(tmp_path, rows, worker
     assert_same_tables(bm.load(tmp_path / "out"), expected, ["comparison"])
 
 
+def test_two_workers_find_the_weak_spot_that_the_local_engine_finds(tmp_path, workers):
+    log = calibrated(60_000, 0, level=-2)
+    table = planted(log, log.columns["plan"] == 1, "too low").table
+    for part in range(3):
+        write(tmp_path / f"in/part-{part}.parquet", table.slice(part * 20_000, 20_000))
+    job = ("dist/jobs/diagnose.py", "--input", "in", "--output", "out", "--feature", "plan", "amount")
+    finished = submit_as_cron_does(tmp_path, *job)
+    assert "Scores are too low where plan = 'basic'" in finished.stdout, finished.stdout + finished.stderr
+    expected = bm.diagnose(table, feature=["plan", "amount"], engine="local")
+    assert_same_tables(bm.load(tmp_path / "out"), expected, ["weak_spots"])
+
+
 ASKING_FOR_CORES = """
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.settings import Settings
@@ -209,6 +223,8 @@ try:
     bm.evaluate(frame, segment="user", max_segments=3)
 except bm.InputError as error:
     print(error)
+squared = frame.withColumn("score", frame.score**2)
+assert bm.diagnose(squared, feature="country").weak_spots.first().kind == "too low"
 frame = frame.withColumn("id", frame.other.cast("string"))
 for megabytes in (0, 1):
     join = {{"id": "id", "labels": frame.select("id", "label"), "probe_megabytes": megabytes}}

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, sum_by
 from binmetrics_spark.diagnosis.features import Feature
-from binmetrics_spark.diagnosis.observations import CONFIRM, SEARCH, Observations, Slice, widened
+from binmetrics_spark.diagnosis.observations import CONFIRM, Observations, Slice, widened
 from binmetrics_spark.diagnosis.search import Candidate
 from binmetrics_spark.metrics.recalibration import LOGIT_LIMIT, SUMS, Correction, Outcomes, Saving, logits_of
 from binmetrics_spark.settings import Settings
 
-_BOTH = [SEARCH, CONFIRM]
+_ROUNDING = 1e-9
 _BINS_PER_LOGIT = 4
 _BINS = 2 * LOGIT_LIMIT * _BINS_PER_LOGIT
 # Other rows with less than this share of a candidate's information are too few to compare it with.
@@ -24,12 +24,26 @@ _FEW_OTHERS = 0.05
 
 
 class Spot(NamedTuple):
+    """A slice, or with no `conditions` the remainder: the rows of no other spot and no sound slice."""
+
     conditions: Slice
     p_adjusted: float
     own: Outcomes  # of both halves, without the rows of the spots that were confirmed before it
     whole: Outcomes
-    overlaps: bool
-    is_relative: bool = False  # its outcomes have the correction that all rows need
+    overlaps: bool = False
+    is_relative: bool = False  # its outcomes have the correction that the remainder needs
+    other_spots: tuple[Slice, ...] = ()
+    sound: tuple[Slice, ...] = ()
+
+    @property
+    def without(self) -> tuple[Slice, ...]:
+        return self.other_spots + self.sound
+
+
+class Confirmed(NamedTuple):
+    spots: list[Spot]
+    # If a rejected candidate owned rows on which two were judged: those to count and judge again.
+    again: list[Candidate]
 
 
 def count_parts(
@@ -59,77 +73,84 @@ def count_parts(
 
 
 def confirm(
-    candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, settings: Settings
-) -> list[Spot]:
-    """One model's spots. `tests` is how many slices of all models share the error rate (Bonferroni)."""
-    everyone = Outcomes.of(parts[-1].sum(axis=(1, 2)))
-    is_free, spots = np.ones(len(parts), bool), list[Spot]()
-    for index, candidate in enumerate([*candidates, None]):
-        own = parts[index][:, is_free[: index + 1]].sum(axis=1)
-        left = parts[-1][:, is_free].sum(axis=1)
-        # All rows are no find of the search, so they too are tested on both halves.
-        rivals = candidate.rivals if candidate else 1
+    candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, settings: Settings, is_last: bool
+) -> Confirmed:
+    """One model's spots. `tests` is how many slices of all models share the error rate (Bonferroni).
+
+    If this `is_last`, a spot also takes all rows of any rejected candidate that owns some of its own.
+    """
+    test, level = _Tests(Outcomes.of(parts[-1].sum(axis=(1, 2))), settings), 1 - settings.confidence
+    is_free, is_sound = np.ones(len(parts), bool), np.zeros(len(parts), bool)
+    spots: dict[int, Spot] = {}
+    for index, candidate in enumerate(candidates):
+        is_own = is_free[: index + 1]
+        own, left = parts[index][:, is_own].sum(axis=1), parts[-1][:, is_free].sum(axis=1)
         # Both halves together must agree, or one could be too high by chance and the other too low.
-        p_value = max(
-            _p_value(
-                own[:, halves].sum(axis=1),
-                left[:, halves].sum(axis=1) if candidate else None,
-                bool(spots),
-                everyone,
-                settings,
-            )
-            for halves in ([_BOTH] if rivals else [[CONFIRM], _BOTH])
-        )
-        if (p_adjusted := p_value * tests * (rivals or 1)) <= 1 - settings.confidence:
-            rows = Outcomes.of(own.sum(axis=1))
-            whole = Outcomes.of(parts[index].sum(axis=(1, 2)))
-            overlaps = bool(parts[index][:, ~is_free[: index + 1]].any())
-            spots.append(Spot(candidate.conditions if candidate else (), p_adjusted, rows, whole, overlaps))
+        tested = [(own.sum(axis=1), left.sum(axis=1))]
+        tested += [] if candidate.rivals else [(own[:, CONFIRM], left[:, CONFIRM])]
+        off, adjustment = [test.is_off(rows) for rows, _ in tested], tests * (candidate.rivals or 1)
+        apart = max(test.is_apart(*its, follows_spots=bool(spots)) for its in tested)
+        if (p_adjusted := max(*off, apart) * adjustment) <= level:
+            rows, whole = Outcomes.of(tested[0][0]), Outcomes.of(parts[index].sum(axis=(1, 2)))
+            overlaps = bool(parts[index][:, ~is_own].any())
+            spots[index] = Spot(candidate.conditions, p_adjusted, rows, whole, overlaps)
+            is_own &= ~(_owners(parts[index]) & is_last)
             is_free[index] = False
-    if spots and not spots[-1].conditions:
-        spots[:-1] = [_relative(spot, spots[-1].own.correction) for spot in spots[:-1]]
-    return spots
+        else:
+            is_sound[index] = apart * adjustment <= level < off[0]
 
-
-def may_repeat(spots: Sequence[Spot], candidates: Sequence[Candidate], parts: Sequence[Floats]) -> bool:
-    """Whether a rejected candidate owns rows of two spots, which then may have both been judged on them."""
-    confirmed = {spot.conditions for spot in spots}
-    is_spot = np.array(
-        [its in confirmed for its in (*(candidate.conditions for candidate in candidates), ())]
-    )
+    # The remainder is no find of the search, so it is tested on both halves.
+    remainder, kept = parts[-1][:, is_free & ~is_sound].sum(axis=(1, 2)), list(spots)
+    if (p_adjusted := test.is_off(remainder) * tests) <= level:
+        rows, sound = Outcomes.of(remainder), np.flatnonzero(is_sound).tolist()
+        other_spots, sound_slices = (tuple(candidates[at].conditions for at in its) for its in (kept, sound))
+        if 2 * rows.information > test.everyone.information:
+            spots = {index: _relative(spot, rows.correction) for index, spot in spots.items()}
+        spots[len(candidates)] = Spot((), p_adjusted, rows, rows, other_spots=other_spots, sound=sound_slices)
+        kept = sorted([*spots, *sound])
     users = np.zeros(len(parts), int)
-    for index in np.flatnonzero(is_spot).tolist():
-        users[: index + 1] += parts[index].any(axis=(0, 2, 3))
-    return bool((users[~is_spot] > 1).any())
+    for index in kept:
+        users[: index + 1] += _owners(parts[index])
+    users[kept] = 0
+    again = [its for index, its in enumerate(candidates) if index in kept] if users.max() > 1 else []
+    return Confirmed(list(spots.values()), again)
 
 
-def _p_value(
-    own: Floats, among: Floats | None, follows_spots: bool, everyone: Outcomes, settings: Settings
-) -> float:
-    """The scores must be off, and off otherwise than in the other rows that it is `among`."""
-    rows = Outcomes.of(own)
-    if not _matters(rows.saving, rows.information, settings):
-        return 1.0
-    dispersion = rows.dispersion(everyone)
-    if among is None:
-        return rows.saving.p_value(dispersion)
-    others, both = Outcomes.of(np.where(among - own > 1e-9 * among, among - own, 0)), Outcomes.of(among)
-    if follows_spots and others.information < _FEW_OTHERS * rows.information:
-        return rows.saving.p_value(dispersion)
-    by_shift = max(rows.saving.by_shift + others.saving.by_shift - both.saving.by_shift, 0)
-    apart = Saving(by_shift, max(rows.saving.total + others.saving.total - both.saving.total - by_shift, 0))
-    first, second = (side.corrected(both.correction).information for side in (rows, others))
-    if not _matters(apart, first * second / (first + second or 1), settings):
-        return 1.0
-    return max(rows.saving.p_value(dispersion), apart.p_value(dispersion))
+class _Tests(NamedTuple):
+    """Each takes arrays of `SUMS` x bins, and gives a p-value."""
+
+    everyone: Outcomes
+    settings: Settings
+
+    def is_off(self, own: Floats) -> float:
+        rows = Outcomes.of(own)
+        return self._p_value(rows.saving, rows.information, rows)
+
+    def is_apart(self, own: Floats, among: Floats, follows_spots: bool) -> float:
+        """Whether the scores need another correction than those of the other rows that they are `among`."""
+        rows, both = Outcomes.of(own), Outcomes.of(among)
+        others = Outcomes.of(np.where(among - own > _ROUNDING * among, among - own, 0))
+        if follows_spots and others.information < _FEW_OTHERS * rows.information:
+            return 0.0
+        total = max(rows.saving.total + others.saving.total - both.saving.total, 0)
+        # Where all rows need one stretch, the best shifts differ only because the scores do.
+        by_shift = min(max(rows.saving.by_shift + others.saving.by_shift - both.saving.by_shift, 0), total)
+        first, second = (side.corrected(both.correction).information for side in (rows, others))
+        return self._p_value(Saving(by_shift, total - by_shift), first * second / (first + second or 1), rows)
+
+    def _p_value(self, saving: Saving, information: float, rows: Outcomes) -> float:
+        """Among billions of rows any error is significant, so a small one counts as none."""
+        if saving.odds_ratio(information) <= self.settings.min_odds_ratio:
+            return 1.0
+        return saving.p_value(rows.dispersion(self.everyone))
 
 
-def _matters(saving: Saving, information: float, settings: Settings) -> bool:
-    """Among billions of rows, any error is significant."""
-    return saving.odds_ratio(information) > settings.min_odds_ratio
+def _owners(part: Floats) -> Bools:
+    return np.asarray(part.any(axis=(0, 2, 3)))
 
 
 def _relative(spot: Spot, overall: Correction) -> Spot:
-    return spot._replace(
-        own=spot.own.corrected(overall), whole=spot.whole.corrected(overall), is_relative=True
-    )
+    """Only if the spot shares the remainder's error."""
+    if (own := spot.own.corrected(overall)).saving.total >= spot.own.saving.total:
+        return spot
+    return spot._replace(own=own, whole=spot.whole.corrected(overall), is_relative=True)

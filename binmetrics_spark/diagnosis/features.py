@@ -22,7 +22,7 @@ from binmetrics_spark.sources.values import numbers_of, rounded_to, texts_of
 Bins = NDArray[np.uint16]
 
 # Ranges begin and end near these shares of the rows.
-_QUANTILES = np.array([1, 2, *range(5, 100, 5), 98, 99]) / 100
+_QUANTILES = np.array([1, 2, 3.5, 5, 7.5, *range(10, 95, 5), 92.5, 95, 96.5, 98, 99]) / 100
 # How far towards the next quantile an edge may move to be a round number.
 _LEEWAY = 0.5
 # Pairs take this many of a feature's values. Of more numbers than that, they take the common ones.

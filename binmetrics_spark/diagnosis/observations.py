@@ -100,8 +100,10 @@ def observations_of(
             )
 
 
-def text_of(conditions: Slice, features: Mapping[str, Feature]) -> str:
-    return " AND ".join(features[name].condition(first, end) for name, first, end in conditions) or "TRUE"
+def text_of(slices: Sequence[Slice], features: Mapping[str, Feature]) -> str:
+    """The condition for being in any of them."""
+    texts = [" AND ".join(features[name].condition(first, end) for name, first, end in its) for its in slices]
+    return " OR ".join(f"({text})" if len(texts) > 1 and " AND " in text else text for text in texts)
 
 
 def widened(conditions: Slice, features: Mapping[str, Feature]) -> Slice:

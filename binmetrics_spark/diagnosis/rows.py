@@ -36,17 +36,15 @@ def weak_spots_table(
     for model, its in spots.items():
         for number, spot in enumerate(its):
             inside, rest = (figures.get((model, side_name(number, side)), {}) for side in (True, False))
-            condition, kind = text_of(spot.conditions, features), _kind(spot.own)
+            condition, kind = _condition(spot, features), _kind(spot.own)
             record = inside | {f"rest_{name}": rest.get(name) for name in WEAK_SPOT_METRICS}
             record |= {
                 "rank": number + 1,
                 "condition": condition,
                 "kind": kind,
                 "p_adjusted": spot.p_adjusted,
-            }
-            record |= {
                 "excess_loss": spot.own.saving.total,
-                "message": _message(spot, kind, condition, inside["roc_auc"]),
+                "message": _message(spot, kind, _place(spot, features), inside["roc_auc"]),
             }
             records.append((Group(model, ALL, ALL, ALL), record))
     return part_of_records("weak_spots", records)
@@ -71,9 +69,21 @@ def _kind(rows: Outcomes) -> str:
     return "badly ordered" if rows.correction.stretch < 0 else "too flat"
 
 
-def _message(spot: Spot, kind: str, condition: str, auc: float) -> str:
-    place = f"where {condition}" if spot.conditions else "overall"
-    start = f"Scores are {kind} {place}: {'corrected for the overall error, ' * spot.is_relative}they"
+def _condition(spot: Spot, features: Mapping[str, Feature]) -> str:
+    if spot.conditions:
+        return text_of([spot.conditions], features)
+    return f"NOT coalesce({text_of(spot.without, features)}, FALSE)" if spot.without else "TRUE"
+
+
+def _place(spot: Spot, features: Mapping[str, Feature]) -> str:
+    if spot.conditions:
+        return f"where {_condition(spot, features)}"
+    place = "in the rows of no other weak spot" if spot.other_spots else "overall"
+    return f"{place}, except where {text_of(spot.sound, features)}" if spot.sound else place
+
+
+def _message(spot: Spot, kind: str, place: str, auc: float) -> str:
+    start = f"Scores are {kind} {place}: {'corrected as the other rows need, ' * spot.is_relative}they"
     if kind in ("too high", "too low"):
         expected, came = (_amount(sums.sum()) for sums in (spot.own.expected[1], spot.own.positives))
         outside = " away from the other weak spots" * spot.overlaps
@@ -83,7 +93,7 @@ def _message(spot: Spot, kind: str, condition: str, auc: float) -> str:
 
 
 def _amount(weight: float) -> str:
-    return f"{weight:,.0f}" if weight >= 10 else f"{weight:.2g}"
+    return f"{weight:,.0f}" if weight >= 10 else f"{round(weight, 2):.2g}"
 
 
 def _promised_auc(rows: Outcomes) -> float:

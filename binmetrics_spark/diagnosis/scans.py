@@ -17,9 +17,9 @@ from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.diagnosis.confirmation import count_parts
+from binmetrics_spark.diagnosis.confirmation import Spot, count_parts
 from binmetrics_spark.diagnosis.features import Feature
-from binmetrics_spark.diagnosis.observations import Observations, Slice, observations_of
+from binmetrics_spark.diagnosis.observations import Observations, observations_of
 from binmetrics_spark.diagnosis.search import Candidate, Table, count_tables, search_table
 from binmetrics_spark.diagnosis.survey import Survey
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Shuffle, Slot
@@ -107,13 +107,15 @@ class Scans:
         )
         return {model: [found[key] for key in keys if key[0] == model] for model in candidates}
 
-    def counts(self, slices: Mapping[str, Sequence[Slice]], features: Mapping[str, Feature]) -> Counts[Group]:
-        """The usual counts, inside each slice and outside it."""
-        used = {condition.feature for its in slices.values() for condition in chain(*its)}
-        observations = self._observations({name: features[name] for name in used}, slices)
+    def counts(self, spots: Mapping[str, Sequence[Spot]], features: Mapping[str, Feature]) -> Counts[Group]:
+        """The usual counts, inside each spot and outside it."""
+        used = {
+            its.feature for spot in chain(*spots.values()) for its in chain(spot.conditions, *spot.without)
+        }
+        observations = self._observations({name: features[name] for name in used}, spots)
         tree = MergeTree[Group](observations.tasks, 1, self.source.settings.bins)
         sides = observations.through(
-            lambda batches: chain.from_iterable(_count_sides(slices, its) for its in batches)
+            lambda batches: chain.from_iterable(_count_sides(spots, its) for its in batches)
         )
         merged = tree.gather(sides.through(tree.send_all))
         return Counts.concat(self.engine.collect(merged, "computing the metrics of the weak spots"))
@@ -161,11 +163,15 @@ def _with_loops(batches: Iterator[Batch]) -> Iterator[Batch]:
     return batches
 
 
-def _count_sides(slices: Mapping[str, Sequence[Slice]], rows: Observations) -> Iterator[Counts[Group]]:
-    own, settings, size = slices[rows.model], rows.settings, len(rows.batch)
+def _count_sides(spots: Mapping[str, Sequence[Spot]], rows: Observations) -> Iterator[Counts[Group]]:
+    own, settings, size = spots[rows.model], rows.settings, len(rows.batch)
     column = settings.column_of(rows.model)
     status, bits = np.full(size, Status.IGNORED, np.int8), np.zeros(size, np.int64)
-    status[rows.chosen], bits[rows.chosen] = rows.is_positive, rows.memberships(own)
+    inside = rows.memberships([spot.conditions for spot in own])
+    for number, spot in enumerate(own):
+        if spot.without:
+            inside[rows.memberships(spot.without) > 0] ^= np.uint64(1 << number)
+    status[rows.chosen], bits[rows.chosen] = rows.is_positive, inside
     patterns = [str(pattern) for pattern in range(1 << min(len(own), _SPOTS_AT_ONCE))]
     slicings = [
         Categorical((bits >> first) & (len(patterns) - 1), patterns)

@@ -27,8 +27,7 @@ _LEAST_BINS = 4096
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
 # With fewer rows, honest values may well all differ.
 _FEW_ROWS = 1000
-# The share of distinct values from which a column is an id. Amounts and counts repeat far less than names.
-_UNIQUE_TEXT, _UNIQUE_NUMBERS = 0.5, 0.9
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -107,8 +106,14 @@ class Survey:
 
     def refuse_id(self, name: str) -> None:
         rows = self.texts.total() + self.numbers.sum("rows").sum()
-        most = _UNIQUE_TEXT if self.texts else _UNIQUE_NUMBERS
-        if rows >= _FEW_ROWS and self.is_whole and self._distinct > most * rows:
+        if rows < _FEW_ROWS or not self.is_whole:
+            return
+        is_id = self._distinct > rows / 2
+        if not (self.texts or _NAMED_AS_ID.search(name)):
+            # Amounts may all differ too, but not while they also leave so few numbers out.
+            span = self.numbers.high[-1] - self.numbers.low[0]
+            is_id = self._distinct > max(_NEARLY_ALL * rows, span / 2)
+        if is_id:
             raise InputError(
                 f"the `feature` {quoted(name)} looks like an id: most rows have a value of their own. "
                 "Leave it out"

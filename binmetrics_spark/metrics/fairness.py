@@ -8,7 +8,12 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, at_least, ratio
 from binmetrics_spark.metrics.intervals import Share, critical_z
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.probability import calibration_ratio, ratio_interval, share_given_scores
+from binmetrics_spark.metrics.probability import (
+    calibration_ratio,
+    expected_positives,
+    ratio_interval,
+    share_given_scores,
+)
 from binmetrics_spark.metrics.registry import confusion_share
 from binmetrics_spark.metrics.threshold import flagged_share, fpr, precision, recall
 from binmetrics_spark.settings import Settings
@@ -71,8 +76,11 @@ def measure(m: MetricInput, has_scores: bool) -> dict[str, Measured]:
     shares |= {formula.__name__: confusion_share(formula, m) for formula in (recall, fpr, precision)}
     found = {name: Measured(share.value, share.rows, *share) for name, share in shares.items()}
     if has_scores:
-        value = np.where(m.are_probabilities, calibration_ratio(m).value, np.nan)
-        columns = (value, shares["recall"].rows[:, 0], *share_given_scores(m))
+        mean_score = np.where(m.are_probabilities, ratio(expected_positives(m), m.labelled_weight), np.nan)
+        # A group is not small for lacking the positives that its scores predict. Its ratio is infinite.
+        size = np.fmax(shares["recall"].rows[:, 0], shares["fpr"].rows[:, 0] * mean_score)
+        value = np.where((m.classes.hits == 0) & (mean_score > 0), np.inf, calibration_ratio(m).value)
+        columns = (np.where(m.are_probabilities, value, np.nan), size, *share_given_scores(m))
         found[CALIBRATION] = Measured(*(column[:, None] for column in columns))
     return found
 
@@ -96,6 +104,7 @@ def gaps(metrics: dict[str, Measured], settings: Settings) -> dict[str, Gap]:
 def _gaps_in(name: str, measured: Measured, z: Floats, settings: Settings) -> tuple[Gap, Gap]:
     """A pair's interval joins its groups' own: Newcombe's for a difference, Donner and Zou's for a ratio."""
     judged = is_judged(measured, settings)
+    judged &= ~(judged & np.isinf(measured.value)).any(axis=0)
     value, share = np.where(judged, measured.value, np.nan), Share(measured.share, measured.rows)
     low, high = ratio_interval(value, share, z) if name == CALIBRATION else share.within(z)
     # The lower end for each group against each other. The upper end is that of the opposite pair.
@@ -106,7 +115,8 @@ def _gaps_in(name: str, measured: Measured, z: Floats, settings: Settings) -> tu
     over = np.nan_to_num(ratio(top, one * other + np.sqrt(np.maximum((one * other) ** 2 - top * bottom, 0))))
     minus, over = (np.where(is_pair, ends, np.nan).reshape(-1, len(z)) for ends in (minus, over))
 
-    lowest, highest = (np.where(judged, sign * value, np.inf).argmin(axis=0) for sign in (1, -1))
+    lowest = np.where(judged, value, np.inf).argmin(axis=0)
+    highest = len(value) - 1 - np.where(judged, value, -np.inf)[::-1].argmax(axis=0)  # another, in a tie
     least, most = (
         np.where(is_pair.any(axis=(0, 1)), extreme.reduce(value), np.nan) for extreme in (np.fmin, np.fmax)
     )
@@ -118,10 +128,11 @@ def _gaps_in(name: str, measured: Measured, z: Floats, settings: Settings) -> tu
 
 
 def _worst(found: Sequence[Gap], sign: int) -> Gap:
-    """Each end by itself, and the groups of the worst value."""
+    """Each end by itself, and the groups of the worst value. A rate that is 0 in all groups has no gap."""
     stacked = Gap(*map(np.array, zip(*found, strict=True)))
-    value, *ends = (sign * np.max(sign * numbers, axis=0) for numbers in stacked[:3])
-    worst = np.argmax(sign * stacked.value, axis=0)
+    value, *ends = (sign * np.fmax.reduce(sign * numbers) for numbers in stacked[:3])
+    value = np.where(np.isnan(stacked.lowest_value).any(axis=0), np.nan, value)
+    worst = np.nan_to_num(sign * stacked.value, nan=-np.inf).argmax(axis=0)
     return Gap(
         value,
         *(np.where(np.isnan(value), np.nan, end) for end in ends),

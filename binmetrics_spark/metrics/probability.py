@@ -15,6 +15,9 @@ from binmetrics_spark.metrics.intervals import (
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, metric
 
+# Where nearly all rows are of one class, what is left is the scores' own spread, and no doubt about the rate.
+_MOST_LEFT = 4
+
 
 @metric("probability", better="lower")
 def log_loss(m: MetricInput) -> Estimate:
@@ -61,7 +64,7 @@ def share_given_scores(m: MetricInput) -> Share:
     left = ratio(
         np.maximum(residuals, 0) + unseen, positives * (1 - rate) ** 2 + negatives * rate**2 + unseen
     )
-    return Share(rate, ratio(effective_rows(m.classes, m.class_squares), left))
+    return Share(rate, ratio(effective_rows(m.classes, m.class_squares), np.minimum(left, _MOST_LEFT)))
 
 
 def expected_positives(m: MetricInput) -> Floats:

@@ -1,19 +1,21 @@
 """Where each model is weak: search one half of the rows, and confirm on the other."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.scan_stats import rows_in, validate
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.diagnosis.confirmation import Spot, confirm, may_repeat
+from binmetrics_spark.diagnosis.confirmation import Spot, confirm
 from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.rows import weak_spots_table
 from binmetrics_spark.diagnosis.scans import Scans
 from binmetrics_spark.diagnosis.search import Candidate, Reference, shortlist, tables_of
 from binmetrics_spark.engine.dataset import Collect
-from binmetrics_spark.errors import InputError, counted, log, quoted
+from binmetrics_spark.errors import InputError, counted, log, quoted, some
 from binmetrics_spark.metrics.recalibration import Outcomes
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.join_review import review_join
@@ -22,6 +24,7 @@ from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
+from binmetrics_spark.spelling import percent
 from binmetrics_spark.store.manifest import Manifest
 from binmetrics_spark.store.vacuum import remove_counts
 
@@ -41,6 +44,7 @@ def diagnose(run: Transaction, source: Source, verify_counts: bool) -> Run:
         summary = validate(manifest.stats, settings)
         of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
+        _warn_of_missing_labels(manifest, summary.calendar, settings)
         references = _references(run, manifest, summary.calendar, settings)
         scans = Scans(
             engine, source, frozenset(summary.calendar), compiles="numba" in (manifest.kernel or "")
@@ -48,10 +52,7 @@ def diagnose(run: Transaction, source: Source, verify_counts: bool) -> Run:
         features = scans.features()
         spots = _worst(_confirmed(scans, _search(scans, references, features), features), settings)
         if spots:
-            counts = scans.counts(
-                {model: [spot.conditions for spot in its] for model, its in spots.items()}, features
-            )
-            run.write_rows([weak_spots_table(spots, counts, features, settings)])
+            run.write_rows([weak_spots_table(spots, scans.counts(spots, features), features, settings)])
     if run.folders:
         remove_counts(run.folders)
     return run.commit(
@@ -88,11 +89,38 @@ def _references(
             )
         else:
             references[group.model] = Reference.all_of(group.model, Outcomes.of_histogram(bins))
+            _warn_of_certainty(group.model, bins)
     if not references:
         raise InputError("`diagnose` needs labelled rows of both classes")
     for model in unsearched:
         log.warning("%s was not searched: it needs labelled rows of both classes", quoted(model))
     return references
+
+
+def _warn_of_missing_labels(manifest: Manifest, calendar: Calendar, settings: Settings) -> None:
+    """A period that has no label yet does no harm."""
+    rows, labelled = Counter[str](), Counter[str]()
+    for key, count in manifest.stats.items():
+        if key.kind == "label" and key.period in calendar:
+            rows[key.period] += count.rows
+            labelled[key.period] += count.rows * (key.subject is not None)
+    if waiting := sorted(its for its in rows if 0 < labelled[its] < settings.min_label_coverage * rows[its]):
+        log.warning(
+            "only %s of the rows%s have a label. If one class's labels come first, right scores look wrong",
+            percent(sum(labelled[its] for its in waiting) / sum(rows[its] for its in waiting)),
+            f" of {some(waiting, 3)}" if settings.period else "",
+        )
+
+
+def _warn_of_certainty(model: str, bins: Histograms) -> None:
+    """As random forests and single trees have it."""
+    wrong = bins.sum("positives") @ (bins.high == 0) + bins.sum("negatives") @ (bins.low == 1)
+    if wrong:
+        log.warning(
+            "%s gives some positives a score of exactly 0, or some negatives 1. Each of those adds 36 to the "
+            "loss, so they may decide its list. To look past them, leave those scores out with --where",
+            quoted(model),
+        )
 
 
 def _search(
@@ -113,18 +141,11 @@ def _confirmed(
 ) -> dict[str, list[Spot]]:
     settings, tests = scans.source.settings, sum(len(its) + 1 for its in candidates.values())
     parts = scans.parts(candidates, features)
-    spots = {model: confirm(its, parts[model], tests, settings) for model, its in candidates.items()}
-    again = {
-        model: [
-            candidate
-            for candidate in its
-            if candidate.conditions in {spot.conditions for spot in spots[model]}
-        ]
-        for model, its in candidates.items()
-        if may_repeat(spots[model], its, parts[model])
-    }
-    parts = scans.parts(again, features) if again else {}
-    return spots | {model: confirm(its, parts[model], tests, settings) for model, its in again.items()}
+    found = {model: confirm(its, parts[model], tests, settings, False) for model, its in candidates.items()}
+    if again := {model: its.again for model, its in found.items() if its.again}:
+        parts = scans.parts(again, features)
+        found |= {model: confirm(its, parts[model], tests, settings, True) for model, its in again.items()}
+    return {model: its.spots for model, its in found.items()}
 
 
 def _worst(spots: Mapping[str, list[Spot]], settings: Settings) -> dict[str, list[Spot]]:

@@ -32,21 +32,37 @@ class Evidence(NamedTuple):
     stands_out: bool
 
 
-def evidence_by_segment(view: View, model: str) -> dict[str, Evidence]:
-    """The strongest first, and those that stand out before all others."""
+def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
+    """By segment: the strongest first, and those that stand out before all others."""
+    if not (view.settings.segment and view.settings.has_labels):
+        return {model: {} for model in view.models}
+    totals = {model: _totals(view, model) for model in view.models}
+    rows, balances = defaultdict(list), defaultdict[str, dict[str, Row]](dict)
+    for row in view.rows("metrics", grain=ALL, metric={name for its in totals.values() for name in its}):
+        if row["segment"] != ALL and row["metric"] in totals[row["model"]] and view.is_shown(row):
+            rows[row["model"], row["metric"]].append(row)
+    for row in view.rows("class_balance", grain=ALL):
+        balances[row["model"]][row["segment"]] = row | {"expected": 0.0}
+    # A ratio is NULL without positives, and then only this table tells how many were expected.
+    empty = {segment for its in balances.values() for segment, row in its.items() if row["positives"] == 0}
+    for row in view.rows("calibration", grain=ALL, segment=empty):
+        balances[row["model"]][row["segment"]]["expected"] += row["count"] * (row["mean_score"] or 0)
+
+    def tests_of(model: str) -> Iterator[Evidence]:
+        for name, total in totals[model].items():
+            test = _of_calibration if name == CALIBRATION else _of_quality
+            yield from test(view, rows[model, name], balances[model], total)
+
+    return {model: _strongest(view, list(tests_of(model))) for model in view.models}
+
+
+def _totals(view: View, model: str) -> dict[str, float]:
     found = (view.metric(model, name) for name in (*QUALITIES, CALIBRATION))
     totals = {row["metric"]: row["value"] for row in found if row and row["value"] is not None}
-    quality = next((name for name in QUALITIES if name in totals), None)
-    if not (quality and view.settings.segment):
-        return {}
-    rows = view.rows("metrics", model=model, grain=ALL, metric=totals.keys() & {quality, CALIBRATION})
-    rows = [row for row in rows if row["segment"] != ALL and view.is_shown(row)]
-    balances = {row["segment"]: row for row in view.rows("class_balance", model=model, grain=ALL)}
-    tests = list(
-        _of_quality(view, [row for row in rows if row["metric"] == quality], balances, totals[quality])
-    )
-    if of_scores := [row for row in rows if row["metric"] == CALIBRATION]:
-        tests += _of_calibration(view, of_scores, balances, totals[CALIBRATION])
+    return {name: value for name, value in totals.items() if name in (next(iter(totals)), CALIBRATION)}
+
+
+def _strongest(view: View, tests: list[Evidence]) -> dict[str, Evidence]:
     p_values = np.array([math.erfc(max(test.z, 0) / math.sqrt(2)) for test in tests])
     is_clear = adjust_p_values(p_values, np.zeros(len(tests), np.int64)) < 1 - view.settings.confidence
     judged = (
@@ -85,7 +101,7 @@ def _of_quality(view: View, rows: list[Row], balances: dict[str, Row], total: fl
             error = max(row["ci_upper"] - value, 1e-12) / critical_z(view.settings.confidence)
             z = (usual - value) / error
             if row["metric"] == "roc_auc":  # a few positives that lie together fake a narrow interval
-                z = math.copysign(min(abs(z), _hoeffding_z(value, usual, size)), z)
+                z = math.copysign(min(abs(z), _deviance_z(value, usual, size)), z)
             fault = "ranked worse" if row["metric"] == "roc_auc" else "decided worse"
             yield Evidence(z, fault, row, usual, usual - value >= _LEAST_DROP)
 
@@ -98,42 +114,45 @@ def _size(view: View, row: Row, balance: Row) -> float:
     return float(min(balance[name] for name in names))
 
 
-def _hoeffding_z(auc: float, usual: float, pairs: float) -> float:
-    """It holds whatever the shape of the scores."""
-    terms = ((auc, usual), (1 - auc, 1 - usual))
-    return math.sqrt(max(2 * pairs * sum(a * math.log(a / max(b, 1e-12)) for a, b in terms if a > 0), 0))
+def _deviance_z(share: float, usual: float, rows: float) -> float:
+    """Of a binomial share. For an AUC it is Hoeffding's bound, which holds whatever the scores' shape."""
+    terms = ((share, usual), (1 - share, 1 - usual))
+    return math.sqrt(max(2 * rows * sum(a * math.log(a / max(b, 1e-12)) for a, b in terms if a > 0), 0))
 
 
 def _of_calibration(
     view: View, rows: list[Row], balances: dict[str, Row], total: float
 ) -> Iterator[Evidence]:
-    """By Poisson's deviance, from 1 or from the total's ratio, whichever is nearer."""
+    """From 1 or from the total's ratio, whichever is nearer."""
     low, high = sorted((1.0, total))
-    without_positives = [row["segment"] for row in rows if row["n_rows"] and not row["n_positives"]]
-    expected: dict[str, float] = defaultdict(float)
-    for its in view.rows("calibration", model=rows[0]["model"], grain=ALL, segment=without_positives):
-        expected[its["segment"]] += its["count"] * (its["mean_score"] or 0)
     for row in rows:
-        if row["segment"] in expected:
-            positives = expected[row["segment"]] / _positive_weight(
-                view, balances[row["segment"]], balances[ALL]
-            )
-            yield Evidence(_poisson_z(0, positives / high), "scored too high", row, high, True)
-        elif row["value"] and row["ci_lower"]:
-            usual = min(max(row["value"], low), high)
-            off = row["value"] / usual
-            # The number of positives whose Wilson interval is that wide, which allows for any weights.
-            root = max(math.sqrt(row["ci_upper"] / row["ci_lower"]), 1 + 1e-12)
-            positives = root * (critical_z(view.settings.confidence) / (root - 1)) ** 2
-            z = _poisson_z(positives, positives * off)
-            fault = "scored too high" if off > 1 else "scored too low"
-            yield Evidence(z, fault, row, usual, max(off, 1 / off) >= _LEAST_RATIO)
+        balance = balances[row["segment"]]
+        rate, value = balance["positive_rate"], row["value"]
+        if rate == 0 and balance["expected"] > 0:
+            value, mean_score = math.inf, balance["expected"] / balance["negative_weight"]
+            size = balance["negative_weight"] / _positive_weight(view, balance, balances[ALL])
+        elif value is not None:
+            mean_score, size = value * rate, _effective_rows(view, row, rate)
+        else:
+            continue
+        if not (usual := min(max(value, low), high)):
+            continue
+        # With half a row's benefit of the doubt, without which small counts look too sure.
+        expected = min(mean_score / usual, 1)
+        nearer = min(max(expected, rate - 0.5 / size), rate + 0.5 / size)
+        fault = "scored too high" if value > usual else "scored too low"
+        is_large = not usual / _LEAST_RATIO < value < usual * _LEAST_RATIO
+        yield Evidence(_deviance_z(nearer, expected, size), fault, row, usual, is_large)
 
 
-def _poisson_z(came: float, expected: float) -> float:
-    """With half a positive's benefit of the doubt, without which small counts look too sure."""
-    came = min(came + 0.5, expected) if came < expected else max(came - 0.5, expected)
-    return math.sqrt(max(2 * (came * math.log(came / expected) - came + expected), 0)) if expected else 0.0
+def _effective_rows(view: View, row: Row, rate: float) -> float:
+    """Those behind a ratio's interval, which allow for any weights: Wilson's formula, backwards."""
+    if not row["value"]:
+        return float(row["n_rows"])
+    lowest = rate * row["value"] / row["ci_upper"]
+    return float(
+        lowest * (1 - lowest) * (critical_z(view.settings.confidence) / max(rate - lowest, 1e-15)) ** 2
+    )
 
 
 def _positive_weight(view: View, own: Row, total: Row) -> float:

@@ -48,7 +48,7 @@ def sentence_of(view: View, protected: ProtectedColumn) -> str:
     judged = [its for its in rates if its.difference["value"] is not None]
     left_out = sorted({group for its in judged for group in its.difference["left_out"]})
     start = f"{protected.model} by {protected.column}:"
-    end = f" Too small to judge in some rate: {some(left_out, 5)}." if left_out else ""
+    end = f" Too little data for some rate: {some(left_out, 5)}." if left_out else ""
     if not judged:
         return f"{start} {rates[0].difference['note']}, so none is compared."
     widest = max(judged, key=lambda its: its.difference["ci_lower"])

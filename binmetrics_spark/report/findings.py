@@ -164,21 +164,24 @@ def _checks(view: View) -> Iterator[Finding]:
 
 
 def _standing_out(view: View) -> Iterator[Finding]:
-    found = (its for model in view.models for its in evidence.evidence_by_segment(view, model).values())
+    found = (its for of_model in evidence.evidence_by_model(view).values() for its in of_model.values())
     for its in sorted((its for its in found if its.stands_out), key=lambda its: -its.z):
         yield Finding("segment", evidence.sentence_of(view, its), Place(its.row["model"], its.row["segment"]))
 
 
 def weak_spots(view: View) -> list[Row]:
     """Every model's first, then every model's second."""
-    return sorted(view.totals("weak_spots"), key=lambda row: (row["rank"], row["model"]))
+    order = {model: place for place, model in enumerate(view.settings_of("diagnose").scored_models)}
+    rows = view.totals("weak_spots")
+    return sorted(rows, key=lambda row: (row["rank"], order.get(row["model"], 0), row["model"]))
 
 
 def _weak_spots(view: View) -> Iterator[Finding]:
     yield from (Finding("spot", f"{row['model']}: {row['message']}") for row in weak_spots(view))
     if not weak_spots(view):
         features = some(view.settings_of("diagnose").feature_columns)
-        yield Finding("ok", f"No weak spot was confirmed in {features}.")
+        rows = counted(view.runs["diagnose"]["rows_read"], "row")
+        yield Finding("ok", f"No weak spot was confirmed in {features}, from {rows}.")
 
 
 def _model_warnings(view: View) -> Iterator[Finding]:

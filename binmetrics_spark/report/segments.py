@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.evidence import CALIBRATION, QUALITIES, Evidence, evidence_by_segment
+from binmetrics_spark.report.evidence import CALIBRATION, QUALITIES, Evidence, evidence_by_model
 from binmetrics_spark.report.headline import Figure, figure_of
 from binmetrics_spark.report.view import Row, View
 
@@ -91,10 +91,8 @@ def segment_tables(view: View) -> list[SegmentTable]:
     shown = pc.field("threshold").isin([None, *map(view.threshold_of, view.models)])
     for row in filter(view.is_shown, metrics.filter(shown).to_pylist()):
         values[row["model"]][row["segment"], row["metric"]] = row
-    return [
-        _table(model, balances[model], values[model], evidence_by_segment(view, model))
-        for model in view.models
-    ]
+    evidence = evidence_by_model(view)
+    return [_table(model, balances[model], values[model], evidence[model]) for model in view.models]
 
 
 def by_priority(tables: Sequence[SegmentTable], flagged: Sequence[str]) -> list[str]:

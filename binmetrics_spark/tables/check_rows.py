@@ -81,7 +81,7 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     if row.get("lowest") is not None:
         finding += f", between {row['lowest']} and {row['highest']}"
     if left_out := row.get("left_out"):
-        finding += f" (too small to judge: {some(left_out, 5)})"
+        finding += f" (too little data: {some(left_out, 5)})"
     outcome = "passed" if passed else "failed"
     return {
         "check": check.text,

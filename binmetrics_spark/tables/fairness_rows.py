@@ -9,7 +9,7 @@ import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, NULL, Group, segment_values
 from binmetrics_spark.counts.scan_stats import refuse_above
-from binmetrics_spark.errors import quoted
+from binmetrics_spark.errors import quoted, some
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.fairness import (
     CALIBRATION,
@@ -84,7 +84,8 @@ def _records(criterion: str, members: list[ProtectedGroup], settings: Settings) 
             record["left_out"] = titles[~judged[:, :, index].all(axis=0)].tolist()
             if np.isnan(gap.value[index]):
                 short = [n for n, its in zip(metrics, judged, strict=True) if its[:, index].sum() < 2]
-                yield record | {"note": _why_undefined(short, settings)}
+                is_infinite = judged[0, :, index] & np.isinf(next(iter(metrics.values())).value[:, index])
+                yield record | {"note": _why_undefined(short, titles[is_infinite].tolist(), settings)}
             else:
                 record |= {name: values[index] for name, values in gap._asdict().items()}
                 yield record | {name: titles[record[name]] for name in ("lowest", "highest")}
@@ -94,7 +95,9 @@ def _title(group: Group) -> str:
     return ",".join(NULL if value is None else value for value in segment_values(group.segment).values())
 
 
-def _why_undefined(short_of_groups: list[str], settings: Settings) -> str:
+def _why_undefined(short_of_groups: list[str], infinite: list[str], settings: Settings) -> str:
+    if infinite:
+        return f"the scores predict positives for {some(infinite, 5)}, and none came"
     if not short_of_groups:
         return "the rate is 0 in every group"
     name = short_of_groups[0]

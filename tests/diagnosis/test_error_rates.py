@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.report.evidence import evidence_by_segment
+from binmetrics_spark.report.evidence import evidence_by_model
 from binmetrics_spark.report.view import View
 from tests.diagnosis.planted import FAULTS, FEATURES, advertisers, calibrated, one_percent, planted, spots_of
 
@@ -66,7 +66,7 @@ def test_three_advertisers_come_first_in_the_search_and_among_the_segments():
         searched += {spot["condition"] for spot in spots[:3]} == {f"advertiser = '{name}'" for name in faulty}
         result = bm.evaluate(table, segment="advertiser", engine="local", curve_points=10)
         segments = {f"advertiser={name}" for name in faulty}
-        ranked += {*list(evidence_by_segment(View(result._tables), "score"))[:3]} == segments
+        ranked += {*list(evidence_by_model(View(result._tables))["score"])[:3]} == segments
         ratios = result.to_pandas("metrics").query("metric == 'calibration_ratio'")
         by_ratio += bool({*ratios.nlargest(50, "value").segment} & segments)
     print(f"first three in {searched} and {ranked} of 20; by raw ratio, one is in the first 50 in {by_ratio}")

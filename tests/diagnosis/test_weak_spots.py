@@ -148,8 +148,56 @@ def test_an_error_in_all_rows_is_one_spot_and_hides_no_other(overall):
     shifted = LOG._replace(logits=LOG.logits + np.log(overall))
     assert found(planted(shifted, PAIR, "too high", 1).table) == [("TRUE", "too high")]
     table = planted(shifted, PAIR, "badly ordered").table
-    assert sorted(found(table)) == [("TRUE", "too high"), (CONDITION, "badly ordered")]
-    assert row_of(bm.evaluate(table, where="TRUE", engine="local"), "class_balance")["rows"] == len(table)
+    assert sorted(found(table)) == [
+        (f"NOT coalesce({CONDITION}, FALSE)", "too high"),
+        (CONDITION, "badly ordered"),
+    ]
+
+
+def test_scores_that_are_too_sure_everywhere_have_no_other_spot():
+    for seed in range(3):
+        log = calibrated(50_000, seed, level=-2)
+        table = with_columns(log.table, score=expit(2 * log.logits))
+        assert [condition for condition, _ in found(table, feature=["device", "distance"])] == ["TRUE"]
+
+
+@pytest.mark.parametrize(
+    ("ratios", "said"),
+    [
+        ((1, 2.5, 2.5), ["too high overall, except where plan = 'free': they"]),
+        (
+            (3, 0.5, 0.5),
+            ["too high where plan = 'free': they", "too low in the rows of no other weak spot: they"],
+        ),
+        ((3, 3, 3), ["too high overall: they"]),
+    ],
+)
+def test_the_remainder_says_which_rows_it_is(ratios, said):
+    table = with_columns(LOG.table, score=expit(LOG.logits + np.log(ratios)[LOG.columns["plan"]]))
+    for spot, words in zip(spots_of(table, feature="plan"), said, strict=True):
+        assert words in spot["message"]
+        assert (spot["calibration_ratio"] > 1) == (spot["kind"] == "too high")
+        selected = bm.evaluate(table, where=spot["condition"], engine="local")
+        assert row_of(selected, "class_balance")["rows"] == spot["rows"]
+
+
+def test_a_forest_is_warned_of_and_no_rows_serve_two_spots(caplog):
+    votes = np.random.default_rng(0).binomial(20, LOG.columns["score"]) / 20
+    table = with_columns(LOG.table, score=votes)
+    spots = spots_of(table, feature=["device", "distance", "amount", "country"], max_spots=60)
+    assert "a score of exactly 0" in caplog.text
+    logits = logit(np.clip(votes, 2.0**-52, 1 - 2.0**-52))
+    loss = np.logaddexp(0, np.where(LOG.columns["label"], -logits, logits)).sum()
+    losses = [round(spot["excess_loss"], 3) for spot in spots]
+    assert len({*losses}) == len(losses) > 0
+    assert sum(losses) < loss
+
+
+def test_labels_that_are_only_partly_in_are_warned_of(caplog):
+    day = np.arange(len(PAIR)) % 2
+    label = pa.array(LOG.columns["label"], mask=(day == 1) & (LOG.columns["label"] == 0))
+    assert found(with_columns(LOG.table, label=label, day=day), feature="plan", period="day")
+    assert "% of the rows of 1 have a label" in caplog.text
 
 
 def test_faults_are_ranked_by_harm_and_the_list_is_cut(caplog):
@@ -235,7 +283,7 @@ _IDS = np.arange(30_000)
     [
         ({"x": _IDS.astype(str)}, {}, '"x" looks like an id: it has more than 10,000 values'),
         ({"x": (_IDS % 20).astype(str)}, {"max_feature_values": 19}, "raise --max-feature-values"),
-        ({"x": _IDS * 7}, {}, '"x" looks like an id: most rows have a value of their own'),
+        ({"x": _IDS + 7}, {}, '"x" looks like an id: most rows have a value of their own'),
         ({"x": _IDS * 1.0}, {"where": "x < 2000"}, '"x" looks like an id'),
         ({"user_id": _IDS // 2}, {"feature": "user_id"}, '"user_id" looks like an id'),
         ({"x": _IDS.astype("datetime64[s]")}, {}, "give a date or a number"),
@@ -262,8 +310,8 @@ def test_what_cannot_be_searched_is_refused_and_publishes_nothing(columns, setti
 
 
 def test_many_amounts_are_no_id_and_an_empty_feature_is_named(caplog):
-    table = pa.table(simple(_IDS >= 24_000) | {"cents": _IDS // 2, "none": pa.nulls(len(_IDS), pa.float64())})
-    assert found(table, feature=["cents", "none"]) == [("cents >= 12000", "too high")]
+    table = pa.table(simple(_IDS >= 24_000) | {"cents": _IDS * 5, "none": pa.nulls(len(_IDS), pa.float64())})
+    assert found(table, feature=["cents", "none"]) == [("cents >= 120000", "too high")]
     assert '"none" is NULL in every row' in caplog.text
 
 

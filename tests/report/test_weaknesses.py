@@ -45,6 +45,14 @@ def test_bad_order_and_a_lack_of_positives_stand_out_but_chance_does_not(weight)
     assert "country=c2 is ranked worse. ROC AUC 0." in second
 
 
+@pytest.mark.parametrize(("column", "stuck_at"), [("label", 1), ("score", 0)])
+def test_a_stuck_label_or_score_stands_out_as_scored_too_low(column, stuck_at):
+    columns = predictions(4000, countries=list("ABCDEFGH"))
+    is_stuck = columns["country"].to_numpy(zero_copy_only=False) == "B"
+    tables = evaluated(columns | {column: np.where(is_stuck, stuck_at, columns[column])}, segment="country")
+    assert "country=B is scored too low" in standing_out(tables)[0]
+
+
 @pytest.fixture(scope="module")
 def tables():
     columns = predictions(8000, countries=(NAME, "US", "DE"))
@@ -61,7 +69,7 @@ def test_the_summaries_tell_of_spots_and_gaps(tables):
     )
     text = printed(tables, width=1000)
     assert "fairness: score by country: the clearest gap is in" in text
-    assert "Too small to judge in some rate: LI." in text
+    assert "Too little data for some rate: LI." in text
     assert "\x1b" not in text
     assert all(
         title in text_of(render_summary(tables)) for title in ("Weak spot:", "Fairness:", "Stands out:")
@@ -73,7 +81,7 @@ def test_the_page_has_their_sections_even_on_a_phone(tables, open_report):
     assert page.text_content("#spots tbody code") == f"country = '{SHOWN}'"
     (gap,) = tables.read("fairness", {"metric": ["demographic_parity_ratio"]}).to_pylist()
     first = page.text_content("#fairness tbody tr")
-    assert all(text in first for text in ("Demographic parity", f"{gap['value']:.3f}", SHOWN, "judge: LI"))
+    assert all(text in first for text in ("Demographic parity", f"{gap['value']:.3f}", SHOWN, "data: LI"))
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 

@@ -135,6 +135,24 @@ def test_undefined_gaps_say_why():
     assert notes["calibration_parity_ratio"].endswith("scores within [0, 1]")
 
 
+def test_a_group_that_lacks_its_predicted_positives_fails_a_check_of_calibration():
+    columns = COLUMNS | {"label": ROWS.label * (ROWS.country != "FR")}
+    (failure,) = evaluate(
+        columns, protected="country", check="calibration_parity_ratio >= 0.1"
+    ).result.failures
+    assert "the scores predict positives for FR, and none came" in failure
+
+
+def test_equalized_odds_go_by_recall_where_no_negative_is_flagged():
+    found = evaluate(COLUMNS | {"score": ROWS.score * ROWS.label}, protected="country")
+    odds, opportunity = (
+        found.row("fairness", metric=f"{its}_ratio") for its in ("equalized_odds", "equal_opportunity")
+    )
+    assert odds["value"] == opportunity["value"] < 1
+    tie = found.row("fairness", metric="false_positive_rate_difference")
+    assert (tie["value"], tie["lowest"], tie["highest"]) == (0, "DE", "US")
+
+
 def test_checks_gate_on_the_gaps():
     checks = ("demographic_parity_ratio >= 0.8", "equalized_odds_difference@0.5 <= 0.2 per half")
     result = evaluate(COLUMNS | {"half": ROWS.index % 2}, protected=("country", "half"), check=checks)
