@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -25,6 +26,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.spark)
     yield
     items.sort(key=lambda item: bool(item.get_closest_marker("spark")))
+
+
+def pytest_collection_finish():
+    """Every full collection would walk through all the libraries that the tests import."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

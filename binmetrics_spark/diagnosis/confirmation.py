@@ -11,7 +11,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, sum_by
 from binmetrics_spark.diagnosis.features import Feature
-from binmetrics_spark.diagnosis.observations import CONFIRM, Observations, Slice, widened
+from binmetrics_spark.diagnosis.observations import CONFIRM, Observations, Slice, contains, widened
 from binmetrics_spark.diagnosis.search import Candidate
 from binmetrics_spark.metrics.recalibration import LOGIT_LIMIT, SUMS, Correction, Outcomes, Saving, logits_of
 from binmetrics_spark.settings import Settings
@@ -79,58 +79,83 @@ def confirm(
 
     If this `is_last`, a spot also takes all rows of any rejected candidate that owns some of its own.
     """
-    test, level = _Tests(Outcomes.of(parts[-1].sum(axis=(1, 2))), settings), 1 - settings.confidence
-    is_free, is_sound = np.ones(len(parts), bool), np.zeros(len(parts), bool)
-    spots: dict[int, Spot] = {}
-    for index, candidate in enumerate(candidates):
-        is_own = is_free[: index + 1]
-        own, left = parts[index][:, is_own].sum(axis=1), parts[-1][:, is_free].sum(axis=1)
+    confirmation = _Confirmation(candidates, parts, tests, settings)
+    for index in range(len(candidates)):
+        confirmation.test_candidate(index, is_last)
+    confirmation.test_remainder()
+    return Confirmed(list(confirmation.spots.values()), confirmation.to_test_again())
+
+
+class _Confirmation:
+    """Arrays of rows are `SUMS` x bins. The last part is of all rows, and its number the remainder's."""
+
+    def __init__(
+        self, candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, settings: Settings
+    ) -> None:
+        self.candidates, self.parts, self.tests, self.settings = candidates, parts, tests, settings
+        self.everyone, self.level = Outcomes.of(parts[-1].sum(axis=(1, 2))), 1 - settings.confidence
+        self.spots: dict[int, Spot] = {}
+        self.sound: list[int] = []  # those that differ from the other rows by being right
+        self.is_free = np.ones(len(parts), bool)  # by owner
+
+    def test_candidate(self, index: int, takes_owners: bool) -> None:
+        part, rivals, is_free = self.parts[index], self.candidates[index].rivals, self.is_free[: index + 1]
+        own, left = part[:, is_free].sum(axis=1), self.parts[-1][:, self.is_free].sum(axis=1)
         # Both halves together must agree, or one could be too high by chance and the other too low.
         tested = [(own.sum(axis=1), left.sum(axis=1))]
-        tested += [] if candidate.rivals else [(own[:, CONFIRM], left[:, CONFIRM])]
-        off, adjustment = [test.is_off(rows) for rows, _ in tested], tests * (candidate.rivals or 1)
-        apart = max(test.is_apart(*its, follows_spots=bool(spots)) for its in tested)
-        if (p_adjusted := max(*off, apart) * adjustment) <= level:
-            rows, whole = Outcomes.of(tested[0][0]), Outcomes.of(parts[index].sum(axis=(1, 2)))
-            overlaps = bool(parts[index][:, ~is_own].any())
-            spots[index] = Spot(candidate.conditions, p_adjusted, rows, whole, overlaps)
-            is_own &= ~(_owners(parts[index]) & is_last)
+        tested += [] if rivals else [(own[:, CONFIRM], left[:, CONFIRM])]
+        off, adjustment = [self._p_off(rows) for rows, _ in tested], self.tests * (rivals or 1)
+        apart = max(self._p_apart(*its, may_stand_alone=bool(self.spots)) for its in tested)
+        if (p_adjusted := max(*off, apart) * adjustment) <= self.level:
+            self._accept(index, p_adjusted)
+            is_free &= ~(_owners(part) & takes_owners)
             is_free[index] = False
-        else:
-            is_sound[index] = apart * adjustment <= level < off[0]
+        elif apart * adjustment <= self.level < off[0]:
+            self.sound.append(index)
 
-    # The remainder is no find of the search, so it is tested on both halves.
-    remainder, kept = parts[-1][:, is_free & ~is_sound].sum(axis=(1, 2)), list(spots)
-    if (p_adjusted := test.is_off(remainder) * tests) <= level:
-        rows, sound = Outcomes.of(remainder), np.flatnonzero(is_sound).tolist()
-        other_spots, sound_slices = (tuple(candidates[at].conditions for at in its) for its in (kept, sound))
-        if 2 * rows.information > test.everyone.information:
-            spots = {index: _relative(spot, rows.correction) for index, spot in spots.items()}
-        spots[len(candidates)] = Spot((), p_adjusted, rows, rows, other_spots=other_spots, sound=sound_slices)
-        kept = sorted([*spots, *sound])
-    users = np.zeros(len(parts), int)
-    for index in kept:
-        users[: index + 1] += _owners(parts[index])
-    users[kept] = 0
-    again = [its for index, its in enumerate(candidates) if index in kept] if users.max() > 1 else []
-    return Confirmed(list(spots.values()), again)
+    def test_remainder(self) -> None:
+        """It is no find of the search, so it is tested on both halves."""
+        owners = np.setdiff1d(np.flatnonzero(self.is_free), np.array(self.sound, int))
+        remainder = self.parts[-1][:, owners].sum(axis=(1, 2))
+        if (p_adjusted := self._p_off(remainder) * self.tests) > self.level:
+            self.sound = []
+            return
+        rows = Outcomes.of(remainder)
+        if 2 * rows.information > self.everyone.information:
+            self.spots = {index: _relative(spot, rows.correction) for index, spot in self.spots.items()}
+        others, sound = (
+            tuple(self.candidates[at].conditions for at in its) for its in (self.spots, self.sound)
+        )
+        self.spots[len(self.candidates)] = Spot((), p_adjusted, rows, rows, other_spots=others, sound=sound)
 
+    def to_test_again(self) -> list[Candidate]:
+        kept, users = [*self.spots, *self.sound], np.zeros(len(self.parts), int)
+        for index in kept:
+            users[: index + 1] += _owners(self.parts[index])
+        users[kept] = 0
+        return [its for index, its in enumerate(self.candidates) if index in kept and users.max() > 1]
 
-class _Tests(NamedTuple):
-    """Each takes arrays of `SUMS` x bins, and gives a p-value."""
+    def _accept(self, index: int, p_adjusted: float) -> None:
+        conditions, by_owner = self.candidates[index].conditions, self.parts[index].sum(axis=2)
+        is_own = self.is_free[: index + 1].copy()
+        for at in [at for at, spot in self.spots.items() if contains(conditions, spot.conditions)]:
+            own = by_owner[:, is_own].sum(axis=1)
+            # If the same error goes on around an earlier spot, that was only a part of it.
+            if self._p_apart(own, own + by_owner[:, at], may_stand_alone=False) > self.level:
+                is_own[at], p_adjusted = True, min(p_adjusted, self.spots.pop(at).p_adjusted)
+        rows, whole = (Outcomes.of(its.sum(axis=1)) for its in (by_owner[:, is_own], by_owner))
+        self.spots[index] = Spot(conditions, p_adjusted, rows, whole, bool(by_owner[:, ~is_own].any()))
 
-    everyone: Outcomes
-    settings: Settings
-
-    def is_off(self, own: Floats) -> float:
+    def _p_off(self, own: Floats) -> float:
+        """For scores that need no correction."""
         rows = Outcomes.of(own)
         return self._p_value(rows.saving, rows.information, rows)
 
-    def is_apart(self, own: Floats, among: Floats, follows_spots: bool) -> float:
-        """Whether the scores need another correction than those of the other rows that they are `among`."""
+    def _p_apart(self, own: Floats, among: Floats, may_stand_alone: bool) -> float:
+        """For scores that need the same correction as those of the other rows that they are `among`."""
         rows, both = Outcomes.of(own), Outcomes.of(among)
         others = Outcomes.of(np.where(among - own > _ROUNDING * among, among - own, 0))
-        if follows_spots and others.information < _FEW_OTHERS * rows.information:
+        if may_stand_alone and others.information < _FEW_OTHERS * rows.information:
             return 0.0
         total = max(rows.saving.total + others.saving.total - both.saving.total, 0)
         # Where all rows need one stretch, the best shifts differ only because the scores do.

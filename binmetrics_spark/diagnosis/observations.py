@@ -106,5 +106,12 @@ def text_of(slices: Sequence[Slice], features: Mapping[str, Feature]) -> str:
     return " OR ".join(f"({text})" if len(texts) > 1 and " AND " in text else text for text in texts)
 
 
+def contains(outer: Slice, inner: Slice) -> bool:
+    return all(
+        any(name == its.feature and first <= its.first and its.end <= end for its in inner)
+        for name, first, end in outer
+    )
+
+
 def widened(conditions: Slice, features: Mapping[str, Feature]) -> Slice:
     return tuple(Condition(name, *features[name].widened(first, end)) for name, first, end in conditions)

@@ -31,6 +31,8 @@ _FIRST_RATIO, _FURTHER_RATIO = 1.0, 1.3
 # Scores that are off by more than this overall are also searched as corrected.
 _FAR_OFF = 1.5
 _PICKS_OF_A_PAIR = 4
+# Or one in twenty faults of a single feature would get a second condition that only trims it by chance.
+_SECOND_CONDITION = 2.5
 # Single features have few tables, and so can afford more false starts: they pay this part of a penalty.
 _PENALTY_ALONE = 0.6
 # Equal rows have equal hashes. A slice with more than this in one half is searched and tested whole.
@@ -156,6 +158,7 @@ def search_table(
     sums = sums / np.array(reference.dispersions)[:, None, None]
     is_high = np.array([0, *reference.band_edges]) >= 0.5
     penalties = axes[0].penalties[:, None] + axes[1].penalties
+    penalties[1:, 1:] += _SECOND_CONDITION
     picks, part = (_PICKS_OF_A_PAIR, 1.0) if len(table.features) > 1 else (MOST_CANDIDATES, _PENALTY_ALONE)
     for _ in range(picks):
         came, expected = _of_each_slice(sums, axes)

@@ -11,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
+from binmetrics_spark.diagnosis.observations import Condition
+from binmetrics_spark.diagnosis.search import shortlist
 from binmetrics_spark.sources.frames import MemoryFrame
 from tests.diagnosis.planted import FAULTS, FEATURES, advertisers, calibrated, planted, spots_of
 from tests.support.files import PUBLIC_DATA, assert_same_tables, needs_public_data, row_of, write
@@ -231,7 +233,7 @@ def test_three_advertisers_of_2000_come_first(as_text):
 
 
 def test_down_sampled_negatives_and_training_are_allowed_for():
-    is_kept = (LOG.columns["label"] == 1) | (np.arange(len(PAIR)) % 4 == 0)
+    is_kept = (LOG.columns["label"] == 1) | (np.arange(len(PAIR)) % 4 == 1)
     assert found(LOG.table.filter(is_kept), negatives_kept=0.25) == []
     assert found(FAULTY.filter(is_kept), negatives_kept=0.25) == [(CONDITION, "too high")]
     trained = with_columns(FAULTY, score=expit(logit(FAULTY["score"].to_numpy()) + np.log(4)))
@@ -344,3 +346,13 @@ def test_the_census_model_does_not_know_that_nobody_in_an_institution_is_employe
     spots = spots_of(folder / "predictions", feature=["RELP", "SEX"], **settings)
     (spot,) = [spot for spot in spots if spot["condition"] == "RELP = '16'"]
     assert (spot["kind"], spot["positives"]) == ("too high", 0)
+
+
+def test_a_part_of_a_fault_that_the_search_took_first_gives_way_to_the_whole(monkeypatch):
+    def part_first(found, tables):
+        whole, *others = shortlist(found, tables)
+        return [whole._replace(conditions=(*whole.conditions, Condition("plan", 0, 1))), whole, *others]
+
+    monkeypatch.setattr("binmetrics_spark.pipeline.diagnose.shortlist", part_first)
+    table = planted(LOG, LOG.columns["channel"] == 1, "too high").table
+    assert found(table, feature=["channel", "plan"]) == [("channel = 'direct'", "too high")]
