@@ -26,7 +26,9 @@ _QUANTILES = np.array([1, 2, 3.5, 5, 7.5, *range(10, 95, 5), 92.5, 95, 96.5, 98,
 # How far towards the next quantile an edge may move to be a round number.
 _LEEWAY = 0.5
 # Pairs take this many of a feature's values. Of more numbers than that, they take the common ones.
-PAIRED_VALUES, _COMMON_SHARE = 64, 0.02
+_PAIRED_VALUES, _COMMON_SHARE = 64, 0.02
+# The penalty for a second edge or feature. Without it, one fault in twenty gets one that trims it by chance.
+FURTHER_COMPARISON = 2.5
 
 
 class Axis(NamedTuple):
@@ -34,7 +36,7 @@ class Axis(NamedTuple):
 
     cuts: Ints  # the bins at which its places begin, and the end
     conditions: Ints  # conditions x (first bin, end)
-    penalties: Floats  # the logarithm of how many conditions have the same form
+    penalties: Floats  # at least the logarithm of how many conditions have the same form
 
     @property
     def place_of_bin(self) -> Bins:
@@ -124,8 +126,8 @@ class Feature:
             [(first, end) for first, end in ranges if first > 0 and end < null],
         )
         penalties: dict[tuple[int, int], float] = {}
-        for form in forms:
-            penalties |= {run: math.log(len(form)) for run in form if run not in penalties}
+        for form, extra in zip(forms, (0, 0, 0, FURTHER_COMPARISON), strict=True):
+            penalties |= {run: math.log(len(form)) + extra for run in form if run not in penalties}
         conditions = np.array(list(penalties))
         return Axis(np.unique(conditions), conditions, np.array(list(penalties.values())))
 
@@ -133,7 +135,7 @@ class Feature:
 def _of_texts(name: str, sql: str, rows: Counter[str]) -> Feature:
     texts = sorted(rows, key=lambda text: (-rows[text], text))
     escaped = (text.replace("\\", "\\\\").replace("'", "\\'") for text in texts)
-    paired = list(range(min(len(texts), PAIRED_VALUES)))
+    paired = list(range(min(len(texts), _PAIRED_VALUES)))
     return Feature(name, sql, [f"'{text}'" for text in escaped], texts, np.empty(0), [], [], paired)
 
 
@@ -149,7 +151,7 @@ def _of_numbers(name: str, sql: str, survey: Survey, lists_values: bool) -> Feat
     between = distinct[1:].copy()
     between[at - 1] = edges
     inner = range(len(distinct)) if len(distinct) <= len(_QUANTILES) else at.tolist()
-    is_paired = (rows >= _COMMON_SHARE * rows.sum()) | (len(distinct) <= PAIRED_VALUES)
+    is_paired = (rows >= _COMMON_SHARE * rows.sum()) | (len(distinct) <= _PAIRED_VALUES)
     return Feature(
         name,
         sql,

@@ -17,7 +17,7 @@ from scipy.special import expit, kl_div
 from binmetrics_spark.counts.arrays import Bools, Floats, edges_reached, ratio, sum_by
 from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.losses import EPSILON
-from binmetrics_spark.diagnosis.features import Axis, Bins, Feature
+from binmetrics_spark.diagnosis.features import FURTHER_COMPARISON, Axis, Bins, Feature
 from binmetrics_spark.diagnosis.observations import CONFIRM, SEARCH, Condition, Observations, Slice
 from binmetrics_spark.metrics.recalibration import Correction, Outcomes, logits_of
 from binmetrics_spark.settings import Settings
@@ -31,8 +31,6 @@ _FIRST_RATIO, _FURTHER_RATIO = 1.0, 1.3
 # Scores that are off by more than this overall are also searched as corrected.
 _FAR_OFF = 1.5
 _PICKS_OF_A_PAIR = 4
-# Or one in twenty faults of a single feature would get a second condition that only trims it by chance.
-_SECOND_CONDITION = 2.5
 # Single features have few tables, and so can afford more false starts: they pay this part of a penalty.
 _PENALTY_ALONE = 0.6
 # Equal rows have equal hashes. A slice with more than this in one half is searched and tested whole.
@@ -158,7 +156,7 @@ def search_table(
     sums = sums / np.array(reference.dispersions)[:, None, None]
     is_high = np.array([0, *reference.band_edges]) >= 0.5
     penalties = axes[0].penalties[:, None] + axes[1].penalties
-    penalties[1:, 1:] += _SECOND_CONDITION
+    penalties[1:, 1:] += FURTHER_COMPARISON
     picks, part = (_PICKS_OF_A_PAIR, 1.0) if len(table.features) > 1 else (MOST_CANDIDATES, _PENALTY_ALONE)
     for _ in range(picks):
         came, expected = _of_each_slice(sums, axes)

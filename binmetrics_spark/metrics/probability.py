@@ -55,10 +55,12 @@ def share_given_scores(m: MetricInput) -> Share:
     """The positive rate, with more effective rows the more of the labels' variance the scores explain."""
     rate, (positives, negatives) = m.classes.value, m.class_squares
     scale = np.nan_to_num(ratio(m.classes.hits, np.where(m.are_probabilities, expected_positives(m), 0)))
-    residuals = sum(
-        bins.total(squares * (scores * np.repeat(scale, bins.sizes) - label) ** 2)
-        for label, bins, squares, scores in m.class_bins
-    )
+    # The squares of label - scale x score, multiplied out to spare passes over the negatives' many bins.
+    residuals = positives.copy()
+    for label, bins, squares, scores in m.class_bins:
+        weighted = squares * scores
+        residuals += (scale * np.sqrt(bins.total(weighted * scores))) ** 2
+        residuals -= 2 * scale * bins.total(weighted) if label else 0
     # One more positive, wholly unforeseen: a few that all had high scores do not prove the scores sure.
     unseen = ratio(positives, m.classes.hits) ** 2
     left = ratio(
