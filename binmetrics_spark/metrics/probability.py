@@ -17,6 +17,7 @@ from binmetrics_spark.metrics.registry import Estimate, metric
 
 # Where nearly all rows are of one class, what is left is the scores' own spread, and no doubt about the rate.
 _MOST_LEFT = 4
+_LARGEST_SCALE = 1e150  # scores as small as 5e-324 would overflow it
 
 
 @metric("probability", better="lower")
@@ -55,6 +56,7 @@ def share_given_scores(m: MetricInput) -> Share:
     """The positive rate, with more effective rows the more of the labels' variance the scores explain."""
     rate, (positives, negatives) = m.classes.value, m.class_squares
     scale = np.nan_to_num(ratio(m.classes.hits, np.where(m.are_probabilities, expected_positives(m), 0)))
+    scale = np.minimum(scale, _LARGEST_SCALE)
     # The squares of label - scale x score, multiplied out to spare passes over the negatives' many bins.
     residuals = positives.copy()
     for label, bins, squares, scores in m.class_bins:

@@ -125,7 +125,7 @@ def _of_calibration(
 ) -> Iterator[Evidence]:
     """From 1 or from the total's ratio, whichever is nearer."""
     low, high = sorted((1.0, total))
-    for row in rows:
+    for row in (row for row in rows if row["n_rows"] is not None):  # format version 1 has no interval either
         balance = balances[row["segment"]]
         rate, value = balance["positive_rate"], row["value"]
         if rate == 0 and balance["expected"] > 0:
