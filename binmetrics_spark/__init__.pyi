@@ -33,7 +33,6 @@ def evaluate(
     prediction: _Text | None = None,
     weight: _Text | None = None,
     weight_kind: Literal["sampling", "frequency"] = "sampling",
-    threshold: _Named | Iterable[_Named] = (0.5,),
     max_invalid: float = 0.0,
     where: _Text | None = None,
     model_column: _Text | None = None,
@@ -41,7 +40,6 @@ def evaluate(
     lower_is_positive: bool = False,
     negatives_kept: float = 1.0,
     negatives_kept_in_training: float = 1.0,
-    amount: _Text | None = None,
     labels: Predictions = (),
     labels_table: _Text | None = None,
     id: _Text | Iterable[_Text] | None = (),
@@ -49,7 +47,7 @@ def evaluate(
     positives_only: bool = False,
     label_time: _Text | None = None,
     label_window: _Text | None = None,
-    as_of: _Text | None = None,
+    min_label_coverage: float = 0.9,
     probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
     band: _Named | Iterable[_Named] | None = (),
@@ -60,29 +58,32 @@ def evaluate(
     timezone: _Text = "UTC",
     since: _Text | None = None,
     until: _Text | None = None,
-    bins: int = 4096,
-    exact: bool = False,
-    tolerance: float = 0.002,
-    range_rows: int = 1000000,
-    confidence: float = 0.95,
-    curve_points: int = 200,
-    group: _Text | None = None,
-    beta: float = 2.0,
+    as_of: _Text | None = None,
+    threshold: _Named | Iterable[_Named] = (0.5,),
     max_fpr: float | None = None,
     min_precision: float | Iterable[float] | None = (),
     min_recall: float | Iterable[float] | None = (),
     top_k: int | Iterable[int] | None = (),
     fp_cost: float | None = None,
     fn_cost: float | None = None,
+    amount: _Text | None = None,
+    group: _Text | None = None,
+    beta: float = 2.0,
+    confidence: float = 0.95,
+    exact: bool = False,
+    bins: int = 4096,
+    tolerance: float = 0.002,
+    range_rows: int = 1000000,
+    curve_points: int = 200,
     check: _Text | Iterable[_Text] | None = (),
-    min_label_coverage: float = 0.9,
+    database: _Text | None = None,
+    notify: _Text | Iterable[_Text] | None = (),
+    mlflow_experiment: _Text | None = None,
+    keep_runs: int | None = None,
     full: bool = False,
     keep_expired: bool | None = None,
     forget: _Text | Iterable[_Text] | None = (),
     not_renamed: _Text | Iterable[_Text] | None = (),
-    keep_runs: int | None = None,
-    database: _Text | None = None,
-    notify: _Text | Iterable[_Text] | None = (),
     max_segments: int = 20000,
     max_protected_groups: int = 100,
     max_models: int = 1000,
@@ -111,7 +112,6 @@ def evaluate(
         prediction: A column of logged class decisions.
         weight: A column of row weights.
         weight_kind: `frequency` if a row stands for that many observations.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
         model_column: A column each of whose values is a model.
@@ -119,7 +119,6 @@ def evaluate(
         lower_is_positive: A row is flagged when score <= threshold.
         negatives_kept: The share of the negatives that the log has.
         negatives_kept_in_training: The share of the negatives that the model was trained on.
-        amount: A column of money, for `amount_recall` and `amount_precision`.
         labels: Paths of labels that are kept apart, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
         id: The columns by which labels find their rows, and `compare` pairs those of models.
@@ -127,7 +126,7 @@ def evaluate(
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
         label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        min_label_coverage: A group with a smaller share of labelled rows is provisional.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
@@ -138,29 +137,32 @@ def evaluate(
         timezone: The zone whose days and hours the instants fall into.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        bins: The most bins in a group's histogram.
-        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
-        tolerance: AUC bounds wider than +- this trigger the second scan for that group.
-        range_rows: Rows that a task of the second scan sorts at once.
-        confidence: The level of intervals and tests.
-        curve_points: The most points kept of a group's curve.
-        group: A column, such as a user id, for `group_auc`.
-        beta: How many times more recall counts in `f_beta`.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         max_fpr: The limit for `partial_auc`, and a goal: best recall within it.
         min_precision: Goal: best recall at this precision.
         min_recall: Goal: best precision at this recall.
         top_k: Goal: flag as many rows as this budget allows.
         fp_cost: Goal, with `fn_cost`: the lowest total cost.
         fn_cost: The cost of a missed positive.
+        amount: A column of money, for `amount_recall` and `amount_precision`.
+        group: A column, such as a user id, for `group_auc`.
+        beta: How many times more recall counts in `f_beta`.
+        confidence: The level of intervals and tests.
+        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
+        bins: The most bins in a group's histogram.
+        tolerance: AUC bounds wider than +- this trigger the second scan for that group.
+        range_rows: Rows that a task of the second scan sorts at once.
+        curve_points: The most points kept of a group's curve.
         check: Conditions such as `roc_auc >= 0.8 in latest period`.
-        min_label_coverage: A group with a smaller share of labelled rows is provisional.
+        database: Register the tables in this catalog database.
+        notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
+        mlflow_experiment: Log the settings, metrics and report as a run of this MLflow experiment.
+        keep_runs: Keep only this many runs of the job.
         full: Recount everything instead of reusing stored counts.
         keep_expired: Keep the counts of partitions that were deleted from the input.
         forget: Partitions or periods whose stored counts are discarded; `*` matches any text.
         not_renamed: Expired partitions that count beside a new folder which looks like them.
-        keep_runs: Keep only this many runs of the job.
-        database: Register the tables in this catalog database.
-        notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
         max_segments: The most values of one `segment`.
         max_protected_groups: The most values of one `protected`.
         max_models: The most values of `model_column`.
@@ -188,7 +190,6 @@ def compare(
     negative: _Text | Iterable[_Text] | None = (),
     weight: _Text | None = None,
     weight_kind: Literal["sampling", "frequency"] = "sampling",
-    threshold: _Named | Iterable[_Named] = (0.5,),
     max_invalid: float = 0.0,
     where: _Text | None = None,
     model_column: _Text | None = None,
@@ -203,7 +204,6 @@ def compare(
     positives_only: bool = False,
     label_time: _Text | None = None,
     label_window: _Text | None = None,
-    as_of: _Text | None = None,
     probe_megabytes: float = 100.0,
     segment: _Text | Iterable[_Text] | None = (),
     band: _Named | Iterable[_Named] | None = (),
@@ -212,13 +212,15 @@ def compare(
     timezone: _Text = "UTC",
     since: _Text | None = None,
     until: _Text | None = None,
-    bins: int = 4096,
-    exact: bool = False,
-    range_rows: int = 1000000,
+    as_of: _Text | None = None,
+    threshold: _Named | Iterable[_Named] = (0.5,),
     confidence: float = 0.95,
+    exact: bool = False,
+    bins: int = 4096,
+    range_rows: int = 1000000,
     fail_margin: float | None = None,
-    keep_runs: int | None = None,
     database: _Text | None = None,
+    keep_runs: int | None = None,
     max_segments: int = 20000,
     max_models: int = 1000,
     max_periods: int = 20000,
@@ -243,7 +245,6 @@ def compare(
         negative: The negative label, or `*` for all others.
         weight: A column of row weights.
         weight_kind: `frequency` if a row stands for that many observations.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
         model_column: A column each of whose values is a model.
@@ -258,7 +259,6 @@ def compare(
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
         label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
         band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
@@ -267,13 +267,15 @@ def compare(
         timezone: The zone whose days and hours the instants fall into.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        bins: The most bins in a group's histogram.
-        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
-        range_rows: Rows that a task of the second scan sorts at once.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         confidence: The level of intervals and tests.
+        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
+        bins: The most bins in a group's histogram.
+        range_rows: Rows that a task of the second scan sorts at once.
         fail_margin: Exit with 3 if a challenger's AUC is significantly worse by more than this.
-        keep_runs: Keep only this many runs of the job.
         database: Register the tables in this catalog database.
+        keep_runs: Keep only this many runs of the job.
         max_segments: The most values of one `segment`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
@@ -292,8 +294,6 @@ def monitor(
     engine: Literal["auto", "spark", "local"] = "auto",
     as_of: _Text | None = None,
     confidence: float = 0.95,
-    keep_runs: int | None = None,
-    database: _Text | None = None,
     baseline_periods: int = 28,
     reference_since: _Text | None = None,
     reference_until: _Text | None = None,
@@ -307,7 +307,9 @@ def monitor(
     accept: _Text | Iterable[_Text] | None = (),
     fail_on_alert: bool = False,
     alert_periods: int | None = None,
+    database: _Text | None = None,
     notify: _Text | Iterable[_Text] | None = (),
+    keep_runs: int | None = None,
 ) -> Result:
     """Look for drift in an evaluation: a result, or an output folder, which then gets the findings too.
 
@@ -316,8 +318,6 @@ def monitor(
         engine: Who runs the tasks: Spark, or this process.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         confidence: The level of intervals and tests.
-        keep_runs: Keep only this many runs of the job.
-        database: Register the tables in this catalog database.
         baseline_periods: How many earlier periods a period is compared with.
         reference_since: The first period of a fixed baseline.
         reference_until: The last period of a fixed baseline.
@@ -332,7 +332,9 @@ def monitor(
         accept: Incident ids whose new level is to be the usual one.
         fail_on_alert: Exit with 3 while an incident is open.
         alert_periods: Fail on any alert in this many latest periods, and not on incidents.
+        database: Register the tables in this catalog database.
         notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
+        keep_runs: Keep only this many runs of the job.
     """
 
 def diagnose(
@@ -351,7 +353,6 @@ def diagnose(
     negative: _Text | Iterable[_Text] | None = (),
     weight: _Text | None = None,
     weight_kind: Literal["sampling", "frequency"] = "sampling",
-    threshold: _Named | Iterable[_Named] = (0.5,),
     max_invalid: float = 0.0,
     where: _Text | None = None,
     model_column: _Text | None = None,
@@ -366,20 +367,21 @@ def diagnose(
     positives_only: bool = False,
     label_time: _Text | None = None,
     label_window: _Text | None = None,
-    as_of: _Text | None = None,
+    min_label_coverage: float = 0.9,
     probe_megabytes: float = 100.0,
     period: _Text | None = None,
     timezone: _Text = "UTC",
     since: _Text | None = None,
     until: _Text | None = None,
-    bins: int = 4096,
+    as_of: _Text | None = None,
+    threshold: _Named | Iterable[_Named] = (0.5,),
     confidence: float = 0.95,
-    min_label_coverage: float = 0.9,
-    keep_runs: int | None = None,
-    database: _Text | None = None,
+    bins: int = 4096,
     feature: _Text | Iterable[_Text] | None = (),
     min_odds_ratio: float = 1.1,
     max_spots: int = 10,
+    database: _Text | None = None,
+    keep_runs: int | None = None,
     max_features: int = 50,
     max_feature_values: int = 10000,
     max_models: int = 1000,
@@ -405,7 +407,6 @@ def diagnose(
         negative: The negative label, or `*` for all others.
         weight: A column of row weights.
         weight_kind: `frequency` if a row stands for that many observations.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
         model_column: A column each of whose values is a model.
@@ -420,20 +421,21 @@ def diagnose(
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
         label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        min_label_coverage: A group with a smaller share of labelled rows is provisional.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         period: The column of dates, times or other periods.
         timezone: The zone whose days and hours the instants fall into.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        bins: The most bins in a group's histogram.
+        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
         confidence: The level of intervals and tests.
-        min_label_coverage: A group with a smaller share of labelled rows is provisional.
-        keep_runs: Keep only this many runs of the job.
-        database: Register the tables in this catalog database.
+        bins: The most bins in a group's histogram.
         feature: Columns to search for weak spots.
         min_odds_ratio: The smallest factor by which a weak spot's odds are off.
         max_spots: The most weak spots listed for a model.
+        database: Register the tables in this catalog database.
+        keep_runs: Keep only this many runs of the job.
         max_features: The most columns in `feature`.
         max_feature_values: The most values of a `feature` that are searched one by one.
         max_models: The most values of `model_column`.

@@ -17,20 +17,25 @@ from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
 from binmetrics_spark.progress import say, showing_progress
 from binmetrics_spark.report.terminal import print_summary
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import Settings, settings_by_topic
 from binmetrics_spark.store.paths import locate
 from binmetrics_spark.validation import require_source
 from binmetrics_spark.version import VERSION
 
 DONE, TO_FIX, CHECK_FAILED, INTERRUPTED = 0, 2, 3, 130
 
+_SCAN = "--input PATH --output DIR"
+# What each does, and the least that it needs.
 _COMMANDS = {
-    "demo": "Generate a small fraud data set, and run every job on it.",
-    "evaluate": "Count predictions, and write metrics, curves and checks.",
-    "compare": "Test each model against the baseline.",
-    "monitor": "Look for drift in an evaluation's results.",
-    "diagnose": "Search features for slices in which the scores are wrong.",
-    "report": "Write the results as one HTML file.",
+    "demo": ("Generate a small fraud data set, and run every job on it.", "[--output DIR]"),
+    "evaluate": ("Count predictions, and write metrics, curves and checks.", f"{_SCAN} [settings]"),
+    "compare": ("Test each model against the baseline.", f"{_SCAN} --score OLD NEW [settings]"),
+    "monitor": ("Look for drift in an evaluation's results.", "--output DIR [settings]"),
+    "diagnose": (
+        "Search features for slices in which the scores are wrong.",
+        f"{_SCAN} --feature COLUMN ... [settings]",
+    ),
+    "report": ("Write the results as one HTML file.", "--output DIR [settings]"),
 }
 
 
@@ -97,9 +102,14 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(dest="command", required=True)
     flags = {}
-    for name, summary in _COMMANDS.items():
+    for name, (summary, usage) in _COMMANDS.items():
         command = commands.add_parser(
-            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+            name,
+            usage=f"%(prog)s {usage}",
+            help=summary,
+            description=summary,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
         )
         if name == "demo":
             command.add_argument(
@@ -110,7 +120,11 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
                 "--config", action=_Value, metavar="FILE", help="A TOML file of settings; flags override it."
             )
         command.add_argument("--verbose", action="store_true", help="Show Spark's own log.")
-        flags[name] = ["--config", "--output", *(_add_flag(command, field) for field in fields_of(name))]
+        for topic, settings in settings_by_topic().items():
+            group = command.add_argument_group(topic)  # an empty one is not shown
+            for field in filter(fields_of(name).__contains__, settings):
+                _add_flag(group, field)
+        flags[name] = ["--config", "--output", *(_flag(field.name) for field in fields_of(name))]
     known, unknown = parser.parse_known_args(arguments)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -155,13 +169,12 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _add_flag(parser: argparse.ArgumentParser, field: Field[Any]) -> str:
+def _add_flag(group: argparse._ArgumentGroup, field: Field[Any]) -> None:
     flag, text = _flag(field.name), field.metadata["description"].replace("%", "%%")
     if bool in (field.type, *get_args(field.type)):
-        parser.add_argument(flag, action=_Switch, help=text)
-        return flag
+        group.add_argument(flag, action=_Switch, help=text)
+        return
     defaults = field.default if isinstance(field.default, tuple) else [field.default]
     text += "".join(f" Default: {value}." for value in defaults if value is not None)
     several: dict[str, Any] = {"action": "extend", "nargs": "+"} if is_list(field) else {"action": _Value}
-    parser.add_argument(flag, metavar="VALUE", help=text, **several)
-    return flag
+    group.add_argument(flag, metavar="VALUE", help=text, **several)

@@ -55,9 +55,6 @@ class Settings:
     weight_kind: Literal["sampling", "frequency"] = setting(
         "sampling", SCANS, RECOUNT, "`frequency` if a row stands for that many observations."
     )
-    threshold: tuple[float | str, ...] = setting(
-        (0.5,), SCANS, RECOUNT, "A row is flagged when score >= threshold. `v2=0.42` is one model's own."
-    )
     max_invalid: float = setting(
         0.0, SCANS, REUSE, "The share of invalid rows that may be skipped.", ge=0, le=1
     )
@@ -73,10 +70,6 @@ class Settings:
     )
     negatives_kept_in_training: float = setting(
         1.0, SCANS, RECOUNT, "The share of the negatives that the model was trained on.", gt=0, le=1
-    )
-    # Its sums are named after the column, so only the partitions that lack them are recounted.
-    amount: str | None = setting(
-        None, EVALUATE, REUSE, "A column of money, for `amount_recall` and `amount_precision`."
     )
 
     labels: tuple[str, ...] = setting(
@@ -97,8 +90,13 @@ class Settings:
     label_window: str | None = setting(
         None, SCANS, RECOUNT, "How long a prediction waits for its label, such as `45d` or `6h`."
     )
-    as_of: str | None = setting(
-        None, WRITERS, REUSE, "Judge as of this date or instant; by default the newest `label_time`, or now."
+    min_label_coverage: float = setting(
+        0.9,
+        EVALUATE + DIAGNOSE,
+        REUSE,
+        "A group with a smaller share of labelled rows is provisional.",
+        ge=0,
+        le=1,
     )
     probe_megabytes: float = setting(
         100.0, SCANS, REUSE, "Labels up to this size go to every task; more are joined by a shuffle.", ge=0
@@ -117,6 +115,7 @@ class Settings:
     min_group_rows: int = setting(
         30, EVALUATE, REUSE, "A protected group's rate is judged if it rests on this many rows.", ge=1
     )
+
     period: str | None = setting(None, SCANS, RECOUNT, "The column of dates, times or other periods.")
     grain: tuple[str, ...] = setting(
         (),
@@ -129,21 +128,13 @@ class Settings:
     until: str | None = setting(
         None, SCANS, REUSE, "The last period to include; also `today` or `yesterday`."
     )
+    as_of: str | None = setting(
+        None, WRITERS, REUSE, "Judge as of this date or instant; by default the newest `label_time`, or now."
+    )
 
-    bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
-    exact: bool = setting(
-        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. `compare` is always exact."
+    threshold: tuple[float | str, ...] = setting(
+        (0.5,), SCANS, RECOUNT, "A row is flagged when score >= threshold. `v2=0.42` is one model's own."
     )
-    tolerance: float = setting(
-        0.002, EVALUATE, REUSE, "AUC bounds wider than +- this trigger the second scan for that group.", ge=0
-    )
-    range_rows: int = setting(
-        1_000_000, GROUPED, REUSE, "Rows that a task of the second scan sorts at once.", ge=1
-    )
-    confidence: float = setting(0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, lt=1)
-    curve_points: int = setting(200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10)
-    group: str | None = setting(None, EVALUATE, REUSE, "A column, such as a user id, for `group_auc`.")
-    beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", gt=0)
     max_fpr: float | None = setting(
         None, EVALUATE, REUSE, "The limit for `partial_auc`, and a goal: best recall within it.", gt=0, le=1
     )
@@ -154,37 +145,25 @@ class Settings:
         None, EVALUATE, REUSE, "Goal, with `fn_cost`: the lowest total cost.", ge=0
     )
     fn_cost: float | None = setting(None, EVALUATE, REUSE, "The cost of a missed positive.", ge=0)
-    fail_margin: float | None = setting(
-        None,
-        COMPARE,
-        REUSE,
-        "Exit with 3 if a challenger's AUC is significantly worse by more than this.",
-        ge=0,
-    )
 
-    check: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Conditions such as `roc_auc >= 0.8 in latest period`."
+    # Its sums are named after the column, so only the partitions that lack them are recounted.
+    amount: str | None = setting(
+        None, EVALUATE, REUSE, "A column of money, for `amount_recall` and `amount_precision`."
     )
-    min_label_coverage: float = setting(
-        0.9,
-        EVALUATE + DIAGNOSE,
-        REUSE,
-        "A group with a smaller share of labelled rows is provisional.",
-        ge=0,
-        le=1,
+    group: str | None = setting(None, EVALUATE, REUSE, "A column, such as a user id, for `group_auc`.")
+    beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", gt=0)
+    confidence: float = setting(0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, lt=1)
+    exact: bool = setting(
+        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. `compare` is always exact."
     )
-    full: bool = setting(False, EVALUATE, REUSE, "Recount everything instead of reusing stored counts.")
-    keep_expired: bool | None = setting(
-        None, EVALUATE, REUSE, "Keep the counts of partitions that were deleted from the input."
+    bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
+    tolerance: float = setting(
+        0.002, EVALUATE, REUSE, "AUC bounds wider than +- this trigger the second scan for that group.", ge=0
     )
-    forget: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Partitions or periods whose stored counts are discarded; `*` matches any text."
+    range_rows: int = setting(
+        1_000_000, GROUPED, REUSE, "Rows that a task of the second scan sorts at once.", ge=1
     )
-    not_renamed: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Expired partitions that count beside a new folder which looks like them."
-    )
-    keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
-    database: str | None = setting(None, WRITERS, REUSE, "Register the tables in this catalog database.")
+    curve_points: int = setting(200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10)
 
     feature: tuple[str, ...] = setting((), DIAGNOSE, REUSE, "Columns to search for weak spots.")
     min_odds_ratio: float = setting(
@@ -219,16 +198,43 @@ class Settings:
     accept: tuple[str, ...] = setting(
         (), MONITOR, REUSE, "Incident ids whose new level is to be the usual one."
     )
+
+    check: tuple[str, ...] = setting(
+        (), EVALUATE, REUSE, "Conditions such as `roc_auc >= 0.8 in latest period`."
+    )
+    fail_margin: float | None = setting(
+        None,
+        COMPARE,
+        REUSE,
+        "Exit with 3 if a challenger's AUC is significantly worse by more than this.",
+        ge=0,
+    )
     fail_on_alert: bool = setting(False, MONITOR, REUSE, "Exit with 3 while an incident is open.")
     alert_periods: int | None = setting(
         None, MONITOR, REUSE, "Fail on any alert in this many latest periods, and not on incidents.", ge=1
     )
+
+    database: str | None = setting(None, WRITERS, REUSE, "Register the tables in this catalog database.")
     notify: tuple[str, ...] = setting(
         (), EVALUATE + MONITOR, REUSE, "Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`."
     )
-
+    mlflow_experiment: str | None = setting(
+        None, EVALUATE, REUSE, "Log the settings, metrics and report as a run of this MLflow experiment."
+    )
     html: str | None = setting(
         None, REPORT, REUSE, "The file to write; `report.html` in `output` by default."
+    )
+
+    keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
+    full: bool = setting(False, EVALUATE, REUSE, "Recount everything instead of reusing stored counts.")
+    keep_expired: bool | None = setting(
+        None, EVALUATE, REUSE, "Keep the counts of partitions that were deleted from the input."
+    )
+    forget: tuple[str, ...] = setting(
+        (), EVALUATE, REUSE, "Partitions or periods whose stored counts are discarded; `*` matches any text."
+    )
+    not_renamed: tuple[str, ...] = setting(
+        (), EVALUATE, REUSE, "Expired partitions that count beside a new folder which looks like them."
     )
 
     max_segments: int = setting(20_000, GROUPED, REUSE, "The most values of one `segment`.", ge=1)
@@ -408,6 +414,32 @@ class Settings:
 
 
 FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings) if field.metadata}
+# For `--help` and the manual. Each topic begins at the named setting, and runs up to the next.
+_TOPIC_FROM = {
+    "input": "Input and output",
+    "label": "Columns",
+    "where": "Logs as they are",
+    "labels": "Labels in another table",
+    "segment": "Segments and fairness",
+    "period": "Periods",
+    "threshold": "Thresholds and goals",
+    "amount": "Metrics and their accuracy",
+    "feature": "Weak spots",
+    "baseline_periods": "Drift",
+    "check": "Failing the run",
+    "database": "Publishing",
+    "keep_runs": "Stored runs and counts",
+    "max_segments": "Limits",
+}
+
+
+def settings_by_topic() -> dict[str, list[Field[Any]]]:
+    topics: dict[str, list[Field[Any]]] = {}
+    for name, each in FIELDS.items():
+        if name in _TOPIC_FROM:
+            current = topics[_TOPIC_FROM[name]] = []
+        current.append(each)
+    return topics
 
 
 class LabelSettings(Settings):

@@ -10,6 +10,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
+from binmetrics_spark.config import fields_of
 from tests.support.files import PUBLIC_DATA, needs_public_data, predictions, run_of, write
 from tests.support.processes import environment, run
 
@@ -58,6 +59,17 @@ def test_mistakes_get_one_line(arguments, message, capsys):
     assert main(arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_help_lists_a_jobs_settings_under_their_topics(capsys):
+    with pytest.raises(SystemExit):
+        main(["compare", "--help"])
+    shown = capsys.readouterr().out
+    assert re.findall(r"^  --([\w-]+)", shown, re.MULTILINE)[2:] == [
+        field.name.replace("_", "-") for field in fields_of("compare")
+    ]
+    assert re.search(r"^Periods:\n  --period ", shown, re.MULTILINE)
+    assert "Drift:" not in shown
 
 
 def test_two_labels_meant_as_pairs_with_scores_are_refused(tmp_path, capsys):
