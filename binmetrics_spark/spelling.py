@@ -6,6 +6,8 @@ _MOST_DECIMALS = 8
 _ROUNDING = 0.003  # 0.0997% is spelt as 0.10% is, since it rounds to that
 _NEGLIGIBLE = 1e-12
 
+MISSING = "(missing)"
+
 
 def percents(*shares: float, extra_digits: int = 0) -> list[str]:
     """With the same decimals: enough to tell 0.12% from none, and 99.88% from all."""

@@ -4,6 +4,7 @@ Rows are counted by base period: an hour if some setting needs hours, else a day
 """
 
 import re
+from calendar import monthrange
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
@@ -112,6 +113,20 @@ def days_of(period: str) -> tuple[date, date] | None:
     if grain_of(period) in ("hour", "day"):
         return date.fromisoformat(period[:10]), date.fromisoformat(period[:10])
     return None
+
+
+@lru_cache(maxsize=1 << 16)
+def dates_of(grain: str, period: str) -> tuple[date, date] | None:
+    """The first and last day of a result's period. None for the total, and for values that are no dates."""
+    if grain_of(period) == "month" and (first := parse_time(f"{period}-01")):
+        return first, first.replace(day=monthrange(first.year, first.month)[1])
+    if (days := days_of(period)) and (window := WINDOW.fullmatch(grain)):
+        return date.fromordinal(max(days[1].toordinal() - int(window[1]) + 1, 1)), days[1]
+    return days
+
+
+def hour_of(period: str) -> int:
+    return int(period[11:13])
 
 
 def period_order(period: str) -> tuple[tuple[float, ...], str]:

@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left
-from calendar import monthrange
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -16,7 +15,15 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL, NULL
-from binmetrics_spark.counts.periods import AS_IS, WINDOW, Calendar, PeriodRule, period_order, week_of
+from binmetrics_spark.counts.periods import (
+    AS_IS,
+    WINDOW,
+    Calendar,
+    PeriodRule,
+    dates_of,
+    period_order,
+    week_of,
+)
 from binmetrics_spark.errors import InputError, SettingsError, quoted
 from binmetrics_spark.settings import Settings
 
@@ -88,11 +95,9 @@ def span_of(grain: str, period: str) -> tuple[float, float]:
     if grain == "hour":
         hour = 24 + _CLOCKS["hour"].number(period)
         return hour / 24, (hour + 1) / 24
-    day = date.fromisoformat(f"{period}-01" if grain == "month" else period)
-    if window := WINDOW.fullmatch(grain):
-        return day.toordinal() + 1 - int(window[1]), day.toordinal() + 1
-    days = {"day": 1, "week": 7}.get(grain) or monthrange(day.year, day.month)[1]
-    return day.toordinal(), day.toordinal() + days
+    if not (days := dates_of(grain, period)):
+        raise ValueError(f"{period} is no {grain}")
+    return days[0].toordinal(), days[1].toordinal() + 1
 
 
 class _Clock(NamedTuple):

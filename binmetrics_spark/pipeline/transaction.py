@@ -60,6 +60,7 @@ def stored_run(output: StoragePath, row: RunRow) -> Run:
         "label_arrivals": row["labels_matched"] is None,
         "incidents": "accept" not in known,
         **dict.fromkeys(("fairness", "class_metrics"), "protected" not in known),
+        "summary": "mlflow_experiment" not in known,
     }
     absent = [name for name in lacks if lacks[name]]
     return Run(row, FolderTables(RunFolders(output, row["run_id"]), row["result_files"], absent))

@@ -167,7 +167,9 @@ class FolderTables:
         if not self.run.output.is_local:  # Spark may lack the jars or the keys with which PyArrow wrote
             engine = SparkEngine(spark)
             return engine.to_frame(self.parts(engine, [name]).map(lambda part: part.rows), SCHEMAS[name])
-        reader = spark.read.schema(spark_schema(SCHEMAS[name])).option("recursiveFileLookup", True)
+        # Spark 3.5 would refuse a placeholder such as 0001-01-01, not knowing whose calendar it is in.
+        reader = spark.read.options(recursiveFileLookup=True, datetimeRebaseMode="CORRECTED")
+        reader = reader.schema(spark_schema(SCHEMAS[name]))
         return reader.parquet(*(location.spark_path for location in self._files(name)))
 
     def parts(self, engine: Engine, names: Sequence[str]) -> Dataset[TablePart]:

@@ -1,8 +1,10 @@
 """The tables that show the counts themselves."""
 
 from collections.abc import Container
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE
@@ -23,6 +25,10 @@ SCORE_RANGES = 50
 
 
 def class_balance_table(inputs: MetricInput, keys: Keys) -> TablePart:
+    return keys.part("class_balance", np.arange(len(inputs.counts)), **balance_columns(inputs))
+
+
+def balance_columns(inputs: MetricInput) -> dict[str, NDArray[Any]]:
     rows = inputs.counts.sums["rows"].astype(np.int64)
     negatives, positives, unlabelled, invalid = rows.T
     two_classes = {
@@ -32,16 +38,14 @@ def class_balance_table(inputs: MetricInput, keys: Keys) -> TablePart:
         "negative_weight": inputs.classes.misses,
         "positive_rate": inputs.classes.value,
     }
-    return keys.part(
-        "class_balance",
-        np.arange(len(rows)),
-        rows=rows.sum(axis=1),
-        unlabelled=unlabelled,
-        invalid=invalid,
-        label_coverage=label_coverage(inputs),
-        provisional=is_provisional(inputs),
+    return {
+        "rows": rows.sum(axis=1),
+        "unlabelled": unlabelled,
+        "invalid": invalid,
+        "label_coverage": label_coverage(inputs),
+        "provisional": is_provisional(inputs),
         **(two_classes if inputs.is_binary else {}),
-    )
+    }
 
 
 def label_arrivals_table(inputs: MetricInput, open_periods: Container[tuple[str, str]]) -> TablePart:

@@ -12,7 +12,8 @@ from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.tables import count_rows, curve_rows
 from binmetrics_spark.tables.building import Keys, TablePart
-from binmetrics_spark.tables.metric_rows import metrics_table
+from binmetrics_spark.tables.metric_rows import metric_columns, metrics_table
+from binmetrics_spark.tables.summary_rows import summary_table
 
 _BLOCK_BINS = 1 << 19
 _BINS_PER_GROUP = 64  # what a group costs besides its bins
@@ -50,7 +51,9 @@ def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:
 
 def final_tables(inputs: MetricInput) -> Iterator[TablePart]:
     keys, model = Keys(inputs.counts.keys), inputs.counts.keys[0].model
-    yield metrics_table(inputs, keys, model, wants_second_scan(inputs))
+    columns = list(metric_columns(inputs, model))
+    yield metrics_table(inputs, keys, columns, wants_second_scan(inputs))
+    yield summary_table(inputs, keys, columns)
     if inputs.settings.has_scores(model):
         yield curve_rows.curves_table(inputs, keys)
         yield curve_rows.gains_table(inputs, keys)

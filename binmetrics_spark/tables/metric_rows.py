@@ -25,7 +25,7 @@ SHORT_WINDOW = "short window"
 PREDATED = "some of the group's partitions have expired, and their counts predate this metric"
 
 
-class _Column(NamedTuple):
+class MetricColumn(NamedTuple):
     """One metric at one threshold, for every group."""
 
     metric: Metric
@@ -51,8 +51,10 @@ def thresholds_of_model(model: str, settings: Settings) -> list[float]:
     return list(settings.thresholds_of(model)) if settings.has_scores(model) else [np.nan]
 
 
-def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Bools) -> TablePart:
-    columns = list(_columns(inputs, model))
+def metrics_table(
+    inputs: MetricInput, keys: Keys, columns: list[MetricColumn], wanted_exact: Bools
+) -> TablePart:
+    model = inputs.counts.keys[0].model
     numbers = np.stack([column.numbers for column in columns], axis=2)
     notes: dict[str | None, int] = {None: 0}
     pairs = zip(columns, _defined_with_all_sums(inputs, model, columns), strict=True)
@@ -78,7 +80,7 @@ def metrics_table(inputs: MetricInput, keys: Keys, model: str, wanted_exact: Boo
     )
 
 
-def _columns(inputs: MetricInput, model: str) -> Iterator[_Column]:
+def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
     for metric in metrics_of_model(model, inputs.settings, inputs.is_binary):
         many_classes = metric.name == "accuracy" and not inputs.is_binary
         numbers = _numbers(
@@ -86,9 +88,9 @@ def _columns(inputs: MetricInput, model: str) -> Iterator[_Column]:
         )
         if metric.kind == "threshold":
             for index, threshold in enumerate(thresholds_of_model(model, inputs.settings)):
-                yield _Column(metric, threshold, numbers[:, :, index])
+                yield MetricColumn(metric, threshold, numbers[:, :, index])
         else:
-            yield _Column(metric, np.nan, numbers)
+            yield MetricColumn(metric, np.nan, numbers)
 
 
 def _numbers(metric: Metric, estimate: Estimate, inputs: MetricInput) -> Floats:
@@ -106,17 +108,17 @@ def _is_binned(metric: Metric) -> bool:
     return metric.kind == "ranking" and metric.needs != "group"
 
 
-def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[_Column]) -> list[Bools]:
+def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[MetricColumn]) -> list[Bools]:
     """Where each column would have a value, if no expired counts lacked a sum."""
     sums = inputs.counts.sums
     if inputs.has_expired_rows.any() and any(np.isnan(values).any() for values in sums.values()):
         filled = {name: np.where(np.isnan(values), 1.0, values) for name, values in sums.items()}
-        columns = list(_columns(replace(inputs, counts=replace(inputs.counts, sums=filled)), model))
+        columns = list(metric_columns(replace(inputs, counts=replace(inputs.counts, sums=filled)), model))
     return [~np.isnan(column.numbers[0]) for column in columns]
 
 
 def _notes(
-    column: _Column,
+    column: MetricColumn,
     could_be_defined: Bools,
     inputs: MetricInput,
     wanted_exact: Bools,

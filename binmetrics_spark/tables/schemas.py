@@ -5,6 +5,7 @@ import pyarrow as pa
 FORMAT_VERSION = 2
 
 TEXT, REAL, WHOLE, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
+DATE = pa.date32()
 TEXTS = pa.list_(TEXT)
 SEGMENT_VALUES = pa.map_(TEXT, TEXT)
 
@@ -18,6 +19,14 @@ def _reals(names: str) -> dict[str, pa.DataType]:
     return dict.fromkeys(names.split(), REAL)
 
 
+SUMMARY_METRICS = (
+    *("roc_auc", "gini", "average_precision", "pr_auc", "ks"),
+    *("log_loss", "brier", "ece", "calibration_ratio"),
+    *("precision", "recall", "f1", "accuracy", "balanced_accuracy", "specificity", "fpr", "mcc"),
+    *("flagged_rate", "amount_precision", "amount_recall", "macro_f1", "weighted_f1"),
+    *("positive_rate", "label_coverage"),
+)
+ROW_COUNTS = ("rows", "positives", "negatives", "unlabelled", "invalid")
 EVALUATION = {
     "metrics": _keyed(
         metric=TEXT,
@@ -34,7 +43,7 @@ EVALUATION = {
     "curves": _keyed(**_reals("threshold tp fp tpr fpr precision recall lift")),
     "score_distribution": _keyed(**_reals("score_min score_max positives negatives unlabelled")),
     "class_balance": _keyed(
-        **dict.fromkeys(("rows", "positives", "negatives", "unlabelled", "invalid"), WHOLE),
+        **dict.fromkeys(ROW_COUNTS, WHOLE),
         **_reals("positive_weight negative_weight positive_rate label_coverage"),
         provisional=FLAG,
     ),
@@ -61,6 +70,18 @@ EVALUATION = {
         left_out=TEXTS,
         note=TEXT,
         provisional=FLAG,
+    ),
+    "summary": _keyed(
+        slicing=TEXT,
+        segment_value=TEXT,
+        period_start=DATE,
+        period_end=DATE,
+        period_hour=WHOLE,
+        **dict.fromkeys(ROW_COUNTS, WHOLE),
+        provisional=FLAG,
+        **_reals("threshold tp fp fn tn"),
+        **dict.fromkeys(SUMMARY_METRICS, REAL),
+        **_reals("roc_auc_ci_lower roc_auc_ci_upper"),
     ),
 }
 COMPARISON = {

@@ -28,13 +28,13 @@ from tests.support.processes import run
 
 SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
 FLAGS = ["--period", "day", "--segment", "country", "--keep-runs", "1"]
-# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-12 link a week, 13-14 write the index, 15-24 the
-# empty tables and 25-26 the commit; the rest vacuum. The local engine's tasks write in the driver's process,
+# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-13 link a week, 14-15 write the index, 16-25 the
+# empty tables and 26-27 the commit; the rest vacuum. The local engine's tasks write in the driver's process,
 # so it has more steps before the commit.
-COMMIT_STEP = {"spark": 26, "local": 60}
+COMMIT_STEP = {"spark": 27, "local": 65}
 FILES = (2, 4, 6, 9, 12, 15, 18)
 KILL_POINTS = [
-    *(("spark", "step", number) for number in (*range(1, 30), 32, 36, 44, 54)),
+    *(("spark", "step", number) for number in (*range(1, 31), 33, 36, 44, 54)),
     *(("local", "step", number) for number in range(1, COMMIT_STEP["local"] + 19)),
     *(("spark", "file", number) for number in FILES),
 ]

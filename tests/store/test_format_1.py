@@ -49,7 +49,10 @@ def test_every_table_opens_whole(tmp_path):
         assert len(result._tables.read(folder.name)) == stored > 0
     assert not len(result.to_arrow("label_arrivals"))
     assert result.to_arrow("runs")["engine"].to_pylist() == [None] * 3
-    assert [len(result.to_arrow(name)) for name in ("incidents", "fairness", "class_metrics")] == [0, 0, 0]
+    assert not any(
+        len(result.to_arrow(name)) for name in ("incidents", "fairness", "class_metrics", "summary")
+    )
+    assert result.plot("roc_auc").data[0].y[0] == result.value("roc_auc", period="2026-01-01")
     copied = result.write(tmp_path / "copy").to_arrow("metrics")
     assert copied["n_rows"].null_count == len(copied) == len(result.to_arrow("metrics"))
     result.report(tmp_path / "report.html")
@@ -63,6 +66,7 @@ def test_its_counts_serve_as_history(engine, tmp_path, monkeypatch):
     write(tmp_path / "in/day=2026-02-01/f.parquet", pq.ParquetFile(min(FIXTURE.glob("in/*/*"))).read())
     result = bm.evaluate("in", **EVALUATION)
     assert (run_of(result)["files_read"], run_of(result)["files_reused"]) == (1, 3)
+    assert row_of(result, "summary", model="score")["roc_auc"] == result.value("roc_auc")
     assert sorted(documented_sql("out")) == [
         (m, result.value("roc_auc", model=m)) for m in ("other", "score")
     ]

@@ -13,6 +13,8 @@ def test_the_views_show_the_newest_run(spark, tmp_path):
     auc = spark.sql("SELECT value FROM quality.metrics WHERE metric = 'roc_auc'").collect()
     assert auc == [(result.value("roc_auc"),)]
     assert spark.sql("SELECT run_id FROM quality.runs").collect() == [(run_of(result)["run_id"],)]
+    assert spark.sql("SELECT roc_auc, rows FROM quality.summary").collect() == [(*auc[0], 40)]
+    assert dict(spark.table("quality.summary").dtypes)["period_start"] == "date"
     assert spark.table("quality.drift").count() == 0
     with pytest.raises(bm.OutputError, match="Use another --database"):
         bm.evaluate(tmp_path / "in", output=tmp_path / "other", database="quality")
