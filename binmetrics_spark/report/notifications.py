@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import SettingsError, counted, log, quoted
+from binmetrics_spark.extras import imported
 from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import View
@@ -114,11 +115,7 @@ def _send(url: str, message: Notification) -> bool:
 
 
 def _client(url: str) -> Any:
-    try:
-        from apprise import Apprise
-    except ImportError:
-        raise SettingsError('`notify` needs Apprise: pip install "binmetrics-spark[notify]"') from None
-    return Apprise(url)
+    return imported("apprise", extra="notify").Apprise(url)
 
 
 @contextmanager

@@ -16,11 +16,12 @@ from pyiceberg.transforms import DayTransform, MonthTransform
 from pyiceberg.types import StringType
 
 import binmetrics_spark as bm
+from binmetrics_spark.extras import EXTRAS
 from binmetrics_spark.sources import arrow_reader
 from binmetrics_spark.sources.formats import snapshots
 from binmetrics_spark.sources.formats.connectors import submit_options
 from tests.formats.lakes import Delta, Iceberg, scored
-from tests.support.files import ROOT, assert_same_tables, row_of, rows_by, run_of, write
+from tests.support.files import assert_same_tables, row_of, rows_by, run_of, write
 from tests.support.processes import run
 
 
@@ -157,8 +158,9 @@ def test_what_we_cannot_apply_is_left_to_the_connector(tmp_path, monkeypatch):
 
 def test_without_the_library_the_message_has_the_install_line(lake, monkeypatch):
     lake.append(scored(1))
-    monkeypatch.setattr(snapshots, "LIBRARIES", dict.fromkeys(snapshots.LIBRARIES, ("not-installed", (1,))))
-    with pytest.raises(bm.SettingsError, match=rf'pip install "\.\[{type(lake).__name__.lower()}\]"'):
+    extra = type(lake).__name__.lower()
+    monkeypatch.setitem(EXTRAS, extra, ["not-installed>=1"])
+    with pytest.raises(bm.SettingsError, match=rf'\[{extra}\]: `pip install "not-installed>=1"`'):
         bm.evaluate(lake.path, engine="local")
 
 
@@ -167,12 +169,6 @@ def test_plain_files_load_neither_library(tmp_path):
 bm.evaluate({str(write(tmp_path / "f.parquet", scored(1)))!r}, engine="local")
 print({{"deltalake", "pyiceberg"}} & {{*sys.modules}})"""
     assert run(sys.executable, "-c", code).stdout == "set()\n"
-
-
-def test_the_extras_ask_for_the_releases_that_are_checked():
-    declared = (ROOT / "pyproject.toml").read_text()
-    for name, (library, oldest) in snapshots.LIBRARIES.items():
-        assert f'{name.lower()} = ["{library}>={".".join(map(str, oldest))}"]' in declared
 
 
 @pytest.mark.parametrize(

@@ -4,24 +4,19 @@ from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 
 from binmetrics_spark.engine.session import numbers_in
+from binmetrics_spark.extras import EXTRAS, install_line
 from binmetrics_spark.sources.formats.deleted_rows import MOST_BYTES
-from binmetrics_spark.sources.formats.detection import DELTA, ICEBERG, Managed, NeedsConnectorError
+from binmetrics_spark.sources.formats.detection import Managed, NeedsConnectorError
 from binmetrics_spark.sources.listing import Listing
-
-# An older release, which a platform may bring along, would overlook deleted rows.
-LIBRARIES = {DELTA: ("deltalake", (1, 7)), ICEBERG: ("pyiceberg", (0, 12))}
 
 
 def list_snapshot(table: Managed) -> Listing:
-    if table.format not in LIBRARIES:
+    if (extra := table.format.lower()) not in EXTRAS:
         raise NeedsConnectorError(table)
-    (library, oldest), extra = LIBRARIES[table.format], table.format.lower()
-    if _installed(library) < oldest:
-        raise NeedsConnectorError(
-            table,
-            f"It needs no Spark with {library} {'.'.join(map(str, oldest))} or later: "
-            f'run pip install ".[{extra}]" in the folder of binmetrics-spark.',
-        )
+    library, _, oldest = EXTRAS[extra][0].partition(">=")
+    # An older release, which a platform may bring along, would overlook deleted rows.
+    if _installed(library) < numbers_in(oldest):
+        raise NeedsConnectorError(table, f"It needs no Spark with {install_line(extra)}")
     listing: Listing = import_module(f"{__package__}.{extra}").list_snapshot(table)
     if sum(len(file.deleted) for file in listing.files) > MOST_BYTES:
         why = f"Its deleted rows take over {MOST_BYTES >> 20} MB to list. Compacting it would purge them."
