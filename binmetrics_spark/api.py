@@ -9,6 +9,7 @@ from binmetrics_spark.config import fields_of, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
 from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsError, log
+from binmetrics_spark.extras import imported
 from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.scanning import ScanJob, run_scan
@@ -119,6 +120,8 @@ def _scan(name: str, source: Any, config: PathLike | None, given: dict[str, Any]
     else:
         settings = replace(settings_for(name, given, config), input=(), table=None)
     settings, urls = _without_secrets(with_ids(name, settings, labels is not None))
+    if settings.mlflow_experiment:
+        imported("mlflow", extra="mlflow")  # now, and not after the scan
     frame = None if _is_paths(source) else _frame_of(source, settings, "the source")
     if labels is not None:
         labels = _frame_of(labels, LabelSettings.of(settings), "`labels`")
@@ -144,6 +147,11 @@ def _told(result: Result, job: str, settings: Settings, urls: Sequence[str]) -> 
             notify(result._tables, job, locate(settings.output, result._spark), urls)
         except OutputError as error:
             log.warning("the notifications wait for the next run: %s", error)
+    if settings.mlflow_experiment:
+        try:
+            log.info("logged as the MLflow run %s", result.log_mlflow(settings.mlflow_experiment))
+        except OutputError as error:
+            log.warning("%s. The result is whole, and `log_mlflow` can log it later", error)
     return result
 
 

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from binmetrics_spark.config import settings_for
-from binmetrics_spark.counts.groups import ALL, Group, segment_name
+from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.engine.session import DataFrame, SparkSession, running_session, start_session
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
-from binmetrics_spark.metrics import METRICS
-from binmetrics_spark.metrics.fairness import FAIRNESS_METRICS
 from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
-from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
+from binmetrics_spark.report.selection import Segment, model_meant, require_metric, row_meant, segment_meant
+from binmetrics_spark.report.view import View
 from binmetrics_spark.spelling import all_digits
 from binmetrics_spark.store.paths import has_scheme, locate
 from binmetrics_spark.tables.reading import Where
@@ -24,6 +22,7 @@ from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
 
 if TYPE_CHECKING:
     import pandas as pd
+    import plotly.graph_objects as go
 
 _JOB_OF_TABLE = {table: job for job, tables in TABLES_OF_JOB.items() for table in tables}
 _RUNS = RUNS.insert(0, pa.field("run_id", pa.string()))
@@ -59,27 +58,13 @@ class _Table:
         return result._frame_of([], SCHEMAS[self._name])
 
 
-def _segment_name(values: Mapping[str, object], settings: Settings) -> str:
-    if not values:
-        return ALL
-    columns = next((slicing for slicing in settings.slicings if {*slicing} == {*values}), None)
-    if not columns:
-        known = some(map(quoted, settings.segment)) or "nothing"
-        raise SettingsError(f"the result is sliced by {known}, not by {quoted(','.join(map(str, values)))}")
-    try:
-        texts = [spelled(pa.array([values[column]], from_pandas=True))[0].as_py() for column in columns]
-    except (pa.ArrowException, OverflowError, UnsuitableColumnError):
-        texts = [str(values[column]) for column in columns]
-    return segment_name(columns, texts)
-
-
 class Result:
     """Each table is an attribute that holds a Spark DataFrame. `to_pandas` and `to_arrow` need no Spark."""
 
     metrics, confusion, class_confusion, curves = _Table(), _Table(), _Table(), _Table()
     score_distribution, class_balance, calibration, gains = _Table(), _Table(), _Table(), _Table()
     operating_points, checks, label_arrivals = _Table(), _Table(), _Table()
-    class_metrics, fairness, weak_spots = _Table(), _Table(), _Table()
+    class_metrics, fairness, weak_spots, summary = _Table(), _Table(), _Table(), _Table()
     comparison, drift, drift_causes, incidents = _Table(), _Table(), _Table(), _Table()
 
     def __init__(self, runs: Mapping[str, Run], spark: SparkSession | None) -> None:
@@ -101,35 +86,57 @@ class Result:
         metric: str,
         *,
         model: str | None = None,
-        segment: str | Mapping[str, object] = ALL,
+        segment: Segment = ALL,
         period: object = ALL,
         grain: str | None = None,
         threshold: float | None = None,
     ) -> float | None:
         """One number of `metrics`, or None where it is undefined. The default model is the first."""
-        if metric in FAIRNESS_METRICS:
-            raise SettingsError(f'{metric} is in the table `fairness`. Read it with to_pandas("fairness")')
-        if metric not in METRICS:
-            raise SettingsError(f"there is no metric {quoted(metric)}.{suggestion(metric, METRICS)}")
-        if "evaluate" not in self._tables.runs:
-            raise SettingsError("this result has no metrics; they come from `evaluate`")
-        settings = self._tables.by_job["evaluate"].settings
-        segment = _segment_name(segment, settings) if isinstance(segment, Mapping) else str(segment)
+        require_metric(metric)
+        settings = self._evaluated("metrics").settings
+        segment = segment_meant(segment, settings)
         where = {"metric": [metric], "segment": [segment], "period": [str(period)]}
-        if model is not None or not settings.model_column:
-            where["model"] = [str(settings.first_model if model in (None, "") else model)]
+        if (meant := model_meant(model, settings)) is not None:
+            where["model"] = [meant]
         rows = self._tables.read("metrics", where | ({"grain": [str(grain)]} if grain else {})).to_pylist()
         rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]
-        # A window is named by its last day, and is meant only if asked for.
-        rows = [row for row in rows if row["grain"] == "day"] or rows
         if not rows:
             at = "" if threshold is None else f", threshold {all_digits(threshold)}"
             whose = "".join(f"model {name}, " for name in where.get("model", ()))
             raise SettingsError(f"there is no {metric} for {whose}segment {segment}, period {period}{at}")
-        for name in ("model", "grain", "threshold"):
-            if len(choices := sorted({row[name] for row in rows})) > 1:
-                raise SettingsError(f"say which {name}= is meant: {some(map(str, choices))}")
-        return None if rows[0]["value"] is None else float(rows[0]["value"])
+        value = row_meant(rows, ("model", "grain", "threshold"))["value"]
+        return None if value is None else float(value)
+
+    def plot(
+        self,
+        kind: str,
+        *,
+        model: str | Iterable[str] | None = None,
+        segment: Segment | Iterable[Segment] = ALL,
+        period: object = ALL,
+        grain: str | None = None,
+        threshold: float | Iterable[float] | None = None,
+    ) -> "go.Figure":
+        """A Plotly figure. The keywords are those of `value`, and lists overlay.
+
+        `kind` is roc, precision_recall, scores, calibration, gains or confusion, or the name of a metric
+        for its course over time.
+        """
+        from binmetrics_spark.report.plots.kinds import plot
+        from binmetrics_spark.report.plots.lines import Wanted
+
+        self._evaluated("plots")
+        return plot(View(self._tables), kind, Wanted(model, segment, period, grain, threshold))
+
+    def log_mlflow(self, experiment: str | None = None, *, prefix: str = "") -> str:
+        """Log the settings, the totals, each period's metrics and the report. Returns MLflow's run id.
+
+        They go to a new run of `experiment`, or else to the active run if there is one. `prefix` goes
+        before every name, so that one run can hold several results.
+        """
+        from binmetrics_spark.report.tracking import log_run
+
+        return log_run(self._tables, experiment, prefix)
 
     def to_arrow(self, name: str) -> pa.Table:
         """A whole table, such as "metrics", in this process's memory and in the order of its keys."""
@@ -155,7 +162,6 @@ class Result:
     ) -> Self:
         """Commit the tables to a folder, as new runs. Returns the result that reads from there."""
         from binmetrics_spark.report.caveats import is_stale
-        from binmetrics_spark.report.view import View
 
         if keep_expired:
             raise SettingsError("history is kept only by `evaluate(..., output=..., keep_expired=True)`")
@@ -179,6 +185,11 @@ class Result:
         text = os.fspath(path)
         uri = text if has_scheme(text) else f"file://{Path(text).expanduser().absolute()}"
         locate(uri, self._spark).put(render_report(self._tables).encode())
+
+    def _evaluated(self, things: str) -> Run:
+        if "evaluate" not in self._tables.runs:
+            raise SettingsError(f"this result has no {things}; they come from `evaluate`")
+        return self._tables.by_job["evaluate"]
 
     def _session(self) -> SparkSession:
         why = "A result's attributes are Spark DataFrames; `to_pandas` and `to_arrow` need no Java"

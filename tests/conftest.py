@@ -12,6 +12,7 @@ from tests.support.processes import QUICK_JVM
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 for name in SIGNS_OF_SPARK:

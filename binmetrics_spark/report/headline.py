@@ -128,24 +128,26 @@ def class_matrix(rows: list[Row], most_classes: int) -> Matrix | None:
     return Matrix([visible(name) for name in classes], counts, len(sizes) - len(classes)) if cells else None
 
 
+def binary_matrix(rows: list[Row]) -> Matrix | None:
+    """Of a group's rows of `confusion` at one threshold: one, or none."""
+    for row in rows:
+        counts = [[row["tp"], row["fn"]], [row["fp"], row["tn"]]]
+        if any(map(any, counts)):
+            return Matrix(["positive", "negative"], counts)
+    return None
+
+
 def _headline(view: View, model: str, most_classes: int) -> Headline:
     for names in (_METRICS, _WITHOUT_LABELS, _WITHOUT_MODEL):
         rows = [row for name in names if (row := view.metric(model, name))]
         if any(row["value"] is not None for row in rows):
             break
     threshold = next((all_digits(row["threshold"]) for row in rows if row["threshold"] is not None), "")
-    matrix = class_matrix(view.totals("class_confusion", model), most_classes) or _binary_matrix(view, model)
+    shown = list(filter(view.is_shown, view.totals("confusion", model)))
+    matrix = class_matrix(view.totals("class_confusion", model), most_classes) or binary_matrix(shown)
     meaning = "holds logged decisions" if view.settings.column_of(model) == view.settings.prediction else ""
     meaning = auc_meaning(view, model) or meaning
     if view.settings.has_own_rows(model):
         (balance,) = view.totals("class_balance", model)
         meaning = f"{meaning or 'is judged'} on its {counted(balance['rows'], 'row')}"
     return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)
-
-
-def _binary_matrix(view: View, model: str) -> Matrix | None:
-    for row in view.totals("confusion", model):
-        counts = [[row["tp"], row["fn"]], [row["fp"], row["tn"]]]
-        if view.is_shown(row) and any(map(any, counts)):
-            return Matrix(["positive", "negative"], counts)
-    return None

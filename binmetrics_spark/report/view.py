@@ -132,6 +132,10 @@ class View:
         }
 
 
+def columns_of(rows: Sequence[Row], names: Iterable[str]) -> Columns:
+    return {name: np.array([row[name] for row in rows], float) for name in names}
+
+
 def in_order(periods: Iterable[str]) -> list[str]:
     """By time where the periods have such an order, else alphabetically."""
     by_text = sorted(periods)

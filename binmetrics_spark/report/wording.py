@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from binmetrics_spark.counts.groups import ALL, NULL, segment_values
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.spelling import percent
+from binmetrics_spark.spelling import MISSING, percent
 
 UNDEFINED = "n/a"
-MISSING = "(missing)"
 
 _TITLES = {
     "roc_auc": "ROC AUC",
@@ -121,7 +120,7 @@ def metric_interval(metric: str, lower: float | None, upper: float | None) -> st
 def difference(metric: str, value: float | None) -> str:
     if value is None:
         return UNDEFINED
-    scaled, unit = (value * 100, " pp") if _is_share(metric) else (value, "")
+    scaled, unit = (value * 100, " pp") if is_share(metric) else (value, "")
     decimals = min(max(1, 1 - math.floor(math.log10(abs(scaled) or 1))), 8)
     return f"{scaled:+.{decimals}f}{unit}"
 
@@ -138,9 +137,9 @@ def p_value(value: float | None) -> str:
     return "< 0.001" if value < 0.001 else f"{value:.2g}"
 
 
-def _is_share(metric: str) -> bool:
+def is_share(metric: str) -> bool:
     return metric in _OTHER_SHARES or metric.rpartition("_")[2] in _SHARES
 
 
 def _spelling(metric: str) -> Callable[[float, int], str]:
-    return percent if _is_share(metric) else decimal
+    return percent if is_share(metric) else decimal

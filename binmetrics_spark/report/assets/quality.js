@@ -36,8 +36,7 @@ const withGuide = (traces, x, y) => (traces.length ? [...traces, guideLine(x, y)
 
 function plotCalibration(models) {
   const bins = models.map(({ charts }) => charts.calibration);
-  // On linear axes, the bins of a rare event would all sit in one corner.
-  const isLogarithmic = bins.some(({ mean_score: scores }) => scores.length > 2 && scores[scores.length >> 1] < 0.05);
+  const isLogarithmic = bins.some(({ areRare }) => areRare);
   const values = bins.flatMap(({ mean_score, positive_rate }) => [...mean_score, ...positive_rate]);
   const lowest = Math.max(Math.min(...values.filter((value) => value > 0)), 1e-9);
   const ends = isLogarithmic ? [lowest / 1.5, Math.max(...values) * 1.5] : [0, 1];

@@ -15,8 +15,10 @@ from binmetrics_spark.report.charts.score_axis import CLASSES, ScoreAxis, distri
 from binmetrics_spark.report.headline import Matrix, class_matrix
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Columns, Row, View
+from binmetrics_spark.settings import Settings
 
 MOST_CLASSES = 25
+_RARE = 0.05
 _KEYS = ("segment", "model")
 _QUOTED_METRICS = ("roc_auc", "average_precision", "positive_rate")
 
@@ -50,8 +52,10 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
                 curves[key], ranges, flagged, configured[key], goals[key], axis, first, lower_is_positive
             )
     for key, bins in arrays("calibration", "score_min", "score_max", "mean_score", "positive_rate").items():
-        if bins["score_min"].min() >= 0 and bins["score_max"].max() <= 1 and not lower_is_positive:
-            charts[key]["calibration"] = _line(bins, "mean_score", "positive_rate")
+        if are_probabilities(bins, view.settings):
+            charts[key]["calibration"] = _line(bins, "mean_score", "positive_rate") | {
+                "areRare": are_rare(bins)
+            }
     for key, quantiles in arrays("gains", "share", "gain", "lift").items():
         if not np.isnan(quantiles["gain"]).all():
             charts[key]["gains"] = _line(quantiles, "share", "gain", "lift")
@@ -64,6 +68,18 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
     for model, segment in provisional_coverage(view):
         charts[segment, model]["isProvisional"] = True
     return charts
+
+
+def are_probabilities(bins: Columns, settings: Settings) -> bool:
+    return bool(
+        bins["score_min"].min() >= 0 and bins["score_max"].max() <= 1 and not settings.lower_is_positive
+    )
+
+
+def are_rare(bins: Columns) -> bool:
+    """On linear axes, such calibration bins would all sit in one corner."""
+    scores = np.sort(bins["mean_score"])
+    return bool(len(scores) > 2 and scores[len(scores) // 2] < _RARE)
 
 
 def _line(points: Columns, along: str, *others: str) -> Json:

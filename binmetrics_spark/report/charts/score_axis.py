@@ -12,7 +12,7 @@ from binmetrics_spark.report.charts.encoding import Json, rounded
 from binmetrics_spark.report.view import Columns
 
 CLASSES = ("positives", "negatives", "unlabelled")
-_BARS = 32
+BARS = 32
 _CROWDED = 0.05  # probabilities crowd at an end if most of them are this close to it
 _TAIL_ROOM = 0.3  # of the axis, at each end, for outliers
 _MOST_TICKS = 6
@@ -45,6 +45,13 @@ class ScoreAxis:
         along = (_transform(scores, self.is_log_odds) - self.start) / (self.stop - self.start)
         return np.clip(along, 0, 1)
 
+    def along(self, positions: Floats) -> Floats:
+        """In the axis's own unit: scores, or log odds."""
+        return self.start + positions * (self.stop - self.start)
+
+    def tick_texts(self) -> list[str]:
+        return [f"{tick:.9g}".replace("e-0", "e-") for tick in self.ticks()]
+
     def ticks(self) -> list[float]:
         if self.is_log_odds:
             tails = 10.0 ** -np.arange(300, 0, -1)
@@ -66,7 +73,7 @@ class ScoreAxis:
 def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
     """Each class as shares of itself, so that the rare one is as tall as the common one."""
     low, high = (axis.positions(ranges[end])[:, None] for end in ("score_min", "score_max"))
-    inner_edges = np.linspace(0, 1, _BARS + 1)[1:-1]
+    inner_edges = np.linspace(0, 1, BARS + 1)[1:-1]
     # The table's ranges are uneven, so each is spread evenly over the bars that it covers.
     below = np.where(high > low, np.clip(ratio(inner_edges - low, high - low), 0, 1), inner_edges > low)
     if axis.is_log_odds:
@@ -74,11 +81,10 @@ def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
         below[np.argmin(ranges["score_min"])] **= 3
     in_bar = np.diff(below, axis=1, prepend=0, append=1)
     present = {name: ranges[name] for name in CLASSES if ranges[name].sum() > 0}
-    ticks = axis.ticks()
     return {
         "isLogOdds": axis.is_log_odds,
-        "ticks": rounded(axis.positions(ticks), 4),
-        "tickTexts": [f"{tick:.9g}".replace("e-0", "e-") for tick in ticks],
+        "ticks": rounded(axis.positions(axis.ticks()), 4),
+        "tickTexts": axis.tick_texts(),
         "shares": {name: rounded(sizes @ in_bar / sizes.sum(), 3) for name, sizes in present.items()},
     }
 

@@ -1,0 +1,112 @@
+"""A metric's course over time."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import plotly.graph_objects as go
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.periods import AS_IS, WINDOW
+from binmetrics_spark.drift.timeline import outages
+from binmetrics_spark.errors import SettingsError, some
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.caveats import is_provisional, partial_periods
+from binmetrics_spark.report.charts.budget import MOST_PERIODS
+from binmetrics_spark.report.plots.lines import Line, Wanted, as_text, captions, lines_of, listed
+from binmetrics_spark.report.plots.style import GREY, PERCENT, colour, line_style, titled
+from binmetrics_spark.report.view import Row, View, in_order
+from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
+
+
+def course(view: View, metric: str, wanted: Wanted) -> go.Figure:
+    """`period` chooses the periods to show, and not the lines."""
+    if absence := METRICS[metric].absence(view.settings):
+        raise SettingsError(f"{metric} {absence}")
+    grain, periods = _periods(view, wanted)
+    totals = lines_of(view, wanted._replace(period=ALL, grain=None), METRICS[metric].kind == "threshold")
+    lines = [line._replace(is_provisional=False) for line in totals]  # here each period has its own mark
+    figure, (shared, names), partial = go.Figure(), captions(lines), partial_periods(view, grain)
+    x = [as_text(wording.value_title(period)) for period in periods]
+    marked: set[str] = set()
+    for index, by_period in enumerate(_rows(view, metric, grain, lines)):
+        rows = [by_period.get(period) for period in periods]
+        caveats = [_caveat(row, partial) if row else "" for row in rows]
+        figure.add_trace(_trace(index, names[index], x, rows, caveats))
+        marked.update(filter(None, caveats))
+    if marked:
+        marker = {"symbol": "circle-open", "color": GREY, "size": 8}
+        figure.add_scatter(x=x[:1], y=[None], mode="markers", marker=marker, name=" or ".join(sorted(marked)))
+    # When clocks go back, two hours would be one point on a date axis.
+    are_dates = grain not in ("week", AS_IS) and len({*map(len, periods)}) == 1
+    figure.update_xaxes(type="date" if are_dates else "category", title=_axis_title(grain))
+    figure.update_yaxes(PERCENT if wording.is_share(metric) else {}, title=wording.metric_title(metric))
+    has_intervals = any(any(trace.error_y.array or ()) for trace in figure.data)
+    intervals = f", with {wording.level(view.settings.confidence)} intervals" * has_intervals
+    return titled(figure, wording.metric_title(metric) + intervals, shared)
+
+
+def _periods(view: View, wanted: Wanted) -> tuple[str, list[str]]:
+    """With those that have no rows, so that no line bridges them."""
+    known, chosen = view.periods("class_balance"), {*map(str, listed(wanted.period))} - {ALL}
+    if not known:
+        raise SettingsError("a metric is plotted over time, so `evaluate` needs `period`")
+    fitting = [grain for grain in known if chosen <= {*known[grain]}] or [*known]
+    grain = wanted.grain or ("day" if "day" in fitting else fitting[0])
+    if grain not in known:
+        raise SettingsError(f"the result has the grains {some(known)}, not {grain}")
+    if unknown := chosen - {*known[grain]}:
+        raise SettingsError(f"there is no period {min(unknown)} by {grain}")
+    empty = [] if chosen else outages(grain, known[grain], view.settings.timezone, MOST_PERIODS).periods
+    return grain, in_order(chosen or {*known[grain], *empty})
+
+
+def _rows(view: View, metric: str, grain: str, lines: Sequence[Line]) -> list[dict[str, Row]]:
+    """Each line's, by period."""
+    models, segments = {line.group.model for line in lines}, {line.group.segment for line in lines}
+    found: dict[tuple[object, ...], dict[str, Row]] = defaultdict(dict)
+    for row in view.rows("metrics", None, metric=metric, grain=grain, model=models, segment=segments):
+        found[row["model"], row["segment"], row["threshold"]][row["period"]] = row
+    series = [found[line.group.model, line.group.segment, line.threshold] for line in lines]
+    for line, rows in zip(lines, series, strict=True):
+        if not rows:
+            raise SettingsError(f"there is no {metric} for model {line.group.model}")
+    if not any(row["value"] is not None for rows in series for row in rows.values()):
+        raise SettingsError(f"{metric} is undefined in every period: {min(series[0].items())[1]['note']}")
+    return series
+
+
+def _caveat(row: Row, partial: Collection[str]) -> str:
+    caveats = {
+        "provisional": is_provisional(row),
+        SHORT_WINDOW: (row["note"] or "").startswith(SHORT_WINDOW),
+        "partial period": row["period"] in partial,
+    }
+    return next((caveat for caveat, holds in caveats.items() if holds and row["value"] is not None), "")
+
+
+def _trace(index: int, name: str, x: list[str], rows: list[Row | None], caveats: list[str]) -> go.Scatter:
+    def reach(end: str) -> list[float | None]:
+        return [abs(row[end] - row["value"]) if row and row[end] is not None else None for row in rows]
+
+    whiskers = {"color": colour(index), "thickness": 0.7, "width": 0}
+    return go.Scatter(
+        x=x,
+        y=[row and row["value"] for row in rows],
+        error_y={"array": reach("ci_upper"), "arrayminus": reach("ci_lower"), **whiskers},
+        text=caveats,
+        name=name,
+        mode="lines+markers",
+        line=line_style(index),
+        marker={
+            "symbol": ["circle-open" if caveat else "circle" for caveat in caveats],
+            "size": [8 if caveat else 5 for caveat in caveats],
+            "opacity": 1,
+            "line": {"width": [1.5 if caveat else 0 for caveat in caveats]},
+        },
+        hovertemplate="%{x}<br>%{y} %{text}",
+    )
+
+
+def _axis_title(grain: str) -> str:
+    return f"Last day of {grain}" if WINDOW.fullmatch(grain) else grain.replace(AS_IS, "period").capitalize()

@@ -1,0 +1,119 @@
+"""The lines of a figure: one for each model, segment, period and threshold that was asked for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from itertools import product
+from typing import Any, NamedTuple
+
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.periods import WINDOW
+from binmetrics_spark.errors import SettingsError, some
+from binmetrics_spark.report import wording
+from binmetrics_spark.report.selection import model_meant, row_meant, segment_meant
+from binmetrics_spark.report.text import visible
+from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.spelling import all_digits
+
+MOST_LINES = 50
+
+
+class Wanted(NamedTuple):
+    """The caller's arguments. All but `grain` may be lists."""
+
+    model: object
+    segment: object
+    period: object
+    grain: str | None
+    threshold: Any
+
+
+class Line(NamedTuple):
+    group: Group
+    threshold: float | None  # None where none applies
+    is_provisional: bool
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+
+
+def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Line]:
+    named = (model_meant(model, view.settings) for model in listed(wanted.model))
+    models = _once(each for model in named for each in (view.models if model is None else [model]))
+    segments = _once(segment_meant(segment, view.settings) for segment in listed(wanted.segment))
+    periods = _once(map(str, listed(wanted.period)))
+    if wanted.threshold is not None and not by_threshold:
+        raise SettingsError("this plot does not depend on a `threshold`")
+    size = len(models) * len(segments) * len(periods) * len(listed(wanted.threshold))
+    if not 0 < size <= MOST_LINES:
+        raise SettingsError(f"a plot takes 1 to {MOST_LINES} lines, and this one would have {size:,}")
+    grain = {"grain": str(wanted.grain)} if wanted.grain else {}
+    found = defaultdict(list)
+    for row in view.rows("class_balance", None, model=models, segment=segments, period=periods, **grain):
+        found[row["model"], row["segment"], row["period"]].append(row)
+    lines = []
+    for key in product(models, segments, periods):
+        if not found[key]:
+            raise SettingsError("there are no rows for model {}, segment {}, period {}".format(*key))
+        row = row_meant(found[key], ["grain"])
+        thresholds = _thresholds(view, row["model"], wanted.threshold) if by_threshold else [None]
+        is_provisional = row["provisional"] and view.settings.has_labels
+        lines += [Line(_group_of(row), threshold, is_provisional) for threshold in thresholds]
+    return lines
+
+
+def rows_of(view: View, table: str, lines: Sequence[Line], **wanted: str) -> list[list[Row]]:
+    """Those of each line, from one read."""
+    keys = zip(Group._fields, zip(*(line.group for line in lines), strict=True), strict=True)
+    found = defaultdict(list)
+    for row in view.rows(table, None, **{key: set(values) for key, values in keys}, **wanted):
+        found[_group_of(row)].append(row)
+    return [found[line.group] for line in lines]
+
+
+def captions(lines: Sequence[Line]) -> tuple[str, list[str]]:
+    """What all lines share, and what tells each from the others."""
+    parts = list(zip(*map(_caption_parts, lines), strict=True))
+    shared = [texts[0] for texts in parts if len({*texts}) == 1 and texts[0] != wording.segment_title(ALL)]
+    differing = [texts for texts in parts if len({*texts}) > 1] or parts[:1]
+    return as_text(*shared), [as_text(*own) for own in zip(*differing, strict=True)]
+
+
+def as_text(*parts: str) -> str:
+    """Plotly reads tags, links and TeX in its texts, but shows entities as they are."""
+    return escape(", ".join(filter(None, parts)), quote=False).replace("$", "&#36;")
+
+
+def _caption_parts(line: Line) -> tuple[str, ...]:
+    model, segment, grain, period = line.group
+    window = f"{grain} to " if WINDOW.fullmatch(grain) else ""
+    return (
+        visible(model),
+        wording.segment_title(segment),
+        "" if period == ALL else window + wording.value_title(period),
+        "" if line.threshold is None else f"threshold {all_digits(line.threshold)}",
+        "provisional" * line.is_provisional,
+    )
+
+
+def _thresholds(view: View, model: str, wanted: Any) -> list[float | None]:
+    if not view.settings.has_scores(model):
+        return [None]
+    if wanted is None:
+        return [view.threshold_of(model)]
+    own = view.settings.thresholds_of(model)
+    if unknown := [threshold for threshold in listed(wanted) if threshold not in own]:
+        raise SettingsError(
+            f"model {model} was evaluated at the thresholds {some(map(all_digits, own))}, "
+            f"not at {unknown[0]!r}. Give that to `evaluate`"
+        )
+    return _once(map(float, listed(wanted)))
+
+
+def _group_of(row: Row) -> Group:
+    return Group(*(row[key] for key in Group._fields))
+
+
+def _once(items: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(items))

@@ -1,0 +1,56 @@
+"""Which rows a caller means by `model`, `segment`, `period` and `grain`."""
+
+from collections.abc import Iterable, Mapping
+
+import pyarrow as pa
+
+from binmetrics_spark.counts.groups import ALL, segment_name
+from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.metrics.fairness import FAIRNESS_METRICS
+from binmetrics_spark.report.view import Row
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
+
+Segment = str | Mapping[str, object]
+
+
+def require_metric(name: str, others: Iterable[str] = ()) -> None:
+    """`others` are further names that the caller takes."""
+    if name in FAIRNESS_METRICS:
+        raise SettingsError(f'{name} is in the table `fairness`. Read it with to_pandas("fairness")')
+    if name not in (known := [*others, *METRICS]):
+        raise SettingsError(f"there is no metric {quoted(name)}.{suggestion(name, known)}")
+
+
+def model_meant(model: object, settings: Settings) -> str | None:
+    """By default the first. Among the values of `model_column` none is first."""
+    if model is None and settings.model_column:
+        return None
+    return str(settings.first_model if model in (None, "") else model)
+
+
+def segment_meant(segment: object, settings: Settings) -> str:
+    if not isinstance(segment, Mapping):
+        return str(segment)
+    if not segment:
+        return ALL
+    columns = next((slicing for slicing in settings.slicings if {*slicing} == {*segment}), None)
+    if not columns:
+        known = some(map(quoted, settings.segment)) or "nothing"
+        raise SettingsError(f"the result is sliced by {known}, not by {quoted(','.join(map(str, segment)))}")
+    try:
+        texts = [spelled(pa.array([segment[column]], from_pandas=True))[0].as_py() for column in columns]
+    except (pa.ArrowException, OverflowError, UnsuitableColumnError):
+        texts = [str(segment[column]) for column in columns]
+    return segment_name(columns, texts)
+
+
+def row_meant(rows: list[Row], keys: Iterable[str]) -> Row:
+    """The only one of some rows of a period, which may differ in `keys`."""
+    # A window is named by its last day, and is meant only if asked for.
+    rows = [row for row in rows if row["grain"] == "day"] or rows
+    for key in keys:
+        if len(choices := sorted({row[key] for row in rows})) > 1:
+            raise SettingsError(f"say which {key}= is meant: {some(map(str, choices))}")
+    return rows[0]
