@@ -4,7 +4,7 @@ DIST ?= dist
 BIN = $(VENV)/bin
 
 .PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
-.PHONY: test-storage lint stub benchmark dist java chromium
+.PHONY: test-install test-storage lint stub benchmark dist java chromium
 
 demo: $(VENV)/.core
 	$(BIN)/binmetrics demo
@@ -26,6 +26,9 @@ test-clusters: java $(VENV)/.test
 test-storage: java $(VENV)/.test $(VENV)/seaweedfs $(VENV)/azurite
 	PATH="$(abspath $(VENV))/seaweedfs/bin:$(abspath $(VENV))/azurite/node_modules/.bin:$$PATH" $(BIN)/pytest -m servers
 
+test-install: $(VENV)/.test
+	$(BIN)/pytest -m exhaustive tests/test_install.py
+
 test-simulations: $(VENV)/.test
 	$(BIN)/pytest -m simulation
 
@@ -37,7 +40,8 @@ test-firefox: $(VENV)/.firefox
 	$(BIN)/pytest -m firefox tests/report
 
 test-spark35: java $(VENV)-spark35/.test
-	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline tests/diagnosis
+	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline tests/diagnosis \
+		tests/test_ml.py::test_a_cross_validator_picks_the_same_model_and_is_saved_with_it
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check

@@ -11,11 +11,13 @@ from itertools import count
 import psutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
 
 from benchmarks import contenders as run
 from benchmarks import diagnosis, formats, groups, labels, logs, nights
 from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
-from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, day_name, link_day
+from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
+from binmetrics_spark.ml import BinaryEvaluator
 
 
 @cache
@@ -39,6 +41,25 @@ def peers(spark):
     mllib = median_seconds("MLlib", partial(run.mllib, spark, path), auc, 1e-3, repeats=1)
     verdict("MLlib / the job", mllib / job, at_least=50)
     verdict("MLlib / the job from a DataFrame", mllib / from_frame, at_least=15)
+
+
+def evaluator(spark):
+    """On cached rows, as a validator has them."""
+    path = Workload(5_000_000, days=10).path
+    scored, auc = spark.read.parquet(str(path)).select("label", "score").cache(), run.rapid(path)
+    scored.count()
+    for bins, our_error, their_error in ((0, 1e-12, 1e-9), (1000, 1e-5, 1e-3)):
+        ours, theirs = (
+            partial(kind(rawPredictionCol="score", numBins=bins).evaluate, scored)
+            for kind in (BinaryEvaluator, BinaryClassificationEvaluator)
+        )
+        contenders = {
+            f"BinaryEvaluator, 5M rows, numBins={bins}": (ours, auc, our_error),
+            "MLlib's evaluator": (theirs, auc, their_error),
+        }
+        our_seconds, their_seconds = medians_by_turns(contenders, rounds=3).values()
+        print(f"MLlib's evaluator / ours, numBins={bins}: {their_seconds / our_seconds:.1f}")
+    scored.unpersist()
 
 
 def exact(spark):
@@ -176,6 +197,7 @@ CASES = {
         cold,
         local,
         peers,
+        evaluator,
         *labels.CASES,
         *logs.CASES,
         *diagnosis.CASES,

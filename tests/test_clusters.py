@@ -209,6 +209,7 @@ def test_spark_submit_joins_the_census_labels(tmp_path):
 CONNECT_CLIENT = """
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
+from binmetrics_spark.ml import BinaryEvaluator
 from binmetrics_spark.store.paths import locate
 from pyspark.sql import SparkSession
 
@@ -229,6 +230,8 @@ frame = frame.withColumn("id", frame.other.cast("string"))
 for megabytes in (0, 1):
     join = {{"id": "id", "labels": frame.select("id", "label"), "probe_megabytes": megabytes}}
     assert abs(bm.evaluate(frame, **join).value("roc_auc") - result.value("roc_auc")) < 1e-12
+auc = BinaryEvaluator(rawPredictionCol="score", numBins=0).evaluate(frame)
+assert abs(auc - result.value("roc_auc")) < 1e-12
 spark.conf.set("spark.hadoop.fs.s3a.bucket.lake.endpoint", "store")
 assert ("endpoint_override", "store") in locate("s3a://lake/a", spark).access.options
 print(bm.evaluate("in", engine="local").class_balance.count())

@@ -1,0 +1,159 @@
+"""Any of our metrics as a `pyspark.ml` evaluator. Its names are in MLlib's style."""
+
+import math
+from typing import Any, Self
+
+from pyspark.ml.evaluation import Evaluator
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasLabelCol, HasRawPredictionCol, HasWeightCol
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
+from pyspark.sql import DataFrame
+
+from binmetrics_spark import api
+from binmetrics_spark.errors import InputError, SettingsError, log, quoted, suggestion
+from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.metrics.registry import Metric
+from binmetrics_spark.report.findings import range_beyond_probabilities
+from binmetrics_spark.report.selection import require_metric
+from binmetrics_spark.report.view import View
+from binmetrics_spark.settings import Settings
+
+__all__ = ["BinaryEvaluator"]
+
+_MLLIB_NAMES = {"areaUnderROC": "roc_auc", "areaUnderPR": "pr_auc"}
+_RAW, _PROBABILITY, _PREDICTION = "rawPrediction", "probability", "prediction"
+# The parameters that are settings of `evaluate` under another name.
+_SETTING_OF = {
+    "labelCol": "label",
+    "weightCol": "weight",
+    "threshold": "threshold",
+    "beta": "beta",
+    "maxFpr": "max_fpr",
+    "groupCol": "group",
+    "amountCol": "amount",
+}
+
+
+def _param(name: str, meaning: str, converter: Any) -> "Param[Any]":
+    return Param(Params._dummy(), name, meaning, converter)
+
+
+class BinaryEvaluator(
+    Evaluator,
+    HasLabelCol,
+    HasRawPredictionCol,
+    HasWeightCol,
+    DefaultParamsReadable["BinaryEvaluator"],
+    DefaultParamsWritable,
+):
+    """Stands in for `BinaryClassificationEvaluator`, and takes any of our metrics as `metricName`."""
+
+    metricName = _param("metricName", "areaUnderROC, areaUnderPR or any of ours", TypeConverters.toString)
+    numBins = _param("numBins", "0 for exact ranks, else the fewest bins to use", TypeConverters.toInt)
+    threshold = _param(
+        "threshold", "flag scores from this on, in place of `prediction`", TypeConverters.toFloat
+    )
+    beta = _param("beta", "how many times more recall counts in f_beta", TypeConverters.toFloat)
+    maxFpr = _param("maxFpr", "the limit for partial_auc", TypeConverters.toFloat)
+    groupCol = _param("groupCol", "the column for group_auc", TypeConverters.toString)
+    amountCol = _param(
+        "amountCol", "the column for amount_recall and amount_precision", TypeConverters.toString
+    )
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(metricName="areaUnderROC", numBins=1000)
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> Self:
+        known = [param.name for param in self.params]
+        for name in params.keys() - known:
+            raise TypeError(f"BinaryEvaluator has no parameter {quoted(name)}.{suggestion(name, known)}")
+        if params.get("metricName") is not None:
+            _metric_named(params["metricName"])  # now, and not after the first model is fitted
+        return self._set(**params)
+
+    def setMetricName(self, value: str) -> Self:
+        return self.setParams(metricName=value)
+
+    def getMetricName(self) -> str:
+        return str(self.getOrDefault(self.metricName))
+
+    def setNumBins(self, value: int) -> Self:
+        return self.setParams(numBins=value)
+
+    def getNumBins(self) -> int:
+        return int(self.getOrDefault(self.numBins))
+
+    def setLabelCol(self, value: str) -> Self:
+        return self.setParams(labelCol=value)
+
+    def setRawPredictionCol(self, value: str) -> Self:
+        return self.setParams(rawPredictionCol=value)
+
+    def setWeightCol(self, value: str) -> Self:
+        return self.setParams(weightCol=value)
+
+    def isLargerBetter(self) -> bool:
+        metric = _metric_named(self.getMetricName())
+        if metric.better == "neither":
+            raise SettingsError(
+                f"{metric.name} is neither better higher nor lower, so it cannot choose a model"
+            )
+        return metric.better == "higher"
+
+    def _evaluate(self, dataset: DataFrame) -> float:
+        metric, given = _metric_named(self.getMetricName()), self.extractParamMap()
+        named = {param.name: value for param, value in given.items() if value not in (None, "")}
+        settings = {setting: named[name] for name, setting in _SETTING_OF.items() if name in named}
+        if metric.needs in ("max_fpr", "group", "amount") and metric.needs not in settings:
+            (name,) = (name for name, setting in _SETTING_OF.items() if setting == metric.needs)
+            raise SettingsError(f"{metric.name} needs the parameter `{name}`")
+        settings |= self._model(metric, dataset.columns, "threshold" in settings) | self._accuracy(metric)
+        view = View(api.evaluate(dataset, **settings)._tables)
+        return self._value(metric, view, has_threshold="threshold" in settings)
+
+    def _model(self, metric: Metric, columns: list[str], has_threshold: bool) -> dict[str, Any]:
+        """MLlib's raw predictions are margins or votes, which only a ranking can use."""
+        column = self.getRawPredictionCol()
+        if metric.kind == "classes":
+            return {"score": (), "prediction": _PREDICTION}
+        if column == _RAW and metric.kind == "threshold" and _PREDICTION in columns and not has_threshold:
+            return {"score": (), "prediction": _PREDICTION}
+        is_replaced = column == _RAW and metric.kind != "ranking" and _PROBABILITY in columns
+        return {"score": _PROBABILITY if is_replaced else column}
+
+    def _accuracy(self, metric: Metric) -> dict[str, Any]:
+        if (bins := self.getNumBins()) < 0:
+            raise SettingsError(f"`numBins` is {bins}, but it should be 0 or more")
+        if metric.kind != "ranking":
+            return {"tolerance": 1}  # no second scan could change it
+        return {"bins": max(bins, Settings.bins)} if 0 < bins <= Settings.max_bins else {"exact": True}
+
+    def _value(self, metric: Metric, view: View, has_threshold: bool) -> float:
+        """Never NaN, which a validator would take for the best value."""
+        if not (row := view.metric(model := view.settings.first_model, metric.name)):
+            wanted = "more than two classes" if metric.kind == "classes" else "two classes"
+            raise InputError(f"{metric.name} is for {wanted}")
+        assumes_half = metric.kind == "threshold" and view.settings.score and not has_threshold
+        if assumes_half and (scores := range_beyond_probabilities(view, model)):
+            raise SettingsError(f"{model} runs {scores}, so {metric.name} needs the parameter `threshold`")
+        if row["value"] is not None:
+            return float(row["value"])
+        problem = f"{metric.name} of {model} is undefined: {row['note']}"
+        if metric.kind == "threshold" and _decides_nothing(view, model):
+            log.warning("%s. It counts as the worst value", problem)
+            return -math.inf if self.isLargerBetter() else math.inf
+        raise InputError(problem)
+
+
+def _metric_named(name: str) -> Metric:
+    require_metric(name, _MLLIB_NAMES)
+    return METRICS[_MLLIB_NAMES.get(name, name)]
+
+
+def _decides_nothing(view: View, model: str) -> bool:
+    """Whether it gives all rows one class, although there are both. A grid often has such a model."""
+    (cells,) = view.totals("confusion", model)
+    tp, fp, fn, tn = (cells[name] for name in ("tp", "fp", "fn", "tn"))
+    return bool((tp + fn and fp + tn) and not (tp + fp and fn + tn))
