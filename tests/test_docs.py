@@ -10,7 +10,7 @@ import pytest
 from binmetrics_spark.cli import main
 from binmetrics_spark.config import settings_for
 from binmetrics_spark.demo import write_data, write_logs
-from binmetrics_spark.settings import FIELDS
+from binmetrics_spark.settings import FIELDS, settings_by_topic
 from binmetrics_spark.tables.schemas import COMPARISON, DIAGNOSIS, EVALUATION, RUNS
 from tests.support.files import ROOT
 
@@ -83,14 +83,33 @@ def test_the_settings_page_lists_every_setting():
         jobs = ", ".join(field.metadata["jobs"])
         return f"| `{field.name}` | {default} | {jobs} | {field.metadata['description']} |"
 
-    listed = [text for text in (ROOT / "docs/settings.md").read_text().splitlines() if text.startswith("| `")]
-    assert listed == [line(field) for field in FIELDS.values()]
+    page = (ROOT / "docs/settings.md").read_text()
+    listed = [text for text in page.splitlines() if text.startswith(("| `", "## "))]
+    topics = settings_by_topic()
+    assert listed == [text for topic in topics for text in (f"## {topic}", *map(line, topics[topic]))]
+    assert sum(map(len, topics.values())) == len(FIELDS)
+
+
+def test_the_tour_runs_and_finds_its_weak_spot(tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
+    tour = nbformat.read(ROOT / "docs/tour.ipynb", as_version=4)
+    NotebookClient(tour, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in tour.cells for output in cell.get("outputs", ())]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    shown = [output.data for output in outputs if "data" in output]
+    assert sum("application/vnd.plotly.v1+json" in data for data in shown) == 3
+    *_, verdicts, spots = (data["text/plain"] for data in shown if "text/plain" in data)
+    assert re.search(r"roc_auc .* better", verdicts)
+    assert re.search(r"device = 'tablet' +too low", spots)
 
 
 def test_the_results_page_lists_every_column():
     page = (ROOT / "docs/results.md").read_text()
     for table, schema in (EVALUATION | COMPARISON).items():
         (line,) = [text for text in page.splitlines() if text.startswith(f"| `{table}` |")]
+        line += (ROOT / "docs/dashboards.md").read_text() * (table == "summary")
         assert set(schema.names[5:]) <= set(re.findall(r"`(\w+)`", line)), table
     assert all(f"`{column}`" in page for column in RUNS.names)
     page = (ROOT / "docs/diagnose.md").read_text()
