@@ -5,7 +5,13 @@ from typing import Any, Self
 
 from pyspark.ml.evaluation import Evaluator
 from pyspark.ml.param import Param, Params, TypeConverters
-from pyspark.ml.param.shared import HasLabelCol, HasRawPredictionCol, HasWeightCol
+from pyspark.ml.param.shared import (
+    HasLabelCol,
+    HasPredictionCol,
+    HasProbabilityCol,
+    HasRawPredictionCol,
+    HasWeightCol,
+)
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
@@ -21,7 +27,6 @@ from binmetrics_spark.settings import Settings
 __all__ = ["BinaryEvaluator"]
 
 _MLLIB_NAMES = {"areaUnderROC": "roc_auc", "areaUnderPR": "pr_auc"}
-_RAW, _PROBABILITY, _PREDICTION = "rawPrediction", "probability", "prediction"
 # The parameters that are settings of `evaluate` under another name.
 _SETTING_OF = {
     "labelCol": "label",
@@ -42,6 +47,8 @@ class BinaryEvaluator(
     Evaluator,
     HasLabelCol,
     HasRawPredictionCol,
+    HasProbabilityCol,
+    HasPredictionCol,
     HasWeightCol,
     DefaultParamsReadable["BinaryEvaluator"],
     DefaultParamsWritable,
@@ -109,19 +116,29 @@ class BinaryEvaluator(
         if metric.needs in ("max_fpr", "group", "amount") and metric.needs not in settings:
             (name,) = (name for name, setting in _SETTING_OF.items() if setting == metric.needs)
             raise SettingsError(f"{metric.name} needs the parameter `{name}`")
+        if metric.kind != "classes":  # or labels of -1 and predictions of 0 would be two classes
+            settings |= {"positive": 1, "negative": [0, -1]}
         settings |= self._model(metric, dataset.columns, "threshold" in settings) | self._accuracy(metric)
         view = View(api.evaluate(dataset, **settings)._tables)
-        return self._value(metric, view, has_threshold="threshold" in settings)
+        if metric.kind == "threshold" and view.settings.score and "threshold" not in settings:
+            _require_probabilities(view, metric)
+        return self._value(metric, view)
 
     def _model(self, metric: Metric, columns: list[str], has_threshold: bool) -> dict[str, Any]:
-        """MLlib's raw predictions are margins or votes, which only a ranking can use."""
-        column = self.getRawPredictionCol()
-        if metric.kind == "classes":
-            return {"score": (), "prediction": _PREDICTION}
-        if column == _RAW and metric.kind == "threshold" and _PREDICTION in columns and not has_threshold:
-            return {"score": (), "prediction": _PREDICTION}
-        is_replaced = column == _RAW and metric.kind != "ranking" and _PROBABILITY in columns
-        return {"score": _PROBABILITY if is_replaced else column}
+        """Raw predictions come last: they are margins or votes, and a tree's do not even rank its rows."""
+        suitable = [self.probabilityCol, self.rawPredictionCol]
+        if self.getMetricName() in _MLLIB_NAMES:
+            suitable = [self.rawPredictionCol]
+        elif metric.kind == "classes":
+            suitable = [self.predictionCol]
+        elif metric.kind == "threshold" and not has_threshold:
+            suitable = [self.predictionCol, *suitable]
+        names = {param: self.getOrDefault(param) for param in suitable}
+        renamed = [param for param, name in names.items() if name != param.name.removesuffix("Col")]
+        chosen = [*renamed, *(param for param, name in names.items() if name in columns), suitable[-1]][0]
+        if chosen is self.predictionCol:
+            return {"score": (), "prediction": names[chosen]}
+        return {"score": names[chosen]}
 
     def _accuracy(self, metric: Metric) -> dict[str, Any]:
         if (bins := self.getNumBins()) < 0:
@@ -130,14 +147,12 @@ class BinaryEvaluator(
             return {"tolerance": 1}  # no second scan could change it
         return {"bins": max(bins, Settings.bins)} if 0 < bins <= Settings.max_bins else {"exact": True}
 
-    def _value(self, metric: Metric, view: View, has_threshold: bool) -> float:
+    def _value(self, metric: Metric, view: View) -> float:
         """Never NaN, which a validator would take for the best value."""
         if not (row := view.metric(model := view.settings.first_model, metric.name)):
-            wanted = "more than two classes" if metric.kind == "classes" else "two classes"
-            raise InputError(f"{metric.name} is for {wanted}")
-        assumes_half = metric.kind == "threshold" and view.settings.score and not has_threshold
-        if assumes_half and (scores := range_beyond_probabilities(view, model)):
-            raise SettingsError(f"{model} runs {scores}, so {metric.name} needs the parameter `threshold`")
+            raise InputError(
+                f"{metric.name} is for more than two classes. Use {metric.name.partition('_')[2]}"
+            )
         if row["value"] is not None:
             return float(row["value"])
         problem = f"{metric.name} of {model} is undefined: {row['note']}"
@@ -150,6 +165,16 @@ class BinaryEvaluator(
 def _metric_named(name: str) -> Metric:
     require_metric(name, _MLLIB_NAMES)
     return METRICS[_MLLIB_NAMES.get(name, name)]
+
+
+def _require_probabilities(view: View, metric: Metric) -> None:
+    """For the default threshold to mean anything."""
+    model = view.settings.first_model
+    if scores := range_beyond_probabilities(view, model):
+        raise SettingsError(f"{model} runs {scores}, so {metric.name} needs the parameter `threshold`")
+    log.warning(
+        "%s flags %s from 0.5 on. Set `threshold`, or `predictionCol` for the model's own", metric.name, model
+    )
 
 
 def _decides_nothing(view: View, model: str) -> bool:

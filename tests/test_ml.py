@@ -99,6 +99,24 @@ def test_each_metric_takes_the_column_that_suits_it(evaluator, scored, known, tm
         assert ours.evaluate(scored) == pytest.approx(expected, abs=1e-12), ours.getMetricName()
 
 
+def test_renamed_columns_and_labels_of_minus_one_change_nothing(evaluator, scored, known):
+    label, probability, prediction, *_ = known
+    other = scored.selectExpr(
+        "2 * label - 1 AS label", "prediction AS guess", "probability AS p", "w AS prediction"
+    )
+    names = {"predictionCol": "guess", "probabilityCol": "p"}
+    found = [evaluator(metricName=name, **names).evaluate(other) for name in ("accuracy", "brier")]
+    assert found == pytest.approx(
+        [sk.accuracy_score(label, prediction), sk.brier_score_loss(label, probability)]
+    )
+
+
+def test_our_ranking_metrics_do_not_go_by_a_trees_leaf_counts(evaluator, spark):
+    leaves = [(1.0, [1.0, 9.0], [0.1, 0.9]), (0.0, [80.0, 20.0], [0.8, 0.2])]
+    scored = spark.createDataFrame(leaves, ["label", "rawPrediction", "probability"])
+    assert [evaluator(metricName=name).evaluate(scored) for name in ("roc_auc", "areaUnderROC")] == [1, 0]
+
+
 def test_it_knows_each_direction(evaluator):
     directed = [name for name, metric in METRICS.items() if metric.better != "neither"]
     assert {name for name in directed if not evaluator(metricName=name).isLargerBetter()} == {

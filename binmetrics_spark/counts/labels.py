@@ -87,6 +87,9 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
         raise InputError(f"{found}. {advice}")
     if len(names) <= 2:
         log.warning("only the metrics of the class matrix are computed: %s. %s", found, advice)
+    elif {*labels} in _INFERRED_PAIRS and {*predictions} in _INFERRED_PAIRS:
+        advice = "If -1 and 0 are one class: --positive 1 --negative 0 -1"
+        log.warning("these count as three classes: %s. %s", found, advice)
     return False
 
 

@@ -55,3 +55,9 @@ def test_they_equal_mllibs(spark):
         MulticlassClassificationEvaluator(metricName=name, metricLabel=2).evaluate(frame) for name in names
     ]
     assert found == pytest.approx(expected)
+
+
+def test_two_spellings_of_the_negative_class_are_pointed_out():
+    columns, settings = {"label": [-1, -1, 1], "guess": [0, 0, 1]}, {"score": (), "prediction": "guess"}
+    assert any("--positive 1 --negative 0 -1" in line for line in evaluate(columns, **settings).log)
+    assert evaluate(columns, positive=1, negative=[0, -1], **settings).value("accuracy") == 1
