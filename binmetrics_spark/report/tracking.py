@@ -29,8 +29,12 @@ Point = tuple[str, float, int, int]  # key, value, milliseconds, step
 
 def log_run(tables: Tables, experiment: str | None, prefix: str) -> str:
     mlflow, view = imported("mlflow", extra="mlflow"), View(tables)
-    # The first job's settings win, and a later job adds its own.
-    params = {prefix + name: text for run in run_facts(view)[::-1] for name, text in run.settings.items()}
+    params = {
+        # A later job may have judged other rows, so its settings must not pass for the first one's.
+        f"{prefix}{f'{run.job}.' if number else ''}{name}": text
+        for number, run in enumerate(run_facts(view))
+        for name, text in run.settings.items()
+    }
     metrics = [mlflow.entities.Metric(prefix + key, *rest) for key, *rest in _points(view)]
     tags = [
         mlflow.entities.RunTag(f"binmetrics.{prefix}{job}", run["run_id"]) for job, run in view.runs.items()
@@ -79,6 +83,8 @@ def _points(view: View) -> Iterator[Point]:
     for row in compared:
         if row["difference"] is not None and view.is_shown(row):
             yield f"{names[row['model']]}{row['metric']}_difference", row["difference"], now, 0
+    for model in view.scored_models:
+        yield f"{names[model]}threshold", view.threshold_of(model), now, 0
     for grain, periods in ({ALL: [ALL]} | view.periods("class_balance")).items():
         kept = periods[-max(MOST_STEPS // max(len(view.models), 1), 1) :]
         if len(kept) < len(periods):

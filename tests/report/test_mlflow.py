@@ -47,6 +47,7 @@ def test_the_setting_logs_settings_totals_steps_and_the_report(client, tmp_path)
     )
     assert totals["roc_auc"] == pytest.approx(sk.roc_auc_score(rows.label, rows.score))
     assert totals["recall"] == pytest.approx(sk.recall_score(rows.label, rows.score >= 0.4))
+    assert totals["threshold"] == 0.4
     assert (totals["rows"], totals["provisional"], totals["by_week/rows"]) == (300, 0, 300)
     steps = history(client, run_id, "by_day/log_loss")
     assert [point.value for point in steps] == pytest.approx(
@@ -72,6 +73,13 @@ def test_results_join_the_active_run_and_leave_it_active(mlflow, client):
     assert data.metrics["train_roc_auc"] == pytest.approx(aucs[0])
     assert data.metrics["test/other/roc_auc_difference"] == pytest.approx(aucs[1] - aucs[0])
     assert (data.params["score"], data.params["train_score"]) == ("the user's own", "score")
+
+
+def test_a_later_jobs_settings_do_not_pass_for_the_evaluations(client, tmp_path):
+    bm.evaluate(rows := predictions(100), output=tmp_path)
+    bm.compare(rows, score=["score", "other"], weight="weight", output=tmp_path)
+    params = client.get_run(bm.load(tmp_path).log_mlflow("night")).data.params
+    assert (params["score"], params.get("weight"), params["compare.weight"]) == ("score", None, "weight")
 
 
 def test_any_model_has_keys_of_its_own_and_an_undefined_period_has_no_step(
