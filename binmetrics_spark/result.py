@@ -13,7 +13,14 @@ from binmetrics_spark.engine.session import DataFrame, SparkSession, running_ses
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
 from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
-from binmetrics_spark.report.selection import Segment, model_meant, require_metric, row_meant, segment_meant
+from binmetrics_spark.report.selection import (
+    Segment,
+    model_meant,
+    period_meant,
+    require_metric,
+    row_meant,
+    segment_meant,
+)
 from binmetrics_spark.report.view import View
 from binmetrics_spark.spelling import all_digits
 from binmetrics_spark.store.paths import has_scheme, locate
@@ -94,8 +101,8 @@ class Result:
         """One number of `metrics`, or None where it is undefined. The default model is the first."""
         require_metric(metric)
         settings = self._evaluated("metrics").settings
-        segment = segment_meant(segment, settings)
-        where = {"metric": [metric], "segment": [segment], "period": [str(period)]}
+        segment, period = segment_meant(segment, settings), period_meant(period, grain, settings)
+        where = {"metric": [metric], "segment": [segment], "period": [period]}
         if (meant := model_meant(model, settings)) is not None:
             where["model"] = [meant]
         rows = self._tables.read("metrics", where | ({"grain": [str(grain)]} if grain else {})).to_pylist()
@@ -115,7 +122,7 @@ class Result:
         segment: Segment | Iterable[Segment] = ALL,
         period: object = ALL,
         grain: str | None = None,
-        threshold: float | Iterable[float] | None = None,
+        threshold: float | Iterable[float] | Mapping[str, float] | None = None,
     ) -> "go.Figure":
         """A Plotly figure. The keywords are those of `value`, and lists overlay.
 
@@ -126,7 +133,9 @@ class Result:
         from binmetrics_spark.report.plots.lines import Wanted
 
         self._evaluated("plots")
-        return plot(View(self._tables), kind, Wanted(model, segment, period, grain, threshold))
+        return plot(
+            View(self._tables), str(kind), Wanted(model, segment, period, grain and str(grain), threshold)
+        )
 
     def log_mlflow(self, experiment: str | None = None, *, prefix: str = "") -> str:
         """Log the settings, the totals, each period's metrics and the report. Returns MLflow's run id.

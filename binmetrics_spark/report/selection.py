@@ -1,10 +1,12 @@
 """Which rows a caller means by `model`, `segment`, `period` and `grain`."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 import pyarrow as pa
 
 from binmetrics_spark.counts.groups import ALL, segment_name
+from binmetrics_spark.counts.periods import PeriodRule, day_of
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.fairness import FAIRNESS_METRICS
@@ -44,6 +46,14 @@ def segment_meant(segment: object, settings: Settings) -> str:
     except (pa.ArrowException, OverflowError, UnsuitableColumnError):
         texts = [str(segment[column]) for column in columns]
     return segment_name(columns, texts)
+
+
+def period_meant(period: object, grain: str | None, settings: Settings) -> str:
+    """A time, as pandas gives even for days, means the hour or the day that it falls in."""
+    if not isinstance(period, datetime):
+        return str(period)
+    finest = PeriodRule(settings).of_time(period)
+    return finest if "hour" in settings.grain and grain in (None, "hour") else day_of(finest)
 
 
 def row_meant(rows: list[Row], keys: Iterable[str]) -> Row:

@@ -72,6 +72,7 @@ SHAPES = {
     "rare": lambda z: expit(z - 7),
     "zero-heavy": lambda z: expit(z - 4) * (z > 0),
     "credit": lambda z: np.round(600 + 30 * z, -1),
+    "skewed": np.exp,
     "constant": lambda z: 0 * z + 0.3,
 }
 
@@ -92,7 +93,8 @@ def test_a_bar_holds_the_rows_between_its_scores_and_has_their_share_as_its_area
         assert np.multiply(bars.y, bars.width) == pytest.approx(counts / len(own))
         left, right = (np.add(bars.x, np.multiply(bars.width, side)) for side in (-0.5, 0.5))
         assert (right[:-1] <= left[1:] + 1e-9).all()
-        assert left[1:-1] == pytest.approx((logit(low) if shape in ("rare", "zero-heavy") else low)[1:-1])
+        on_axis = {"rare": logit, "zero-heavy": logit, "skewed": np.log}.get(shape, np.asarray)
+        assert left[1:-1] == pytest.approx(on_axis(low[1:-1]))
 
 
 def test_each_matrix_is_scikit_learns(result, rows):
@@ -101,8 +103,8 @@ def test_each_matrix_is_scikit_learns(result, rows):
     for panel, flagged in zip(
         figure.data, (known.score >= 0.2, known.score >= 0.4, known.decision), strict=True
     ):
-        order = [1, 0] if panel.x[0] == "positive" else list(map(int, panel.x))
-        expected = sk.confusion_matrix(known.label, flagged, labels=order, sample_weight=known.weight)
+        assert panel.x == panel.y == ("positive", "negative")
+        expected = sk.confusion_matrix(known.label, flagged, labels=[1, 0], sample_weight=known.weight)
         assert np.array(panel.z) == pytest.approx(expected)
     assert [note.text for note in figure.layout.annotations] == [
         *("score, threshold 0.2", "score, threshold 0.4", "decision")
@@ -133,6 +135,32 @@ def test_a_course_takes_thresholds_periods_and_a_grain(result):
         assert line.y == tuple(result.value("recall", period=day, **at) for day in (DAYS[0], DAYS[3]))
         assert line.name == f"threshold {threshold}"
     assert result.plot("ks", period="2026-W02").data[0].y == (result.value("ks", period="2026-W02"),)
+
+
+def test_selections_may_be_typed_as_pandas_and_evaluate_have_them(result):
+    day, at = pd.Timestamp(DAYS[0]), {"score": 0.2, "other": 0.4}
+    figure = result.plot(
+        "recall", model=list(at), segment={"country": ["DE", "FR"]}, period=day, threshold=at
+    )
+    assert [line.y for line in figure.data] == [
+        (result.value("recall", model=model, segment=f"country={name}", period=DAYS[0], threshold=at[model]),)
+        for model in at
+        for name in ("DE", "FR")
+    ]
+    times = pd.to_datetime(["2026-01-01 23:10", "2026-01-02 05:00"], utc=True)
+    settings = {"period": "at", "grain": ["hour", "day"], "timezone": "Asia/Tokyo"}
+    hourly = local({"label": [1, 0], "score": [0.9, 0.1], "at": times}, **settings)
+    assert [hourly.value("positive_rate", period=times[0], grain=grain) for grain in (None, "day")] == [
+        1,
+        0.5,
+    ]
+
+
+def test_tied_scores_give_steps_whose_area_is_the_average_precision():
+    labels, scores = [1] * 5 + [0] + [1] * 5 + [0] * 90, [0.9] * 6 + [0.1] * 95
+    line = local({"label": labels, "score": scores}).plot("precision_recall").data[0]
+    assert line.line.shape == "vh"  # each stretch of recall is drawn at the precision of its right end
+    assert np.diff(line.x, prepend=0) @ line.y == pytest.approx(sk.average_precision_score(labels, scores))
 
 
 def test_what_is_not_final_or_whole_is_marked(result):
@@ -166,11 +194,14 @@ def test_a_rare_event_is_calibrated_on_logarithmic_axes():
     ("kind", "keywords", "message"),
     [
         ("rok", {}, 'no plot "rok". Did you mean "roc"'),
-        ("pie", {}, "Use roc, precision_recall"),
+        ("pie", {}, "Use one of roc, precision_recall"),
         ("equalized_odds_difference", {}, "table `fairness`"),
         ("roc", {"model": "third"}, "no rows for model third"),
         ("roc", {"segment": {"shop": 1}}, 'sliced by "country"'),
         ("roc", {"period": "2026-01-03"}, "period 2026-01-03"),
+        (["ks", "f1"], {}, "no plot"),
+        ("ks", {"grain": ["day"]}, "has the grains"),
+        ("roc", {"grain": "week"}, "Give one of its periods"),
         ("roc", {"period": []}, "would have 0"),
         ("roc", {"period": range(51)}, "1 to 50 lines"),
         ("roc", {"model": "decision"}, "needs scores"),

@@ -27,7 +27,8 @@ function precisionRecallTrace(charts, name, line) {
     y: charts.explorer.precision,
     name: curveName(name, "average_precision", charts),
     mode: "lines",
-    line,
+    // In steps, as average precision sums them: a straight line would promise what no threshold gives.
+    line: { ...line, shape: "hv" },
     hovertemplate: "precision %{y}<br>recall %{x}<extra></extra>",
   };
 }

@@ -107,7 +107,7 @@ function chosenPoint(x, y) {
   return { x: [x], y: [y], marker, mode: "markers", hoverinfo: "skip", cliponaxis: false };
 }
 
-function plotDistribution({ shares, ticks, tickTexts, isLogOdds }, position) {
+function plotDistribution({ shares, ticks, tickTexts, title }, position) {
   const traces = Object.keys(CLASS_STYLES)
     .filter((name) => shares[name])
     .map((name) => {
@@ -127,7 +127,7 @@ function plotDistribution({ shares, ticks, tickTexts, isLogOdds }, position) {
   const line = { color: COLOURS.ink, width: 2 };
   const threshold = { type: "line", x0: position, x1: position, yref: "paper", y0: 0, y1: 1, line };
   plot("distribution-chart", traces, {
-    xaxis: axis(isLogOdds ? "Score (log-odds scale)" : "Score", { tickvals: ticks, ticktext: tickTexts, range: [-0.02, 1.02] }),
+    xaxis: axis(title, { tickvals: ticks, ticktext: tickTexts, range: [-0.02, 1.02] }),
     yaxis: axis("Share of the class", { ...PERCENT, rangemode: "tozero" }),
     shapes: position === undefined ? [] : [threshold],
   });

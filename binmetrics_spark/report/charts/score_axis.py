@@ -1,7 +1,7 @@
 """The score distributions, on an axis that spreads out the scores of a rare-event model."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,54 +13,59 @@ from binmetrics_spark.report.view import Columns
 
 CLASSES = ("positives", "negatives", "unlabelled")
 BARS = 32
-_CROWDED = 0.05  # probabilities crowd at an end if most of them are this close to it
+_CROWDED = 0.05  # scores crowd at an end if most of them are within this share of their range
 _TAIL_ROOM = 0.3  # of the axis, at each end, for outliers
 _MOST_TICKS = 6
+
+Scale = Literal["linear", "log", "log-odds"]
 
 
 @dataclass(frozen=True)
 class ScoreAxis:
-    is_log_odds: bool
+    scale: Scale
     start: float
     stop: float
 
     @classmethod
     def of(cls, ranges: Columns) -> Self:
-        low, high = np.sort(ranges["score_min"]), np.sort(ranges["score_max"])
-        sizes = np.sum([ranges[name] for name in CLASSES], axis=0)
-        at_an_end = (ranges["score_max"] < _CROWDED) | (ranges["score_min"] > 1 - _CROWDED)
-        are_probabilities = low[0] >= 0 and high[-1] <= 1 and np.any((low > 0) & (low < 1))
-        is_log_odds = bool(are_probabilities and sizes[at_an_end].sum() > sizes.sum() / 2)
-        ends = _transform(np.sort(np.concatenate([low, high])), is_log_odds)
+        scale = _scale_of(ranges)
+        ends = _transform(np.sort(np.concatenate([ranges["score_min"], ranges["score_max"]])), scale)
         ends = ends[np.isfinite(ends)]
         if not len(ends) or ends[0] == ends[-1]:
             middle = float(ends[0]) if len(ends) else 0.0
             room = max(abs(middle), 1) / 2
-            return cls(is_log_odds, middle - room, middle + room)
+            return cls(scale, middle - room, middle + room)
         room = _TAIL_ROOM * (ends[-2] - ends[1]) if ends[-2] > ends[1] else np.inf
-        return cls(is_log_odds, max(ends[0], ends[1] - room), min(ends[-1], ends[-2] + room))
+        return cls(scale, max(ends[0], ends[1] - room), min(ends[-1], ends[-2] + room))
+
+    @property
+    def title(self) -> str:
+        return "Score" if self.scale == "linear" else f"Score ({self.scale} scale)"
 
     def positions(self, scores: ArrayLike) -> Floats:
         """From 0 to 1. Outliers sit at the ends."""
-        along = (_transform(scores, self.is_log_odds) - self.start) / (self.stop - self.start)
+        along = (_transform(scores, self.scale) - self.start) / (self.stop - self.start)
         return np.clip(along, 0, 1)
 
     def along(self, positions: Floats) -> Floats:
-        """In the axis's own unit: scores, or log odds."""
+        """In the axis's own unit: scores, or their logarithms or log odds."""
         return self.start + positions * (self.stop - self.start)
 
     def tick_texts(self) -> list[str]:
         return [f"{tick:.9g}".replace("e-0", "e-") for tick in self.ticks()]
 
     def ticks(self) -> list[float]:
-        if self.is_log_odds:
+        if self.scale != "linear":
             tails = 10.0 ** -np.arange(300, 0, -1)
-            round_scores = np.concatenate([tails, [0.5], 1 - tails[:-7:-1]])
+            upper = [[0.5], 1 - tails[:-7:-1]] if self.scale == "log-odds" else [10.0 ** np.arange(300)]
+            round_scores = np.concatenate([tails, *upper])
             at = self.positions(round_scores)
             inside = round_scores[(at > 0) & (at < 1)]
             if len(inside) > 1:
                 return [float(score) for score in inside[:: -(-len(inside) // _MOST_TICKS)]]
-            quarters = expit(np.linspace(self.start, self.stop, 5)[1:-1])
+            quarters = (expit if self.scale == "log-odds" else np.exp)(
+                np.linspace(self.start, self.stop, 5)[1:-1]
+            )
             return [float(f"{score:.3g}") for score in quarters]
         widest = (self.stop - self.start) / _MOST_TICKS
         steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(widest))
@@ -76,19 +81,34 @@ def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
     inner_edges = np.linspace(0, 1, BARS + 1)[1:-1]
     # The table's ranges are uneven, so each is spread evenly over the bars that it covers.
     below = np.where(high > low, np.clip(ratio(inner_edges - low, high - low), 0, 1), inner_edges > low)
-    if axis.is_log_odds:
+    if axis.scale != "linear":
         # The lowest range is a long tail on this axis, so its rows thin out towards the end.
         below[np.argmin(ranges["score_min"])] **= 3
     in_bar = np.diff(below, axis=1, prepend=0, append=1)
     present = {name: ranges[name] for name in CLASSES if ranges[name].sum() > 0}
     return {
-        "isLogOdds": axis.is_log_odds,
+        "title": axis.title,
         "ticks": rounded(axis.positions(axis.ticks()), 4),
         "tickTexts": axis.tick_texts(),
         "shares": {name: rounded(sizes @ in_bar / sizes.sum(), 3) for name, sizes in present.items()},
     }
 
 
-def _transform(scores: ArrayLike, to_log_odds: bool) -> Floats:
+def _scale_of(ranges: Columns) -> Scale:
+    low, high = ranges["score_min"], ranges["score_max"]
+    sizes = np.sum([ranges[name] for name in CLASSES], axis=0)
+    if low.min() < 0:
+        return "linear"
+    if high.max() > 1:
+        is_crowded = sizes[(high < _CROWDED * high.max()) & (high > 0)].sum() > sizes[high > 0].sum() / 2
+        return "log" if is_crowded else "linear"
+    is_crowded = sizes[(high < _CROWDED) | (low > 1 - _CROWDED)].sum() > sizes.sum() / 2
+    return "log-odds" if is_crowded and np.any((low > 0) & (low < 1)) else "linear"
+
+
+def _transform(scores: ArrayLike, scale: Scale) -> Floats:
     values = np.asarray(scores, float)
-    return logit(np.clip(values, 0, 1)) if to_log_odds else values
+    if scale == "log":
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(np.maximum(values, 0)))
+    return logit(np.clip(values, 0, 1)) if scale == "log-odds" else values

@@ -54,7 +54,7 @@ def scores(view: View, wanted: Wanted) -> go.Figure:
             named.add(name)
     ticks = axis.ticks()
     figure.update_xaxes(tickvals=axis.along(axis.positions(ticks)).tolist(), ticktext=axis.tick_texts())
-    figure.update_xaxes(title="Score" + ", on a log-odds axis" * axis.is_log_odds, row=len(lines))
+    figure.update_xaxes(title=axis.title, row=len(lines))
     figure.update_yaxes(title="Density in its class")
     return titled(figure, "Scores", shared).update_layout(barmode="overlay")
 
@@ -96,7 +96,7 @@ def _bars(ranges: Columns, axis: ScoreAxis) -> Columns:
 
 def _matrix(line: Line, pairs: list[Row], at_thresholds: list[Row]) -> Matrix:
     at_its = [row for row in at_thresholds if row["threshold"] == line.threshold]
-    if matrix := class_matrix(pairs, MOST_CLASSES) or binary_matrix(at_its):
+    if matrix := binary_matrix(at_its) or class_matrix(pairs, MOST_CLASSES):
         return matrix
     whose = f"model {line.group.model}, segment {line.group.segment}, period {line.group.period}"
     raise SettingsError(f"this plot needs labels and decisions, which {whose} lacks")

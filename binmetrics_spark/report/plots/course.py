@@ -13,7 +13,7 @@ from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import is_provisional, partial_periods
 from binmetrics_spark.report.charts.budget import MOST_PERIODS
-from binmetrics_spark.report.plots.lines import Line, Wanted, as_text, captions, lines_of, listed
+from binmetrics_spark.report.plots.lines import Line, Wanted, as_text, captions, lines_of, periods_of
 from binmetrics_spark.report.plots.style import GREY, PERCENT, colour, line_style, titled
 from binmetrics_spark.report.view import Row, View, in_order
 from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
@@ -48,7 +48,7 @@ def course(view: View, metric: str, wanted: Wanted) -> go.Figure:
 
 def _periods(view: View, wanted: Wanted) -> tuple[str, list[str]]:
     """With those that have no rows, so that no line bridges them."""
-    known, chosen = view.periods("class_balance"), {*map(str, listed(wanted.period))} - {ALL}
+    known, chosen = view.periods("class_balance"), {*periods_of(view, wanted)} - {ALL}
     if not known:
         raise SettingsError("a metric is plotted over time, so `evaluate` needs `period`")
     fitting = [grain for grain in known if chosen <= {*known[grain]}] or [*known]

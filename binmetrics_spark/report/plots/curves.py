@@ -13,6 +13,7 @@ from binmetrics_spark.report.plots.lines import Line, Wanted, captions, lines_of
 from binmetrics_spark.report.plots.style import GREY, PERCENT, UNIT_RANGE, guide, line_style, titled
 from binmetrics_spark.report.view import Columns, View, columns_of
 
+_MOST_MARKED = 30
 _LOWEST_RATE = 1e-9  # of a logarithmic axis
 
 
@@ -29,6 +30,9 @@ def precision_recall(view: View, wanted: Wanted) -> go.Figure:
     lines = lines_of(view, wanted)
     points = _points(view, "curves", lines, ["recall", "precision", "threshold"], "positives")
     figure = _figure("Precision and recall", lines, points, _quoted(view, lines, "average_precision", "AP"))
+    # In steps, as average precision sums them: a straight line would promise what no threshold gives.
+    for trace in figure.data:
+        trace.update(line_shape="vh", mode="lines+markers" if len(trace.x) <= _MOST_MARKED else "lines")
     # A curve ends where every row is flagged, and its precision there is that of guessing.
     if len(rates := {round(each["precision"][-1], 12) for each in points}) == 1:
         figure.add_trace(guide([0, 1], [*rates] * 2, "guessing"))
@@ -40,7 +44,7 @@ def gains(view: View, wanted: Wanted) -> go.Figure:
     points = _points(view, "gains", lines, ["share", "gain", "threshold"], "positives")
     figure = _figure("Gains", lines, list(map(_from_origin, points))).update_traces(mode="lines+markers")
     figure.add_trace(guide([0, 1], [0, 1], "guessing"))
-    return _with_axes(figure, "Share of rows reviewed, top scores first", "Share of positives found")
+    return _with_axes(figure, "Share of rows reviewed, likeliest first", "Share of positives found")
 
 
 def calibration(view: View, wanted: Wanted) -> go.Figure:

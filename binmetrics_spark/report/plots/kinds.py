@@ -24,7 +24,7 @@ def plot(view: View, kind: str, wanted: Wanted) -> go.Figure:
     if kind in KINDS:
         return KINDS[kind](view, wanted)
     if kind not in (*METRICS, *FAIRNESS_METRICS):
-        advice = suggestion(kind, [*KINDS, *METRICS]) or f" Use {some(KINDS)}, or a metric's name."
+        advice = f"{suggestion(kind, [*KINDS, *METRICS])} Use one of {some(KINDS)}, or a metric's name."
         raise SettingsError(f"there is no plot {quoted(kind)}.{advice}")
     require_metric(kind)
     return course(view, kind, wanted)

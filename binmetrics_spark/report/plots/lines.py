@@ -10,7 +10,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.selection import model_meant, row_meant, segment_meant
+from binmetrics_spark.report.selection import model_meant, period_meant, row_meant, segment_meant
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.spelling import all_digits
@@ -38,24 +38,31 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
+def periods_of(view: View, wanted: Wanted) -> list[str]:
+    return _once(period_meant(period, wanted.grain, view.settings) for period in listed(wanted.period))
+
+
 def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Line]:
     named = (model_meant(model, view.settings) for model in listed(wanted.model))
     models = _once(each for model in named for each in (view.models if model is None else [model]))
-    segments = _once(segment_meant(segment, view.settings) for segment in listed(wanted.segment))
-    periods = _once(map(str, listed(wanted.period)))
+    segments = _once(
+        segment_meant(each, view.settings) for one in listed(wanted.segment) for each in _spread(one)
+    )
+    periods = periods_of(view, wanted)
     if wanted.threshold is not None and not by_threshold:
         raise SettingsError("this plot does not depend on a `threshold`")
     size = len(models) * len(segments) * len(periods) * len(listed(wanted.threshold))
     if not 0 < size <= MOST_LINES:
         raise SettingsError(f"a plot takes 1 to {MOST_LINES} lines, and this one would have {size:,}")
-    grain = {"grain": str(wanted.grain)} if wanted.grain else {}
+    grain = {"grain": wanted.grain} if wanted.grain else {}
     found = defaultdict(list)
     for row in view.rows("class_balance", None, model=models, segment=segments, period=periods, **grain):
         found[row["model"], row["segment"], row["period"]].append(row)
     lines = []
     for key in product(models, segments, periods):
         if not found[key]:
-            raise SettingsError("there are no rows for model {}, segment {}, period {}".format(*key))
+            by = f" by {wanted.grain}. Give one of its periods as `period`" if wanted.grain else ""
+            raise SettingsError("there are no rows for model {}, segment {}, period {}".format(*key) + by)
         row = row_meant(found[key], ["grain"])
         thresholds = _thresholds(view, row["model"], wanted.threshold) if by_threshold else [None]
         is_provisional = row["provisional"] and view.settings.has_labels
@@ -97,10 +104,17 @@ def _caption_parts(line: Line) -> tuple[str, ...]:
     )
 
 
+def _spread(segment: object) -> list[object]:
+    """`{"country": ["BR", "DE"]}` is two segments."""
+    if not isinstance(segment, Mapping):
+        return [segment]
+    return [dict(zip(segment, values, strict=True)) for values in product(*map(listed, segment.values()))]
+
+
 def _thresholds(view: View, model: str, wanted: Any) -> list[float | None]:
     if not view.settings.has_scores(model):
         return [None]
-    if wanted is None:
+    if (wanted := wanted.get(model) if isinstance(wanted, Mapping) else wanted) is None:
         return [view.threshold_of(model)]
     own = view.settings.thresholds_of(model)
     if unknown := [threshold for threshold in listed(wanted) if threshold not in own]:
