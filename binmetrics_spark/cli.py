@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import Field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from rich.console import Console
 
@@ -177,4 +177,5 @@ def _add_flag(group: argparse._ArgumentGroup, field: Field[Any]) -> None:
     defaults = field.default if isinstance(field.default, tuple) else [field.default]
     text += "".join(f" Default: {value}." for value in defaults if value is not None)
     several: dict[str, Any] = {"action": "extend", "nargs": "+"} if is_list(field) else {"action": _Value}
-    group.add_argument(flag, metavar="VALUE", help=text, **several)
+    shown = "|".join(get_args(field.type)) if get_origin(field.type) is Literal else "VALUE"
+    group.add_argument(flag, metavar=shown, help=text, **several)

@@ -60,7 +60,9 @@ def test_the_demo_runs_and_each_missing_extra_gives_a_line_that_installs_it(tmp_
     jobs = {extra: ["evaluate", *flags, "--output", f"out-{extra}"] for extra, flags in uses.items()}
     refusals = {extra: run("binmetrics", *job, expected=2).stderr for extra, job in jobs.items()}
     for extra, job in jobs.items():
-        (line,) = re.findall(rf"binmetrics-spark\[{extra}\]: `(pip install .*?)`", refusals[extra])
+        (line,) = re.findall(
+            rf"binmetrics-spark\[{extra}\]: `(pip install .*?)`", refusals[extra].splitlines()[-1]
+        )
         run(*shlex.split(line), "--no-compile")
         assert "warning" not in run("binmetrics", *job).stderr
         assert bm.load(tmp_path / f"out-{extra}").value("roc_auc") is not None
