@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
+QUICK = "not (spark or simulation or exhaustive or firefox or servers)"
+FORMULAS = tests/counts tests/metrics
 
 .PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
-.PHONY: test-install test-storage lint stub benchmark dist java chromium
+.PHONY: test-formulas test-jobs test-install test-storage lint stub benchmark dist java chromium
 
 demo: $(VENV)/.core
 	$(BIN)/binmetrics demo
@@ -12,10 +14,16 @@ demo: $(VENV)/.core
 # Side by side, because Spark's tests leave a core idle much of the time.
 # Under `make -j`, the caller's limit on jobs holds.
 test: java chromium $(VENV)/.test
-	@$(MAKE) --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j2) test-local test-spark
+	@$(MAKE) --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,-j2) test-jobs test-spark test-formulas
 
-test-local: $(VENV)/.test
-	$(BIN)/pytest -q -m "not (spark or simulation or exhaustive or firefox or servers)"
+test-local: test-formulas test-jobs
+
+# In two parts, so that the shorter can follow Spark's tests on their core.
+test-formulas: $(VENV)/.test
+	$(BIN)/pytest -q -m $(QUICK) $(FORMULAS)
+
+test-jobs: $(VENV)/.test
+	$(BIN)/pytest -q -m $(QUICK) $(addprefix --ignore=,$(FORMULAS))
 
 test-spark: java $(VENV)/.test
 	$(BIN)/pytest -q -m "spark and not (cluster or exhaustive or servers)"

@@ -107,7 +107,7 @@ def test_a_segment_equals_its_rows_alone_whatever_shares_its_block():
     shop = np.digitize(np.arange(600), [150, 160, 380])
     together = evaluate(ROWS | {"shop": shop}, segment=("shop",), **EVERYTHING)
     alone = evaluate({name: column[shop == 2] for name, column in ROWS.items()}, **EVERYTHING)
-    unnamed = dict.fromkeys(["segment", "segment_values"])
+    unnamed = dict.fromkeys(["segment", "segment_values", "slicing", "segment_value"])
     for table in alone.tables:
         for ours, theirs in zip(together.rows(table, segment="shop=2"), alone.rows(table), strict=True):
             assert ours | unnamed == pytest.approx(theirs | unnamed, abs=1e-12)
