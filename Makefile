@@ -49,7 +49,7 @@ test-firefox: $(VENV)/.firefox
 
 test-spark35: java $(VENV)-spark35/.test
 	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline tests/diagnosis \
-		tests/test_ml.py::test_a_cross_validator_picks_the_same_model_and_is_saved_with_it
+		tests/test_ml.py::test_each_metric_takes_the_column_that_suits_it
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
