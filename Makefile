@@ -3,7 +3,7 @@ VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
 QUICK = "not (spark or simulation or exhaustive or firefox or servers)"
-FORMULAS = tests/counts tests/metrics
+FORMULAS = tests/counts tests/metrics tests/tables tests/drift
 
 .PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
 .PHONY: test-formulas test-jobs test-install test-storage lint stub benchmark dist java chromium
@@ -49,7 +49,7 @@ test-firefox: $(VENV)/.firefox
 
 test-spark35: java $(VENV)-spark35/.test
 	$(VENV)-spark35/bin/pytest -p no:cacheprovider -m spark tests/engine tests/pipeline tests/diagnosis \
-		tests/test_ml.py::test_each_metric_takes_the_column_that_suits_it
+		tests/test_ml.py::test_a_cross_validator_picks_the_same_model_and_is_saved_with_it
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
