@@ -21,6 +21,7 @@ from binmetrics_spark.counts.periods import (
     Calendar,
     PeriodRule,
     dates_of,
+    hour_of,
     period_order,
     week_of,
 )
@@ -192,7 +193,7 @@ def _timeline(
     if window or grain in ("hour", "day"):
         day = np.array([date.fromisoformat(period[:10]).toordinal() - 1 for period in periods])
     if grain == "hour":
-        lane = np.array([int(period[11:13]) for period in periods])
+        lane = np.array([hour_of(period) for period in periods])
 
     sizes = np.array([len(base_periods.get(period, ())) for period in periods])
     at_edge = day < day[0] + window - 1 if window else np.isin(position, [0, last])

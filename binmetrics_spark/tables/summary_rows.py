@@ -13,7 +13,7 @@ from binmetrics_spark.spelling import MISSING
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import balance_columns
 from binmetrics_spark.tables.metric_rows import MetricColumn, thresholds_of_model
-from binmetrics_spark.tables.schemas import SCHEMAS, SUMMARY_METRICS
+from binmetrics_spark.tables.schemas import ROW_COUNTS, SUMMARY_METRICS
 
 
 def summary_table(inputs: MetricInput, keys: Keys, metrics: Iterable[MetricColumn]) -> TablePart:
@@ -29,8 +29,8 @@ def summary_table(inputs: MetricInput, keys: Keys, metrics: Iterable[MetricColum
         at = thresholds.index(threshold)
         columns |= {cell: values[:, at] for cell, values in vars(inputs.confusion).items()}
         columns["threshold"] = np.full(len(groups), threshold)
-    names = SCHEMAS["summary"].names
-    columns |= {name: values for name, values in balance_columns(inputs).items() if name in names}
+    balance = balance_columns(inputs)
+    columns |= {name: balance.get(name) for name in (*ROW_COUNTS, "provisional")}
     return keys.part("summary", np.arange(len(groups)), **_segments(groups), **_periods(groups), **columns)
 
 

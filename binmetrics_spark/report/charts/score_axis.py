@@ -51,9 +51,6 @@ class ScoreAxis:
         """In the axis's own unit: scores, or their logarithms or log odds."""
         return self.start + positions * (self.stop - self.start)
 
-    def tick_texts(self) -> list[str]:
-        return [f"{tick:.9g}".replace("e-0", "e-") for tick in self.ticks()]
-
     def ticks(self) -> list[float]:
         if self.scale != "linear":
             tails = 10.0 ** -np.arange(300, 0, -1)
@@ -75,6 +72,10 @@ class ScoreAxis:
         return [float(multiple * step) for multiple in np.arange(first, last + 1) + 0.0]
 
 
+def tick_texts(ticks: list[float]) -> list[str]:
+    return [f"{tick:.9g}".replace("e-0", "e-") for tick in ticks]
+
+
 def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
     """Each class as shares of itself, so that the rare one is as tall as the common one."""
     low, high = (axis.positions(ranges[end])[:, None] for end in ("score_min", "score_max"))
@@ -86,10 +87,11 @@ def distribution_chart(ranges: Columns, axis: ScoreAxis) -> Json:
         below[np.argmin(ranges["score_min"])] **= 3
     in_bar = np.diff(below, axis=1, prepend=0, append=1)
     present = {name: ranges[name] for name in CLASSES if ranges[name].sum() > 0}
+    ticks = axis.ticks()
     return {
         "title": axis.title,
-        "ticks": rounded(axis.positions(axis.ticks()), 4),
-        "tickTexts": axis.tick_texts(),
+        "ticks": rounded(axis.positions(ticks), 4),
+        "tickTexts": tick_texts(ticks),
         "shares": {name: rounded(sizes @ in_bar / sizes.sum(), 3) for name, sizes in present.items()},
     }
 

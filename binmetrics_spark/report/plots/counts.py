@@ -1,6 +1,6 @@
 """The figures that show the counts themselves: each class's scores, and the confusion matrix."""
 
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
 import plotly.graph_objects as go
@@ -9,7 +9,7 @@ from plotly.subplots import make_subplots
 from binmetrics_spark.errors import SettingsError
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.charts.pooled import MOST_CLASSES
-from binmetrics_spark.report.charts.score_axis import BARS, CLASSES, ScoreAxis
+from binmetrics_spark.report.charts.score_axis import BARS, CLASSES, ScoreAxis, tick_texts
 from binmetrics_spark.report.headline import Matrix, binary_matrix, class_matrix
 from binmetrics_spark.report.plots.lines import Line, Wanted, as_text, captions, lines_of, rows_of
 from binmetrics_spark.report.plots.style import GREY, colour, titled
@@ -53,7 +53,7 @@ def scores(view: View, wanted: Wanted) -> go.Figure:
             figure.add_trace(bar, panel, 1)
             named.add(name)
     ticks = axis.ticks()
-    figure.update_xaxes(tickvals=axis.along(axis.positions(ticks)).tolist(), ticktext=axis.tick_texts())
+    figure.update_xaxes(tickvals=axis.along(axis.positions(ticks)).tolist(), ticktext=tick_texts(ticks))
     figure.update_xaxes(title=axis.title, row=len(lines))
     figure.update_yaxes(title="Density in its class")
     return titled(figure, "Scores", shared).update_layout(barmode="overlay")
@@ -82,8 +82,9 @@ def _bars(ranges: Columns, axis: ScoreAxis) -> Columns:
     low, high = (axis.positions(ranges[end]) for end in ("score_min", "score_max"))
     firsts = [0]
     for index, start in enumerate(low):
-        firsts += [index] * bool(start >= low[firsts[-1]] + 1 / BARS)
-    lasts = [following - 1 for _, following in pairwise([*firsts, len(low)])]
+        if start >= low[firsts[-1]] + 1 / BARS:
+            firsts.append(index)
+    lasts = np.array([*firsts[1:], len(low)]) - 1
     left, right = axis.along(low[firsts]), axis.along(np.maximum(high[lasts], low[firsts] + 1 / BARS))
     return {
         "middle": (left + right) / 2,
@@ -98,8 +99,7 @@ def _matrix(line: Line, pairs: list[Row], at_thresholds: list[Row]) -> Matrix:
     at_its = [row for row in at_thresholds if row["threshold"] == line.threshold]
     if matrix := binary_matrix(at_its) or class_matrix(pairs, MOST_CLASSES):
         return matrix
-    whose = f"model {line.group.model}, segment {line.group.segment}, period {line.group.period}"
-    raise SettingsError(f"this plot needs labels and decisions, which {whose} lacks")
+    raise line.lacks("labels and decisions")
 
 
 def _heatmap(matrix: Matrix) -> go.Heatmap:

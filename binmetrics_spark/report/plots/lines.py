@@ -33,6 +33,11 @@ class Line(NamedTuple):
     threshold: float | None  # None where none applies
     is_provisional: bool
 
+    def lacks(self, need: str) -> SettingsError:
+        model, segment, _, period = self.group
+        whose = f"model {model}, segment {segment}, period {period}"
+        return SettingsError(f"this plot needs {need}, which {whose} lacks")
+
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
