@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -63,6 +64,13 @@ class Counts(Generic[K]):
             [pairs for part in parts for pairs in part.class_pairs],
             Histograms.concat([part.arrivals for part in parts]),
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Named tuples are pickled one Python call at a time, so the keys travel as plain ones."""
+        rest = (self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals)
+        if len(kinds := {*map(type, self.keys)}) == 1 and issubclass(kind := kinds.pop(), tuple):
+            return _of_plain_keys, (kind, [*map(tuple, self.keys)], *rest)
+        return Counts, (self.keys, *rest)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -131,6 +139,10 @@ class Counts(Generic[K]):
             [_add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()],
             merge_histograms(self.arrivals, rows, targets, len(sources), AGE_BINS),
         )
+
+
+def _of_plain_keys(kind: Any, keys: list[Any], *rest: Any) -> Counts[Any]:
+    return Counts([*map(partial(tuple.__new__, kind), keys)], *rest)
 
 
 def merge(parts: Sequence[Counts[K]], bins: int) -> Counts[K]:

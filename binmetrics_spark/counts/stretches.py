@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from datetime import date
-from itertools import dropwhile
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import AS_IS, Calendar, days_of, week_of
@@ -28,11 +27,10 @@ def periods_in(calendar: Calendar) -> set[Period]:
     return {period for periods in calendar.values() for period in periods}
 
 
-def stretches_of(periods: Collection[Period], at_least: str = "week") -> dict[Period, str]:
+def stretches_of(periods: Collection[Period]) -> dict[Period, str]:
     """The name of each one's stretch. A period goes by its first day, and a window by its last."""
     days = {period: _first_day(*period) for period in periods}
-    for length in dropwhile(at_least.__ne__, _LENGTHS):
-        name_of = _LENGTHS[length]
+    for name_of in _LENGTHS.values():
         if len({name_of(day) for day in days.values() if day}) <= _MOST_STRETCHES:
             break
 
@@ -43,6 +41,11 @@ def stretches_of(periods: Collection[Period], at_least: str = "week") -> dict[Pe
         return f"{name_of(day)}-month" if grain == "month" else name_of(day)
 
     return {period: stretch(period[0], day) for period, day in days.items()}
+
+
+def is_dated(stretch: str) -> bool:
+    """Such a stretch has no row of the total of all time."""
+    return stretch[:4].isdecimal()
 
 
 def closed_stretches(base_periods: Iterable[str], still_open: Collection[str]) -> list[frozenset[str]]:

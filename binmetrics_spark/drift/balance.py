@@ -17,7 +17,6 @@ from binmetrics_spark.drift.projection import Projection
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import ShareTest
-from binmetrics_spark.drift.spikes import find_spikes
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,7 @@ class Balance:
         """The test whose baselines the estimates and the causes share."""
         if not self.is_projected.any():
             return self.projected
-        # A series with projections is tested again, which includes the search for spikes.
-        baselines, has_projections = self.projected.baselines, self.series.stack.total(self.is_projected) > 0
-        is_spike = find_spikes(self._shares, baselines.members) & has_projections[baselines.members.entry]
-        return ShareTest.against(self._shares, baselines.without(is_spike), self.series.settings)
+        return ShareTest.against(self._shares, self.projected.baselines, self.series.settings)
 
     @property
     def episodes(self) -> list[Episode]:

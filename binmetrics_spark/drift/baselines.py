@@ -121,11 +121,13 @@ class Baselines:
         tested: Ints | None = None,
         restart: Ints | None = None,
         before: Ints | None = None,
+        since: int = 0,
     ) -> Self:
         """The reference, or the latest usable periods however far back they lie.
 
         They lie `before` a position, by default that of the tested entry. An entry of the stack with a
-        `restart` above 0 looks back no further than that, where a new reference begins.
+        `restart` above 0 looks back no further than that, where a new reference begins. Entries before the
+        position `since` get an empty baseline, which costs next to nothing.
         """
         timeline, reference = stack.timeline, stack.timeline.in_reference
         tested = np.arange(len(stack)) if tested is None else tested
@@ -151,7 +153,8 @@ class Baselines:
             end = np.searchsorted(places, lane_start + np.flatnonzero(reference).max(initial=-1) + 1)
             stop = np.where(restart > 0, np.minimum(stop, start + settings.baseline_periods), end)
             is_enough = stop - start >= np.where(restart > 0, least, 1)
-        sizes = stop - start
+        is_wanted = stack.position[tested] >= since
+        start, sizes, is_enough = start * is_wanted, (stop - start) * is_wanted, is_enough & is_wanted
         _, first, baseline = np.unique(
             start * (len(stack) + 1) + sizes, return_index=True, return_inverse=True
         )

@@ -4,9 +4,11 @@ An episode needs stronger evidence than an alert, and its periods join no baseli
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, takewhile
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +22,8 @@ from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.settings import Settings
 
 T = TypeVar("T")
+# (model, segment, grain, signal)
+ChartKey = tuple[str, str, str, str]
 
 # The cumulative test pools this many periods, against a baseline that ends before the longest run begins.
 _RUNS = (3, 7, 14)
@@ -67,6 +71,14 @@ class Episode(NamedTuple):
         return abs(self.change) / self.noise
 
 
+class Followed(NamedTuple):
+    """An episode, and what the search needs to go on after it. The numbers are positions in the timeline."""
+
+    episode: Episode
+    stop: int | None  # where baselines resume; None while it lasts
+    decided: int  # the last period that had a say in it
+
+
 @dataclass(frozen=True)
 class Chart(Generic[T]):
     """One signal of a stack, as a test that any of its entries can be put to, against any baselines.
@@ -101,57 +113,90 @@ class Search(Generic[T]):
     levels: Floats  # of each series
     known: Mapping[int, Sequence[Episode]]  # by series, from the run before
     accepted: Mapping[int, Sequence[Episode]]
+    settled: int  # so many periods need no test, and these episodes were detected in them
+    earlier: Mapping[int, Sequence[Followed]]
 
-    def run(self) -> tuple[T, list[Episode]]:
-        """The test of every entry, against baselines without the episodes."""
-        whole, is_usable, episodes = np.arange(len(self.stack)), self.chart.is_usable.copy(), []
-        test, triggers = self._scan(whole, is_usable, 0)
+    def run(self) -> tuple[T, dict[int, list[Followed]]]:
+        """The test of every entry that is not settled, against baselines without the episodes."""
+        whole, is_usable = np.arange(len(self.stack)), self.chart.is_usable.copy()
+        found: dict[int, list[Followed]] = defaultdict(list)
+
+        def add(series: int, followed: Followed) -> None:
+            found[series].append(followed)
+            start = self._timeline.position[followed.episode.first]
+            is_usable[self._between(series, start, followed.stop)] = False
+
+        first: dict[int, list[_Trigger]] = {}
+        for series, earlier in self.earlier.items():
+            for followed in takewhile(partial(self._is_final, series), earlier):
+                add(series, followed)
+            if unfinished := earlier[len(found[series]) :]:
+                first[series] = [self._trigger_of(series, unfinished[0].episode)]
+            elif (stop := earlier[-1].stop) is None or stop > self.settled - 2 * self._lag:
+                first[series] = self._next_trigger(series, is_usable, stop)  # its lagged baselines differ
+        test, triggers = self._scan(whole, is_usable, 0, self.settled)
+        triggers = [*(its for its in triggers if its.series not in first), *chain(*first.values())]
+        if not triggers:
+            return test, found
         while triggers:
             trigger = triggers.pop()
-            episode, stop = self._followed(trigger, is_usable)
-            episodes.append(episode)
-            is_usable[self._between(trigger.series, trigger.start, stop)] = False
-            later = (
-                self._scan(view, is_usable, stop)[1] for view in self._views(trigger.series, is_usable, stop)
-            )
-            triggers += next(filter(None, later), [])
-        return self._test(whole, is_usable, whole) if episodes else test, episodes
+            add(trigger.series, followed := self._followed(trigger, is_usable))
+            triggers += self._next_trigger(trigger.series, is_usable, followed.stop)
+        return self._test(whole, is_usable, whole, since=self.settled), found
 
-    def _between(self, series: int, start: int, stop: int) -> Ints:
-        own = self.stack.entries_of(series)
+    def _is_final(self, series: int, followed: Followed) -> bool:
+        """Whether no period after the settled ones can change it."""
+        if followed.stop is not None:
+            return max(followed.decided, followed.stop) < self.settled
+        return followed.decided < self.settled and not len(self._between(series, self.settled, None))
+
+    def _trigger_of(self, series: int, episode: Episode) -> _Trigger:
+        position = self._timeline.position
+        return _Trigger(series, position[episode.first], position[episode.detected], episode.is_sudden)
+
+    def _next_trigger(self, series: int, is_usable: Bools, cursor: int | None) -> list[_Trigger]:
+        if cursor is None:
+            return []
+        later = (self._scan(view, is_usable, cursor)[1] for view in self._views(series, is_usable, cursor))
+        return next(filter(None, later), [])
+
+    def _between(self, series: int, start: int, stop: int | None) -> Ints:
+        own, stop = self.stack.entries_of(series), len(self._timeline) if stop is None else stop
         return own[slice(*np.searchsorted(self.stack.position[own], [start, stop]))]
 
     def _views(self, series: int, is_usable: Bools, start: int) -> Iterator[Ints]:
         """Ever more periods from `start`, so that an episode does not cost a test of the whole series."""
-        own, ahead = self.stack.entries_of(series), self._between(series, start, len(self._timeline))
+        own, ahead = self.stack.entries_of(series), self._between(series, start, None)
         earlier, size = own[history(self.stack.take(own), is_usable[own], start, self.settings, _LAG)], 0
         while size < len(ahead):
             size += max(size, _FIRST_HORIZON * self._timeline.lanes)
             yield np.union1d(earlier, ahead[:size])
 
-    def _test(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> T:
+    def _test(
+        self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
+    ) -> T:
         stack, restart = self.stack.take(view), self._restart[view]
-        baselines = Baselines.of(stack, is_usable[view], self.settings, tested, restart, before)
+        baselines = Baselines.of(stack, is_usable[view], self.settings, tested, restart, before, since)
         return self.chart.test(view, baselines)
 
-    def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
-        """The test of the view's entries from `cursor` on, and the first trigger of each series."""
-        position = self.stack.position[view]
+    def _scan(self, view: Ints, is_usable: Bools, cursor: int, since: int = 0) -> tuple[T, list[_Trigger]]:
+        """The test of the view's entries from `cursor` on, and each series' first trigger from `since` on."""
+        position, run_up = self.stack.position[view], since - self._lag
         tested = np.flatnonzero(position >= cursor)
         if not self.chart.is_cumulative:
-            test = self._test(view, is_usable, tested)
-            return test, self._triggers(view[tested], test, None)
+            test = self._test(view, is_usable, tested, since=run_up)
+            return test, self._triggers(view[tested], test, None, since)
         # Before the cursor, the lag counts only the periods that can serve.
-        earlier, lagged = position[position < cursor], position[tested] - _LAG * self._timeline.lanes
+        earlier, lagged = position[position < cursor], position[tested] - self._lag
         reached = np.append(0, earlier).take(len(earlier) + 1 + lagged - cursor, mode="clip")
         before = np.append(position[tested], np.where(lagged < cursor, reached, lagged))
         # As one test, since a period's lagged baseline is mostly the plain one of an earlier period.
-        both = self._test(view, is_usable, np.tile(tested, 2), before)
+        both = self._test(view, is_usable, np.tile(tested, 2), before, run_up)
         assert isinstance(both, ShareTest)
         plain, of_lagged = (both.take(half) for half in np.arange(len(before)).reshape(2, -1))
-        return plain, self._triggers(view[tested], plain, of_lagged)
+        return plain, self._triggers(view[tested], plain, of_lagged, since)
 
-    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None) -> list[_Trigger]:
+    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None, since: int) -> list[_Trigger]:
         """The first period of each series that is unlikely: alone, as two of three, or in a pooled run."""
         alone = self.chart.deviations(entries, test)
         level, stack = self._levels[entries], self.stack.take(entries)
@@ -166,10 +211,11 @@ class Search(Generic[T]):
         tests, changes = map(np.concatenate, zip(*found, strict=True))
         # The sort is stable, so a period that is unlikely alone counts before the runs that end with it.
         order, triggers = np.argsort(tests, kind="stable"), []
+        order = order[stack.position[tests[order]] >= since]
         for hit in order[run_starts(stack.series[tests[order]])]:
             series, detected = int(stack.series[tests[hit]]), int(stack.position[tests[hit]])
             back = np.arange(stack.offsets[series], tests[hit] + 1)[::-1]
-            back = back[is_tested[back] & (stack.position[back] > detected - _LAG * self._timeline.lanes)]
+            back = back[is_tested[back] & (stack.position[back] > detected - self._lag)]
             each = lagged.take(back).deviations if lagged and hit >= len(hits) else alone.take(back)
             is_known = ~np.isnan(each.change)
             change, noise = each.change[is_known], each.noise[is_known]
@@ -193,8 +239,8 @@ class Search(Generic[T]):
             size = float(np.average(changes[:length], weights=weights[:length]))
         return length
 
-    def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int]:
-        """Against the baseline of its first period. Also gives the position at which baselines resume."""
+    def _followed(self, trigger: _Trigger, is_usable: Bools) -> Followed:
+        """Against the baseline of its first period."""
         series, start, timeline = trigger.series, trigger.start, self._timeline
         frozen = is_usable & ((self.stack.position < start) | self._in_reference)
         # Accepting a later episode ends this one.
@@ -208,10 +254,10 @@ class Search(Generic[T]):
             )
             seen = np.flatnonzero(~np.isnan(deviations.change))
             certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
-            lasts, has_returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
-            if has_returned:
+            lasts, returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
+            if returned:
                 break
-        own, is_open = seen[:lasts], not has_returned and stop == len(timeline)
+        own, is_open = seen[:lasts], not returned and stop == len(timeline)
         value, expected, trials, change, noise = (values[own] for values in deviations[:5])
         now, before = (float(np.average(values, weights=trials)) for values in (value, expected))
         first, detected, last = (timeline.periods[at] for at in (start, trigger.detected, position[own[-1]]))
@@ -230,10 +276,12 @@ class Search(Generic[T]):
             excess=float(np.nan_to_num((now - before) * trials.max())),
             is_sudden=trigger.is_sudden,
         )
-        return episode, max(int(position[own[-1]]), trigger.detected) + 1 if has_returned else stop
+        if returned:
+            stop = max(int(position[own[-1]]), trigger.detected) + 1
+        return Followed(episode, None if is_open else stop, int(position[seen[returned] if returned else -1]))
 
-    def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, bool]:
-        """How many periods it lasts, and whether it is over: a CUSUM of the evidence for a return."""
+    def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, int | None]:
+        """How many periods it lasts, and at which it is over: a CUSUM of the evidence for a return."""
         weights = noises**-2.0
         sums = np.cumsum(weights * changes)
         sizes = (sums / np.cumsum(weights) * np.sign(sums[certain - 1])).tolist()
@@ -243,13 +291,17 @@ class Search(Generic[T]):
             half_way = max(min(sizes[lasts - 1], _STILL_AWAY * noises[at]) / 2, self._no_change)
             evidence = max(evidence + 2 * half_way * (half_way - changes[at]) * weights[at], 0)
             if evidence >= _RETURNED:
-                return lasts, True
+                return lasts, at
             lasts = lasts if evidence else at + 1
-        return lasts, False
+        return lasts, None
 
     @property
     def _no_change(self) -> float:
         return _NO_CHANGE * float(np.log(self.settings.min_ratio))
+
+    @property
+    def _lag(self) -> int:
+        return _LAG * self._timeline.lanes
 
     @property
     def _timeline(self) -> Timeline:

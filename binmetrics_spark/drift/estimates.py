@@ -47,19 +47,20 @@ class _Sample(NamedTuple):
 
 
 def estimates(
-    balance: Balance, grid: ScoreGrid, threshold: Threshold, of_rate: DriftFinding
+    balance: Balance, threshold: Threshold, of_rate: DriftFinding
 ) -> tuple[list[DriftFinding], Floats]:
     """For provisional periods, by the assumption that their scores fit; and the rate under label shift.
 
     Their labels are not used, because the first to come are seldom typical.
     """
     series, periods = balance.series, balance.final.baselines.periods
-    m, late = series.inputs, series.lacks_labels
-    baselines, classes = balance.final.baselines.take(np.flatnonzero(late)).trimmed(), grid.classes
+    m, late = series.inputs, series.lacks_labels & ~series.is_settled
+    grid = ScoreGrid.of(series, np.arange(len(late)), balance.final.baselines.take(np.flatnonzero(late)))
+    baselines, classes, entries = grid.baselines, grid.classes, grid.entries
 
     def samples(total: Callable[[Floats], Floats]) -> list[_Sample]:
         return [
-            _Sample(total(cells), ratio(total(weight) ** 2, total(squares)))
+            _Sample(total(cells), ratio(total(weight[entries]) ** 2, total(squares[entries])))
             for cells, weight, squares in zip(classes, m.classes, m.class_squares, strict=True)
         ]
 
@@ -67,7 +68,7 @@ def estimates(
     # The bulk of the scores differs by weekday. Positives are too few to be split that way.
     _, alike = samples(baselines.alike)
     trials, known = grid.in_trials, positives.weights + negatives.weights
-    scored = _Sample(grid.scored[late], trials[late].sum(axis=1))
+    scored = _Sample(grid.scored[baselines.tested], trials[baselines.tested].sum(axis=1))
     calibrated = _calibrate(positives, negatives, baselines.baseline)
     rate, variance = _label_shift(scored, positives, alike, calibrated)
     interval = np.clip(normal_interval(rate, variance, series.settings.confidence), 0, 1)
@@ -89,7 +90,7 @@ def estimates(
         result[late] = values
         return result
 
-    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged)
+    flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged[entries])
     before = _covariate_shift(known, calibrated, flagged_before)
     now = _covariate_shift(scored.weights, calibrated, threshold.flagged(m.counts.sums["weights"]).hits[late])
     shifted_rate = placed(np.where(is_label_shift, rate, np.nan))

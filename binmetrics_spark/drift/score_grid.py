@@ -1,77 +1,119 @@
-"""Each series' scores on one grid of its own quantiles, on which its periods can be compared."""
+"""Scores on grids of quantiles, on which a period can be compared with its baseline.
 
-from dataclasses import dataclass
+A baseline's grid comes from the stretches that it lies in. So it stays fine where the scores have moved, and
+a period's rows are final when its stretch ends.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, Ints, ratio, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, spans, sum_by
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.series import Series, quantile_levels
-from binmetrics_spark.drift.stack import Stack
 
 DECILES = 10
-# The signals whose past values move with the grid.
-ON_THE_GRID = ("score_psi", "score_js", "score_ks")
-# About this many bins, from evenly spaced periods, are enough to place the quantiles.
-_SAMPLE_BINS = 1 << 16
+# About this many bins, from evenly spaced periods of at most so many, are enough to place the quantiles.
+_SAMPLE_BINS, _SAMPLE_PERIODS = 1 << 14, 128
 _LEVELS = quantile_levels(100)
-# A series with fewer leaves its last ones empty, so that no sum depends on the other series of its block.
+# A grid with fewer leaves its last ones empty, so that no sum depends on the other series of its block.
 _CELLS = len(_LEVELS) + 1
 
 
 @dataclass(frozen=True)
 class ScoreGrid:
-    """Weights, as entries x cells in ascending order of score."""
+    """Weights, as copies x cells in ascending order of score. An entry has a copy on each grid it serves."""
 
     series: Series
-    labelled_cell: Ints  # of each bin, numbered on from one entry to the next
-    unlabelled_cell: Ints
+    entries: Ints  # of each copy
+    grid: Ints  # of each copy, ascending
+    is_sampled: Bools
+    baselines: Baselines  # among the copies
 
     @classmethod
-    def of(cls, series: Series) -> Self:
-        parts = series.counts.labelled, series.counts.unlabelled
-        edges = _edges(*parts, series.stack)
-        labelled, unlabelled = (_cell_of_bin(part, edges, series.stack) for part in parts)
-        return cls(series, labelled, unlabelled)
+    def of(cls, series: Series, view: Ints, baselines: Baselines) -> Self:
+        """`baselines` are among the entries of the `view`."""
+        baselines, size = baselines.trimmed(), len(series.stack)
+        members, tested = baselines.members, view[baselines.tested]
+        starts, sizes, grid_of = _sources(series, view, baselines)
+        of_tests = grid_of[baselines.baseline]
+        latest = np.zeros(len(sizes), np.int64)
+        np.maximum.at(latest, of_tests, series.stack.stretch[tested])
+        sources, of_sources = spans(starts, sizes), np.repeat(np.arange(len(sizes)), sizes)
+        series.watch.trace.note_histograms(
+            series.stack.take(np.append(sources, tested)), latest[np.append(of_sources, of_tests)]
+        )
+        bins = sum_by(of_sources, series.bins[sources].astype(np.float64), len(sizes)).astype(np.int64)
+        stride = 1 + np.maximum(bins // _SAMPLE_BINS, sizes // _SAMPLE_PERIODS)
+        is_sampled = ((starts + sizes - 1)[of_sources] - sources) % stride[of_sources] == 0
+        wanted = (
+            (of_sources * size + sources)[is_sampled],
+            of_tests * size + tested,
+            grid_of[members.baseline] * size + view[members.entry],
+        )
+        copies, places = np.unique(np.concatenate(wanted), return_inverse=True)
+        sampled, own, of_members = np.split(places, np.cumsum([len(its) for its in wanted[:-1]]))
+        grid, entries = np.divmod(copies, size)
+        weekday = series.timeline.weekday[series.stack.position[entries]]
+        among_copies = replace(
+            baselines, members=replace(members, entry=of_members, weekday=weekday), tested=own
+        )
+        return cls(series, entries, grid, np.bincount(sampled, minlength=len(copies)) > 0, among_copies)
 
     @property
     def classes(self) -> tuple[Floats, Floats]:
         """The positives and the negatives."""
-        labelled = self.series.counts.labelled
-        return self._table(self.labelled_cell, labelled.sum("positives")), self._table(
-            self.labelled_cell, labelled.sum("negatives")
-        )
+        labelled, cell = self._placed[0]
+        return self._table(cell, labelled.sum("positives")), self._table(cell, labelled.sum("negatives"))
 
     @cached_property
     def scored(self) -> Floats:
         """Labelled or not."""
-        counts = self.series.counts
-        table = self._table(self.labelled_cell, _weights(counts.labelled))
-        np.add.at(table.reshape(-1), self.unlabelled_cell, _weights(counts.unlabelled))
+        (labelled, cell), (unlabelled, unlabelled_cell) = self._placed
+        table = self._table(cell, _weights(labelled))
+        np.add.at(table.reshape(-1), unlabelled_cell, _weights(unlabelled))
         return table
 
     @cached_property
     def in_trials(self) -> Floats:
         """`scored`, scaled to as many unweighted rows as each period's are worth."""
-        weights, squares = (self.series.counts.sums[name].sum(axis=(1, 2)) for name in ("weights", "squares"))
-        return np.asarray(self.scored * np.nan_to_num(ratio(weights, squares))[:, None])
+        return np.asarray(self.scored * self.series.trials_per_weight[self.entries, None])
 
     @cached_property
     def usual_ranks(self) -> Floats:
-        """Series x cells, among the scores of all periods."""
-        own = np.split(self.in_trials, self.series.stack.offsets[1:-1])
+        """Grids x cells, among the scores that each was made from."""
+        own = np.split(self.in_trials[self.is_sampled], self._sample_offsets[1:-1])
         return mid_ranks(np.array([cells.sum(axis=0) for cells in own]))
 
     @cached_property
     def usual_deciles(self) -> Floats:
         """`in_trials`, by the deciles of `usual_ranks`."""
-        return by_bin(decile_of(self.usual_ranks)[self.series.stack.series], DECILES, self.in_trials)[0]
+        return by_bin(decile_of(self.usual_ranks)[self.grid], DECILES, self.in_trials)[0]
+
+    @cached_property
+    def _offsets(self) -> Ints:
+        return offsets_of(np.bincount(self.grid))
+
+    @cached_property
+    def _sample_offsets(self) -> Ints:
+        return offsets_of(self.is_sampled.view(np.int8))[self._offsets]
+
+    @cached_property
+    def _placed(self) -> list[tuple[Histograms, Ints]]:
+        """The labelled and the unlabelled bins, with their cells, numbered on from one copy to the next."""
+        parts = self.series.counts.labelled, self.series.counts.unlabelled
+        sampled = self.entries[self.is_sampled]
+        samples = (_by_grid(part.take(sampled), self._sample_offsets) for part in parts)
+        edges = [_quantiles(*np.concatenate(both, axis=1)) for both in zip(*samples, strict=True)]
+        copies = (part.take(self.entries) for part in parts)
+        return [(bins, _cell_of_bin(bins, edges, self._offsets)) for bins in copies]
 
     def _table(self, cell: Ints, weights: Floats) -> Floats:
-        return sum_by(cell, weights, len(self.series.stack) * _CELLS).reshape(-1, _CELLS)
+        return sum_by(cell, weights, len(self.entries) * _CELLS).reshape(-1, _CELLS)
 
 
 def mid_ranks(weights: Floats) -> Floats:
@@ -94,20 +136,25 @@ def by_bin(bin_of_cell: Ints, bins: int, *tables: Floats) -> list[Floats]:
     return [sum_by(code, table.ravel(), bins * rows).reshape(bins, rows).T for table in tables]
 
 
+def _sources(series: Series, view: Ints, baselines: Baselines) -> tuple[Ints, Ints, Ints]:
+    """The first entry that each grid is made from, the number of them, and the grid of each baseline."""
+    stack, members, timeline = series.stack, baselines.members, series.timeline
+    filled, length = np.flatnonzero(members.sizes), timeline.stretch_length
+    first, last = (view[members.entry[members.offsets[filled + side] - side]] for side in (0, 1))
+    # Through the period that follows it, so that the trailing baselines of one stretch share a grid.
+    end = ((stack.position[last] + timeline.lanes) // length + 1) * length
+    starts, stops = np.zeros((2, len(members)), np.int64)
+    starts[filled] = stack.first_from(stack.series[first], stack.stretch[first] * length)
+    stops[filled] = stack.first_from(stack.series[first], end)
+    _, distinct, grid = np.unique(starts * (len(stack) + 1) + stops, return_index=True, return_inverse=True)
+    return starts[distinct], (stops - starts)[distinct], grid
+
+
 def _weights(histograms: Histograms) -> Floats:
     return histograms.sum("positives") + histograms.sum("negatives")
 
 
-def _edges(labelled: Histograms, unlabelled: Histograms, stack: Stack) -> list[Floats]:
-    stride = 1 + stack.total(labelled.sizes + unlabelled.sizes + 0.0) // _SAMPLE_BINS
-    from_last = stack.offsets[stack.series + 1] - 1 - np.arange(len(stack))
-    entries = np.flatnonzero(from_last % stride == 0)
-    offsets = stack.take(entries).offsets
-    samples = (_by_series(part.take(entries), offsets) for part in (labelled, unlabelled))
-    return [_quantiles(*np.concatenate(both, axis=1)) for both in zip(*samples, strict=True)]
-
-
-def _by_series(histograms: Histograms, offsets: Ints) -> list[Floats]:
+def _by_grid(histograms: Histograms, offsets: Ints) -> list[Floats]:
     """Each as [scores, weights] x bins."""
     table = np.array([histograms.low, _weights(histograms)])
     return [table[:, start:stop] for start, stop in pairwise(histograms.offsets[offsets].tolist())]
@@ -120,15 +167,15 @@ def _quantiles(scores: Floats, weights: Floats) -> Floats:
     running = weights[order].cumsum()
     edges = scores[order[running.searchsorted(_LEVELS * running[-1])]]
     # A score that many rows share gets a cell to itself.
-    repeated = edges[1:][edges[1:] == edges[:-1]]
-    return np.union1d(edges, np.nextafter(repeated, np.inf))
+    is_repeated = edges[1:] == edges[:-1]
+    return np.union1d(edges, np.nextafter(edges[1:][is_repeated], np.inf)) if is_repeated.any() else edges
 
 
-def _cell_of_bin(histograms: Histograms, edges: list[Floats], stack: Stack) -> Ints:
-    middle = histograms.low + (histograms.high / 2 - histograms.low / 2)
-    cell = np.repeat(np.arange(len(stack)) * _CELLS, histograms.sizes)
-    bounds = histograms.offsets[stack.offsets].tolist()
-    for its, (start, stop) in zip(edges, pairwise(bounds), strict=True):
+def _cell_of_bin(histograms: Histograms, edges: list[Floats], offsets: Ints) -> Ints:
+    low, high = histograms.low, histograms.high
+    middle = low if high is low else low + (high / 2 - low / 2)
+    cell = np.repeat(np.arange(len(histograms)) * _CELLS, histograms.sizes)
+    for its, (start, stop) in zip(edges, pairwise(histograms.offsets[offsets].tolist()), strict=True):
         if start < stop:
             cell[start:stop] += its.searchsorted(middle[start:stop], side="right")
     return cell

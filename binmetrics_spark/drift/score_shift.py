@@ -22,24 +22,31 @@ from binmetrics_spark.metrics.curve import dot
 _LEAST_ROWS = 5 * DECILES
 # A uniform rank has a third of the variance of a coin.
 _TRIALS_PER_RANK = 3
+_FAMILIAR = ("psi", "chi_square", "chi_square_p_value")
+_NUMBERS = ("value", "expected", "expected_lower", "expected_upper", "p_value", *_FAMILIAR)
+_DISTANCES = ("score_js", "score_ks")
 
 
 class _ShiftTest(NamedTuple):
     baselines: Baselines
     trials: Floats
-    expected_cells: Floats
-    deciles: tuple[Floats, Floats]  # observed and expected
     numbers: dict[str, Floats]
     is_sparse: Bools
 
 
-def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
-    settings, cells = series.settings, grid.in_trials
-    summaries = _summaries(grid)
+def score_distances(series: Series) -> list[DriftFinding]:
+    settings = series.settings
+    all_trials = series.counts.sums["weights"].sum(axis=(1, 2)) * series.trials_per_weight
 
     def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
-        place, spread = (find_spikes(shares.take(view), baselines.members) for shares in summaries)
-        return _test_shift(grid, view, baselines.without(place | spread))
+        trials = all_trials[view[baselines.tested]]
+        numbers = {name: np.full(len(trials), np.nan) for name in (*_NUMBERS, *_DISTANCES)}
+        is_sparse = _is_sparse(trials)
+        if len(tests := np.flatnonzero(baselines.periods)):
+            found, is_sparse[tests] = _test_shift(ScoreGrid.of(series, view, baselines.take(tests)))
+            for name, values in numbers.items():
+                values[tests] = found[name]
+        return _ShiftTest(baselines, trials, numbers, is_sparse)
 
     def deviations(_: Ints, test: _ShiftTest) -> Deviations:
         """The root of PSI is about the shift in standard deviations."""
@@ -54,7 +61,7 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
         noise, p_value = np.sqrt(mean / DECILES), test.numbers["p_value"]
         return Deviations(value, mean, trials, change, noise, p_value, value >= settings.min_psi)
 
-    is_usable = (summaries[0].trials > 0) & ~series.lacks_weights
+    is_usable = (all_trials > 0) & ~series.lacks_weights
     test, episodes = series.follow(Chart("score_psi", test_shift, deviations, is_usable, is_usable))
     baselines, is_large, shown = test.baselines, test.numbers["psi"] >= settings.min_psi, series.is_present
     exemptions = {Message.PROVISIONAL: series.lacks_weights, Message.TOO_FEW_ROWS: test.is_sparse}
@@ -64,35 +71,34 @@ def score_distances(series: Series, grid: ScoreGrid) -> list[DriftFinding]:
             series.stack,
             shown,
             baselines,
-            {**test.numbers},
+            {name: test.numbers[name] for name in _NUMBERS},
             is_large,
             exemptions,
             series.lacks_weights,
             episodes,
         ),
-        DriftFinding(
-            "score_js", series.stack, shown, baselines.periods, {"value": jensen_shannon(*test.deciles)}
-        ),
-        DriftFinding(
-            "score_ks",
-            series.stack,
-            shown,
-            baselines.periods,
-            {"value": kolmogorov_smirnov(cells, test.expected_cells)},
+        *(
+            DriftFinding(signal, series.stack, shown, baselines.periods, {"value": test.numbers[signal]})
+            for signal in _DISTANCES
         ),
     ]
 
 
-def _test_shift(grid: ScoreGrid, view: Ints, baselines: Baselines) -> _ShiftTest:
-    settings, cells = grid.series.settings, grid.in_trials[view[baselines.tested]]
-    expected_cells = baselines.alike(grid.in_trials[view])
+def _is_sparse(trials: Floats) -> Bools:
+    return trials.round(6) < _LEAST_ROWS
+
+
+def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
+    """The numbers of each test, and whether it has too few rows."""
+    place, spread = (find_spikes(shares, grid.baselines.members) for shares in _summaries(grid))
+    settings, baselines = grid.series.settings, grid.baselines.without(place | spread)
+    cells, expected_cells = grid.in_trials[baselines.tested], baselines.alike(grid.in_trials)
     trials, expected_trials = cells.sum(axis=1), expected_cells.sum(axis=1)
     observed, expected = by_bin(decile_of(mid_ranks(expected_cells)), DECILES, cells, expected_cells)
     familiar = familiar_columns(observed, expected)
-    rows, expected_rows = trials.round(6), expected_trials.round(6)
-    is_sparse = (rows < _LEAST_ROWS) | ((expected_rows < _LEAST_ROWS) & (expected_rows > 0))
+    is_sparse = _is_sparse(trials) | (_is_sparse(expected_trials) & (expected_trials.round(6) > 0))
 
-    usual = distribution_variation(grid.usual_deciles[view], baselines)
+    usual = distribution_variation(grid.usual_deciles, baselines)
     sampling = ratio(1, trials) + ratio(1, expected_trials)
     mean, freedom = usual_distance(sampling, bin_freedom(observed, expected), usual.variance)
     # The F distribution is dear, and NaN spares it where no result is shown.
@@ -105,8 +111,10 @@ def _test_shift(grid: ScoreGrid, view: Ints, baselines: Baselines) -> _ShiftTest
         "expected_lower": 0 * mean,
         "expected_upper": np.maximum(critical, settings.min_psi),
         "p_value": np.asarray(p_value, np.float64),
+        "score_js": jensen_shannon(observed, expected),
+        "score_ks": kolmogorov_smirnov(cells, expected_cells),
     }
-    return _ShiftTest(baselines, trials, expected_cells, (observed, expected), numbers, is_sparse)
+    return numbers, is_sparse
 
 
 def usual_distance(sampling: Floats, bins: Floats, variation: Floats) -> tuple[Floats, Floats]:
@@ -121,10 +129,10 @@ def usual_distance(sampling: Floats, bins: Floats, variation: Floats) -> tuple[F
 
 def _summaries(grid: ScoreGrid) -> list[Shares]:
     """A spike shows in where a period's scores lie among all the scores, or in how widely they spread."""
-    cells, ranks, of_entry = grid.in_trials, grid.usual_ranks, grid.series.stack.series
+    cells, ranks = grid.in_trials, grid.usual_ranks
     trials = cells.sum(axis=1)
     return [
-        Shares(ratio(dot(cells, summary[of_entry]), trials), _TRIALS_PER_RANK * trials)
+        Shares(ratio(dot(cells, summary[grid.grid]), trials), _TRIALS_PER_RANK * trials)
         for summary in (ranks, np.abs(2 * ranks - 1))
     ]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, bundles
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, bundles, ratio
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines
@@ -67,6 +67,20 @@ class Series:
         return np.asarray(sums["rows"].sum(axis=1))
 
     @cached_property
+    def trials_per_weight(self) -> Floats:
+        """How many unweighted rows a unit of weight is worth."""
+        weights, squares = (self.counts.sums[name].sum(axis=(1, 2)) for name in ("weights", "squares"))
+        return np.nan_to_num(ratio(weights, squares))
+
+    @cached_property
+    def bins(self) -> Ints:
+        return self.counts.labelled.sizes + self.counts.unlabelled.sizes
+
+    @cached_property
+    def is_settled(self) -> Bools:
+        return self.watch.is_settled(self.stack)
+
+    @cached_property
     def is_present(self) -> Bools:
         return self.rows > 0
 
@@ -99,6 +113,12 @@ class Series:
             else episode
             for episode in episodes
         ]
+
+    def note_hindsight(self, fact: str, holds: Bools) -> None:
+        self.watch.trace.note_hindsight(fact, self.keys, self.stack, holds)
+
+    def note_pending(self, is_pending: Bools) -> None:
+        self.watch.trace.note_pending(self.stack, is_pending)
 
     def entry_at(self, episode: Episode, period: str) -> int:
         own = self._entries_of(episode)

@@ -19,9 +19,9 @@ class Shares(NamedTuple):
 
     @classmethod
     def of_rate(cls, rate: Rate, squares: Rate, stack: Stack) -> Self:
-        """Each period is lent a typical hit and miss, in case it lacks the heavy rows that others have."""
+        """Each period is lent a typical hit and miss, in case it lacks heavy rows that earlier ones had."""
         weights, squared = np.array(rate), np.array(squares)
-        all_weights, all_squared = (np.array([*map(stack.total, sides)]) for sides in (rate, squares))
+        all_weights, all_squared = (np.array([*map(stack.total_until, sides)]) for sides in (rate, squares))
         of_either = ratio(all_squared.sum(axis=0), all_weights.sum(axis=0))
         typical = np.where(all_weights == 0, of_either, ratio(all_squared, all_weights))
         rows = effective_rows(Rate(*(weights + typical)), Rate(*(squared + typical**2)))

@@ -16,7 +16,6 @@ from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
-from binmetrics_spark.drift.score_grid import ScoreGrid
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
 from binmetrics_spark.drift.series import Series, Threshold, single_series, split_series
 from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
@@ -62,6 +61,7 @@ def examine(
         balance = Balance.of(
             series, [feed for key in series.keys for feed in total_of[key.model, grain].feeds]
         )
+        balance.series.note_pending(balance.is_projected | balance.series.is_cut_short)
         findings = list(_findings(balance))
         yield drift_part(series, findings)
         yield from (episode for finding in findings for episode in finding.episodes)
@@ -92,14 +92,13 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         )
     shifted_rate = np.full(len(series.stack), np.nan)
     if series.has_scores:
-        grid = ScoreGrid.of(series)
-        yield from score_distances(series, grid)
+        yield from score_distances(series)
         if of_rate:
             yield roc_auc(series)
         if of_rate and not settings.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series)
-        if of_rate and (series.lacks_labels & ~series.lacks_weights).any():
-            estimated, shifted_rate = estimates(balance, grid, threshold, of_rate)
+        if of_rate and (series.lacks_labels & ~series.lacks_weights & ~series.is_settled).any():
+            estimated, shifted_rate = estimates(balance, threshold, of_rate)
             yield from estimated
     if of_rate:
         yield implied_precision(balance, threshold, of_rate, shifted_rate)
@@ -243,6 +242,6 @@ def calibration_ratio(series: Series) -> DriftFinding:
         chart.signal, series, test, episodes, numbers, late, {Message.TOO_FEW_OF_A_CLASS: is_sparse}
     )
     is_known = ~np.isnan(exposure)
-    return replace(
-        found, is_reported=found.is_reported & (is_known | (late & (series.stack.total(is_known) > 0)))
-    )
+    is_awaited = late & ~is_known & (series.stack.total(is_known) > 0)
+    series.note_hindsight("has probabilities", is_awaited)
+    return replace(found, is_reported=found.is_reported & (is_known | is_awaited))

@@ -36,6 +36,17 @@ class Stack:
     def entries_of(self, series: int) -> Ints:
         return np.arange(self.offsets[series], self.offsets[series + 1])
 
+    def first_from(self, series: Ints, position: Ints) -> Ints:
+        """The first entry of each series at that position or later, or else the end of the series."""
+        periods = len(self.timeline)
+        return np.searchsorted(
+            self.series * periods + self.position, series * periods + position.clip(max=periods)
+        )
+
+    @cached_property
+    def stretch(self) -> Ints:
+        return np.asarray(self.position // self.timeline.stretch_length)
+
     @cached_property
     def lane(self) -> Ints:
         """Numbered on from one series to the next, so that no series is compared with another."""
@@ -48,6 +59,10 @@ class Stack:
     def total(self, values: Floats | Bools) -> Floats:
         """For each entry, the sum over its series."""
         return sum_by(self.series, values, self.count)[self.series]
+
+    def total_until(self, values: Floats) -> Floats:
+        """For each entry, the sum over itself and the earlier ones of its series."""
+        return np.cumsum(self.laid_out(values), axis=1)[self.series, self.position]
 
     def total_from(self, values: Floats | Bools) -> Floats:
         """For each entry, the sum over itself and the later ones of its series."""

@@ -155,6 +155,7 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     sums, kept = series.counts.sums, settings.negatives_kept
     rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
     is_waiting = late & (series.stack.total_from(series.rows * ~late) < _LATER_ROWS)
+    series.note_hindsight("waiting", is_waiting)
 
     def deviations(_: Ints, test: ShareTest) -> Deviations:
         """As ratios. In odds, 99.9% against 99.8% would be a large change."""
@@ -202,6 +203,7 @@ def _with_stalls(found: DriftFinding, series: Series, feeds: Sequence[Feed]) -> 
             episodes.append(
                 _episode(key, "label_coverage", first, last, Message.STALLED, feed.arrived, feed.expected)
             )
+    series.note_pending(is_stalled)
     return replace(_with_rule(found, is_stalled, p_values, Message.STALLED), episodes=episodes)
 
 

@@ -13,13 +13,11 @@ from binmetrics_spark.counts.scan_stats import InputSummary, RowCount, StatKey
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.stretches import Period, closed_stretches, periods_in, stretches_of
 from binmetrics_spark.engine.dataset import Collect, Collected
-from binmetrics_spark.errors import counted, log
 from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import Manifest, Partition
-from binmetrics_spark.store.result_tables import listed_name
 from binmetrics_spark.store.stretch_index import (
     Stretch,
     StretchIndex,
@@ -28,7 +26,6 @@ from binmetrics_spark.store.stretch_index import (
     save_index,
     store_chunk,
     stored_chunks,
-    take_over,
 )
 
 # The grain of a closed stretch's merged counts. Their period is its fingerprint.
@@ -85,7 +82,7 @@ class Changes:
 
     def save(self, run: RunFolders, collected: Collected) -> None:
         """Once all result files are written."""
-        by_stretch, inexact = files_by_stretch(run), self.inexact_groups(collected)
+        by_stretch, inexact = files_by_stretch(run, "evaluate"), self.inexact_groups(collected)
         index = self.kept | {
             key: Stretch(by_stretch[name], inexact[key]) for name, key in self.fingerprints.items()
         }
@@ -104,17 +101,13 @@ def _taken_over(run: Transaction, fingerprints: Mapping[str, str], index: Stretc
     """Files that were changed or removed since they were written are made again."""
     if not (index and run.previous and run.folders):
         return {}
-    present = files_by_stretch(run.previous)
+    present = files_by_stretch(run.previous, run.job)
     kept = {
         key: index[key]
         for name, key in fingerprints.items()
         if key in index and index[key].files == present[name]
     }
-    if kept:
-        log.info("taking over %s of the tables", counted(len(kept), "unchanged part"))
-        files = [file for its in kept.values() for file in its.files]
-        take_over(run.engine, files, run.previous, run.folders)
-        run.files.update(listed_name(file.table, file.name) for file in files)
+    run.take_over([file for its in kept.values() for file in its.files])
     return kept
 
 

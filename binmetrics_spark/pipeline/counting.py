@@ -76,7 +76,7 @@ def count_partitions(
 ) -> Manifest:
     """`reads` may name fewer columns than the source's own settings."""
     settings = reads or source.settings
-    partitions = {name: uncounted(files_of(source, [name], without), settings) for name in names}
+    partitions = uncounted({name: files_of(source, [name], without) for name in names}, settings)
     manifest = Manifest(signature_of(settings), partitions, stored_in and stored_in.output)
     if not names:
         return manifest
@@ -157,11 +157,19 @@ def place_labels(
     return placed
 
 
-def uncounted(files: Collection[DataFile], settings: Settings) -> Partition:
-    """As a manifest describes these files."""
+def uncounted(partitions: Mapping[str, Collection[DataFile]], settings: Settings) -> dict[str, Partition]:
+    """As a manifest describes the files of each."""
     hourly, sums = PeriodRule(settings).hourly, tuple(sum_shapes(settings))
-    listing = tuple(map(stamp_of, files))
-    return Partition(fingerprint(files) if files else "", len(files), hourly, sums=sums, listing=listing)
+    return {
+        name: Partition(
+            fingerprint(files) if files else "",
+            len(files),
+            hourly,
+            sums=sums,
+            listing=tuple(map(stamp_of, files)),
+        )
+        for name, files in partitions.items()
+    }
 
 
 def stamp_of(file: DataFile) -> FileStamp:

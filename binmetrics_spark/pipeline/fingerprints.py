@@ -36,14 +36,14 @@ class Fingerprints:
     ) -> None:
         self._calendar, self._sources = summary.calendar, defaultdict(list)
         for name, found in sorted(manifest.partitions.items()):
-            source = _digest(name, found.expired, sorted(found.chunks))
+            source = digest(name, found.expired, sorted(found.chunks))
             for base in found.periods:
                 self._sources[base].append(source)
         chosen = [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
-        self._shared = _digest(_code(), chosen, summary.is_binary, more)
+        self._shared = digest(_code(), chosen, summary.is_binary, more)
 
     def of(self, base_periods: Iterable[str], more: object) -> str:
-        return _digest(self._shared, [(base, self._sources[base]) for base in sorted(base_periods)], more)
+        return digest(self._shared, [(base, self._sources[base]) for base in sorted(base_periods)], more)
 
     def by_name(
         self, stretches: Mapping[Period, str], open_periods: Collection[Period] = ()
@@ -51,7 +51,7 @@ class Fingerprints:
         """Of each stretch's groups. The total has none, since it is always made afresh."""
         bases, periods, short = defaultdict(set), defaultdict(list), short_windows(self._calendar)
         for base, its in self._calendar.items():
-            for period in its:
+            for period in stretches.keys() & its:
                 bases[stretches[period]].add(base)
         for period, name in sorted(stretches.items()):
             periods[name].append((period, period in open_periods, short.get(period)))
@@ -63,7 +63,7 @@ def _code() -> str:
     """A release that corrects a metric must not take over the wrong values."""
     package = files("binmetrics_spark")
     sources = {f"{name}/{file.name}": file for name in _CODE for file in (package / name).iterdir()}
-    return _digest(
+    return digest(
         VERSION,
         *(
             hashlib.sha256(sources[name].read_bytes()).digest()
@@ -73,5 +73,5 @@ def _code() -> str:
     )
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

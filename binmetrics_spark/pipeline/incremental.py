@@ -58,7 +58,7 @@ class ScanPlan(NamedTuple):
 
 def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan:
     settings = source.settings
-    partitions = {name: uncounted(files, settings) for name, files in source.partitions.items()}
+    partitions = uncounted(source.partitions, settings)
     present = {name for name, found in partitions.items() if found.fingerprint}
     if settings.keep_expired and not (run.folders and present):
         raise SettingsError("`keep_expired` needs `output`, and files to read, not a frame or a view")
@@ -81,7 +81,7 @@ def plan_scan(run: Transaction, source: Source, verify_counts: bool) -> ScanPlan
             )
         )
     }
-    wanted |= {name: uncounted(files, settings) for name, files in before.items()}
+    wanted |= uncounted(before, settings)
     stored = reusable(earlier.partitions, wanted, earlier.damaged)
     stored, to_place = with_same_labels(source, stored)
     stored |= _out_of_range(earlier, present - {*source.in_range}, settings)
@@ -105,10 +105,10 @@ def _before_an_append(
 
 def with_earlier_files(plan: ScanPlan, scanned: Manifest, source: Source) -> Manifest:
     """A partition that has only gained files gets its stored counts back."""
+    grown = {name: source.partitions[name] for name in scanned.partitions if name in plan.stored}
     whole = {
-        name: uncounted(source.partitions[name], source.settings).with_counts_of([plan.stored[name], found])
-        for name, found in scanned.partitions.items()
-        if name in plan.stored
+        name: found.with_counts_of([plan.stored[name], scanned.partitions[name]])
+        for name, found in uncounted(grown, source.settings).items()
     }
     return replace(scanned, partitions=scanned.partitions | whole)
 

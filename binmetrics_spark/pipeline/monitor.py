@@ -1,20 +1,20 @@
 """The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
 
-from collections.abc import Iterable, Iterator
+import pickle
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
-from binmetrics_spark.counts.stretches import periods_in, stretches_of
 from binmetrics_spark.drift.alerts import Gate, conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes, sorting_order
@@ -23,18 +23,22 @@ from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.grouping import Grouping
 from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, incidents_of, incidents_part
 from binmetrics_spark.drift.incidents import Incident
-from binmetrics_spark.drift.score_grid import ON_THE_GRID
 from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
 from binmetrics_spark.drift.timeline import build_timelines
+from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.drift.watch import Watch
-from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
+from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots, pickled
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import OutputError, SettingsError, log, quoted, some
 from binmetrics_spark.pipeline.condensed import Condensed
+from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
+from binmetrics_spark.pipeline.settled import Settled, stretches_of_rows
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.store.paths import StoragePath
+from binmetrics_spark.store.stretch_index import StretchIndex, load_index, save_index, stored_chunks
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import SCHEMAS
 
@@ -42,7 +46,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 # The rows of the drift table can weigh this many times more than the counts of labels alone.
 _GROWTH = 4
-_GATE, _EPISODES, _ALERTS = "gate", "episodes", "alerts"
+_GATE, _EPISODES, _ALERTS, _TRACE = "gate", "episodes", "alerts", "trace"
 _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
@@ -54,29 +58,53 @@ def monitor(
     manifest = manifest_of(evaluation)
     summary = validate(manifest.stats, evaluation.settings)
     manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings)
-    tasks = min(run.engine.tasks_for(_GROWTH * manifest.rolled_up_bytes(summary.calendar)), _MOST_TASKS)
-    slots = tasks * _SLOTS_PER_TASK
-    condensed = Condensed.of(run, manifest, summary, watch, partial(_send_series, slots, settings), may_reuse)
-    grouping = Grouping(watch)
-    run.stretches = stretches_of(periods_in(summary.calendar), at_least="month")
-
-    def drafts(known: list[Incident]) -> Dataset[Shuffle | Collect]:
-        series = condensed.datasets[0].shuffle(tasks, *condensed.datasets[1:])
-        return series.through(partial(_test_series, slots, grouping.knowing(known)))
+    run.stretches, grouping = stretches_of_rows(watch), Grouping(watch)
+    index = load_index(run.previous) if run.previous and may_reuse else {}
+    fingerprints = None
+    if run.folders and isinstance(manifest.home, StoragePath):
+        fingerprints = Fingerprints(manifest, summary, settings, watch.projected_grain)
+    condensed = Condensed.of(run, manifest, summary.calendar, watch, fingerprints)
+    drafts = partial(_drafts, condensed, index)
 
     known = _earlier_incidents(earlier)
     if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
-        found = drafts(known).through(lambda items: (item for item in items if isinstance(item, Collect)))
+        found = drafts(grouping.knowing(known)).through(
+            lambda items: (i for i in items if isinstance(i, Collect))
+        )
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept(known, earlier, settings)
-    tables = drafts(known).shuffle(tasks).through(partial(_conclude_periods, watch))
-    collected = run.write_tables(tables, "looking for drift")
-    condensed.save(run, collected)
+    settled = Settled.of(run, grouping.knowing(known), fingerprints, index)
+    while True:
+        tested = drafts(settled.for_tasks, settled.without_histograms)
+        tables = tested.shuffle(tested.tasks).through(partial(_conclude_periods, watch))
+        collected = run.write_tables(tables, "looking for drift")
+        index |= stored_chunks(collected)
+        trace = Trace.join(collected[_TRACE])
+        if not (reopened := settled.reopened(trace)):
+            break
+        settled = reopened
+        run.files.clear()
+    run.take_over(settled.files)
+    run.complete_tables(["drift", "drift_causes"])
+    if run.folders and fingerprints:
+        save_index(run.folders, condensed.in_use(index) | settled.index(run, trace))
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
-    rows = _write_incidents(run, incidents, collected, grouping)
+    rows = _write_incidents(run, incidents, collected, grouping, settled)
     failures = _failures(rows, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
     return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
+
+
+def _drafts(
+    condensed: Condensed, index: StretchIndex, watch: Watch, without_histograms: Container[str] = ()
+) -> Dataset[Shuffle | Collect]:
+    size = _GROWTH * condensed.nbytes(index, without_histograms)
+    tasks = min(condensed.run.engine.tasks_for(size), _MOST_TASKS)
+    slots = tasks * _SLOTS_PER_TASK
+    first, *others = condensed.datasets(
+        index, partial(_send_series, slots, watch.settings), without_histograms
+    )
+    return first.shuffle(tasks, *others).through(partial(_test_series, slots, watch))
 
 
 def _watch(evaluation: Run, summary: InputSummary, settings: Settings) -> Watch:
@@ -90,7 +118,13 @@ def _watch(evaluation: Run, summary: InputSummary, settings: Settings) -> Watch:
             "open periods are not projected, because the evaluation lacks the grain %s", quoted(finest)
         )
     segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
-    return Watch(timelines, settings, summary.is_binary, max(int((segments != ALL).sum()), 1), clock)
+    return Watch(timelines, settings, summary.is_binary, _rounded_up(int((segments != ALL).sum())), clock)
+
+
+def _rounded_up(segments: int) -> int:
+    """To two digits, so that among thousands a new one does not change the level of every old test."""
+    step: int = 10 ** max(len(str(segments)) - 2, 0)
+    return max(-(-segments // step) * step, 1)
 
 
 def _earlier_incidents(earlier: Run | None) -> list[Incident]:
@@ -122,16 +156,22 @@ def _accept(known: list[Incident], earlier: Run | None, settings: Settings) -> N
 
 
 def _write_incidents(
-    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping
+    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping, settled: Settled
 ) -> pa.Table:
-    alerts = pa.concat_tables([SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]])
+    alerts = [SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]]
+    for grain, count in settled.periods.items():
+        if incidents and (periods := grouping.watch.timelines[grain].periods[:count]):
+            alerts.append(
+                run.tables.read(
+                    "drift", {"alert": [True], "grain": [grain], "period": periods}, ALERT_COLUMNS
+                )
+            )
     causes = SCHEMAS["drift_causes"].empty_table()
     if grouping.watch.settings.segment and any(
         (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
     ):
-        run.complete_tables(["drift_causes"])
         causes = run.tables.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
-    part = incidents_part(incidents, alerts, causes, grouping)
+    part = incidents_part(incidents, pa.concat_tables(alerts), causes, grouping)
     if incidents:
         run.write_rows([part])
     return part.rows
@@ -151,22 +191,25 @@ def _failures(incidents: pa.Table, gate: Gate, watch: Watch) -> list[str]:
 
 def _send_series(slots: int, settings: Settings, counts: Counts[Group]) -> Iterator[Shuffle]:
     totals, slot_of_family = totals_of(counts), cache(partial(slot_of, slots=slots))
+    for_all = pickled(totals)  # once, and a task opens only those of one slot
     slot_of_row = np.array([slot_of_family(family_of(group, settings)) for group in counts.keys])
     for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
         if len(rows) or len(totals):
-            yield Shuffle(slot, (counts.take(rows), totals))
+            yield Shuffle(slot, (counts.take(rows), for_all))
 
 
 def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
     total_of: dict[tuple[str, str], Total] = {}
+    # Every task tests the totals, but their trace is that of the one which has the segment `all`.
+    watch, of_totals = replace(watch, trace=Trace()), replace(watch, trace=Trace())
 
     def of_slots() -> Iterator[Counts[Group]]:
         for _, bodies in received:
             parts, totals = zip(*bodies, strict=True)
             if filled := [counts for counts in parts if len(counts)]:
                 if not total_of:  # every slot is sent the same
-                    total_of.update(totals_by_series(Counts.concat(totals), watch))
+                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), of_totals))
                 yield Counts.concat(filled)
 
     def drafts() -> Iterator[TablePart]:
@@ -182,6 +225,7 @@ def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle 
             rows = pa.concat_tables(draft.rows for draft in bundle if draft.name == name).combine_chunks()
             yield from _send_periods(TablePart(name, rows), slots)
     yield Collect(_EPISODES, episodes)
+    yield Collect(_TRACE, watch.trace)
 
 
 def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
@@ -201,19 +245,9 @@ def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Col
                 if latest := watch.settings.alert_periods:
                     gates.append(Gate.of(part.rows, watch.timelines, latest))
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
-            yield from _as_laid_out(part)
+            order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))
+            yield TablePart(part.name, part.rows.take(order))
     yield Collect(_GATE, Gate.join(gates))
-
-
-def _as_laid_out(part: TablePart) -> Iterator[TablePart]:
-    """In a fixed order, and without the rows that move every night, an old file comes out the same."""
-    order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))
-    is_moving = np.zeros(len(order), bool)
-    if part.name == "drift":
-        is_moving = pc.is_in(part.rows["signal"], pa.array(ON_THE_GRID)).to_numpy()[order]
-    yield TablePart(part.name, part.rows.take(order[~is_moving]))
-    if is_moving.any():
-        yield TablePart(part.name, part.rows.take(order[is_moving]), by_time=False)
 
 
 def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:

@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from binmetrics_spark.counts.stretches import Period
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
-from binmetrics_spark.errors import OutputError, log, quoted, some
+from binmetrics_spark.errors import OutputError, counted, log, quoted, some
 from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
 from binmetrics_spark.store.heartbeat import heartbeat, require_live
@@ -28,9 +28,11 @@ from binmetrics_spark.store.result_tables import (
     FolderTables,
     MemoryTables,
     complete_tables,
+    listed_name,
     persist_parts,
     write_parts,
 )
+from binmetrics_spark.store.stretch_index import ResultFile, take_over
 from binmetrics_spark.store.vacuum import remove_run, surplus_runs, vacuum, warn_of_old_runs
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, TABLES_OF_JOB
@@ -107,6 +109,13 @@ class Transaction:
             self.files.update(*(files for _, files in written))
         else:
             self.write_tables(Dataset.of([parts]), "keeping the tables")
+
+    def take_over(self, files: Collection[ResultFile]) -> None:
+        """Of the previous run."""
+        if files and self.previous and self.folders:
+            log.info("taking over %s of the tables", counted(len(files), "unchanged file"))
+            take_over(self.engine, files, self.previous, self.folders)
+            self.files.update(listed_name(file.table, file.name) for file in files)
 
     def complete_tables(self, names: Sequence[str]) -> None:
         if self.folders:

@@ -12,11 +12,12 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from binmetrics_spark.counts.arrays import rows_by_code, spans
-from binmetrics_spark.counts.stretches import Period
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.stretches import Period, is_dated
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out, task_index
 from binmetrics_spark.engine.session import DataFrame, SparkSession
 from binmetrics_spark.errors import OutputChangedError, OutputError, first_line, log, some
-from binmetrics_spark.store.layout import RunFolders, file_name, is_own
+from binmetrics_spark.store.layout import RunFolders, file_name, is_own, stretch_of_file
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.building import TablePart
@@ -131,13 +132,14 @@ def listed_name(table: str, file: str) -> str:
 
 def complete_tables(run: RunFolders, names: Sequence[str], written: Collection[str]) -> list[str]:
     """Leaves just the files that accepted tasks have written, and returns them."""
-    present = {listed_name(name, file.name): file for name in names for file in run.files(name)}
+    files = ((name, file) for name in names for file in run.names_in(name) if is_own(file))
+    present = {listed_name(*pair): pair for pair in files}
     expected = {file for file in written if file.partition("/")[0] in names}
     if lost := expected - present.keys():
         raise OutputChangedError(f"{min(lost)} was removed from {run.output} during this run")
     with as_output_error(run.output):
-        for file in present.keys() - expected:
-            present[file].remove()
+        for name, file in (present[its] for its in present.keys() - expected):
+            (run.folder(name) / file).remove()
     # A table without rows still needs a file, or readers cannot tell its columns.
     for name in {*names} - {file.partition("/")[0] for file in expected}:
         (run.folder(name) / file_name("empty")).put(parquet_bytes(SCHEMAS[name].empty_table()))
@@ -152,7 +154,10 @@ class FolderTables:
     absent: Collection[str] = ()  # tables that are newer than the run, and so empty
 
     def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
-        paths = [location.arrow_path for location in self._files(name)]
+        files = self._files(name)
+        if any([*(where or {}).get(column, ())] == [ALL] for column in ("grain", "period")):
+            files = [file for file in files if not is_dated(stretch_of_file(file.name) or "")]
+        paths = [location.arrow_path for location in files]
         try:
             table = ds.dataset(paths, SCHEMAS[name], "parquet", self.run.output.filesystem)
             return table.to_table(columns and list(columns), matching(where))

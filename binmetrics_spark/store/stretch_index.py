@@ -15,7 +15,7 @@ from binmetrics_spark.store.count_files import save_chunk
 from binmetrics_spark.store.layout import STRETCHES, RunFolders, stretch_of_file
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath, as_output_error
-from binmetrics_spark.tables.schemas import EVALUATION, TEXT, WHOLE
+from binmetrics_spark.tables.schemas import TABLES_OF_JOB, TEXT, WHOLE
 
 _SCHEMA = pa.schema(
     {
@@ -23,6 +23,7 @@ _SCHEMA = pa.schema(
         "files": pa.list_(pa.struct({"table": TEXT, "name": TEXT, "size": WHOLE, "modified": WHOLE})),
         "inexact_groups": WHOLE,
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
+        "trace": TEXT,
     }
 )
 _STORED = "stored"
@@ -42,6 +43,7 @@ class Stretch:
     files: list[ResultFile] = field(default_factory=list)
     inexact_groups: int = 0  # that cannot be made exact
     chunks: dict[str, int] = field(default_factory=dict)  # as in a manifest
+    trace: str = ""  # of a monitor's tests, as JSON
 
 
 # By the fingerprint of all that a stretch was made from.
@@ -66,6 +68,7 @@ def load_index(run: RunFolders) -> StretchIndex:
             [ResultFile(**file) for file in row["files"]],
             row["inexact_groups"],
             {chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
+            row.get("trace", ""),
         )
         for row in rows
     }
@@ -88,10 +91,10 @@ def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:
     return sorted(ResultFile(table, info.base_name, info.size, info.mtime_ns) for info in found)
 
 
-def files_by_stretch(run: RunFolders) -> dict[str | None, list[ResultFile]]:
-    """Of an evaluation. A stretch without files gives an empty list."""
+def files_by_stretch(run: RunFolders, job: str) -> dict[str | None, list[ResultFile]]:
+    """A stretch without files gives an empty list."""
     files = defaultdict(list)
-    for file in (file for table in EVALUATION for file in files_of_table(run, table)):
+    for file in (file for table in TABLES_OF_JOB[job] for file in files_of_table(run, table)):
         files[stretch_of_file(file.name)].append(file)
     return files
 

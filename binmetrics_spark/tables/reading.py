@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Text column -> the values to keep.
-Where = Mapping[str, Collection[str]]
+# A column of text or flags -> the values to keep.
+Where = Mapping[str, Collection[str] | Collection[bool]]
 
 
 class Tables(Protocol):
@@ -22,12 +22,16 @@ class Tables(Protocol):
 def matching(where: Where | None) -> pc.Expression:
     condition = pc.scalar(True)
     for column, values in (where or {}).items():
-        condition &= pc.field(column).isin(pa.array(list(values), pa.string()))
+        condition &= pc.field(column).isin(_array(values))
     return condition
 
 
 def kept(rows: pa.Table, where: Where | None) -> pa.Table:
     """Without Arrow's threads, which can abort Python's exit while they still hold NumPy's buffers."""
     for column, values in (where or {}).items():
-        rows = rows.filter(pc.is_in(rows[column], pa.array(list(values), pa.string())))
+        rows = rows.filter(pc.is_in(rows[column], _array(values)))
     return rows
+
+
+def _array(values: Collection[str] | Collection[bool]) -> pa.Array:
+    return pa.array(list(values), pa.bool_() if {True, False} & {*values} else pa.string())

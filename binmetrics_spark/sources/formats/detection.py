@@ -1,7 +1,9 @@
 """Telling a table's folder from a folder of plain files."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from binmetrics_spark.errors import InputError
@@ -53,7 +55,18 @@ def tables_behind_links(folder: StoragePath, entries: Iterable[Entry], walker: W
     if not folder.is_local:
         return set()
     real = folder.real_path
-    targets = {folder.at(path).real_path for path in {entry.path.rpartition("/")[0] for entry in entries}}
+
+    @cache
+    def real_path(path: str) -> str:
+        """Resolving a whole path would look at each folder above it again."""
+        above, _, name = path.rpartition("/")
+        return (
+            f"{real_path(above)}/{name}"
+            if above and not os.path.islink(path)
+            else folder.at(path or "/").real_path
+        )
+
+    targets = {real_path(entry.path.rpartition("/")[0]) for entry in entries}
     places = {path for path in targets if not f"{path}/".startswith(f"{real.rstrip('/')}/")} | {real}
     found = (managed_folders(folder.at(path), (), walker) for path in places - {folder.path})
     return {table for tables in found for table in tables if table.format != STREAM}
