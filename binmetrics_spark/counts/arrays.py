@@ -1,7 +1,7 @@
 """Array types and the few primitives that the counts and the metrics share."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -96,10 +96,11 @@ def rows_by_code(codes: Codes, size: int) -> Iterator[tuple[int, Ints]]:
         yield code, order[offsets[code] : offsets[code + 1]]
 
 
-def cache_sized(rows: int, at_least: int = 0) -> list[slice]:
+def cache_sized(rows: int, at_least: int = 0, width: int = 1) -> list[slice]:
     """Slices whose temporary arrays stay in the CPU's cache, and need no fresh pages from the system."""
     # In a pool of threads each NumPy call also hands the GIL over, so there they are fewer and longer.
-    step = max(1 << (15 if threading.current_thread() is threading.main_thread() else 17), at_least)
+    values = 1 << (15 if threading.current_thread() is threading.main_thread() else 17)
+    step = max(values // width, at_least, 1)
     return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 
@@ -137,6 +138,12 @@ def run_starts(*columns: NDArray[Any]) -> Ints:
     changed = np.ones(len(columns[0]), bool)
     changed[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
     return np.flatnonzero(changed)
+
+
+def even_bundles(items: Sequence[T], size_of: Callable[[T], float], usual: float) -> Iterator[list[T]]:
+    """Of about the usual size, and at most half as large again, so that none is a small remainder."""
+    total = sum(map(size_of, items))
+    return bundles(items, size_of, total / max(round(total / usual), 1))
 
 
 def bundles(items: Iterable[T], size_of: Callable[[T], float], limit: float) -> Iterator[list[T]]:

@@ -5,6 +5,7 @@ merged. The level needs no storing: it is the level that the widest bin needs.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import (
     Bools,
+    Codes,
     Floats,
     Ints,
     cache_sized,
@@ -34,7 +36,7 @@ COMPILED_FROM_ITEMS = 1 << 14
 class Items(NamedTuple):
     """What gets binned, in any order: rows (whose `low` is their `high`) or the bins of other histograms."""
 
-    group: Ints
+    group: Codes
     low: Floats
     high: Floats
     sums: dict[str, Any]  # floats, or booleans for rows that weigh 1
@@ -43,9 +45,12 @@ class Items(NamedTuple):
         return self.take(np.flatnonzero(wanted.take(self.group)))
 
     def take(self, index: Ints) -> Self:
+        return type(self)(self.group.take(index), *self.values_at(index))
+
+    def values_at(self, index: Ints) -> tuple[Floats, Floats, dict[str, Any]]:
         low = self.low.take(index)
         high, *sums = (low if v is self.low else v.take(index) for v in (self.high, *self.sums.values()))
-        return type(self)(self.group.take(index), low, high, dict(zip(self.sums, sums, strict=True)))
+        return low, high, dict(zip(self.sums, sums, strict=True))
 
 
 class _Grid(NamedTuple):
@@ -71,7 +76,7 @@ def build_histograms(items: Items, groups: int, bins: int, sizes: Floats | Ints 
     sizes = np.bincount(items.group, minlength=groups) if sizes is None else sizes
     is_left = sizes > _OVERSHOOT * bins
     if not is_left.any():
-        return _fit(_sorted(items, groups), bins)
+        return fit(_sorted(items, groups), bins)
     parts = []
     if len(small := np.flatnonzero(~is_left)):
         parts.append((small, _sorted(_only(items, ~is_left, sizes), len(small))))
@@ -91,7 +96,7 @@ def build_histograms(items: Items, groups: int, bins: int, sizes: Floats | Ints 
         if not fine_enough.all():
             fine_enough |= trial.is_exact | (_levels(trial) > level)
         if fine_enough.all():
-            return _fit(_in_group_order([*parts, (large, trial)]), bins)
+            return fit(_in_group_order([*parts, (large, trial)]), bins)
         parts.append((large[fine_enough], trial.take(np.flatnonzero(fine_enough))))
         level = max(0, level - (_OVERSHOOT * bins // int(trial.sizes[~fine_enough].min())).bit_length())
         is_left[large[fine_enough]] = False
@@ -108,7 +113,7 @@ def merge_histograms(parts: Histograms, sources: Ints, targets: Ints, groups: in
     if alone.all():
         return parts.take(sources[np.argsort(targets)])
     merged = parts.take(sources[~copied])
-    target, wanted = (np.cumsum(~alone) - 1)[targets[~copied]], int((~alone).sum())
+    target, wanted = (np.cumsum(~alone, dtype=np.int32) - 1)[targets[~copied]], int((~alone).sum())
     items = Items(np.repeat(target, merged.sizes), merged.low, merged.high, merged.sums)
     merged = build_histograms(items, wanted, bins, np.bincount(target, merged.sizes, wanted))
     return _in_group_order([(targets[copied], parts.take(sources[copied])), (np.flatnonzero(~alone), merged)])
@@ -119,7 +124,7 @@ def _only(items: Items, wanted: Bools, sizes: Floats | Ints) -> Items:
     if wanted.all():
         return items
     kept = items.of_groups(wanted) if sizes[wanted].any() else items.take(np.empty(0, np.int64))
-    return kept._replace(group=(np.cumsum(wanted) - 1).take(kept.group))
+    return kept._replace(group=(np.cumsum(wanted, dtype=np.int32) - 1).take(kept.group))
 
 
 def _in_group_order(parts: Sequence[tuple[Ints, Histograms]]) -> Histograms:
@@ -134,9 +139,8 @@ def _sorted(items: Items, groups: int) -> Histograms:
         order, offsets = loops.sorting_order(loops.frozen(items.group), loops.frozen(items.low), groups)
     else:
         order, offsets = _sorting_order(items, groups)
-    ordered = items.take(order)
-    sums = {name: values.astype(np.float64, copy=False) for name, values in ordered.sums.items()}
-    return Histograms(offsets, ordered.low, ordered.high, sums)
+    low, high, sums = items.values_at(order)
+    return Histograms(offsets, low, high, {name: np.asarray(its, np.float64) for name, its in sums.items()})
 
 
 def _sorting_order(items: Items, groups: int) -> tuple[Ints, Ints]:
@@ -166,22 +170,37 @@ def _on_grid(items: Items, wanted: Bools, grid: _Grid) -> Histograms:
         )
         return _in_cells(items, cell, np.arange(groups * grid.width) // grid.width, groups)
     columns = [loops.frozen(values) for values in (items.group, items.low, items.high, *items.sums.values())]
-    totals = []
-    for first in range(3, len(columns), 3):
-        table = np.tile([np.inf, -np.inf, 0, 0, 0], (groups * grid.width, 1))
-        loops.add_to_grid(*columns[:3], *columns[first : first + 3], *grid, start_of_group, table)
-        filled = np.flatnonzero(table[:, 0] < np.inf)
-        low, high, *sums = np.ascontiguousarray(table.take(filled, axis=0).T)
-        totals += sums
-    offsets = np.searchsorted(filled, np.arange(groups + 1) * grid.width)
-    return Histograms(offsets, low, high, dict(zip(items.sums, totals, strict=True)))
+    sums: dict[str, Floats] = {}
+    for first in range(0, len(items.sums), 3):
+        table = empty_table(groups, grid.width, 3)
+        loops.add_to_grid(*columns[:3], *columns[3 + first : 6 + first], *grid, start_of_group, table)
+        found = histograms_in(table, [*items.sums][first : first + 3])
+        sums |= found.sums
+    return replace(found, sums=sums)
+
+
+def empty_table(groups: int, cells: int, sums: int) -> Floats:
+    """Groups x cells x [low, high, each sum], for the compiled loops."""
+    table = np.empty((groups, cells, 2 + sums))
+    table[:] = np.tile([np.inf, -np.inf, *[0] * sums], (cells, 1))
+    return table
+
+
+def histograms_in(table: Floats, names: Sequence[str]) -> Histograms:
+    groups, cells, size = table.shape
+    filled = np.flatnonzero(table[:, :, 0] < np.inf)
+    low, high, *sums = np.ascontiguousarray(table.reshape(-1, size).take(filled, axis=0).T)
+    offsets = np.searchsorted(filled, np.arange(groups + 1) * cells)
+    return Histograms(offsets, low, high, dict(zip(names, sums, strict=True)))
 
 
 def _on_occupied_cells(items: Items, groups: int, level: int) -> Histograms:
     """Where a whole grid would outweigh the items."""
     dense_limit = 2 * len(items.low)
     column, columns = enumerate_values(score_keys(items.low) >> level, dense_limit // groups)
-    cell, cells = enumerate_values(items.group * len(columns) + column, dense_limit)
+    cell, cells = enumerate_values(
+        np.multiply(items.group, len(columns), dtype=np.int64) + column, dense_limit
+    )
     return _in_cells(items, cell, cells // len(columns), groups)
 
 
@@ -201,7 +220,7 @@ def _levels(histograms: Histograms) -> Ints:
     return np.maximum.reduceat(widths, histograms.offsets[:-1][histograms.sizes > 0])
 
 
-def _fit(ordered: Histograms, bins: int) -> Histograms:
+def fit(ordered: Histograms, bins: int) -> Histograms:
     """Coarsen bins that are ordered by `low`, and may overlap, to each group's own level."""
     if not len(ordered.low):
         return ordered

@@ -22,7 +22,6 @@ from binmetrics_spark.counts.arrays import (
     Bools,
     Codes,
     Floats,
-    Ints,
     Selection,
     cache_sized,
     edges_reached,
@@ -34,6 +33,7 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
+from binmetrics_spark.counts.running_grid import RunningGrid
 from binmetrics_spark.counts.state import ClassPairs, Counts
 from binmetrics_spark.settings import Settings
 
@@ -41,18 +41,54 @@ CALIBRATION_BINS = 10
 # Invalid rows share one kind. Ignored rows get another, which is dropped.
 _KINDS = FIRST_INVALID + 2
 _LOOP_ROWS = 1 << 18
+_GRID_BYTES = 48 << 20  # of a task
+
+
+class Kernel:
+    """Counts one task's batches. With Numba's `loops`, some sums differ in their last digits."""
+
+    def __init__(self, settings: Settings, loops: ModuleType | None = None) -> None:
+        self.settings, self.loops = settings, loops
+        self._grids: dict[int, RunningGrid] = {}
+
+    def count(self, rows: Rows) -> Iterator[Counts[Cell]]:
+        """A large cell's histogram may come only with a later batch, or from `close`."""
+        settings, loops = self.settings, self.loops
+        room = _GRID_BYTES / len(rows.slicings) / len(rows.models)
+        for index, (name, keys, cell) in enumerate(cells_of(rows, rows.models, dtype=np.int32)):
+            if loops and index not in self._grids:
+                self._grids[index] = RunningGrid(loops, settings.bins, room)
+            counts = _count_model(
+                keys, cell, rows, rows.models[name], settings, loops, self._grids.get(index)
+            )
+            yield from self._closed()
+            yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
+
+    def close(self) -> Iterator[Counts[Cell]]:
+        for grid in self._grids.values():
+            grid.close()
+        return self._closed()
+
+    def _closed(self) -> Iterator[Counts[Cell]]:
+        for keys, histograms in (closed for grid in self._grids.values() for closed in grid.closed()):
+            # Stored counts that lack a sum would pass for those of a release without it.
+            sums = {name: np.zeros((len(keys), *shape)) for name, shape in sum_shapes(self.settings).items()}
+            yield Counts.of(keys, sums, histograms)
 
 
 def count_rows(rows: Rows, settings: Settings, loops: ModuleType | None = None) -> Iterator[Counts[Cell]]:
-    """With Numba's `loops`, the log loss differs in its last digits."""
-    for name, keys, cell in cells_of(rows, rows.models):
-        counts = _count_model(keys, cell, rows, rows.models[name], settings, loops)
-        yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
+    """Of one batch alone. A cell may come out more than once."""
+    kernel = Kernel(settings, loops)
+    yield from kernel.count(rows)
+    yield from kernel.close()
 
 
 def cells_of(
-    rows: Rows, models: Collection[str], chosen: Selection = slice(None)
-) -> Iterator[tuple[str, list[Cell], Ints]]:
+    rows: Rows,
+    models: Collection[str],
+    chosen: Selection = slice(None),
+    dtype: type[np.integer[Any]] = np.int64,
+) -> Iterator[tuple[str, list[Cell], Codes]]:
     """For each slicing and column of models: the column, its cells, and which each chosen row is in."""
     for slicing, segments in enumerate(rows.slicings):
         places = cross(*(column.take(chosen) for column in (rows.partition, rows.period, segments)))
@@ -62,7 +98,7 @@ def cells_of(
                 Cell(partition, model, slicing, segment, period)
                 for (partition, period, segment), model in cells.values
             ]
-            yield name, keys, np.ascontiguousarray(cells.codes, np.int64)
+            yield name, keys, np.ascontiguousarray(cells.codes, dtype)
 
 
 def amounts_name(settings: Settings) -> str:
@@ -111,7 +147,13 @@ def thresholds_met(model: ModelRows) -> Codes:
 
 
 def _count_model(
-    keys: list[Cell], cell: Ints, rows: Rows, model: ModelRows, settings: Settings, loops: ModuleType | None
+    keys: list[Cell],
+    cell: Codes,
+    rows: Rows,
+    model: ModelRows,
+    settings: Settings,
+    loops: ModuleType | None,
+    grid: RunningGrid | None,
 ) -> Counts[Cell]:
     def sums_of(part: slice) -> dict[str, Floats]:
         amounts = None if rows.amounts is None else rows.amounts[part]
@@ -124,6 +166,9 @@ def _count_model(
         sums = bin_sums(corrected(scores, settings), is_positive, rows.weights and rows.weights.take(chosen))
         return Items(cell[chosen], scores, scores, sums)
 
+    def known() -> Selection:
+        return rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
+
     cells = len(keys)
     step = 16 * cells * (settings.most_thresholds + 1)
     # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
@@ -132,13 +177,17 @@ def _count_model(
     sums = reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
     labelled = unlabelled = Histograms.empty(cells)
     class_pairs: list[ClassPairs] = [{}] * cells
-    known = rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
     if model.prediction is not None:
-        class_pairs = _count_class_pairs(Categorical(cell, range(cells)), rows, model.prediction, known)
+        class_pairs = _count_class_pairs(Categorical(cell, range(cells)), rows, model.prediction, known())
     if model.scores is not None:
-        labelled = build_histograms(
-            items_of(known), cells, settings.bins, sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
-        )
+        sizes = sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
+        left = None
+        if grid:
+            left = grid.add(keys, sizes, cell, model, corrected(model.scores, settings), rows.weights)
+        if left is None:
+            labelled = build_histograms(items_of(known()), cells, settings.bins, sizes)
+        elif len(left):
+            labelled = build_histograms(items_of(left), cells, settings.bins)
         if sums["rows"][:, Status.UNLABELLED].any():
             unknown = rows_where(model.status == Status.UNLABELLED)
             unlabelled = build_histograms(items_of(unknown), cells, settings.bins)
@@ -146,7 +195,7 @@ def _count_model(
 
 
 def _sum_rows(
-    cell: Ints,
+    cell: Codes,
     cells: int,
     model: ModelRows,
     weights: Weights | None,
@@ -167,7 +216,7 @@ def _sum_rows(
 
 
 def _sum_pairs(
-    cell: Ints, cells: int, model: ModelRows, weights: Weights | None, settings: Settings
+    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, settings: Settings
 ) -> dict[str, Floats]:
     """Of a challenger beside its baseline."""
     assert model.baseline
@@ -181,7 +230,7 @@ def _sum_pairs(
 
 
 def _sum_in_one_loop(
-    cell: Ints,
+    cell: Codes,
     cells: int,
     model: ModelRows,
     weights: Weights | None,
@@ -191,7 +240,13 @@ def _sum_in_one_loop(
 ) -> dict[str, Floats]:
     assert model.thresholds
     lists = np.array(model.thresholds.values)
-    columns = (cell, model.status, model.scores, lists, model.thresholds.codes if len(lists) > 1 else None)
+    columns = (
+        cell,
+        model.status,
+        model.scores,
+        lists,
+        model.thresholds.codes.astype(np.int32, copy=False) if len(lists) > 1 else None,
+    )
     optional = (weights and weights.values, weights and weights.squares, amounts)
     decisions = np.zeros((4, cells, _KINDS, settings.most_thresholds + 1))
     losses = np.zeros((cells, 2 + CALIBRATION_BINS))
@@ -208,7 +263,7 @@ def _sum_in_one_loop(
 
 
 def _count_decisions(
-    cell: Ints,
+    cell: Codes,
     cells: int,
     model: ModelRows,
     weights: Weights | None,
@@ -219,7 +274,7 @@ def _count_decisions(
     if kind.max(initial=0) > FIRST_INVALID:
         kind = np.minimum(kind, np.int8(FIRST_INVALID)) + (kind == np.int8(Status.IGNORED))
     shape = (cells, _KINDS, thresholds + 1)
-    code = cell * shape[1] + kind
+    code = np.multiply(cell, shape[1], dtype=np.int64) + kind
     code *= shape[2]
     if model.scores is not None:
         code += thresholds_met(model)
@@ -248,7 +303,12 @@ def _named(
 
 
 def _count_agreement(
-    cell_and_label: Ints, cells: int, old_met: Codes, new_met: Codes, weights: Weights | None, thresholds: int
+    cell_and_label: Codes,
+    cells: int,
+    old_met: Codes,
+    new_met: Codes,
+    weights: Weights | None,
+    thresholds: int,
 ) -> Floats:
     sums = np.empty((cells, 2, thresholds, 2, 2, 2))
     for index in range(thresholds):
@@ -261,7 +321,7 @@ def _count_agreement(
 
 
 def _sum_losses(
-    cell: Ints, cells: int, probability: Floats, label: Statuses, weights: Weights | None
+    cell: Codes, cells: int, probability: Floats, label: Statuses, weights: Weights | None
 ) -> dict[str, Floats]:
     def weighted(values: Floats) -> Floats:
         return values * weights.values if weights else values

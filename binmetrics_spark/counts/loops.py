@@ -15,7 +15,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from numpy import uint64 as unsigned
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Floats, Hashes, Ints
+from binmetrics_spark.counts.arrays import Codes, Floats, Hashes, Ints
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,6 +31,8 @@ _HALF, _ONE = 0x3FE << 52, 0x3FF << 52
 _FEW_THRESHOLDS = 32
 _BLOCK = 1024
 _FEW_TO_INSERT = 32
+# It stays negative when any place in a grid is added, and two of them fit 32 bits.
+_OFF_THE_GRID = -(1 << 30)
 
 
 def _compiled(function: F) -> F:
@@ -54,7 +56,7 @@ def frozen(values: NDArray[Any]) -> NDArray[Any]:
 
 @_compiled
 def sum_rows(
-    cells: Ints,
+    cells: Codes,
     statuses: NDArray[np.int8],
     scores: Floats,
     thresholds: Floats,
@@ -71,19 +73,23 @@ def sum_rows(
     `decisions` is [rows, weights, squares, amounts] x cells x kinds x thresholds met.
     `losses` is cells x [log loss, Brier's, the gap in each band].
     """
-    kinds, bands, most = decisions.shape[2], losses.shape[1] - 2, thresholds.shape[1]
-    totals = decisions.reshape(4, -1)
-    codes, places = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    kinds, width, most = np.int32(decisions.shape[2]), np.int32(losses.shape[1]), thresholds.shape[1]
+    totals, flat, bands = decisions.reshape(4, -1), losses.reshape(-1), losses.shape[1] - 2.0
+    codes, starts, places = (
+        np.empty(_BLOCK, np.uint32),
+        np.empty(_BLOCK, np.uint32),
+        np.empty(_BLOCK, np.uint32),
+    )
     gaps, of_actual = np.empty(_BLOCK), np.empty(_BLOCK)
     # Without weights, one logarithm of a product serves hundreds of rows.
-    products = np.ones(len(losses))
+    products = np.ones(len(flat))
     for first in range(0, len(scores), _BLOCK):
         block = slice(first, first + _BLOCK)
         cell, status, score = cells[block], statuses[block], scores[block]
         rows = len(score)
         for row in range(rows):
-            kind = min(status[row], _FIRST_INVALID) + (status[row] == _IGNORED)
-            codes[row] = (cell[row] * kinds + kind) * (most + 1)
+            kind = np.int32(min(status[row], np.int8(_FIRST_INVALID)) + (status[row] == _IGNORED))
+            codes[row], starts[row] = (cell[row] * kinds + kind) * np.int32(most + 1), cell[row] * width
         if list_of_row is None and most <= _FEW_THRESHOLDS:
             for threshold in thresholds[0]:
                 for row in range(rows):
@@ -105,29 +111,29 @@ def sum_rows(
         for row in range(rows):
             probability, label, is_known = gaps[row], np.float64(status[row]), status[row] <= _POSITIVE
             chance = _clipped(abs(probability - (1 - label)), _EPSILON, 1 - _EPSILON)
-            places[row] = 2 + min(np.int32(probability * bands), bands - 1)
+            places[row] = starts[row] + 2 + np.int32(_clipped(probability * bands, 0.0, bands - 1))
             gaps[row], of_actual[row] = probability - label if is_known else 0.0, chance if is_known else 1.0
-        for row in range(rows):
-            at, code, gap = unsigned(cell[row]), unsigned(codes[row]), gaps[row]
-            weight = 1.0 if weights is None else weights[unsigned(first + row)]
+        for row in range(unsigned(rows)):
+            at, code, place, gap = unsigned(starts[row]), codes[row], places[row], gaps[row]
+            weight = 1.0 if weights is None else weights[unsigned(first) + row]
+            product = products[at] * of_actual[row]
             totals[0, code] += 1
+            flat[at + unsigned(1)] += gap * gap * weight
+            flat[place] += gap * weight
             if squares is not None:
                 totals[1, code] += weight
-                totals[2, code] += squares[unsigned(first + row)]
+                totals[2, code] += squares[unsigned(first) + row]
             if amounts is not None:
-                totals[3, code] += np.fmax(amounts[unsigned(first + row)], 0) * weight
-            losses[at, 1] += gap * gap * weight
-            losses[at, unsigned(places[row])] += gap * weight
+                totals[3, code] += np.fmax(amounts[unsigned(first) + row], 0) * weight
             if weights is not None:
-                losses[at, 0] -= np.log(of_actual[row]) * weight
+                flat[at] -= np.log(of_actual[row]) * weight
                 continue
-            product = products[at] * of_actual[row]
             if product < _SMALL_PRODUCT:
-                losses[at, 0] -= np.log(product)
+                flat[at] -= np.log(product)
                 product = 1.0
             products[at] = product
-    for index in range(len(products)):
-        losses[index, 0] -= np.log(products[index])
+    for start in range(0, len(flat), width):
+        flat[start] -= np.log(products[start])
 
 
 @_inlined
@@ -154,7 +160,7 @@ def _score_key(score: float) -> Any:
 
 @_compiled
 def add_to_grid(
-    groups: Ints,
+    groups: Codes,
     lows: Floats,
     highs: Floats,
     firsts: NDArray[Any],
@@ -192,21 +198,65 @@ def add_to_grid(
 
 
 @_compiled
-def sorting_order(groups: Ints, scores: Floats, size: int) -> tuple[Ints, Ints]:
+def add_rows_to_grid(
+    cells: Codes,
+    slots: Codes,
+    statuses: NDArray[np.int8],
+    scores: Floats,
+    to_sum: Floats,
+    weights: Floats | None,
+    squares: Floats | None,
+    level: int,
+    lowest: int,
+    grid: Floats,
+) -> Ints:
+    """Twin of `kernel.bin_sums` and `binning._in_cells`. Returns the labelled rows that are off the grid.
+
+    `grid` is slots x cells x [low, high, each of the sums in the order of `histogram.WEIGHTED`].
+    """
+    width, size, flat = grid.shape[1], grid.shape[2], grid.reshape(-1)
+    places, left, found = np.empty(_BLOCK, np.int32), np.empty(len(scores), np.int64), 0
+    starts = np.where(slots < 0, _OFF_THE_GRID, slots * width * size).astype(np.int32)
+    for first in range(0, len(scores), _BLOCK):
+        block = slice(first, first + _BLOCK)
+        cell, status, score, summed = cells[block], statuses[block], scores[block], to_sum[block]
+        for row in range(len(score)):
+            column = (_score_key(score[row]) >> level) - lowest
+            is_on = (unsigned(column) < unsigned(width)) & (status[row] <= _POSITIVE)
+            places[row] = np.int32(column) * np.int32(size) if is_on else _OFF_THE_GRID
+        for row in range(unsigned(len(score))):
+            places[row] += starts[np.uint32(cell[row])]
+        for row in range(unsigned(len(score))):
+            if places[row] < 0:
+                left[unsigned(found)] = first + np.int64(row)
+                found += status[row] <= _POSITIVE
+                continue
+            at, value = unsigned(places[row]), score[row]
+            weight = 1.0 if weights is None else weights[unsigned(first) + row]
+            least, most, of_class = flat[at], flat[at + unsigned(1)], at + unsigned(status[row])
+            flat[at] = value if value < least else least
+            flat[at + unsigned(1)] = value if value > most else most
+            flat[at + unsigned(4)] += summed[row] * weight
+            flat[of_class + unsigned(2)] += weight
+            if squares is not None:
+                flat[of_class + unsigned(5)] += squares[unsigned(first) + row]
+                flat[at + unsigned(7)] += 1
+    return left[:found].copy()
+
+
+@_compiled
+def sorting_order(groups: Codes, scores: Floats, size: int) -> tuple[Ints, Ints]:
     """Twin of `binning._sorting_order`: a stable sort by buckets of keys, which leaves little to insert."""
     offsets = np.zeros(size + 2, np.int64)
     for item in range(len(groups)):
         offsets[unsigned(groups[item] + 2)] += 1
     offsets = np.cumsum(offsets)
-    order = np.empty(len(groups), np.int64)
+    order, keys = np.empty(len(groups), np.int64), np.empty(len(groups), np.int64)
     for item in range(len(groups)):
-        at = unsigned(groups[item] + 1)
-        order[unsigned(offsets[at])] = item
+        at, score = unsigned(groups[item] + 1), scores[item]
+        place = unsigned(offsets[at])
+        order[place], keys[place] = item, -_bits(-score) if score < 0 else _bits(score + 0.0)
         offsets[at] += 1
-    keys = np.empty(len(groups), np.int64)
-    for item in range(len(groups)):
-        score = scores[unsigned(order[item])]
-        keys[item] = -_bits(-score) if score < 0 else _bits(score + 0.0)
     most = 0
     for group in range(size):
         most = max(most, offsets[group + 1] - offsets[group])

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, Ints, bundles, offsets_of
+from binmetrics_spark.counts.arrays import Floats, Ints, even_bundles, offsets_of
 from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import Status
@@ -69,7 +69,7 @@ class Counts(Generic[K]):
         """Named tuples are pickled one Python call at a time, so the keys travel as plain ones."""
         rest = (self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals)
         if len(kinds := {*map(type, self.keys)}) == 1 and issubclass(kind := kinds.pop(), tuple):
-            return _of_plain_keys, (kind, [*map(tuple, self.keys)], *rest)
+            return _of_plain_keys, (kind, [*map(tuple, cast("list[Any]", self.keys))], *rest)
         return Counts, (self.keys, *rest)
 
     def __len__(self) -> int:
@@ -82,7 +82,7 @@ class Counts(Generic[K]):
     def labelled_rows(self) -> Floats:
         return np.asarray(self.sums["rows"][:, : Status.UNLABELLED].sum(axis=1))
 
-    @property
+    @cached_property
     def bytes_per_key(self) -> Ints:
         fixed = _BYTES_PER_KEY + sum(values[:1].nbytes for values in self.sums.values())
         pairs = np.fromiter(map(len, self.class_pairs), np.int64, len(self)) * _BYTES_PER_KEY
@@ -115,28 +115,31 @@ class Counts(Generic[K]):
         """Add each key's counts to each of its targets. Every target comes out once."""
         sources: dict[L, list[int]] = defaultdict(list)
         # Each key's first target, then each one's second: what is only copied then stays in one piece.
-        for targets in zip_longest(*map(targets_of, self.keys)):
-            for row, target in enumerate(targets):
+        for of_keys in zip_longest(*map(targets_of, self.keys)):
+            for row, target in enumerate(of_keys):
                 if target is not None:
                     sources[target].append(row)
         size = self.bytes_per_key.tolist()
-        for is_copied in (True, False):
-            alike = (
-                (target, sorted(rows)) for target, rows in sources.items() if (len(rows) == 1) == is_copied
-            )
-            for bundle in bundles(alike, lambda item: sum(size[row] for row in item[1]), MERGE_BYTES):
-                yield self._add_up(dict(bundle), bins)
+        copied = {target: rows[0] for target, rows in sources.items() if len(rows) == 1}
+        for targets in even_bundles([*copied], lambda target: size[copied[target]], MERGE_BYTES):
+            yield self.take(np.array([copied[target] for target in targets])).renamed(targets)
+        merged = [(target, sorted(rows)) for target, rows in sources.items() if len(rows) > 1]
+        for bundle in even_bundles(merged, lambda item: sum(size[row] for row in item[1]), MERGE_BYTES):
+            yield self._add_up(dict(bundle), bins)
 
     def _add_up(self, sources: dict[L, list[int]], bins: int) -> "Counts[L]":
         sizes = np.array([len(rows) for rows in sources.values()])
         rows = np.array([row for rows in sources.values() for row in rows])
         targets, starts = np.repeat(np.arange(len(sources)), sizes), offsets_of(sizes)[:-1]
+        pairs: list[ClassPairs] = [{}] * len(sources)
+        if any(self.class_pairs):
+            pairs = [_add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()]
         return Counts(
             list(sources),
             {name: np.add.reduceat(values[rows], starts) for name, values in self.sums.items()},
             merge_histograms(self.labelled, rows, targets, len(sources), bins),
             merge_histograms(self.unlabelled, rows, targets, len(sources), bins),
-            [_add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()],
+            pairs,
             merge_histograms(self.arrivals, rows, targets, len(sources), AGE_BINS),
         )
 
@@ -153,9 +156,29 @@ def merge(parts: Sequence[Counts[K]], bins: int) -> Counts[K]:
     return Counts.concat(list(whole.regroup(lambda key: [key], bins)))
 
 
+class Pieces(Generic[K]):
+    """Joins small parts, without merging, until they have that size. A large one is not copied for that."""
+
+    def __init__(self, nbytes: float) -> None:
+        self._nbytes, self._held, self._added = nbytes, list[Counts[K]](), 0
+
+    def add(self, part: Counts[K]) -> Iterator[Counts[K]]:
+        if part.nbytes >= self._nbytes:
+            return iter([part])
+        self._held.append(part)
+        self._added += part.nbytes
+        return self.close() if self._added >= self._nbytes else iter(())
+
+    def close(self) -> Iterator[Counts[K]]:
+        held, self._held, self._added = self._held, [], 0
+        return iter([Counts.concat(held)] if held else [])
+
+
 def in_pieces(parts: Iterable[Counts[K]], nbytes: float) -> Iterator[Counts[K]]:
-    """Consecutive parts, joined without merging until they have that size."""
-    return map(Counts.concat, bundles(parts, lambda counts: counts.nbytes, nbytes))
+    pieces = Pieces[K](nbytes)
+    for part in parts:
+        yield from pieces.add(part)
+    yield from pieces.close()
 
 
 class Merger(Generic[K]):

@@ -24,7 +24,7 @@ MOST_FAILURES = 20
 def conclude(drafts: Iterable[TablePart], settings: Settings) -> Iterator[TablePart]:
     """The final tables. `drafts` must hold all the segments of each of its models' periods."""
     parts: dict[str, list[pa.Table]] = {"drift": [], "drift_causes": []}
-    for name, rows, _ in drafts:
+    for name, rows in drafts:
         if len(rows):
             parts[name].append(rows)
     if parts["drift"]:

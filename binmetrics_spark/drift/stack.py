@@ -39,9 +39,8 @@ class Stack:
     def first_from(self, series: Ints, position: Ints) -> Ints:
         """The first entry of each series at that position or later, or else the end of the series."""
         periods = len(self.timeline)
-        return np.searchsorted(
-            self.series * periods + self.position, series * periods + position.clip(max=periods)
-        )
+        places = self.series * periods + self.position
+        return np.asarray(np.searchsorted(places, series * periods + position.clip(max=periods)))
 
     @cached_property
     def stretch(self) -> Ints:

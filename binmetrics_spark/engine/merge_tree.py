@@ -63,4 +63,4 @@ class MergeTree(Generic[K]):
 
     def _merged(self, slots: Slots) -> Iterator[Counts[K]]:
         whole = (merge(list(merge_stream(parts, self.bins)), self.bins) for _, parts in slots)
-        return in_pieces(whole, MERGE_BYTES / 2)
+        return in_pieces(whole, MERGE_BYTES)

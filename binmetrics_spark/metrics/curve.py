@@ -1,12 +1,13 @@
 """Histograms laid out for ranking metrics: one row per group, highest scores first."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, cache_sized, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.metrics.confusion import Confusion
 
@@ -96,7 +97,7 @@ class Curve:
 
     @cached_property
     def confusion(self) -> Confusion:
-        return Confusion(self.tp, self.fp, self.all_positives - self.tp, self.all_negatives - self.fp)
+        return self._confusion_of(self.tp, self.fp)
 
     @cached_property
     def tpr(self) -> Floats:
@@ -111,24 +112,38 @@ class Curve:
         return ratio(self.tp, self.tp + self.fp)
 
     @cached_property
-    def flagged_share(self) -> Floats:
-        return ratio(self.tp + self.fp, self.all_positives + self.all_negatives)
-
-    @cached_property
     def progress(self) -> Floats:
         """TPR + FPR + log(share flagged), from 0 to 3. The first column is where the curve starts.
 
         The logarithm lets the few top rows of a rare-event model count as much as the bulk.
         """
-        tp, fp = self._running_tp, self._running_fp
-        progress = tp + fp
-        progress /= _or_infinity(self.all_positives + self.all_negatives)
-        np.log(np.maximum(progress, _SMALLEST_SHARE, out=progress), out=progress)
-        progress /= -np.log(_SMALLEST_SHARE)
-        progress += 1
-        for running, whole in ((tp, self.all_positives), (fp, self.all_negatives)):
-            progress += running / _or_infinity(whole)
+        progress = np.empty_like(self._running_tp)
+        wholes = (self.all_positives, self.all_negatives, self.all_positives + self.all_negatives)
+        positives, negatives, both = map(_or_infinity, wholes)
+        for groups in self.cache_sized:
+            tp, fp = self._running_tp[groups], self._running_fp[groups]
+            part = np.add(tp, fp, out=progress[groups])
+            part /= both[groups]
+            np.log(np.maximum(part, _SMALLEST_SHARE, out=part), out=part)
+            part /= -np.log(_SMALLEST_SHARE)
+            part += 1
+            part += tp / positives[groups]
+            part += fp / negatives[groups]
         return progress
+
+    @property
+    def cache_sized(self) -> list[slice]:
+        return cache_sized(len(self), width=self.is_real.shape[1])
+
+    def first_where(self, is_past: Callable[[Confusion], Bools]) -> Ints:
+        """As one column: the first point from which on that holds, or else the last. By bisection."""
+        low = np.zeros((len(self), 1), np.int64)
+        high, groups = low + np.maximum(self.histograms.sizes - 1, 0)[:, None], np.arange(len(self))[:, None]
+        for _ in range(self.is_real.shape[1].bit_length()):
+            middle = (low + high) >> 1
+            holds = is_past(self._confusion_of(self.tp[groups, middle], self.fp[groups, middle]))
+            low, high = np.where(holds, low, np.minimum(middle + 1, high)), np.where(holds, middle, high)
+        return low
 
     def at(self, values: Floats, points: Ints) -> Floats:
         """The values at each group's points, which are given as groups x any number."""
@@ -161,6 +176,9 @@ class Curve:
     def _running_fp(self) -> Floats:
         return _running(self.negatives, self.surroundings.negatives_above if self.surroundings else 0)
 
+    def _confusion_of(self, tp: Floats, fp: Floats) -> Confusion:
+        return Confusion(tp, fp, self.all_positives - tp, self.all_negatives - fp)
+
     def _lay_out(self, values: Floats, padding: float) -> Floats:
         table = np.full(self.is_real.shape, padding)
         table[:, ::-1][self.is_real[:, ::-1]] = values
@@ -180,7 +198,8 @@ def corner_starts(bins: Histograms) -> Bools:
 
 
 def _running(values: Floats, start: float) -> Floats:
-    running = np.zeros((len(values), values.shape[1] + 1))
+    running = np.empty((len(values), values.shape[1] + 1))
+    running[:, 0] = 0
     np.cumsum(values, axis=1, out=running[:, 1:])
     return running + start if start else running
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Bools, Floats, Ints, at_least
+from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.threshold import f_score
 from binmetrics_spark.settings import Settings
@@ -23,14 +24,14 @@ class Goal:
     # The measure if no row is flagged, for a goal that this may serve best.
     without_flagging: Callable[[Curve], Floats] | None = None
     is_difference: bool = False  # of two rates, so that its rounding error does not shrink with it
-    counts_rows: bool = False  # so that its best threshold may lie inside a run of negatives
+    # For a goal whose best threshold may lie inside a run of negatives: where this turns true, or before.
+    is_past: Callable[[Confusion], Bools] | None = None
 
     def search(self, curve: Curve) -> tuple[Ints, Floats]:
         """Each group's best point, as one column, and the measure there: NaN if no threshold qualifies."""
         measured = self.measure(curve)
-        merit = np.where(
-            curve.is_real, np.fmax(-measured if self.lowest_wins else measured, -np.inf), -np.inf
-        )
+        merit = np.fmax(-measured if self.lowest_wins else measured, -np.inf)
+        merit[~curve.is_real] = -np.inf
         top = merit.max(axis=1, keepdims=True)
         is_best = merit >= top - WEIGHT_ROUNDING * (1 if self.is_difference else np.abs(top))
         if self.prefers_more_rows:
@@ -50,7 +51,7 @@ def goals_of(settings: Settings) -> Iterator[Goal]:
         lambda c: np.abs(c.fpr - (1 - c.tpr)),
         lowest_wins=True,
         is_difference=True,
-        counts_rows=True,
+        is_past=lambda c: at_least(c.fp * c.positives, c.fn * c.negatives),
     )
     if settings.max_fpr:
         yield Goal("max_fpr", settings.max_fpr, partial(_recall_within_fpr, settings.max_fpr))
@@ -59,7 +60,7 @@ def goals_of(settings: Settings) -> Iterator[Goal]:
     for target in settings.min_recall:
         yield Goal("min_recall", target, partial(_precision_at_recall, target), prefers_more_rows=True)
     for budget in settings.top_k:
-        yield Goal("top_k", budget, partial(_flagged_within, budget), counts_rows=True)
+        yield Goal("top_k", budget, partial(_flagged_within, budget), is_past=partial(_is_over, budget))
     if settings.fp_cost is not None and settings.fn_cost is not None:
         fp_cost, fn_cost = settings.fp_cost, settings.fn_cost
         yield Goal(
@@ -89,6 +90,10 @@ def _precision_at_recall(target: float, c: Curve) -> Floats:
 
 def _flagged_within(budget: int, c: Curve) -> Floats:
     return _where(at_least(budget, c.confusion.flagged), c.confusion.flagged)
+
+
+def _is_over(budget: int, c: Confusion) -> Bools:
+    return ~at_least(budget, c.flagged)
 
 
 def _where(qualifies: Bools, values: Floats) -> Floats:

@@ -89,10 +89,11 @@ def _mean_loss(name: str, m: MetricInput) -> Floats:
 def _with_interval(name: str, m: MetricInput) -> Estimate:
     # The value is an exact sum. Its variance takes each bin's mean score, which spares the kernel four sums.
     loss, mean, sums = LOSSES[name], _mean_loss(name, m), np.zeros((len(m.counts), 3))
+    sums[:, 0] = np.add(*m.class_squares)
     for label, bins, squares, scores in m.class_bins:
         losses = loss(scores, label)
-        terms = (squares, weighted := squares * losses, weighted * losses)
-        sums += np.transpose([bins.total(values) for values in terms])
+        sums[:, 1] += bins.total(weighted := squares * losses)
+        sums[:, 2] += bins.total(np.multiply(weighted, losses, out=weighted))
     low, high = log_interval(mean, variance_of_mean(mean, m.labelled_weight, sums), m.settings.confidence)
     worst_loss = loss(np.zeros(1), 1.0)
     return Estimate(mean, (low, np.maximum(np.minimum(high, worst_loss), mean)))

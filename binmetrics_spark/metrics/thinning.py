@@ -14,9 +14,11 @@ def shape_points(curve: Curve, steps: int) -> Bools:
 
     The rule is local, so score ranges apply it on their own. It keeps at most `steps` + 2 points.
     """
-    advance = np.diff((curve.progress * (steps / 3)).astype(np.int32), axis=1)
-    kept: Bools = advance > 0
-    kept[:, :-1] |= advance[:, 1:] > 1
+    kept = np.empty_like(curve.is_real)
+    for groups in curve.cache_sized:
+        advance = np.diff((curve.progress[groups] * (steps / 3)).astype(np.int32), axis=1)
+        kept[groups] = advance > 0
+        kept[groups, :-1] |= advance[:, 1:] > 1
     kept[:, 0] = True
     return kept
 
@@ -30,6 +32,7 @@ def thinned(curve: Curve, points: int) -> Bools:
 
 def first_reaching(curve: Curve, shares: Floats) -> Ints:
     """Groups x shares: the highest threshold that flags at least that share of the rows."""
-    goals = shares * (1 - WEIGHT_ROUNDING)
-    points = np.array([flagged.searchsorted(goals) for flagged in curve.flagged_share])
+    goals = shares * (1 - WEIGHT_ROUNDING) * (curve.all_positives + curve.all_negatives)
+    flagged = (row for groups in curve.cache_sized for row in curve.tp[groups] + curve.fp[groups])
+    points = np.array([row.searchsorted(its) for row, its in zip(flagged, goals, strict=True)])
     return np.asarray(np.minimum(points, np.maximum(curve.histograms.sizes[:, None] - 1, 0)))

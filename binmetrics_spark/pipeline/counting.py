@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from types import ModuleType
 
 from binmetrics_spark.counts.arrivals import count_arrivals
 from binmetrics_spark.counts.checksums import Checksums
 from binmetrics_spark.counts.compiled import load_loops
 from binmetrics_spark.counts.groups import Cell
-from binmetrics_spark.counts.kernel import count_rows, sum_shapes
+from binmetrics_spark.counts.kernel import Kernel, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.scan_stats import OF_THE_JOIN, ScanStats, add_stats, refuse_above, stats_of
@@ -84,21 +83,23 @@ def count_partitions(
 
     def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         seen, cells, arrivals = _Seen(), _Chunks(stored_in, settings), _Chunks(stored_in, settings)
-        loops = load_loops() if is_large else None
+        kernel = Kernel(settings, load_loops() if is_large else None)
         for batch in batches:
             seen.blank |= batch.blank
             seen.filtered += batch.filtered
             if not len(batch):
                 continue
             seen.rows += len(batch)
-            loops = loops or (load_loops() if seen.rows >= COMPILED_FROM_ROWS else None)
-            seen.kernels.add("numba" if loops else "numpy")
+            if not kernel.loops and seen.rows >= COMPILED_FROM_ROWS:
+                kernel.loops = load_loops()
+            seen.kernels.add("numba" if kernel.loops else "numpy")
             rows = decode(batch, settings)
-            yield from cells.add(_count(*prepare(rows), seen, settings, loops))
+            yield from cells.add(_count(*prepare(rows), seen, kernel))
             if batch.joined:
                 yield from batch.joined.found
             if batch.joined and with_arrivals:
                 yield from arrivals.add(count_arrivals(rows, batch.joined.arrivals, settings))
+        yield from cells.add(kernel.close())
         yield from (*cells.close(), *arrivals.close(), Collect("seen", replace(seen, cells=set())))
 
     doing = f"counting {counted(manifest.files, 'file')}" if manifest.files else "counting the rows"
@@ -176,13 +177,12 @@ def stamp_of(file: DataFile) -> FileStamp:
     return FileStamp(file.location.name, file.size, file.modified)
 
 
-def _count(
-    validated: Rows, rows: Rows, seen: _Seen, settings: Settings, loops: ModuleType | None
-) -> Iterator[Counts[Cell]]:
+def _count(validated: Rows, rows: Rows, seen: _Seen, kernel: Kernel) -> Iterator[Counts[Cell]]:
+    settings = kernel.settings
     add_stats([stats_of(validated, settings)], into=seen.stats)
     if settings.keep_expired:
         seen.checksums.add(validated)
-    for counts in count_rows(rows, settings, loops):
+    for counts in kernel.count(rows):
         for cell in counts.keys:
             if (key := (cell.model, cell.segment, cell.period)) not in seen.cells:
                 seen.cells.add(key)

@@ -39,7 +39,7 @@ from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import Manifest
-from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
 from binmetrics_spark.tables.fairness_rows import fairness_table, protected_groups
@@ -144,18 +144,20 @@ def _tables(
 
 def _block_tables(inputs: MetricInput, open_periods: set[Period]) -> Iterator[TablePart | Collect]:
     block, settings = inputs.counts, inputs.settings
-    yield from first_scan_tables(inputs)
+    keys = Keys(block.keys, are_coded=True)
+    yield from first_scan_tables(inputs, keys)
     if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
         yield label_arrivals_table(inputs, open_periods)
     if settings.protected:
         yield Collect("protected", protected_groups(inputs))
     wanted = wants_second_scan(inputs)
     later = wanted & ~inputs.has_expired_rows
-    if later.any():
+    if not later.any():
+        yield from final_tables(inputs, keys)
+    else:
         yield Collect("deferred", deferred(inputs, later))
-    if not later.all():
-        rest = replace(inputs, counts=block.take(np.flatnonzero(~later))) if later.any() else inputs
-        yield from final_tables(rest)
+        if not later.all():
+            yield from final_tables(replace(inputs, counts=block.take(np.flatnonzero(~later))))
     if (wanted & ~later).any():
         yield Collect("expired", Counter(block.keys[row][2:] for row in np.flatnonzero(wanted & ~later)))
     for row in np.flatnonzero((block.labelled.sizes == 2) & inputs.is_exact).tolist():

@@ -12,7 +12,7 @@ import numpy as np
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.periods import Calendar
-from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, in_pieces
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, Pieces
 from binmetrics_spark.counts.stretches import Period, periods_in
 from binmetrics_spark.engine.dataset import TASK_BYTES, Dataset, Engine
 from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
@@ -57,14 +57,15 @@ def merge_groups(
     )
 
     def roll_up_chunks(chunks: Iterator[Chunk]) -> Iterator[Any]:
-        parts = (part for chunk in chunks for part in roll_up(chunk.counts, calendar, bins))
-        merger = Merger[Group](bins)
-        for counts in in_pieces(parts, MERGE_BYTES / 2):
+        merger, pieces = Merger[Group](bins), Pieces[Group](MERGE_BYTES / 2)
+        for counts in (part for chunk in chunks for part in roll_up(chunk.counts, calendar, bins)):
             is_whole = np.array([(group.grain, group.period) in whole_already for group in counts.keys], bool)
+            if not is_whole.all():
+                for merged in merger.add(counts.take(np.flatnonzero(~is_whole))):
+                    yield from tree.send(merged)
             if is_whole.any():
-                yield from work(iter([counts.take(np.flatnonzero(is_whole))]))
-            for merged in merger.add(counts.take(np.flatnonzero(~is_whole))):
-                yield from tree.send(merged)
+                yield from work(pieces.add(counts.take(np.flatnonzero(is_whole))))
+        yield from work(pieces.close())
         for merged in merger.close():
             yield from tree.send(merged)
 

@@ -35,14 +35,15 @@ def texts_of(column: pa.Array) -> Categorical[str | None]:
     if pa.types.is_boolean(kind) and not column.null_count:
         return Categorical(column.to_numpy(zero_copy_only=False).view(np.int8), ["false", "true"])
     if pa.types.is_signed_integer(kind) and not column.null_count:
-        if np.bitwise_or.reduce(integers := column.to_numpy()) == 1:  # the usual label
+        integers = column.to_numpy()
+        if integers.view(f"u{integers.itemsize}").max() == 1:  # the usual label
             return Categorical(integers.astype(np.int8), ["0", "1"])
         codes, numbers = enumerate_values(integers, DENSE_VALUES)
         return Categorical(codes, [str(number) for number in numbers.tolist()])
     if not pa.types.is_dictionary(kind):
         column = _hashable(column).dictionary_encode()
     values = spelled(column.dictionary).to_pylist()
-    indices = column.indices.cast(pa.int64())
+    indices = column.indices.cast(pa.int32())
     if indices.null_count:
         indices, values = indices.fill_null(len(values)), [*values, None]
     return Categorical(indices.to_numpy(), values).map(lambda text: text)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.groups import Cell
-from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.histogram import Histograms, Packed
 from binmetrics_spark.counts.kernel import sum_shapes
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
@@ -25,6 +26,7 @@ from binmetrics_spark.store.paths import StoragePath
 _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
 )
+_WIDE = 8  # bytes
 CHUNK = "chunk"
 # Checking a chunk, as a part of what merging it costs.
 CHECKING_COST = 0.02
@@ -160,11 +162,9 @@ def save_chunk(run: RunFolders, counts: Counts[Cell]) -> str:
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
     for kind in ("labelled", "unlabelled", *["arrivals"] * bool(len(counts.arrivals.low))):
         histograms: Histograms = getattr(counts, kind)
-        offsets = pa.array(histograms.offsets, pa.int32())
+        offsets = histograms.offsets
         for name, values in histograms.packed().items():
-            columns[f"{kind}_{name}"] = (
-                pa.nulls(len(counts)) if values is None else pa.ListArray.from_arrays(offsets, values)
-            )
+            columns[f"{kind}_{name}"] = pa.nulls(len(counts)) if values is None else _by_cell(offsets, values)
     pairs = [[(*pair, *amounts) for pair, amounts in cell.items()] for cell in counts.class_pairs]
     columns["class_pairs"] = pa.array(pairs, pa.list_(_PAIR))
     folder = run.folder(COUNTS)
@@ -172,18 +172,23 @@ def save_chunk(run: RunFolders, counts: Counts[Cell]) -> str:
     return f"{folder.name}/{name}"
 
 
+def _by_cell(offsets: Ints, values: NDArray[Any]) -> pa.Array:
+    """Counts of rows go as their little-endian bytes: Parquet takes 20 times as long for lists of them."""
+    if values.itemsize == _WIDE:
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
+    content = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    buffers = [None, pa.py_buffer((offsets * values.itemsize).astype(np.int32)), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
 def _encodings(columns: Mapping[str, pa.Array]) -> dict[str, Any]:
-    """Sorted scores share their leading bytes, and counts of rows have few values."""
-    lists = {
-        f"{name}.list.element": array.type.value_type
-        for name, array in columns.items()
-        if pa.types.is_list(array.type) and name != "class_pairs"
-    }
-    wide = [name for name, kind in lists.items() if kind.bit_width == 64]
-    narrow = [*Cell._fields, *(lists.keys() - {*wide})]
+    """Sorted scores share their leading bytes."""
+    lists = [
+        name for name, array in columns.items() if pa.types.is_list(array.type) and name != "class_pairs"
+    ]
     return {
-        "use_dictionary": narrow,
-        "column_encoding": dict.fromkeys(wide, "BYTE_STREAM_SPLIT"),
+        "use_dictionary": [*Cell._fields],
+        "column_encoding": {f"{name}.list.element": "BYTE_STREAM_SPLIT" for name in lists},
         "write_statistics": False,
     }
 
@@ -222,9 +227,14 @@ def _unnested(array: pa.Array) -> Floats:
     return np.reshape(array.to_numpy(), shape)
 
 
-def _histograms(lists: dict[str, pa.Array]) -> Histograms:
-    columns = {
-        name: None if pa.types.is_null(column.type) else column.flatten().to_numpy()
-        for name, column in lists.items()
-    }
-    return Histograms.unpacked(lists["low"].offsets.to_numpy().astype(np.int64), columns)
+def _histograms(columns: dict[str, pa.Array]) -> Histograms:
+    offsets = columns["low"].offsets.to_numpy().astype(np.int64)
+
+    def values_of(column: pa.Array) -> Packed:
+        if pa.types.is_binary(column.type):
+            _, ends, content = column.buffers()
+            size = np.frombuffer(ends, np.int32)[len(column)]
+            return np.frombuffer(content, f"<u{size // offsets[-1]}", offsets[-1])
+        return None if pa.types.is_null(column.type) else column.flatten().to_numpy()
+
+    return Histograms.unpacked(offsets, {name: values_of(column) for name, column in columns.items()})

@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from binmetrics_spark.counts.checksums import MODULUS
 from binmetrics_spark.counts.groups import NULL
@@ -266,10 +267,18 @@ def save_manifest(run: RunFolders, manifest: Manifest) -> None:
     write_checksummed(run.folder(PARTITIONS), pa.Table.from_pylist(rows, schema))
 
 
-def load_manifest(run: RunFolders) -> Manifest:
+def chunks_in_manifest(run: RunFolders) -> set[str]:
+    return {*_stored(run).read(["counts"])["counts"].combine_chunks().flatten().field("file").to_pylist()}
+
+
+def _stored(run: RunFolders) -> pq.ParquetFile:
     if not (files := run.files(PARTITIONS)):
         raise DamagedCountsError(f"the index of stored counts in {run.folder(PARTITIONS)} is missing")
-    table = read_checksummed(files[0]).read()
+    return read_checksummed(files[0])
+
+
+def load_manifest(run: RunFolders) -> Manifest:
+    table = _stored(run).read()
     partitions = {
         row["partition"]: Partition(
             row["fingerprint"],

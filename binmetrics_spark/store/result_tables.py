@@ -1,17 +1,17 @@
 """A run's result tables: files in its folder, or parts that an engine holds."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from binmetrics_spark.counts.arrays import rows_by_code, spans
+from binmetrics_spark.counts.arrays import rows_by_code, run_starts, spans
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.stretches import Period, is_dated
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out, task_index
@@ -25,6 +25,8 @@ from binmetrics_spark.tables.reading import Where, kept, matching
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 _FILE_ROWS = 1 << 19
+# A task goes on while so many files wait for the disk or the network.
+_FILES_AT_ONCE = 4
 WRITTEN = "written"
 
 
@@ -38,28 +40,33 @@ class FileLayout(NamedTuple):
 
 def write_parts(layout: FileLayout, stage: int, outputs: Iterator[Any]) -> Iterator[Any]:
     """A stage's last step: writes the result rows among its outputs, and passes the others on."""
-    writer = _TableWriter(layout, f"{stage}-{task_index()}")
-    for output in outputs:
-        if isinstance(output, TablePart):
-            writer.add(output)
-        else:
-            yield output
-    writer.close()
+    with ThreadPoolExecutor(_FILES_AT_ONCE, "binmetrics-writer") as pool:
+        writer = _TableWriter(layout, f"{stage}-{task_index()}", pool)
+        for output in outputs:
+            if isinstance(output, TablePart):
+                writer.add(output)
+            else:
+                yield output
+        writer.close()
     if writer.written:
         yield Collect(WRITTEN, writer.written)
 
 
 def persist_parts(outputs: Iterator[Any]) -> Iterator[Any]:
     """The same for a run without a folder."""
-    return (Persist(output.name, output) if isinstance(output, TablePart) else output for output in outputs)
+    return (
+        Persist(output.name, output.decoded) if isinstance(output, TablePart) else output
+        for output in outputs
+    )
 
 
 class _TableWriter:
     """Each task writes its own files, under names that a retry writes again."""
 
-    def __init__(self, layout: FileLayout, stem: str) -> None:
+    def __init__(self, layout: FileLayout, stem: str, pool: Executor) -> None:
         self._run, self._stretches, self._earlier = layout
         self._stem, self.written = stem, list[str]()
+        self._pool, self._storing = pool, deque[Future[None]]()
         self._held: dict[str, list[TablePart]] = defaultdict(list)
         self._rows: dict[str, int] = defaultdict(int)
         self._files: dict[str, int] = defaultdict(int)
@@ -73,6 +80,11 @@ class _TableWriter:
     def close(self) -> None:
         for name in list(self._held):
             self._write(name)
+        self._wait(leaving=0)
+
+    def _wait(self, leaving: int) -> None:
+        while len(self._storing) > leaving:
+            self._storing.popleft().result()
 
     def _write(self, name: str) -> None:
         if not self._run.marker.exists():
@@ -82,15 +94,18 @@ class _TableWriter:
             )
         by_stretch = defaultdict(list)
         for part in self._held.pop(name):
-            for stretch, its in _by_stretch(part.rows, self._stretches if part.by_time else {}):
+            for stretch, its in _by_stretch(part.rows, self._stretches):
                 by_stretch[stretch].append(its)
         texts = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
         keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]
         for stretch, parts in by_stretch.items():
-            content = parquet_bytes(pa.concat_tables(parts), use_dictionary=keys, write_statistics=texts)
+            rows = pa.concat_tables(parts).unify_dictionaries()
+            # Without Arrow's own schema, coded keys are read as the text that they stand for.
+            content = parquet_bytes(rows, use_dictionary=keys, write_statistics=texts, store_schema=False)
             file = file_name("-".join(filter(None, [stretch, self._stem, str(self._files[name])])))
             if not self._link_if_same(name, file, content):
-                (self._run.folder(name) / file).put(content)
+                self._wait(leaving=_FILES_AT_ONCE - 1)
+                self._storing.append(self._pool.submit((self._run.folder(name) / file).put, content))
             self.written.append(listed_name(name, file))
         self._files[name] += 1
         self._rows[name] = 0
@@ -111,7 +126,8 @@ def _by_stretch(rows: pa.Table, stretches: Mapping[Period, str]) -> Iterator[tup
         yield "", rows
         return
     columns = [rows[name].combine_chunks() for name in ("grain", "period")]
-    ends = np.union1d(*(pc.run_end_encode(column).run_ends for column in columns)).astype(np.int64)
+    coded = (column.dictionary_encode().indices.to_numpy() for column in columns)
+    ends = np.append(run_starts(*coded)[1:], len(rows))
     periods = zip(*(column.take(ends - 1).to_pylist() for column in columns), strict=True)
     code_of: dict[str, int] = {}
     codes = np.array([code_of.setdefault(stretches.get(period, ""), len(code_of)) for period in periods])

@@ -8,7 +8,7 @@ from binmetrics_spark.errors import DamagedCountsError, counted, log
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.heartbeat import live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
-from binmetrics_spark.store.manifest import load_manifest
+from binmetrics_spark.store.manifest import chunks_in_manifest
 from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.store.stretch_index import ResultFile, files_of_table, load_index
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
@@ -84,7 +84,7 @@ def _remove_unused_counts(
     output: StoragePath, newest: Mapping[str, RunFolders], run_ids: Collection[str]
 ) -> None:
     try:
-        used = {*load_manifest(newest["evaluate"]).chunk_sizes} if "evaluate" in newest else set()
+        used = chunks_in_manifest(newest["evaluate"]) if "evaluate" in newest else set()
     except DamagedCountsError:
         return
     used.update(chunk for run in newest.values() for its in load_index(run).values() for chunk in its.chunks)

@@ -14,18 +14,29 @@ from binmetrics_spark.tables.schemas import SCHEMAS, SEGMENT_VALUES, TEXT
 class TablePart(NamedTuple):
     name: str
     rows: pa.Table
-    by_time: bool = True  # whether its rows go to the files of their stretches
+
+    @property
+    def decoded(self) -> "TablePart":
+        """With the types of its schema."""
+        return TablePart(self.name, self.rows.cast(SCHEMAS[self.name]))
 
 
 class Keys:
-    """The key columns of some groups, built once and repeated for each table's rows."""
+    """The key columns of some groups, built once and repeated for each table's rows.
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        columns = {
+    If they `are_coded`, as dictionaries, they are several times quicker to repeat and to write.
+    """
+
+    def __init__(self, groups: Sequence[Group], are_coded: bool = False) -> None:
+        self._columns = {
             name: pa.array([group[at] for group in groups], TEXT) for at, name in enumerate(Group._fields)
         }
         values = pa.array([list(segment_values(group.segment).items()) for group in groups], SEGMENT_VALUES)
-        self._columns = columns | {"segment_values": values}
+        if are_coded:
+            self._columns = {name: column.dictionary_encode() for name, column in self._columns.items()}
+            pairs = (values.keys.dictionary_encode(), values.items.dictionary_encode())
+            values = pa.MapArray.from_arrays(values.offsets, *pairs)
+        self._columns["segment_values"] = values
 
     def part(self, name: str, group_of_row: Codes, **columns: Any) -> TablePart:
         """NaN becomes NULL, and so do the columns that are not given."""
@@ -37,7 +48,7 @@ class Keys:
             for field in SCHEMAS[name]
         ]
         assert not columns, f"{name} has no such columns: {list(columns)}"
-        return TablePart(name, pa.table(arrays, schema=SCHEMAS[name]))
+        return TablePart(name, pa.table(arrays, SCHEMAS[name].names))
 
 
 def part_of_records(name: str, records: Sequence[tuple[Group, Mapping[str, Any]]]) -> TablePart:
@@ -55,5 +66,8 @@ def _column(values: Any, kind: pa.DataType, rows: int) -> pa.Array:
     if values is None:
         return pa.nulls(rows, kind)
     if isinstance(values, pa.Array):
-        return values
-    return pa.array(values.ravel() if isinstance(values, np.ndarray) else values, kind, from_pandas=True)
+        return values if values.type == kind else values.cast(kind)
+    if not isinstance(values, np.ndarray):
+        return pa.array(values, kind, from_pandas=True)
+    # Arrow looks for NaN one value at a time.
+    return pa.array(values.ravel(), kind, from_pandas=values.dtype.kind != "f" or np.isnan(values).any())

@@ -109,7 +109,7 @@ def calibration_table(inputs: MetricInput, keys: Keys) -> TablePart:
 
 def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
     curve, goals = inputs.corners, list(goals_of(inputs.settings))
-    points = [_operating_point(goal, inputs.curve if goal.counts_rows else curve) for goal in goals]
+    points = [_operating_point(goal, _candidates(goal, inputs)) for goal in goals]
     threshold, value, tp, fp = np.stack(points, axis=2)
     point = Confusion(tp, fp, curve.all_positives - tp, curve.all_negatives - fp)
     met, is_exact = ~np.isnan(value), inputs.is_exact[:, None]
@@ -129,6 +129,16 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
         met=met,
         note=texts(_GOAL_NOTES, np.select(reasons, range(1, len(_GOAL_NOTES)))),
     )
+
+
+def _candidates(goal: Goal, inputs: MetricInput) -> Curve:
+    """A curve of few thresholds, among which is the best."""
+    curve = inputs.curve
+    if not goal.is_past or curve is inputs.corners:
+        return inputs.corners
+    kept, turn = np.zeros_like(curve.is_real), curve.first_where(goal.is_past)
+    np.put_along_axis(kept, np.maximum(turn - [0, 1], 0), True, axis=1)
+    return Curve.of(curve.keeping(kept))
 
 
 def _operating_point(goal: Goal, curve: Curve) -> Floats:

@@ -1,11 +1,11 @@
-"""Merged counts to all the tables of an evaluation, in blocks small enough to stay in the CPU's cache."""
+"""Merged counts to all the tables of an evaluation, a block of groups at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, bundles
+from binmetrics_spark.counts.arrays import Bools, even_bundles
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import roc_slack
@@ -15,17 +15,20 @@ from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import metric_columns, metrics_table
 from binmetrics_spark.tables.summary_rows import summary_table
 
-_BLOCK_BINS = 1 << 19
+_BLOCK_BINS = 3 << 18
 _BINS_PER_GROUP = 64  # what a group costs besides its bins
 
 
 def blocks_of(counts: Counts[Group]) -> Iterator[Counts[Group]]:
     """Groups of one model and of similar size, so that little of a block is padding."""
     sizes = (np.maximum(counts.labelled.sizes, counts.unlabelled.sizes) + _BINS_PER_GROUP).tolist()
-    order = sorted(range(len(counts)), key=lambda row: (counts.keys[row].model, sizes[row], counts.keys[row]))
-    for _, rows in groupby(order, lambda row: (counts.keys[row].model, sizes[row].bit_length() // 2)):
-        for block in bundles(rows, sizes.__getitem__, _BLOCK_BINS):
-            block.sort(key=lambda row: counts.keys[row][2:])  # as the files are laid out
+    alike = defaultdict(list)
+    for row, (group, size) in enumerate(zip(counts.keys, sizes, strict=True)):
+        alike[group.model, size.bit_length() // 2].append(row)
+    for _, rows in sorted(alike.items()):
+        for block in even_bundles(sorted(rows, key=sizes.__getitem__), sizes.__getitem__, _BLOCK_BINS):
+            # By time, as the files are laid out, and else as they came, which may spare copying them.
+            block.sort(key=lambda row: (counts.keys[row][2:], row))
             yield counts.take(np.array(block))
 
 
@@ -35,9 +38,9 @@ def wants_second_scan(inputs: MetricInput) -> Bools:
     return roc_slack(inputs.corners) > inputs.settings.tolerance
 
 
-def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:
+def first_scan_tables(inputs: MetricInput, keys: Keys) -> Iterator[TablePart]:
     """The tables that a second scan would not change."""
-    keys, model, settings = Keys(inputs.counts.keys), inputs.counts.keys[0].model, inputs.settings
+    model, settings = inputs.counts.keys[0].model, inputs.settings
     yield count_rows.class_balance_table(inputs, keys)
     if settings.has_scores(model):
         yield count_rows.score_distribution_table(inputs, keys)
@@ -49,8 +52,8 @@ def first_scan_tables(inputs: MetricInput) -> Iterator[TablePart]:
         yield count_rows.confusion_table(inputs, keys, model)
 
 
-def final_tables(inputs: MetricInput) -> Iterator[TablePart]:
-    keys, model = Keys(inputs.counts.keys), inputs.counts.keys[0].model
+def final_tables(inputs: MetricInput, keys: Keys | None = None) -> Iterator[TablePart]:
+    keys, model = keys or Keys(inputs.counts.keys, are_coded=True), inputs.counts.keys[0].model
     columns = list(metric_columns(inputs, model))
     yield metrics_table(inputs, keys, columns, wants_second_scan(inputs))
     yield summary_table(inputs, keys, columns)

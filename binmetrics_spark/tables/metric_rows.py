@@ -125,6 +125,8 @@ def _notes(
     codes: dict[str | None, int],
 ) -> Ints:
     metric, undefined = column.metric, np.isnan(column.numbers[0])
+    if not (undefined | wanted_exact).any():
+        return np.zeros(len(undefined), np.int64)
     reasons = {
         EXPIRED: undefined & inputs.has_expired_rows & (metric.needs == "group"),
         PREDATED: undefined & inputs.has_expired_rows & could_be_defined,

@@ -1,6 +1,7 @@
 """The `summary` table, for dashboards: a group's counts and common metrics in one row of plain columns."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,8 @@ def _segments(groups: Sequence[Group]) -> dict[str, list[str]]:
 
 
 def _periods(groups: Sequence[Group]) -> dict[str, list[Any]]:
-    spans = [dates_of(group.grain, group.period) for group in groups]
+    span_of = cache(dates_of)
+    spans = [span_of(group.grain, group.period) for group in groups]
     return {
         "period_start": [span and span[0] for span in spans],
         "period_end": [span and span[1] for span in spans],

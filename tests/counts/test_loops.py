@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts import binning, compiled
-from binmetrics_spark.counts.kernel import count_rows
+from binmetrics_spark.counts import binning, compiled, kernel
+from binmetrics_spark.counts.kernel import Kernel, count_rows
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.diagnosis import search
@@ -53,7 +53,8 @@ def assert_twins(columns, settings):
     table, found = pa.table(columns), []
     halves = [decode(Batch.of_table(half), settings) for half in (table[::2], table[1::2]) if len(half)]
     for loops in (None, compiled.load_loops()):
-        with using(loops):
+        with using(loops), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(kernel, "_GRID_BYTES", 0)  # running grids add in another order
             parts = [counts for rows in halves for counts in count_rows(rows, settings, loops)]
             found.append(Counts.concat([*parts, merge(parts, settings.bins)]))
     ours, theirs = found
@@ -64,6 +65,56 @@ def assert_twins(columns, settings):
         np.testing.assert_allclose(values, theirs.sums[name], rounding, rounding, err_msg=name)
     for left, right in ((ours.labelled, theirs.labelled), (ours.unlabelled, theirs.unlabelled)):
         assert_same_bins(left, right)
+
+
+def assert_running_grids_change_no_bin(columns, settings, batches=4):
+    """Returns how many histograms came from one."""
+    table, found = pa.table(columns), []
+    step = len(table) // batches + 1
+    for loops in (None, compiled.load_loops()):
+        counter = Kernel(settings, loops)
+        rows = (decode(Batch.of_table(table[at : at + step]), settings) for at in range(0, len(table), step))
+        parts = [*(counts for its in rows for counts in counter.count(its)), *counter.close()]
+        whole = merge(parts, settings.bins)
+        found.append(whole.take(np.array(sorted(range(len(whole)), key=whole.keys.__getitem__))))
+    ours, theirs = (counts.labelled for counts in found)
+    assert found[0].keys == found[1].keys
+    np.testing.assert_array_equal(found[0].sums["rows"], found[1].sums["rows"])
+    for name in ("offsets", "low", "high"):
+        np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
+    assert [*ours.sums] == [*theirs.sums]
+    for name, values in ours.sums.items():
+        rounding = 1e-12 if settings.weight or name == "score_sum" else 0
+        np.testing.assert_allclose(values, theirs.sums[name], rounding, rounding, err_msg=name)
+    return sum(len(part) for part in parts if not part.sums["rows"].any())
+
+
+@pytest.mark.parametrize("settings", [{}, EVERYTHING], ids=len)
+@pytest.mark.parametrize("shape", SHAPES | HARD_SHAPES)
+def test_a_running_grid_gives_the_same_bins_for_every_shape_of_scores(shape, settings):
+    labels, scores = (SHAPES | HARD_SHAPES)[shape](30_000)
+    random, size = np.random.default_rng(0), len(labels)
+    columns = {
+        "label": pa.array(labels, mask=random.random(size) < 0.02),
+        "score": pa.array(scores, mask=random.random(size) < 0.01),
+        "country": np.minimum(random.zipf(1.5, size), 40),
+        "day": np.arange(size) * 3 // size,
+        "weight": random.uniform(-0.1, 3, size),
+        "amount": np.ones(size),
+        "version": random.choice(["a", "b"], size),
+    }
+    assert_running_grids_change_no_bin(
+        columns, Settings(segment=("country",), period="day", bins=32, **settings), 7
+    )
+
+
+def test_a_running_grid_takes_the_fine_scores_and_leaves_a_coarse_or_a_moved_segment():
+    random, country = np.random.default_rng(1), np.tile(["fine", "coarse", "moved"], 8000)
+    score = random.uniform(0.1, 0.2, len(country))
+    score[country == "coarse"] = score[country == "coarse"].round(2)
+    score[(country == "moved") & (np.arange(len(country)) > 12_000)] *= -300
+    columns = {"label": random.integers(2, size=len(country)), "score": score, "country": country}
+    assert assert_running_grids_change_no_bin(columns, Settings(segment=("country",), bins=64)) == 2
 
 
 def test_a_table_of_pairs_is_added_up_alike():

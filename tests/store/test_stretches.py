@@ -228,7 +228,7 @@ def test_the_monitor_merges_only_what_changed_and_shares_its_old_files(engine, w
     add_day(warehouse, 70)
     warehouse.run(**settings)
     result = bm.monitor(warehouse.output, engine=engine)
-    assert made_afresh(warehouse, result, "drift", "monitor") == {"2026-03", ""}
+    assert made_afresh(warehouse, result, "drift", "monitor") == {"day-002", "week-000"}
     add_day(warehouse, 3, rows=200)
     warehouse.run(**settings, keep_runs=1)
     expected = bm.monitor(warehouse.from_scratch(**settings), engine="local")

@@ -1,0 +1,164 @@
+"""A monitor that takes over its settled stretches writes the tables of one that tests every period."""
+
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.special import expit
+
+import binmetrics_spark as bm
+from binmetrics_spark.drift import timeline
+from binmetrics_spark.pipeline import condensed, settled
+from binmetrics_spark.tables.schemas import MONITORING
+from tests.support.files import row_keys, run_of, write
+
+DAYS, COUNTRIES = 130, ("BR", "DE", "US")
+FIRST = np.datetime64("2026-01-01")
+SETTINGS = {"segment": "country", "bins": 64, "tolerance": 1, "threshold": 0.3, "keep_runs": 1}
+APART = {"id": "id", "label_time": "reported", "label_window": "6d", "positives_only": True}
+KINDS = {
+    "plain": ({"grain": ["day", "week"]}, {}),
+    "weighted": ({"weight": "weight", "grain": ["day", "2d"]}, {"alert_periods": 3, "fail_on_alert": True}),
+    "versions": ({"model_column": "version"}, {}),
+    "reference": ({}, {"reference_until": "2026-01-20"}),
+    "late labels": (APART, {}),
+}
+
+
+class Log:
+    """Days of payments. In each of a few spans, something is wrong in one country."""
+
+    FAULTS = ("rate", "scores", "silence", "no labels", "rate", "scores")
+
+    def __init__(self, warehouse, seed, faults=FAULTS, rows=900):
+        self.warehouse, self.random, self.rows, self.days = warehouse, np.random.default_rng(seed), rows, 0
+        starts, lengths = (
+            self.random.integers(20, DAYS, len(faults)),
+            self.random.geometric(0.08, len(faults)),
+        )
+        self.faults = [
+            *zip(faults, self.random.choice(COUNTRIES, len(faults)), starts, starts + lengths, strict=True)
+        ]
+        self.labels = warehouse.input.with_name("labels")
+
+    def add(self, days):
+        for day in range(self.days, self.days + days):
+            self.write(day)
+        self.days += days
+
+    def write(self, day):
+        random, rows = self.random, self.rows
+        country = random.choice(COUNTRIES, rows, p=[0.5, 0.45, 0.05])
+        has = {kind: np.zeros(rows, bool) for kind in self.FAULTS}
+        for kind, where, start, stop in self.faults:
+            has[kind] |= (country == where) & (start <= day < stop)
+        odds = random.normal(-1.5, 1.2, rows)
+        label = random.random(rows) < expit(odds + 1.5 * has["rate"])
+        columns = {
+            "id": day * rows + np.arange(rows),
+            "country": country,
+            "version": np.where(random.random(rows) < (day - 60) / 20, "a", "b"),
+            "score": expit(odds + 1.5 * has["scores"]),
+            "label": pa.array(label.astype(np.int8), mask=has["no labels"]),
+            "weight": random.uniform(0.5, 3, rows),
+        }
+        write(self.warehouse.day(day) / "part-0.parquet", pa.table(columns).filter(~has["silence"]))
+        reported = {"id": columns["id"], "reported": FIRST + day + random.integers(6, size=rows)}
+        is_told = label & ~has["no labels"] & ~has["silence"]
+        write(self.labels / f"{day}.parquet", pa.table(reported).filter(is_told))
+
+    def evaluate(self, **settings):
+        if "id" in settings:
+            settings |= {"labels": self.labels, "as_of": str(FIRST + self.days - 1)}
+        self.warehouse.run(**SETTINGS | settings)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """For each time that a monitor tests, the days that it leaves out."""
+    found, for_tasks = [], settled.Settled.for_tasks.fget
+
+    def noting(self):
+        found.append(self.periods.get("day", 0))
+        return for_tasks(self)
+
+    monkeypatch.setattr(settled.Settled, "for_tasks", property(noting))
+    return found
+
+
+def checked_night(output, passes, **settings):
+    """Returns the result, and its passes."""
+    twin = shutil.copytree(output, output.with_name("twin"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settled, "_first_open", lambda *_: 0)
+        expected = bm.monitor(twin, **settings | {"engine": "local"})
+    passes.clear()
+    result = bm.monitor(output, keep_runs=1, **settings)
+    for name in MONITORING:
+        order = [(key, "ascending") for key in row_keys(name)]
+        found, wanted = (its.to_arrow(name).sort_by(order) for its in (result, expected))
+        assert [column for column in found.column_names if found[column] != wanted[column]] == [], name
+    assert run_of(result, "monitor")["failures"] == run_of(expected, "monitor")["failures"]
+    shutil.rmtree(twin)
+    return result, [*passes]
+
+
+def nights(kind, seed):
+    marks = [pytest.mark.simulation] * (seed > 0 or kind not in ("plain", "late labels"))
+    return pytest.param(kind, seed, marks=marks)
+
+
+@pytest.mark.parametrize(("kind", "seed"), [nights(kind, seed) for kind in KINDS for seed in range(6)])
+def test_any_night_equals_a_test_of_every_period(warehouse, passes, monkeypatch, kind, seed):
+    monkeypatch.setattr(timeline, "_STRETCH_PERIODS", 5)  # so that much happens at their ends
+    log, (of_evaluate, of_monitor) = Log(warehouse, seed), KINDS[kind]
+    settings, left_out = of_monitor | {"baseline_periods": 10}, []
+    log.add(50 if seed else 85)
+    log.evaluate(**of_evaluate)
+    result = bm.monitor(warehouse.output, **settings)
+    while log.days < DAYS:
+        log.add(int(log.random.integers(1, 7 if seed else 14)))
+        if log.random.random() < 0.15:
+            log.write(int(log.random.integers(log.days)))
+        log.evaluate(**of_evaluate)
+        still_open = result.to_pandas("incidents").query("open")["incident_id"]
+        accept = [*still_open[:1]] if log.random.random() < 0.2 else []
+        result, its_passes = checked_night(warehouse.output, passes, accept=accept, **settings)
+        left_out.append(its_passes[-1])
+    assert max(left_out) > 60
+    assert len(result.to_arrow("incidents"))
+
+
+def test_later_labels_reopen_the_stretch_whose_labels_were_waited_for(engine, warehouse, passes):
+    log = Log(warehouse, seed=1, faults=())
+    log.faults = [("no labels", "DE", 50, 58)]
+    log.add(57)
+    log.evaluate()
+    bm.monitor(warehouse.output)
+    for expected in ([56], [56, 28]):
+        log.add(1)
+        log.evaluate()
+        result, its_passes = checked_night(warehouse.output, passes, engine=engine)
+        assert its_passes == expected
+    (incident,) = result.to_arrow("incidents").to_pylist()
+    assert (incident["signal"], incident["first_period"]) == ("label_coverage", str(FIRST + 50))
+
+
+def test_a_night_after_a_long_history_loads_only_the_latest_histograms(warehouse, monkeypatch):
+    log, days, load = Log(warehouse, seed=2, faults=(), rows=300), set(), condensed.load_chunk
+
+    def watched(*place):
+        counts = load(*place)
+        days.update(
+            cell.period for cell, size in zip(counts.keys, counts.labelled.sizes, strict=True) if size
+        )
+        return counts
+
+    monkeypatch.setattr(condensed, "load_chunk", watched)
+    for new in (141, 1, 1):
+        days.clear()
+        log.add(new)
+        log.evaluate()
+        bm.monitor(warehouse.output)
+    assert min(days) == str(FIRST + 84)
