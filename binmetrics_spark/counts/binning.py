@@ -108,6 +108,8 @@ def merge_histograms(parts: Histograms, sources: Ints, targets: Ints, groups: in
     """Add each group `sources[i]` of `parts` into group `targets[i]` of the result."""
     if not len(parts.low):
         return Histograms(np.zeros(groups + 1, np.int64), parts.low, parts.high, parts.sums)
+    is_filled = parts.sizes[sources] > 0
+    sources, targets = sources[is_filled], targets[is_filled]
     alone = np.bincount(targets, minlength=groups) == 1
     copied = alone[targets]
     if alone.all():

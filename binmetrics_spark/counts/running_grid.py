@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Codes, Floats, Ints
+from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Ints
 from binmetrics_spark.counts.binning import empty_table, fit, histograms_in
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import PLAIN, WEIGHTED, Histograms
@@ -19,8 +19,9 @@ from binmetrics_spark.counts.score_keys import score_keys
 # In a batch, for each bin of the budget. For fewer, the grid would outweigh the rows.
 _LEAST_ROWS_PER_BIN = 6
 # The bulk of the scores gets from half this many cells per bin to all of them, and a margin on both sides.
-_CELLS_PER_BIN, _BULK, _MARGIN = 2.25, (0.01, 0.99), 0.3
+_CELLS_PER_BIN, _BULK, _MARGIN = 2.25, (0.01, 0.99), 0.75
 _SAMPLE_ROWS = 4096
+_MOST_HALVINGS = 2
 
 
 class RunningGrid:
@@ -65,11 +66,15 @@ class RunningGrid:
             self._lowest,
             self._table,
         )
-        if is_new and len(refused := self._refuse_too_coarse()):
-            is_left = np.isin(slots, refused).take(cell) & (model.status <= Status.POSITIVE.value)
-            is_left[left] = True
-            return np.flatnonzero(is_left)
-        return left
+        if not is_new:
+            return left
+        refused = self._refuse_too_coarse()
+        self._coarsen()
+        if not len(refused):
+            return left
+        is_left = np.isin(slots, refused).take(cell) & (model.status <= Status.POSITIVE.value)
+        is_left[left] = True
+        return np.flatnonzero(is_left)
 
     def close(self) -> None:
         if self._slots:
@@ -87,8 +92,9 @@ class RunningGrid:
         low, high = score_keys(np.quantile(sample, _BULK, method="nearest")).tolist()
         self._level = min(((high - low) // int(_CELLS_PER_BIN * self._bins)).bit_length(), 63)
         low, high = low >> self._level, high >> self._level
-        margin = int(_MARGIN * (high - low))
-        self._lowest, width = low - margin, high - low + 2 * margin + 1
+        margin, step = int(_MARGIN * (high - low)), 1 << _MOST_HALVINGS
+        self._lowest = (low - margin) // step * step
+        width = ((high + margin - self._lowest) // step + 1) * step
         self._sums = WEIGHTED if weights else PLAIN
         # Scores that are all but one number need no grid.
         room = int(self._most_bytes / (8 * width * (2 + len(self._sums)))) if width > self._bins else 0
@@ -97,9 +103,24 @@ class RunningGrid:
 
     def _refuse_too_coarse(self) -> Ints:
         """Returns their slots."""
-        is_fine = np.count_nonzero(self._table[:, :, 0] < np.inf, axis=1) > self._bins
+        is_fine = self._exceed_the_budget()
         self._too_coarse |= {
             (key.model, key.segment) for key, slot in self._slots.items() if not is_fine[slot]
         }
         self._slots = {key: slot for key, slot in self._slots.items() if is_fine[slot]}
         return np.flatnonzero(~is_fine)
+
+    def _coarsen(self) -> None:
+        """As far as every cell would be anyway, since a small grid stays in the CPU's cache."""
+        for _ in range(min(_MOST_HALVINGS, 63 - self._level)):
+            if not (self._slots and self._exceed_the_budget()[[*self._slots.values()]].all()):
+                return
+            even, odd = self._table[:, 0::2], self._table[:, 1::2]
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._table = even + odd
+            np.minimum(even[..., 0], odd[..., 0], out=self._table[..., 0])
+            np.maximum(even[..., 1], odd[..., 1], out=self._table[..., 1])
+            self._level, self._lowest = self._level + 1, self._lowest >> 1
+
+    def _exceed_the_budget(self) -> Bools:
+        return np.asarray(np.count_nonzero(self._table[:, :, 0] < np.inf, axis=1) > self._bins)
