@@ -140,8 +140,9 @@ class Search(Generic[T]):
             return test, found
         while triggers:
             trigger = triggers.pop()
-            add(trigger.series, followed := self._followed(trigger, is_usable))
-            triggers += self._next_trigger(trigger.series, is_usable, followed.stop)
+            if anew := self._followed(trigger, is_usable):
+                add(trigger.series, anew)
+                triggers += self._next_trigger(trigger.series, is_usable, anew.stop)
         return self._test(whole, is_usable, whole, since=self.settled), found
 
     def _is_final(self, series: int, followed: Followed) -> bool:
@@ -239,8 +240,11 @@ class Search(Generic[T]):
             size = float(np.average(changes[:length], weights=weights[:length]))
         return length
 
-    def _followed(self, trigger: _Trigger, is_usable: Bools) -> Followed:
-        """Against the baseline of its first period."""
+    def _followed(self, trigger: _Trigger, is_usable: Bools) -> Followed | None:
+        """Against the baseline of its first period.
+
+        None for an earlier run's trigger that cannot be tested now. Its stretch is then no longer settled.
+        """
         series, start, timeline = trigger.series, trigger.start, self._timeline
         frozen = is_usable & ((self.stack.position < start) | self._in_reference)
         # Accepting a later episode ends this one.
@@ -252,7 +256,8 @@ class Search(Generic[T]):
                 position[tested],
                 self.chart.deviations(view[tested], self._test(view, frozen, tested)),
             )
-            seen = np.flatnonzero(~np.isnan(deviations.change))
+            if not len(seen := np.flatnonzero(~np.isnan(deviations.change))):
+                return None
             certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
             lasts, returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
             if returned:

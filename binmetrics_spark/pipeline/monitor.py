@@ -64,35 +64,40 @@ def monitor(
     if run.folders and isinstance(manifest.home, StoragePath):
         fingerprints = Fingerprints(manifest, summary, settings, watch.projected_grain)
     condensed = Condensed.of(run, manifest, summary.calendar, watch, fingerprints)
-    drafts = partial(_drafts, condensed, index)
 
     known = _earlier_incidents(earlier)
     if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
-        found = drafts(grouping.knowing(known)).through(
-            lambda items: (i for i in items if isinstance(i, Collect))
-        )
+        drafts = _drafts(condensed, index, grouping.knowing(known))
+        found = drafts.through(lambda items: (item for item in items if isinstance(item, Collect)))
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept(known, earlier, settings)
     settled = Settled.of(run, grouping.knowing(known), fingerprints, index)
+    settled, collected = _write_drift(run, condensed, settled, index)
+    incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
+    rows = _write_incidents(run, incidents, collected, grouping, settled)
+    failures = _failures(rows, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
+    return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
+
+
+def _write_drift(
+    run: Transaction, condensed: Condensed, settled: Settled, index: StretchIndex
+) -> tuple[Settled, Collected]:
+    """Only the tests show whether later periods have changed a settled stretch, so they may be repeated."""
     while True:
-        tested = drafts(settled.for_tasks, settled.without_histograms)
-        tables = tested.shuffle(tested.tasks).through(partial(_conclude_periods, watch))
+        drafts = _drafts(condensed, index, settled.for_tasks, settled.without_histograms)
+        tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settled.watch))
         collected = run.write_tables(tables, "looking for drift")
-        index |= stored_chunks(collected)
-        trace = Trace.join(collected[_TRACE])
+        index, trace = index | stored_chunks(collected), Trace.join(collected[_TRACE])
         if not (reopened := settled.reopened(trace)):
             break
         settled = reopened
         run.files.clear()
     run.take_over(settled.files)
     run.complete_tables(["drift", "drift_causes"])
-    if run.folders and fingerprints:
+    if run.folders and settled.fingerprints:
         save_index(run.folders, condensed.in_use(index) | settled.index(run, trace))
-    incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
-    rows = _write_incidents(run, incidents, collected, grouping, settled)
-    failures = _failures(rows, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
-    return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
+    return settled, collected
 
 
 def _drafts(

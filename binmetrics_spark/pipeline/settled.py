@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import takewhile
 from typing import NamedTuple, Self
 
@@ -154,7 +154,9 @@ def _fingerprints(watch: Watch, timeline: Timeline, of_counts: dict[str, str]) -
         )
         for episodes in (watch.known, watch.accepted)
     ]
-    arrays = [values for values in vars(timeline).values() if isinstance(values, np.ndarray)]
+    arrays = [
+        its for field in fields(timeline) if isinstance(its := getattr(timeline, field.name), np.ndarray)
+    ]
     fingerprint, length = digest(timeline.grain, timeline.lanes, watch.segments), timeline.stretch_length
     for number in range(timeline.stretches):
         own = slice(number * length, (number + 1) * length)

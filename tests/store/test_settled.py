@@ -1,5 +1,6 @@
 """A monitor that takes over its settled stretches writes the tables of one that tests every period."""
 
+import json
 import shutil
 
 import numpy as np
@@ -10,8 +11,7 @@ from scipy.special import expit
 import binmetrics_spark as bm
 from binmetrics_spark.drift import timeline
 from binmetrics_spark.pipeline import condensed, settled
-from binmetrics_spark.tables.schemas import MONITORING
-from tests.support.files import row_keys, run_of, write
+from tests.support.files import assert_same_tables, run_of, write
 
 DAYS, COUNTRIES = 130, ("BR", "DE", "US")
 FIRST = np.datetime64("2026-01-01")
@@ -87,6 +87,13 @@ def passes(monkeypatch):
     return found
 
 
+def incidents_of(result):
+    """All their values in one list, with those of their episodes."""
+    rows = result.to_arrow("incidents").drop_columns("segment_values").sort_by("incident_id").to_pylist()
+    parts = (part for row in rows for part in (*json.loads(row.pop("episodes")), row))
+    return [value for part in parts for value in part.values()]
+
+
 def checked_night(output, passes, **settings):
     """Returns the result, and its passes."""
     twin = shutil.copytree(output, output.with_name("twin"))
@@ -95,10 +102,8 @@ def checked_night(output, passes, **settings):
         expected = bm.monitor(twin, **settings | {"engine": "local"})
     passes.clear()
     result = bm.monitor(output, keep_runs=1, **settings)
-    for name in MONITORING:
-        order = [(key, "ascending") for key in row_keys(name)]
-        found, wanted = (its.to_arrow(name).sort_by(order) for its in (result, expected))
-        assert [column for column in found.column_names if found[column] != wanted[column]] == [], name
+    assert_same_tables(result, expected, ["drift", "drift_causes"])
+    assert incidents_of(result) == pytest.approx(incidents_of(expected), rel=1e-9)
     assert run_of(result, "monitor")["failures"] == run_of(expected, "monitor")["failures"]
     shutil.rmtree(twin)
     return result, [*passes]
@@ -143,6 +148,24 @@ def test_later_labels_reopen_the_stretch_whose_labels_were_waited_for(engine, wa
         assert its_passes == expected
     (incident,) = result.to_arrow("incidents").to_pylist()
     assert (incident["signal"], incident["first_period"]) == ("label_coverage", str(FIRST + 50))
+
+
+def test_a_segment_that_left_during_a_shift_and_returns_gets_its_old_histograms(
+    warehouse, passes, monkeypatch
+):
+    monkeypatch.setattr(timeline, "_STRETCH_PERIODS", 5)
+    log = Log(warehouse, seed=3, faults=())
+    log.faults = [("scores", "DE", 20, 99), ("silence", "DE", 24, 78)]
+    for new in (59, 1, 16, 1, 1):
+        log.add(new)
+        log.evaluate()
+        bm.monitor(warehouse.output)
+    log.add(1)
+    log.evaluate()
+    result, its_passes = checked_night(warehouse.output, passes)
+    assert its_passes == [75, 75]
+    shift = result.to_pandas("drift").query("signal == 'score_psi' and segment == 'country=DE'")
+    assert shift.sort_values("period")["alert"].iloc[-1]
 
 
 def test_a_night_after_a_long_history_loads_only_the_latest_histograms(warehouse, monkeypatch):
