@@ -103,7 +103,10 @@ def checked_night(output, passes, **settings):
     passes.clear()
     result = bm.monitor(output, keep_runs=1, **settings)
     assert_same_tables(result, expected, ["drift", "drift_causes"])
-    assert incidents_of(result) == pytest.approx(incidents_of(expected), rel=1e-9)
+    assert incidents_of(result) == [
+        pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
+        for value in incidents_of(expected)
+    ]
     assert run_of(result, "monitor")["failures"] == run_of(expected, "monitor")["failures"]
     shutil.rmtree(twin)
     return result, [*passes]
