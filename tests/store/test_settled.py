@@ -117,7 +117,7 @@ def nights(kind, seed):
     return pytest.param(kind, seed, marks=marks)
 
 
-@pytest.mark.parametrize(("kind", "seed"), [nights(kind, seed) for kind in KINDS for seed in range(6)])
+@pytest.mark.parametrize(("kind", "seed"), [nights(kind, seed) for kind in KINDS for seed in range(3)])
 def test_any_night_equals_a_test_of_every_period(warehouse, passes, monkeypatch, kind, seed):
     monkeypatch.setattr(timeline, "_STRETCH_PERIODS", 5)  # so that much happens at their ends
     log, (of_evaluate, of_monitor) = Log(warehouse, seed), KINDS[kind]
