@@ -45,12 +45,13 @@ def test_a_series_among_many_gets_the_rows_that_it_gets_alone(segments, options,
         assert in_order(among.causes) == in_order(alone.causes)
 
 
-def test_another_day_leaves_the_earlier_rows_as_they_were_but_for_the_score_distances(segments):
+def test_another_day_leaves_the_earlier_rows_as_they_were_but_for_the_last_score_distances(segments):
     def earlier(table: pa.Table) -> pa.Table:
         return table.filter(pc.field("period") < day(DAYS - 1))
 
     before = monitor(*(counts.where(lambda cell: cell.period < day(DAYS - 1)) for counts in segments))
-    after, is_stable = monitor(*segments), ~pc.starts_with(pc.field("signal"), "score_")
+    after = monitor(*segments)
+    is_stable = ~pc.starts_with(pc.field("signal"), "score_") | (pc.field("period") < day(56))
     old, new = (in_order(earlier(its.drift).filter(is_stable), "signal") for its in (before, after))
     assert old == new
     assert in_order(before.causes) == in_order(earlier(after.causes))
