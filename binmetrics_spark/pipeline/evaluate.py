@@ -137,14 +137,14 @@ def _tables(
         if folders:
             yield from store_merged(folders, counts.where(lambda group: group.grain == MERGED))
         for block in blocks_of(counts.where(lambda group: group.grain != MERGED)):
-            yield from _block_tables(
-                MetricInput(block, settings, is_binary, short_windows=short), open_periods
-            )
+            inputs = MetricInput(block, settings, is_binary, short_windows=short)
+            yield from _block_tables(inputs, Keys(block.keys, are_coded=bool(folders)), open_periods)
 
 
-def _block_tables(inputs: MetricInput, open_periods: set[Period]) -> Iterator[TablePart | Collect]:
+def _block_tables(
+    inputs: MetricInput, keys: Keys, open_periods: set[Period]
+) -> Iterator[TablePart | Collect]:
     block, settings = inputs.counts, inputs.settings
-    keys = Keys(block.keys, are_coded=True)
     yield from first_scan_tables(inputs, keys)
     if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
         yield label_arrivals_table(inputs, open_periods)

@@ -18,7 +18,8 @@ class TablePart(NamedTuple):
     @property
     def decoded(self) -> "TablePart":
         """With the types of its schema."""
-        return TablePart(self.name, self.rows.cast(SCHEMAS[self.name]))
+        schema = SCHEMAS[self.name]
+        return self if self.rows.schema == schema else TablePart(self.name, self.rows.cast(schema))
 
 
 class Keys:

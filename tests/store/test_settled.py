@@ -113,7 +113,7 @@ def checked_night(output, passes, **settings):
 
 
 def nights(kind, seed):
-    marks = [pytest.mark.simulation] * (seed > 0 or kind not in ("plain", "late labels"))
+    marks = [pytest.mark.simulation] * ((kind, seed) != ("plain", 0))
     return pytest.param(kind, seed, marks=marks)
 
 
