@@ -22,6 +22,7 @@ from binmetrics_spark.store.stretch_index import (
     Stretch,
     StretchIndex,
     files_by_stretch,
+    is_intact,
     load_index,
     save_index,
     store_chunk,
@@ -98,15 +99,10 @@ def store_merged(run: RunFolders, counts: Counts[Group]) -> Iterator[Collect]:
 
 
 def _taken_over(run: Transaction, fingerprints: Mapping[str, str], index: StretchIndex) -> StretchIndex:
-    """Files that were changed or removed since they were written are made again."""
     if not (index and run.previous and run.folders):
         return {}
     present = files_by_stretch(run.previous, run.job)
-    kept = {
-        key: index[key]
-        for name, key in fingerprints.items()
-        if key in index and index[key].files == present[name]
-    }
+    kept = {key: index[key] for name, key in fingerprints.items() if is_intact(index.get(key), present[name])}
     run.take_over([file for its in kept.values() for file in its.files])
     return kept
 

@@ -147,7 +147,7 @@ def _block_tables(
     block, settings = inputs.counts, inputs.settings
     yield from first_scan_tables(inputs, keys)
     if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
-        yield label_arrivals_table(inputs, open_periods)
+        yield label_arrivals_table(inputs, keys, open_periods)
     if settings.protected:
         yield Collect("protected", protected_groups(inputs))
     wanted = wants_second_scan(inputs)

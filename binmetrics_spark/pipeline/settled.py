@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
-from itertools import takewhile
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +15,13 @@ from binmetrics_spark.drift.trace import StretchKey, Trace
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.pipeline.fingerprints import Fingerprints, digest
 from binmetrics_spark.pipeline.transaction import Transaction
-from binmetrics_spark.store.stretch_index import ResultFile, Stretch, StretchIndex, files_by_stretch
+from binmetrics_spark.store.stretch_index import (
+    ResultFile,
+    Stretch,
+    StretchIndex,
+    files_by_stretch,
+    is_intact,
+)
 
 
 class _Kept(NamedTuple):
@@ -54,13 +59,12 @@ class Settled:
         fingerprints, kept = {}, {}
         for grain, timeline in watch.timelines.items() if known else ():
             fingerprints[grain] = list(_fingerprints(watch, timeline, of_counts))
-            stored = (
-                index[key] if key in index and index[key].files == present[_name(grain, number)] else None
-                for number, key in enumerate(fingerprints[grain][: _first_open(watch, timeline)])
-            )
-            kept[grain] = _past_the_reference(
-                [_Kept.of(its) for its in takewhile(bool, stored) if its], timeline
-            )
+            intact = []
+            for number, key in enumerate(fingerprints[grain][: _first_open(watch, timeline)]):
+                if not is_intact(index.get(key), present.get(_name(grain, number), [])):
+                    break
+                intact.append(_Kept.of(index[key]))
+            kept[grain] = _past_the_reference(intact, timeline)
         # The search for episodes looks back into the last settled stretch.
         unneeded = {
             _name(grain, number)
@@ -90,14 +94,14 @@ class Settled:
 
     def reopened(self, trace: Trace) -> Self | None:
         """What is left to take over, if the tests that gave this trace must be repeated."""
+        if any(_name(*stretch) in self.without_histograms for stretch in +trace.needed_until):
+            return replace(self, without_histograms=set())  # and no outcome of those tests counts
         outcomes, kept = self._outcomes(trace), {}
         for grain, its in self.kept.items():
             changed = (
                 number for number, old in enumerate(its) if old.outcome != outcomes.get((grain, number))
             )
             kept[grain] = _past_the_reference(its[: next(changed, None)], self.watch.timelines[grain])
-        if any(_name(*stretch) in self.without_histograms for stretch in +trace.needed_until):
-            return replace(self, without_histograms=set())  # and no outcome of those tests counts
         return None if kept == self.kept else replace(self, kept=kept, without_histograms=set())
 
     def index(self, run: Transaction, trace: Trace) -> StretchIndex:

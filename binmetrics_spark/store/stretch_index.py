@@ -99,6 +99,11 @@ def files_by_stretch(run: RunFolders, job: str) -> dict[str | None, list[ResultF
     return files
 
 
+def is_intact(stored: Stretch | None, present: list[ResultFile]) -> bool:
+    """Files that were changed or removed since they were written are made again."""
+    return stored is not None and stored.files == present
+
+
 def take_over(engine: Engine, files: Collection[ResultFile], earlier: RunFolders, run: RunFolders) -> None:
     """As hard links where the filesystem has them, and else as copies. Nothing is decoded."""
     names: dict[str, list[str]] = defaultdict(list)

@@ -48,7 +48,9 @@ def balance_columns(inputs: MetricInput) -> dict[str, NDArray[Any]]:
     }
 
 
-def label_arrivals_table(inputs: MetricInput, open_periods: Container[tuple[str, str]]) -> TablePart:
+def label_arrivals_table(
+    inputs: MetricInput, keys: Keys, open_periods: Container[tuple[str, str]]
+) -> TablePart:
     """Only the ages that occur. A group without labels gets a row of zeros, to show its other columns."""
     counts, without = inputs.counts, np.flatnonzero(inputs.counts.arrivals.sizes == 0)
     by_age, names = counts.arrivals, ("positives", "negatives", "positive_weight", "negative_weight")
@@ -60,7 +62,7 @@ def label_arrivals_table(inputs: MetricInput, open_periods: Container[tuple[str,
     items = Items(np.append(by_age.group_of_bin[kept], without), ages, ages, sums)
     by_age = build_histograms(items, len(counts), AGE_BINS)
     group = by_age.group_of_bin
-    return Keys(counts.keys).part(
+    return keys.part(
         "label_arrivals",
         group,
         age=np.where(by_age.low == UNKNOWN_AGE, np.nan, by_age.low),
