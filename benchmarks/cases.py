@@ -123,9 +123,14 @@ def billion(spark):
 
 
 def files(spark):
-    ten = job_seconds("20M rows in 10 files", TWENTY_MILLION)
-    small = job_seconds("20M rows in 10,000 files", replace(TWENTY_MILLION, files_per_day=1000))
-    one = job_seconds("20M rows in one file", replace(TWENTY_MILLION, in_one_file=True))
+    layouts = {
+        "20M rows in 10 files": TWENTY_MILLION,
+        "20M rows in 10,000 files": replace(TWENTY_MILLION, files_per_day=1000),
+        "20M rows in one file": replace(TWENTY_MILLION, in_one_file=True),
+    }
+    ten, small, one = medians_by_turns(
+        {name: (partial(run.job, its.path), truth(its)) for name, its in layouts.items()}
+    ).values()
     verdict("10,000 files / 10 files", small / ten, at_most=4)
     verdict("one file / 10 files", one / ten, at_most=1.3)
 

@@ -88,6 +88,7 @@ class PeriodRule:
         return after_start and (not self.until or _compare(period, self.until) <= 0)
 
 
+@lru_cache(maxsize=1 << 16)
 def grain_of(period: str) -> str:
     """The finest grain that a base period can give."""
     grain = next((grain for grain, shape in _SHAPES.items() if shape.fullmatch(period)), AS_IS)

@@ -31,12 +31,18 @@ Send = Callable[[Counts[Group]], Iterable[Any]]
 
 class _Load(NamedTuple):
     chunks: dict[str, int]
-    sums_key: str | None = None  # under which they are to be stored once more, without their histograms
+    key: str | None = None  # under which they are to be stored once more, joined
+    keeps_histograms: bool = True
+
+
+class _JoinedKeys(NamedTuple):
+    whole: str
+    sums: str
 
 
 @dataclass(frozen=True)
 class Condensed:
-    """They are stored by week, and the weeks of a settled stretch once more as one file of sums."""
+    """They are stored by week, and the weeks of a closed stretch once more as one file."""
 
     run: Transaction
     manifest: Manifest
@@ -44,7 +50,7 @@ class Condensed:
     watch: Watch
     weeks: dict[Period, str]
     keys: dict[str, str]  # the fingerprints of the weeks that can be stored
-    sums_keys: dict[str, str]  # and those of the stretches that have no other weeks
+    joined_keys: dict[str, _JoinedKeys]  # and those of the stretches that have no other weeks
 
     @classmethod
     def of(
@@ -65,8 +71,11 @@ class Condensed:
         for week, key in every.items():
             by_stretch[_stretch_of(week)].append(key)
         keys = {week: key for week, key in every.items() if week not in growing}
-        sums_keys = {name: digest(by_stretch[name]) for name in by_stretch.keys() - map(_stretch_of, growing)}
-        return cls(run, manifest, calendar, watch, weeks, keys, sums_keys)
+        joined_keys = {
+            name: _JoinedKeys(*(digest(by_stretch[name], form) for form in _JoinedKeys._fields))
+            for name in by_stretch.keys() - map(_stretch_of, growing)
+        }
+        return cls(run, manifest, calendar, watch, weeks, keys, joined_keys)
 
     def datasets(
         self, index: StretchIndex, send: Send, without_histograms: Container[str]
@@ -90,7 +99,8 @@ class Condensed:
         return loaded + (self.manifest.within(calendar).rolled_up_bytes(whole) if calendar else 0)
 
     def in_use(self, index: StretchIndex) -> StretchIndex:
-        return {key: index[key] for key in (*self.keys.values(), *self.sums_keys.values()) if key in index}
+        joined = (its.sums if its.sums in index else its.whole for its in self.joined_keys.values())
+        return {key: index[key] for key in (*self.keys.values(), *joined) if key in index}
 
     def _to_merge(self, index: StretchIndex) -> Calendar:
         def is_wanted(period: Period) -> bool:
@@ -126,9 +136,13 @@ class Condensed:
         for stretch, weeks in groupby(sorted(self.keys), _stretch_of):
             stored = [index.get(self.keys[week]) for week in weeks]
             chunks = {chunk: size for its in stored if its for chunk, size in its.chunks.items()}
-            key = self.sums_keys.get(stretch) if stretch in without_histograms and all(stored) else None
+            key, keeps_histograms = None, stretch not in without_histograms
+            if all(stored) and (joined := self.joined_keys.get(stretch)):
+                # Joining spares only what each file costs, and histograms are seldom needed again.
+                is_worthwhile = sum(chunks.values()) <= MERGE_BYTES and joined.sums not in index
+                key = joined.sums if not keeps_histograms else joined.whole if is_worthwhile else None
             if key and key not in index:
-                yield _Load(chunks, key)
+                yield _Load(chunks, key, keeps_histograms)
             else:
                 yield from (
                     _Load({name: size}) for name, size in (index[key].chunks if key else chunks).items()
@@ -144,19 +158,19 @@ def _load_and_send(run: RunFolders, send: Send, loads: Iterator[_Load]) -> Itera
 
     def loaded(load: _Load) -> Iterator[Counts[Group]]:
         parts = (_loaded(run.output, chunk) for chunk in load.chunks)
-        if not load.sums_key:
+        if not load.key:
             yield from parts
             return
-        for sums in in_pieces(map(_without_histograms, parts), MERGE_BYTES):
-            stored.append(store_chunk(run, load.sums_key, _as_cells(sums)))
-            yield sums
+        for joined in in_pieces(parts if load.keeps_histograms else map(_sums_of, parts), MERGE_BYTES):
+            stored.append(store_chunk(run, load.key, _as_cells(joined)))
+            yield joined
 
     for counts in in_pieces(chain.from_iterable(map(loaded, loads)), MERGE_BYTES):
         yield from send(counts)
     yield from stored
 
 
-def _without_histograms(counts: Counts[Group]) -> Counts[Group]:
+def _sums_of(counts: Counts[Group]) -> Counts[Group]:
     return replace(Counts.of(counts.keys, counts.sums), arrivals=counts.arrivals)
 
 

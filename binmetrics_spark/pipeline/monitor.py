@@ -46,6 +46,8 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 # The rows of the drift table can weigh this many times more than the counts of labels alone.
 _GROWTH = 4
+# Smaller slots are concluded together, since each has a fixed cost.
+_CONCLUDED_BYTES = 2 << 20
 _GATE, _EPISODES, _ALERTS, _TRACE = "gate", "episodes", "alerts", "trace"
 _ORDER = ("grain", "period", "model", "segment", "slicing")
 
@@ -244,8 +246,9 @@ def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
 
 def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Collect]:
     gates = []
-    for _, drafts in received:
-        for part in conclude(drafts, watch.settings):
+    of_slots = ([*drafts] for _, drafts in received)
+    for bundle in bundles(of_slots, lambda drafts: sum(its.rows.nbytes for its in drafts), _CONCLUDED_BYTES):
+        for part in conclude(chain(*bundle), watch.settings):
             if part.name == "drift":
                 if latest := watch.settings.alert_periods:
                     gates.append(Gate.of(part.rows, watch.timelines, latest))

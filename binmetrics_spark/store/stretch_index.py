@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -59,10 +59,6 @@ def save_index(run: RunFolders, index: StretchIndex) -> None:
 
 def load_index(run: RunFolders) -> StretchIndex:
     """Empty if the run has none, or a damaged one: all that it lists can be made again."""
-    try:
-        rows = [row for file in run.files(STRETCHES) for row in read_checksummed(file).read().to_pylist()]
-    except DamagedCountsError:
-        return {}
     return {
         row["fingerprint"]: Stretch(
             [ResultFile(**file) for file in row["files"]],
@@ -70,8 +66,20 @@ def load_index(run: RunFolders) -> StretchIndex:
             {chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
             row.get("trace", ""),
         )
-        for row in rows
+        for row in _stored_rows(run)
     }
+
+
+def chunks_in_index(run: RunFolders) -> set[str]:
+    return {chunk["file"] for row in _stored_rows(run, ["counts"]) for chunk in row["counts"]}
+
+
+def _stored_rows(run: RunFolders, columns: list[str] | None = None) -> list[dict[str, Any]]:
+    try:
+        tables = [read_checksummed(file).read(columns, use_threads=False) for file in run.files(STRETCHES)]
+    except DamagedCountsError:
+        return []
+    return [row for table in tables for row in table.to_pylist()]
 
 
 def store_chunk(run: RunFolders, fingerprint: str, counts: Counts[Cell]) -> Collect:

@@ -10,7 +10,7 @@ from binmetrics_spark.store.heartbeat import live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
 from binmetrics_spark.store.manifest import chunks_in_manifest
 from binmetrics_spark.store.paths import StoragePath, as_output_error
-from binmetrics_spark.store.stretch_index import ResultFile, files_of_table, load_index
+from binmetrics_spark.store.stretch_index import ResultFile, chunks_in_index, files_of_table
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 
 _SAMPLE = (0.5, 0.2, 0.8)  # places among the old runs
@@ -87,7 +87,7 @@ def _remove_unused_counts(
         used = chunks_in_manifest(newest["evaluate"]) if "evaluate" in newest else set()
     except DamagedCountsError:
         return
-    used.update(chunk for run in newest.values() for its in load_index(run).values() for chunk in its.chunks)
+    used.update(*map(chunks_in_index, newest.values()))
     for run_id in run_ids:
         _remove(RunFolders(output, run_id).folder(COUNTS), used)
 

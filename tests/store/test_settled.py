@@ -172,19 +172,20 @@ def test_a_segment_that_left_during_a_shift_and_returns_gets_its_old_histograms(
 
 
 def test_a_night_after_a_long_history_loads_only_the_latest_histograms(warehouse, monkeypatch):
-    log, days, load = Log(warehouse, seed=2, faults=(), rows=300), set(), condensed.load_chunk
+    log, files, load = Log(warehouse, seed=2, faults=(), rows=300), [], condensed.load_chunk
 
     def watched(*place):
         counts = load(*place)
-        days.update(
-            cell.period for cell, size in zip(counts.keys, counts.labelled.sizes, strict=True) if size
-        )
+        sizes = zip(counts.keys, counts.labelled.sizes, strict=True)
+        files.append({cell.period for cell, size in sizes if size})
         return counts
 
     monkeypatch.setattr(condensed, "load_chunk", watched)
     for new in (141, 1, 1):
-        days.clear()
+        files.clear()
         log.add(new)
         log.evaluate()
         bm.monitor(warehouse.output)
-    assert min(days) == str(FIRST + 84)
+    # The days with histograms in each file: none in three stretches, and then two stretches whole.
+    assert [*map(len, files)] == [0, 0, 0, 28, 28]
+    assert min(set().union(*files)) == str(FIRST + 84)
