@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/pip install
 QUICK = "not (spark or simulation or exhaustive or firefox or servers)"
 FORMULAS = tests/counts tests/metrics tests/tables tests/drift
 
@@ -85,8 +86,11 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark $(VENV)/.firefox: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
 
 $(VENV)/seaweedfs: | $(BIN)/python
 	micromamba create --yes --quiet --prefix "$(abspath $@)" --channel conda-forge seaweedfs

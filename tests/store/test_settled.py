@@ -112,12 +112,9 @@ def checked_night(output, passes, **settings):
     return result, [*passes]
 
 
-def nights(kind, seed):
-    marks = [pytest.mark.simulation] * ((kind, seed) != ("plain", 0))
-    return pytest.param(kind, seed, marks=marks)
-
-
-@pytest.mark.parametrize(("kind", "seed"), [nights(kind, seed) for kind in KINDS for seed in range(3)])
+@pytest.mark.simulation
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", KINDS)
 def test_any_night_equals_a_test_of_every_period(warehouse, passes, monkeypatch, kind, seed):
     monkeypatch.setattr(timeline, "_STRETCH_PERIODS", 5)  # so that much happens at their ends
     log, (of_evaluate, of_monitor) = Log(warehouse, seed), KINDS[kind]
