@@ -96,10 +96,11 @@ def cross(first: Categorical[Any], *others: Categorical[Any]) -> Categorical[tup
             codes = codes if width == 1 else column.codes
             values = [(*left, right) for left in values for right in column.values]
         else:
-            codes = np.multiply(codes, width, dtype=np.int64)
+            is_dense = len(values) * width <= DENSE_VALUES
+            codes = np.multiply(codes, width, dtype=np.int32 if is_dense else np.int64)
             pairs = np.arange(min(len(values) * width, DENSE_VALUES))
             codes += column.codes
-            if len(values) * width > DENSE_VALUES:
+            if not is_dense:
                 codes, pairs = enumerate_values(codes, DENSE_VALUES)
             values = [(*values[pair // width], column.values[pair % width]) for pair in pairs.tolist()]
     return Categorical(codes, values)

@@ -165,7 +165,7 @@ class Join:
             in_closed = np.flatnonzero(period.take(rows).expand(self.window.is_closed, np.bool_))
             rows, classes = rows[in_closed], classes.take(in_closed)
         names = list(dict.fromkeys([*unmatched.values, *classes.values]))
-        codes = unmatched.codes.copy()
+        codes = unmatched.codes.astype(np.min_scalar_type(-len(names)))
         codes[rows] = classes.expand(names.index, np.int64)
         return Categorical(codes, names)
 
