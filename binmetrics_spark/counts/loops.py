@@ -225,13 +225,12 @@ def add_rows_to_grid(
             is_on = (unsigned(column) < unsigned(width)) & (status[row] <= _POSITIVE)
             places[row] = np.int32(column) * np.int32(size) if is_on else _OFF_THE_GRID
         for row in range(unsigned(len(score))):
-            places[row] += starts[np.uint32(cell[row])]
-        for row in range(unsigned(len(score))):
-            if places[row] < 0:
+            place = places[row] + starts[np.uint32(cell[row])]
+            if place < 0:
                 left[unsigned(found)] = first + np.int64(row)
                 found += status[row] <= _POSITIVE
                 continue
-            at, value = unsigned(places[row]), score[row]
+            at, value = unsigned(place), score[row]
             weight = 1.0 if weights is None else weights[unsigned(first) + row]
             least, most, of_class = flat[at], flat[at + unsigned(1)], at + unsigned(status[row])
             flat[at] = value if value < least else least
