@@ -9,7 +9,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.stretches import closed_stretches, stretches_of
-from binmetrics_spark.pipeline import fingerprints
+from binmetrics_spark.pipeline import condensed, fingerprints
 from binmetrics_spark.store import count_files, vacuum
 from binmetrics_spark.tables.schemas import MONITORING
 from tests.store.nights import warnings
@@ -45,7 +45,7 @@ def flip_a_bit(path):
 
 @pytest.fixture
 def loaded(monkeypatch):
-    """The periods of the cells that tasks of the local engine decode."""
+    """The periods of an evaluation's cells that tasks of the local engine decode."""
     periods, load = set(), count_files.load_chunk
 
     def watched(*place):
@@ -53,6 +53,7 @@ def loaded(monkeypatch):
         periods.update(cell.period for cell in counts.keys)
         return counts
 
+    assert condensed.load_chunk is load  # imported already, so the monitor's own counts are not watched
     monkeypatch.setattr(count_files, "load_chunk", watched)
     return periods
 
@@ -235,19 +236,43 @@ def test_the_monitor_merges_only_what_changed_and_shares_its_old_files(engine, w
     assert_same_tables(bm.monitor(warehouse.output, engine=engine, keep_runs=1), expected, MONITORING)
 
 
-def test_the_monitor_decodes_no_old_day_and_mends_its_own_counts(warehouse, loaded):
+def test_the_monitor_decodes_no_old_day(warehouse, loaded):
     write_days(warehouse.input, days=30, rows=90)
     with in_tasks(5):
         warehouse.run(**SLICED)
     first = bm.monitor(warehouse.output)
-    own = files_of(warehouse, first, "counts", "monitor")
-    warehouse.run(**SLICED, keep_runs=1)  # its vacuum leaves them
+    warehouse.run(**SLICED, keep_runs=1)  # its vacuum leaves the monitor's counts
     loaded.clear()
     assert_same_tables(bm.monitor(warehouse.output), first, MONITORING)
     assert min(loaded) > "2026-01-18"
-    flip_a_bit(own[0])
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_the_monitor_mends_its_own_counts_once_it_needs_them(warehouse, joined):
+    write_days(warehouse.input, days=30, rows=90)
+    warehouse.run(**SLICED)
+    first = bm.monitor(warehouse.output)
+    weeks = files_of(warehouse, first, "counts", "monitor")
+    harmed = files_of(warehouse, bm.monitor(warehouse.output), "counts", "monitor") if joined else weeks
+    assert harmed
+    for path in harmed:
+        flip_a_bit(path)
     assert_same_tables(bm.monitor(warehouse.output), first, MONITORING)
-    assert not own[0].exists()
+    assert not any(path.exists() for path in harmed)
+
+
+def test_damaged_weeks_behind_a_joined_file_are_made_again_after_a_rewrite(warehouse):
+    write_days(warehouse.input, days=30, rows=90)
+    warehouse.run(**SLICED)
+    weeks = files_of(warehouse, bm.monitor(warehouse.output), "counts", "monitor")
+    assert files_of(warehouse, bm.monitor(warehouse.output), "counts", "monitor")
+    for path in weeks:
+        flip_a_bit(path)
+    add_day(warehouse, 3, rows=200)
+    warehouse.run(**SLICED)
+    expected = bm.monitor(warehouse.from_scratch(**SLICED))
+    assert_same_tables(bm.monitor(warehouse.output), expected, MONITORING)
+    assert not any(path.exists() for path in weeks)
 
 
 def test_stretches_grow_so_that_a_run_never_has_very_many_files():
