@@ -3,8 +3,10 @@
 Whatever a task yields travels pickled in wide rows, so Spark moves few of them.
 """
 
+import gc
 import pickle
 import re
+import sys
 import threading
 import traceback
 import uuid
@@ -12,7 +14,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import chain, count, groupby
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -219,6 +221,7 @@ def _task(
     context = TaskContext.get()
     assert context
     set_task_index(context.partitionId())
+    _freeze_imports(len(sys.modules))
     run = partial(_messages, steps=steps, piece_bytes=stage.piece_bytes)
     messages = _after_shuffle(batches, run) if is_shuffled else run(batches)
     messages = _or_failure(messages, stage, context.attemptNumber() + 1 < stage.attempts)
@@ -226,6 +229,14 @@ def _task(
         *keys, bodies = map(list, zip(*bundle, strict=True))
         # PyArrow never releases a memoryview that it has converted, nor what that looks at.
         yield pa.record_batch([*keys, list(map(bytes, bodies))], schema=_MESSAGE)
+
+
+@cache
+def _freeze_imports(modules: int) -> None:
+    """Spark's worker collects garbage after every task. The next waits a tenth of a second if that has to
+    search all that Numba and PyArrow have imported. Frozen cycles stay for good, so only new modules count.
+    """
+    gc.freeze()
 
 
 def _or_failure(messages: Iterator[_Message], stage: _Stage, has_retries: bool) -> Iterator[_Message]:

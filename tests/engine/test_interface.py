@@ -1,5 +1,6 @@
 """What every engine must do."""
 
+import gc
 import tempfile
 import threading
 import time
@@ -105,6 +106,14 @@ def test_spark_tries_a_task_again_after_a_fault_of_the_storage(spark):
     assert engine.collect(Dataset.of([[1]]).map(read_once_warm)) == [1]
     with pytest.raises(OutputError, match=r"^cannot use the bucket: timed out$"):
         engine.collect(Dataset.of([[2]]).map(read_once_warm))
+
+
+def test_sparks_workers_search_a_tasks_objects_for_garbage_and_not_the_imported_ones(spark):
+    def searched(number):
+        own, identities = [number], set(map(id, gc.get_objects()))
+        return id(own) in identities, id(Dataset) in identities
+
+    assert choose_engine(Settings()).collect(Dataset.of([[0], [1]]).map(searched)) == [(True, False)] * 2
 
 
 def test_a_refusal_stops_the_other_tasks(running):
