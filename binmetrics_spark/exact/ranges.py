@@ -18,6 +18,8 @@ from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.metrics.curve import Surroundings
 
 _OUTLINE_ROUNDING = np.array([0, 0, 1e-9, 1e-9, 1e-9])
+# Merging a few runs is quick on any processor. NumPy's default sort beats it only on some.
+_FEW_RUNS = 64
 
 
 class SortedRun(NamedTuple):
@@ -88,7 +90,7 @@ def merge_runs(runs: Sequence[SortedRun]) -> Histograms:
 def _merge_plain_runs(runs: Sequence[SortedRun]) -> Histograms:
     """With nothing to carry along, sorting the scores and finding the positives again is faster."""
     scores = np.concatenate([run.scores for run in runs])
-    scores.sort()
+    scores.sort(kind="stable" if len(runs) <= _FEW_RUNS else None)
     positive_scores = np.sort(np.concatenate([scores[:0], *(run.scores for run in runs if run.is_positive)]))
     # All of a tie's positives land on its first row, which is right once the tie is joined.
     positives = sum_by(np.searchsorted(scores, positive_scores), None, len(scores))

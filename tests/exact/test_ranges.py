@@ -1,11 +1,14 @@
 """The second scan's ranges stay small, and notice other rows than were planned for."""
 
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.exact import ranks
+from binmetrics_spark.exact.ranges import SortedRun, merge_runs
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
@@ -20,11 +23,23 @@ SETTINGS = {"bins": 16, "range_rows": 500, "exact": True}
 def test_no_task_gets_more_than_twice_the_range_size(shape, monkeypatch):
     labels, scores = HARD_SHAPES[shape](20_000)
     scores[::2] = np.median(scores)
-    merge_runs, received = ranks.merge_runs, []
+    received = []
     monkeypatch.setattr(ranks, "merge_runs", lambda runs: received.append(runs) or merge_runs(runs))
     evaluate_scores(labels, scores, **SETTINGS)
     assert sum(run.full_amounts[2].sum() for runs in received for run in runs) == 20_000
     assert max(sum(len(run.scores) for run in runs) for runs in received) <= 2 * SETTINGS["range_rows"]
+
+
+@pytest.mark.parametrize("count", [2, 10, 1000])
+def test_few_runs_and_many_merge_into_the_counts_of_each_score(count):
+    drawn = np.random.default_rng(count).normal(size=(count, 30)).round(2)
+    runs = [SortedRun(index % 2 == 1, np.sort(scores), None) for index, scores in enumerate(drawn)]
+    negatives, positives = Counter(drawn[::2].flat), Counter(drawn[1::2].flat)
+    scores = sorted(negatives | positives)
+    merged = merge_runs(runs)
+    assert merged.low.tolist() == merged.high.tolist() == scores
+    assert merged.sum("negatives").tolist() == [negatives[score] for score in scores]
+    assert merged.sum("positives").tolist() == [positives[score] for score in scores]
 
 
 @pytest.mark.parametrize(
