@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from binmetrics_spark.config import fields_of, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
-from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsError, log
+from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsError, log, warn
 from binmetrics_spark.extras import imported
 from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
@@ -146,12 +146,12 @@ def _told(result: Result, job: str, settings: Settings, urls: Sequence[str]) -> 
         try:
             notify(result._tables, job, locate(settings.output, result._spark), urls)
         except OutputError as error:
-            log.warning("the notifications wait for the next run: %s", error)
+            warn("the notifications wait for the next run: %s", error)
     if settings.mlflow_experiment:
         try:
             log.info("logged as the MLflow run %s", result.log_mlflow(settings.mlflow_experiment))
         except OutputError as error:
-            log.warning("%s. The result is whole, and `log_mlflow` can log it later", error)
+            warn("%s. The result is whole, and `log_mlflow` can log it later", error)
     return result
 
 

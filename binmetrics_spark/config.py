@@ -17,12 +17,14 @@ import pyarrow as pa
 import pydantic
 
 from binmetrics_spark.errors import SettingsError, first_line, quoted, suggestion
-from binmetrics_spark.settings import FIELDS, SCANS, Settings
+from binmetrics_spark.settings import FIELDS, SCANS, Settings, settings_by_topic
 from binmetrics_spark.sources.bands import spelled_edge
 from binmetrics_spark.sources.values import spelled
 from binmetrics_spark.store.paths import refuse_secrets
 from binmetrics_spark.validation import check_clock, completed, known_zones
 
+# Up to here whole numbers are exact as doubles, and no square or product of settings overflows.
+_LARGEST = 1e15
 _ANY_CASE = ("grain", "label_window", "expect_within", "expect_labels_within", "accept")
 
 
@@ -187,11 +189,21 @@ def _number(name: str, value: Any) -> float:
 
 def _validated(field: Field[Any], value: Any) -> Any:
     try:
-        return _adapter(field.name).validate_python(value)
+        value = _adapter(field.name).validate_python(value)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].replace("Input should", "it should")
         raise SettingsError(f"`{field.name}` is {problem['input']!r}, but {reason}") from None
+    is_only_compared = field in settings_by_topic()["Limits"] or field.name == "production_threshold"
+    for number in () if is_only_compared else _items(value):
+        if isinstance(number, int | float) and number and not 1 / _LARGEST <= abs(number) <= _LARGEST:
+            how = (
+                f"large. The most is {_LARGEST:g}"
+                if abs(number) > 1
+                else f"close to 0. The least is {1 / _LARGEST:g}"
+            )
+            raise SettingsError(f"`{field.name}` is too {how}")
+    return value
 
 
 def _plain(field: Field[Any], value: Any) -> Any:

@@ -1,10 +1,13 @@
-"""Errors that a user can fix, and the helpers that word them."""
+"""Errors that a user can fix, warnings, and the helpers that word them."""
 
 import difflib
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 log = logging.getLogger("binmetrics_spark")
+_warnings: ContextVar[list[str]] = ContextVar("warnings")
 
 
 class BinmetricsError(Exception):
@@ -41,6 +44,23 @@ class OutputChangedError(OutputError):
 
 class DamagedCountsError(OutputError):
     """A file of stored counts is not what was written."""
+
+
+def warn(message: str, *values: object) -> None:
+    """A warning is part of its run's result, however logging is set up."""
+    text = message % values if values else message
+    _warnings.get([]).append(text)
+    log.warning(text, stacklevel=2)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Those of this thread, since jobs may run side by side."""
+    token = _warnings.set([])
+    try:
+        yield _warnings.get()
+    finally:
+        _warnings.reset(token)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

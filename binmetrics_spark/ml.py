@@ -16,7 +16,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
 from binmetrics_spark import api
-from binmetrics_spark.errors import InputError, SettingsError, log, quoted, suggestion
+from binmetrics_spark.errors import InputError, SettingsError, quoted, suggestion, warn
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.report.findings import range_beyond_probabilities
@@ -157,7 +157,7 @@ class BinaryEvaluator(
             return float(row["value"])
         problem = f"{metric.name} of {model} is undefined: {row['note']}"
         if metric.kind == "threshold" and _decides_nothing(view, model):
-            log.warning("%s. It counts as the worst value", problem)
+            warn("%s. It counts as the worst value", problem)
             return -math.inf if self.isLargerBetter() else math.inf
         raise InputError(problem)
 
@@ -172,7 +172,7 @@ def _require_probabilities(view: View, metric: Metric) -> None:
     model = view.settings.first_model
     if scores := range_beyond_probabilities(view, model):
         raise SettingsError(f"{model} runs {scores}, so {metric.name} needs the parameter `threshold`")
-    log.warning(
+    warn(
         "%s flags %s from 0.5 on. Set `threshold`, or `predictionCol` for the model's own", metric.name, model
     )
 

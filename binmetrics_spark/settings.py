@@ -152,7 +152,9 @@ class Settings:
     )
     group: str | None = setting(None, EVALUATE, REUSE, "A column, such as a user id, for `group_auc`.")
     beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", gt=0)
-    confidence: float = setting(0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, lt=1)
+    confidence: float = setting(
+        0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, le=0.999999999
+    )
     exact: bool = setting(
         False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. `compare` is always exact."
     )
@@ -163,7 +165,9 @@ class Settings:
     range_rows: int = setting(
         1_000_000, GROUPED, REUSE, "Rows that a task of the second scan sorts at once.", ge=1
     )
-    curve_points: int = setting(200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10)
+    curve_points: int = setting(
+        200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10, le=10**9
+    )
 
     feature: tuple[str, ...] = setting((), DIAGNOSE, REUSE, "Columns to search for weak spots.")
     min_odds_ratio: float = setting(

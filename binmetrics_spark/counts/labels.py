@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.errors import InputError, counted, log, quoted, some
+from binmetrics_spark.errors import InputError, counted, quoted, some, warn
 from binmetrics_spark.settings import Settings
 
 OTHERS = "*"
@@ -65,7 +65,7 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     names = {*labels, *predictions}
     if rule.splits_in_two(names):
         if rule.positive and labels and not rule.positive & names:
-            log.warning("no row has the positive label: %s", describe_values(settings.label, labels))
+            warn("no row has the positive label: %s", describe_values(settings.label, labels))
         return True
     if settings.positives_only and predictions:
         raise InputError(
@@ -86,10 +86,10 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     if settings.score or rule.positive or rule.negative or not predictions or not has_matrix:
         raise InputError(f"{found}. {advice}")
     if len(names) <= 2:
-        log.warning("only the metrics of the class matrix are computed: %s. %s", found, advice)
+        warn("only the metrics of the class matrix are computed: %s. %s", found, advice)
     elif {*labels} in _INFERRED_PAIRS and {*predictions} in _INFERRED_PAIRS:
         advice = "If -1 and 0 are one class: --positive 1 --negative 0 -1"
-        log.warning("these count as three classes: %s. %s", found, advice)
+        warn("these count as three classes: %s. %s", found, advice)
     return False
 
 

@@ -13,7 +13,7 @@ from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.labels import describe_values, validate_classes
 from binmetrics_spark.counts.periods import Calendar, build_calendar
 from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, Status
-from binmetrics_spark.errors import InputError, counted, log, quoted
+from binmetrics_spark.errors import InputError, counted, quoted, warn
 from binmetrics_spark.settings import Settings
 
 # Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
@@ -129,7 +129,7 @@ def validate(stats: ScanStats, settings: Settings) -> InputSummary:
     )
     if NULL in periods:
         fate = "count in the total" if NULL in calendar else "are left out by `since` and `until`"
-        log.warning("some rows have no period; they %s", fate)
+        warn("some rows have no period; they %s", fate)
     labels, predictions = (rows_by_subject(in_range, kind) for kind in ("label", "prediction"))
     refuse_above(
         "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", settings
@@ -144,9 +144,7 @@ def validate(stats: ScanStats, settings: Settings) -> InputSummary:
             "max_models", len(models), f"column {quoted(settings.model_column)} has", "values", settings
         )
     if NULL in models:
-        log.warning(
-            "%s no value in `model_column`, and count as the model %s", _rows_have(models[NULL]), NULL
-        )
+        warn("%s no value in `model_column`, and count as the model %s", _rows_have(models[NULL]), NULL)
     for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
         _validate_invalid_share(
             model, in_range, models[model] or rows, settings, lambda: describe_values(settings.label, labels)
@@ -156,7 +154,7 @@ def validate(stats: ScanStats, settings: Settings) -> InputSummary:
             f"{_rows_have(faulty)} a NULL, NaN, infinite or negative value in {quoted(settings.amount or '')}"
         )
         _refuse_invalid(problem, faulty / rows, "Leave them out with --where, or count them as 0", settings)
-        log.warning("%s, which counts as an amount of 0", problem)
+        warn("%s, which counts as an amount of 0", problem)
     return InputSummary(calendar, is_binary, rows, models)
 
 
@@ -208,4 +206,4 @@ def _validate_invalid_share(
         else "Fix"
     )
     _refuse_invalid(summary, invalid / rows, f"{advice} them, or skip them", settings)
-    log.warning("skipped %s", summary)
+    warn("skipped %s", summary)

@@ -1,11 +1,13 @@
 """Checks: conditions on metrics, such as `recall@0.9 >= 0.6 per country in latest period`."""
 
+import math
 import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.errors import SettingsError, quoted, suggestion
 from binmetrics_spark.metrics import METRICS, fairness
@@ -18,6 +20,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
+_ROUNDING_AT_ZERO = 1e-14  # of a difference of two rates
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _GRAMMAR = re.compile(
     rf"(?P<metric>\w+)(?:\s*@\s*(?P<threshold>{_NUMBER}))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>{_NUMBER})"
@@ -88,7 +91,9 @@ class Check:
         return check
 
     def holds_for(self, value: float) -> bool:
-        return _COMPARISONS[self.comparison](value, self.limit)
+        """0.6 / 0.75 is on the limit 0.8, although it comes out as 0.7999999999999999."""
+        is_on_limit = math.isclose(value, self.limit, rel_tol=WEIGHT_ROUNDING, abs_tol=_ROUNDING_AT_ZERO)
+        return _COMPARISONS[self.comparison](self.limit if is_on_limit else value, self.limit)
 
     @property
     def is_of_fairness(self) -> bool:

@@ -18,7 +18,7 @@ from binmetrics_spark.counts.scan_stats import rows_in, validate
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
-from binmetrics_spark.errors import DamagedCountsError, InputError, SettingsError, log, quoted
+from binmetrics_spark.errors import DamagedCountsError, InputError, SettingsError, quoted, warn
 from binmetrics_spark.exact.placements import placement_sums, verify_placed
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.rescan import Rescan
@@ -177,7 +177,7 @@ def _warn_of_expired_history(run: Transaction) -> None:
         with suppress(DamagedCountsError):  # the next evaluation deals with that
             manifest = load_manifest(RunFolders(run.output, earlier["run_id"]))
             if any(partition.expired for partition in manifest.partitions.values()):
-                log.warning("the comparison needs rows, so it leaves out the partitions that have expired")
+                warn("the comparison needs rows, so it leaves out the partitions that have expired")
 
 
 def _failures(rows: Iterable[dict[str, Any]], settings: Settings) -> list[str]:

@@ -15,7 +15,7 @@ from binmetrics_spark.diagnosis.rows import weak_spots_table
 from binmetrics_spark.diagnosis.scans import Scans
 from binmetrics_spark.diagnosis.search import Candidate, Reference, shortlist, tables_of
 from binmetrics_spark.engine.dataset import Collect
-from binmetrics_spark.errors import InputError, counted, log, quoted, some
+from binmetrics_spark.errors import InputError, counted, quoted, some, warn
 from binmetrics_spark.metrics.recalibration import Outcomes
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.join_review import review_join
@@ -93,7 +93,7 @@ def _references(
     if not references:
         raise InputError("`diagnose` needs labelled rows of both classes")
     for model in unsearched:
-        log.warning("%s was not searched: it needs labelled rows of both classes", quoted(model))
+        warn("%s was not searched: it needs labelled rows of both classes", quoted(model))
     return references
 
 
@@ -105,7 +105,7 @@ def _warn_of_missing_labels(manifest: Manifest, calendar: Calendar, settings: Se
             rows[key.period] += count.rows
             labelled[key.period] += count.rows * (key.subject is not None)
     if waiting := sorted(its for its in rows if 0 < labelled[its] < settings.min_label_coverage * rows[its]):
-        log.warning(
+        warn(
             "only %s of the rows%s have a label. If one class's labels come first, right scores look wrong",
             percent(sum(labelled[its] for its in waiting) / sum(rows[its] for its in waiting)),
             f" of {some(waiting, 3)}" if settings.period else "",
@@ -116,7 +116,7 @@ def _warn_of_certainty(model: str, bins: Histograms) -> None:
     """As random forests and single trees have it."""
     wrong = bins.sum("positives") @ (bins.high == 0) + bins.sum("negatives") @ (bins.low == 1)
     if wrong:
-        log.warning(
+        warn(
             "%s gives some positives a score of exactly 0, or some negatives 1. Each of those adds 36 to the "
             "loss, so they may decide its list. To look past them, leave those scores out with --where",
             quoted(model),
@@ -128,7 +128,7 @@ def _search(
 ) -> dict[str, list[Candidate]]:
     names = [name for name in scans.source.settings.feature_columns if features[name].values]
     for name in sorted(features.keys() - {*names}):
-        log.warning("the `feature` %s is NULL in every row", quoted(name))
+        warn("the `feature` %s is NULL in every row", quoted(name))
     tables = tables_of((its for own in references.values() for its in own), names)
     found = scans.candidates(tables, features) if tables else []
     return {
@@ -151,9 +151,7 @@ def _confirmed(
 def _worst(spots: Mapping[str, list[Spot]], settings: Settings) -> dict[str, list[Spot]]:
     for model, its in spots.items():
         if (more := len(its) - settings.max_spots) > 0:
-            log.warning(
-                "%s has %s. To list them, raise --max-spots", quoted(model), counted(more, "more weak spot")
-            )
+            warn("%s has %s. To list them, raise --max-spots", quoted(model), counted(more, "more weak spot"))
     return {
         model: sorted(its, key=lambda spot: -spot.own.saving.total)[: settings.max_spots]
         for model, its in spots.items()

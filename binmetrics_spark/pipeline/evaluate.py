@@ -14,7 +14,7 @@ from binmetrics_spark.counts.scan_stats import rows_in, validate
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.stretches import Period, periods_in
 from binmetrics_spark.engine.dataset import Collect
-from binmetrics_spark.errors import counted, log, quoted
+from binmetrics_spark.errors import counted, log, quoted, warn
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
 from binmetrics_spark.exact.rescan import Rescan
@@ -110,11 +110,11 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_perio
     if settings.protected:
         run.write_rows(list(fairness_table(chain(*collected["protected"]), settings)), by_time=True)
     for model in sorted(collected["two_values"]):
-        log.warning(
+        warn(
             "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
         )
     if expired := changes.inexact_groups(collected).total():
-        log.warning("%s cannot be made exact, because partitions have expired", counted(expired, "group"))
+        warn("%s cannot be made exact, because partitions have expired", counted(expired, "group"))
     if collected["deferred"]:
         loose: Counts[Group] = Counts.concat(collected["deferred"])
         why = "`exact` is set" if settings.exact else f"their AUC bounds exceed +-{settings.tolerance:g}"

@@ -13,6 +13,7 @@ from binmetrics_spark.errors import (
     counted,
     log,
     some,
+    warn,
 )
 from binmetrics_spark.pipeline.counting import stamp_of, uncounted
 from binmetrics_spark.pipeline.late_labels import with_same_labels
@@ -122,7 +123,7 @@ def earlier_evaluation(run: Transaction, settings: Settings, verify_counts: bool
     except DamagedCountsError as error:
         if before.keep_expired and settings.keep_expired is not False:
             raise OutputError(f"{error}, and it may list expired history. Restore it, {DISCARD}") from None
-        log.warning("%s; recounting everything", error)
+        warn("%s; recounting everything", error)
         return None
     damaged = damaged_chunks(run.engine, manifest) if verify_counts else set()
     return Earlier(
@@ -184,7 +185,7 @@ def _out_of_range(earlier: Earlier, names: set[str], settings: Settings) -> dict
     waiting = {name: earlier.partitions[name] for name in names & earlier.partitions.keys()}
     unusable = sorted(waiting.keys() & {*earlier.outdated, *earlier.damaged})
     if settings.keep_expired and (at_risk := [name for name in unusable if may_match(name, settings)]):
-        log.warning(
+        warn(
             "%s outside `since` and `until` (%s) must be recounted before they expire, or they are not kept",
             counted(len(at_risk), "partition"),
             some(at_risk, 3),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.periods import Calendar, day_of
 from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED
-from binmetrics_spark.errors import InputError, OutputError, counted, log, quoted, some
+from binmetrics_spark.errors import InputError, OutputError, counted, quoted, some, warn
 from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.history import TOP_FOLDER
@@ -29,7 +29,7 @@ def review_join(source: Source, manifest: Manifest, calendar: Calendar) -> JoinR
     _warn_of_missing_labels(source, present, closed)
     matched, late, early = (_total(present, kind, calendar) for kind in (MATCHED, LATE, EARLY))
     if early:
-        log.warning(
+        warn(
             "the label of %s is dated before the prediction, and counts at age 0. "
             "Check `label_time` and `timezone`",
             counted(early, "row"),
@@ -68,7 +68,7 @@ def review_lost_labels(
             f"{problem}, with its oldest ones. Restore them, let those predictions expire too, "
             f"or count them as they are with --forget {' '.join(map(quoted, rows))}"
         )
-    log.warning("%s. If labels expire before their predictions, leave those out with --since", problem)
+    warn("%s. If labels expire before their predictions, leave those out with --since", problem)
 
 
 def _listed_by_day(partition: Partition) -> Counter[str]:
@@ -97,7 +97,7 @@ def _review_history(source: LabelledSource, manifest: Manifest, calendar: Calend
                     period for period in periods if window.length is None or not window.is_closed(period)
                 }
     if still_open:
-        log.warning(
+        warn(
             "%s expired while still open (%s) and can take no later label, so the figures there %s. "
             "Keep predictions for longer than `label_window`",
             counted(len(still_open), "period"),
@@ -105,7 +105,7 @@ def _review_history(source: LabelledSource, manifest: Manifest, calendar: Calend
             "stay provisional" if source.settings.positives_only else "stay as they were",
         )
     if ahead:
-        log.warning(
+        warn(
             "the history of %s (%s) was counted with a later clock, and may hold later labels",
             counted(len(ahead), "period"),
             some(sorted(ahead), 3),
@@ -121,7 +121,7 @@ def _require_a_match(
     if not periods or _total(present, LISTED, calendar):
         return
     if not (survey.examples or survey.without_id):
-        log.warning("no label is known%s", f" as of {settings.as_of}" if settings.as_of else "")
+        warn("no label is known%s", f" as of {settings.as_of}" if settings.as_of else "")
         return
     example = next(iter(survey.examples), "NULL")
     problem = (
@@ -131,7 +131,7 @@ def _require_a_match(
     # Where older days are left out, the labels of a few recent ones may all be still to come.
     if periods & closed or not (settings.since or settings.until or periods != calendar.keys()):
         raise InputError(f"{problem}. Check --id and --label-id, and how each side spells its ids")
-    log.warning("%s", problem)
+    warn("%s", problem)
 
 
 def _warn_of_missing_labels(source: LabelledSource, present: Iterable[Partition], closed: set[str]) -> None:
@@ -143,14 +143,14 @@ def _warn_of_missing_labels(source: LabelledSource, present: Iterable[Partition]
     periods = sorted(closed & {period for found in present for period in found.periods})
     last_steps = {period: window.last_step(window.step_of(period)) for period in periods}
     if before := [period for period in periods if last_steps[period] < oldest]:
-        log.warning(
+        warn(
             "the labels begin after the window of %s (%s), whose rows are all negative. "
             "Leave them out with --since",
             counted(len(before), "period"),
             some(before, 3),
         )
     if after := [period for period in periods if last_steps[period] > newest]:
-        log.warning(
+        warn(
             "`as_of` closes %s (%s) whose window ends after the newest label. If the labels have stalled, "
             "positives count as negative",
             counted(len(after), "period"),

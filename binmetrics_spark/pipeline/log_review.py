@@ -3,7 +3,7 @@
 from typing import Any
 
 from binmetrics_spark.counts.scan_stats import MODEL, InputSummary, rows_by_subject
-from binmetrics_spark.errors import SettingsError, alternatives, log, quoted
+from binmetrics_spark.errors import SettingsError, alternatives, quoted, warn
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
@@ -19,12 +19,12 @@ def review_log(run: Transaction, source: Source, manifest: Manifest, summary: In
     for model in settings.shadow_models:
         scored, rows = summary.rows_by_model[model], (settings.paired_models or {}).get(model, 0)
         if scored < rows:
-            log.warning(
+            warn(
                 "%s of the %s rows of %s are paired. The others have no score, or no row of %s with their id",
                 *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(settings.first_model)),
             )
         elif not scored:
-            log.warning("%s has scored no row", quoted(model))
+            warn("%s has scored no row", quoted(model))
     return {"rows_filtered": manifest.filtered, "files_pruned": source.files_pruned} if settings.where else {}
 
 

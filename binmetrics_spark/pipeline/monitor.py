@@ -30,7 +30,7 @@ from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots, pickled
 from binmetrics_spark.engine.merge_tree import slot_of
-from binmetrics_spark.errors import OutputError, SettingsError, log, quoted, some
+from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
 from binmetrics_spark.pipeline.condensed import Condensed
 from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
@@ -121,9 +121,7 @@ def _watch(evaluation: Run, summary: InputSummary, settings: Settings) -> Watch:
     clock = LabelClock.of(settings, timelines, evaluation.row["as_of"], read_at)
     if settings.label_time and not clock:
         finest = "hour" if LabelWindow.of(settings).hourly else "day"
-        log.warning(
-            "open periods are not projected, because the evaluation lacks the grain %s", quoted(finest)
-        )
+        warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
     segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
     return Watch(timelines, settings, summary.is_binary, _rounded_up(int((segments != ALL).sum())), clock)
 
@@ -138,7 +136,7 @@ def _earlier_incidents(earlier: Run | None) -> list[Incident]:
     try:
         return incidents_of(earlier.tables.read("incidents", None, None)) if earlier else []
     except OutputError as error:
-        log.warning("%s, so incidents may get new ids, and accepted ones must be accepted again", error)
+        warn("%s, so incidents may get new ids, and accepted ones must be accepted again", error)
         return []
 
 
@@ -188,7 +186,7 @@ def _failures(incidents: pa.Table, gate: Gate, watch: Watch) -> list[str]:
     if watch.settings.alert_periods is None:
         return [*incidents.filter(incidents["open"])["message"].to_pylist()]
     if watch.settings.has_labels and (waiting := sorted(watch.timelines.keys() - gate.labelled_grains)):
-        log.warning(
+        warn(
             "the latest periods of the grain %s are not fully labelled, so no alert on its final labels "
             "can fail the run. Leave --alert-periods out, to fail on open incidents",
             some(map(quoted, waiting)),

@@ -1,8 +1,6 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
 import json
-import logging
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from binmetrics_spark.counts.stretches import Period
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
-from binmetrics_spark.errors import OutputError, counted, log, quoted, some
+from binmetrics_spark.errors import OutputError, counted, log, quoted, recorded_warnings, some, warn
 from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
 from binmetrics_spark.store.heartbeat import heartbeat, require_live
@@ -164,7 +162,7 @@ def transaction(job: str, settings: Settings, engine: Engine) -> Iterator[Transa
     """A block that fails leaves nothing behind."""
     run = Transaction(job, engine, locate(settings.output, engine.session) if settings.output else None)
     with heartbeat(run.folders) if run.folders else nullcontext():
-        with _removed_on_failure(run.folders), _warnings() as run.warnings:
+        with _removed_on_failure(run.folders), recorded_warnings() as run.warnings:
             # Read now that the run is marked: from here on, nobody removes the counts that it builds on.
             run.earlier = _newest(run.output)
             database = _prepared_database(run, settings)
@@ -205,7 +203,7 @@ def _after_commit(run: RunFolders, name: str, database: "Database | None", setti
         with as_output_error(run.output):
             vacuum(run.output, run.run_id, surplus)
     except OutputError as error:
-        log.warning("old runs were not removed: %s", error)
+        warn("old runs were not removed: %s", error)
 
 
 def _warn_of_hiding(earlier: RunRow, settings: Settings) -> None:
@@ -218,7 +216,7 @@ def _warn_of_hiding(earlier: RunRow, settings: Settings) -> None:
         what = some(map(quoted, left))
     else:
         return
-    log.warning(
+    warn(
         "this run hides the results for %s (run %s), since readers take the newest run. "
         "Give each its own output folder",
         what,
@@ -241,21 +239,3 @@ def _removed_on_failure(run: RunFolders | None) -> Iterator[None]:
                 run.marker.remove()  # first, so that tasks that are still running stop writing
                 remove_run(run)
         raise
-
-
-@contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """Those of this thread, since jobs may run side by side."""
-    messages: list[str] = []
-    thread = threading.get_ident()
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING and record.thread == thread:
-            messages.append(record.getMessage())
-        return True
-
-    log.addFilter(note)
-    try:
-        yield messages
-    finally:
-        log.removeFilter(note)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.errors import SettingsError, counted, log, quoted
+from binmetrics_spark.errors import SettingsError, counted, quoted, warn
 from binmetrics_spark.extras import imported
 from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.text import visible
@@ -58,9 +58,7 @@ def notify(tables: Tables, job: str, output: StoragePath, urls: Sequence[str]) -
             outbox.save()
         if mailbox.waiting:
             unsent = counted(len(mailbox.waiting), "message")
-            log.warning(
-                "%s could not be sent to URL %d of `notify`. The next run tries again", unsent, number
-            )
+            warn("%s could not be sent to URL %d of `notify`. The next run tries again", unsent, number)
 
 
 def _queue(mailbox: Mailbox, kind: str, now: dict[str, _Status], footer: str) -> None:

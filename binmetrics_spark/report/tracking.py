@@ -10,7 +10,7 @@ from typing import Any
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import dates_of, hour_of
-from binmetrics_spark.errors import OutputError, first_line, log, some
+from binmetrics_spark.errors import OutputError, first_line, some, warn
 from binmetrics_spark.extras import imported
 from binmetrics_spark.report.caveats import is_stale
 from binmetrics_spark.report.html import render_report
@@ -88,7 +88,7 @@ def _points(view: View) -> Iterator[Point]:
     for grain, periods in ({ALL: [ALL]} | view.periods("class_balance")).items():
         kept = periods[-max(MOST_STEPS // max(len(view.models), 1), 1) :]
         if len(kept) < len(periods):
-            log.warning("MLflow gets the latest %d of %d periods by %s", len(kept), len(periods), grain)
+            warn("MLflow gets the latest %d of %d periods by %s", len(kept), len(periods), grain)
         steps = {period: step for step, period in enumerate(periods)}
         of_grain = "" if grain == ALL else f"by_{grain}/"
         for row, name, value in _values(view, grain, kept):

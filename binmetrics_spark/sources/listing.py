@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.engine.dataset import Engine
-from binmetrics_spark.errors import InputError, counted, log, some
+from binmetrics_spark.errors import InputError, counted, some, warn
 from binmetrics_spark.sources.formats.commit_markers import uncommitted_or_removed
 from binmetrics_spark.sources.formats.connectors import committed_by_stream
 from binmetrics_spark.sources.formats.detection import (
@@ -101,10 +101,10 @@ class Listing:
             )
         for files, what in ((self.not_data, "not named like Parquet"), (empty, "of zero bytes")):
             if files:
-                log.warning("skipped %s %s: %s", counted(len(files), "file"), what, some(sorted(files), 5))
+                warn("skipped %s %s: %s", counted(len(files), "file"), what, some(sorted(files), 5))
         columns = len({column.casefold() for column in self.folder_columns})
         if outside := [str(file.location) for file in self.files if len(file.folder_values) < columns]:
-            log.warning(
+            warn(
                 "NULL partition values for %s outside the partition folders: %s",
                 counted(len(outside), "file"),
                 some(sorted(outside), 5),

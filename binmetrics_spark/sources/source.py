@@ -13,7 +13,7 @@ import numpy as np
 from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.engine.dataset import Dataset
-from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, log, quoted
+from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, quoted, warn
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import ArrowReader
 from binmetrics_spark.sources.batch import Batch
@@ -152,7 +152,7 @@ class FileSource:
                 lacking[name].append(where)
         for name, locations in lacking.items():
             number = counted(len(locations), "file")
-            log.warning("column %s is NULL in %s without it, such as %s", quoted(name), number, locations[0])
+            warn("column %s is NULL in %s without it, such as %s", quoted(name), number, locations[0])
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.errors import OutputError, counted, log, quoted, some
+from binmetrics_spark.errors import OutputError, counted, log, quoted, some, warn
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.manifest import Partition, folder_of
 from binmetrics_spark.store.missing_rows import find_missing_rows
@@ -65,7 +65,7 @@ def history_to_keep(
     _refuse_loss(history, earlier, settings)
     if not settings.keep_expired:
         if history:
-            log.warning("discarded %s; --keep-expired would keep it", _described(history))
+            warn("discarded %s; --keep-expired would keep it", _described(history))
         return History({}, {})
     _refuse_doubling(history, renames, earlier, live, settings)
     if missing.replaced:
@@ -74,7 +74,7 @@ def history_to_keep(
             f"now {live[finder.folder_now(name)].rows_by_day.total():,})"
             for name in sorted(missing.replaced)
         )
-        log.warning("other rows have replaced the stored counts of %s", some(sizes, 3))
+        warn("other rows have replaced the stored counts of %s", some(sizes, 3))
     return History({name: replace(entry, expired=True) for name, entry in history.items()}, finder.new_names)
 
 
@@ -90,7 +90,7 @@ def warn_of_partial_folders(partitions: Mapping[str, Partition]) -> None:
                     f"{folder.rows_by_day[day]:,} of {entry.rows_by_day[day]:,} rows{when}"
                 )
     if sizes:
-        log.warning(
+        warn(
             "the stored counts stand in for %s: %s. Rows added there since are not counted. "
             "To count the files as they are, give --forget %s",
             counted(len(sizes), "partial partition"),
@@ -112,7 +112,7 @@ def without_forgotten(partitions: Mapping[str, Partition], patterns: Collection[
                 kept[name] = kept[name].on(kept[name].rows_by_day.keys() - days)
                 used.add(pattern)
     if unused := [pattern for pattern in patterns if pattern not in used]:
-        log.warning("no stored partition or period matches --forget %s", some(map(quoted, unused)))
+        warn("no stored partition or period matches --forget %s", some(map(quoted, unused)))
     return {name: found for name, found in kept.items() if found.stats or not partitions[name].stats}
 
 
@@ -159,7 +159,7 @@ def _refuse_doubling(
             "input, use another output folder, or name the partitions in --forget or in --not-renamed"
         )
     if overlaps := sorted(name for name in renames.overlaps if not _matches(name, settings.not_renamed)):
-        log.warning(
+        warn(
             "history and another folder have rows of the same period, and both count: %s. "
             "If the folder replaces the history, name that partition or period in --forget",
             some((f"{_title(name)} and {_title(renames.overlaps[name])}" for name in overlaps), 3),

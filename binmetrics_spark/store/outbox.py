@@ -6,7 +6,9 @@ import secrets
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, Self
 
-from binmetrics_spark.errors import first_line, log
+from pydantic import TypeAdapter
+
+from binmetrics_spark.errors import warn
 from binmetrics_spark.store.layout import OUTBOX
 from binmetrics_spark.store.paths import StoragePath, as_output_error
 
@@ -28,6 +30,12 @@ class Mailbox:
 
 
 @dataclass
+class _Stored:
+    salt: str
+    mailboxes: dict[str, Mailbox]
+
+
+@dataclass
 class Outbox:
     location: StoragePath
     salt: str = field(default_factory=secrets.token_hex)
@@ -41,21 +49,16 @@ class Outbox:
                 return cls(location)
             content = location.get().to_pybytes()
         try:
-            stored = json.loads(content)
-            mailboxes = {
-                name: Mailbox(its["told"], [Notification(*message) for message in its["waiting"]])
-                for name, its in stored["mailboxes"].items()
-            }
-            return cls(location, stored["salt"], mailboxes)
-        except (ValueError, KeyError, TypeError) as error:
-            log.warning("%s is damaged (%s), so what is open is told again", location, first_line(error))
+            stored = TypeAdapter(_Stored).validate_json(content)
+        except ValueError:
+            warn("%s is damaged, so what is open is told again", location)
             return cls(location)
+        return cls(location, stored.salt, stored.mailboxes)
 
     def mailbox_of(self, url: str) -> Mailbox:
         fingerprint = hashlib.pbkdf2_hmac("sha256", url.encode(), self.salt.encode(), _ROUNDS).hex()
         return self.mailboxes.setdefault(fingerprint, Mailbox())
 
     def save(self) -> None:
-        mailboxes = {name: asdict(mailbox) for name, mailbox in self.mailboxes.items()}
         with as_output_error(self.location):
-            self.location.put(json.dumps({"salt": self.salt, "mailboxes": mailboxes}).encode())
+            self.location.put(json.dumps(asdict(_Stored(self.salt, self.mailboxes))).encode())

@@ -109,11 +109,10 @@ class StoragePath:
         with as_output_error(self):
             if self.scheme in (*S3_SCHEMES, "gs"):  # an upload is atomic
                 return self._write(content)
-            draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
             # An upload to Azure begins as an empty file, and a flat account cannot rename.
             if self.scheme in AZURE_SCHEMES:
-                draft._write(content)
-                self.filesystem.copy_file(draft.arrow_path, self.arrow_path)
+                with self._draft(content) as draft:
+                    self.filesystem.copy_file(draft.arrow_path, self.arrow_path)
                 return draft.remove()
             self.parent._create_folder()
             # HDFS replaces by deleting first, so neither a heartbeat nor a late attempt of a task renames.
@@ -121,9 +120,8 @@ class StoragePath:
                 return self._write(content)
             if not self.is_local and self.exists() and self.get().equals(pa.py_buffer(content)):
                 return None
-            draft._write(content)
-            draft._sync()
-            self.filesystem.move(draft.arrow_path, self.arrow_path)
+            with self._draft(content) as draft:
+                self.filesystem.move(draft.arrow_path, self.arrow_path)
             return self.parent._sync()
 
     def copy_from(self, original: "StoragePath") -> None:
@@ -158,6 +156,19 @@ class StoragePath:
                 os.rmdir(self.path)
             elif not self.children():
                 self.filesystem.delete_dir(self.arrow_path)
+
+    @contextmanager
+    def _draft(self, content: pa.Buffer | bytes) -> Iterator[Self]:
+        """A hidden file beside this one. A failure does not leave it behind."""
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
+        try:
+            draft._write(content)
+            draft._sync()
+            yield draft
+        except BaseException:
+            with suppress(OSError):
+                draft.remove()
+            raise
 
     def _create_folder(self) -> None:
         above = map(str, PurePosixPath(self.path, "_").parents) if self.is_local else ()

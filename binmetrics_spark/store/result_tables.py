@@ -16,7 +16,7 @@ from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.stretches import Period, is_dated
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out, task_index
 from binmetrics_spark.engine.session import DataFrame, SparkSession
-from binmetrics_spark.errors import OutputChangedError, OutputError, first_line, log, some
+from binmetrics_spark.errors import OutputChangedError, OutputError, first_line, some, warn
 from binmetrics_spark.store.layout import RunFolders, file_name, is_own, stretch_of_file
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import StoragePath, as_output_error
@@ -220,7 +220,7 @@ class FolderTables:
         if lost := sorted(expected - present):
             raise OutputError(f"{folder} lacks {some(lost, 3)}. Restore that, or run the job again")
         if extra := sorted(file for file in present - expected if file.endswith(".parquet")):
-            log.warning("%s has files of no run, which SQL readers would count: %s", folder, some(extra, 3))
+            warn("%s has files of no run, which SQL readers would count: %s", folder, some(extra, 3))
         return [folder / file for file in sorted(expected)]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from binmetrics_spark.counts.labels import class_name
 from binmetrics_spark.counts.scan_stats import MODEL, rows_by_subject
-from binmetrics_spark.errors import counted, log
+from binmetrics_spark.errors import counted, log, warn
 from binmetrics_spark.settings import FIELDS, Settings
 from binmetrics_spark.store.manifest import Manifest, Partition
 
@@ -57,5 +57,5 @@ def reusable(
     if outdated := [name for name, found in unchanged.items() if {*wanted[name].sums} - {*found.sums}]:
         log.info("recounting %s whose stored counts predate a metric", counted(len(outdated), "partition"))
     if broken := unchanged.keys() & damaged:
-        log.warning("recounting %s whose stored counts are damaged", counted(len(broken), "partition"))
+        warn("recounting %s whose stored counts are damaged", counted(len(broken), "partition"))
     return {name: unchanged[name] for name in unchanged.keys() - {*by_day, *outdated, *broken}}

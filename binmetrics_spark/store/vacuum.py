@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from statistics import median
 
-from binmetrics_spark.errors import DamagedCountsError, counted, log
+from binmetrics_spark.errors import DamagedCountsError, counted, warn
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.heartbeat import live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
@@ -56,7 +56,7 @@ def warn_of_old_runs(output: StoragePath, job: str) -> None:
     with as_output_error(output):
         counts = sum(info.size or 0 for info in (output / COUNTS).children(recursive=True))
     if (old := median(estimates)) > counts + _bytes(_stamps(runs[-1], job)):
-        log.warning(
+        warn(
             "%s of `%s` take about %s MB, which is most of the output. Keep fewer with --keep-runs 30",
             *(counted(len(pairs), "old run"), job, f"{old / 1e6:,.0f}"),
         )
