@@ -140,7 +140,9 @@ class Settings:
     )
     min_precision: tuple[float, ...] = setting((), EVALUATE, REUSE, "Goal: best recall at this precision.")
     min_recall: tuple[float, ...] = setting((), EVALUATE, REUSE, "Goal: best precision at this recall.")
-    top_k: tuple[int, ...] = setting((), EVALUATE, REUSE, "Goal: flag as many rows as this budget allows.")
+    top_k: tuple[int, ...] = setting(
+        (), EVALUATE, REUSE, "Goal: flag at most this many rows, labelled or not."
+    )
     fp_cost: float | None = setting(
         None, EVALUATE, REUSE, "Goal, with `fn_cost`: the lowest total cost.", ge=0
     )
@@ -160,7 +162,11 @@ class Settings:
     )
     bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
     tolerance: float = setting(
-        0.002, EVALUATE, REUSE, "AUC bounds wider than +- this trigger the second scan for that group.", ge=0
+        0.002,
+        EVALUATE,
+        REUSE,
+        "How uncertain the bins may leave an AUC or a goal before a second scan.",
+        ge=0,
     )
     range_rows: int = setting(
         1_000_000, GROUPED, REUSE, "Rows that a task of the second scan sorts at once.", ge=1

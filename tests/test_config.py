@@ -101,3 +101,16 @@ def test_settings_that_cannot_be_right(given, message):
 def test_the_example_files_are_valid(name):
     job = "evaluate" if name == "chargebacks" else name
     assert settings_for(job, {}, ROOT / "conf" / f"{name}.toml").output
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("top_k", 10**30), ("beta", 1e200), ("negatives_kept", 1e-320), ("range_rows", 10**400)],
+        *[("confidence", 1e-200), ("confidence", 1 - 1e-16), ("curve_points", 2**31), ("fp_cost", 1e308)],
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_numbers_that_would_overflow_are_refused(name, value):
+    with pytest.raises(SettingsError, match=f"`{name}` is"):
+        settings_for("evaluate", {name: value})

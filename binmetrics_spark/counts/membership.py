@@ -28,10 +28,15 @@ def roll_up(cells: Counts[Cell], calendar: Calendar, bins: int) -> Iterator[Coun
         yield from part.regroup(by_period, bins)
 
 
-def labelled_rows_by_group(
-    rows: Rows, column: str, calendar: Calendar, wanted: Container[Group] | None = None
+def rows_by_group(
+    rows: Rows,
+    column: str,
+    calendar: Calendar,
+    wanted: Container[Group] | None = None,
+    up_to: Status = Status.POSITIVE,
 ) -> Iterator[tuple[Group, Selection]]:
-    labelled = rows_where(rows.models[column].status <= Status.POSITIVE)
+    """The labelled ones, unless `up_to` takes in more."""
+    chosen = rows_where(rows.models[column].status <= up_to)
     for slicing, segments in enumerate(rows.slicings):
         cells = cross(rows.period, segments, rows.model_of_rows(column))
         cells_of: dict[Group, list[int]] = defaultdict(list)
@@ -44,9 +49,9 @@ def labelled_rows_by_group(
         rows_of_cell: list[Ints] = []
         for group, codes in cells_of.items():
             if len(codes) == len(cells.values):
-                members = labelled
+                members = chosen
             else:
-                rows_of_cell = rows_of_cell or _rows_of_cells(cells.codes, len(cells.values), labelled)
+                rows_of_cell = rows_of_cell or _rows_of_cells(cells.codes, len(cells.values), chosen)
                 members = np.concatenate([rows_of_cell[code] for code in codes])
             if isinstance(members, slice) or len(members):
                 yield group, members

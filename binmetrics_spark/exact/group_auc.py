@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, rows_by_code, run_starts, sum_by
 from binmetrics_spark.counts.groups import Group
-from binmetrics_spark.counts.membership import labelled_rows_by_group
+from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.state import Counts
@@ -60,7 +60,7 @@ def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, slots: int) 
     )
     weight, every_row = rows.weights.values if rows.weights else np.ones(len(rows)), np.arange(len(rows))
     for name in models:
-        model, found = rows.models[name], list(labelled_rows_by_group(rows, name, calendar))
+        model, found = rows.models[name], list(rows_by_group(rows, name, calendar))
         if not found:
             continue
         assert model.scores is not None

@@ -25,7 +25,7 @@ from binmetrics_spark.counts.arrays import (
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
-from binmetrics_spark.counts.membership import labelled_rows_by_group
+from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.paired import Side, side_of
 from binmetrics_spark.counts.rows import Rows, Status, Weights
 from binmetrics_spark.counts.state import Counts
@@ -105,7 +105,7 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
                 assert old.scores is not None
                 assert new.scores is not None
                 both = PairedRows(old.scores, new.scores, new.status == Status.POSITIVE, rows.weights)
-                for group, members in labelled_rows_by_group(rows, Side(name, True).model, calendar):
+                for group, members in rows_by_group(rows, Side(name, True).model, calendar):
                     yield from routes.send(group, both.take(members), next(turns))
 
     def by_challenger(slots: Slots) -> Iterator[Shuffle]:

@@ -104,7 +104,9 @@ def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset
     def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
             for group, members in members_of(rows, calendar, ranges):
-                for index, run in cut_runs(*members, ranges[group]):
+                for index, run in cut_runs(
+                    members.scores, members.is_positive, members.weights, ranges[group]
+                ):
                     yield Shuffle(first_slot[group] + index, run)
 
     def merge(slots: Slots) -> Iterator[SortedRange]:
@@ -135,7 +137,7 @@ def finish_range(scores: Histograms, around: Surroundings, settings: Settings) -
     if settings.negatives_kept_in_training < 1:
         total = corrected(scores.low, settings) * (scores.sum("positives") + scores.sum("negatives"))
         scores = replace(scores, sums=scores.sums | {"score_sum": total})
-    curve = Curve.of(_without_inner_negatives(scores, around, settings), around)
+    curve = Curve.of(_without_inner_negatives(scores, around), around)
     last_positive = np.flatnonzero(curve.positives[0])[-1:][None]
     crossing = equal_error_point(curve)
     chosen = [
@@ -157,7 +159,7 @@ def join_ranges(ranges: Sequence[FinishedRange]) -> FinishedRange:
     return FinishedRange(as_one_group([part.kept for part in ascending]), areas)
 
 
-def _without_inner_negatives(scores: Histograms, around: Surroundings, settings: Settings) -> Histograms:
+def _without_inner_negatives(scores: Histograms, around: Surroundings) -> Histograms:
     """The corners, and enough thresholds between them for the curve's shape and the goals that count rows."""
     if len(scores.low) <= _KEPT_STEPS:
         return scores
@@ -174,7 +176,7 @@ def _without_inner_negatives(scores: Histograms, around: Surroundings, settings:
         np.cumsum(np.add.reduceat(scores.sum(name), strides)[::-1]) + above
         for name, above in (("positives", around.positives_above), ("negatives", around.negatives_above))
     )
-    keep_around(tp + fp, np.append(_QUANTILES * (around.positives + around.negatives), settings.top_k))
+    keep_around(tp + fp, _QUANTILES * (around.positives + around.negatives))
     keep_around(
         tp * around.negatives + fp * around.positives, np.array([around.positives * around.negatives])
     )

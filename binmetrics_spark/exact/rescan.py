@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
-from binmetrics_spark.counts.membership import labelled_rows_by_group
+from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, day_of
-from binmetrics_spark.counts.rows import Rows, Status, Weights
+from binmetrics_spark.counts.rows import Rows, Status, Statuses, Weights
 from binmetrics_spark.counts.scan_stats import InputSummary
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine
@@ -28,11 +29,32 @@ from binmetrics_spark.exact.ranges import (
     too_heavy,
     verify_rescan,
 )
+from binmetrics_spark.metrics.budgets import unsettled_bins
+from binmetrics_spark.metrics.metric_input import by_label
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.manifest import Manifest, folder_of
 
 _REFINING_BINS = 4096
+
+
+class Members(NamedTuple):
+    """The rows of one group."""
+
+    scores: Floats
+    status: Statuses
+    weights: Weights | None
+
+    @property
+    def is_positive(self) -> Bools:
+        return np.asarray(self.status == Status.POSITIVE.value)
+
+
+class _Splitting(NamedTuple):
+    to_split: Callable[[Histograms], Ints]  # which of one group's ranges
+    joined: Callable[[Histograms], Histograms]  # the new ranges, from the fine bins of an old one
+    up_to: Status  # the rows that the ranges hold
+    sums: Callable[[Members], dict[str, Floats]]
 
 
 @dataclass
@@ -56,12 +78,16 @@ class Rescan:
             return stored
         return {day_of(base): pairs for base, pairs in stored.items()} | stored
 
-    def rows(self, periods: Collection[tuple[str, str]]) -> Dataset[Rows]:
-        """Only the partitions that have labels in these periods, and still have their rows, are opened."""
+    def rows(self, periods: Collection[tuple[str, str]], needs_labels: bool = True) -> Dataset[Rows]:
+        """Only the partitions that have such rows in these periods, and have not expired, are opened."""
         settings, prepare = self.source.settings, self.prepare
         bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
         partitions = self.manifest.partitions.items()
-        names = [name for name, found in partitions if not found.expired and found.labelled_periods & bases]
+        names = [
+            name
+            for name, found in partitions
+            if not found.expired and (found.labelled_periods if needs_labels else found.periods) & bases
+        ]
         self.partitions_read.update(names)
         hidden = {
             (folder_of(name), day)
@@ -77,33 +103,45 @@ class Rescan:
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
         """Count the heavy ranges more finely, until each fits a task."""
-        ranges, limit = dict(ranges), self.source.settings.range_rows
-        while heavy := {group: its for group, its in ranges.items() if len(too_heavy(its, limit))}:
+        limit = self.source.settings.range_rows
+        to_split, joined = partial(too_heavy, range_rows=limit), partial(plan_ranges, range_rows=limit)
+        return self._split(ranges, _Splitting(to_split, joined, Status.POSITIVE, _sums_of_labelled))
+
+    def settle_budgets(self, all_scores: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
+        """Count the bins in which a budget of `top_k` runs out more finely, until each is a single score."""
+        to_split = partial(unsettled_bins, self.source.settings.top_k)
+        return self._split(
+            all_scores, _Splitting(to_split, lambda bins: bins, Status.UNLABELLED, _sums_of_all)
+        )
+
+    def _split(self, ranges: Mapping[Group, Histograms], how: _Splitting) -> dict[Group, Histograms]:
+        ranges = dict(ranges)
+        while chosen := {group: found for group in ranges if len(found := how.to_split(ranges[group]))}:
             finer: dict[Group, dict[int, Histograms]] = defaultdict(dict)
-            for (group, index), parts in self._count_heavy_ranges(heavy):
+            for (group, index), parts in self._count_finely({g: ranges[g] for g in chosen}, chosen, how):
                 verify_rescan(parts, ranges[group].slice_bins(index, index + 1))
                 finer[group][index] = parts
-            if any(len(finer[group]) < len(too_heavy(its, limit)) for group, its in heavy.items()):
+            if any(len(finer[group]) < len(indices) for group, indices in chosen.items()):
                 raise changed_between_scans()
             ranges |= {group: replace_ranges(ranges[group], parts) for group, parts in finer.items()}
         return ranges
 
-    def _count_heavy_ranges(
-        self, ranges: dict[Group, Histograms]
+    def _count_finely(
+        self, ranges: Mapping[Group, Histograms], chosen: Mapping[Group, Ints], how: _Splitting
     ) -> list[tuple[tuple[Group, int], Histograms]]:
-        calendar, limit = self.calendar, self.source.settings.range_rows
-        batches = self.rows(periods_of(ranges))
+        calendar = self.calendar
+        batches = self.rows(periods_of(ranges), needs_labels=how.up_to < Status.UNLABELLED)
         tree = MergeTree[tuple[Group, int]](batches.tasks, self.engine.cores, _REFINING_BINS)
 
         def count(batches: Iterator[Rows]) -> Iterator[Counts[tuple[Group, int]]]:
             for rows in batches:
-                for group, members in members_of(rows, calendar, ranges):
-                    yield _count_in_ranges(group, members, ranges[group], limit)
+                for group, members in members_of(rows, calendar, ranges, how.up_to):
+                    yield _count_in_ranges(group, members, ranges[group], chosen[group], how)
 
         def split(merged: Iterator[Counts[tuple[Group, int]]]) -> Iterator[Collect]:
             for counts in merged:
                 for row, key in enumerate(counts.keys):
-                    yield Collect("ranges", (key, plan_ranges(counts.labelled.group(row), limit)))
+                    yield Collect("ranges", (key, how.joined(counts.labelled.group(row))))
 
         finer = tree.gather(batches.through(count).through(tree.send_all)).through(split)
         return self.engine.run(finer, "splitting crowded score ranges").collected["ranges"]
@@ -125,30 +163,36 @@ def periods_of(groups: Collection[Group]) -> set[tuple[str, str]]:
     return {(group.grain, group.period) for group in groups}
 
 
-class Members(NamedTuple):
-    """The labelled rows of one group."""
-
-    scores: Floats
-    is_positive: Bools
-    weights: Weights | None
-
-
-def members_of(rows: Rows, calendar: Calendar, wanted: Collection[Group]) -> Iterator[tuple[Group, Members]]:
+def members_of(
+    rows: Rows, calendar: Calendar, wanted: Collection[Group], up_to: Status = Status.POSITIVE
+) -> Iterator[tuple[Group, Members]]:
     for column in rows.models if rows.model else {group.model for group in wanted}:
         model = rows.models[column]
         assert model.scores is not None
-        for group, chosen in labelled_rows_by_group(rows, column, calendar, wanted):
+        for group, chosen in rows_by_group(rows, column, calendar, wanted, up_to):
             weights = rows.weights and rows.weights.take(chosen)
-            yield group, Members(model.scores[chosen], model.status[chosen] == Status.POSITIVE, weights)
+            yield group, Members(model.scores[chosen], model.status[chosen], weights)
+
+
+def _sums_of_labelled(members: Members) -> dict[str, Floats]:
+    return bin_sums(members.scores, members.is_positive.astype(np.float64), members.weights)
+
+
+def _sums_of_all(members: Members) -> dict[str, Floats]:
+    weight = members.weights.values if members.weights else 1.0
+    kinds = (Status.POSITIVE, Status.NEGATIVE, Status.UNLABELLED)
+    return by_label(*((members.status == kind) * weight for kind in kinds))
 
 
 def _count_in_ranges(
-    group: Group, members: Members, ranges: Histograms, limit: int
+    group: Group, members: Members, ranges: Histograms, chosen: Ints, how: _Splitting
 ) -> Counts[tuple[Group, int]]:
-    scores, heavy = members.scores, too_heavy(ranges, limit)
-    sums = bin_sums(scores, members.is_positive.astype(np.float64), members.weights)
-    items = Items(range_of(scores, ranges), scores, scores, sums)
-    inside = items.take(np.flatnonzero(np.isin(items.group, heavy)))
-    histograms = build_histograms(inside, len(ranges.low), _REFINING_BINS)
+    range_of_row = range_of(members.scores, ranges)
+    rows = np.flatnonzero(np.isin(range_of_row, chosen))
+    inside = Members(
+        members.scores[rows], members.status[rows], members.weights and members.weights.take(rows)
+    )
+    items = Items(range_of_row[rows], inside.scores, inside.scores, how.sums(inside))
+    histograms = build_histograms(items, len(ranges.low), _REFINING_BINS)
     filled = np.flatnonzero(histograms.sizes)
     return Counts.of([(group, int(index)) for index in filled], {}, histograms.take(filled))

@@ -185,6 +185,18 @@ class Curve:
         return table
 
 
+class BestCase(Curve):
+    """With each bin's positives above its negatives. No threshold inside a bin has a better point."""
+
+    @cached_property
+    def fp(self) -> Floats:
+        return np.where(self.low < self.high, self.fp_above, self._running_fp[:, 1:])
+
+    @cached_property
+    def all_negatives(self) -> Floats:
+        return self._running_fp[:, -1:]
+
+
 def corner_starts(bins: Histograms) -> Bools:
     """Where bins start if neighbours that hold only negatives are joined. Each group's highest stays alone.
 

@@ -3,14 +3,25 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Bools, Floats, Ints, at_least
+from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import f_score
 from binmetrics_spark.settings import Settings
+
+
+class Limit(NamedTuple):
+    """The share of errors that a goal allows, and the rows that it is a share of."""
+
+    share: float
+    rows: Literal["negatives", "positives", "flagged"]  # as `Confusion` names them
+    errors: Status
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,11 @@ class Goal:
     is_difference: bool = False  # of two rates, so that its rounding error does not shrink with it
     # For a goal whose best threshold may lie inside a run of negatives: where this turns true, or before.
     is_past: Callable[[Confusion], Bools] | None = None
+    limit: Limit | None = None
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.limit or self.without_flagging)
 
     def search(self, curve: Curve) -> tuple[Ints, Floats]:
         """Each group's best point, as one column, and the measure there: NaN if no threshold qualifies."""
@@ -40,8 +56,36 @@ class Goal:
             best = is_best.argmax(axis=1, keepdims=True)
         return best, np.where(curve.at(merit, best) > -np.inf, curve.at(measured, best), np.nan)[:, 0]
 
+    def point(self, curve: Curve) -> Floats:
+        """[threshold, value, tp, fp] x groups."""
+        best, value = self.search(curve)
+        threshold, tp, fp = (curve.at(values, best)[:, 0] for values in (curve.low, curve.tp, curve.fp))
+        point = np.where(np.isnan(value), np.nan, [threshold, value, tp, fp])
+        if not self.without_flagging:
+            return point
+        idle = self.without_flagging(curve)
+        return np.where(
+            at_least(idle, value) | np.isnan(value), point, np.broadcast_arrays(np.inf, idle, 0.0, 0.0)
+        )
+
+    def is_loose(self, m: MetricInput) -> Bools:
+        """Whether a threshold inside a bin could do clearly better than the best between bins."""
+        if self.is_past or m.is_exact.all():  # `equal_error_rate` has its bounds in `metrics`
+            return np.zeros(len(m.counts), bool)
+        found, best = (np.nan_to_num(self.point(curve)[1]) for curve in (m.corners, m.best_case))
+        if self.without_flagging:
+            return exceeds_tolerance(found - best, found, m.settings) & ~m.is_exact
+        rate = np.clip(0.5, found, best)
+        return exceeds_tolerance(best - found, rate * (1 - rate), m.settings) & ~m.is_exact
+
+
+def exceeds_tolerance(slack: Floats, size: Floats | float, settings: Settings) -> Bools:
+    """`tolerance` is meant for a rate of 50%, whose `size`, p(1 - p), is 1/4. Rare errors get less room."""
+    return np.asarray(slack > 4 * settings.tolerance * size)
+
 
 def goals_of(settings: Settings) -> Iterator[Goal]:
+    """Those of the labelled rows. `top_k` is of all rows: see `budgets`."""
     yield Goal("best_f1", None, partial(_f_score, 1))
     yield Goal("best_f_beta", settings.beta, partial(_f_score, settings.beta))
     yield Goal("youden", None, lambda c: c.tpr - c.fpr, is_difference=True)
@@ -53,14 +97,18 @@ def goals_of(settings: Settings) -> Iterator[Goal]:
         is_difference=True,
         is_past=lambda c: at_least(c.fp * c.positives, c.fn * c.negatives),
     )
-    if settings.max_fpr:
-        yield Goal("max_fpr", settings.max_fpr, partial(_recall_within_fpr, settings.max_fpr))
+    if target := settings.max_fpr:
+        limit = Limit(target, "negatives", Status.NEGATIVE)
+        yield Goal("max_fpr", target, partial(_recall_within_fpr, target), limit=limit)
     for target in settings.min_precision:
-        yield Goal("min_precision", target, partial(_recall_at_precision, target))
+        limit = Limit(1 - target, "flagged", Status.NEGATIVE)
+        yield Goal("min_precision", target, partial(_recall_at_precision, target), limit=limit)
     for target in settings.min_recall:
-        yield Goal("min_recall", target, partial(_precision_at_recall, target), prefers_more_rows=True)
-    for budget in settings.top_k:
-        yield Goal("top_k", budget, partial(_flagged_within, budget), is_past=partial(_is_over, budget))
+        limit, measure = (
+            Limit(1 - target, "positives", Status.POSITIVE),
+            partial(_precision_at_recall, target),
+        )
+        yield Goal("min_recall", target, measure, prefers_more_rows=True, limit=limit)
     if settings.fp_cost is not None and settings.fn_cost is not None:
         fp_cost, fn_cost = settings.fp_cost, settings.fn_cost
         yield Goal(
@@ -86,14 +134,6 @@ def _recall_at_precision(target: float, c: Curve) -> Floats:
 
 def _precision_at_recall(target: float, c: Curve) -> Floats:
     return _where(at_least(c.tpr, target), c.precision)
-
-
-def _flagged_within(budget: int, c: Curve) -> Floats:
-    return _where(at_least(budget, c.confusion.flagged), c.confusion.flagged)
-
-
-def _is_over(budget: int, c: Confusion) -> Bools:
-    return ~at_least(budget, c.flagged)
 
 
 def _where(qualifies: Bools, values: Floats) -> Floats:

@@ -2,21 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import amounts_name
-from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas, measure_areas
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.curve import Curve, corner_starts
+from binmetrics_spark.metrics.curve import BestCase, Curve, corner_starts
 from binmetrics_spark.settings import Settings
 
 
@@ -59,6 +60,22 @@ class MetricInput:
         return (
             Curve.of(bins.join_bins(np.flatnonzero(starts))) if starts.sum() < len(starts) / 2 else self.curve
         )
+
+    @cached_property
+    def best_case(self) -> Curve:
+        return BestCase.of(self.corners.histograms)
+
+    @cached_property
+    def all_scores(self) -> Histograms:
+        """Of labelled and unlabelled rows, on one grid and with the sums of `by_label`."""
+        labelled, groups = self.counts.labelled, len(self.counts)
+        both = Histograms.concat([labelled, self.counts.unlabelled])
+        is_labelled, others = np.arange(len(both.low)) < len(labelled.low), both.sum("negatives")
+        both = replace(
+            both, sums=by_label(both.sum("positives"), others * is_labelled, others * ~is_labelled)
+        )
+        parts = np.arange(2 * groups)
+        return merge_histograms(both, parts, parts % groups, groups, self.settings.bins)
 
     @cached_property
     def areas(self) -> Areas:
@@ -132,7 +149,23 @@ class MetricInput:
 
     @cached_property
     def has_expired_rows(self) -> Bools:
-        return self.counts.sum("expired_rows") > 0
+        """Among the labelled ones."""
+        return np.asarray(self.expired_rows[:, : Status.UNLABELLED].any(axis=1))
+
+    @property
+    def expired_rows(self) -> Floats:
+        """Groups x [negative, positive, unlabelled]."""
+        return self.counts.sum("expired_rows", FIRST_INVALID)
+
+
+def by_label(positives: Floats, negatives: Floats, unlabelled: Floats) -> dict[str, Floats]:
+    """Unlabelled rows are also among the `negatives`, so that a `Curve` runs over all rows."""
+    return {
+        "positives": positives,
+        "negatives": negatives + unlabelled,
+        "labelled_negatives": negatives,
+        "unlabelled": unlabelled,
+    }
 
 
 def mean_scores(bins: Histograms) -> Floats:

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import short_windows
 from binmetrics_spark.counts.scan_stats import rows_in, validate
 from binmetrics_spark.counts.state import Counts
@@ -18,6 +19,7 @@ from binmetrics_spark.errors import counted, log, quoted, warn
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
 from binmetrics_spark.exact.rescan import Rescan
+from binmetrics_spark.metrics.budgets import Budgets, around_budgets
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.changes import MERGED, Changes, store_merged
 from binmetrics_spark.pipeline.checking import write_checks
@@ -43,6 +45,7 @@ from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
 from binmetrics_spark.tables.fairness_rows import fairness_table, protected_groups
+from binmetrics_spark.tables.goal_rows import budgets_table
 
 
 def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
@@ -117,12 +120,27 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_perio
         warn("%s cannot be made exact, because partitions have expired", counted(expired, "group"))
     if collected["deferred"]:
         loose: Counts[Group] = Counts.concat(collected["deferred"])
-        why = "`exact` is set" if settings.exact else f"their AUC bounds exceed +-{settings.tolerance:g}"
+        why = (
+            "`exact` is set"
+            if settings.exact
+            else "their AUC bounds exceed `tolerance`, or those of a goal do"
+        )
         log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
         finished = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
         require_finished(finished, loose)
+    if collected["budgets"]:
+        _settle_budgets(run, rescan, dict(sorted(collected["budgets"], key=lambda pair: pair[0])))
     if run.folders:
         changes.save(run.folders, collected)
+
+
+def _settle_budgets(run: Transaction, rescan: Rescan, loose: dict[Group, Histograms]) -> None:
+    settings = rescan.source.settings
+    log.info("scanning again for %s, to find where `top_k` runs out", counted(len(loose), "group"))
+    settled = rescan.settle_budgets(loose)
+    all_scores = Histograms.concat([around_budgets(settings.top_k, bins) for bins in settled.values()])
+    rows = budgets_table(all_scores, np.zeros(len(settled), bool), Keys(list(settled)), settings)
+    run.write_rows([rows], by_time=True)
 
 
 def _tables(
@@ -150,6 +168,8 @@ def _block_tables(
         yield label_arrivals_table(inputs, keys, open_periods)
     if settings.protected:
         yield Collect("protected", protected_groups(inputs))
+    if settings.top_k and settings.has_scores(block.keys[0].model):
+        yield from _budgets(inputs)
     wanted = wants_second_scan(inputs)
     later = wanted & ~inputs.has_expired_rows
     if not later.any():
@@ -164,3 +184,18 @@ def _block_tables(
         is_total = block.keys[row][1:] == (ALL, ALL, ALL)
         if is_total and block.labelled.group(row).sum("rows").sum() > 2:
             yield Collect("two_values", block.keys[row].model)
+
+
+def _budgets(inputs: MetricInput) -> Iterator[TablePart | Collect]:
+    settings, groups, all_scores = inputs.settings, inputs.counts.keys, inputs.all_scores
+    has_expired = np.asarray(inputs.expired_rows.any(axis=1))
+    later = Budgets.of(all_scores, settings.top_k).are_loose(settings).any(axis=1) & ~has_expired
+    for row in np.flatnonzero(later).tolist():
+        yield Collect("budgets", (groups[row], around_budgets(settings.top_k, all_scores.group(row))))
+    if len(now := np.flatnonzero(~later)):
+        yield budgets_table(
+            all_scores.take(now),
+            has_expired[now],
+            Keys([groups[row] for row in now], are_coded=True),
+            settings,
+        )

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import compress
+from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import GRAINS, WINDOW, build_calendar
 from binmetrics_spark.drift.timeline import build_timelines
 from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.errors import some
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.tables.metric_rows import OF_UNLABELLED_TOO
@@ -16,6 +18,22 @@ _FINAL_WITHOUT_LABELS = (*OF_UNLABELLED_TOO, "rows", "score_psi")
 # One job may have binned the scores that the other sorted.
 _SAME_VALUE = 1e-4
 _OF_A_PART = (Message.INCOMPLETE.value, Message.FILLING.value)
+# Paths are not among them, because the same rows have many.
+_CHOOSE_ROWS = (
+    *("label", "positive", "negative", "score_element", "lower_is_positive", "weight", "where"),
+    *("negatives_kept", "negatives_kept_in_training", "positives_only", "label_window", "since", "until"),
+)
+_DISAGREE = "`compare` and `evaluate` {}, so their figures may disagree. Run both the same way."
+_RUN_AGAIN = {
+    "compare": "The comparison is older than the evaluation, and may be of other rows. Run `compare` again.",
+    "diagnose": "The weak spots are older than the evaluation, and may have changed. Run `diagnose` again.",
+    "monitor": "The drift results are those of an earlier evaluation. Run `monitor` again.",
+}
+
+
+class Caveat(NamedTuple):
+    prefix: str = ""  # of each of the job's sentences
+    warning: str = ""
 
 
 def is_stale(view: View, job: str) -> bool:
@@ -25,18 +43,28 @@ def is_stale(view: View, job: str) -> bool:
     if not (evaluation and read_by and read_by < evaluation):  # ids sort by time
         return False
     # A night that runs `compare` before `evaluate` is in order.
-    compared = [row for row in view.totals("comparison") if job == "compare" and row["threshold"] is None]
-    agreements = [agrees for row in compared for agrees in _agreements(view, row)]
+    agreements = _agreements(view) if job == "compare" else []
     return not (agreements and all(agreements))
 
 
-def stale_prefix(view: View, job: str) -> str:
-    """What goes before each sentence of a job that is stale, and else nothing."""
-    if not is_stale(view, job):
-        return ""
-    finished = view.runs[job].get("finished_at")
-    when = f" ({wording.moment(finished)})" if finished else ""
-    return f"From an older run{when}{data_of(view, job)}: "
+def caveat_of(view: View, job: str) -> Caveat:
+    """Why a job's results may not describe the same rows as the evaluation's."""
+    if is_stale(view, job):
+        finished = view.runs[job].get("finished_at")
+        when = f" ({wording.moment(finished)})" if finished else ""
+        return Caveat(f"From an older run{when}{data_of(view, job)}: ", _RUN_AGAIN[job])
+    if job not in ("compare", "diagnose") or not {job, "evaluate"} <= view.runs.keys():
+        return Caveat()
+    own, evaluated = view.settings_of(job), view.settings_of("evaluate")
+    if differing := [f"`{name}`" for name in _CHOOSE_ROWS if getattr(own, name) != getattr(evaluated, name)]:
+        prefix = f"With another {' and '.join(differing)} than the evaluation: "
+        # A search is often narrowed on purpose, and none of its figures stands beside the evaluation's.
+        return Caveat(prefix, _DISAGREE.format(f"differ in {some(differing)}") if job == "compare" else "")
+    if job == "compare":
+        agreements = _agreements(view) or [(own.input, own.table) == (evaluated.input, evaluated.table)]
+        if not all(agreements):
+            return Caveat("On other rows than the evaluation: ", _DISAGREE.format("read different rows"))
+    return Caveat()
 
 
 def data_of(view: View, job: str) -> str:
@@ -75,7 +103,12 @@ def partial_periods(view: View, grain: str) -> set[str]:
     return partial
 
 
-def _agreements(view: View, compared: Row) -> Iterator[bool]:
+def _agreements(view: View) -> list[bool]:
+    compared = [row for row in view.totals("comparison") if row["threshold"] is None]
+    return [agrees for row in compared for agrees in _agreements_of(view, row)]
+
+
+def _agreements_of(view: View, compared: Row) -> Iterator[bool]:
     """For each of its two models that was evaluated: whether on as many labels, and with the same value."""
     values = {compared["baseline"]: compared["baseline_value"], compared["model"]: compared["value"]}
     for model, value in values.items():

@@ -10,7 +10,7 @@ from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
-from binmetrics_spark.report.caveats import stale_prefix
+from binmetrics_spark.report.caveats import caveat_of
 from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Place, Row, View
@@ -54,11 +54,6 @@ _CAN_BE_MANY = ("failed", "alert", "spot", "segment", "fairness")
 _CHANCE = 0.5
 _MOST_CHARACTERS = 200  # of a condition
 _MOST_PERIODS = 7  # named beside an alert
-_RUN_AGAIN = {
-    "compare": "The comparison is older than the evaluation, and may be of other rows. Run `compare` again.",
-    "diagnose": "The weak spots are older than the evaluation, and may have changed. Run `diagnose` again.",
-    "monitor": "The drift results are those of an earlier evaluation. Run `monitor` again.",
-}
 
 
 class Finding(NamedTuple):
@@ -76,10 +71,10 @@ def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None
     """Of one job or of all, the gravest first."""
     found: list[Finding] = []
     for name in filter(lambda name: job in (None, name), view.runs):
-        prefix = stale_prefix(view, name)
+        prefix, warning = caveat_of(view, name)
         own = _of_job(view, name, alerts, tells_of_join=bool(job) or name == next(iter(view.runs)))
         found += [finding._replace(text=prefix + finding.text) for finding in own]
-        found += [Finding("warning", _RUN_AGAIN[name])] if prefix else []
+        found += [Finding("warning", warning)] if warning else []
     distinct = {finding.text: finding._replace(text=readable(finding.text)) for finding in found}
     return sorted(distinct.values(), key=lambda finding: list(LEVELS).index(finding.level))
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import segments, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
-from binmetrics_spark.report.caveats import provisional_coverage, stale_prefix
+from binmetrics_spark.report.caveats import caveat_of, provisional_coverage
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
 from binmetrics_spark.report.explanations import cause_of
@@ -84,7 +84,7 @@ def render_report(tables: Tables) -> str:
         scope=scope(view),
         span=wording.span(view.finest_periods("class_balance")),
         level=wording.level(view.settings.confidence),
-        older={job: stale_prefix(view, job) for job in ("compare", "monitor", "diagnose")},
+        older={job: caveat_of(view, job).prefix for job in ("compare", "monitor", "diagnose")},
         titles=LEVELS,
         cards=cards,
         most_cards=_MOST_INCIDENTS,

@@ -12,7 +12,7 @@ from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import dates_of, hour_of
 from binmetrics_spark.errors import OutputError, first_line, some, warn
 from binmetrics_spark.extras import imported
-from binmetrics_spark.report.caveats import is_stale
+from binmetrics_spark.report.caveats import caveat_of
 from binmetrics_spark.report.html import render_report
 from binmetrics_spark.report.provenance import run_facts
 from binmetrics_spark.report.view import Row, View
@@ -78,7 +78,7 @@ def _run_in(mlflow: Any, client: Any, experiment: str | None) -> Iterator[str]:
 
 
 def _points(view: View) -> Iterator[Point]:
-    compared = [] if is_stale(view, "compare") else view.totals("comparison")
+    compared = [] if caveat_of(view, "compare").warning else view.totals("comparison")
     now, names = int(time.time() * 1000), _model_names(view, [row["model"] for row in compared])
     for row in compared:
         if row["difference"] is not None and view.is_shown(row):

@@ -48,7 +48,12 @@ def verdict_sentences(view: View) -> Iterator[str]:
     for challenger in challengers(view):
         for row in challenger.totals:
             if row["metric"] == "roc_auc":
-                yield _overall(row, confidence) + _curves(row) + _segments(challenger.segments)
+                yield (
+                    _overall(row, confidence)
+                    + _losses(view, row)
+                    + _curves(row)
+                    + _segments(challenger.segments)
+                )
 
 
 def pairing_sentences(view: View) -> Iterator[str]:
@@ -76,9 +81,8 @@ def _total_differences(view: View) -> list[Row]:
         known = settings.thresholds_of(model)
         return view.threshold_of(model) if view.threshold_of(model) in known else most_usual(known)
 
-    order = {metric: rank for rank, metric in enumerate(_METRIC_ORDER)}
     rows = [row for row in view.totals("comparison") if row["threshold"] in (None, shown(row["model"]))]
-    return sorted(rows, key=lambda row: (row["model"], order.get(row["metric"], len(order))))
+    return sorted(rows, key=lambda row: (row["model"], _rank(row)))
 
 
 def _segment_differences(view: View) -> list[Row]:
@@ -101,6 +105,25 @@ def _overall(row: Row, confidence: float) -> str:
         f"{row['model']} {_RELATIONS[row['verdict']]} {row['baseline']}: AUC {value} against {baseline} "
         f"({change}, {wording.level(confidence)} interval {interval})."
     )
+
+
+def _losses(view: View, auc: Row) -> str:
+    """The other metrics that got clearly worse, at any threshold."""
+    rows = [row for row in view.totals("comparison", auc["model"]) if row["verdict"] == "worse"]
+    losses = []
+    for row in sorted(rows, key=lambda row: (row["threshold"] is not None, _rank(row), row["threshold"])):
+        if (metric := row["metric"]) != "roc_auc":
+            at = "" if row["threshold"] is None else f" at {compared_at(view, row)}"
+            value, baseline = (
+                wording.metric_value(metric, row[name]) for name in ("value", "baseline_value")
+            )
+            losses.append(f"{wording.metric_name(metric)}{at} ({value} against {baseline})")
+    start = "It is also" if auc["verdict"] == "worse" else "But it is"
+    return f" {start} clearly worse in {some(losses)}." if losses else ""
+
+
+def _rank(row: Row) -> int:
+    return [*_METRIC_ORDER, row["metric"]].index(row["metric"])
 
 
 def _curves(row: Row) -> str:

@@ -51,6 +51,16 @@ def metric_title(metric: str) -> str:
     return _TITLES.get(metric, metric.replace("_", " ").capitalize())
 
 
+def metric_name(metric: str) -> str:
+    """Its title inside a sentence."""
+    title = metric_title(metric)
+    return (
+        title
+        if title.startswith(("Brier", "Cohen", "F1", "F-")) or title.isupper()
+        else title[0].lower() + title[1:]
+    )
+
+
 def segment_title(segment: str) -> str:
     """Without Hive's escapes."""
     if segment == ALL:

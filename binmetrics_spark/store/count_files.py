@@ -14,6 +14,7 @@ from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms, Packed
 from binmetrics_spark.counts.kernel import sum_shapes
+from binmetrics_spark.counts.rows import FIRST_INVALID
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
@@ -88,7 +89,8 @@ def read_chunks(
         for lacking in shapes.keys() - counts.sums.keys():  # as zeros, it would dilute the newer partitions
             counts.sums[lacking] = np.full((len(counts), *shapes[lacking]), np.nan)
         expired = np.array([its[cell.partition].is_expired for cell in counts.keys])
-        counts.sums.setdefault("expired_rows", counts.labelled_rows * expired)  # merged counts have their own
+        of_expired = counts.sums["rows"][:, :FIRST_INVALID] * expired[:, None]
+        counts.sums.setdefault("expired_rows", of_expired)  # merged counts have their own
         return Chunk(name, counts)
 
     sizes = manifest.chunk_sizes | {name: CHECKING_COST * size for name, size in (to_check or {}).items()}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE
-from binmetrics_spark.counts.binning import Items, build_histograms, merge_histograms
+from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.counts.state import AGE_BINS
@@ -100,7 +100,7 @@ def class_metrics_table(inputs: MetricInput, keys: Keys) -> TablePart:
 
 def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
     counts = inputs.counts
-    curve = Curve.of(_with_unlabelled(inputs)) if len(counts.unlabelled.low) else inputs.curve
+    curve = Curve.of(inputs.all_scores) if len(counts.unlabelled.low) else inputs.curve
     ranges = curve.keeping(thinned(curve, SCORE_RANGES))
     return keys.part(
         "score_distribution",
@@ -116,23 +116,3 @@ def score_ranges(bins: Histograms, settings: Settings) -> dict[str, Floats]:
     """The ends of each bin, in the user's scale."""
     low, high = np.sort(oriented(np.stack([bins.low, bins.high]), settings), axis=0)
     return {"score_min": low, "score_max": high}
-
-
-def _with_unlabelled(inputs: MetricInput) -> Histograms:
-    """All valid scores on one grid. Unlabelled rows are among the `negatives`, to shape the ranges too."""
-    labelled, unlabelled = inputs.counts.labelled, inputs.counts.unlabelled
-    both = Histograms.concat([labelled, unlabelled])
-    is_labelled = np.arange(len(both.low)) < len(labelled.low)
-    sums: dict[str, Floats] = {name: both.sum(name) for name in ("positives", "negatives")}
-    sums |= {
-        "labelled_negatives": sums["negatives"] * is_labelled,
-        "unlabelled": sums["negatives"] * ~is_labelled,
-    }
-    parts, groups = np.arange(len(both)), len(labelled)
-    return merge_histograms(
-        Histograms(both.offsets, both.low, both.high, sums),
-        parts,
-        parts % groups,
-        groups,
-        inputs.settings.bins,
-    )

@@ -9,8 +9,9 @@ from binmetrics_spark.counts.arrays import Bools, even_bundles
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import roc_slack
+from binmetrics_spark.metrics.goals import goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.tables import count_rows, curve_rows
+from binmetrics_spark.tables import count_rows, curve_rows, goal_rows
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import metric_columns, metrics_table
 from binmetrics_spark.tables.summary_rows import summary_table
@@ -35,7 +36,8 @@ def blocks_of(counts: Counts[Group]) -> Iterator[Counts[Group]]:
 def wants_second_scan(inputs: MetricInput) -> Bools:
     if inputs.is_exact.all() or inputs.settings.exact:
         return ~inputs.is_exact
-    return roc_slack(inputs.corners) > inputs.settings.tolerance
+    goals = [goal.is_loose(inputs) for goal in goals_of(inputs.settings) if goal.is_asked_for]
+    return np.asarray(np.any([roc_slack(inputs.corners) > inputs.settings.tolerance, *goals], axis=0))
 
 
 def first_scan_tables(inputs: MetricInput, keys: Keys) -> Iterator[TablePart]:
@@ -61,4 +63,4 @@ def final_tables(inputs: MetricInput, keys: Keys | None = None) -> Iterator[Tabl
         yield curve_rows.curves_table(inputs, keys)
         yield curve_rows.gains_table(inputs, keys)
         yield curve_rows.calibration_table(inputs, keys)
-        yield curve_rows.operating_points_table(inputs, keys)
+        yield goal_rows.operating_points_table(inputs, keys)

@@ -157,3 +157,20 @@ def test_a_url_that_cannot_be_used_is_refused_before_any_work_and_not_shown(tmp_
     assert SECRET not in printed
     with pytest.raises(bm.SettingsError, match="needs `output`"):
         bm.evaluate("absent", notify=url)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(b"", b"\xff\xfe{", b"[]", b'{"salt": 1, "mailboxes": {}}', b'{"salt": "", "mailboxes": []}'),
+        b'{"salt": "", "mailboxes": {"a": {"told": {"check": 3}, "waiting": [[1, 2, 3]]}}}',
+        pytest.param(b"[" * 100_000, id="deep"),
+    ],
+)
+def test_after_damage_to_the_outbox_what_fails_is_told_again(tmp_path, hooks, caplog, content):
+    (tmp_path / "_outbox.json").write_bytes(content)
+    rows = pa.table({"label": [0, 1]})
+    for _ in range(2):
+        bm.evaluate(rows, score=(), check="positive_rate > 1", output=tmp_path, notify=hooks[0].url)
+    assert hooks[0].titles == ["A check fails"]
+    assert caplog.text.count("_outbox.json is damaged") == 1

@@ -134,7 +134,7 @@ def test_a_threshold_has_the_digits_that_give_its_counts(report, rows, open_repo
 def test_the_explorer_tells_of_the_unlabelled_rows(report, rows, open_report):
     page = open_report(report)
     unlabelled = rows["score"][np.asarray(rows["label"].is_null())]
-    for preset in ("Threshold", "Top 1,000 labelled"):
+    for preset in ("Threshold", "Top 1,000"):
         page.click(f"#presets >> text={preset}")
         flagged = (unlabelled >= shown(page, "threshold-value")[0]).sum()
         sentence = (

@@ -193,3 +193,25 @@ def test_a_near_miss_is_not_rounded_onto_the_limit():
 def test_a_faulty_check_is_refused_before_any_data_is_read(text, message):
     with pytest.raises(SettingsError, match=message):
         Check.parse(text, Settings(segment=("country",)))
+
+
+@pytest.mark.parametrize("comparison", [">=", "<=", ">", "<"])
+@pytest.mark.parametrize(
+    ("metric", "limit"),
+    [
+        ("demographic_parity_ratio", 0.8),
+        ("demographic_parity_difference", 0.15),
+        ("flagged_rate", 0.675),
+        ("mcc", 0),
+    ],
+)
+def test_a_value_on_its_limit_is_on_it_however_it_was_rounded(metric, limit, comparison):
+    flagged = [1.0] * 60 + [0.0] * 40 + [1.0] * 75 + [0.0] * 25
+    rows = {
+        "label": [1, 0, 0, 0, 0] * 40,
+        "score": flagged,
+        "sex": ["f"] * 100 + ["m"] * 100,
+        "w": [0.1] * 200,
+    }
+    result = evaluate(rows, protected="sex", weight="w", check=f"{metric} {comparison} {limit}")
+    assert result.row("checks")["passed"] == comparison.endswith("=")

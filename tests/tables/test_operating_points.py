@@ -1,15 +1,19 @@
 """Every goal against a search of all thresholds."""
 
+import shutil
 from fractions import Fraction
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
 
+import binmetrics_spark as bm
 from tests.counts.strategies import PROBABILITIES, WHOLE_WEIGHTS, samples, seeded
 from tests.metrics.oracles import counts_at
+from tests.support.files import predictions, row_of, write, write_days
 from tests.support.jobs import evaluate, evaluate_scores
 from tests.support.shapes import SHAPES
 
@@ -195,3 +199,94 @@ def test_a_goal_that_bins_hide_points_to_exact_mode():
 def test_without_positives_no_goal_is_met(label, note):
     rows = evaluate_scores([label] * 2, [0.1, 0.9]).rows("operating_points")
     assert {(row["met"], row["note"]) for row in rows} == {(False, note)}
+
+
+@pytest.mark.parametrize("mode", [{}, {"bins": 16}, {"bins": 16, "exact": True}], ids=str)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_budget_is_of_all_rows(sign, mode):
+    labels, scores = SHAPES["balanced"](30_000)
+    day, weights = np.arange(30_000) % 3, np.tile([1.0, 2.0], 15_000)
+    columns = {"label": pa.array(labels, mask=day == 2), "score": sign * scores, "day": day, "w": weights}
+    result = evaluate(
+        columns, 3, period="day", weight="w", top_k=(40, 3000), lower_is_positive=sign < 0, **mode
+    )
+    rows = result.rows("operating_points", goal="top_k", period=...)
+    assert len(rows) == 8
+    for row in rows:
+        is_own = (row["period"] == "all") | (day.astype(str) == row["period"])
+        flagged = weights * is_own * (scores >= sign * row["threshold"])
+        assert row["value"] == flagged.sum() <= row["target"]
+        assert [row["tp"], row["fp"]] == [flagged[(labels == of) & (day < 2)].sum() for of in (1, 0)]
+        assert row["tn"] + row["fp"] == weights[is_own & (labels == 0) & (day < 2)].sum()
+        running = weights[is_own][np.argsort(-scores[is_own])].cumsum()
+        best = running[running <= row["target"]].max()
+        assert row["value"] >= (best if mode.get("exact") else min(best, 0.992 * row["target"]))
+        assert row["note"] == ("no labelled rows" if row["period"] == "2" else None)
+
+
+def test_budgets_are_settled_in_files_on_each_engine_and_say_so_once_rows_have_expired(engine, tmp_path):
+    rows = write_days(tmp_path / "in", 2, 2000)
+    unlabelled = predictions(2000, 7).set_column(0, "label", pa.nulls(2000, pa.int32()))
+    write(tmp_path / "in/day=2025-12-31/f.parquet", unlabelled)
+    settings = {"period": "day", "top_k": 500, "bins": 64, "keep_expired": True, "output": tmp_path / "out"}
+    row = row_of(bm.evaluate(tmp_path / "in", engine=engine, **settings), "operating_points", goal="top_k")
+    scores = np.append(rows["score"], unlabelled["score"])
+    assert (row["threshold"], row["value"]) == (np.sort(scores)[-500], 500)
+    shutil.rmtree(tmp_path / "in/day=2025-12-31")
+    row = row_of(bm.evaluate(tmp_path / "in", engine="local", **settings), "operating_points", goal="top_k")
+    assert row["value"] == (scores >= row["threshold"]).sum() < 500
+    assert "expired" in row["note"]
+
+
+def face_pairs(impostors):
+    """Most scores lie near 0, where they use up the bins."""
+    random = np.random.default_rng(3)
+    labels = np.repeat([0, 1], [impostors, 20_000])
+    return labels, np.append(random.normal(0, 0.08, impostors), random.normal(0.55, 0.12, 20_000))
+
+
+@pytest.mark.parametrize(
+    "goal", [{"max_fpr": 1e-4}, {"min_recall": 0.999}, {"min_precision": 0.999}, {"fp_cost": 2, "fn_cost": 5}]
+)
+def test_a_goal_that_the_bins_leave_loose_gets_the_second_scan(goal):
+    sample, name = face_pairs(400_000), "min_cost" if "fp_cost" in goal else next(iter(goal))
+    values, qualifies = measure(name, goal.get(name), *counts_at_every_score(*sample, None))
+    best = values.min() if name == "min_cost" else values[qualifies].max()
+    row = evaluate_scores(*sample, **goal).row("operating_points", goal=name)
+    assert (row["value"], row["note"]) == (pytest.approx(best, rel=1e-12), None)
+    assert evaluate_scores(*sample, **goal, tolerance=1).row("operating_points", goal=name)["value"] != best
+
+
+def test_a_goal_that_nobody_asked_for_gets_a_note_and_no_scan():
+    result = evaluate_scores(*face_pairs(400_000))
+    assert not result.rescanned
+    assert "`exact` tries every score" in result.row("operating_points", goal="best_f1")["note"]
+
+
+@pytest.mark.parametrize(
+    ("goal", "target", "note"),
+    [
+        (
+            "max_fpr",
+            1e-7,
+            "too few negatives to show that this limit holds on new rows: that takes 29,957,322",
+        ),
+        ("max_fpr", 0.0029, "too few negatives to show that this limit holds on new rows: that takes 1,032"),
+        ("max_fpr", 0.003, None),  # the rule of three
+        (
+            "min_recall",
+            0.999,
+            "too few positives to show that this limit holds on new rows: that takes 2,995",
+        ),
+        ("min_recall", 1, "no number of positives can show that 100% holds on new rows"),
+        (
+            "min_precision",
+            0.99,
+            "too few flagged rows to show that this limit holds on new rows: that takes 299",
+        ),
+        ("min_precision", 0.9, None),
+    ],
+)
+def test_a_limit_that_so_few_rows_cannot_show_says_so(goal, target, note):
+    result = evaluate_scores([0] * 1000 + [1] * 100, np.arange(1100.0), np.full(1100, 50), **{goal: target})
+    assert result.row("operating_points", goal=goal)["note"] == note

@@ -7,7 +7,7 @@ from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.drift.timeline import outages
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.caveats import is_stale, stale_prefix
+from binmetrics_spark.report.caveats import caveat_of, is_stale
 from binmetrics_spark.report.charts.arrivals import arrival_chart
 from binmetrics_spark.report.charts.causes import cause_charts, segment_causes
 from binmetrics_spark.report.charts.encoding import Json, as_script_data
@@ -72,7 +72,7 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": wording.level(view.settings.confidence),
         "isWeighted": view.settings.is_weighted,
-        "olderMonitor": stale_prefix(view, "monitor"),
+        "olderMonitor": caveat_of(view, "monitor").prefix,
         "arrivals": arrival_chart(view),
         "grains": [
             _grain(view, grain, of_grain, explanations[grain], is_to_scale=grain not in shortened)

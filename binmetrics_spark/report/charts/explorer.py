@@ -52,7 +52,7 @@ def explorer_chart(
     ]
     presets += [
         {
-            "title": _goal_title(row) + " labelled" * (has_unlabelled and row["goal"] == "top_k"),
+            "title": _goal_title(row),
             "step": step_of[row["threshold"]] if _is_met(row) else None,
             "note": row["note"],
         }

@@ -9,7 +9,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.drift.wording import Message
-from binmetrics_spark.report.caveats import partial_periods, stale_prefix, waits_for_labels
+from binmetrics_spark.report.caveats import caveat_of, partial_periods, waits_for_labels
 from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
 from binmetrics_spark.report.view import Columns, View
 from binmetrics_spark.report.wording import readable
@@ -57,7 +57,7 @@ def timelines(
             sizes[rows["slot"].min() : rows["slot"].max() if view.settings.has_own_rows(model) else None] = 0
         sizes[rows["slot"]] = rows["rows"]
         found[segment, model]["rows"]["value"] = counts(sizes)
-    _lay_over_monitor(found, reader, stale_prefix(view, "monitor"))
+    _lay_over_monitor(found, reader, caveat_of(view, "monitor").prefix)
     if not view.settings.model_column:
         _share_data_alerts(found, view.models)
     in_part = partial_periods(view, grain)
