@@ -35,10 +35,10 @@ test-clusters: java $(VENV)/.test
 test-storage: java $(VENV)/.test $(VENV)/seaweedfs $(VENV)/azurite
 	PATH="$(abspath $(VENV))/seaweedfs/bin:$(abspath $(VENV))/azurite/node_modules/.bin:$$PATH" $(BIN)/pytest -m servers
 
-test-install: $(VENV)/.test
+test-install: java $(VENV)/.test
 	$(BIN)/pytest -m exhaustive tests/test_install.py
 
-test-simulations: $(VENV)/.test
+test-simulations: java $(VENV)/.test
 	$(BIN)/pytest -m simulation
 
 test-faults: java $(VENV)/.test

@@ -142,7 +142,7 @@ def evaluate(
         max_fpr: The limit for `partial_auc`, and a goal: best recall within it.
         min_precision: Goal: best recall at this precision.
         min_recall: Goal: best precision at this recall.
-        top_k: Goal: flag as many rows as this budget allows.
+        top_k: Goal: flag at most this many rows, labelled or not.
         fp_cost: Goal, with `fn_cost`: the lowest total cost.
         fn_cost: The cost of a missed positive.
         amount: A column of money, for `amount_recall` and `amount_precision`.
@@ -151,7 +151,7 @@ def evaluate(
         confidence: The level of intervals and tests.
         exact: Exact ranking metrics, by a second scan. `compare` is always exact.
         bins: The most bins in a group's histogram.
-        tolerance: AUC bounds wider than +- this trigger the second scan for that group.
+        tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
         range_rows: Rows that a task of the second scan sorts at once.
         curve_points: The most points kept of a group's curve.
         check: Conditions such as `roc_auc >= 0.8 in latest period`.

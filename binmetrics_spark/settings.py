@@ -6,7 +6,7 @@ It is a plain dataclass because executors unpickle it and need not have pydantic
 import json
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from binmetrics_spark.expression import Expression
 
@@ -25,6 +25,21 @@ RECOUNT, REUSE = True, False
 def setting(default: Any, jobs: tuple[str, ...], recounts: bool, description: str, **limits: float) -> Any:
     metadata = {"jobs": jobs, "recounts": recounts, "description": description}
     return field(default=default, metadata=metadata | limits)
+
+
+class Inferred(NamedTuple):
+    """What only a whole scan can tell about how its rows must be read."""
+
+    distinct_classes: tuple[str, ...] = ()  # see `LabelRule`
+    labels_from: int | None = None  # the first step of the label window whose labels are all there
+
+    def as_json(self) -> str | None:
+        return json.dumps(self._asdict()) if self != Inferred() else None
+
+    @classmethod
+    def of_json(cls, text: str | None) -> Self:
+        stored = json.loads(text or "{}")
+        return cls(tuple(stored.get("distinct_classes", ())), stored.get("labels_from"))
 
 
 @dataclass(frozen=True)
@@ -270,8 +285,9 @@ class Settings:
 
     # The rest are no settings, but what a job has worked out from them for its tasks.
     condition: Expression | None = None  # `where`, parsed
-    text_partitions: tuple[str, ...] = ()  # case-folded columns, in which `007` is no number
+    column_types: dict[str, str] = field(default_factory=dict)  # where a table declares them
     joins_labels: bool = False
+    inferred: Inferred = Inferred()  # noqa: RUF009 (a tuple)
     feature_sql: tuple[str, ...] = ()  # how a condition names each `feature`
     # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
     paired_models: dict[str, int] | None = None

@@ -9,12 +9,19 @@ import tomllib
 import venv
 
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.extras import EXTRAS
 from tests.formats.lakes import Delta, Iceberg, scored
 from tests.support.files import ROOT, predictions, write
 from tests.support.processes import free_port
+
+MANAGED = ROOT / "conf/managed"
+RUNTIMES = {
+    "Databricks 15.4": "numpy==1.23.5 pandas==1.5.3 pyarrow==14.0.1 scipy==1.11.1",
+    "Databricks 16.4": "numpy==1.26.4 pandas==1.5.3 pyarrow==15.0.2 scipy==1.13.1",
+}
 
 
 def test_the_install_lines_ask_for_what_the_extras_do():
@@ -23,10 +30,22 @@ def test_the_install_lines_ask_for_what_the_extras_do():
     assert {name: needs for name, needs in declared.items() if name not in for_development} == EXTRAS
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_runs_and_each_missing_extra_gives_a_line_that_installs_it(tmp_path, origin):
+def test_the_install_for_managed_runtimes_lacks_only_pyspark():
+    plain, managed = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"] for folder in (ROOT, MANAGED)
+    )
+    assert [re.split("[<>]", need)[0] for need in plain["dependencies"]] == [
+        "pyspark",
+        *(re.split("[<>]", need)[0] for need in managed["dependencies"]),
+    ]
+    assert all(plain[key] == managed[key] for key in managed.keys() - {"dependencies"})
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A program of a new environment."""
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables["PYSPARK_PYTHON"] = str(tmp_path / "env/bin/python")
 
     def run(program, *arguments, expected=0):
         command = [tmp_path / "env/bin" / program, *arguments]
@@ -35,6 +54,34 @@ def test_the_demo_runs_and_each_missing_extra_gives_a_line_that_installs_it(tmp_
         return finished
 
     venv.create(tmp_path / "env", with_pip=True, symlinks=True)
+    return run
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("project", [ROOT, MANAGED], ids=["plain", "managed"])
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_jobs_run_on_both_engines_after_an_install_into_a_runtimes_packages(
+    tmp_path, run, runtime, project
+):
+    before = {*RUNTIMES[runtime].split(), *["pyspark==3.5.0", "setuptools==68.0.0"] * (project == MANAGED)}
+    run("pip", "install", "--no-compile", *before)
+    run("pip", "install", "--no-compile", project)
+    after = {*run("pip", "freeze", "--all").stdout.split()}
+    if project == MANAGED:
+        assert {pin.partition("==")[0] for pin in before - after} == {"pyarrow"}
+        assert "pyspark" not in run("pip", "show", "binmetrics-spark").stdout
+    run("python", "-c", "import pandas, pyarrow, scipy.stats; pyarrow.table({'a': [1]}).to_pandas()")
+    assert "report: binmetrics-demo/results/report.html" in run("binmetrics", "demo").stdout
+    write(tmp_path / "f.parquet", rows := predictions(500))
+    run("binmetrics", "evaluate", "--input", "f.parquet", "--output", "out", "--engine", "spark")
+    assert bm.load(tmp_path / "out").value("roc_auc") == pytest.approx(
+        roc_auc_score(rows["label"], rows["score"])
+    )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_demo_runs_and_each_missing_extra_gives_a_line_that_installs_it(tmp_path, run, origin):
     if origin == "wheel":
         subprocess.run(
             [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True

@@ -39,13 +39,20 @@ class LabelWindow:
     zone: ZoneInfo
     period_column: str
     as_of: int | None = None  # in microseconds since 1970
+    first_step: int | None = None  # earlier predictions may have lost their labels
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         text = settings.label_window or ""
         hourly = text.endswith("h")
         length = duration_of("label_window", text) // (_HOUR if hourly else 24 * _HOUR) if text else None
-        window = cls(length, hourly, ZoneInfo(settings.timezone), settings.period or "")
+        window = cls(
+            length,
+            hourly,
+            ZoneInfo(settings.timezone),
+            settings.period or "",
+            first_step=settings.inferred.labels_from,
+        )
         if not settings.as_of:
             return window
         if not (moment := parse_time(settings.as_of)) or not date.min.year < moment.year < date.max.year:
@@ -66,6 +73,11 @@ class LabelWindow:
 
     def step_at(self, instant: int) -> int:
         return self._step(self.local_time(instant))
+
+    def part_of_step(self, instant: int) -> float:
+        """How much of its step has passed, from 0 to 1."""
+        local = self.local_time(instant)
+        return local.minute / 60 if self.hourly else (local.hour + local.minute / 60) / 24
 
     @lru_cache(maxsize=1 << 16)  # noqa: B019 (a window is a few numbers)
     def step_of(self, period: str) -> int:
@@ -97,6 +109,9 @@ class LabelWindow:
         """`through` stands in for `closed_through`, to ask about an earlier run."""
         last = self.closed_through if through is None else through
         return self.length is None or UNDATED < self.step_of(period) <= last
+
+    def lacks_labels(self, period: str) -> bool:
+        return self.first_step is not None and UNDATED < self.step_of(period) < self.first_step
 
     def _step(self, local: datetime) -> int:
         if not self.hourly:

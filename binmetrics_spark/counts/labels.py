@@ -1,17 +1,21 @@
 """Which label values are positive. Tasks apply the rule blindly; the driver validates all values together."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.errors import InputError, counted, quoted, some, warn
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import Inferred, Settings
 
 OTHERS = "*"
 _SPELLINGS = {"true": "1", "false": "0", "": None, "nan": None}
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d*)?")
+_SIGNS = {"-1", "0", "1"}
+_NUMBERS, _NAN = "0", "nan"
 _INFERRED_PAIRS = ({"0", "1"}, {"-1", "1"})
 
 
@@ -28,12 +32,25 @@ def class_name(text: str | None) -> str | None:
 class LabelRule:
     positive: frozenset[str | None]
     negative: frozenset[str | None]
+    # Where `class_name` would lose classes. "a" keeps "a" and "A" apart, `_NUMBERS` "250.1" and "250.10",
+    # and `_NAN` makes that text a class.
+    distinct: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(
-            frozenset(map(class_name, settings.positive)), frozenset(map(class_name, settings.negative))
-        )
+        named = [text.strip() for text in (*settings.positive, *settings.negative)]
+        on_both_sides = {*map(class_name, settings.positive)} & {*map(class_name, settings.negative)}
+        evidence = [text for text in named if class_name(text) in {None, *on_both_sides} - _SIGNS]
+        distinct = frozenset({*settings.inferred.distinct_classes, *_kept_apart(evidence)})
+        name = cls(frozenset(), frozenset(), distinct).name
+        return cls(frozenset(map(name, settings.positive)), frozenset(map(name, settings.negative)), distinct)
+
+    def name(self, text: str | None) -> str | None:
+        """Its class. None means unlabelled."""
+        name, written = class_name(text), (text or "").strip()
+        if name is None:
+            return _NAN if written and _NAN in self.distinct else None
+        return written if _family(name) in self.distinct else name
 
     def status(self, name: str | None) -> Status:
         if name is None:
@@ -52,6 +69,13 @@ class LabelRule:
         candidates = [*sorted(filter(None, named)), str(int(status)), "0", "1", status.name.lower()]
         return next((name for name in candidates if self.status(name) == status), candidates[-1])
 
+    @property
+    def element(self) -> int | None:
+        """Of a vector of two scores, the positive class's, if the classes are 0 and 1."""
+        if self.positive <= {"1"} and self.negative <= {"0", "-1"}:
+            return 1
+        return 0 if self.positive <= {"0"} and self.negative <= {"1"} else None
+
     def splits_in_two(self, names: set[str]) -> bool:
         """Whether `status` had at most one value to guess at."""
         if self.positive or self.negative:
@@ -59,10 +83,37 @@ class LabelRule:
         return any(names <= pair for pair in _INFERRED_PAIRS)
 
 
+def distinct_classes(
+    labels: Collection[str], by_model: Collection[Collection[str]], settings: Settings
+) -> tuple[str, ...]:
+    """For `LabelRule`, from each model's spellings: in a log of many classes, each is a class of its own."""
+    rule = LabelRule.of(replace(settings, inferred=Inferred()))
+    names = {*filter(None, map(rule.name, chain(labels, *by_model)))}
+    if names <= _SIGNS or (len(names) == 2 and rule.splits_in_two(names) and OTHERS not in rule.negative):
+        return ()
+    distinct = {family for spellings in by_model for family in _kept_apart(spellings)}
+    # Among numbers, "nan" can only be a missing one.
+    return tuple(sorted(distinct - {_NAN} if names and all(map(_NUMBER.fullmatch, names)) else distinct))
+
+
+def _kept_apart(spellings: Iterable[str]) -> set[str]:
+    ways = Counter(class_name(text) for text in {*spellings} if text)
+    return {_family(name) if name else _NAN for name, number in ways.items() if number > 1 or not name}
+
+
+def _family(name: str) -> str:
+    """Where two codes spell one number, all numbers are codes."""
+    return _NUMBERS if _NUMBER.fullmatch(name) else name
+
+
 def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], settings: Settings) -> bool:
     """Whether the classes are binary, given the rows of each value. Refuses if they must be but are not."""
     rule = LabelRule.of(settings)
     names = {*labels, *predictions}
+    _warn_of_spellings(labels, predictions, rule)
+    are_pairs = all(any({*side} <= pair for pair in _INFERRED_PAIRS) for side in (labels, predictions))
+    if are_pairs and "0" in names and rule.status("0") == rule.status("-1") == Status.NEGATIVE:
+        names -= {"-1"}  # the labels and the decisions each have their own name for the negative class
     if rule.splits_in_two(names):
         if rule.positive and labels and not rule.positive & names:
             warn("no row has the positive label: %s", describe_values(settings.label, labels))
@@ -87,10 +138,21 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
         raise InputError(f"{found}. {advice}")
     if len(names) <= 2:
         warn("only the metrics of the class matrix are computed: %s. %s", found, advice)
-    elif {*labels} in _INFERRED_PAIRS and {*predictions} in _INFERRED_PAIRS:
-        advice = "If -1 and 0 are one class: --positive 1 --negative 0 -1"
-        warn("these count as three classes: %s. %s", found, advice)
     return False
+
+
+def _warn_of_spellings(labels: Collection[str], predictions: Collection[str], rule: LabelRule) -> None:
+    if _NAN in predictions and _NAN not in rule.positive | rule.negative:
+        warn('the text "nan" counts as a class, because it is predicted. Store a missing value as NULL')
+    by_name = {class_name(text): text for text in sorted(labels)}
+    for text in sorted({*predictions} - {*labels}):
+        if similar := by_name.get(class_name(text)):
+            warn(
+                "the prediction %s and the label %s count as different classes, because the predictions "
+                "tell such spellings apart. If they are one class, spell it one way",
+                *map(quoted, (text, similar)),
+            )
+            return
 
 
 def describe_values(column: str | None, rows: Mapping[str, int]) -> str:

@@ -64,6 +64,7 @@ class ModelRows:
     # Further values to sum over each cell's labelled rows, already weighted.
     extras: dict[str, Floats] = field(default_factory=dict)
     baseline: "ModelRows | None" = None  # of a challenger: the same rows as the other model scored them
+    spellings: Categorical[str | None] | None = None  # of `prediction`, as the log has them
 
     def take(self, rows: slice) -> "ModelRows":
         return ModelRows(

@@ -1,7 +1,8 @@
 """The small summary of a scan that reaches the driver, and its validation."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,10 +18,12 @@ from binmetrics_spark.errors import InputError, counted, quoted, warn
 from binmetrics_spark.settings import Settings
 
 # Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
-# whose label is dated before them.
-OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY = "matched", "late", "listed", "early"
+# whose label is dated before them; and rows by the age of their label.
+OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY, AGE = "matched", "late", "listed", "early", "age"
 # The rows of each value of `model_column`, and those whose value in a column of amounts is faulty.
 MODEL, NO_AMOUNT = "model", "no_amount"
+# Rows by their model and how it wrote its decision. The subject has both, as JSON.
+SPELLING = "spelling"
 
 
 class StatKey(NamedTuple):
@@ -78,6 +81,11 @@ def stats_of(rows: Rows, settings: Settings) -> ScanStats:
         if model.prediction is not None:
             record_classes("prediction", model.prediction)
         names = rows.model_of_rows(name)
+        if model.spellings is not None:
+            written = cross(names, model.spellings.map(lambda text: (text or "").strip()))
+            record_only(
+                model.status != Status.IGNORED.value, written.map(lambda its: (SPELLING, json.dumps(its)))
+            )
         if settings.has_own_rows(name):
             record_only(model.status != Status.IGNORED.value, names.map(lambda name: (MODEL, name)))
         if model.status.max(initial=0) >= FIRST_INVALID:
@@ -105,6 +113,13 @@ def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
         if key.kind == kind and key.subject is not None:
             rows[key.subject] += count.rows
     return rows
+
+
+def spellings_by_model(stats: ScanStats) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for model, text in map(json.loads, rows_by_subject(stats, SPELLING)):
+        found[model].add(text)
+    return found
 
 
 def no_rows(settings: Settings) -> InputError:
@@ -163,6 +178,19 @@ def refuse_above(limit: str, found: int, subject: str, things: str, settings: Se
     if found > allowed:
         flag = f"--{limit.replace('_', '-')}"
         raise InputError(f"{subject} more than {allowed:,} {things}. If that is intended, raise {flag}")
+
+
+def require_few_segments(by_slicing: Mapping[int, Collection[str]], settings: Settings) -> None:
+    for slicing, segments in by_slicing.items() if settings.segment else ():
+        subject = f"column {quoted(settings.segment[slicing])} has"
+        refuse_above("max_segments", len(segments), subject, "values", settings)
+        if settings.slicings[slicing] in settings.protected_slicings:
+            refuse_above("max_protected_groups", len(segments), subject, "values", settings)
+
+
+def require_few_groups(groups: int, settings: Settings) -> None:
+    columns = map(quoted, filter(None, [settings.model_column, *settings.segment, settings.period]))
+    refuse_above("max_groups", groups, f"slicing by {', '.join(columns)} gives", "groups", settings)
 
 
 def _add(stats: ScanStats, key: StatKey, count: RowCount) -> None:

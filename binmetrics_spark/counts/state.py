@@ -133,7 +133,7 @@ class Counts(Generic[K]):
         targets, starts = np.repeat(np.arange(len(sources)), sizes), offsets_of(sizes)[:-1]
         pairs: list[ClassPairs] = [{}] * len(sources)
         if any(self.class_pairs):
-            pairs = [_add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()]
+            pairs = [add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()]
         return Counts(
             list(sources),
             {name: np.add.reduceat(values[rows], starts) for name, values in self.sums.items()},
@@ -207,7 +207,7 @@ def merge_stream(parts: Iterable[Counts[K]], bins: int) -> Iterator[Counts[K]]:
     yield from merger.close()
 
 
-def _add_pairs(parts: Iterable[ClassPairs]) -> ClassPairs:
+def add_pairs(parts: Iterable[ClassPairs]) -> ClassPairs:
     total: ClassPairs = {}
     for part in parts:
         for pair, (weight, squares) in part.items():

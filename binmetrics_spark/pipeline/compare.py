@@ -14,7 +14,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.paired import Side, of_challenger, paired, side_of, without_unscored
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.scan_stats import rows_in, validate
+from binmetrics_spark.counts.scan_stats import rows_in
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
@@ -29,6 +29,7 @@ from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.join_review import review_join
 from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
+from binmetrics_spark.pipeline.scan_review import review_scan
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
@@ -53,7 +54,7 @@ def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
         manifest = count_partitions(
             engine, source, source.in_range, run.folders, prepare, with_arrivals=False
         )
-        summary = validate(manifest.stats, settings)
+        summary = review_scan(run, source, manifest)
         of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
         if settings.positives_only and settings.label_window and not join.columns["final_through"]:

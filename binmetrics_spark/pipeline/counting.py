@@ -11,7 +11,15 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import Kernel, sum_shapes
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.scan_stats import OF_THE_JOIN, ScanStats, add_stats, refuse_above, stats_of
+from binmetrics_spark.counts.scan_stats import (
+    OF_THE_JOIN,
+    ScanStats,
+    add_stats,
+    refuse_above,
+    require_few_groups,
+    require_few_segments,
+    stats_of,
+)
 from binmetrics_spark.counts.state import Counts, Merger
 from binmetrics_spark.engine.dataset import Collect, Engine, Persist, Shuffle
 from binmetrics_spark.errors import counted, quoted
@@ -24,7 +32,7 @@ from binmetrics_spark.sources.source import Source, files_of
 from binmetrics_spark.store.count_files import CHUNK, write_chunk
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.manifest import FileStamp, Manifest, Partition
-from binmetrics_spark.store.reuse import signature_of
+from binmetrics_spark.store.reuse import reading_of, signature_of
 
 # Decoded rows -> the rows to validate, and the rows to count.
 Preparation = Callable[[Rows], tuple[Rows, Rows]]
@@ -42,7 +50,7 @@ class _Seen:
     filtered: Counter[str] = field(default_factory=Counter)
     cells: set[tuple[str, str, str]] = field(default_factory=set)
     segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    cells_by_period: Counter[str] = field(default_factory=Counter)
+    periods: set[str] = field(default_factory=set)
     rows: int = 0
     kernels: set[str] = field(default_factory=set)
 
@@ -108,7 +116,10 @@ def count_partitions(
     collected, persisted = engine.run(scan, doing, persists=not stored_in)
     seen: list[_Seen] = collected["seen"]
     source.review_blank({pair for task in seen for pair in task.blank})
-    _refuse_too_many(seen, settings)
+    slicings = range(len(settings.segment))
+    require_few_segments(
+        {at: {name for task in seen for name in task.segments[at]} for at in slicings}, settings
+    )
     of_join, id_ranges = source.found_by(collected) if isinstance(source, LabelledSource) else ({}, {})
     for key, rows in add_stats([*(task.stats for task in seen), of_join]).items():
         partitions[key.partition].stats[key] = rows
@@ -116,6 +127,9 @@ def count_partitions(
     for task in seen:
         filtered.update(task.filtered)
         checksums.merge(task.checksums)
+    cells: Counter[str] = Counter()
+    for chunk in collected[CHUNK]:
+        cells.update(() if chunk.has_arrivals else chunk.cells)
     for name, partition in partitions.items():
         partitions[name] = replace(
             partition,
@@ -123,6 +137,7 @@ def count_partitions(
             varied=checksums.is_varied(name),
             ids=id_ranges.get(name),
             filtered=filtered[name],
+            cells=cells[name],
         )
     kernel = ", ".join(sorted({name for task in seen for name in task.kernels})) or None
     return replace(manifest, home=manifest.home or persisted, kernel=kernel).with_chunks(collected[CHUNK])
@@ -160,13 +175,14 @@ def place_labels(
 
 def uncounted(partitions: Mapping[str, Collection[DataFile]], settings: Settings) -> dict[str, Partition]:
     """As a manifest describes the files of each."""
-    hourly, sums = PeriodRule(settings).hourly, tuple(sum_shapes(settings))
+    hourly, sums, reading = PeriodRule(settings).hourly, tuple(sum_shapes(settings)), reading_of(settings)
     return {
         name: Partition(
             fingerprint(files) if files else "",
             len(files),
             hourly,
             sums=sums,
+            reading=reading,
             listing=tuple(map(stamp_of, files)),
         )
         for name, files in partitions.items()
@@ -187,24 +203,15 @@ def _count(validated: Rows, rows: Rows, seen: _Seen, kernel: Kernel) -> Iterator
             if (key := (cell.model, cell.segment, cell.period)) not in seen.cells:
                 seen.cells.add(key)
                 seen.segments[cell.slicing].add(cell.segment)
-                seen.cells_by_period[cell.period] += 1
-        _refuse_too_many([seen], settings)
+                seen.periods.add(cell.period)
+        _refuse_too_many(seen, settings)
         yield counts
 
 
-def _refuse_too_many(tasks: Collection[_Seen], settings: Settings) -> None:
-    for slicing, name in enumerate(settings.segment):
-        segments = {segment for task in tasks for segment in task.segments[slicing]}
-        is_protected = settings.slicings[slicing] in settings.protected_slicings
-        for limit in ("max_segments", "max_protected_groups")[: 1 + is_protected]:
-            refuse_above(limit, len(segments), f"column {quoted(name)} has", "values", settings)
-    at_least: Counter[str] = Counter()
-    for task in tasks:
-        at_least |= task.cells_by_period
+def _refuse_too_many(seen: _Seen, settings: Settings) -> None:
+    """Before one task's counts fill its memory. The limits of all tasks together are applied later."""
+    require_few_segments(seen.segments, settings)
     refuse_above(
-        "max_periods", len(at_least), f"column {quoted(settings.period or '')} has", "periods", settings
+        "max_periods", len(seen.periods), f"column {quoted(settings.period or '')} has", "periods", settings
     )
-    columns = ", ".join(
-        map(quoted, filter(None, [settings.model_column, *settings.segment, settings.period]))
-    )
-    refuse_above("max_groups", at_least.total(), f"slicing by {columns} gives", "groups", settings)
+    require_few_groups(len(seen.cells), settings)

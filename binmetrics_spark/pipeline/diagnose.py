@@ -7,7 +7,7 @@ from dataclasses import replace
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import Calendar
-from binmetrics_spark.counts.scan_stats import rows_in, validate
+from binmetrics_spark.counts.scan_stats import rows_in
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.diagnosis.confirmation import Spot, confirm
 from binmetrics_spark.diagnosis.features import Feature
@@ -21,6 +21,7 @@ from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.pipeline.join_review import review_join
 from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
+from binmetrics_spark.pipeline.scan_review import review_scan
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
@@ -41,7 +42,7 @@ def diagnose(run: Transaction, source: Source, verify_counts: bool) -> Run:
             with_arrivals=False,
             reads=replace(settings, feature=()),
         )
-        summary = validate(manifest.stats, settings)
+        summary = review_scan(run, source, manifest)
         of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
         _warn_of_missing_labels(manifest, summary.calendar, settings)

@@ -1,6 +1,6 @@
 """The main job: count what is not stored yet, merge, write the tables, and rescan where that is needed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,10 +8,10 @@ from itertools import chain
 
 import numpy as np
 
-from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import short_windows
-from binmetrics_spark.counts.scan_stats import rows_in, validate
+from binmetrics_spark.counts.scan_stats import require_few_segments, rows_in
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.stretches import Period, periods_in
 from binmetrics_spark.engine.dataset import Collect
@@ -35,6 +35,7 @@ from binmetrics_spark.pipeline.join_review import review_join, review_lost_label
 from binmetrics_spark.pipeline.late_labels import stamped
 from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
+from binmetrics_spark.pipeline.scan_review import review_scan
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.labels.source import LabelledSource
@@ -57,7 +58,7 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         if isinstance(source, LabelledSource):
             plan, fresh = _with_new_labels(run, source, plan, fresh)
         manifest = add_stored(run, plan, fresh, source)
-        summary = validate(manifest.stats, settings)
+        summary = review_scan(run, source, manifest)
         of_log = review_log(run, source, manifest, summary)
         join = review_join(source, manifest, summary.calendar)
         rescan = Rescan(run.engine, source, manifest, summary)
@@ -110,6 +111,7 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_perio
         run.engine, changes.manifest, changes.calendar, settings, work, more=more, stretches=changes.stretches
     )
     collected = run.write_tables(tables, "computing the metrics")
+    _limit_segments({*chain(*collected["segments"])}, settings)
     if settings.protected:
         run.write_rows(list(fairness_table(chain(*collected["protected"]), settings)), by_time=True)
     for model in sorted(collected["two_values"]):
@@ -132,6 +134,15 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_perio
         _settle_budgets(run, rescan, dict(sorted(collected["budgets"], key=lambda pair: pair[0])))
     if run.folders:
         changes.save(run.folders, collected)
+
+
+def _limit_segments(segments: set[str], settings: Settings) -> None:
+    """Of all nights together. A scan knows only those of its own rows."""
+    place = {tuple(dict.fromkeys(slicing)): at for at, slicing in enumerate(settings.slicings)}
+    by_slicing = defaultdict(list)
+    for segment in segments - {ALL}:
+        by_slicing[place[tuple(segment_values(segment))]].append(segment)
+    require_few_segments(by_slicing, settings)
 
 
 def _settle_budgets(run: Transaction, rescan: Rescan, loose: dict[Group, Histograms]) -> None:
@@ -164,6 +175,7 @@ def _block_tables(
 ) -> Iterator[TablePart | Collect]:
     block, settings = inputs.counts, inputs.settings
     yield from first_scan_tables(inputs, keys)
+    yield Collect("segments", [group.segment for group in block.keys if group.grain == ALL])
     if settings.joins_labels and block.keys[0].model not in settings.shadow_models:
         yield label_arrivals_table(inputs, keys, open_periods)
     if settings.protected:

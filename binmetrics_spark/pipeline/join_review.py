@@ -49,7 +49,7 @@ def review_join(source: Source, manifest: Manifest, calendar: Calendar) -> JoinR
 def review_lost_labels(
     source: LabelledSource, earlier: Mapping[str, Partition], read: Mapping[str, Partition]
 ) -> None:
-    """A label table that is kept for less time than the predictions would turn old positives negative."""
+    """A label table that is kept for less time than the predictions takes counted positives with it."""
     rows, has_expired = Counter[str](), False
     for name in sorted(earlier.keys() & read.keys()):
         before, now = earlier[name], read[name]
@@ -66,7 +66,7 @@ def review_lost_labels(
     if source.settings.keep_expired and has_expired:
         raise OutputError(
             f"{problem}, with its oldest ones. Restore them, let those predictions expire too, "
-            f"or count them as they are with --forget {' '.join(map(quoted, rows))}"
+            f"or give up their labels with --forget {' '.join(map(quoted, rows))}"
         )
     warn("%s. If labels expire before their predictions, leave those out with --since", problem)
 
@@ -135,21 +135,19 @@ def _require_a_match(
 
 
 def _warn_of_missing_labels(source: LabelledSource, present: Iterable[Partition], closed: set[str]) -> None:
-    """Of periods that count as all negative, or nearly so, because the labels do not cover their window."""
     window, instants = source.window, source.survey.instants
+    periods = sorted(closed & {period for found in present for period in found.periods})
+    if lacking := [period for period in periods if window.lacks_labels(period)]:
+        warn(
+            "the rows of %s (%s) are left unlabelled, because `labels` begins too late for them: their "
+            "positives may have been deleted, or never collected. Restore those, or give a later --since",
+            counted(len(lacking), "period"),
+            " to ".join(dict.fromkeys([lacking[0], lacking[-1]])),
+        )
     if not (source.settings.positives_only and instants and window.length is not None):
         return
-    oldest, newest = map(window.step_at, instants)
-    periods = sorted(closed & {period for found in present for period in found.periods})
-    last_steps = {period: window.last_step(window.step_of(period)) for period in periods}
-    if before := [period for period in periods if last_steps[period] < oldest]:
-        warn(
-            "the labels begin after the window of %s (%s), whose rows are all negative. "
-            "Leave them out with --since",
-            counted(len(before), "period"),
-            some(before, 3),
-        )
-    if after := [period for period in periods if last_steps[period] > newest]:
+    newest = window.step_at(max(instants))
+    if after := [period for period in periods if window.last_step(window.step_of(period)) > newest]:
         warn(
             "`as_of` closes %s (%s) whose window ends after the newest label. If the labels have stalled, "
             "positives count as negative",

@@ -26,6 +26,8 @@ def with_same_labels(source: Source, stored: dict[str, Partition]) -> tuple[dict
         assert found.labels
         then = _counted_periods(found, source, before[name].closed_through)
         is_same = found.labels.counted == before[name].counted and then == _counted_periods(found, source)
+        window_then = replace(source.window, first_step=before[name].first_step)
+        is_same &= all(window_then.lacks_labels(at) == source.window.lacks_labels(at) for at in found.periods)
         has_arrivals = found.labels.placed != before[name].placed
         # Counts by the hour serve a run by the day, but its arrivals would not fit their cells.
         if is_same and not (has_arrivals and found.hourly != hourly):
@@ -48,7 +50,10 @@ def stamped(source: LabelledSource, partitions: Mapping[str, Partition]) -> dict
     oldest = window.step_at(min(survey.instants)) if survey.instants else BEFORE_ALL
     shared = (survey.numeric, oldest, window.as_of, window.closed_through)
     return {
-        name: replace(partitions[name], labels=LabelStamp(*shared, *(checksums[scope] for scope in pair)))
+        name: replace(
+            partitions[name],
+            labels=LabelStamp(*shared, checksums[pair[0]], checksums[pair[1]], window.first_step),
+        )
         for name, pair in scopes.items()
     }
 

@@ -1,6 +1,7 @@
 """Starting a job that reads predictions, and starting it again after a fault that a fresh run gets around."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from binmetrics_spark.engine.choice import Choice, choose_engine
@@ -15,8 +16,9 @@ from binmetrics_spark.errors import (
     UnreachableError,
     log,
 )
+from binmetrics_spark.pipeline.scan_review import MisreadError
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
-from binmetrics_spark.settings import LabelSettings, Settings
+from binmetrics_spark.settings import Inferred, LabelSettings, Settings
 from binmetrics_spark.sources.frames import MOST_SENT_BYTES
 from binmetrics_spark.sources.labels.source import with_labels
 from binmetrics_spark.sources.opening import open_source
@@ -36,12 +38,18 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, settings: Setting
     needs += [_needed(labels, LabelSettings.of(settings), "`labels`")] if settings.joins_labels else []
     engine = choose_engine(settings, _one_of([need for need in needs if need]), session)
     use_hadoop, verify_counts, attempts = False, False, 1
+    inferred: Inferred | None = None
     while True:
         try:
             with transaction(name, settings, engine) as run:
+                run.is_guessing = inferred is None
+                settings = replace(settings, inferred=inferred or _guess(run, settings))
                 source = open_source(name, engine, frame, run.output, settings, use_hadoop)
                 source = with_labels(engine, with_pairs(name, engine, source), labels, run.output, use_hadoop)
                 return job(run, source, verify_counts), engine
+        except MisreadError as error:
+            log.info("%s; starting again", error.why)
+            inferred = error.inferred
         except NeedsSparkError as error:
             engine = choose_engine(settings, Choice("spark", str(error)))
         except UnreachableError as error:
@@ -56,6 +64,15 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, settings: Setting
                 raise
             log.info("%s; starting again", error)
             verify_counts |= isinstance(error, DamagedCountsError)
+
+
+def _guess(run: Transaction, settings: Settings) -> Inferred:
+    """What the run before found nearly always holds still, and then spares a scan."""
+    before = Inferred.of_json(run.earlier.get(run.job, {}).get("inferred"))
+    return Inferred(
+        before.distinct_classes if settings.prediction else (),
+        before.labels_from if settings.positives_only else None,
+    )
 
 
 def _one_of(needs: list[Choice]) -> Choice | None:

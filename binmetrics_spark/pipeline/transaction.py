@@ -75,6 +75,7 @@ class Transaction:
         self.folders = RunFolders(output, self.run_id) if output else None
         self.earlier: dict[str, RunRow] = {}  # each job's newest run in the output folder
         self.warnings: list[str] = []
+        self.is_guessing = True  # whether the settings' `inferred` has yet to be confirmed by a scan
         self.files: set[str] = set()  # of results, as the commit lists them
         self.stretches: Mapping[Period, str] = {}  # by which the tables' files are laid out
         self._started, self._stages, self._persisted = datetime.now(UTC), count(), list[Any]()
@@ -127,7 +128,7 @@ class Transaction:
         if self.output and not settings.keep_runs:
             with suppress(OutputError):  # as when another run is removing them
                 warn_of_old_runs(self.output, self.job)
-        row: RunRow = dict.fromkeys(RUNS.names) | columns
+        row: RunRow = dict.fromkeys(RUNS.names) | {"inferred": settings.inferred.as_json()} | columns
         row |= {
             "run_id": self.run_id,
             "job": self.job,

@@ -34,6 +34,7 @@ from binmetrics_spark.sources.columns import (
 from binmetrics_spark.sources.formats.deleted_rows import kept_rows
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
+from binmetrics_spark.sources.table_types import TableTypes, text_types_in
 from binmetrics_spark.sources.values import concatenated
 
 _TASK_BYTES = 512 << 20
@@ -62,6 +63,9 @@ class ArrowReader:
 
     def paths_in(self, file: DataFile) -> list[Path]:
         return list(paths_of(schema_of(file)))
+
+    def text_types_in(self, file: DataFile) -> TableTypes:
+        return text_types_in(schema_of(file).metadata)
 
     def reading(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -18,7 +18,6 @@ from binmetrics_spark.sources.values import (
     UnsuitableColumnError,
     concatenated,
     own_copy,
-    taken,
 )
 
 # Large enough that a batch's histograms are much smaller than its rows.
@@ -74,10 +73,7 @@ class Batch:
         return tuple(getattr(column, "type", None) for column in self.columns.values())
 
     def take(self, rows: Ints) -> "Batch":
-        columns = {
-            name: column.take(rows) if isinstance(column, Categorical) else taken(column, rows)
-            for name, column in self.columns.items()
-        }
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
         return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
 
     def pruned(self) -> "Batch":

@@ -1,19 +1,31 @@
 """The files of a catalog table, where it is plain Parquet, or else its format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import unquote
 
 from binmetrics_spark.counts.groups import NULL, segment_values
+from binmetrics_spark.engine.configuration import spark_setting
 from binmetrics_spark.engine.session import SparkSession
 from binmetrics_spark.engine.sql import details, identifier, is_redacted, literal, properties
-from binmetrics_spark.errors import InputError
+from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.sources.formats.connectors import input_paths, lacks_connector
-from binmetrics_spark.sources.formats.detection import DELTA, HUDI, ICEBERG, Managed, table_at
+from binmetrics_spark.sources.formats.detection import (
+    DELTA,
+    HUDI,
+    ICEBERG,
+    Managed,
+    NeedsConnectorError,
+    table_at,
+)
 from binmetrics_spark.sources.listing import Listing, data_files, refuse_output_inside
+from binmetrics_spark.sources.table_types import types_in
 from binmetrics_spark.sources.walking import Walker
 from binmetrics_spark.store.paths import StoragePath, locate
+
+_ICEBERG_SELECTOR = re.compile(r"(branch|tag)_.+|(snapshot_id|at_timestamp)_\d+")
 
 
 def list_table(spark: SparkSession, name: str, output: StoragePath | None, walker: Walker) -> Listing | None:
@@ -44,20 +56,35 @@ def list_table(spark: SparkSession, name: str, output: StoragePath | None, walke
         return None
     root = locate(about["Location"], spark)
     if is_iceberg:
-        return Listing(table=_iceberg(spark, root, marked, name if provider == "iceberg" else None))
+        iceberg = _iceberg(spark, root, marked, name if provider == "iceberg" else None)
+        _require_main_branch(spark, name, iceberg)
+        return Listing(table=iceberg)
     if managed := Managed(DELTA, root, name=name) if provider == "delta" else table_at(root, walker):
         return Listing(table=managed)
     refuse_output_inside(output, root, f"the table {name}")
     listing = _list_parquet(spark, target, root, about, walker)
     frame = spark.table(target)
-    texts = [column for column, kind in frame.dtypes if kind == "string"]
-    return listing and replace(listing, columns=tuple(columns_with_defaults(frame)), text_columns=texts)
+    types = types_in(frame.schema.jsonValue())
+    return listing and replace(listing, columns=tuple(columns_with_defaults(frame)), types=types)
 
 
 def _iceberg(spark: SparkSession, root: StoragePath, marked: Mapping[str, str], name: str | None) -> Managed:
     file, snapshot = marked.get("metadata_location"), marked.get("current-snapshot-id")
     metadata = locate(file, spark) if file and not is_redacted(file) else None
     return Managed(ICEBERG, root, metadata, None if metadata else snapshot, name)
+
+
+def _require_main_branch(spark: SparkSession, name: str, table: Managed) -> None:
+    """The catalog reports the main branch's snapshot, whichever one the name or the session chooses."""
+    *above, last = name.replace("`", "").strip().split(".")
+    if above and _ICEBERG_SELECTOR.fullmatch(last) and not table.root.name.lower().startswith(last.lower()):
+        raise NeedsConnectorError(
+            table._replace(name=name), f"{quoted(last)} chooses a branch, tag or snapshot."
+        )
+    if branch := spark_setting(spark, "spark.wap.branch"):
+        raise NeedsConnectorError(
+            table._replace(name=name), f"spark.wap.branch chooses the branch {quoted(branch)}."
+        )
 
 
 def _without_its_jar(spark: SparkSession, name: str) -> Managed | None:

@@ -11,6 +11,8 @@ from binmetrics_spark.errors import InputError, SettingsError, alternatives, quo
 from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.listing import DataFile, TableColumn
+from binmetrics_spark.sources.table_types import TableTypes, as_declared
+from binmetrics_spark.sources.values import without_views
 
 # A top-level column, then the struct fields below it.
 Path = tuple[str, ...]
@@ -27,7 +29,7 @@ def paths_of(fields: Iterable[pa.Field], above: Path = ()) -> Iterator[Path]:
 
 def field_at(column: pa.Array, path: Path) -> pa.Array:
     """`column` is the one that the path begins with."""
-    return pc.struct_field(column, list(path[1:])) if path[1:] else column
+    return without_views(pc.struct_field(column, list(path[1:])) if path[1:] else column)
 
 
 def find(name: str, paths: Collection[Path], where: str) -> Path | None:
@@ -117,6 +119,11 @@ def fitted(settings: Settings, paths: Collection[Path]) -> Settings:
     return with_calendar_parts(settings, (path[0] for path in paths))
 
 
+def with_types(settings: Settings, types: TableTypes) -> Settings:
+    found = {name: find(name, types, "the table") for name in settings.columns}
+    return replace(settings, column_types={name: types[path] for name, path in found.items() if path})
+
+
 def in_folders(file: DataFile, settings: Settings) -> tuple[str, ...]:
     """The wanted columns that the file's folders give. As in Spark, they hide the file's own."""
     return tuple(name for name in settings.columns if find_in_folders(name, file.folder_values))
@@ -135,5 +142,8 @@ def batch_of_files(
     def from_folders(name: str) -> Column:
         return partitions.map(lambda at: values[at].get(find_in_folders(name, values[at]) or ""))
 
-    filled = {name: columns[name] if name in columns else from_folders(name) for name in settings.columns}
+    filled = {
+        name: as_declared(columns[name], name, settings) if name in columns else from_folders(name)
+        for name in settings.columns
+    }
     return Batch(filled, files.map(lambda file: str(file.location)), partitions, blank)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, NULL, segment_name
-from binmetrics_spark.counts.labels import LabelRule, class_name
+from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.paired import without_unscored
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights, oriented
@@ -66,7 +66,7 @@ class _Decoder:
         if settings.negatives_kept < 1:
             weights = self._with_unlogged_negatives(label, weights)
         of_row = self.models() if settings.is_long else None
-        models = {name: self._scored(name, status, of_row) for name in settings.scored_models}
+        models = {name: self._scored(name, label, status, of_row) for name in settings.scored_models}
         if settings.prediction:
             models[settings.prediction] = self._decided(settings.prediction, status)
         rows = Rows(
@@ -84,9 +84,11 @@ class _Decoder:
         )
         return without_unscored(rows, settings.shadow_models)
 
-    def _scored(self, model: str, status: Statuses, of_row: Categorical[str] | None) -> ModelRows:
+    def _scored(
+        self, model: str, label: Categorical[str | None], status: Statuses, of_row: Categorical[str] | None
+    ) -> ModelRows:
         with self.batch.reading(name := self.settings.score_column(model)):
-            column = positive_element(self.batch.array(name), self.settings)
+            column = positive_element(self.batch.array(name), self.settings, label)
             scores, precision = numbers_of(column)
         if not (is_finite := np.isfinite(scores)).all():
             faults = [nulls_of(column), np.isnan(scores), ~is_finite]
@@ -104,12 +106,16 @@ class _Decoder:
         return tuple(oriented(rounded_to(precision, own), self.settings).tolist())
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:
-        prediction = self.classes(name)
+        spellings = self._spellings(name)
+        prediction = spellings.map(self.rule.name)
         decision = prediction.expand(self.rule.status, np.int8)
         faults = [decision == Status.UNLABELLED, decision == Status.UNKNOWN_LABEL]
         reasons = np.select(faults, [Status.NULL_PREDICTION, Status.UNKNOWN_PREDICTION]).astype(np.int8)
         return ModelRows(
-            np.maximum(status, reasons), prediction=prediction, predicted_positive=decision == Status.POSITIVE
+            np.maximum(status, reasons),
+            prediction=prediction,
+            predicted_positive=decision == Status.POSITIVE,
+            spellings=spellings,
         )
 
     def _weights(self, name: str, status: Statuses) -> Weights:
@@ -152,9 +158,12 @@ class _Decoder:
         return self._within("max_models", name, "values", self._texts(name)).map(lambda text: text or NULL)
 
     def classes(self, name: str | None) -> Categorical[str | None]:
+        return self._spellings(name).map(self.rule.name)
+
+    def _spellings(self, name: str | None) -> Categorical[str | None]:
         if not name or name not in self.batch.columns:
             return Categorical.constant(None, self.size)
-        return self._within("max_classes", name, "values", self._texts(name)).map(class_name)
+        return self._within("max_classes", name, "values", self._texts(name))
 
     def _segments(self, columns: tuple[str, ...]) -> Categorical[str]:
         parts = [self._within("max_segments", name, "values", self._segment_values(name)) for name in columns]

@@ -18,6 +18,7 @@ from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.listing import Listing
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
+from binmetrics_spark.sources.table_types import TableTypes
 from binmetrics_spark.sources.values import own_copy
 from binmetrics_spark.store.paths import StoragePath
 
@@ -57,6 +58,9 @@ class MemoryFrame:
 
     def paths(self) -> list[Path]:
         return list(paths_of(self.table.schema))
+
+    def types(self) -> TableTypes:
+        return {}
 
     def reading(self) -> AbstractContextManager[None]:
         return nullcontext()

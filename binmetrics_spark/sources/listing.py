@@ -23,6 +23,7 @@ from binmetrics_spark.sources.formats.detection import (
     table_at,
     tables_behind_links,
 )
+from binmetrics_spark.sources.table_types import TableTypes
 from binmetrics_spark.sources.walking import Entry, Walker
 from binmetrics_spark.store.paths import StoragePath
 
@@ -64,7 +65,7 @@ class Listing:
     table: Managed | None = None  # in place of the files, which only its log can tell
     columns: tuple[TableColumn, ...] = ()  # a snapshot has no others
     snapshot: str | None = None
-    text_columns: Collection[str] = ()  # as a table declares them; a folder's name does not tell
+    types: TableTypes = field(default_factory=dict)
 
     @property
     def partitions(self) -> dict[str, list[DataFile]]:

@@ -109,7 +109,8 @@ class _Pairing:
             if batch.filtered:
                 nothing = own.take(np.empty(0, np.int64))
                 yield Shuffle(0, replace(nothing, filtered=Counter({"": batch.filtered.total()})))
-            scores, classes = self._scores(batch), self._classes(batch)
+            classes = self._classes(batch)
+            scores = self._scores(batch, None if settings.joins_labels else classes)
             for code, of_model in rows_by_code(models.codes, len(models.values)):
                 model, its_ids = models.values[code], ids.take(of_model)
                 for slot, chosen in rows_by_slot(its_ids, hashes_of(its_ids), self.slots):
@@ -171,9 +172,9 @@ class _Pairing:
     def _classes(self, batch: Batch) -> Categorical[str | None]:
         return classes_of(batch, None if self.settings.joins_labels else self.settings.label, self.settings)
 
-    def _scores(self, batch: Batch) -> pa.Array:
+    def _scores(self, batch: Batch, labels: Categorical[str | None] | None) -> pa.Array:
         with batch.reading(name := self.settings.score[0]):
-            column = positive_element(batch.array(name), self.settings)
+            column = positive_element(batch.array(name), self.settings, labels)
             values, precision = numbers_of(column)
         return pa.array(values.astype(precision), mask=nulls_of(column))
 

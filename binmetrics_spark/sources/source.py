@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -26,6 +25,7 @@ from binmetrics_spark.sources.columns import (
     missing,
     table_column,
     with_calendar_parts,
+    with_types,
 )
 from binmetrics_spark.sources.frames import MemoryFrame
 from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
@@ -72,7 +72,7 @@ class FrameSource:
         if settings.reader not in ("auto", frame.name):
             raise SettingsError(f"only {frame.name.title()} can read {frame.subject}. Use --reader auto")
         available = frame.paths()
-        self.reader, self.settings = frame.name, fitted(settings, available)
+        self.reader, self.settings = frame.name, with_types(fitted(settings, available), frame.types())
         self.partitions: dict[str, list[DataFile]] = {"": []}
         self.in_range, self.files_pruned, self.empty_files = [""], 0, list[DataFile]()
         self._frame, self._paths = frame, dict[str, Path]()
@@ -107,13 +107,12 @@ class FileSource:
         settings: Settings,
     ) -> None:
         self.reader, self.partitions, self.snapshot = reader.name, listing.partitions, listing.snapshot
-        self.empty_files = [file for file in listing.empty if may_match(file.partition, settings)]
         self._reader, self._list_again, self._folders = reader, list_again, listing.folder_columns
         self._paths_in = cache(reader.paths_in)
         self._table_paths = [column.path for column in listing.columns]
         self._read: set[DataFile] = set()
-        settings = with_calendar_parts(settings, self._folders)
-        settings = replace(settings, text_partitions=tuple(map(str.casefold, listing.text_columns)))
+        settings = with_types(with_calendar_parts(settings, self._folders), listing.types)
+        self.empty_files = [file for file in listing.empty if may_match(file.partition, settings)]
         timely = [name for name in self.partitions if may_be_in_range(name, settings)]
         self.in_range = [name for name in timely if may_match(name, settings)]
         self.files_pruned = sum(len(self.partitions[name]) for name in {*timely} - {*self.in_range})
@@ -121,7 +120,14 @@ class FileSource:
         files = files_of(self, self.in_range)
         of_snapshot = self._table_paths if self.snapshot else []
         available = self._available(files[-1]) if files else of_snapshot
-        self.settings = fitted(settings, available) if available else settings
+        settings, types = fitted(settings, available) if available else settings, listing.types
+        if settings.condition and files and not types:
+            types = {
+                path: kind
+                for path, kind in reader.text_types_in(files[-1]).items()
+                if not find_in_folders(path[0], self._folders)
+            }
+        self.settings = with_types(settings, types)
         if columns := tuple(self._wanted(listing.columns)):
             self.partitions = {
                 name: [file._replace(columns=columns) for file in its]

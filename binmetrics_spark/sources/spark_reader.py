@@ -27,6 +27,7 @@ from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_fold
 from binmetrics_spark.sources.listing import DataFile, TableColumn
 from binmetrics_spark.sources.pandas_periods import period_frequencies
 from binmetrics_spark.sources.spark_errors import as_input_error
+from binmetrics_spark.sources.table_types import TableTypes, of_special_text, types_in
 from binmetrics_spark.sources.values import nulls_of, texts_of
 from binmetrics_spark.sources.walking import Entry
 from binmetrics_spark.store.paths import StoragePath, path_of_uri
@@ -49,6 +50,10 @@ class SparkReader:
     def paths_in(self, file: DataFile) -> list[Path]:
         with as_input_error(str(file.location), ARROW_ADVICE):
             return list(paths_of_frame(self._read([file]).schema))
+
+    def text_types_in(self, file: DataFile) -> TableTypes:
+        with as_input_error(str(file.location), ARROW_ADVICE):
+            return of_special_text(types_in(self._read([file]).schema.jsonValue()))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -105,6 +110,9 @@ class SparkFrame:
     def paths(self) -> list[Path]:
         with as_input_error(self.subject):
             return list(paths_of_frame(self.frame.schema))
+
+    def types(self) -> TableTypes:
+        return types_in(self.frame.schema.jsonValue())
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """What a column's values mean, whichever type its writer chose."""
 
+import binascii
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -18,6 +19,7 @@ _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Every time zone's offset is a multiple of this, so all instants of one step share their local hour.
 STEP_SECONDS = 15 * 60
+_INSTEAD_OF_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 NO_TIME = int(np.iinfo(np.int64).min)
 
 
@@ -138,14 +140,40 @@ def own_copy(column: pa.Array) -> pa.Array:
     """Without the rows, the dictionary or the text that a slice shares with the others."""
     if pa.types.is_dictionary(column.type) and len(column.dictionary) > DENSE_VALUES:
         return own_copy(column.dictionary).take(column.indices)
-    return (
-        column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else pa.concat_arrays([column])
+    return pa.concat_arrays([column])
+
+
+def without_views(column: pa.Array) -> pa.Array:
+    """Polars keeps text as views, which few of Arrow's kernels accept. Every source starts here."""
+    is_coded = pa.types.is_dictionary(kind := column.type)
+    if not (plain_text := _INSTEAD_OF_VIEWS.get(str(kind.value_type if is_coded else kind))):
+        return column
+    return column.cast(pa.dictionary(kind.index_type, plain_text) if is_coded else plain_text)
+
+
+def with_uuids_spelled(values: pa.Array) -> pa.Array:
+    """Of `large_binary`. A UUID has 16 bytes, and they are never all printable ASCII."""
+    has_16 = pc.equal(pc.binary_length(values), 16).fill_null(False).to_numpy(zero_copy_only=False)
+    if not has_16.any():
+        return values
+    content = _bytes_of(values.filter(pa.array(has_16)).cast(pa.binary(16)))
+    is_uuid = ((content < ord(" ")) | (content > ord("~"))).any(axis=1)
+    if not is_uuid.any():
+        return values
+    has_16[has_16] = is_uuid
+    return pc.replace_with_mask(values, pa.array(has_16), _uuid_texts(content[is_uuid]))
+
+
+def _bytes_of(fixed: pa.Array) -> NDArray[np.uint8]:
+    return np.frombuffer(fixed.buffers()[1], np.uint8, 16 * len(fixed), 16 * fixed.offset).reshape(-1, 16)
+
+
+def _uuid_texts(content: NDArray[np.uint8]) -> pa.Array:
+    digits = np.frombuffer(binascii.hexlify(content.data), np.uint8).reshape(-1, 32)
+    texts = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
+    return pa.Array.from_buffers(pa.binary(36), len(texts), [None, pa.py_buffer(texts)]).cast(
+        pa.large_binary()
     )
-
-
-def taken(column: pa.Array, rows: Ints) -> pa.Array:
-    is_view = pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type)
-    return (column.cast(pa.large_binary()) if is_view else column).take(rows)
 
 
 def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
@@ -167,9 +195,9 @@ def _undictionaried(column: pa.Array) -> pa.Array:
 def _hashable(column: pa.Array) -> pa.Array:
     """The same values in a type that Arrow's kernels accept."""
     if isinstance(column.type, pa.BaseExtensionType):
-        if column.type.extension_name == "arrow.uuid":
-            return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
-        return column.storage
+        column = column.storage
+    if column.type == pa.binary(16):
+        return with_uuids_spelled(column.cast(pa.large_binary()))
     if pa.types.is_decimal(column.type) and column.type.bit_width < 128:
         return column.cast(pa.decimal128(column.type.precision, column.type.scale))
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column

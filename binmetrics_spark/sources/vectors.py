@@ -1,11 +1,16 @@
 """The positive class's element of a score that is an array or a Spark ML vector."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from binmetrics_spark.counts.arrays import Ints, offsets_of
-from binmetrics_spark.counts.labels import class_name
+from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.labels import LabelRule
+from binmetrics_spark.errors import counted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.values import UnsuitableColumnError
 
@@ -13,21 +18,24 @@ _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 _SPARSE = 0
 
 
-def positive_element(column: pa.Array, settings: Settings) -> pa.Array:
-    """Any other column comes back as it is."""
+def positive_element(
+    column: pa.Array, settings: Settings, labels: Categorical[str | None] | None
+) -> pa.Array:
+    """Any other column comes back as it is. `labels` is None where they are not known yet."""
+    position_in = partial(_position, settings=settings, labels=labels)
     if pa.types.is_struct(column.type) and [field.name for field in column.type] == _VECTOR_FIELDS:
-        return _of_vectors(column, settings)
+        return _of_vectors(column, position_in)
     if pa.types.is_nested(column.type) and hasattr(column.type, "value_type"):
         sizes = _sizes(column)
-        return _pick(column, _position(sizes, settings), sizes > 0)
+        return _pick(column, position_in(sizes), sizes > 0)
     return column
 
 
-def _of_vectors(column: pa.Array, settings: Settings) -> pa.Array:
+def _of_vectors(column: pa.Array, position_in: Callable[[Ints], int]) -> pa.Array:
     kind, size, indices, values = column.flatten()
     is_sparse = kind.fill_null(1).to_numpy() == _SPARSE
     sizes = np.where(is_sparse, size.fill_null(0).to_numpy(), _sizes(values))
-    position = _position(sizes, settings)
+    position = position_in(sizes)
     # A sparse vector stores only its non-zero elements, so the wanted one is wherever `indices` lists it.
     listed = np.flatnonzero(pc.list_flatten(indices).to_numpy() == position)
     starts = offsets_of(_sizes(indices))
@@ -47,16 +55,22 @@ def _pick(lists: pa.Array, position: Ints | int, present: np.ndarray) -> pa.Arra
     return pc.list_flatten(lists).take(pa.array(offsets_of(_sizes(lists))[:-1] + position, mask=~present))
 
 
-def _position(sizes: Ints, settings: Settings) -> int:
+def _position(sizes: Ints, settings: Settings, labels: Categorical[str | None] | None) -> int:
     lengths = set(np.unique(sizes[sizes > 0]).tolist())
     if settings.score_element is not None:
         if lengths and min(lengths) <= settings.score_element:
             raise UnsuitableColumnError(f"has vectors of {min(lengths)} elements, so none at `score_element`")
         return settings.score_element
-    positive, negative = (set(map(class_name, names)) for names in (settings.positive, settings.negative))
+    rule = LabelRule.of(settings)
     # Classifiers order their outputs by class, which says where the positive is only for classes 0 and 1.
-    if lengths <= {2} and positive <= {"1"} and negative <= {"0", "-1"}:
-        return 1
-    if lengths <= {2} and positive <= {"0"} and negative <= {"1"}:
-        return 0
-    raise UnsuitableColumnError("holds vectors. Say where the positive class is, from 0: --score-element 1")
+    is_0_or_1 = {"0", "1"} <= rule.positive | rule.negative or (
+        {*labels.rows_by_value()} <= {"0", "1", None} if labels else not (rule.positive or rule.negative)
+    )
+    if not lengths or (lengths == {2} and is_0_or_1 and rule.element is not None):
+        return rule.element or 0
+    size = min(lengths)
+    choices = "0" if size == 1 else "0 or 1" if size == 2 else f"N, with N from 0 to {size - 1}"
+    raise UnsuitableColumnError(
+        f"holds vectors of {counted(size, 'element')}. Say which is the positive class's score, counting "
+        f"from 0: --score-element {choices}"
+    )

@@ -53,7 +53,10 @@ def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collec
     partitions: Counter[str] = Counter()
     for cell, size in zip(counts.keys, counts.bytes_per_key.tolist(), strict=True):
         partitions[cell.partition] += size
-    yield Collect(CHUNK, WrittenChunk(name, partitions.total(), partitions, bool(len(counts.arrivals.low))))
+    cells = Counter(cell.partition for cell in counts.keys)
+    yield Collect(
+        CHUNK, WrittenChunk(name, partitions.total(), partitions, cells, bool(len(counts.arrivals.low)))
+    )
 
 
 def read_chunks(

@@ -36,11 +36,14 @@ _SCHEMA = pa.schema(
         "checksums": pa.list_(pa.struct({"day": TEXT, "checksum": WHOLE})),
         "varied": FLAG,
         "filtered": WHOLE,
+        "cells": WHOLE,
+        "reading": TEXT,
         "arrival_chunks": TEXTS,
         "ids": pa.struct({"numbers": pa.list_(WHOLE), "texts": pa.list_(pa.binary())}),
         "labels": pa.struct(
             {"numeric": FLAG, "oldest": WHOLE, "as_of": WHOLE, "closed_through": WHOLE}
             | dict.fromkeys(("counted", "placed"), pa.uint64())
+            | {"first_step": WHOLE}
         ),
     }
 )
@@ -81,12 +84,14 @@ class LabelStamp(NamedTuple):
     closed_through: int
     counted: int  # the checksum of the labels that shape its counts
     placed: int  # and of those that shape its arrivals
+    first_step: int | None = None  # before it, rows were left unlabelled
 
 
 class WrittenChunk(NamedTuple):
     name: str
     size: int
     partitions: Mapping[str, int]  # each one's part of the size
+    cells: Mapping[str, int]  # by partition
     has_arrivals: bool
 
 
@@ -108,6 +113,8 @@ class Partition:
     labels: LabelStamp | None = None
     filtered: int = 0  # the rows that `where` took out
     own_bytes: dict[str, int] = field(default_factory=dict)  # its part of each chunk; unknown in version 1
+    cells: int = 0  # at most; unknown before version 3
+    reading: str = ""  # what shaped its counts beside the settings: see `reading_of`
 
     @property
     def periods(self) -> set[str]:
@@ -153,6 +160,7 @@ class Partition:
             varied=any(part.varied for part in parts),
             ids=reduce(IdRange.with_range, ids) if ids else None,
             filtered=sum(part.filtered for part in parts),
+            cells=sum(part.cells for part in parts),
         )
 
     def on(self, days: Container[str]) -> Self:
@@ -301,6 +309,8 @@ def load_manifest(run: RunFolders) -> Manifest:
             row.get("labels") and LabelStamp(**row["labels"]),
             row.get("filtered", 0),
             {chunk["file"]: chunk["own_bytes"] for chunk in row["counts"] if chunk.get("own_bytes")},
+            row.get("cells", 0),
+            row.get("reading", ""),
         )
         for row in table.to_pylist()
     }

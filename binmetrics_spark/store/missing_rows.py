@@ -27,7 +27,9 @@ def find_missing_rows(finder: RenameFinder, counted_at: int, of_table: bool) -> 
         if folder not in finder.fresh:
             missing |= {name: entry} if entry.expired or folder not in finder.present else {}
             continue
-        if _has_only_moved_files(folder, entry, finder):
+        # The same files may give other days, if their rows are now read differently.
+        is_same = not entry.expired and finder.earlier[name].fingerprint == finder.live[folder].fingerprint
+        if is_same or _has_only_moved_files(folder, entry, finder):
             continue
         now = finder.live[folder]
         shrunk = entry.rows_by_day - now.rows_by_day

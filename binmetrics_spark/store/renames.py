@@ -7,6 +7,7 @@ from functools import cached_property
 
 from binmetrics_spark.counts.checksums import TELLING
 from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.scan_stats import AGE, SPELLING
 from binmetrics_spark.store.folder_names import Lookalikes, look_alike
 from binmetrics_spark.store.manifest import FileStamp, Partition, folder_of
 
@@ -174,4 +175,6 @@ def _content(partition: Partition) -> Hashable:
 
 
 def _stats(partition: Partition) -> Hashable:
-    return frozenset((key[1:], count.rows) for key, count in partition.stats.items())
+    """Without the kinds that counts of format version 2 lack."""
+    stats = (pair for pair in partition.stats.items() if pair[0].kind not in (AGE, SPELLING))
+    return frozenset((key[1:], count.rows) for key, count in stats)

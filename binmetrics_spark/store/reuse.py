@@ -3,29 +3,54 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
-from binmetrics_spark.counts.labels import class_name
+from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.scan_stats import MODEL, rows_by_subject
 from binmetrics_spark.errors import counted, log, warn
-from binmetrics_spark.settings import FIELDS, Settings
+from binmetrics_spark.settings import FIELDS, Inferred, Settings
 from binmetrics_spark.store.manifest import Manifest, Partition
 
 
 def signature_of(settings: Settings) -> dict[str, Any]:
     signature = {name: getattr(settings, name) for name, f in FIELDS.items() if f.metadata["recounts"]}
+    rule = LabelRule.of(replace(settings, inferred=Inferred()))
     for name in ("positive", "negative"):
-        signature[name] = sorted({class_name(text) or "" for text in getattr(settings, name)})
+        signature[name] = sorted(text or "" for text in getattr(rule, name))
     signature |= {
         "where": settings.condition,
         "baseline": settings.baseline if settings.shadow_models else None,
     }
-    return dict(json.loads(json.dumps(signature)))
+    return dict(json.loads(json.dumps(signature, default=_literal_as_json)))
+
+
+def _literal_as_json(value: Decimal | date) -> float | str:
+    """As format version 2 has the literals of `where`, so that its history still fits."""
+    return float(value) if isinstance(value, Decimal) and Decimal(repr(float(value))) == value else str(value)
+
+
+def reading_of(settings: Settings) -> str:
+    """How rows are read, beyond the signature. A change recounts what is in the input, and keeps history.
+
+    It is empty, as in counts of format version 2, only for settings with which that version read them right.
+    """
+    rule = LabelRule.of(settings)
+    guesses = settings.score_element is None and bool(settings.score and (rule.positive or rule.negative))
+    types = sorted(pair for pair in settings.column_types.items() if pair[0] not in settings.score)
+    if not (settings.where or settings.prediction or settings.joins_labels or guesses or types):
+        return ""
+    return ascii(
+        [types, *(sorted(filter(None, names)) for names in (rule.distinct, rule.positive, rule.negative))]
+    )
 
 
 def changed_settings(manifest: Manifest, settings: Settings) -> list[str]:
     """Those that need a recount."""
     counted_with = signature_of(Settings()) | manifest.signature  # a newer setting had its default
+    if counted_with["score_element"] is None and settings.score_element == LabelRule.of(settings).element:
+        counted_with["score_element"] = settings.score_element  # naming the guess changes nothing
     return [name for name, value in signature_of(settings).items() if counted_with[name] != value]
 
 
@@ -56,6 +81,8 @@ def reusable(
         log.info("recounting %s, because the grain changed to hours", counted(len(by_day), "partition"))
     if outdated := [name for name, found in unchanged.items() if {*wanted[name].sums} - {*found.sums}]:
         log.info("recounting %s whose stored counts predate a metric", counted(len(outdated), "partition"))
+    if misread := [name for name, found in unchanged.items() if found.reading != wanted[name].reading]:
+        log.info("recounting %s whose rows are now read differently", counted(len(misread), "partition"))
     if broken := unchanged.keys() & damaged:
         warn("recounting %s whose stored counts are damaged", counted(len(broken), "partition"))
-    return {name: unchanged[name] for name in unchanged.keys() - {*by_day, *outdated, *broken}}
+    return {name: unchanged[name] for name in unchanged.keys() - {*by_day, *outdated, *misread, *broken}}

@@ -10,8 +10,9 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.rows import oriented
-from binmetrics_spark.counts.state import AGE_BINS
+from binmetrics_spark.counts.labels import LabelRule
+from binmetrics_spark.counts.rows import Status, oriented
+from binmetrics_spark.counts.state import AGE_BINS, ClassPairs, add_pairs
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
 from binmetrics_spark.metrics.classes import class_figures
 from binmetrics_spark.metrics.curve import Curve
@@ -81,7 +82,12 @@ def confusion_table(inputs: MetricInput, keys: Keys, model: str) -> TablePart:
 
 def class_confusion_table(inputs: MetricInput, keys: Keys) -> TablePart:
     """Only the pairs that occur."""
-    per_group = [sorted(pairs.items()) for pairs in inputs.counts.class_pairs]
+    rule = LabelRule.of(inputs.settings)
+    has_two_negatives = inputs.is_binary and rule.status("0") == rule.status("-1") == Status.NEGATIVE
+    per_group = [
+        sorted((_with_one_negative(pairs) if has_two_negatives else pairs).items())
+        for pairs in inputs.counts.class_pairs
+    ]
     cells = [cell for pairs in per_group for cell in pairs]
     return keys.part(
         "class_confusion",
@@ -90,6 +96,13 @@ def class_confusion_table(inputs: MetricInput, keys: Keys) -> TablePart:
         predicted=[predicted for (_, predicted), _ in cells],
         count=[weight for _, (weight, _) in cells],
     )
+
+
+def _with_one_negative(pairs: ClassPairs) -> ClassPairs:
+    """The decision 0 is called -1 if the labels call it so, and the other way round."""
+    used = {actual for actual, _ in pairs} & {"0", "-1"}
+    names = dict.fromkeys(("0", "-1"), used.pop()) if len(used) == 1 else {}
+    return add_pairs({(actual, names.get(guess, guess)): sums} for (actual, guess), sums in pairs.items())
 
 
 def class_metrics_table(inputs: MetricInput, keys: Keys) -> TablePart:

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 TEXT, REAL, WHOLE, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 DATE = pa.date32()
@@ -165,6 +165,7 @@ RUNS = pa.schema(
         "files_pruned": WHOLE,
         **dict.fromkeys(("kernel", "snapshot", "labels_snapshot"), TEXT),
         "result_files": TEXTS,
+        "inferred": TEXT,
     }
 )
 

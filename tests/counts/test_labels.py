@@ -112,3 +112,26 @@ def test_too_many_classes_are_refused_across_partitions():
 def test_predictions_in_another_vocabulary_are_refused():
     with pytest.raises(InputError, match='column "p" has values'):
         evaluate({"label": ["yes", "no"], "p": [1, 0]}, score=(), prediction="p")
+
+
+@pytest.mark.parametrize(
+    ("labels", "named", "size", "advice"),
+    [
+        ([1, 2, 1, 2], {"positive": 1}, 2, "0 or 1"),
+        ([-1, 1, -1, 1], {}, 2, "0 or 1"),
+        ([0, 2, 0, 2], {"positive": 0}, 2, "0 or 1"),
+        ([1, 0, 1, 0], {}, 1, "0"),
+        ([1, 0, 1, 0], {}, 5, "N, with N from 0 to 4"),
+    ],
+)
+def test_a_vectors_element_is_guessed_only_for_0_and_1(labels, named, size, advice):
+    vectors = [[first, *[1 - first] * (size - 1)] for first in (0.9, 0.6, 0.5, 0.2)]
+    with pytest.raises(InputError, match=f"vectors of {size} element.*--score-element {advice}$"):
+        evaluate_scores(labels, vectors, partitions=4, **named)
+    expected = 0.25 if labels[0] == -1 else 0.75
+    assert evaluate_scores(labels, vectors, score_element=0, **named).value("roc_auc") == expected
+
+
+@pytest.mark.parametrize(("labels", "named"), [([0, 1], {}), ([False, True], {}), ([0, 1], {"positive": 0})])
+def test_for_0_and_1_it_is_the_positive_classs(labels, named):
+    assert evaluate_scores(labels, [[0.9, 0.1], [0.3, 0.7]], **named).value("roc_auc") == 1

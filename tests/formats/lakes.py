@@ -82,6 +82,7 @@ class Delta:
                 "name": new_names.get(field["name"], field["name"]),
                 "metadata": mapped | field["metadata"],
             }
+        about["partitionColumns"] = [new_names.get(name, name) for name in about["partitionColumns"]]
         about["configuration"] |= {
             "delta.columnMapping.mode": "name",
             "delta.columnMapping.maxColumnId": str(number),

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -212,6 +213,17 @@ def test_catalog_tables_are_read_without_a_jar(spark, tmp_path):
         assert result.value("roc_auc") == pytest.approx(expected.value("roc_auc"), abs=1e-12)
     with pytest.raises(bm.InputError, match="no connector"):
         bm.evaluate(table="of_delta", reader="spark")
+    spark.conf.set("spark.wap.branch", "audit")
+    try:
+        with pytest.raises(bm.InputError, match=r'chooses the branch "audit".*no connector'):
+            bm.evaluate(table="of_iceberg")
+    finally:
+        spark.conf.unset("spark.wap.branch")
+    # Like Iceberg's catalog, the metastore now answers for these names with the main branch.
+    for old, new in pairwise(["of_iceberg", "branch_audit", "tag_v1", "snapshot_id_7", "at_timestamp_7"]):
+        spark.sql(f"ALTER TABLE {old} RENAME TO {new}")
+        with pytest.raises(bm.InputError, match=f'"{new}" chooses a branch, tag or snapshot.*no connector'):
+            bm.evaluate(table=f"default.{new}")
     with pytest.raises(bm.InputError, match=r"no connector.*--packages io\.delta:delta-spark_[\d._]+:\d"):
         bm.evaluate(delta.path, reader="spark")
 
@@ -248,3 +260,91 @@ def test_a_damaged_or_missing_iceberg_log(tmp_path):
         file.write_bytes(file.read_bytes()[:-60])
         with pytest.raises(bm.SettingsError, match="pyiceberg cannot read it"):
             bm.evaluate(lake.path, engine="local")
+
+
+def edit_log(delta, change):
+    """As another writer would have logged the last commit's files."""
+    log = max(delta.path.glob("_delta_log/*.json"))
+    actions = list(map(json.loads, log.read_text().splitlines()))
+    for action in actions:
+        action |= {"add": action["add"] | change(action["add"])} if "add" in action else {}
+    log.write_text("\n".join(map(json.dumps, actions)))
+
+
+def retype(delta, **types):
+    about = delta.actions("metaData")[-1]
+    schema = json.loads(about["schemaString"])
+    for field in schema["fields"]:
+        field |= types.get(field["name"], {})
+    features = ["timestampNtz", "typeWidening", "variantType", "variantShredding"]
+    protocol = {
+        "minReaderVersion": 3,
+        "minWriterVersion": 7,
+        "readerFeatures": features,
+        "writerFeatures": features,
+    }
+    delta.commit({"protocol": protocol}, {"metaData": about | {"schemaString": json.dumps(schema)}})
+
+
+def days_in(zone, rows):
+    return rows["ts"].to_pandas().dt.tz_convert(zone).dt.date.astype(str).value_counts().to_dict()
+
+
+def test_a_timestamp_is_an_instant_although_its_file_lacks_the_flag(lake, engine):
+    lake.append(rows := scored(3))
+    (path,) = lake.path.glob("**/*.parquet")
+    stored = pq.read_table(path)
+    at = stored.schema.get_field_index("ts")
+    naive = stored.schema.field(at).with_type(pa.timestamp("us"))
+    pq.write_table(stored.set_column(at, naive, stored["ts"].cast(naive.type)), path)
+    result = bm.evaluate(lake.path, period="ts", timezone="America/Los_Angeles", engine=engine)
+    assert rows_by(result, "period") == days_in("America/Los_Angeles", rows)
+
+
+def test_widened_columns_are_read_in_their_new_type_and_recounted(tmp_path):
+    delta, settings = Delta(tmp_path / "t"), {"segment": ["day", "other"], "output": tmp_path / "out"}
+    rows = scored(3).set_column(2, "other", [pa.array([0.1] * 120, pa.float32())])
+    delta.append(rows)
+    bm.evaluate(delta.path, **settings)
+    retype(delta, day={"type": "timestamp_ntz"}, other={"type": "double"})
+    wide = rows.set_column(6, "day", rows["day"].cast(pa.timestamp("us")))
+    path = write(delta.path / "new.parquet", wide.set_column(2, "other", rows["other"].cast(pa.float64())))
+    added = {"path": path.name, "size": path.stat().st_size, "modificationTime": 0, "partitionValues": {}}
+    delta.commit({"add": added | {"dataChange": True}})
+    result = bm.evaluate(delta.path, **settings)
+    assert (run_of(result)["reader"], [*rows_by(result, "segment").values()]) == ("arrow", [240, 240])
+
+
+def test_char_and_collation_come_from_deltas_schema(tmp_path):
+    delta = Delta(tmp_path / "t")
+    delta.append(scored(1).append_column("status", [["blocked ", "ok      "] * 60]))
+    blind = {"metadata": {"__COLLATIONS": {"country": "spark.UTF8_LCASE"}}}
+    retype(delta, status={"metadata": {"__CHAR_VARCHAR_TYPE_STRING": "char(8)"}}, country=blind)
+    result = bm.evaluate(delta.path, where="status <> 'blocked' AND country = 'de'")
+    assert row_of(result, "class_balance")["rows"] == scored(1)["country"].to_pylist()[1::2].count("DE")
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+@pytest.mark.parametrize(
+    ("logged", "day"), [("2026-01-03 00:00:00", "03"), ("2026-01-03T00:00:00.000000Z", "02")]
+)
+def test_a_partitions_time_without_a_zone_is_taken_as_written(tmp_path, logged, day, is_renamed):
+    delta = Delta(tmp_path / "t", "ts")
+    delta.append(scored(3).set_column(5, "ts", [[datetime(2026, 1, 3, tzinfo=UTC)] * 120]))
+    edit_log(delta, lambda _: {"partitionValues": {"ts": logged}})
+    if is_renamed:
+        delta.rename(ts="at")
+    result = bm.evaluate(delta.path, period="at" if is_renamed else "ts", timezone="America/Los_Angeles")
+    assert rows_by(result, "period") == {f"2026-01-{day}": 120}
+
+
+@pytest.mark.parametrize("folder", ["t", "elsewhere"])
+def test_a_delta_file_may_have_an_absolute_path_without_a_scheme(tmp_path, folder):
+    delta = Delta(tmp_path / "t", enableDeletionVectors="true")
+    delta.append(scored(1))
+    (file,) = delta.path.glob("*.parquet")
+    (tmp_path / folder).mkdir(exist_ok=True)
+    edit_log(delta, lambda _: {"path": str(file.rename(tmp_path / folder / "moved.parquet"))})
+    assert row_of(bm.evaluate(delta.path, engine="local"), "class_balance")["rows"] == 120
+    delta.delete_by_vector([0, 5])
+    assert row_of(bm.evaluate(delta.path, engine="local"), "class_balance")["rows"] == 118

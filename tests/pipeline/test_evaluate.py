@@ -66,7 +66,7 @@ def test_the_tables_are_dataframes_with_fixed_schemas(spark, days):
         assert getattr(result, name).schema.simpleString() == spark_schema(schema).simpleString()
     assert result.checks.count() == result.drift.count() == 0
     run = result.runs.first()
-    assert (run.job, run.files_read, run.rows_read, run.format_version) == ("evaluate", 6, 3600, 2)
+    assert (run.job, run.files_read, run.rows_read, run.format_version) == ("evaluate", 6, 3600, 3)
 
 
 def test_value_says_what_is_missing_or_ambiguous(days):

@@ -2,6 +2,7 @@
 
 python -m tests.store.make_fixture 81eed65 tests/store/format_1_expired
 
+Further arguments go to `evaluate`.
 It needs the git history and Java. `seen` gets all rows that ever were in the input, `in` those that remain.
 """
 
@@ -21,7 +22,7 @@ FLAGS = "--input in --output out --weight weight --segment country --period day 
 NIGHTS = [((1, 2, 3), ()), ((4,), (1,)), ((), (2,))]
 
 
-def make_fixture(commit, folder):
+def make_fixture(commit, folder, *flags):
     folder.mkdir()
     archive = subprocess.check_output(["git", "archive", commit, "binmetrics_spark"], cwd=ROOT)
     with tempfile.TemporaryDirectory() as code, tarfile.open(fileobj=BytesIO(archive)) as files:
@@ -36,11 +37,11 @@ def make_fixture(commit, folder):
                         write(folder / copy / f"day=2026-01-0{day}/{name}.parquet", rows)
             for day in expiring:
                 shutil.rmtree(folder / f"in/day=2026-01-0{day}")
-            command = [sys.executable, "-m", "binmetrics_spark", "evaluate", *FLAGS.split()]
+            command = [sys.executable, "-m", "binmetrics_spark", "evaluate", *FLAGS.split(), *flags]
             finished = run(*command, cwd=folder, PYTHONPATH=code, SPARK_LOCAL_IP="127.0.0.1")
             if finished.returncode:
                 sys.exit(finished.stderr)
 
 
 if __name__ == "__main__":
-    make_fixture(sys.argv[1], Path(sys.argv[2]).resolve())
+    make_fixture(sys.argv[1], Path(sys.argv[2]).resolve(), *sys.argv[3:])

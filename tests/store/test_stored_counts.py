@@ -110,10 +110,10 @@ def test_a_newer_format_is_refused_untouched(warehouse):
     warehouse.run()
     (path,) = warehouse.output.glob("runs/*/*.parquet")
     row = pq.ParquetFile(path).read()
-    write(path, row.set_column(row.column_names.index("format_version"), "format_version", pa.array([3])))
+    write(path, row.set_column(row.column_names.index("format_version"), "format_version", pa.array([4])))
     before = set(warehouse.output.rglob("*"))
     for use in (warehouse.run, lambda: bm.load(warehouse.output)):
-        with pytest.raises(bm.OutputError, match=r"format version 3.*Upgrade"):
+        with pytest.raises(bm.OutputError, match=r"format version 4.*Upgrade"):
             use()
     assert set(warehouse.output.rglob("*")) == before
 

@@ -12,18 +12,21 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from binmetrics_spark.counts.groups import segment_name
+from binmetrics_spark.counts.periods import parse_time
 from binmetrics_spark.errors import first_line
 from binmetrics_spark.sources.formats.deleted_rows import packed
 from binmetrics_spark.sources.formats.detection import Managed, NeedsConnectorError
 from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
+from binmetrics_spark.sources.table_types import types_in
 from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
 from binmetrics_spark.store.cloud_access import AZURE_SCHEMES, S3_SCHEMES, options_of
-from binmetrics_spark.store.paths import StoragePath, has_scheme
+from binmetrics_spark.store.paths import StoragePath, has_scheme, split_uri
 
 # Any other feature may change which rows count.
 _KNOWN_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),
     *("typeWidening", "typeWidening-preview", "variantType", "variantType-preview"),
+    *("variantShredding", "variantShredding-preview"),
 }
 _STORAGE_OPTIONS = {
     "access_key": "AWS_ACCESS_KEY_ID",
@@ -48,8 +51,9 @@ def list_snapshot(table: Managed) -> Listing:
         mapping = log.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
         schema = json.loads(log.schema().to_json())
         columns = tuple(_columns(schema, mapping, TableColumn((), ((),))))
-        texts = [field["name"] for field in schema["fields"] if field["type"] == "string"]
-        return Listing(_files(table, log), columns=columns, snapshot=str(log.version()), text_columns=texts)
+        return Listing(
+            _files(table, log), columns=columns, snapshot=str(log.version()), types=types_in(schema)
+        )
     except (DeltaError, OSError, pa.ArrowException, UnsuitableColumnError) as error:
         raise NeedsConnectorError(table, f"deltalake cannot read it ({first_line(error)}).") from None
 
@@ -60,29 +64,45 @@ def _files(table: Managed, log: DeltaTable) -> list[DataFile]:
         return []
     paths, deleted = added["path"].to_pylist(), _deleted_rows(log)
     names = log.metadata().partition_columns
-    values = [spelled(pc.struct_field(added["partition"], [name]).combine_chunks()) for name in names]
+    values = [
+        _partition_values(pc.struct_field(added["partition"], [name]).combine_chunks(), name, log)
+        for name in names
+    ]
     partitions = [segment_name(names, its) for its in zip(*(v.to_pylist() for v in values), strict=True)]
     if any(map(has_scheme, paths)):
         raise NeedsConnectorError(table, "It lists files outside its folder, as a shallow clone does.")
-    paths = list(map(unquote, paths))
+    # A path may also be absolute, without a scheme.
+    paths = [unquote(path).removeprefix(f"{table.root.path}/") for path in paths]
     has_vector = (
         added["deletion_vector"].is_valid().to_pylist() if "deletion_vector" in added.schema.names else []
     )
     if {*compress(paths, has_vector)} != deleted.keys():
         raise NeedsConnectorError(table, "Its deletion vectors do not fit its files.")
-    locations, bitmaps = [table.root / path for path in paths], [deleted.get(path, b"") for path in paths]
+    locations = [table.root.at(path) if path.startswith("/") else table.root / path for path in paths]
+    bitmaps = [deleted.get(path, b"") for path in paths]
     sizes, times = (added[name].to_pylist() for name in ("size_bytes", "modification_time"))
     times = [milliseconds * 10**6 for milliseconds in times]
     return list(map(DataFile, locations, sizes, times, partitions or [""] * len(paths), bitmaps))
 
 
+def _partition_values(values: pa.Array, name: str, log: DeltaTable) -> pa.Array:
+    """`deltalake` takes a time that the log has without a zone for UTC. As in a plain folder, it has none."""
+    if not getattr(values.type, "tz", None):
+        return spelled(values)
+    logged = (parse_time(partition.get(name) or "") for partition in log.partitions())
+    instants = pa.array([time for time in logged if getattr(time, "tzinfo", None)], values.type)
+    return pc.if_else(pc.is_in(values, instants), spelled(values), spelled(values.cast(pa.timestamp("us"))))
+
+
 def _deleted_rows(log: DeltaTable) -> dict[str, bytes]:
-    """By the file's path below the table."""
+    """By the file's path below the table, or else its absolute path."""
     if "deletionVectors" not in (log.protocol().reader_features or ()):
         return {}
     root = unquote(log.table_uri).rstrip("/") + "/"
     return {
-        unquote(uri.as_py()).removeprefix(root): packed(~kept.values.to_numpy(zero_copy_only=False))
+        split_uri(unquote(uri.as_py()).removeprefix(root))[1]: packed(
+            ~kept.values.to_numpy(zero_copy_only=False)
+        )
         for batch in pa.RecordBatchReader.from_stream(log.deletion_vectors())
         for uri, kept in zip(batch["filepath"], batch["selection_vector"], strict=True)
     }

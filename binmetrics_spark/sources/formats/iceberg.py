@@ -20,7 +20,7 @@ from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform, TimeTransform
-from pyiceberg.types import StringType, StructType
+from pyiceberg.types import StructType
 
 from binmetrics_spark.counts.arrays import Ints, rows_by_code
 from binmetrics_spark.counts.groups import segment_name
@@ -32,6 +32,7 @@ from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
 from binmetrics_spark.sources.values import spelled, texts_of
 from binmetrics_spark.store.paths import StoragePath, locate, split_uri
 
+_SPARK_TYPES = {"timestamptz": "timestamp", "timestamp": "timestamp_ntz", "int": "integer"}
 _NUMBERED = re.compile(r"v?(\d+)[-.]")
 
 
@@ -86,8 +87,9 @@ def list_snapshot(table: Managed) -> Listing:
     except Exception as error:  # its parsers have errors of their own
         raise NeedsConnectorError(table, f"pyiceberg cannot read it ({first_line(error)}).") from None
     schema = metadata.schema()
-    texts = [name for name in schema.column_names if schema.find_type(name) == StringType()]
-    return Listing(files, columns=columns, snapshot=str(metadata.current_snapshot_id), text_columns=texts)
+    kinds = {column.path: str(schema.find_type(column.field_id or 0)) for column in columns}
+    types = {path: _SPARK_TYPES.get(kind.removesuffix("_ns"), kind) for path, kind in kinds.items()}
+    return Listing(files, columns=columns, snapshot=str(metadata.current_snapshot_id), types=types)
 
 
 def _current_metadata(storage: _Storage) -> StoragePath:

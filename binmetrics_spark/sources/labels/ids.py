@@ -17,7 +17,13 @@ from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.values import UnsuitableColumnError, nulls_of, plain, spelled
+from binmetrics_spark.sources.values import (
+    UnsuitableColumnError,
+    nulls_of,
+    plain,
+    spelled,
+    with_uuids_spelled,
+)
 from binmetrics_spark.store.manifest import IdRange
 
 _TEXT = pa.large_binary()
@@ -115,8 +121,8 @@ def _id_column(column: pa.Array) -> pa.Array:
             return column.cast(pa.int64())
         except pa.ArrowInvalid:
             return spelled(column).cast(_TEXT)
-    is_bytes = kind in (pa.binary(), _TEXT, pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
-    return (column if is_bytes or kind == pa.large_string() else spelled(column)).cast(_TEXT)
+    is_bytes = kind in (pa.binary(), _TEXT, pa.large_string()) or pa.types.is_fixed_size_binary(kind)
+    return with_uuids_spelled((column if is_bytes else spelled(column)).cast(_TEXT))
 
 
 def _escaped(ids: pa.Array) -> pa.Array:

@@ -25,6 +25,7 @@ from binmetrics_spark.sources.batch import Batch, Joined
 from binmetrics_spark.sources.decoding import periods_in
 from binmetrics_spark.sources.labels.ids import hashes_of, id_ranges, ids_of, in_form, rows_by_slot
 from binmetrics_spark.sources.labels.index import LabelIndex, Matches
+from binmetrics_spark.sources.labels.retention import age_stats
 from binmetrics_spark.sources.labels.table import Labels
 from binmetrics_spark.sources.labels.tally import Int32s, Origins, Tally
 from binmetrics_spark.store.manifest import IdRange
@@ -153,6 +154,10 @@ class Join:
         }
         status = matches.classes.expand(LabelRule.of(self.settings).status, np.int8)
         arrivals = Arrivals(rows, status, age, np.clip(matches.overridden - steps, 0, np.maximum(age, 0)))
+        if self.settings.positives_only:
+            stats |= age_stats(batch.partition.take(rows), period.take(rows), age)
+            kept = np.flatnonzero(~period.take(rows).expand(self.window.lacks_labels, np.bool_))
+            arrivals = Arrivals._make(values[kept] for values in arrivals)
         joined = Joined(period, self._classes(period, matches), arrivals, [*found, Collect(STATS, stats)])
         return replace(batch, joined=joined)
 
@@ -161,13 +166,16 @@ class Join:
         unmatched: Categorical[str | None] = Categorical.constant(None, len(period.codes))
         if self.settings.positives_only:
             negative = LabelRule.of(self.settings).name_of(Status.NEGATIVE)
-            unmatched = period.map(lambda name: negative if self.window.is_closed(name) else None)
-            in_closed = np.flatnonzero(period.take(rows).expand(self.window.is_closed, np.bool_))
-            rows, classes = rows[in_closed], classes.take(in_closed)
+            unmatched = period.map(lambda name: negative if self._is_judged(name) else None)
+            judged = np.flatnonzero(period.take(rows).expand(self._is_judged, np.bool_))
+            rows, classes = rows[judged], classes.take(judged)
         names = list(dict.fromkeys([*unmatched.values, *classes.values]))
         codes = unmatched.codes.astype(np.min_scalar_type(-len(names)))
         codes[rows] = classes.expand(names.index, np.int64)
         return Categorical(codes, names)
+
+    def _is_judged(self, period: str) -> bool:
+        return self.window.is_closed(period) and not self.window.lacks_labels(period)
 
 
 class _Waiting(NamedTuple):

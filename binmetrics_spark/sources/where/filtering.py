@@ -4,24 +4,32 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.errors import InputError, first_line, quoted
 from binmetrics_spark.expression import CONNECTIVES, Expression
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.columns import find_in_folders
-from binmetrics_spark.sources.values import UnsuitableColumnError, nulls_of, spelled
+from binmetrics_spark.sources.values import UnsuitableColumnError
 from binmetrics_spark.sources.where import types
+from binmetrics_spark.sources.where.arithmetic import calculated
 from binmetrics_spark.sources.where.types import Operand
 
+
+def _are_same(left: pa.Array, right: pa.Array) -> pa.Array:
+    return pc.coalesce(pc.equal(left, right), pc.and_(pc.is_null(left), pc.is_null(right)))
+
+
 _COMPARISONS = {
+    "<=>": _are_same,
     "=": pc.equal,
     "<>": pc.not_equal,
     "<": pc.less,
@@ -29,8 +37,8 @@ _COMPARISONS = {
     ">": pc.greater,
     ">=": pc.greater_equal,
 }
-_ARITHMETIC = {"+": pc.add, "-": pc.subtract, "*": pc.multiply}
-_OF_TEXT = {"lower": pc.utf8_lower, "upper": pc.utf8_upper, "length": pc.utf8_length}
+_ARITHMETIC = ("+", "-", "*", "/", "%")
+_ZERO = Expression("literal", (0,))
 
 
 def filtered(settings: Settings, batch: Batch) -> Batch:
@@ -73,7 +81,7 @@ def _truth(condition: Expression, batch: Batch, settings: Settings) -> pa.Array:
         return _connected(condition.operator, [_truth(part, batch, settings) for part in condition.operands])
     try:
         return _test(condition, batch, settings)
-    except (UnsuitableColumnError, pa.ArrowInvalid) as problem:
+    except (UnsuitableColumnError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as problem:
         columns = " and ".join(map(quoted, condition.columns)) or "values"
         raise InputError(f"in `where`, the test of {columns}{batch.of_file} {first_line(problem)}") from None
 
@@ -92,19 +100,31 @@ def _test(predicate: Expression, batch: Batch, settings: Settings) -> pa.Array:
         truths = types.truths(found.values)
         return pa.repeat(truths[0], rows) if found.is_literal else truths
 
+    def operand(name: str, values: pa.Array) -> Operand:
+        is_folder = isinstance(batch.columns[name], Categorical)
+        return types.of_column(values, settings.column_types.get(name, ""), is_folder)
+
     names = predicate.columns
-    only = batch.columns[names[0]] if len(names) == 1 else None
-    if isinstance(only, Categorical):
-        is_untyped = names[0].casefold() not in settings.text_partitions
-        values = (Operand(pa.array([value], pa.string()), is_folder=is_untyped) for value in only.values)
-        return pa.concat_arrays([on({names[0]: value}, 1) for value in values]).take(np.array(only.codes))
-    if only is not None and pa.types.is_dictionary(only.type):
-        distinct = types.of_column(only.dictionary)
-        distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
+    columns = [batch.columns[name] for name in names]
+    if columns and all(isinstance(column, Categorical) for column in columns):
+        folders = cross(*columns)
+        truths = [
+            on(
+                {
+                    name: operand(name, pa.array([text], pa.string()))
+                    for name, text in zip(names, texts, strict=True)
+                },
+                1,
+            )
+            for texts in folders.values
+        ]
+        return pa.concat_arrays(truths).take(np.array(folders.codes))
+    if len(columns) == 1 and isinstance(only := columns[0], pa.DictionaryArray):
+        distinct = pa.concat_arrays([only.dictionary, pa.nulls(1, only.dictionary.type)])
         codes = only.indices.cast(pa.int32()).fill_null(len(distinct) - 1)
         with suppress(UnsuitableColumnError):  # it may be a value that no row has
-            return on({names[0]: Operand(distinct)}, len(distinct)).take(codes)
-    return on({name: Operand(types.of_column(batch.array(name))) for name in names}, len(batch))
+            return on({names[0]: operand(names[0], distinct)}, len(distinct)).take(codes)
+    return on({name: operand(name, batch.array(name)) for name in names}, len(batch))
 
 
 @dataclass(frozen=True)
@@ -122,7 +142,12 @@ class _Evaluation:
             tested = self.value(operands[0])
             return Operand(self._is_in(tested, operands[1:]), tested.is_literal)
         given = [self.value(operand) for operand in operands]
-        return Operand(self._applied(operator, given), all(operand.is_literal for operand in given))
+        values = _calculated(expression, given) if operator in _ARITHMETIC else self._applied(operator, given)
+        result = Operand(values, all(operand.is_literal for operand in given))
+        if values.type != pa.string():
+            return result
+        is_folder = operator == "coalesce" and any(operand.is_folder for operand in given)
+        return result._replace(is_folder=is_folder, collation=max(operand.collation for operand in given))
 
     def _applied(self, operator: str, given: list[Operand]) -> pa.Array:
         first = given[0].values
@@ -133,22 +158,27 @@ class _Evaluation:
             return function(*(a[0] if of.is_literal else a for a, of in zip(arrays, given, strict=True)))
 
         if operator in _COMPARISONS:
-            return call(_COMPARISONS[operator], types.in_common(given, self.timezone))
-        if operator in ("<=>", "coalesce"):
-            return call(
-                _are_same if operator == "<=>" else pc.coalesce, types.in_common(given, self.timezone)
-            )
-        if operator in _ARITHMETIC:
-            return call(_ARITHMETIC[operator], [types.floats(operand.values) for operand in given])
-        if operator in ("/", "%"):
-            return _divided(operator, *(operand.values for operand in given))
+            is_ordered = operator not in ("=", "<>", "<=>")
+            return call(_COMPARISONS[operator], types.comparable(given, self.timezone, is_ordered))
+        if operator == "coalesce":
+            return call(pc.coalesce, types.in_common(given, self.timezone))
         if operator in ("like", "ilike"):
-            return pc.match_like(spelled(first), given[1].values[0].as_py(), ignore_case=operator == "ilike")
-        if operator in _OF_TEXT:
-            return _OF_TEXT[operator](spelled(first))
+            texts, pattern = types.texts(first), given[1].values
+            if types.collation_of(given):
+                texts, pattern = map(types.case_folded, (texts, pattern))
+            elif operator == "ilike":
+                texts, pattern = (types.in_case(array, "lower") for array in (texts, pattern))
+            return pc.match_like(texts, pattern[0].as_py())
+        if operator in ("lower", "upper"):
+            return types.in_case(types.texts(first), operator)
+        if operator == "length":
+            return pc.utf8_length(types.texts(first))
         if operator in CONNECTIVES:
             return call(lambda *parts: _connected(operator, parts), [types.truths(of.values) for of in given])
-        return types.times(first, self.timezone) if operator == "time" else pc.abs(types.numbers(first))
+        return self._time(first) if operator == "time" else pc.abs_checked(*types.numbers(given))
+
+    def _time(self, literals: pa.Array) -> pa.Array:
+        return literals if pa.types.is_date(literals.type) else types.instants(literals, self.timezone)
 
     def _is_in(self, tested: Operand, listed: Sequence[Expression]) -> pa.Array:
         """One look-up for each type of value in the list."""
@@ -159,8 +189,8 @@ class _Evaluation:
         found = []
         for (operator, _), values in by_type.items():
             choices = types.of_literals(values)
-            choices = types.times(choices, self.timezone) if operator == "time" else choices
-            left, right = types.in_common([tested, Operand(choices, is_literal=True)], self.timezone)
+            choices = self._time(choices) if operator == "time" else choices
+            left, right = types.comparable([tested, Operand(choices, is_literal=True)], self.timezone)
             if pa.types.is_floating(left.type):  # the look-up goes by bits, and would tell -0.0 from 0.0
                 left, right = (pc.add(side, pa.scalar(0, side.type)) for side in (left, right))
             is_unknown = pc.or_(left.is_null(), right.null_count > 0)
@@ -168,16 +198,16 @@ class _Evaluation:
         return _connected("or", found)
 
 
-def _are_same(left: pa.Array, right: pa.Array) -> pa.Array:
-    return pc.coalesce(pc.equal(left, right), pc.and_(pc.is_null(left), pc.is_null(right)))
-
-
-def _divided(operator: str, *sides: pa.Array) -> pa.Array:
-    """NULL for a divisor of 0. A remainder has the sign of the dividend, and is exact for whole numbers."""
-    sides = tuple(map(types.numbers, sides))
-    is_exact = operator == "%" and all(pa.types.is_integer(side.type) for side in sides)
-    sides = tuple(side.cast(pa.int64()) if is_exact else types.floats(side) for side in sides)
-    left, right = (side.fill_null(0).to_numpy() for side in sides)
-    with np.errstate(all="ignore"):
-        values = np.fmod(left, right) if operator == "%" else left / right
-    return pa.array(values, mask=nulls_of(sides[0]) | (right == 0))
+def _calculated(expression: Expression, given: list[Operand]) -> pa.Array:
+    sides = types.numbers(given)
+    if expression.operator == "-" and expression.operands[0] == _ZERO:  # how the parser writes a minus sign
+        return pc.negate_checked(sides[1])
+    has_decimal = any(pa.types.is_decimal(side.type) for side in sides)
+    for at, operand in enumerate(expression.operands):
+        # Beside a decimal, a whole number that is written out has only the digits that it shows.
+        if has_decimal and operand.operator == "literal" and type(number := operand.operands[0]) is int:
+            sides[at] = pa.array([Decimal(number)])
+    rows = min((len(its.values) for its in given if not its.is_literal), default=1)
+    return calculated(
+        expression.operator, *(side if len(side) == rows else pa.repeat(side[0], rows) for side in sides)
+    )

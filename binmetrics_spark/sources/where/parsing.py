@@ -3,6 +3,8 @@
 import math
 import re
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 
 import sqlglot
 from sqlglot import exp
@@ -10,6 +12,7 @@ from sqlglot import exp
 from binmetrics_spark.counts.periods import parse_time
 from binmetrics_spark.errors import SettingsError, first_line, quoted
 from binmetrics_spark.expression import CONNECTIVES, Expression
+from binmetrics_spark.sources.where.arithmetic import MOST_DIGITS
 
 MOST_CHARACTERS = 100_000
 # Nested deeper, a condition would exhaust the stack when it is sent to a task.
@@ -112,12 +115,15 @@ def _literal(node: exp.Expr) -> Expression | None:
         number = node.to_py()
         if not math.isfinite(float(str(number))):
             raise SettingsError(f"`where` has the number {node.sql()[:60]}, which is too large")
-        return Expression("literal", (number if isinstance(number, int) else float(str(number)),))
+        # As in Spark, 4.35 is exact, and only a number with an exponent is a double.
+        is_double = "e" in node.sql().lower() or len(Decimal(number).as_tuple().digits) > MOST_DIGITS
+        return Expression("literal", (float(str(number)) if is_double else number,))
     if isinstance(node, exp.Cast) and node.this.is_string and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
-        if not parse_time(node.this.name):
+        if not (moment := parse_time(node.this.name)):
             raise SettingsError(f"`where` has the time {quoted(node.this.name)}. Write it like: 2026-01-31")
-        text = node.this.name.strip()
-        return Expression("time", (Expression("literal", (text[:10] if node.to.is_type("date") else text,)),))
+        day = date(moment.year, moment.month, moment.day)
+        value = day if node.to.is_type("date") else node.this.name.strip()
+        return Expression("time", (Expression("literal", (value,)),))
     return None
 
 

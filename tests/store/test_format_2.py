@@ -1,0 +1,81 @@
+"""A folder that format version 2 wrote: `make_fixture.py` with 522061d and the `where` below."""
+
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import binmetrics_spark as bm
+from binmetrics_spark.pipeline import counting
+from binmetrics_spark.tables.schemas import SCHEMAS
+from tests.formats.lakes import Delta, scored
+from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write
+
+FIXTURE = Path(__file__).parent / "format_2_expired"
+WHERE = "weight > 0.750 AND score > 1e-2 AND day >= DATE '2026-01-01'"
+
+
+def test_every_table_opens_whole():
+    result, rows = bm.load(FIXTURE / "out"), pq.read_table(FIXTURE / "seen").to_pandas()
+    rows = rows.query("weight > 0.75 and score > 0.01")
+    assert run_of(result)["format_version"] == 2
+    assert result.value("roc_auc") == pytest.approx(
+        roc_auc_score(rows.label, rows.score, sample_weight=rows.weight)
+    )
+    for folder in (folder for folder in (FIXTURE / "out").iterdir() if folder.name in SCHEMAS):
+        assert len(result.to_arrow(folder.name)) == sum(
+            pq.read_metadata(f).num_rows for f in folder.glob("*/*")
+        )
+
+
+def test_its_history_is_continued(engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
+    for folder in ("in", "seen"):
+        write(Path(folder, "day=2026-01-05/a.parquet"), predictions(40, seed=99))
+    settings = {"weight": "weight", "segment": "country", "period": "day", "where": WHERE}
+    result = bm.evaluate("in", output="out", keep_expired=True, engine=engine, **settings)
+    assert_same_tables(result, bm.evaluate("seen", engine="local", **settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "files"),
+    [({}, 0), ({"where": "score > 0"}, 1), ({"prediction": "guess"}, 1), ({"positive": 1}, 1)],
+)
+def test_counts_that_it_may_have_got_wrong_are_made_again_once(tmp_path, monkeypatch, settings, files):
+    rows = predictions(20)
+    write(tmp_path / "in/f.parquet", rows.append_column("guess", rows["label"]))
+    with monkeypatch.context() as patch:
+        patch.setattr(counting, "reading_of", lambda _: "")  # as version 2 left it
+        bm.evaluate(tmp_path / "in", output=tmp_path / "out", **settings)
+    runs = [run_of(bm.evaluate(tmp_path / "in", output=tmp_path / "out", **settings)) for _ in range(2)]
+    assert [run["files_read"] for run in runs] == [files, 0]
+
+
+def test_rows_that_now_fall_on_another_day_leave_no_history_behind(tmp_path, monkeypatch):
+    delta, rows = Delta(tmp_path / "t"), scored(3, rows=4).set_column(1, "score", [[0.5] * 4])
+    delta.append(rows)
+    (path,) = delta.path.glob("*.parquet")
+    write(path, rows.set_column(5, "ts", rows["ts"].cast(pa.timestamp("us"))))
+    settings = {
+        "period": "ts",
+        "timezone": "Pacific/Kiritimati",
+        "output": tmp_path / "out",
+        "keep_expired": True,
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr("binmetrics_spark.sources.formats.delta.types_in", lambda _: {})
+        before = rows_by(bm.evaluate(delta.path, **settings), "period")
+    now = rows_by(bm.evaluate(delta.path, **settings), "period")
+    assert before != now == rows_by(bm.evaluate(rows, period="ts", timezone=settings["timezone"]), "period")
+
+
+def test_naming_the_element_that_was_guessed_keeps_the_history(tmp_path):
+    for day in (1, 2):
+        write(tmp_path / f"in/day={day}/f.parquet", label=[0, 1], score=[[0.9, 0.1], [0.2, 0.8 * day]])
+    settings = {"period": "day", "output": tmp_path / "out", "keep_expired": True}
+    bm.evaluate(tmp_path / "in", **settings)
+    shutil.rmtree(tmp_path / "in/day=1")
+    assert rows_by(bm.evaluate(tmp_path / "in", score_element=1, **settings), "period") == {"1": 2, "2": 2}
