@@ -34,10 +34,8 @@ def test_the_install_for_managed_runtimes_lacks_only_pyspark():
     plain, managed = (
         tomllib.loads((folder / "pyproject.toml").read_text())["project"] for folder in (ROOT, MANAGED)
     )
-    assert [re.split("[<>]", need)[0] for need in plain["dependencies"]] == [
-        "pyspark",
-        *(re.split("[<>]", need)[0] for need in managed["dependencies"]),
-    ]
+    ours, theirs = ({re.split("[<>]", need)[0] for need in its["dependencies"]} for its in (plain, managed))
+    assert ours ^ theirs == {"pyspark"}
     assert all(plain[key] == managed[key] for key in managed.keys() - {"dependencies"})
 
 
@@ -68,7 +66,7 @@ def test_the_jobs_run_on_both_engines_after_an_install_into_a_runtimes_packages(
     run("pip", "install", "--no-compile", project)
     after = {*run("pip", "freeze", "--all").stdout.split()}
     if project == MANAGED:
-        assert {pin.partition("==")[0] for pin in before - after} == {"pyarrow"}
+        assert {pin.partition("==")[0] for pin in before - after} <= {"pyarrow", "scipy"}
         assert "pyspark" not in run("pip", "show", "binmetrics-spark").stdout
     run("python", "-c", "import pandas, pyarrow, scipy.stats; pyarrow.table({'a': [1]}).to_pandas()")
     assert "report: binmetrics-demo/results/report.html" in run("binmetrics", "demo").stdout

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self
@@ -72,9 +72,9 @@ class LabelRule:
     @property
     def element(self) -> int | None:
         """Of a vector of two scores, the positive class's, if the classes are 0 and 1."""
-        if self.positive <= {"1"} and self.negative <= {"0", "-1"}:
+        if self.positive <= {"1"} and self.negative <= {"0", "-1", OTHERS}:
             return 1
-        return 0 if self.positive <= {"0"} and self.negative <= {"1"} else None
+        return 0 if self.positive <= {"0"} and self.negative <= {"1", OTHERS} else None
 
     def splits_in_two(self, names: set[str]) -> bool:
         """Whether `status` had at most one value to guess at."""
@@ -83,17 +83,45 @@ class LabelRule:
         return any(names <= pair for pair in _INFERRED_PAIRS)
 
 
-def distinct_classes(
-    labels: Collection[str], by_model: Collection[Collection[str]], settings: Settings
-) -> tuple[str, ...]:
-    """For `LabelRule`, from each model's spellings: in a log of many classes, each is a class of its own."""
+def distinct_classes(labels: Set[str], by_model: Collection[Set[str]], settings: Settings) -> tuple[str, ...]:
+    """For `LabelRule`, from all spellings. In a log of many classes, each of a model's is a class."""
     rule = LabelRule.of(replace(settings, inferred=Inferred()))
     names = {*filter(None, map(rule.name, chain(labels, *by_model)))}
-    if names <= _SIGNS or (len(names) == 2 and rule.splits_in_two(names) and OTHERS not in rule.negative):
+    if names <= _SIGNS or (len(names) == 2 and rule.splits_in_two(names)):
         return ()
-    distinct = {family for spellings in by_model for family in _kept_apart(spellings)}
-    # Among numbers, "nan" can only be a missing one.
-    return tuple(sorted(distinct - {_NAN} if names and all(map(_NUMBER.fullmatch, names)) else distinct))
+    # Labels are typed in many ways, but nobody writes one fraction with and without a last 0.
+    fractions = {text for text in labels if _NUMBER.fullmatch(text) and "." in (class_name(text) or "")}
+    distinct = {family for spellings in (*by_model, fractions) for family in _kept_apart(spellings)}
+    return tuple(sorted(distinct - {_NAN} if _are_numbers(names) else distinct))
+
+
+def warn_of_spellings(labels: Set[str], by_model: Collection[Set[str]], settings: Settings) -> None:
+    """Where the log leaves it open what a spelling means."""
+    rule, predictions = LabelRule.of(settings), {*chain(*by_model)}
+    actual, predicted = ({*filter(None, map(rule.name, side))} for side in (labels, predictions))
+    if _NAN in predicted - rule.positive - rule.negative:
+        warn('the text "nan" counts as a class, because it is predicted. Store a missing value as NULL')
+    elif _NAN in labels and _NAN not in actual and len(actual) > 2 and not _are_numbers(actual):
+        warn('the label "nan" counts as missing, because it is never predicted')
+    label_like = {class_name(name): name for name in sorted(actual)}
+    if unmatched := sorted(name for name in predicted - actual if class_name(name) in label_like):
+        warn(
+            "the prediction %s and the label %s count as different classes, because the log tells such "
+            "spellings apart. If they are one class, spell it one way",
+            *map(quoted, (unmatched[0], label_like[class_name(unmatched[0])])),
+        )
+    for spellings in by_model:
+        ways = sorted(text for text in spellings if rule.name(text) in rule.positive - _SIGNS)
+        if len({*map(rule.name, ways)}) < len(ways) and not {*ways} <= {*settings.positive}:
+            warn(
+                "the predictions %s all count as positive. If one is not, name it in --negative",
+                some(map(quoted, ways)),
+            )
+
+
+def _are_numbers(names: Set[str]) -> bool:
+    """Among them, "nan" can only be a missing one."""
+    return bool(names) and all(map(_NUMBER.fullmatch, names))
 
 
 def _kept_apart(spellings: Iterable[str]) -> set[str]:
@@ -110,7 +138,6 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     """Whether the classes are binary, given the rows of each value. Refuses if they must be but are not."""
     rule = LabelRule.of(settings)
     names = {*labels, *predictions}
-    _warn_of_spellings(labels, predictions, rule)
     are_pairs = all(any({*side} <= pair for pair in _INFERRED_PAIRS) for side in (labels, predictions))
     if are_pairs and "0" in names and rule.status("0") == rule.status("-1") == Status.NEGATIVE:
         names -= {"-1"}  # the labels and the decisions each have their own name for the negative class
@@ -139,20 +166,6 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     if len(names) <= 2:
         warn("only the metrics of the class matrix are computed: %s. %s", found, advice)
     return False
-
-
-def _warn_of_spellings(labels: Collection[str], predictions: Collection[str], rule: LabelRule) -> None:
-    if _NAN in predictions and _NAN not in rule.positive | rule.negative:
-        warn('the text "nan" counts as a class, because it is predicted. Store a missing value as NULL')
-    by_name = {class_name(text): text for text in sorted(labels)}
-    for text in sorted({*predictions} - {*labels}):
-        if similar := by_name.get(class_name(text)):
-            warn(
-                "the prediction %s and the label %s count as different classes, because the predictions "
-                "tell such spellings apart. If they are one class, spell it one way",
-                *map(quoted, (text, similar)),
-            )
-            return
 
 
 def describe_values(column: str | None, rows: Mapping[str, int]) -> str:

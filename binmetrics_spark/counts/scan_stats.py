@@ -22,7 +22,7 @@ from binmetrics_spark.settings import Settings
 OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY, AGE = "matched", "late", "listed", "early", "age"
 # The rows of each value of `model_column`, and those whose value in a column of amounts is faulty.
 MODEL, NO_AMOUNT = "model", "no_amount"
-# Rows by their model and how it wrote its decision. The subject has both, as JSON.
+# Rows by their model and how it wrote its decision. The subject has both, as JSON. Labels have no model.
 SPELLING = "spelling"
 
 
@@ -74,7 +74,16 @@ def stats_of(rows: Rows, settings: Settings) -> ScanStats:
         codes = column.codes if wanted.all() else np.where(wanted, column.codes, len(column.values))
         record(Categorical(codes, column.values if codes is column.codes else [*column.values, None]))
 
+    def record_spellings(
+        wanted: Bools, model: Categorical[str | None], texts: Categorical[str | None]
+    ) -> None:
+        written = cross(model, texts.map(lambda text: (text or "").strip()))
+        record_only(wanted, written.map(lambda pair: (SPELLING, json.dumps(pair))))
+
     record_classes("label", rows.label)
+    if rows.label_spellings:
+        has_weight = rows.weights.values != 0 if rows.weights else np.ones(len(rows), bool)
+        record_spellings(has_weight, Categorical.constant(None, len(rows)), rows.label_spellings)
     if rows.amounts is not None and (is_faulty := np.isnan(rows.amounts)).any():
         record_only(is_faulty, Categorical.constant((NO_AMOUNT, settings.amount), len(rows)))
     for name, model in rows.models.items():
@@ -82,10 +91,7 @@ def stats_of(rows: Rows, settings: Settings) -> ScanStats:
             record_classes("prediction", model.prediction)
         names = rows.model_of_rows(name)
         if model.spellings is not None:
-            written = cross(names, model.spellings.map(lambda text: (text or "").strip()))
-            record_only(
-                model.status != Status.IGNORED.value, written.map(lambda its: (SPELLING, json.dumps(its)))
-            )
+            record_spellings(model.status != Status.IGNORED.value, names, model.spellings)
         if settings.has_own_rows(name):
             record_only(model.status != Status.IGNORED.value, names.map(lambda name: (MODEL, name)))
         if model.status.max(initial=0) >= FIRST_INVALID:
@@ -115,7 +121,8 @@ def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
     return rows
 
 
-def spellings_by_model(stats: ScanStats) -> dict[str, set[str]]:
+def spellings_by_model(stats: ScanStats) -> dict[str | None, set[str]]:
+    """Under None, those of the labels."""
     found = defaultdict(set)
     for model, text in map(json.loads, rows_by_subject(stats, SPELLING)):
         found[model].add(text)

@@ -182,13 +182,14 @@ def manifest_of(evaluation: Run) -> Manifest:
 
 def _out_of_range(earlier: Earlier, names: set[str], settings: Settings) -> dict[str, Partition]:
     """Their counts wait, even if outdated: they may become the only copy before they are wanted again."""
-    waiting = {name: earlier.partitions[name] for name in names & earlier.partitions.keys()}
+    names = {name for name in names & earlier.partitions.keys() if may_match(name, settings)}
+    waiting = {name: earlier.partitions[name] for name in names}
     unusable = sorted(waiting.keys() & {*earlier.outdated, *earlier.damaged})
-    if settings.keep_expired and (at_risk := [name for name in unusable if may_match(name, settings)]):
+    if settings.keep_expired and unusable:
         warn(
             "%s outside `since` and `until` (%s) must be recounted before they expire, or they are not kept",
-            counted(len(at_risk), "partition"),
-            some(at_risk, 3),
+            counted(len(unusable), "partition"),
+            some(unusable, 3),
         )
     return {
         name: replace(waiting[name], fingerprint=STALE) if settings.full else waiting[name]

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.counts.labels import distinct_classes
+from binmetrics_spark.counts.labels import distinct_classes, warn_of_spellings
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.scan_stats import (
     InputSummary,
     add_stats,
     require_few_groups,
-    rows_by_subject,
     spellings_by_model,
     validate,
 )
@@ -38,13 +37,16 @@ class MisreadError(Exception):
 
 def review_scan(run: Transaction, source: Source, manifest: Manifest) -> InputSummary:
     settings, stats = source.settings, manifest.stats
-    labels, spellings = rows_by_subject(stats, "label"), spellings_by_model(stats).values()
-    inferred = Inferred(distinct_classes(labels, spellings, settings), _labels_from(source, manifest))
+    by_model = spellings_by_model(stats)
+    of_table = source.survey.spellings if isinstance(source, LabelledSource) else ()
+    labels = {*by_model.pop(None, ()), *(text.strip() for text in of_table if text)}
+    inferred = Inferred(distinct_classes(labels, by_model.values(), settings), _labels_from(source, manifest))
     if run.is_guessing and inferred != settings.inferred:
         is_of_labels = inferred.labels_from != settings.inferred.labels_from
         what = "where the labels begin" if is_of_labels else "which spellings are classes of their own"
         raise MisreadError(inferred, f"the scan has shown {what}")
     summary = validate(stats, settings)
+    warn_of_spellings(labels, by_model.values(), settings)
     _limit_groups(run.engine, manifest, summary.calendar, settings)
     return summary
 
@@ -53,7 +55,7 @@ def _labels_from(source: Source, manifest: Manifest) -> int | None:
     if not (isinstance(source, LabelledSource) and source.settings.positives_only):
         return None
     present = add_stats(found.stats for found in manifest.partitions.values() if not found.expired)
-    return first_complete_step(present, min(source.survey.instants, default=None), source.window)
+    return first_complete_step(present, source.survey, source.window)
 
 
 def _limit_groups(engine: Engine, manifest: Manifest, calendar: Calendar, settings: Settings) -> None:

@@ -55,15 +55,16 @@ def caveat_of(view: View, job: str) -> Caveat:
         return Caveat(f"From an older run{when}{data_of(view, job)}: ", _RUN_AGAIN[job])
     if job not in ("compare", "diagnose") or not {job, "evaluate"} <= view.runs.keys():
         return Caveat()
+    agreements = _agreements(view) if job == "compare" else []
+    if agreements and all(agreements):
+        return Caveat()
     own, evaluated = view.settings_of(job), view.settings_of("evaluate")
     if differing := [f"`{name}`" for name in _CHOOSE_ROWS if getattr(own, name) != getattr(evaluated, name)]:
         prefix = f"With another {' and '.join(differing)} than the evaluation: "
         # A search is often narrowed on purpose, and none of its figures stands beside the evaluation's.
         return Caveat(prefix, _DISAGREE.format(f"differ in {some(differing)}") if job == "compare" else "")
-    if job == "compare":
-        agreements = _agreements(view) or [(own.input, own.table) == (evaluated.input, evaluated.table)]
-        if not all(agreements):
-            return Caveat("On other rows than the evaluation: ", _DISAGREE.format("read different rows"))
+    if job == "compare" and (agreements or (own.input, own.table) != (evaluated.input, evaluated.table)):
+        return Caveat("On other rows than the evaluation: ", _DISAGREE.format("read different rows"))
     return Caveat()
 
 

@@ -45,6 +45,10 @@ def classes_of(batch: Batch, name: str | None, settings: Settings) -> Categorica
     return _Decoder(batch, settings).classes(name)
 
 
+def spellings_of(batch: Batch, name: str | None, settings: Settings) -> Categorical[str | None]:
+    return _Decoder(batch, settings).spellings(name)
+
+
 def models_in(batch: Batch, settings: Settings) -> Categorical[str]:
     return _Decoder(batch, settings).models()
 
@@ -60,7 +64,8 @@ class _Decoder:
 
     def rows(self) -> Rows:
         settings, joined = self.settings, self.batch.joined
-        label = joined.label if joined else self.classes(settings.label)
+        written = joined.label if joined else self.spellings(settings.label)
+        label = written if joined else written.map(self.rule.name)
         status = label.expand(self.rule.status, np.int8)
         weights = self._weights(settings.weight, status) if settings.weight else None
         if settings.negatives_kept < 1:
@@ -81,6 +86,7 @@ class _Decoder:
             self._members(settings.group) if settings.group else None,
             of_row,
             self._amounts(settings.amount) if settings.amount else None,
+            written if settings.prediction and not joined else None,
         )
         return without_unscored(rows, settings.shadow_models)
 
@@ -106,7 +112,7 @@ class _Decoder:
         return tuple(oriented(rounded_to(precision, own), self.settings).tolist())
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:
-        spellings = self._spellings(name)
+        spellings = self.spellings(name)
         prediction = spellings.map(self.rule.name)
         decision = prediction.expand(self.rule.status, np.int8)
         faults = [decision == Status.UNLABELLED, decision == Status.UNKNOWN_LABEL]
@@ -158,9 +164,9 @@ class _Decoder:
         return self._within("max_models", name, "values", self._texts(name)).map(lambda text: text or NULL)
 
     def classes(self, name: str | None) -> Categorical[str | None]:
-        return self._spellings(name).map(self.rule.name)
+        return self.spellings(name).map(self.rule.name)
 
-    def _spellings(self, name: str | None) -> Categorical[str | None]:
+    def spellings(self, name: str | None) -> Categorical[str | None]:
         if not name or name not in self.batch.columns:
             return Categorical.constant(None, self.size)
         return self._within("max_classes", name, "values", self._texts(name))

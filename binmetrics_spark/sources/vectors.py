@@ -69,7 +69,7 @@ def _position(sizes: Ints, settings: Settings, labels: Categorical[str | None] |
     if not lengths or (lengths == {2} and is_0_or_1 and rule.element is not None):
         return rule.element or 0
     size = min(lengths)
-    choices = "0" if size == 1 else "0 or 1" if size == 2 else f"N, with N from 0 to {size - 1}"
+    choices = "0" if size == 1 else f"N, with N from 0 to {size - 1}"
     raise UnsuitableColumnError(
         f"holds vectors of {counted(size, 'element')}. Say which is the positive class's score, counting "
         f"from 0: --score-element {choices}"

@@ -27,9 +27,9 @@ def find_missing_rows(finder: RenameFinder, counted_at: int, of_table: bool) -> 
         if folder not in finder.fresh:
             missing |= {name: entry} if entry.expired or folder not in finder.present else {}
             continue
-        # The same files may give other days, if their rows are now read differently.
-        is_same = not entry.expired and finder.earlier[name].fingerprint == finder.live[folder].fingerprint
-        if is_same or _has_only_moved_files(folder, entry, finder):
+        if _is_only_reread(finder.earlier[name], finder.live[folder]) or _has_only_moved_files(
+            folder, entry, finder
+        ):
             continue
         now = finder.live[folder]
         shrunk = entry.rows_by_day - now.rows_by_day
@@ -62,6 +62,13 @@ def _has_lost_files(folder: str, before: Partition, finder: RenameFinder, counte
     if remaining - Counter(file.name for file in now.listing) and {*before.listing} & {*now.listing}:
         return True
     return bool(remaining) and _has_moved_on(before, now)
+
+
+def _is_only_reread(before: Partition, now: Partition) -> bool:
+    """The same rows may fall on other days, or fail `where`, if they are now read differently."""
+    then, present = (found.rows_by_day.total() + found.filtered for found in (before, now))
+    has_all_files = bool(before.listing) and {*before.listing} <= {*now.listing}
+    return before.reading != now.reading and not before.expired and has_all_files and present >= then
 
 
 def _has_only_moved_files(folder: str, before: Partition, finder: RenameFinder) -> bool:

@@ -28,7 +28,7 @@ def signature_of(settings: Settings) -> dict[str, Any]:
 
 def _literal_as_json(value: Decimal | date) -> float | str:
     """As format version 2 has the literals of `where`, so that its history still fits."""
-    return float(value) if isinstance(value, Decimal) and Decimal(repr(float(value))) == value else str(value)
+    return float(value) if isinstance(value, Decimal) else str(value)
 
 
 def reading_of(settings: Settings) -> str:
@@ -42,7 +42,11 @@ def reading_of(settings: Settings) -> str:
     if not (settings.where or settings.prediction or settings.joins_labels or guesses or types):
         return ""
     return ascii(
-        [types, *(sorted(filter(None, names)) for names in (rule.distinct, rule.positive, rule.negative))]
+        [
+            settings.condition,
+            types,
+            *(sorted(filter(None, names)) for names in (rule.distinct, rule.positive, rule.negative)),
+        ]
     )
 
 

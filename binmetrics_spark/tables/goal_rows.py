@@ -95,7 +95,7 @@ def _too_few(limit: Limit, point: Confusion, inputs: MetricInput) -> tuple[str, 
     """A note, and where even a sample without any error could not show that the limit holds."""
     rows = limit.rows + " rows" * (limit.rows == "flagged")
     if not limit.share:
-        return f"no number of {rows} can show that 100% holds on new rows", np.ones(point.tp.shape, bool)
+        return "100% on these rows does not show that it holds on new ones", np.ones(point.tp.shape, bool)
     needed = math.log1p(-inputs.settings.confidence) / math.log1p(-limit.share) if limit.share < 1 else 0
     # With weights, a row counts for as much as a typical error weighs.
     unseen, _ = inputs.unseen_confusion

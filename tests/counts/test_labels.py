@@ -117,9 +117,9 @@ def test_predictions_in_another_vocabulary_are_refused():
 @pytest.mark.parametrize(
     ("labels", "named", "size", "advice"),
     [
-        ([1, 2, 1, 2], {"positive": 1}, 2, "0 or 1"),
-        ([-1, 1, -1, 1], {}, 2, "0 or 1"),
-        ([0, 2, 0, 2], {"positive": 0}, 2, "0 or 1"),
+        ([1, 2, 1, 2], {"positive": 1}, 2, "N, with N from 0 to 1"),
+        ([-1, 1, -1, 1], {}, 2, "N, with N from 0 to 1"),
+        ([0, 2, 0, 2], {"positive": 0}, 2, "N, with N from 0 to 1"),
         ([1, 0, 1, 0], {}, 1, "0"),
         ([1, 0, 1, 0], {}, 5, "N, with N from 0 to 4"),
     ],
@@ -132,6 +132,8 @@ def test_a_vectors_element_is_guessed_only_for_0_and_1(labels, named, size, advi
     assert evaluate_scores(labels, vectors, score_element=0, **named).value("roc_auc") == expected
 
 
-@pytest.mark.parametrize(("labels", "named"), [([0, 1], {}), ([False, True], {}), ([0, 1], {"positive": 0})])
+@pytest.mark.parametrize(
+    ("labels", "named"), [([0, 1], {}), ([False, True], {}), ([0, 1], {"positive": 0, "negative": "*"})]
+)
 def test_for_0_and_1_it_is_the_positive_classs(labels, named):
     assert evaluate_scores(labels, [[0.9, 0.1], [0.3, 0.7]], **named).value("roc_auc") == 1

@@ -57,6 +57,33 @@ def test_so_are_the_first_days_without_any_label_where_labels_have_no_time():
     assert_judged_from(10, bm.evaluate(PAID, labels=chargebacks().query(f"id >= {10 * ROWS}"), **settings))
 
 
+def test_and_the_days_after_them_that_are_clearly_short_of_labels():
+    labels = chargebacks().query(f"reported >= '{day(10)}'")
+    result = bm.evaluate(PAID, labels=labels, **SETTINGS | {"label_time": None})
+    assert [result.value("label_coverage", period=day(index)) for index in (0, 7, 11)] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("stray", [{"id": 0, "reported": day(0)}, {"id": -1, "reported": "1970-01-01"}])
+def test_a_stray_old_label_hides_nothing(stray):
+    labels = chargebacks().query(f"reported >= '{day(10)}'")
+    labels = pd.concat([labels, pd.DataFrame([stray]).astype(labels.dtypes)])
+    assert_judged_from(10, bm.evaluate(PAID, labels=labels, **WINDOW))
+
+
+@pytest.mark.parametrize("loaded", ["weekly", "monthly", "once", "backfill"])
+def test_labels_that_are_all_there_but_come_in_batches_cost_no_day(loaded):
+    times = (labels := chargebacks()).reported.dt.floor("D")
+    labels["reported"] = {
+        "weekly": times + pd.offsets.Week(weekday=2),
+        "monthly": times + pd.offsets.MonthEnd(0),
+        "once": times.max(),
+        "backfill": times.clip(lower=pd.Timestamp(day(12))),
+    }[loaded]
+    assert_judged_from(
+        0, bm.evaluate(PAID, labels=labels, **WINDOW | {"label_window": "60d", "as_of": day(200)})
+    )
+
+
 def test_few_labels_that_merely_begin_late_cost_no_day():
     labels = chargebacks().iloc[60::40]
     assert labels.reported.min() > pd.Timestamp(day(2))

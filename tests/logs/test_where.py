@@ -88,6 +88,7 @@ def test_conditions_keep_the_rows_that_duckdb_keeps():
         (["9007199254740992", "9007199254740993"], "v IN (9007199254740993)", [1]),
         (["TRUE", "false", None], "NOT v", [1]),
         ([0, 1], "v", [1]),
+        ([-(2**63), 0, 2**63 - 1], "abs(v) > 1 AND -v <> 0 AND v * v > 1", [0, 2]),
         (pa.DictionaryArray.from_arrays([0, 1], ["2", "5", "in no row"]), "v > 3", [1]),
         ([True, False], "v = 0", [1]),
         ([True, False], "v = 'true'", [0]),

@@ -46,7 +46,7 @@ def test_the_fairness_sentence_tells_of_calibration():
         ({"weight": "w"}, 4000, "`compare` and `evaluate` differ in `weight`"),
         ({"where": "country = 'DE'"}, 4000, "With another `where` than the evaluation: score ranks"),
         ({}, 3000, "`compare` and `evaluate` read different rows"),
-        ({}, 4000, None),
+        ({"where": "w > 0", "positive": 1}, 4000, None),
     ],
 )
 def test_a_later_comparison_of_other_rows_or_weights_is_marked(evaluated_with, rows, said):

@@ -68,8 +68,11 @@ def test_rows_that_now_fall_on_another_day_leave_no_history_behind(tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr("binmetrics_spark.sources.formats.delta.types_in", lambda _: {})
         before = rows_by(bm.evaluate(delta.path, **settings), "period")
+    delta.append(scored(5, rows=1))
+    rows = pa.concat_tables([rows, scored(5, rows=1)])
     now = rows_by(bm.evaluate(delta.path, **settings), "period")
-    assert before != now == rows_by(bm.evaluate(rows, period="ts", timezone=settings["timezone"]), "period")
+    assert not before.items() <= now.items()
+    assert now == rows_by(bm.evaluate(rows, period="ts", timezone=settings["timezone"]), "period")
 
 
 def test_naming_the_element_that_was_guessed_keeps_the_history(tmp_path):
@@ -79,3 +82,14 @@ def test_naming_the_element_that_was_guessed_keeps_the_history(tmp_path):
     bm.evaluate(tmp_path / "in", **settings)
     shutil.rmtree(tmp_path / "in/day=1")
     assert rows_by(bm.evaluate(tmp_path / "in", score_element=1, **settings), "period") == {"1": 2, "2": 2}
+
+
+def test_a_folder_that_is_now_ruled_out_loses_its_counts(tmp_path, monkeypatch):
+    for month, train in ((9, 10), (10, 9)):
+        write(tmp_path / f"in/month={month}/train={train}/f.parquet", predictions(month))
+    settings = {"where": "month > train", "segment": "month", "output": tmp_path / "out"}
+    with monkeypatch.context() as patch:
+        patch.setattr(counting, "reading_of", lambda _: "")
+        patch.setattr("binmetrics_spark.sources.where.types._all_match", lambda *_: False)  # as text
+        assert rows_by(bm.evaluate(tmp_path / "in", **settings), "segment") == {"month=9": 9}
+    assert rows_by(bm.evaluate(tmp_path / "in", **settings), "segment") == {"month=10": 10}

@@ -82,6 +82,7 @@ def decided(labels, guesses, partitions=1, **settings):
     [
         (["250.1", "250.10", "250.1", "250.10"], ["250.1", "250.1", "250.10", "250.10"]),
         (["250.1", "250.10", "401.10", "401.1"], ["250.1", "250.10", "401.1", "401.1"]),
+        (["250.1", "250.10", "3", "4"], ["250.1", "250.1", "3", "4"]),
         (["a", "A", "a", "A"], ["a", "a", "A", "A"]),
         (["a", "A", "b", "c"], ["A", "a", "b", "c"]),
         (["nan", "nan", "en", "de"], ["nan", "en", "nan", "de"]),
@@ -102,6 +103,11 @@ def test_spellings_that_the_predictions_keep_apart_are_classes(labels, guesses, 
         (["1.0", "2", "3.00", "nan"], [1, 2, 3, 3], {}),
         (["1", "0", "1", "0"], ["true", "0", "1", "False"], {}),
         (["fraud", "ok", "fraud", "nan"], ["Fraud", "ok", "fraud", "ok"], {"positive": "fraud"}),
+        (
+            ["spam", "ham", "spam", "ham"],
+            ["SPAM", "ham", "spam", "ham"],
+            {"positive": "spam", "negative": "*"},
+        ),
         (["1", "2", "3", "nan"], ["1", "2", "3", "nan"], {"max_invalid": 0.25}),
     ],
 )
@@ -121,10 +127,18 @@ def test_a_spelling_that_no_label_has_is_pointed_out():
     assert 'the prediction "Cat" and the label "cat" count as different classes' in str(result.log)
 
 
+def test_so_is_a_label_nan_that_is_never_predicted():
+    assert '"nan" counts as missing' in str(decided(["nan", "en", "de", "fr"], ["en", "en", "de", "fr"]).log)
+
+
 def test_the_positive_class_may_be_one_of_two_spellings():
     labels, guesses = ["a", "A", "b", "a"], ["a", "a", "A", "b"]
-    result = decided(labels, guesses, positive="a", negative="*")
-    assert (result.value("precision"), result.value("recall")) == (0.5, 0.5)
+    assert '"A", "a" all count as positive' in str(decided(labels, guesses, positive="a").log)
+    for result in (
+        decided(labels, guesses, positive="a", negative=["A", "b"]),
+        decided([*labels, "c"], [*guesses, "c"], positive="a", negative="*"),
+    ):
+        assert (result.value("precision"), result.value("recall")) == (0.5, 0.5)
     scored = {"label": ["250.1", "250.10", "nan"], "score": [0.9, 0.1, 0.95]}
     assert evaluate(scored, positive="250.1", negative=["250.10", "nan"]).value("roc_auc") == 0.5
 

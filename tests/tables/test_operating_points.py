@@ -278,7 +278,7 @@ def test_a_goal_that_nobody_asked_for_gets_a_note_and_no_scan():
             0.999,
             "too few positives to show that this limit holds on new rows: that takes 2,995",
         ),
-        ("min_recall", 1, "no number of positives can show that 100% holds on new rows"),
+        ("min_recall", 1, "100% on these rows does not show that it holds on new ones"),
         (
             "min_precision",
             0.99,

@@ -1,23 +1,26 @@
 """From which day on a table of positives has all its labels.
 
 Its oldest may have been deleted, or never collected, and their predictions would then pass for negatives. But
-labels also take time to come, so the oldest is always later than the first prediction. Their ages tell the
-two apart.
+labels also take time to come, so the oldest is always later than the first prediction. So labels count as
+missing if many should have come earlier, unless the first predictions clearly have their share.
 """
 
 from collections import Counter, defaultdict
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Ints, enumerate_values
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, enumerate_values, offsets_of
 from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical, cross
-from binmetrics_spark.counts.label_window import UNDATED, LabelWindow
-from binmetrics_spark.counts.scan_stats import AGE, RowCount, ScanStats, StatKey
+from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
+from binmetrics_spark.counts.scan_stats import AGE, MATCHED, RowCount, ScanStats, StatKey
+from binmetrics_spark.sources.labels.table import Survey
 
 # Of each period. Later ones would make the statistics much larger, and add little.
 _AGES_KEPT = 8
 # Where this many labels are expected, the chance of seeing none is below 1%.
 _SURELY_MISSED = 5
+_STRAYS = 0.01
 
 
 def age_stats(partition: Categorical[str], period: Categorical[str], age: Ints) -> ScanStats:
@@ -29,29 +32,78 @@ def age_stats(partition: Categorical[str], period: Categorical[str], age: Ints) 
     )
 
 
-def first_complete_step(stats: ScanStats, oldest_label: int | None, window: LabelWindow) -> int | None:
-    """None if nothing speaks of missing labels. `oldest_label` is an instant, where labels have one."""
-    rows, by_age, labelled = Counter[int](), Counter[int](), set()
-    for key, count in stats.items():
-        if key.kind == "label" and (step := window.step_of(key.period)) != UNDATED:
-            rows[step] += count.rows
-    for key, count in _youngest({key: count for key, count in stats.items() if key.kind == AGE}).items():
-        if (step := window.step_of(key.period)) != UNDATED:
-            by_age[int(key.subject or 0)] += count.rows
-            labelled.add(step)
-    if not rows or (oldest_label is None and not labelled):
+def first_complete_step(stats: ScanStats, survey: Survey, window: LabelWindow) -> int | None:
+    """None if nothing speaks of missing labels."""
+    if not (seen := _Predictions.of(stats, window)):
         return None
-    oldest = min(labelled) if oldest_label is None else window.step_at(oldest_label)
-    # How many labels would have come before the oldest, if they took as long as the others do.
-    steps = np.array(sorted(rows))
-    rows_before = np.append(0, np.cumsum([rows[step] for step in steps.tolist()]))
-    exposed = rows_before[np.searchsorted(steps, oldest - np.array([*by_age], np.int64))]
-    if exposed @ np.array([*by_age.values()], float) / rows.total() > _SURELY_MISSED:
+    # Without times, each label is taken to have come with its prediction.
+    by_step = survey.by_step or dict(zip(seen.steps.tolist(), seen.matched.tolist(), strict=True))
+    steps = np.array(sorted(step for step in by_step if by_step[step]), np.int64)
+    if not len(steps):
+        return None
+    came = offsets_of(np.array([by_step[step] for step in steps.tolist()], np.int64))[:-1]
+    # The likeliest start, before which only a few strays are left.
+    expected = seen.expected_before(steps)
+    evidence = expected * (1 - _STRAYS) + came * np.log(_STRAYS)
+    start = int(steps[best := evidence.argmax()])
+    if evidence[best] > _SURELY_MISSED and seen.may_lack(expected[best], first := start - min(seen.by_age)):
+        if not survey.by_step:
+            return seen.first_without_lack(first)
         # Retention may have taken the first hours of the oldest day, too.
-        before_it = 0 if oldest_label is None else window.part_of_step(oldest_label)
-        is_cut = before_it * by_age.total() / len(labelled) > _SURELY_MISSED
-        return oldest - min(by_age) + is_cut
-    return oldest - window.length if window.length is not None and steps[0] + window.length < oldest else None
+        before_it = window.part_of_step(min(survey.instants)) if best == 0 else 0
+        return first + bool(before_it * np.median([*by_step.values()]) > _SURELY_MISSED)
+    oldest = int(steps[0]) if survey.by_step else BEFORE_ALL
+    has_no_chance = window.length is not None and seen.steps[0] + window.length < oldest
+    return oldest - (window.length or 0) if has_no_chance else None
+
+
+class _Predictions(NamedTuple):
+    """Arrays have an entry for each step that has rows, the oldest first."""
+
+    steps: Ints
+    rows: Ints
+    matched: Ints
+    is_closed: Bools
+    by_age: Counter[int]  # the rows whose label came at that age
+
+    @classmethod
+    def of(cls, stats: ScanStats, window: LabelWindow) -> Self | None:
+        dated = {key: count for key, count in stats.items() if window.step_of(key.period) != UNDATED}
+        rows, matched, by_age = Counter[int](), Counter[int](), Counter[int]()
+        for key, count in dated.items():
+            if key.kind in ("label", MATCHED):
+                (matched if key.kind == MATCHED else rows)[window.step_of(key.period)] += count.rows
+        for key, count in _youngest({key: dated[key] for key in dated if key.kind == AGE}).items():
+            by_age[int(key.subject or 0)] += count.rows
+        if not rows:
+            return None
+        steps, sizes, labels = np.array([(step, rows[step], matched[step]) for step in sorted(rows)]).T
+        return cls(steps, sizes, labels, steps <= window.closed_through, by_age)
+
+    def expected_before(self, steps: Ints) -> Floats:
+        """How many labels would have come before each step, if they took as long as the others do."""
+        rows_before, expected = offsets_of(self.rows), np.zeros(len(steps))
+        for age, labels in self.by_age.items():
+            expected += rows_before[np.searchsorted(self.steps, steps - age)] * (labels / rows_before[-1])
+        return expected
+
+    def may_lack(self, missed: float, first: int) -> bool:
+        """False if the rows before that step clearly have their share, as when labels come in batches."""
+        is_before = self.steps < first
+        usual = self.rows[is_before].sum() * self._rate_from(first)
+        noise = np.sqrt(2 * usual)
+        return bool(usual - self.matched[is_before].sum() > min(missed / 2, missed - 3 * noise))
+
+    def first_without_lack(self, first: int) -> int:
+        """Labels that were deleted by their date thin out the next days too."""
+        expected = self.rows * self._rate_from(first)
+        is_usual = (self.steps >= first) & (self.matched >= expected - np.sqrt(expected))
+        return int(self.steps[is_usual.argmax()]) if is_usual.any() else first
+
+    def _rate_from(self, first: int) -> float:
+        is_later = self.steps >= first
+        is_later &= self.is_closed | ~(is_later & self.is_closed).any()
+        return float(self.matched[is_later].sum() / max(self.rows[is_later].sum(), 1))
 
 
 def _youngest(ages: ScanStats) -> ScanStats:

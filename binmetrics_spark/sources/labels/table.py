@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Ints
-from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.arrays import Bools, Ints, enumerate_values
+from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.labels import LabelRule, validate_classes
 from binmetrics_spark.counts.rows import Status
@@ -20,7 +20,7 @@ from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.decoding import classes_of
+from binmetrics_spark.sources.decoding import classes_of, spellings_of
 from binmetrics_spark.sources.labels.ids import ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.sources.labels.times import instants_of, steps_of
 from binmetrics_spark.sources.source import Source
@@ -67,6 +67,8 @@ class Survey:
     examples: list[str] = field(default_factory=list)  # of ids
     instants: list[int] = field(default_factory=list)  # the oldest and the newest, whatever `as_of` is
     blank: set[tuple[str, str]] = field(default_factory=set)
+    by_step: Counter[int] = field(default_factory=Counter)  # of the dated labels, under `positives_only`
+    spellings: set[str | None] = field(default_factory=set)  # of its classes
 
     def add(self, other: Self) -> None:
         self.rows += other.rows
@@ -78,6 +80,8 @@ class Survey:
         instants = self.instants + other.instants
         self.instants = instants and [min(instants), max(instants)]
         self.blank |= other.blank
+        self.by_step += other.by_step
+        self.spellings |= other.spellings
 
 
 def survey_labels(engine: Engine, source: Source, window: LabelWindow) -> Survey:
@@ -130,9 +134,18 @@ def _survey(
                 [shown(value) for value in ids.take(usable[:1]).to_pylist()],
                 [int(dated.min()), int(dated.max())] if len(dated) else [],
                 set(batch.blank),
+                _by_step(dated, window) if settings.positives_only else Counter(),
+                {*spellings_of(batch, settings.label, settings).rows_by_value()}
+                if settings.prediction
+                else set(),
             )
         )
     yield survey
+
+
+def _by_step(instants: Ints, window: LabelWindow) -> Counter[int]:
+    codes, steps = enumerate_values(steps_of(instants, window), DENSE_VALUES)
+    return Counter(Categorical(codes, steps.tolist()).rows_by_value())
 
 
 def _require_times(

@@ -1,5 +1,6 @@
 """Spark's arithmetic: exact for whole numbers and decimals, and in floating point once a side is."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -51,6 +52,13 @@ def calculated(operator: str, left: pa.Array, right: pa.Array) -> pa.Array:
         return _of_decimals(operator, left, right)
     except (pa.ArrowInvalid, ValueError):
         raise UnsuitableColumnError(f"needs more than {MOST_DIGITS} digits for its `{operator}`") from None
+
+
+def with_sign(change: Callable[[pa.Array], pa.Array], values: pa.Array) -> pa.Array:
+    try:
+        return change(values)
+    except pa.ArrowInvalid:  # the lowest whole number of a type has no opposite in it
+        return change(values.cast(Digits.of(values.type).type))
 
 
 def _of_decimals(operator: str, left: pa.Array, right: pa.Array) -> pa.Array:

@@ -20,7 +20,7 @@ from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.columns import find_in_folders
 from binmetrics_spark.sources.values import UnsuitableColumnError
 from binmetrics_spark.sources.where import types
-from binmetrics_spark.sources.where.arithmetic import calculated
+from binmetrics_spark.sources.where.arithmetic import calculated, with_sign
 from binmetrics_spark.sources.where.types import Operand
 
 
@@ -83,7 +83,8 @@ def _truth(condition: Expression, batch: Batch, settings: Settings) -> pa.Array:
         return _test(condition, batch, settings)
     except (UnsuitableColumnError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as problem:
         columns = " and ".join(map(quoted, condition.columns)) or "values"
-        raise InputError(f"in `where`, the test of {columns}{batch.of_file} {first_line(problem)}") from None
+        cause = problem if isinstance(problem, UnsuitableColumnError) else f"fails: {first_line(problem)}"
+        raise InputError(f"in `where`, the test of {columns}{batch.of_file} {cause}") from None
 
 
 def _connected(connective: str, truths: Sequence[pa.Array]) -> pa.Array:
@@ -175,7 +176,7 @@ class _Evaluation:
             return pc.utf8_length(types.texts(first))
         if operator in CONNECTIVES:
             return call(lambda *parts: _connected(operator, parts), [types.truths(of.values) for of in given])
-        return self._time(first) if operator == "time" else pc.abs_checked(*types.numbers(given))
+        return self._time(first) if operator == "time" else with_sign(pc.abs_checked, *types.numbers(given))
 
     def _time(self, literals: pa.Array) -> pa.Array:
         return literals if pa.types.is_date(literals.type) else types.instants(literals, self.timezone)
@@ -201,7 +202,7 @@ class _Evaluation:
 def _calculated(expression: Expression, given: list[Operand]) -> pa.Array:
     sides = types.numbers(given)
     if expression.operator == "-" and expression.operands[0] == _ZERO:  # how the parser writes a minus sign
-        return pc.negate_checked(sides[1])
+        return with_sign(pc.negate_checked, sides[1])
     has_decimal = any(pa.types.is_decimal(side.type) for side in sides)
     for at, operand in enumerate(expression.operands):
         # Beside a decimal, a whole number that is written out has only the digits that it shows.
