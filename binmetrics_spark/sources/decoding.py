@@ -94,7 +94,9 @@ class _Decoder:
         self, model: str, label: Categorical[str | None], status: Statuses, of_row: Categorical[str] | None
     ) -> ModelRows:
         with self.batch.reading(name := self.settings.score_column(model)):
-            column = positive_element(self.batch.array(name), self.settings, label)
+            # The join has replaced the values of a table of positives with two of its own.
+            as_stored = None if self.settings.positives_only else label
+            column = positive_element(self.batch.array(name), self.settings, as_stored)
             scores, precision = numbers_of(column)
         if not (is_finite := np.isfinite(scores)).all():
             faults = [nulls_of(column), np.isnan(scores), ~is_finite]

@@ -1,6 +1,7 @@
 """Which labels are positive, and which input is refused."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from binmetrics_spark.counts.labels import class_name
@@ -137,3 +138,11 @@ def test_a_vectors_element_is_guessed_only_for_0_and_1(labels, named, size, advi
 )
 def test_for_0_and_1_it_is_the_positive_classs(labels, named):
     assert evaluate_scores(labels, [[0.9, 0.1], [0.3, 0.7]], **named).value("roc_auc") == 1
+
+
+def test_a_table_of_positives_does_not_hide_that_its_classes_are_1_and_2():
+    rows = {"id": [1, 2], "score": [[0.9, 0.1], [0.3, 0.7]]}
+    settings = {"labels": pa.table({"id": [1, 2], "label": [1, 2]}), "id": "id", "positives_only": True}
+    with pytest.raises(InputError, match="--score-element"):
+        evaluate(rows, positive=1, **settings)
+    assert evaluate(rows, **settings | {"labels": pa.table({"id": [2]})}).value("roc_auc") == 1

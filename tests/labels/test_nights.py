@@ -211,7 +211,7 @@ def test_a_day_that_expires_while_open_stays_provisional(warehouse, week):
 
 def test_labels_that_expire_before_their_predictions_do_not_silently_turn_negative(warehouse, week):
     _, labels = week
-    before = warehouse.night(keep_expired=True)
+    recall = warehouse.night(keep_expired=True).value("recall", period=day(3))
     warehouse.report(labels[labels.reported >= day(2)])
     with pytest.raises(bm.OutputError, match="had a label that has left `labels`") as refusal:
         warehouse.night(keep_expired=True)
@@ -219,7 +219,7 @@ def test_labels_that_expire_before_their_predictions_do_not_silently_turn_negati
     assert named == [f"day={day(0)}", f"day={day(1)}"]
     result = warehouse.night(keep_expired=True, forget=named)
     assert [result.value("label_coverage", period=day(index)) for index in (0, 1, 3)] == [0, 0, 1]
-    assert result.value("recall", period=day(3)) == before.value("recall", period=day(3))
+    assert result.value("recall", period=day(3)) == recall
 
 
 @pytest.mark.parametrize("index", [2, 5], ids=["closed", "open"])

@@ -52,12 +52,16 @@ def test_days_whose_labels_may_be_gone_are_left_unlabelled(least_delay, kept_fro
     assert_judged_from(first, result)
 
 
-def test_so_are_the_first_days_without_any_label_where_labels_have_no_time():
+def test_a_team_that_began_to_collect_labels_later_gets_its_other_days():
+    assert_judged_from(10, bm.evaluate(PAID, labels=chargebacks().query(f"id >= {10 * ROWS}"), **WINDOW))
+
+
+def test_without_times_the_first_days_that_have_no_label_are_left_unlabelled():
     settings = SETTINGS | {"label_time": None}
     assert_judged_from(10, bm.evaluate(PAID, labels=chargebacks().query(f"id >= {10 * ROWS}"), **settings))
 
 
-def test_and_the_days_after_them_that_are_clearly_short_of_labels():
+def test_so_are_the_days_after_them_that_are_clearly_short_of_labels():
     labels = chargebacks().query(f"reported >= '{day(10)}'")
     result = bm.evaluate(PAID, labels=labels, **SETTINGS | {"label_time": None})
     assert [result.value("label_coverage", period=day(index)) for index in (0, 7, 11)] == [0, 0, 1]

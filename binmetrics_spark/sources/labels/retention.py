@@ -42,16 +42,18 @@ def first_complete_step(stats: ScanStats, survey: Survey, window: LabelWindow) -
     if not len(steps):
         return None
     came = offsets_of(np.array([by_step[step] for step in steps.tolist()], np.int64))[:-1]
+    # A weekly batch also has the labels of the six days before it.
+    pause = int(np.quantile(np.diff(steps), 0.9, method="lower")) - 1 if len(steps) > 1 else 0
+    expected = seen.expected_before(steps - pause)
     # The likeliest start, before which only a few strays are left.
-    expected = seen.expected_before(steps)
-    evidence = expected * (1 - _STRAYS) + came * np.log(_STRAYS)
+    evidence = np.where(came <= np.ceil(_STRAYS * expected), expected + came * np.log(_STRAYS), 0)
     start = int(steps[best := evidence.argmax()])
     if evidence[best] > _SURELY_MISSED and seen.may_lack(expected[best], first := start - min(seen.by_age)):
         if not survey.by_step:
             return seen.first_without_lack(first)
         # Retention may have taken the first hours of the oldest day, too.
         before_it = window.part_of_step(min(survey.instants)) if best == 0 else 0
-        return first + bool(before_it * np.median([*by_step.values()]) > _SURELY_MISSED)
+        return first + bool(before_it / (1 - before_it) * by_step[start] > _SURELY_MISSED)
     oldest = int(steps[0]) if survey.by_step else BEFORE_ALL
     has_no_chance = window.length is not None and seen.steps[0] + window.length < oldest
     return oldest - (window.length or 0) if has_no_chance else None
