@@ -27,7 +27,7 @@ test-jobs: $(VENV)/.test
 	$(BIN)/pytest -q -m $(QUICK) $(addprefix --ignore=,$(FORMULAS))
 
 test-spark: java $(VENV)/.test
-	$(BIN)/pytest -q -m "spark and not (cluster or exhaustive or servers)"
+	$(BIN)/pytest -q -m "spark and not (cluster or simulation or exhaustive or servers)"
 
 test-clusters: java $(VENV)/.test
 	$(BIN)/pytest -m "cluster and not exhaustive"

@@ -78,13 +78,9 @@ def _require_main_branch(spark: SparkSession, name: str, table: Managed) -> None
     """The catalog reports the main branch's snapshot, whichever one the name or the session chooses."""
     *above, last = name.replace("`", "").strip().split(".")
     if above and _ICEBERG_SELECTOR.fullmatch(last) and not table.root.name.lower().startswith(last.lower()):
-        raise NeedsConnectorError(
-            table._replace(name=name), f"{quoted(last)} chooses a branch, tag or snapshot."
-        )
+        raise NeedsConnectorError(table, f"{quoted(last)} chooses a branch, tag or snapshot.")
     if branch := spark_setting(spark, "spark.wap.branch"):
-        raise NeedsConnectorError(
-            table._replace(name=name), f"spark.wap.branch chooses the branch {quoted(branch)}."
-        )
+        raise NeedsConnectorError(table, f"spark.wap.branch chooses the branch {quoted(branch)}.")
 
 
 def _without_its_jar(spark: SparkSession, name: str) -> Managed | None:

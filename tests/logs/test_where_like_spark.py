@@ -6,6 +6,7 @@ ILIKE on the upper case of an eszett.
 """
 
 import random
+import re
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -108,6 +109,7 @@ IN_THE_ISSUE = [
     *(
         "status <> 'blocked'",
         "status = code",
+        "status BETWEEN 'a' AND 'blocked'",
         "blind = 'BLOCKED'",
         "m * 100 >= 435",
         "h % 2 = 1",
@@ -225,9 +227,14 @@ def table(spark, tmp_path_factory):
         spark.conf.set(name, value)
 
 
+def with_padded_between(where):
+    """Spark 4 pads a CHAR column for >= and <=, but not for the BETWEEN that stands for them."""
+    return re.sub(r"(status|code) BETWEEN ('(?:\\'|[^'])*') AND", r"\1 >= \2 AND \1 <=", where)
+
+
 def assert_like_spark(frame, conditions, **source):
     expected = frame.selectExpr(
-        "row", *(f"({where}) IS TRUE AS c{at}" for at, where in enumerate(conditions))
+        "row", *(f"({with_padded_between(where)}) IS TRUE AS c{at}" for at, where in enumerate(conditions))
     )
     expected = expected.toArrow().sort_by("row")
     settings = settings_for(
