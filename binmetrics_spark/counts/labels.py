@@ -83,15 +83,19 @@ class LabelRule:
         return any(names <= pair for pair in _INFERRED_PAIRS)
 
 
+def spellings_matter(settings: Settings) -> bool:
+    """Whether `distinct_classes` could change a result. Other jobs are spared counting the spellings."""
+    return bool(settings.prediction) or any(map(_is_fraction, (*settings.positive, *settings.negative)))
+
+
 def distinct_classes(labels: Set[str], by_model: Collection[Set[str]], settings: Settings) -> tuple[str, ...]:
     """For `LabelRule`, from all spellings. In a log of many classes, each of a model's is a class."""
     rule = LabelRule.of(replace(settings, inferred=Inferred()))
     names = {*filter(None, map(rule.name, chain(labels, *by_model)))}
-    if names <= _SIGNS or (len(names) == 2 and rule.splits_in_two(names)):
-        return ()
     # Labels are typed in many ways, but nobody writes one fraction with and without a last 0.
-    fractions = {text for text in labels if _NUMBER.fullmatch(text) and "." in (class_name(text) or "")}
-    distinct = {family for spellings in (*by_model, fractions) for family in _kept_apart(spellings)}
+    distinct = _kept_apart(filter(_is_fraction, labels))
+    if not (names <= _SIGNS or (len(names) == 2 and rule.splits_in_two(names))):
+        distinct.update(*map(_kept_apart, by_model))
     return tuple(sorted(distinct - {_NAN} if _are_numbers(names) else distinct))
 
 
@@ -117,6 +121,11 @@ def warn_of_spellings(labels: Set[str], by_model: Collection[Set[str]], settings
                 "the predictions %s all count as positive. If one is not, name it in --negative",
                 some(map(quoted, ways)),
             )
+
+
+def _is_fraction(text: str) -> bool:
+    name = class_name(text) or ""
+    return "." in name and bool(_NUMBER.fullmatch(name))
 
 
 def _are_numbers(names: Set[str]) -> bool:

@@ -101,7 +101,7 @@ class Rows:
     group: pa.Array | None = None
     model: Categorical[str] | None = None  # from `model_column`; `models` then has one entry, for all of them
     amounts: Floats | None = None  # NaN where faulty
-    label_spellings: Categorical[str | None] | None = None  # beside a `prediction`
+    label_spellings: Categorical[str | None] | None = None  # only where they matter
 
     def __len__(self) -> int:
         return len(self.label.codes)

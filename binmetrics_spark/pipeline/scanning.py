@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from binmetrics_spark.counts.labels import spellings_matter
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.engine.session import is_spark_frame
@@ -70,7 +71,7 @@ def _guess(run: Transaction, settings: Settings) -> Inferred:
     """What the run before found nearly always holds still, and then spares a scan."""
     before = Inferred.of_json(run.earlier.get(run.job, {}).get("inferred"))
     return Inferred(
-        before.distinct_classes if settings.prediction else (),
+        before.distinct_classes if spellings_matter(settings) else (),
         before.labels_from if settings.positives_only else None,
     )
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, NULL, segment_name
-from binmetrics_spark.counts.labels import LabelRule
+from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.paired import without_unscored
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights, oriented
@@ -86,7 +86,7 @@ class _Decoder:
             self._members(settings.group) if settings.group else None,
             of_row,
             self._amounts(settings.amount) if settings.amount else None,
-            written if settings.prediction and not joined else None,
+            written if spellings_matter(settings) and not joined else None,
         )
         return without_unscored(rows, settings.shadow_models)
 

@@ -7,7 +7,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from binmetrics_spark.counts.labels import LabelRule
+from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.scan_stats import MODEL, rows_by_subject
 from binmetrics_spark.errors import counted, log, warn
 from binmetrics_spark.settings import FIELDS, Inferred, Settings
@@ -39,7 +39,7 @@ def reading_of(settings: Settings) -> str:
     rule = LabelRule.of(settings)
     guesses = settings.score_element is None and bool(settings.score and (rule.positive or rule.negative))
     types = sorted(pair for pair in settings.column_types.items() if pair[0] not in settings.score)
-    if not (settings.where or settings.prediction or settings.joins_labels or guesses or types):
+    if not (settings.where or spellings_matter(settings) or settings.joins_labels or guesses or types):
         return ""
     return ascii(
         [

@@ -144,6 +144,20 @@ def test_the_positive_class_may_be_one_of_two_spellings():
 
 
 @pytest.mark.parametrize("apart", [False, True], ids=["joined", "labels apart"])
+def test_a_positive_code_is_kept_apart_from_one_with_a_last_0(engine, tmp_path, apart):
+    labels, scores = ["250.1", "250.10", "401", "250.1"], [0.9, 0.1, 0.5, 0.3]
+    rows = pa.table({"id": range(4), "label": labels, "score": scores})
+    source, settings = write(tmp_path / "in/f.parquet", rows), {"positive": "250.1"}
+    settings |= {"labels": write(tmp_path / "labels.parquet", rows), "id": "id"} if apart else {}
+    with pytest.raises(bm.InputError, match=r'"250\.10" \(1 row\)'):
+        bm.evaluate(source, engine="local", **settings)
+    expected = sk.roc_auc_score([label == "250.1" for label in labels], scores)
+    for on, files in ((engine, 1), ("local", 0)):
+        result = bm.evaluate(source, negative="*", engine=on, output=tmp_path / "out", **settings)
+        assert (result.value("roc_auc"), run_of(result)["files_read"]) == (expected, files)
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["joined", "labels apart"])
 def test_nights_follow_what_the_predictions_show_of_their_classes(engine, tmp_path, apart):
     labels = ["a", "A", "b", "c"] * 3
     guesses = ["a", "a", "b", "c", "a", "A", "b", "b", "a", "a", "c", "c"]

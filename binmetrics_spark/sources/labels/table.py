@@ -13,7 +13,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Bools, Ints, enumerate_values
 from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
-from binmetrics_spark.counts.labels import LabelRule, validate_classes
+from binmetrics_spark.counts.labels import LabelRule, spellings_matter, validate_classes
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.dataset import Engine
@@ -136,7 +136,7 @@ def _survey(
                 set(batch.blank),
                 _by_step(dated, window) if settings.positives_only else Counter(),
                 {*spellings_of(batch, settings.label, settings).rows_by_value()}
-                if settings.prediction
+                if spellings_matter(settings)
                 else set(),
             )
         )
