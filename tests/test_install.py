@@ -35,7 +35,7 @@ def test_the_install_for_managed_runtimes_lacks_only_pyspark():
         tomllib.loads((folder / "pyproject.toml").read_text())["project"] for folder in (ROOT, MANAGED)
     )
     ours, theirs = ({re.split("[<>]", need)[0] for need in its["dependencies"]} for its in (plain, managed))
-    assert ours ^ theirs == {"pyspark"}
+    assert (ours - theirs, theirs - ours) == ({"pyspark"}, set())
     assert all(plain[key] == managed[key] for key in managed.keys() - {"dependencies"})
 
 

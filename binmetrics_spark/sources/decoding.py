@@ -42,7 +42,7 @@ def periods_in(batch: Batch, settings: Settings) -> Categorical[str]:
 
 
 def classes_of(batch: Batch, name: str | None, settings: Settings) -> Categorical[str | None]:
-    return _Decoder(batch, settings).classes(name)
+    return spellings_of(batch, name, settings).map(LabelRule.of(settings).name)
 
 
 def spellings_of(batch: Batch, name: str | None, settings: Settings) -> Categorical[str | None]:
@@ -164,9 +164,6 @@ class _Decoder:
     def models(self) -> Categorical[str]:
         name = self.settings.model_column or ""
         return self._within("max_models", name, "values", self._texts(name)).map(lambda text: text or NULL)
-
-    def classes(self, name: str | None) -> Categorical[str | None]:
-        return self.spellings(name).map(self.rule.name)
 
     def spellings(self, name: str | None) -> Categorical[str | None]:
         if not name or name not in self.batch.columns:

@@ -27,11 +27,9 @@ def find_missing_rows(finder: RenameFinder, counted_at: int, of_table: bool) -> 
         if folder not in finder.fresh:
             missing |= {name: entry} if entry.expired or folder not in finder.present else {}
             continue
-        if _is_only_reread(finder.earlier[name], finder.live[folder]) or _has_only_moved_files(
-            folder, entry, finder
-        ):
-            continue
         now = finder.live[folder]
+        if _is_only_reread(finder.earlier[name], now) or _has_only_moved_files(folder, entry, finder):
+            continue
         shrunk = entry.rows_by_day - now.rows_by_day
         missing[name] = entry.on(shrunk)
         has_lost_files = entry.expired or _has_lost_files(folder, finder.earlier[name], finder, counted_at)

@@ -116,7 +116,8 @@ def _survey(
 ) -> Iterator[Survey]:
     survey = Survey()
     for batch in batches:
-        ids, values = _ids(batch, settings), classes_of(batch, settings.label, settings)
+        ids, spellings = _ids(batch, settings), spellings_of(batch, settings.label, settings)
+        values = spellings.map(LabelRule.of(settings).name)
         classes, instants = _classes(values, settings), _instants(batch, settings, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
         if settings.label_time:
@@ -135,9 +136,7 @@ def _survey(
                 [int(dated.min()), int(dated.max())] if len(dated) else [],
                 set(batch.blank),
                 _by_step(dated, window) if settings.positives_only else Counter(),
-                {*spellings_of(batch, settings.label, settings).rows_by_value()}
-                if spellings_matter(settings)
-                else set(),
+                {*spellings.rows_by_value()} if spellings_matter(settings) else set(),
             )
         )
     yield survey
