@@ -282,7 +282,7 @@ def test_text_keeps_its_type_in_a_dataframe_and_in_the_files_that_spark_writes(s
     ("where", "message"),
     [
         ("t = 'ok'", 'test of "t" meets text in the collation UNICODE_CI'),
-        ("x LIKE '3%'", "takes double values for text"),
+        ("x LIKE '3%'", "treats double values as text"),
     ],
 )
 def test_what_cannot_be_matched_is_refused_by_name(spark, table, where, message):

@@ -165,7 +165,7 @@ def truths(array: pa.Array) -> pa.Array:
 def texts(array: pa.Array) -> pa.Array:
     kind = array.type
     if pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or getattr(kind, "scale", 0):
-        raise UnsuitableColumnError(f"takes {kind} values for text. Compare them with =, < or BETWEEN")
+        raise UnsuitableColumnError(f"treats {kind} values as text. Compare them with =, < or BETWEEN")
     return spelled(array)
 
 
