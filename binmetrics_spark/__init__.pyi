@@ -305,8 +305,8 @@ def monitor(
     expect_within: _Text | None = None,
     expect_labels_within: _Text = "2d",
     accept: _Text | Iterable[_Text] | None = (),
+    reopen: _Text | Iterable[_Text] | None = (),
     fail_on_alert: bool = False,
-    alert_periods: int | None = None,
     database: _Text | None = None,
     notify: _Text | Iterable[_Text] | None = (),
     keep_runs: int | None = None,
@@ -330,8 +330,8 @@ def monitor(
         expect_within: How long after its end a period must have rows, such as `6h`.
         expect_labels_within: How long `labels` may bring nothing before it counts as stalled.
         accept: Incident ids whose new level is to be the usual one.
+        reopen: Incident ids whose `accept` is taken back.
         fail_on_alert: Exit with 3 while an incident is open.
-        alert_periods: Fail on any alert in this many latest periods, and not on incidents.
         database: Register the tables in this catalog database.
         notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
         keep_runs: Keep only this many runs of the job.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import Field
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from rich.console import Console
 
@@ -15,6 +15,7 @@ from binmetrics_spark.config import fields_of, is_list, settings_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
+from binmetrics_spark.notify_urls import refuse_misplaced, without_urls
 from binmetrics_spark.progress import say, showing_progress
 from binmetrics_spark.report.terminal import print_summary
 from binmetrics_spark.settings import Settings, settings_by_topic
@@ -98,7 +99,7 @@ def _demo(folder: Path, verbose: bool) -> int:
 
 
 def _parse(arguments: Sequence[str]) -> dict[str, Any]:
-    parser = argparse.ArgumentParser(prog="binmetrics", description="How good is a binary classifier?")
+    parser = _Parser(prog="binmetrics", description="How good is a binary classifier?")
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(dest="command", required=True)
     flags = {}
@@ -127,7 +128,7 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
         flags[name] = ["--config", "--output", *(_flag(field.name) for field in fields_of(name))]
     known, unknown = parser.parse_known_args(arguments)
     if unknown:
-        flag = unknown[0].partition("=")[0]
+        flag = without_urls(unknown[0]).partition("=")[0]
         if not flag.startswith("-"):
             raise SettingsError(
                 "unexpected argument after the last flag's value. Give each value its own flag"
@@ -138,6 +139,9 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
 
 def _last_values(given: dict[str, Any]) -> dict[str, Any]:
     repeats = {name: values for name, values in given.items() if isinstance(values, _Repeats)}
+    for name, values in repeats.items():
+        for value in values:
+            refuse_misplaced(name, str(value))
     models = {*given.get("score", ()), *repeats.get("prediction", ())[-1:]} - {""}
     if len(labels := dict.fromkeys(repeats.get("label", ()))) > 1 and len(models) > 1:
         raise SettingsError(
@@ -149,6 +153,11 @@ def _last_values(given: dict[str, Any]) -> dict[str, Any]:
             warning = f"{_flag(name)} takes one value and is given {len(values)} times; the last one counts"
             say(Console(stderr=True), f"warning: {warning}", "yellow")
     return given | {name: values[-1] for name, values in repeats.items()}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_urls(message))
 
 
 class _Repeats(list[Any]):

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pydantic
 
 from binmetrics_spark.errors import SettingsError, first_line, quoted, suggestion
+from binmetrics_spark.notify_urls import refuse_misplaced
 from binmetrics_spark.settings import FIELDS, SCANS, Settings, settings_by_topic
 from binmetrics_spark.sources.bands import spelled_edge
 from binmetrics_spark.sources.values import spelled
@@ -25,7 +26,7 @@ from binmetrics_spark.validation import check_clock, completed, known_zones
 
 # Up to here whole numbers are exact as doubles, and no square or product of settings overflows.
 _LARGEST = 1e15
-_ANY_CASE = ("grain", "label_window", "expect_within", "expect_labels_within", "accept")
+_ANY_CASE = ("grain", "label_window", "expect_within", "expect_labels_within", "accept", "reopen")
 
 
 def fields_of(job: str) -> list[Field[Any]]:
@@ -41,6 +42,7 @@ def settings_for(
 ) -> Settings:
     """One file can serve every job, so it may hold other jobs' keys. `given` overrides it."""
     own = {field.name for field in fields_of(job)}
+    refuse_misplaced("config", os.fspath(config or ""))
     from_file = _read(Path(config)) if config else {}
     _require_known(from_file, FIELDS, f" in {config}")
     _require_known(given, own, f" of {job}")
@@ -63,6 +65,8 @@ def settings_for(
         raise SettingsError("`database` needs `output`, and a name of letters, digits and underscores")
     if job == "monitor":
         check_clock(settings)
+        if both := sorted({*settings.accept} & {*settings.reopen}):
+            raise SettingsError(f"`accept` and `reopen` both name {quoted(both[0])}. Take it out of one")
     # In a file that serves the monitor too, `as_of` may be there for its clock alone.
     return completed(job, settings, "expect_within" in from_file) if job in SCANS else settings
 
@@ -105,10 +109,12 @@ def _refuse_data(field: Field[Any], value: Any) -> None:
 
 
 def _parsed(field: Field[Any], value: Any) -> Any:
-    if field.name == "threshold":
-        return _thresholds(value)
     if field.name == "notify":
         return _urls(value)
+    for text in (item for item in _items(value) if isinstance(item, str)):
+        refuse_misplaced(field.name, text)
+    if field.name == "threshold":
+        return _thresholds(value)
     if field.name == "band":
         return tuple(dict.fromkeys(_band(*entry) for entry in _named_values(value)))
     if is_list(field):

@@ -223,6 +223,7 @@ class Settings:
     accept: tuple[str, ...] = setting(
         (), MONITOR, REUSE, "Incident ids whose new level is to be the usual one."
     )
+    reopen: tuple[str, ...] = setting((), MONITOR, REUSE, "Incident ids whose `accept` is taken back.")
 
     check: tuple[str, ...] = setting(
         (), EVALUATE, REUSE, "Conditions such as `roc_auc >= 0.8 in latest period`."
@@ -235,9 +236,6 @@ class Settings:
         ge=0,
     )
     fail_on_alert: bool = setting(False, MONITOR, REUSE, "Exit with 3 while an incident is open.")
-    alert_periods: int | None = setting(
-        None, MONITOR, REUSE, "Fail on any alert in this many latest periods, and not on incidents.", ge=1
-    )
 
     database: str | None = setting(None, WRITERS, REUSE, "Register the tables in this catalog database.")
     notify: tuple[str, ...] = setting(
@@ -288,6 +286,7 @@ class Settings:
     column_types: dict[str, str] = field(default_factory=dict)  # where a table declares them
     joins_labels: bool = False
     inferred: Inferred = Inferred()  # noqa: RUF009 (a tuple)
+    open_periods: frozenset[tuple[str, str]] = frozenset()  # (grain, period) whose labels are still to come
     feature_sql: tuple[str, ...] = ()  # how a condition names each `feature`
     # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
     paired_models: dict[str, int] | None = None

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Ints
+from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.groups import Cell
-from binmetrics_spark.counts.kernel import cells_of, sum_shapes
-from binmetrics_spark.counts.rows import Rows, Status, Statuses
+from binmetrics_spark.counts.kernel import cells_of, sum_shapes, thresholds_met
+from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses
 from binmetrics_spark.counts.state import AGE_BINS, Counts
 from binmetrics_spark.settings import Settings
 
 # Of a label without a time, or of one whose prediction has none.
 UNKNOWN_AGE = -1
+# The positives that have a valid score, and those among them that meet each of a model's first thresholds.
+SCORED, FLAGGED = "scored_weight", [f"flagged_weight_{index}" for index in range(16)]
 
 
 class Arrivals(NamedTuple):
@@ -49,9 +51,22 @@ def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterat
         "withdrawn_weight": weight * withdrawn,
     }
     shapes = sum_shapes(settings)
-    # Placing labels reads no score, so it cannot tell which rows a shadow model has.
     columns = [name for name in settings.models if name not in settings.shadow_models]
-    for _, keys, cell in cells_of(rows, columns or [settings.first_model], arrivals.rows[kept]):
-        by_age = build_histograms(Items(cell, age, age, sums), len(keys), AGE_BINS)
+    labelled, shown = arrivals.rows[kept], weight * (is_positive + withdrawn)
+    of_scores = {
+        name: _flagged(rows.models[name].take(labelled), shown, settings)
+        for name in (columns if settings.label_time else ())
+    }
+    for name, keys, cell in cells_of(rows, columns or [settings.first_model], labelled):
+        by_age = build_histograms(Items(cell, age, age, sums | of_scores.get(name, {})), len(keys), AGE_BINS)
         zeros = {name: np.zeros((len(keys), *shape)) for name, shape in shapes.items()}
         yield replace(Counts.of(keys, zeros), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
+
+
+def _flagged(model: ModelRows, weight: Floats, settings: Settings) -> dict[str, Floats]:
+    met = model.predicted_positive if model.scores is None else thresholds_met(model)
+    if met is None:
+        return {}
+    scored = weight * (model.status < FIRST_INVALID)
+    names = FLAGGED[: settings.most_thresholds]
+    return {SCORED: scored} | {name: scored * (met > index) for index, name in enumerate(names)}

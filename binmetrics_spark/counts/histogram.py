@@ -114,7 +114,9 @@ class Histograms:
             return np.empty(0)
         if name == "rows":
             return self.sums["negatives"] + self.sums["positives"]
-        return self.sums[name.replace("_squares", "s")]
+        if name.endswith("_squares"):
+            return self.sums[name.replace("_squares", "s")]
+        return np.zeros(len(self.low))  # the labels by age of format version 2 have no sums of scores
 
     def total(self, values: Floats) -> Floats:
         """Each group's sum of a value for each bin."""
@@ -127,6 +129,11 @@ class Histograms:
             return replace(self, offsets=np.zeros(len(groups) + 1, np.int64))
         starts, sizes = self.offsets[groups], self.sizes[groups]
         return self._with(offsets_of(sizes), picking_spans(starts, sizes))
+
+    def only(self, is_wanted: Bools) -> Self:
+        """The other groups are left empty."""
+        kept = is_wanted[self.group_of_bin]
+        return self._with(offsets_of(self.sizes * is_wanted), lambda values: values[kept])
 
     def slice_bins(self, start: int, stop: int) -> Self:
         """Some consecutive bins, as one group."""

@@ -10,6 +10,9 @@ from functools import cached_property, lru_cache
 from typing import Self
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, grain_of, parse_time
 from binmetrics_spark.errors import InputError, SettingsError, quoted
@@ -22,6 +25,10 @@ UNDATED = BEFORE_ALL - 1
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
+# A step has had its labels once this much of it has passed, or this much of those that were due have come.
+WHOLE_STEP = 0.9
+_TRICKLE = 0.05
+
 _DURATION = re.compile(r"(\d{1,5}) ?([dh])")
 _HOUR = timedelta(hours=1)
 
@@ -30,6 +37,14 @@ def duration_of(setting: str, text: str) -> timedelta:
     if not (match := _DURATION.fullmatch(text)):
         raise SettingsError(f"`{setting}` cannot be {quoted(text)}. Give days or hours: 45d, 6h")
     return int(match[1]) * (1 if match[2] == "h" else 24) * _HOUR
+
+
+def silent_steps(came: Floats, due: Floats, least_due: float) -> int:
+    """For how many steps next to none of the labels that were due have come. The last step comes first."""
+    came, due = np.cumsum(came), np.cumsum(due)
+    # The likeliest run in which a hundredth of them came.
+    run = int(np.argmax(came * np.log(0.01) + 0.99 * due))
+    return run + 1 if due[run] >= least_due and came[run] <= _TRICKLE * due[run] else 0
 
 
 @dataclass(frozen=True)

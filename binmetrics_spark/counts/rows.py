@@ -66,7 +66,7 @@ class ModelRows:
     baseline: "ModelRows | None" = None  # of a challenger: the same rows as the other model scored them
     spellings: Categorical[str | None] | None = None  # of `prediction`, as the log has them
 
-    def take(self, rows: slice) -> "ModelRows":
+    def take(self, rows: Selection) -> "ModelRows":
         return ModelRows(
             self.status[rows],
             None if self.scores is None else self.scores[rows],

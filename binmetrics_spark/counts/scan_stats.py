@@ -113,6 +113,14 @@ def rows_in(stats: ScanStats) -> int:
     return sum(count.rows for key, count in stats.items() if key.kind in ("label", "ignored"))
 
 
+def rows_by_period(stats: ScanStats, calendar: Calendar) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for key, count in stats.items():
+        if key.kind == "label" and key.period in calendar:
+            rows[key.period] += count.rows
+    return rows
+
+
 def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
     rows: Counter[str] = Counter()
     for key, count in stats.items():

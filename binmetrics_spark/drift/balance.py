@@ -9,9 +9,8 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.episodes import Episode, restarts
+from binmetrics_spark.drift.episodes import Chart, Episode, restarts
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.projection import Projection
 from binmetrics_spark.drift.series import Series
@@ -40,18 +39,9 @@ class Balance:
             min(total.through, feed.through) if feed.expected else total.through for feed, total in pairs
         ]
         through, steps = np.array(reached)[stack.series], clock.steps[grain][stack.position]
-        if not (series.settings.positives_only and clock.window is not None):
-            # Enough labels for `min_label_coverage` may have come, and yet few of the positives.
-            may_change = (
-                series.settings.positives_only or series.counts.sums["rows"][:, Status.UNLABELLED] > 0
-            )
-            delay = np.array([total.longest_delay for total in totals])[stack.series]
-            series = replace(series, is_cut_short=may_change & (steps + delay > through))
-        else:  # `as_of` closes periods whether their labels came or not
-            is_stalled = np.array([feed.is_stalled or total.is_stalled for feed, total in pairs])[
-                stack.series
-            ]
-            series = replace(series, is_cut_short=is_stalled & (steps + clock.window > through))
+        # The evaluation has seen to it for the total, but it does not know of a segment that stalls alone.
+        is_alone = np.array([feed.is_stalled and feed.through < total.through for feed, total in pairs])
+        series = replace(series, is_cut_short=is_alone[stack.series] & (steps + clock.wait > through))
         if grain != clock.grain:
             return cls(series)
         projection = Projection(series, through - steps) if series.watch.is_binary else None
@@ -88,6 +78,10 @@ class Balance:
 
     @cached_property
     def _followed(self) -> tuple[ShareTest, list[Episode]]:
+        return self.series.follow(self.chart)
+
+    @cached_property
+    def chart(self) -> Chart[ShareTest]:
         series, stack, watch = self.series, self.series.stack, self.series.watch
         # An accepted level serves at once, or the early warning would be off until its periods close.
         restart = restarts(stack, watch.by_series(watch.accepted, series.keys, "positive_rate"))
@@ -96,7 +90,7 @@ class Balance:
         )
         chart = series.chart("positive_rate", self._shares, ~series.lacks_labels)
         usable, tested = chart.is_usable | (self.is_projected & is_new), chart.is_tested | self.is_projected
-        return series.follow(replace(chart, test=self._test, is_usable=usable, is_tested=tested))
+        return replace(chart, test=self._test, is_usable=usable, is_tested=tested)
 
     def _test(self, view: Ints, baselines: Baselines) -> ShareTest:
         closed = baselines.without(self.is_projected[view][baselines.members.entry])

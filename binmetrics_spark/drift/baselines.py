@@ -1,5 +1,6 @@
 """The earlier periods that each period is compared with, and sums over them by season."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -111,6 +112,7 @@ class Baselines:
     baseline: Ints
     periods: Ints  # the size of its baseline before any member was dropped
     is_enough: Bools  # and whether that allows a test
+    is_borrowed: Bools  # from the model whose traffic the series took over
 
     @classmethod
     def of(
@@ -122,49 +124,55 @@ class Baselines:
         restart: Ints | None = None,
         before: Ints | None = None,
         since: int = 0,
+        least_after_launch: int | None = None,
     ) -> Self:
         """The reference, or the latest usable periods however far back they lie.
 
         They lie `before` a position, by default that of the tested entry. An entry of the stack with a
         `restart` above 0 looks back no further than that, where a new reference begins. Entries before the
-        position `since` get an empty baseline, which costs next to nothing.
+        position `since` get an empty baseline, which costs next to nothing. A launch is a restart too,
+        but borrowed periods serve until there are enough of its own.
         """
         timeline, reference = stack.timeline, stack.timeline.in_reference
         tested = np.arange(len(stack)) if tested is None else tested
         restart = np.zeros(len(stack), np.int64) if restart is None else restart
         before = stack.position[tested] if before is None else before
-        may_serve = is_usable & stack.is_complete
+        launch, may_serve = stack.launch[stack.series], is_usable & stack.is_complete
         if reference is not None:
-            may_serve &= reference[stack.position] | (restart > 0)
+            may_serve &= reference[stack.position] | (restart > 0) | ((launch > 0) & ~stack.is_borrowed)
         lane_start, usable = stack.lane * len(timeline), np.flatnonzero(may_serve)
         usable = usable[np.argsort(lane_start[usable], kind="stable")]
-        places, lane_start, restart = (
-            (lane_start + stack.position)[usable],
-            lane_start[tested],
-            restart[tested],
-        )
-        start = np.searchsorted(places, lane_start + restart)
-        stop = np.searchsorted(places, lane_start + np.maximum(before, restart))
-        least = least_history(settings)
-        if reference is None:
-            start = np.maximum(start, stop - settings.baseline_periods)
-            is_enough = stop - start >= least
-        else:
+        places, least = (lane_start + stack.position)[usable], least_history(settings)
+        lane_start, restart, launch = lane_start[tested], restart[tested], launch[tested]
+
+        def between(first: Ints, before: Ints) -> tuple[Ints, Ints, Bools]:
+            start = np.searchsorted(places, lane_start + first)
+            stop = np.searchsorted(places, lane_start + np.maximum(before, first))
+            if reference is None:
+                return np.maximum(start, stop - settings.baseline_periods), stop, stop - start >= least
             end = np.searchsorted(places, lane_start + np.flatnonzero(reference).max(initial=-1) + 1)
-            stop = np.where(restart > 0, np.minimum(stop, start + settings.baseline_periods), end)
-            is_enough = stop - start >= np.where(restart > 0, least, 1)
-        is_wanted = stack.position[tested] >= since
+            stop = np.where(first > 0, np.minimum(stop, start + settings.baseline_periods), end)
+            return start, stop, stop - start >= np.where(first > 0, least, 1)
+
+        start, stop, is_enough = between(np.maximum(restart, launch), before)
+        is_borrowed, is_new = np.zeros(len(tested), bool), (launch > restart) & ~is_enough
+        if is_new.any():
+            old_start, old_stop, is_lent = between(restart, np.minimum(before, launch))
+            is_borrowed = is_new & is_lent
+            start, stop = np.where(is_borrowed, old_start, start), np.where(is_borrowed, old_stop, stop)
+            is_enough |= is_borrowed | (is_new & (stop - start >= (least_after_launch or least)))
+        is_wanted = stack.position[tested] >= np.maximum(since, launch)
         start, sizes, is_enough = start * is_wanted, (stop - start) * is_wanted, is_enough & is_wanted
         _, first, baseline = np.unique(
             start * (len(stack) + 1) + sizes, return_index=True, return_inverse=True
         )
         entry, weekday = usable[spans(start[first], sizes[first])], timeline.weekday[stack.position]
         members = Members(entry, sizes[first], weekday, np.zeros(len(first), bool))
-        return cls(members, tested, baseline, sizes, is_enough)
+        return cls(members, tested, baseline, sizes, is_enough, is_borrowed)
 
     def take(self, tests: Ints) -> Self:
-        tested, baseline = self.tested[tests], self.baseline[tests]
-        return type(self)(self.members, tested, baseline, self.periods[tests], self.is_enough[tests])
+        of_tests: Iterable[Any] = (self.tested, self.baseline, self.periods, self.is_enough, self.is_borrowed)
+        return type(self)(self.members, *(values[tests] for values in of_tests))
 
     def trimmed(self) -> Self:
         """Without the baselines that nothing is tested against, whose sums then cost nothing."""

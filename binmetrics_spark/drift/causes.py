@@ -13,7 +13,7 @@ from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.findings import keyed_part
 from binmetrics_spark.drift.series import Series
-from binmetrics_spark.drift.wording import CAUSE_SIGNALS, Row, cause_sentence
+from binmetrics_spark.drift.wording import CAUSE_SIGNALS, Row, split_sentence
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
@@ -21,7 +21,7 @@ _PERIOD = ("model", "grain", "period")
 _period_of = itemgetter(*_PERIOD)
 # What the sentences read, since each cell that becomes a Python object is dear.
 _OF_LEADERS = [*_PERIOD, "slicing", "segment", "share", "expected_share", "contribution"]
-_OF_SIGNALS = [*_PERIOD, "signal", "threshold", "value", "p_value", "alert"]
+_OF_SIGNALS = [*_PERIOD, "signal", "threshold", "value", "p_value"]
 _OF_SIGNALS += ["expected", "expected_lower", "expected_upper"]
 
 
@@ -31,13 +31,16 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
     own = np.flatnonzero([key.model == model for key in series.keys])
     # The total's entries x the model's series.
     share, positives = (
-        ratio(series.stack.laid_out(weight)[own][:, total.stack.position], whole).T
+        ratio(
+            series.stack.laid_out(weight * ~series.stack.is_borrowed)[own][:, total.stack.position], whole
+        ).T
         for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
     )
     expected_share, expected_positives = (
         test.baselines.mean_alike(values, test.observed.trials[:, None]) for values in (share, positives)
     )
     is_wanted = ~total.lacks_labels & total.stack.is_complete & ~total.is_settled
+    is_wanted &= ~total.stack.is_borrowed & ~test.baselines.is_borrowed
     is_shown = is_wanted[:, None] & (share + expected_share > 0)
     index, entry = np.nonzero(is_shown.T)
     return keyed_part(
@@ -92,13 +95,11 @@ def split_changes(shares: pa.Table, drift: pa.Table, settings: Settings) -> pa.T
             "mix_effect": sum_by(group, mix_effect, groups),
             "rate_effect": sum_by(group, rate_effect, groups),
         }
-    rows = _total_rows(totals, leaders, drift, settings)
+    rows = _total_rows(totals, leaders, drift)
     return pa.concat_tables([rows, *([segments] * bool(settings.segment))])
 
 
-def _total_rows(
-    totals: dict[str, Floats], leaders: pa.Table, drift: pa.Table, settings: Settings
-) -> pa.Table:
+def _total_rows(totals: dict[str, Floats], leaders: pa.Table, drift: pa.Table) -> pa.Table:
     """`leaders` has the first segment by rank for each of the totals."""
     of_total = drift.select(_OF_SIGNALS).filter(pa.array(equals(drift, "segment", ALL)))
     signals: dict[tuple[str, ...], dict[str, Row]] = defaultdict(dict)
@@ -110,7 +111,7 @@ def _total_rows(
     ):
         model, grain, period = _period_of(leader)
         keys.append(Group(model, ALL, grain, period))
-        sentences.append(cause_sentence(total, leader, signals[model, grain, period], settings))
+        sentences.append(split_sentence(total, leader, signals[model, grain, period]))
     slicing = leaders["slicing"].combine_chunks()
     return (
         Keys(keys)

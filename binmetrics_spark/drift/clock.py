@@ -7,13 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Ints
-from binmetrics_spark.counts.label_window import MICROSECOND, LabelWindow, duration_of
+from binmetrics_spark.counts.label_window import MICROSECOND, WHOLE_STEP, LabelWindow, duration_of
 from binmetrics_spark.counts.periods import PeriodRule, days_of, grain_of
 from binmetrics_spark.drift.timeline import Deadline, Timeline, moment_in_days, span_of
 from binmetrics_spark.settings import Settings
-
-# A step has had its labels once this much of it has passed.
-WHOLE_STEP = 0.9
 
 
 def deadline_of(settings: Settings, read_at: datetime, now: datetime) -> Deadline:
@@ -46,7 +43,7 @@ class LabelClock(NamedTuple):
 
     grain: str  # the one whose periods are projected
     steps: dict[str, Ints]  # by grain, each period's last
-    window: int | None
+    wait: int  # for how many a period is provisional
     newest: int  # that of the labels' clock
     is_whole: bool  # whether that step has all but passed
     due: int  # the last that should have brought labels
@@ -77,7 +74,9 @@ class LabelClock(NamedTuple):
             due = last_whole(window.as_of)
         patience = -(-duration_of("expect_labels_within", settings.expect_labels_within) // step)
         newest = window.step_at(clock)
-        return cls(grain, steps, window.length, newest, last_whole(clock) == newest, due, patience)
+        waiting = sum(its == grain for its, _ in settings.open_periods)
+        wait = waiting if window.length is None else window.length
+        return cls(grain, steps, wait, newest, last_whole(clock) == newest, due, patience)
 
 
 def _last_steps(timeline: Timeline, window: LabelWindow) -> Ints:

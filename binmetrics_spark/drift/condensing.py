@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, offsets_of, ratio
+from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
@@ -44,10 +44,10 @@ def totals_of(counts: Counts[Group]) -> Counts[Group]:
 
 
 def _arrivals(counts: Counts[Group], grain: str | None) -> Histograms:
-    by_age, is_wanted = counts.arrivals, np.array([key.grain == grain for key in counts.keys], bool)
-    kept = is_wanted[by_age.group_of_bin]
-    sums = {name: by_age.sum(name)[kept] for name in ("rows", "positive_weight", "withdrawn_weight")}
-    return Histograms(offsets_of(by_age.sizes * is_wanted), by_age.low[kept], by_age.high[kept], sums)
+    by_age = counts.arrivals.only(np.array([key.grain == grain for key in counts.keys], bool))
+    unused = {"positives", "negatives", "negative_weight", "score_sum"}
+    names = ("rows", "positive_weight", "withdrawn_weight", *sorted(by_age.sums.keys() - unused))
+    return replace(by_age, sums={name: by_age.sum(name) for name in names})
 
 
 def _of_histograms(counts: Counts[Group], settings: Settings) -> dict[str, Floats]:

@@ -36,6 +36,7 @@ _RETURNED, _STILL_AWAY = 7.0, 3.0
 _NO_CHANGE = 0.75
 # In deviations of one period.
 _STEP = 5
+_STEP_RUNS = (1, 3, 7)
 _FIRST_HORIZON = 64
 
 
@@ -55,8 +56,22 @@ class Episode(NamedTuple):
     value: float | None
     expected: float | None
     excess: float  # its part in a change of the total, in hits for each period
-    note: str | None = None  # the name of a `Message`
+    note: str | None = None  # the name of a `Reason`
     is_sudden: bool = True  # a step from the periods just before it
+    held_to: str | None = None  # the model whose periods were its baseline
+    worse_since: str | None = None  # the period of its last further step, and its value from there on
+    worse_value: float | None = None
+    # From `evidence`. None where the labels cannot tell.
+    has_rate_moved: bool | None = None
+    has_held: bool | None = None  # the model's ranking, by this signal and its figures:
+    measure: str | None = None
+    measured: float | None = None
+    usual: float | None = None
+    # From `grouping`.
+    is_mixed: bool = False  # it has the rows of several events, so it cannot name one
+    history: int = 0  # how many periods the range had before it
+    outlasts_baseline: bool = False
+    returned: str | None = None  # the period from which one that did so is back at its old level
 
     @property
     def is_rise(self) -> bool:
@@ -93,6 +108,7 @@ class Chart(Generic[T]):
     is_tested: Bools
     is_cumulative: bool = False
     shown: Callable[[float], float] = float
+    least_after_launch: int | None = None  # periods of baseline, if fewer than `min_history` will do
 
 
 class _Trigger(NamedTuple):
@@ -136,14 +152,34 @@ class Search(Generic[T]):
                 first[series] = self._next_trigger(series, is_usable, stop)  # its lagged baselines differ
         test, triggers = self._scan(whole, is_usable, 0, self.settled)
         triggers = [*(its for its in triggers if its.series not in first), *chain(*first.values())]
-        if not triggers:
-            return test, found
-        while triggers:
-            trigger = triggers.pop()
-            if anew := self._followed(trigger, is_usable):
-                add(trigger.series, anew)
-                triggers += self._next_trigger(trigger.series, is_usable, anew.stop)
-        return self._test(whole, is_usable, whole, since=self.settled), found
+
+        def follow(triggers: list[_Trigger]) -> None:
+            while triggers:
+                trigger = triggers.pop()
+                if anew := self._followed(trigger, is_usable):
+                    add(trigger.series, anew)
+                    triggers += self._next_trigger(trigger.series, is_usable, anew.stop)
+
+        is_changed = bool(triggers)
+        follow(triggers)
+        for series in self._with_less_to_borrow(is_usable):
+            is_changed = True
+            found.pop(series, None)
+            follow(self._next_trigger(series, is_usable, int(self.stack.launch[series])))
+        return self._test(whole, is_usable, whole, since=self.settled) if is_changed else test, found
+
+    def _with_less_to_borrow(self, is_usable: Bools) -> Iterator[int]:
+        """The new models that must be searched again, since what they borrow had an episode or a restart."""
+        stack, new = self.stack, np.flatnonzero(self.stack.predecessor >= 0)
+        for series in new[np.argsort(stack.launch[new])].tolist():
+            own, copies = stack.entries_of(series), self._between(series, 0, stack.launch[series])
+            position = stack.position[copies]
+            originals = stack.first_from(stack.predecessor[[series]], position)
+            is_lost = ~is_usable[originals] | (position < self._restart[originals].max(initial=0))
+            if (is_lost & is_usable[copies]).any():
+                is_usable[own] = self.chart.is_usable[own]
+                is_usable[copies[is_lost]] = False
+                yield series
 
     def _is_final(self, series: int, followed: Followed) -> bool:
         """Whether no period after the settled ones can change it."""
@@ -176,9 +212,13 @@ class Search(Generic[T]):
     def _test(
         self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
     ) -> T:
-        stack, restart = self.stack.take(view), self._restart[view]
-        baselines = Baselines.of(stack, is_usable[view], self.settings, tested, restart, before, since)
-        return self.chart.test(view, baselines)
+        return self.chart.test(view, self._baselines(view, is_usable, tested, before, since))
+
+    def _baselines(
+        self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
+    ) -> Baselines:
+        stack, restart, least = self.stack.take(view), self._restart[view], self.chart.least_after_launch
+        return Baselines.of(stack, is_usable[view], self.settings, tested, restart, before, since, least)
 
     def _scan(self, view: Ints, is_usable: Bools, cursor: int, since: int = 0) -> tuple[T, list[_Trigger]]:
         """The test of the view's entries from `cursor` on, and each series' first trigger from `since` on."""
@@ -222,7 +262,8 @@ class Search(Generic[T]):
             change, noise = each.change[is_known], each.noise[is_known]
             length = self._change_point(change, noise, float(changes[hit])) if len(change) else 0
             start = int(stack.position[back[is_known][length - 1]]) if length else detected
-            triggers.append(_Trigger(series, start, detected, self._is_step(change, noise, length)))
+            is_sudden = start == stack.launch[series] or self._is_step(change, noise, length)
+            triggers.append(_Trigger(series, start, detected, bool(is_sudden)))
         return triggers
 
     def _is_step(self, changes: Floats, noises: Floats, length: int) -> bool:
@@ -252,10 +293,8 @@ class Search(Generic[T]):
         for view in self._views(series, frozen, start):
             position = self.stack.position[view]
             tested = np.flatnonzero((position >= start) & (position < stop) & self._is_tested[view])
-            position, deviations = (
-                position[tested],
-                self.chart.deviations(view[tested], self._test(view, frozen, tested)),
-            )
+            position, baselines = position[tested], self._baselines(view, frozen, tested)
+            deviations = self.chart.deviations(view[tested], self.chart.test(view, baselines))
             if not len(seen := np.flatnonzero(~np.isnan(deviations.change))):
                 return None
             certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
@@ -266,7 +305,9 @@ class Search(Generic[T]):
         value, expected, trials, change, noise = (values[own] for values in deviations[:5])
         now, before = (float(np.average(values, weights=trials)) for values in (value, expected))
         first, detected, last = (timeline.periods[at] for at in (start, trigger.detected, position[own[-1]]))
-        shown = [x if math.isfinite(x) else None for x in map(self.chart.shown, (now, before))]
+        step = _last_further_step(change, noise, self.settings) if is_open else 0
+        lately = float(np.average(value[step:], weights=trials[step:]))
+        shown = [x if math.isfinite(x) else None for x in map(self.chart.shown, (now, before, lately))]
         episode = Episode(
             *self.keys[series][:3],
             self.chart.signal,
@@ -280,6 +321,9 @@ class Search(Generic[T]):
             expected=shown[1],
             excess=float(np.nan_to_num((now - before) * trials.max())),
             is_sudden=trigger.is_sudden,
+            held_to=self.keys[self.stack.predecessor[series]].model if baselines.is_borrowed[0] else None,
+            worse_since=timeline.periods[position[own[step]]] if step else None,
+            worse_value=shown[2] if step else None,
         )
         if returned:
             stop = max(int(position[own[-1]]), trigger.detected) + 1
@@ -333,11 +377,31 @@ class Search(Generic[T]):
     def _is_tested(self) -> Bools:
         # A day's first hours are not typical of it.
         is_whole = (self._timeline.is_complete & ~self._timeline.is_running)[self.stack.position]
-        return self.chart.is_tested & is_whole & ~self._inside(self.accepted) & ~self._in_reference
+        is_exempt = self._inside(self.accepted) | self._in_reference | self.stack.is_borrowed
+        return self.chart.is_tested & is_whole & ~is_exempt
 
     @cached_property
     def _levels(self) -> Floats:
         return self.levels[self.stack.series] * np.where(self._inside(self.known), _LAXER, 1.0)
+
+
+def _last_further_step(changes: Floats, noises: Floats, settings: Settings) -> int:
+    """Where an episode last went clearly beyond all that it had been, or 0. So a weekly peak counts once."""
+    weights = noises**-2.0
+    changes, found = changes * np.sign(np.dot(weights, changes)), []
+    sums, totals = (np.append(0, np.cumsum(values)) for values in (weights * changes, weights))
+    highest = np.maximum.accumulate(changes - 2 * noises)
+    for length in (length for length in _STEP_RUNS if 2 * length <= len(changes)):
+        weight = totals[length:] - totals[:-length]
+        means = (sums[length:] - sums[:-length]) / weight
+        record = np.maximum(np.maximum.accumulate(means)[:-length], highest[length - 1 : -length])
+        needed = np.maximum(np.log(settings.min_ratio), _STEP * weight[length:] ** -0.5)
+        starts = length + np.flatnonzero(means[length:] - record >= needed)
+        found += [(start + length, length) for start in starts.tolist()]
+    step = 0
+    for end, length in sorted(found):  # a run that begins close to the last step shows that one again
+        step = end - length if not step or end - length > step + length else step
+    return step
 
 
 def restarts(stack: Stack, accepted: Mapping[int, Sequence[Episode]]) -> Ints:

@@ -1,6 +1,6 @@
 """What a period's scores, or its class balance, imply if the model works as it did in the baseline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ from scipy.special import fdtri
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.drift.balance import Balance
+from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.findings import DriftFinding, ends
 from binmetrics_spark.drift.score_grid import ScoreGrid, by_bin, mid_ranks
 from binmetrics_spark.drift.score_shift import bin_freedom, proportions, usual_distance
 from binmetrics_spark.drift.series import Threshold
 from binmetrics_spark.drift.significance import Variation, distribution_variation
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.areas import measure_areas
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve, dot
@@ -47,15 +48,17 @@ class _Sample(NamedTuple):
 
 
 def estimates(
-    balance: Balance, threshold: Threshold, of_rate: DriftFinding
+    balance: Balance, threshold: Threshold, of_rate: DriftFinding, of_recall: Sequence[Episode]
 ) -> tuple[list[DriftFinding], Floats]:
     """For provisional periods, by the assumption that their scores fit; and the rate under label shift.
 
-    Their labels are not used, because the first to come are seldom typical.
+    The first labels are seldom typical, so they can only withdraw an estimate.
     """
     series, periods = balance.series, balance.final.baselines.periods
     m, late = series.inputs, series.lacks_labels & ~series.is_settled
-    grid = ScoreGrid.of(series, np.arange(len(late)), balance.final.baselines.take(np.flatnonzero(late)))
+    own = balance.final.baselines.take(np.flatnonzero(late))
+    own = own.without(series.stack.is_borrowed[own.members.entry])
+    grid = ScoreGrid.of(series, np.arange(len(late)), own)
     baselines, classes, entries = grid.baselines, grid.classes, grid.entries
 
     def samples(total: Callable[[Floats], Floats]) -> list[_Sample]:
@@ -93,20 +96,24 @@ def estimates(
     flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged[entries])
     before = _covariate_shift(known, calibrated, flagged_before)
     now = _covariate_shift(scored.weights, calibrated, threshold.flagged(m.counts.sums["weights"]).hits[late])
+    guess = np.select([is_label_shift, is_covariate_shift], [rate, now["positive_rate"]], np.nan)
+    is_withdrawn = _is_contradicted(placed(guess), balance, of_recall)
+    is_label_shift &= ~is_withdrawn[late]
+    is_covariate_shift &= ~is_withdrawn[late]
     shifted_rate = placed(np.where(is_label_shift, rate, np.nan))
-    shifted = before | {
-        "positive_rate": rate,
-        "precision": _precision_at(shifted_rate, balance, threshold)[late],
-    }
+    shifted = {"positive_rate": rate, "precision": _precision_at(shifted_rate, balance, threshold)[late]}
     notes = {
-        Message.LABEL_SHIFT: placed(is_label_shift, False),
-        Message.COVARIATE_SHIFT: placed(is_covariate_shift, False),
-        Message.FITS_NEITHER: placed(is_possible, False),
-        Message.CANNOT_ESTIMATE: late,
+        Reason.CONTRADICTED: is_withdrawn,
+        Reason.LABEL_SHIFT: placed(is_label_shift, False),
+        Reason.COVARIATE_SHIFT: placed(is_covariate_shift, False),
+        Reason.FITS_NEITHER: placed(is_possible, False),
+        Reason.CANNOT_ESTIMATE: late,
     }
     findings = []
     for name in now:
-        value = np.select([is_label_shift, is_covariate_shift], [shifted[name], now[name]], np.nan)
+        value = np.select(
+            [is_label_shift, is_covariate_shift], [shifted.get(name, np.nan), now[name]], np.nan
+        )
         numbers: dict[str, Floats | float] = {"value": placed(value), "expected": placed(before[name])}
         if name == "positive_rate":
             low, high = (placed(np.where(is_label_shift, end, np.nan)) for end in interval)
@@ -120,12 +127,36 @@ def estimates(
                 late,
                 periods,
                 numbers,
-                notes,
+                notes if name in shifted else {Reason.ASSUMED: notes[Reason.LABEL_SHIFT]} | notes,
                 lacks_labels=True,
                 is_estimated=True,
             )
         )
     return findings, shifted_rate
+
+
+def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Episode]) -> Bools:
+    """By the first labels: their number, or their scores. Younger periods follow until their own can tell."""
+    series, stack, least = balance.series, balance.series.stack, balance.series.settings.min_ratio
+    # Whatever the other labels will be, these positives have come.
+    low = ratio(series.inputs.classes.hits, series.counts.sums["weights"].sum(axis=(1, 2)))
+    high, likely = np.ones(len(stack)), low
+    if balance.projection and balance.is_projected.any():
+        low, high = np.fmax(low, balance.projection.interval[0]), np.fmin(1, balance.projection.interval[1])
+        likely = np.fmax(low, np.where(balance.is_projected, balance.projected.observed.value, np.nan))
+    is_off = (low > estimate * least) | (high < estimate / least)
+
+    def latest(holds: Bools) -> Ints:
+        return np.maximum.accumulate(np.where(holds, np.arange(len(stack)), -1))
+
+    still_off = estimate * ratio(likely, estimate)[latest(is_off)]
+    is_back = (low <= estimate) & (estimate <= high) & ((still_off < low) | (still_off > high))
+    is_off = latest(is_off) > np.maximum(latest(is_back), stack.offsets[stack.series] - 1)
+    for episode in of_recall:
+        own = stack.entries_of(series.index_of(episode))
+        last = own[-1] if episode.is_open else series.entry_at(episode, episode.last)
+        is_off[series.entry_at(episode, episode.first) : last + 1] = True
+    return np.asarray(is_off & ~np.isnan(estimate))
 
 
 def implied_precision(
@@ -142,7 +173,7 @@ def implied_precision(
         series.is_present & ~np.isnan(numbers["value"]),
         balance.final.baselines.periods,
         {**numbers, "threshold": threshold.value},
-        {Message.LABEL_SHIFT: late},
+        {Reason.LABEL_SHIFT: late},
         lacks_labels=late,
         is_estimated=late,
     )

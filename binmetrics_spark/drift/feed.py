@@ -1,26 +1,24 @@
 """The feed of labels: the last step through which they have come, and whether they have stalled."""
 
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import pdtr
 
 from binmetrics_spark.counts.arrays import Floats, sum_by
+from binmetrics_spark.counts.label_window import WHOLE_STEP, silent_steps
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.clock import WHOLE_STEP, LabelClock
+from binmetrics_spark.drift.clock import LabelClock
 from binmetrics_spark.drift.series import Series
 
 # Older labels are left out on both sides, which bounds the memory.
 _MOST_AGES = 120
-# A stall is a run of steps with at most this share of the expected labels, of which there must be enough.
-_TRICKLE, _LEAST_EXPECTED = 0.05, 15
-_NEARLY_ALL = 0.97
+# A stall opens an incident, so it takes more evidence than calling a period provisional does.
+_LEAST_EXPECTED = 15
 
 
 class Feed(NamedTuple):
     through: int
-    longest_delay: int = 0  # but for the last few positives
     is_stalled: bool = False
     arrived: float = 0  # since then
     expected: float = 0
@@ -48,34 +46,21 @@ class Feed(NamedTuple):
             sum_by(cell, values[is_past], stack.count * width).reshape(-1, width)
             for values in (arrived, expected)
         )
-        return [cls._of(*its, last, clock) for its in zip(came, due, _longest_delays(series), strict=True)]
+        return [cls._of(*its, last, clock) for its in zip(came, due, strict=True)]
 
     @classmethod
-    def _of(cls, came: Floats, due: Floats, delay: int, last: int, clock: LabelClock) -> Self:
+    def _of(cls, came: Floats, due: Floats, last: int, clock: LabelClock) -> Self:
         whole = clock.newest - (not clock.is_whole)
         # Labels with a date and no time cannot say how much of their day has passed, but their number can.
         newest = last - clock.newest
         whole = clock.newest if due[newest] and came[newest] >= WHOLE_STEP * due[newest] else whole
         unripe = last - max(min(clock.due, last), whole)
-        came, due = np.cumsum(came[unripe:]), np.cumsum(due[unripe:])
-        # The likeliest run in which a hundredth of the labels came.
-        run = int(np.argmax(came * np.log(0.01) + 0.99 * due))
-        if due[run] < _LEAST_EXPECTED or came[run] > _TRICKLE * due[run]:
-            return cls(whole, delay)
-        through = min(last - unripe - run - 1, whole)
-        return cls(through, delay, run + 1 >= clock.patience, float(came[run]), float(due[run]))
+        came, due = came[unripe:], due[unripe:]
+        if not (silent := silent_steps(came, due, _LEAST_EXPECTED)):
+            return cls(whole)
+        through = min(last - unripe - silent, whole)
+        return cls(through, silent >= clock.patience, float(came[:silent].sum()), float(due[:silent].sum()))
 
     @property
     def p_value(self) -> float:
         return float(pdtr(self.arrived, self.expected))
-
-
-def _longest_delays(series: Series) -> list[int]:
-    """By the older half of the periods, which have had the time to show it."""
-    by_age, delays = series.counts.arrivals, []
-    for first, end in pairwise(series.stack.offsets.tolist()):
-        older = by_age.slice_bins(by_age.offsets[first], by_age.offsets[(first + end + 1) // 2])
-        order, weights = np.argsort(older.low), older.sum("positive_weight")
-        reached = np.searchsorted(np.cumsum(weights[order]), _NEARLY_ALL * weights.sum())
-        delays.append(int(older.low[order[reached]]) if weights.any() else 0)
-    return delays

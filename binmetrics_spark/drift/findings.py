@@ -10,17 +10,17 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, order_by_code, ratio
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.columns import amended
-from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.episodes import Chart, Episode
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.stack import Stack
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.schemas import REAL, SCHEMAS
 
 _NUMBERS = [column.name for column in SCHEMAS["drift"] if column.type == REAL]
-_NOTES: list[Message | None] = [None, *Message]
+_NOTES: list[Reason | None] = [None, *Reason]
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,13 @@ class DriftFinding:
     is_reported: Bools
     baseline_periods: Ints
     numbers: dict[str, Floats | float]
-    # The first note that applies to a period becomes its message.
-    notes: dict[Message, Bools] = field(default_factory=dict)
+    # The first note that applies to a period becomes its reason.
+    notes: dict[Reason, Bools] = field(default_factory=dict)
     is_large: Bools | bool = False
     lacks_labels: Bools | bool = False
     is_estimated: Bools | bool = False
     episodes: Sequence[Episode] = ()
+    chart: Chart[ShareTest] | None = None  # of those that tell an incident's cause
 
 
 def with_alerts(
@@ -47,17 +48,17 @@ def with_alerts(
     baselines: Baselines,
     numbers: dict[str, Floats | float],
     is_large: Bools,
-    exemptions: dict[Message, Bools] | None = None,
+    exemptions: dict[Reason, Bools] | None = None,
     lacks_labels: Bools | bool = False,
     episodes: Sequence[Episode] = (),
 ) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
     reference, lacks_history = stack.timeline.in_reference, ~baselines.is_enough
-    notes = {Message.INCOMPLETE: ~stack.is_complete, **(exemptions or {})}
+    notes = {Reason.INCOMPLETE: ~stack.is_complete, **(exemptions or {})}
     if reference is None:
-        notes[Message.TOO_LITTLE_HISTORY] = lacks_history
+        notes[Reason.TOO_LITTLE_HISTORY] = lacks_history
     else:
-        notes |= {Message.NO_REFERENCE: lacks_history, Message.REFERENCE: reference[stack.position]}
+        notes |= {Reason.NO_REFERENCE: lacks_history, Reason.REFERENCE: reference[stack.position]}
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
@@ -67,7 +68,7 @@ def with_alerts(
         is_reported,
         baselines.periods,
         numbers,
-        notes,
+        notes | {Reason.NEW_MODEL: baselines.is_borrowed},
         is_large & ~is_exempt,
         lacks_labels,
         episodes=episodes,
@@ -88,7 +89,10 @@ def ends(interval: Interval) -> dict[str, Floats]:
 
 def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
     """Until `alerts` has seen the other segments, `alert` only means that a change is large enough."""
-    reported = [np.flatnonzero(f.is_reported & ~series.watch.is_settled(f.stack)) for f in findings]
+    reported = [
+        np.flatnonzero(f.is_reported & ~f.stack.is_borrowed & ~series.watch.is_settled(f.stack))
+        for f in findings
+    ]
 
     def joined(columns: Iterable[Any]) -> Any:
         pairs = zip(columns, reported, strict=True)
@@ -103,6 +107,7 @@ def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
 
     numbers = {name: column(f.numbers.get(name, np.nan) for f in findings) for name in _NUMBERS}
     numbers["ratio"] = ratio(numbers["value"], numbers["expected"])
+    reasons = column(map(_note_codes, findings))
     return keyed_part(
         "drift",
         series,
@@ -114,9 +119,10 @@ def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
         alert=pa.array(column(finding.is_large for finding in findings)),
         estimated=column(finding.is_estimated for finding in findings),
         provisional=column(
-            f.lacks_labels | ~f.stack.is_complete | f.notes.get(Message.FILLING, False) for f in findings
+            f.lacks_labels | ~f.stack.is_complete | f.notes.get(Reason.FILLING, False) for f in findings
         ),
-        message=texts([note and note.value for note in _NOTES], column(map(_note_codes, findings))),
+        message=texts([note and note.value for note in _NOTES], reasons),
+        reason=texts([note and note.code for note in _NOTES], reasons),
     )
 
 

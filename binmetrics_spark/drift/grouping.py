@@ -1,6 +1,7 @@
 """Stage three, on the driver: episodes that belong together become one incident, which keeps its id."""
 
 import hashlib
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +9,19 @@ from itertools import count
 from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.counts.periods import AS_IS
+from binmetrics_spark.counts.periods import AS_IS, period_order
 from binmetrics_spark.drift.baselines import least_history
 from binmetrics_spark.drift.episodes import Episode
-from binmetrics_spark.drift.incidents import Incident, explains, precedence, share_rows
+from binmetrics_spark.drift.incidents import Incident, explains, kind_of, mixtures, precedence, share_rows
 from binmetrics_spark.drift.timeline import span_of
 from binmetrics_spark.drift.watch import Watch, by_chart, chart_key
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 
 _VAGUE_DAYS, _DAYS_TO_REOPEN = 7, 3
+# The start of a further step may move by so much as labels arrive.
+_DAYS_OF_ONE_STEP = 3
+# A value is back when it is within this part of its change from where it was.
+_NEARLY_BACK = 0.25
 
 
 class _Start(NamedTuple):
@@ -41,23 +46,25 @@ class Grouping:
 
     def incidents(self, episodes: Iterable[Episode], earlier: Sequence[Incident]) -> list[Incident]:
         """Episodes stay with the incidents that had them, so that no regrouping reads as news."""
-        continued, rest = self._continued(sorted(episodes, key=precedence), earlier)
+        continued, rest = self._continued(sorted(self._marked([*episodes]), key=precedence), earlier)
+        shown = {incident.id for incident in continued}
+        # Kept, so that it has the same id if it shows again.
+        gone = [
+            self._gone(old, rest)
+            for old in earlier
+            if old.id not in shown and (old.is_open or not self._is_before_range(old))
+        ]
         found = self._by_cause(continued, self._by_start(continued, rest))
         _hand_over(found)
-        taken, shown = {incident.id for incident in earlier}, {incident.id for incident in continued}
+        taken = {incident.id for incident in earlier}
         closed = {incident.id for incident in earlier if not incident.is_open}
         for incident in found:
             incident.id = incident.id or next(id for id in _ids(incident.lead) if id not in taken)
             incident.is_open = not incident.is_accepted and self._goes_on(incident, incident.id in closed)
             if incident.is_open and not incident.lead.is_open:
                 incident.lead = Incident([episode for episode in incident.episodes if episode.is_open]).lead
+            incident.worse_since = self._worse_since(incident)
             taken.add(incident.id)
-        # Kept, so that it has the same id if it shows again.
-        gone = [
-            Incident(old.episodes, old.id, is_gone=True, alerts=old.alerts)
-            for old in earlier
-            if old.id not in shown and (old.is_open or not self._is_before_range(old))
-        ]
         return [*found, *gone]
 
     def knowing(self, earlier: Sequence[Incident]) -> Watch:
@@ -66,10 +73,12 @@ class Grouping:
         for incident in earlier:
             lead = incident.lead
             # Accepting an outage silences it. It is no level to compare with.
-            is_outage = lead.note == Message.STALLED.name or (lead.segment == ALL and lead.has_no_rows)
-            is_usual = not is_outage and (incident.is_accepted or not self._has_baseline(lead))
+            is_usual = not _is_outage(lead) and (incident.is_accepted or not self._has_baseline(lead))
             for episode in incident.episodes:
-                (accepted if is_usual and episode.is_open else known).append(episode)
+                if episode.returned:
+                    accepted.append(episode._replace(first=episode.returned, last=episode.returned))
+                else:
+                    (accepted if is_usual and episode.is_open else known).append(episode)
         settings = self.watch.settings
         return replace(self.watch, known=by_chart(known, settings), accepted=by_chart(accepted, settings))
 
@@ -89,7 +98,7 @@ class Grouping:
     def _reach(self, cause: Episode) -> tuple[float, float]:
         """A stall robs all the periods that wait for labels, and the start of a gradual change is vague."""
         start, end = self.extent(cause)
-        if cause.note == Message.STALLED.name:
+        if cause.note == Reason.STALLED.name:
             return -float("inf"), end
         return start - _VAGUE_DAYS * (not cause.is_sudden), end
 
@@ -101,7 +110,69 @@ class Grouping:
         timeline = self.watch.timelines.get(episode.grain)
         if not timeline or timeline.in_reference is not None:
             return True
-        return timeline.place(episode.first) >= least_history(self.watch.settings) * timeline.lanes
+        least = max(
+            least_history(self.watch.settings) * timeline.lanes, episode.history * episode.outlasts_baseline
+        )
+        return timeline.place(episode.first) >= least
+
+    def _marked(self, episodes: list[Episode]) -> list[Episode]:
+        """With what only the driver knows of each."""
+        by_kind, mixed, settings = defaultdict(list), set[Episode](), self.watch.settings
+        for episode in episodes:
+            by_kind[kind_of(episode)].append((*self._onset(episode), episode))
+        for total in (episode for episode in episodes if episode.segment == ALL):
+            start, end = self._onset(total)
+            alike = [e for first, last, e in by_kind[kind_of(total)] if first <= end and start <= last]
+            mixed.update(mixtures(total, alike))
+
+        def history(episode: Episode) -> int:
+            timeline = self.watch.timelines[episode.grain]
+            return min(timeline.place(episode.first), settings.baseline_periods * timeline.lanes)
+
+        return [episode._replace(is_mixed=episode in mixed, history=history(episode)) for episode in episodes]
+
+    def _gone(self, old: Incident, rest: list[Episode]) -> Incident:
+        """Of one that the tests no longer find. If that is for want of its baseline, it goes on.
+
+        Its level is then the tests' usual one, so its end shows as a change the other way. Those episodes are
+        taken out of `rest`.
+        """
+        episodes = [episode._replace(outlasts_baseline=True) for episode in old.episodes]
+        lead, settings = old.lead._replace(outlasts_baseline=True), self.watch.settings
+        if not old.is_open or _is_outage(lead) or self._has_baseline(lead):
+            return replace(old, is_gone=True, is_open=False)
+        members = {chart_key(e, e.signal, settings): e for e in episodes if e.is_open}
+        # A shift of the scores has no direction, so another signal must show the way back.
+        signed = (
+            lead
+            if lead.signal != "score_psi"
+            else min((e for e in episodes if e.signal != "score_psi"), key=precedence, default=None)
+        )
+        later = [(e, members[chart]) for e in rest if (chart := chart_key(e, e.signal, settings)) in members]
+        back = next((e for e, member in later if member == signed and _left(member, e) <= _NEARLY_BACK), None)
+        for episode, member in later:
+            is_unsigned = back and episode.signal == "score_psi"
+            if is_unsigned or (episode.is_rise != member.is_rise and _left(member, episode) >= -_NEARLY_BACK):
+                rest.remove(episode)
+        if back:
+            episodes = [self._ended(episode, back) if episode.is_open else episode for episode in episodes]
+        return replace(old, episodes=episodes, is_open=not back)
+
+    def _ended(self, episode: Episode, back: Episode) -> Episode:
+        start, periods = self.extent(back)[0], self.watch.timelines[episode.grain].periods
+        at = min(
+            bisect_right(periods, start, key=lambda period: self.span(episode.grain, period)[1]),
+            len(periods) - 1,
+        )
+        return episode._replace(is_open=False, last=periods[max(at - 1, 0)], returned=periods[at])
+
+    def _worse_since(self, incident: Incident) -> str | None:
+        grain, known = incident.lead.grain, incident.worse_since
+        steps = (e.worse_since for e in incident.episodes if e.worse_since and e.grain == grain)
+        latest = max(steps, key=period_order, default=None)
+        if latest and known and self.span(grain, latest)[0] <= self.span(grain, known)[0] + _DAYS_OF_ONE_STEP:
+            return known
+        return latest or known
 
     def _continued(
         self, episodes: Sequence[Episode], earlier: Sequence[Incident]
@@ -114,9 +185,9 @@ class Grouping:
                     (episode, incident)
                 )
         now = {
-            old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts)
+            old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts, worse_since=old.worse_since)
             if old.is_accepted
-            else Incident([], old.id)
+            else Incident([], old.id, worse_since=old.worse_since)
             for old in earlier
         }
         rest = []
@@ -184,6 +255,17 @@ class Grouping:
             elif self.span(episode.grain, episode.last)[0] >= ended:
                 return True
         return False
+
+
+def _is_outage(lead: Episode) -> bool:
+    return lead.note == Reason.STALLED.name or (lead.segment == ALL and lead.has_no_rows)
+
+
+def _left(old: Episode, later: Episode) -> float:
+    """The part of an episode's change that is left at a later one's value."""
+    if later.value is None or old.value is None or old.expected is None or old.value == old.expected:
+        return 1.0
+    return (later.value - old.expected) / (old.value - old.expected)
 
 
 def _hand_over(incidents: Sequence[Incident]) -> None:

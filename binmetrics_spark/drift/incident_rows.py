@@ -12,21 +12,25 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import period_order
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.grouping import Grouping
-from binmetrics_spark.drift.incidents import SIGNALS, Incident, share_rows
+from binmetrics_spark.drift.incidents import SIGNALS, Incident, cause_of, precedence, share_rows
 from binmetrics_spark.drift.wording import (
-    Message,
+    OUTLASTING,
+    Reason,
     Row,
     also_sentence,
+    caveat_sentence,
     change_sentence,
     end_sentence,
     source_sentence,
     when,
+    worse_sentence,
 )
 from binmetrics_spark.tables.building import TablePart, part_of_records
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 ALERT_COLUMNS = ["segment", "grain", "period", "signal"]
 CAUSE_COLUMNS = ["model", "grain", "period", "slicing", "mix_effect", "rate_effect"]
+_WHILE_OPEN = {"positive_rate": "projected_positive_rate", "recall": "early_recall"}
 
 
 def incidents_of(table: pa.Table) -> list[Incident]:
@@ -37,6 +41,7 @@ def incidents_of(table: pa.Table) -> list[Incident]:
             is_accepted=row["accepted"],
             alerts=row["alerts"],
             is_open=row["open"],
+            worse_since=row["worse_since"],
         )
         for row in table.sort_by("incident_id").to_pylist()
     ]
@@ -50,29 +55,40 @@ def incidents_part(
     records, totals = [], causes.drop_null().to_pylist()
     for incident, count in zip(ordered, _count_alerts(ordered, alerts, grouping), strict=True):
         lead = incident.lead
-        is_projected = lead.note == Message.PROJECTED.name
+        cause, why = cause_of(incident, grouping.watch.settings)
         record = {
             "incident_id": incident.id,
-            "signal": "projected_positive_rate" if is_projected else lead.signal,
+            "signal": _signal_of(lead),
             "first_period": lead.first,
             "last_period": _last_period(incident),
             "open": incident.is_open,
             "accepted": incident.is_accepted,
             "value": lead.value,
             "expected": lead.expected,
-            "ratio": lead.value / lead.expected if lead.value is not None and lead.expected else None,
+            "ratio": _ratio(lead.value, lead.expected),
+            "cause": cause.value,
+            "worse_since": incident.worse_since,
             "alerts": max(count, incident.alerts),
             "episodes": json.dumps(
                 [episode._asdict() for episode in sorted(incident.episodes, key=lambda e: e[:5])]
             ),
         }
-        record["message"] = _message(incident, record, totals, grouping)
+        record["message"] = _message(incident, record, why, totals, grouping)
         records.append((Group(lead.model, lead.segment, lead.grain, lead.first), record))
     return (
         part_of_records("incidents", records)
         if records
         else TablePart("incidents", SCHEMAS["incidents"].empty_table())
     )
+
+
+def _signal_of(episode: Episode) -> str:
+    is_of_open_periods = episode.note in (Reason.PROJECTED.name, Reason.EARLY.name)
+    return _WHILE_OPEN[episode.signal] if is_of_open_periods else episode.signal
+
+
+def _ratio(value: float | None, expected: float | None) -> float | None:
+    return value / expected if value is not None and expected else None
 
 
 def _last_period(incident: Incident) -> str:
@@ -88,7 +104,8 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
     )
     span = cache(grouping.span)
     starts, ends = np.reshape([span(*pair) for pair in zip(grains, periods, strict=True)], (-1, 2)).T
-    signals = np.where(signals == "projected_positive_rate", "positive_rate", signals)
+    for final, early in _WHILE_OPEN.items():
+        signals = np.where(signals == early, final, signals)
     is_free, counts = np.ones(len(rows), bool), []
     for incident in incidents:
         extents = np.array([grouping.extent(episode) for episode in incident.episodes])
@@ -106,21 +123,42 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
     return counts
 
 
-def _message(incident: Incident, record: Row, totals: Sequence[Row], grouping: Grouping) -> str:
+def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], grouping: Grouping) -> str:
     lead, settings = incident.lead, grouping.watch.settings
-    row = {**lead._asdict(), **record, "message": lead.note and Message[lead.note].value}
+    row = {**lead._asdict(), **record, "reason": lead.note and Reason[lead.note].code}
     time = when(lead.grain, lead.first, lead.last, incident.is_open)
-    sentences = [change_sentence(row, time, settings), _cause(incident, totals, grouping)]
-    signals = {episode.signal for episode in incident.episodes} - {lead.signal}
-    strongest = sorted(incident.episodes, key=lambda episode: (-round(episode.strength, 6), episode.segment))
+    sentences = [
+        change_sentence(row, time, settings)
+        + f" of model {lead.held_to}"
+        * bool(lead.held_to and lead.expected is not None and lead.value is not None),
+        f"Cause: {record['cause']}, because {why}",
+        _worsening(incident),
+        caveat_sentence(row),
+        _source(incident, totals, grouping),
+    ]
+    episodes = [episode for episode in incident.episodes if episode.is_open or not incident.is_open]
+    signals = {episode.signal for episode in episodes} - {lead.signal}
+    strongest = sorted(episodes, key=lambda episode: (-round(episode.strength, 6), episode.segment))
     segments = dict.fromkeys(e.segment for e in strongest if e.segment not in (ALL, lead.segment))
     sentences.append(also_sentence(sorted(signals, key=SIGNALS.index), [*segments]))
+    if incident.is_open and lead.outlasts_baseline:
+        sentences.append(OUTLASTING)
     if not incident.is_open:
         sentences.append(end_sentence(row, incident.is_accepted, incident.is_gone and lead.is_open))
     return ". ".join(filter(None, sentences))
 
 
-def _cause(incident: Incident, totals: Sequence[Row], grouping: Grouping) -> str | None:
+def _worsening(incident: Incident) -> str | None:
+    worse = [e for e in incident.episodes if e.worse_since and e.grain == incident.lead.grain]
+    if not (worse and incident.is_open):
+        return None
+    worst = incident.lead if incident.lead in worse else min(worse, key=precedence)
+    row = worst._asdict() | {"value": worst.worse_value, "ratio": _ratio(worst.worse_value, worst.expected)}
+    row |= {"first_period": worst.worse_since, "last_period": worst.last, "reason": None}
+    return worse_sentence(row, when(worst.grain, str(worst.worse_since), worst.last, goes_on=True))
+
+
+def _source(incident: Incident, totals: Sequence[Row], grouping: Grouping) -> str | None:
     lead = incident.lead
     if lead.signal != "positive_rate":
         return None

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.drift.episodes import Episode
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Cause, Reason, ranking_sentence
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # Causes before their effects. A period without rows comes before them all.
@@ -38,6 +39,7 @@ class Incident:
     is_gone: bool = False  # the counts no longer show it, and its episodes are those of an earlier run
     alerts: int = 0
     is_open: bool = False
+    worse_since: str | None = None
     kinds: set[tuple[str, bool]] = field(default_factory=set)  # (signal, is_rise)
 
     def __post_init__(self) -> None:
@@ -52,7 +54,7 @@ class Incident:
     def lead(self) -> Episode:
         """Of the first signal: the segment that is behind the total's change, or else the total."""
         first = min(self.episodes, key=precedence)
-        alike = [episode for episode in self.episodes if _kind(episode) == _kind(first)]
+        alike = [episode for episode in self.episodes if kind_of(episode) == kind_of(first)]
         if first.segment != ALL:
             return first
         parts = [episode for episode in alike if episode.segment != ALL]
@@ -70,13 +72,31 @@ class Incident:
         return max(behind, key=lambda episode: (abs(episode.change), episode.segment), default=first)
 
 
-def precedence(episode: Episode) -> tuple[int, int, bool, float, tuple[str, ...]]:
+def precedence(episode: Episode) -> tuple[int, int, bool, bool, float, tuple[str, ...]]:
     signal = -1 if episode.has_no_rows else SIGNALS.index(episode.signal)
     grain = {"day": 0, "hour": 1}.get(episode.grain, 2)
-    return signal, grain, episode.segment != ALL, -round(episode.strength, 6), episode[:5]
+    return signal, grain, episode.is_mixed, episode.segment != ALL, -round(episode.strength, 6), episode[:5]
 
 
-def _kind(episode: Episode) -> tuple[str, str, str, bool]:
+def mixtures(total: Episode, alike: Sequence[Episode]) -> list[Episode]:
+    """Those that only add up changes which began in different periods, each in a segment of its own.
+
+    `alike` began with the total, and are of its kind. A change everywhere may reach some segments a day later
+    too, but then they do not all stand out from the total.
+    """
+    by_slicing = defaultdict(list)
+    for episode in alike:
+        by_slicing[_slicing(episode)].append(episode)
+    for slicing, parts in sorted(by_slicing.items(), key=lambda pair: -max(abs(e.change) for e in pair[1])):
+        starts = {part.first for part in parts if part.is_sudden}
+        stand_out = [abs(part.change) - 2 * part.noise >= _STANDS_OUT * abs(total.change) for part in parts]
+        is_most = abs(sum(part.excess for part in parts)) >= _MOST_OF_THE_TOTAL * abs(total.excess)
+        if len(starts) > 1 and is_most and (all(stand_out) or len(parts) == 2):
+            return [episode for episode in alike if _slicing(episode) != slicing]
+    return []
+
+
+def kind_of(episode: Episode) -> tuple[str, str, str, bool]:
     return "" if episode.signal == "rows" else episode.model, episode.grain, episode.signal, episode.is_rise
 
 
@@ -94,7 +114,7 @@ def explains(cause: Episode, effect: Episode) -> bool:
     is_other_model = cause.model != effect.model and cause.signal not in OF_THE_DATA
     if is_other_model or not share_rows(cause.segment, effect.segment):
         return False
-    if cause.note == Message.STALLED.name:
+    if cause.note == Reason.STALLED.name:
         return effect.signal in ("positive_rate", "precision", "calibration_ratio") and not effect.is_rise
     # How far two slicings overlap is unknown, but the cause was there the day before too.
     if effect.is_sudden and len({cause.segment, effect.segment} - {ALL}) > 1:
@@ -114,3 +134,31 @@ def explains(cause: Episode, effect: Episode) -> bool:
             _SHIFT_PER_RATE * ((cause.value or 0.0) - (cause.expected or 0.0))
         ) ** 2
     return is_within and effect.signal in _FOLLOW_THE_RATE and effect.is_rise == cause.is_rise
+
+
+def cause_of(incident: Incident, settings: Settings) -> tuple[Cause, str]:
+    """By its own segment and periods, with the reason as the end of a sentence."""
+    lead, episodes = incident.lead, incident.episodes
+    falls = {e.signal for e in episodes if not e.is_rise and (e.model, e.segment) == lead[:2]}
+    if falls & {"rows", "label_coverage"}:
+        return Cause.DATA, f"{'rows' if 'rows' in falls else 'labels'} are missing"
+    if lead.has_held is False:
+        return Cause.MODEL, ranking_sentence(lead._asdict())
+    if "roc_auc" in falls:
+        return Cause.MODEL, "the model ranks worse than before"
+    if (lead.signal, lead.segment) == ("rows", ALL):
+        return Cause.UNKNOWN, "more traffic looks the same as rows that were written twice"
+    if not (settings.has_labels and settings.models):
+        lacking = "scores" if settings.has_labels else "labels"
+        return Cause.UNKNOWN, f"it takes {lacking} to tell a change in the traffic from one in the model"
+    has_moved = lead.has_rate_moved or any(
+        e.signal == "positive_rate"
+        or (e.signal == "rows" and share_rows(e.segment, lead.segment) and e.segment != ALL)
+        for e in episodes
+    )
+    if has_moved and lead.has_held:
+        return Cause.TRAFFIC, ranking_sentence(lead._asdict())
+    if not has_moved and lead.has_rate_moved is False:
+        return Cause.MODEL, "the positive rate did not move with it"
+    awaited = "the model ranks as well as before" if has_moved else "the positive rate moved with it"
+    return Cause.UNKNOWN, f"it takes more labels to tell whether {awaited}"

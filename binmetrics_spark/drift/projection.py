@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
+from binmetrics_spark.counts.arrivals import FLAGGED, SCORED
 from binmetrics_spark.counts.state import AGE_BINS
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.series import Series
+from binmetrics_spark.drift.series import Series, Threshold
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import ShareTest, Variation
 from binmetrics_spark.metrics.balance import labelled_rate
@@ -46,17 +47,24 @@ class Projection:
         stretch = ratio(1 - centre, np.maximum(1 - centre / developed / self._coverage[own], 1e-3)) ** 2
         worth = ratio(centre * (1 - centre), stretch * rate * (1 - rate))
 
-        def merged(old: Floats, new: Floats) -> Floats:
-            result = old.copy()
-            result[periods] = new
-            return result
-
         observed, expected = (
-            Shares(*map(merged, old, (self._rate(new.value / developed, own), new.trials * worth)))
-            for old, new in ((final.observed, now), (final.expected, before))
+            Shares(self._rate(shares.value / developed, own), shares.trials * worth)
+            for shares in (now, before)
         )
-        variation = Variation(*map(merged, final.usual, (usual.variance * stretch, usual.freedom)))
-        return replace(final, observed=observed, expected=expected, usual=variation)
+        return _merged(final, periods, observed, expected, Variation(usual.variance * stretch, usual.freedom))
+
+    def with_early_recall(self, final: ShareTest, view: Ints, baselines: Baselines) -> ShareTest:
+        """`final`, with the recall among each open period's first positives, and the usual at that age."""
+        if not len(periods := np.flatnonzero(self.is_open[view[baselines.tested]])):
+            return final
+        copied, test_of_copy, apart = baselines.take(periods).apart()
+        ages = self.ages[view[baselines.tested[periods]]][test_of_copy]
+        flagged, scored = (
+            values.round(6) for values in self._by_age(self._running_flagged, view[copied], ages)
+        )
+        shares = Shares(ratio(flagged, scored).clip(0, 1), np.where(scored > 0, scored, np.nan))
+        early = ShareTest.of(shares, apart.without((scored <= 0)[apart.members.entry]), self.series.settings)
+        return _merged(final, periods, early.observed, early.expected, early.usual)
 
     @cached_property
     def interval(self) -> Interval:
@@ -108,25 +116,37 @@ class Projection:
 
     def _seen(self, entries: Ints, ages: Ints) -> tuple[Floats, Floats]:
         """The positives that each entry showed at that age: lasting, and withdrawn since."""
+        lasting, withdrawn = self._by_age(self._running_positives, entries, ages)
+        return lasting, np.maximum(withdrawn, 0)
+
+    def _by_age(self, running: list[Floats], entries: Ints, ages: Ints) -> list[Floats]:
+        """Each of these sums up to that age, in typical positives."""
         by_age, series = self.series.counts.arrivals, self.series.stack.series[entries]
         keys = by_age.group_of_bin * AGE_BINS + by_age.low.astype(np.int64) + 1
-        start = by_age.offsets[entries]
-        stop = np.searchsorted(keys, entries * AGE_BINS + ages.clip(max=AGE_BINS - 2) + 2)
-        lasting, withdrawn = (running[stop + series] - running[start + series] for running in self._running)
-        return lasting / self._positive_weight[entries], np.maximum(withdrawn, 0) / self._positive_weight[
-            entries
-        ]
+        start = by_age.offsets[entries] + series
+        stop = np.searchsorted(keys, entries * AGE_BINS + ages.clip(max=AGE_BINS - 2) + 2) + series
+        return [(sums[stop] - sums[start]) / self._positive_weight[entries] for sums in running]
 
     @cached_property
-    def _running(self) -> list[Floats]:
-        """Each series starts from a zero of its own, so that a heavy one costs the next no digits."""
+    def _running_positives(self) -> list[Floats]:
         by_age = self.series.counts.arrivals
-        starts = by_age.offsets[self.series.stack.offsets[:-1]]
+        return [self._running(by_age.sum(name)) for name in ("positive_weight", "withdrawn_weight")]
+
+    @cached_property
+    def _running_flagged(self) -> list[Floats]:
+        """The positives that meet the watched threshold, and all of which that is known."""
+        by_age, watched = self.series.counts.arrivals, Threshold.of_entries(self.series).column
+        column = np.broadcast_to(watched, len(by_age))[by_age.group_of_bin]
+        flagged = np.zeros(len(column))
+        for index in np.unique(column[column < len(FLAGGED)]).tolist():
+            flagged += by_age.sum(FLAGGED[index]) * (column == index)
+        return [self._running(flagged), self._running(by_age.sum(SCORED) * (column < len(FLAGGED)))]
+
+    def _running(self, values: Floats) -> Floats:
+        """Each series starts from a zero of its own, so that a heavy one costs the next no digits."""
+        starts = self.series.counts.arrivals.offsets[self.series.stack.offsets[:-1]]
         cuts = (starts + np.arange(len(starts)))[1:]
-        return [
-            np.concatenate([its.cumsum() for its in np.split(np.insert(by_age.sum(name), starts, 0), cuts)])
-            for name in ("positive_weight", "withdrawn_weight")
-        ]
+        return np.concatenate([part.cumsum() for part in np.split(np.insert(values, starts, 0), cuts)])
 
     @cached_property
     def _positive_weight(self) -> Floats:
@@ -152,3 +172,21 @@ class Projection:
         """From the positives' share of all logged rows."""
         odds = logit(np.clip(share / self._coverage[entries], 0, 1))
         return np.asarray(expit(odds + np.log(self.series.settings.negatives_kept)))
+
+
+def _merged(
+    final: ShareTest, periods: Ints, observed: Shares, expected: Shares, usual: Variation
+) -> ShareTest:
+    """With other figures for these of its periods."""
+
+    def merged(old: Floats, new: Floats) -> Floats:
+        result = old.copy()
+        result[periods] = new
+        return result
+
+    return replace(
+        final,
+        observed=Shares(*map(merged, final.observed, observed)),
+        expected=Shares(*map(merged, final.expected, expected)),
+        usual=Variation(*map(merged, final.usual, usual)),
+    )

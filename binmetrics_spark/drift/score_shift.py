@@ -7,7 +7,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import chdtrc, fdtrc, fdtri
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
-from binmetrics_spark.drift.baselines import Baselines
+from binmetrics_spark.drift.baselines import Baselines, least_history
 from binmetrics_spark.drift.episodes import Chart
 from binmetrics_spark.drift.findings import DriftFinding, with_alerts
 from binmetrics_spark.drift.score_grid import DECILES, ScoreGrid, by_bin, decile_of, mid_ranks
@@ -15,13 +15,15 @@ from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import Deviations, distribution_variation
 from binmetrics_spark.drift.spikes import find_spikes
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.curve import dot
 
 # Five rows to a decile: below that, PSI is not distributed as the test assumes.
 _LEAST_ROWS = 5 * DECILES
 # A uniform rank has a third of the variance of a coin.
 _TRIALS_PER_RANK = 3
+# A new model's first days show no weekly pattern yet, so against them a shift must be this much larger.
+_WHILE_NEW = 2.5
 _FAMILIAR = ("psi", "chi_square", "chi_square_p_value")
 _NUMBERS = ("value", "expected", "expected_lower", "expected_upper", "p_value", *_FAMILIAR)
 _DISTANCES = ("score_js", "score_ks")
@@ -32,10 +34,11 @@ class _ShiftTest(NamedTuple):
     trials: Floats
     numbers: dict[str, Floats]
     is_sparse: Bools
+    is_large: Bools
 
 
 def score_distances(series: Series) -> list[DriftFinding]:
-    settings = series.settings
+    settings, launch = series.settings, series.stack.launch[series.stack.series]
     all_trials = series.counts.sums["weights"].sum(axis=(1, 2)) * series.trials_per_weight
 
     def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
@@ -46,7 +49,10 @@ def score_distances(series: Series) -> list[DriftFinding]:
             found, is_sparse[tests] = _test_shift(ScoreGrid.of(series, view, baselines.take(tests)))
             for name, values in numbers.items():
                 values[tests] = found[name]
-        return _ShiftTest(baselines, trials, numbers, is_sparse)
+        is_new = (launch[view[baselines.tested]] > 0) & (baselines.periods < least_history(settings))
+        least = settings.min_psi * np.where(is_new, _WHILE_NEW, 1)
+        numbers["expected_upper"] = np.maximum(numbers["expected_upper"], least)
+        return _ShiftTest(baselines, trials, numbers, is_sparse, numbers["psi"] >= least)
 
     def deviations(_: Ints, test: _ShiftTest) -> Deviations:
         """The root of PSI is about the shift in standard deviations."""
@@ -59,12 +65,13 @@ def score_distances(series: Series) -> list[DriftFinding]:
             else 1
         )
         noise, p_value = np.sqrt(mean / DECILES), test.numbers["p_value"]
-        return Deviations(value, mean, trials, change, noise, p_value, value >= settings.min_psi)
+        return Deviations(value, mean, trials, change, noise, p_value, test.is_large)
 
-    is_usable = (all_trials > 0) & ~series.lacks_weights
-    test, episodes = series.follow(Chart("score_psi", test_shift, deviations, is_usable, is_usable))
-    baselines, is_large, shown = test.baselines, test.numbers["psi"] >= settings.min_psi, series.is_present
-    exemptions = {Message.PROVISIONAL: series.lacks_weights, Message.TOO_FEW_ROWS: test.is_sparse}
+    is_usable = (all_trials > 0) & ~series.lacks_weights & ~series.stack.is_borrowed
+    chart = Chart("score_psi", test_shift, deviations, is_usable, is_usable, least_after_launch=1)
+    test, episodes = series.follow(chart)
+    baselines, is_large, shown = test.baselines, test.is_large, series.is_present
+    exemptions = {Reason.PROVISIONAL: series.lacks_weights, Reason.TOO_FEW_ROWS: test.is_sparse}
     return [
         with_alerts(
             "score_psi",
@@ -109,7 +116,7 @@ def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
         "value": familiar["psi"],
         "expected": mean,
         "expected_lower": 0 * mean,
-        "expected_upper": np.maximum(critical, settings.min_psi),
+        "expected_upper": critical,
         "p_value": np.asarray(p_value, np.float64),
         "score_js": jensen_shannon(observed, expected),
         "score_ks": kolmogorov_smirnov(cells, expected_cells),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines
 from binmetrics_spark.drift.episodes import Chart, Episode, T
+from binmetrics_spark.drift.launches import Located, with_predecessors
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.stack import Stack
@@ -41,7 +42,7 @@ class Series:
     counts: Counts[Group]
     stack: Stack
     watch: Watch
-    is_cut_short: Bools | bool = False  # not provisional in the evaluation, but short of positives
+    is_cut_short: Bools | bool = False  # final in the evaluation, but the labels of its segment have stalled
 
     @property
     def timeline(self) -> Timeline:
@@ -95,7 +96,8 @@ class Series:
 
     def chart(self, signal: str, shares: Shares, is_usable: Bools) -> Chart[ShareTest]:
         def test(view: Ints, baselines: Baselines) -> ShareTest:
-            return ShareTest.of(shares.take(view), baselines, self.settings)
+            found = ShareTest.of(shares.take(view), baselines, self.settings)
+            return replace(found, is_of_quality=signal in ("roc_auc", "precision", "recall"))
 
         is_usable = is_usable & ~np.isnan(shares.value)
         return Chart(signal, test, lambda _, test: test.deviations, is_usable, is_usable, is_cumulative=True)
@@ -125,7 +127,10 @@ class Series:
         return int(own[np.searchsorted(self.stack.position[own], self.timeline.position[period])])
 
     def _entries_of(self, episode: Episode) -> Ints:
-        return self.stack.entries_of(self._index[episode.model, episode.segment])
+        return self.stack.entries_of(self.index_of(episode))
+
+    def index_of(self, episode: Episode) -> int:
+        return self._index[episode.model, episode.segment]
 
     @cached_property
     def _index(self) -> dict[tuple[str, str], int]:
@@ -141,8 +146,8 @@ def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
     """In blocks of whole families. Groups on no timeline, such as the total of all time, are left out."""
     bins = (counts.labelled.sizes + counts.unlabelled.sizes).tolist()
 
-    def size(family: list[_Located]) -> float:
-        its_bins = sum(bins[row] for series in family for _, row in series.pairs)
+    def size(family: list[Located]) -> float:
+        its_bins = sum(bins[row] for series in family for at, row in series.pairs if at >= series.launch)
         return len(family) * len(watch.timelines[family[0].key.grain]) + its_bins / _BINS_PER_PERIOD
 
     for families in _families(counts, watch):
@@ -151,37 +156,52 @@ def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
 
 
 def single_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
-    return (_stacked(counts, [series], watch) for series in _located(counts, watch))
+    every = (series for families in _families(counts, watch) for family in families for series in family)
+    return (_stacked(counts, [series], watch) for series in every)
 
 
-class _Located(NamedTuple):
-    key: Group
-    pairs: list[tuple[int, int]]  # a position in the timeline, and its row in the counts
-
-
-def _located(counts: Counts[Group], watch: Watch) -> list[_Located]:
+def _located(counts: Counts[Group], watch: Watch) -> list[Located]:
     positions = {grain: timeline.position for grain, timeline in watch.timelines.items()}
     pairs: dict[tuple[str, str, str], list[tuple[int, int]]] = defaultdict(list)
     for row, (model, segment, grain, period) in enumerate(counts.keys):
         if grain in positions and period in positions[grain]:
             pairs[model, segment, grain].append((positions[grain][period], row))
-    return [_Located(Group(*key, ALL), sorted(its)) for key, its in sorted(pairs.items())]
+    return [Located(Group(*key, ALL), sorted(its)) for key, its in sorted(pairs.items())]
 
 
-def _families(counts: Counts[Group], watch: Watch) -> Iterator[list[list[_Located]]]:
+def _families(counts: Counts[Group], watch: Watch) -> Iterator[list[list[Located]]]:
     """By column of scores and grain."""
-    families: dict[tuple[str, str], dict[str, list[_Located]]] = defaultdict(lambda: defaultdict(list))
+    families: dict[tuple[str, str], dict[str, list[Located]]] = defaultdict(lambda: defaultdict(list))
     for series in _located(counts, watch):
         column, segment, grain = family_of(series.key, watch.settings)
         families[column, grain][segment].append(series)
-    return ([its[segment] for segment in sorted(its)] for _, its in sorted(families.items()))
+    rows = counts.sums["rows"].sum(axis=1)
+    for (_, grain), by_segment in sorted(families.items()):
+        yield [
+            with_predecessors(by_segment[segment], rows, watch.timelines[grain], watch.settings)
+            for segment in sorted(by_segment)
+        ]
 
 
-def _stacked(counts: Counts[Group], block: list[_Located], watch: Watch) -> Series:
+def _stacked(counts: Counts[Group], block: list[Located], watch: Watch) -> Series:
     position, rows = np.array([*zip(*(pair for series in block for pair in series.pairs), strict=True)])
+    keys, launch = [series.key for series in block], np.array([series.launch for series in block])
     index = np.repeat(np.arange(len(block)), [len(series.pairs) for series in block])
-    stack = Stack(watch.timelines[block[0].key.grain], len(block), index, position)
-    return Series([series.key for series in block], counts.take(rows), stack, watch)
+    index_of: dict[tuple[str | None, str], int] = {key[:2]: at for at, key in enumerate(keys)}
+    predecessor = np.array([index_of.get((series.predecessor, series.key.segment), -1) for series in block])
+    stack = Stack(watch.timelines[keys[0].grain], len(block), index, position, launch, predecessor)
+    counts = counts.take(rows)
+    if launch.any():
+        pairs = [series.key._replace(period=series.predecessor or "") for series in block]
+        watch.trace.note_hindsight(
+            "took over from", pairs, stack, (launch[index] == position) & (position > 0)
+        )
+        # Another model's scores may have another scale.
+        labelled, unlabelled = (
+            bins.only(~stack.is_borrowed) for bins in (counts.labelled, counts.unlabelled)
+        )
+        counts = replace(counts, labelled=labelled, unlabelled=unlabelled)
+    return Series(keys, counts, stack, watch)
 
 
 class Threshold(NamedTuple):
@@ -207,9 +227,10 @@ class Threshold(NamedTuple):
         """Each value of `model_column` may have its own."""
         if not series.has_scores:
             return cls(0, np.nan)
-        of_model = {model: cls.of(series.settings, model) for model in {key.model for key in series.keys}}
-        columns, values = zip(*(of_model[key.model] for key in series.keys), strict=True)
-        return cls(np.array(columns)[series.stack.series], np.array(values, np.float64)[series.stack.series])
+        models = [key.model for key in series.counts.keys]
+        of_model = {model: cls.of(series.settings, model) for model in {*models}}
+        columns, values = zip(*map(of_model.__getitem__, models), strict=True)
+        return cls(np.array(columns), np.array(values, np.float64))
 
     def flagged(self, sums: Floats) -> Rate:
         """Of all valid rows, labelled or not, from the kernel's `weights` or `squares`."""

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.balance import Balance
+from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision
+from binmetrics_spark.drift.evidence import with_evidence
 from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
@@ -22,7 +24,7 @@ from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.significance import ShareTest
 from binmetrics_spark.drift.volume import label_coverage, rows
 from binmetrics_spark.drift.watch import Watch
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval, wilson
 from binmetrics_spark.metrics.registry import confusion_interval
@@ -64,7 +66,9 @@ def examine(
         balance.series.note_pending(balance.is_projected | balance.series.is_cut_short)
         findings = list(_findings(balance))
         yield drift_part(series, findings)
-        yield from (episode for finding in findings for episode in finding.episodes)
+        episodes = [episode for finding in findings for episode in finding.episodes]
+        charts = {finding.signal: finding.chart for finding in findings if finding.chart}
+        yield from with_evidence(episodes, balance.series, charts)
         if watch.settings.has_labels and watch.is_binary:
             for model in sorted({key.model for key in series.keys}):
                 yield shares_part(series, model, total_of[model, grain].balance)
@@ -86,19 +90,18 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         return
     threshold = Threshold.of_entries(series)
     yield predicted_positive_rate(series, threshold)
+    of_recall = list(_recalls(balance, threshold)) if of_rate else []
     if of_rate:
-        yield from (
-            _at_threshold(*pair, series, threshold) for pair in (("precision", precision), ("recall", recall))
-        )
+        yield from (_precision(series, threshold), *of_recall)
     shifted_rate = np.full(len(series.stack), np.nan)
     if series.has_scores:
         yield from score_distances(series)
         if of_rate:
             yield roc_auc(series)
         if of_rate and not settings.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
-            yield calibration_ratio(series)
+            yield calibration_ratio(series, threshold)
         if of_rate and (series.lacks_labels & ~series.lacks_weights & ~series.is_settled).any():
-            estimated, shifted_rate = estimates(balance, threshold, of_rate)
+            estimated, shifted_rate = estimates(balance, threshold, of_rate, of_recall[0].episodes)
             yield from estimated
     if of_rate:
         yield implied_precision(balance, threshold, of_rate, shifted_rate)
@@ -112,30 +115,35 @@ def positive_rate(balance: Balance) -> DriftFinding:
         first, last = (
             balance.is_projected[series.entry_at(episode, at)] for at in (episode.first, episode.last)
         )
-        note = Message.PROJECTED if first else Message.PARTLY_PROJECTED
+        note = Reason.PROJECTED if first else Reason.PARTLY_PROJECTED
         return episode._replace(note=note.name) if last else episode
 
     episodes = [*map(noted, balance.episodes)]
     interval = wilson(series.inputs.classes, series.inputs.class_squares, series.settings.confidence)
-    return _of_rate("positive_rate", series, balance.final, episodes, interval, series.lacks_labels)
+    found = _of_rate("positive_rate", series, balance.final, episodes, interval, series.lacks_labels)
+    return replace(found, chart=balance.chart)
 
 
 def projected_positive_rate(balance: Balance) -> DriftFinding:
     assert balance.projection
-    test, series, is_open = balance.projected, balance.series, balance.is_projected
+    test = balance.projected
     numbers = share_numbers(test) | ends(balance.projection.interval)
-    exemptions = {Message.TOO_YOUNG: np.isnan(test.observed.value) & test.baselines.is_enough}
-    found = with_alerts(
-        "projected_positive_rate",
-        series.stack,
-        is_open,
-        test.baselines,
-        numbers,
-        test.is_large,
-        exemptions,
-        True,
-    )
-    return replace(found, notes=found.notes | {Message.PROJECTED: is_open}, is_estimated=True)
+    exemptions = {Reason.TOO_YOUNG: np.isnan(test.observed.value) & test.baselines.is_enough}
+    return _of_open_periods("projected_positive_rate", balance, test, numbers, exemptions, Reason.PROJECTED)
+
+
+def _of_open_periods(
+    signal: str,
+    balance: Balance,
+    test: ShareTest,
+    numbers: dict[str, Floats | float],
+    exemptions: dict[Reason, Bools],
+    reason: Reason,
+) -> DriftFinding:
+    stack, is_open = balance.series.stack, balance.is_projected
+    found = with_alerts(signal, stack, is_open, test.baselines, numbers, test.is_large, exemptions, True)
+    notes = {note: where for note, where in found.notes.items() if note != Reason.NEW_MODEL}
+    return replace(found, notes=notes | {reason: is_open}, is_estimated=True)
 
 
 def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
@@ -146,15 +154,49 @@ def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFindin
     return _of_rate(signal, series, *followed, threshold.ends(interval), series.lacks_weights, threshold)
 
 
-def _at_threshold(
-    signal: str, formula: Callable[[Confusion], Rate], series: Series, threshold: Threshold
-) -> DriftFinding:
-    m, late = series.inputs, series.lacks_labels
-    rate, squares = (formula(threshold.confusion(m.counts.sums[name])) for name in ("weights", "squares"))
-    followed = series.follow(series.rate_chart(signal, rate, squares, ~late))
-    return _of_rate(
-        signal, series, *followed, threshold.ends(confusion_interval(formula, m)), late, threshold
+def _precision(series: Series, threshold: Threshold) -> DriftFinding:
+    chart = series.chart("precision", _at_threshold(precision, series, threshold), ~series.lacks_labels)
+    interval = threshold.ends(confusion_interval(precision, series.inputs))
+    return _of_rate("precision", series, *series.follow(chart), interval, series.lacks_labels, threshold)
+
+
+def _recalls(balance: Balance, threshold: Threshold) -> Iterator[DriftFinding]:
+    """The final one, whose episodes run on through the open periods, and the early one of those."""
+    series, projection, is_open = balance.series, balance.projection, balance.is_projected
+    shares = _at_threshold(recall, series, threshold)
+    closed = series.chart("recall", shares, ~series.lacks_labels)
+
+    def test(view: Ints, baselines: Baselines) -> ShareTest:
+        final = closed.test(view, baselines)
+        return projection.with_early_recall(final, view, baselines) if projection else final
+
+    chart = replace(closed, test=test, is_tested=closed.is_tested | is_open)
+    early, episodes = series.follow(chart)
+    episodes = [
+        episode._replace(note=Reason.EARLY.name)
+        if is_open[series.entry_at(episode, episode.first)]
+        else episode
+        for episode in episodes
+    ]
+    final = early
+    if is_open.any():
+        final = replace(ShareTest.against(shares, early.baselines, series.settings), is_of_quality=True)
+    interval = threshold.ends(confusion_interval(recall, series.inputs))
+    found = _of_rate("recall", series, final, episodes, interval, series.lacks_labels, threshold)
+    yield replace(found, chart=chart)
+    if is_open.any():
+        seen = Rate(*early.observed.table.T)
+        numbers = share_numbers(early) | ends(wilson(seen, seen, series.settings.confidence))
+        is_unknown = np.isnan(early.observed.value + early.expected.value) & early.baselines.is_enough
+        numbers["threshold"], exemptions = threshold.value, {Reason.TOO_FEW_OF_A_CLASS: is_unknown}
+        yield _of_open_periods("early_recall", balance, early, numbers, exemptions, Reason.EARLY)
+
+
+def _at_threshold(formula: Callable[[Confusion], Rate], series: Series, threshold: Threshold) -> Shares:
+    rate, squares = (
+        formula(threshold.confusion(series.counts.sums[name])) for name in ("weights", "squares")
     )
+    return Shares.of_rate(rate, squares, series.stack)
 
 
 def _of_rate(
@@ -171,7 +213,7 @@ def _of_rate(
     )
     numbers["threshold"] = threshold.value if threshold else np.nan
     return _finding(
-        signal, series, test, episodes, numbers, late, {Message.TOO_FEW_ROWS: np.isnan(test.observed.value)}
+        signal, series, test, episodes, numbers, late, {Reason.TOO_FEW_ROWS: np.isnan(test.observed.value)}
     )
 
 
@@ -182,10 +224,10 @@ def _finding(
     episodes: list[Episode],
     numbers: dict[str, Floats | float],
     late: Bools,
-    exemptions: dict[Message, Bools],
+    exemptions: dict[Reason, Bools],
 ) -> DriftFinding:
     """For the periods with rows. Those that are `late` are provisional, and not tested."""
-    exemptions = {Message.PROVISIONAL: late} | exemptions
+    exemptions = {Reason.PROVISIONAL: late} | exemptions
     return with_alerts(
         signal,
         series.stack,
@@ -207,12 +249,14 @@ def roc_auc(series: Series) -> DriftFinding:
     is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
     trials = np.fmin(ratio(area * (1 - area), variance), most)
     shares = Shares(area, np.where(trials > 0, trials, most))
-    test, episodes = series.follow(series.chart("roc_auc", shares, ~late & ~is_sparse))
+    chart = series.chart("roc_auc", shares, ~late & ~is_sparse)
+    test, episodes = series.follow(chart)
     numbers = share_numbers(test) | ends((low, high))
-    return _finding("roc_auc", series, test, episodes, numbers, late, {Message.TOO_FEW_OF_A_CLASS: is_sparse})
+    found = _finding("roc_auc", series, test, episodes, numbers, late, {Reason.TOO_FEW_OF_A_CLASS: is_sparse})
+    return replace(found, chart=chart)
 
 
-def calibration_ratio(series: Series) -> DriftFinding:
+def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
     """The positives are tested as a count, with the sum of the scores as its exposure, and shown inverted."""
     m, late = series.inputs, series.lacks_labels
     exposure = series.counts.sums["score_sum"]
@@ -227,7 +271,11 @@ def calibration_ratio(series: Series) -> DriftFinding:
         ),
         trials,
     )
-    chart = series.chart("calibration_ratio", shares, ~late)
+    # Another threshold says that the model before had another scale.
+    stack, cuts = series.stack, np.asarray(threshold.value)
+    chart = series.chart(
+        "calibration_ratio", shares, ~late & (cuts == cuts[stack.offsets[1:] - 1][stack.series])
+    )
     test, episodes = series.follow(replace(chart, shown=lambda share: float(ratio(1, share * COUNT_TRIALS))))
     numbers = share_numbers(test, COUNT_TRIALS)
     inverse_of = {
@@ -239,9 +287,9 @@ def calibration_ratio(series: Series) -> DriftFinding:
     numbers |= {name: ratio(1, numbers[other]) for name, other in inverse_of.items()}
     is_sparse = np.isnan(numbers["value"] + numbers["expected"]) & test.baselines.is_enough
     found = _finding(
-        chart.signal, series, test, episodes, numbers, late, {Message.TOO_FEW_OF_A_CLASS: is_sparse}
+        chart.signal, series, test, episodes, numbers, late, {Reason.TOO_FEW_OF_A_CLASS: is_sparse}
     )
     is_known = ~np.isnan(exposure)
-    is_awaited = late & ~is_known & (series.stack.total(is_known) > 0)
+    is_awaited = late & ~is_known & (stack.total(is_known & ~stack.is_borrowed) > 0)
     series.note_hindsight("has probabilities", is_awaited)
     return replace(found, is_reported=found.is_reported & (is_known | is_awaited))

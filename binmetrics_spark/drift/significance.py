@@ -105,6 +105,7 @@ class ShareTest:
     usual: Variation
     baselines: Baselines
     settings: Settings
+    is_of_quality: bool = False  # then it is no fault to be above the model before
 
     @classmethod
     def of(cls, shares: Shares, baselines: Baselines, settings: Settings) -> Self:
@@ -125,7 +126,9 @@ class ShareTest:
     def take(self, tests: Ints) -> Self:
         usual = Variation(self.usual.variance[tests], self.usual.freedom[tests])
         observed, expected = self.observed.take(tests), self.expected.take(tests)
-        return type(self)(observed, expected, usual, self.baselines.take(tests), self.settings)
+        return replace(
+            self, observed=observed, expected=expected, usual=usual, baselines=self.baselines.take(tests)
+        )
 
     @property
     def deviations(self) -> Deviations:
@@ -155,6 +158,9 @@ class ShareTest:
             observed=Shares(ratio(total(trials * self.observed.value), all_trials), all_trials),
             expected=Shares(ratio(all_hits, all_trials), ratio(all_trials, shared)),
             usual=Variation(variance * (1 + shared), self.usual.freedom),
+            baselines=replace(
+                self.baselines, is_borrowed=total(self.baselines.is_borrowed.astype(float)) > 0
+            ),
         )
 
     @property
@@ -171,7 +177,8 @@ class ShareTest:
 
     @property
     def is_large(self) -> Bools:
-        return np.abs(logit(self.observed.value) - logit(self._centre)) >= self._least_change
+        change = logit(self.observed.value) - logit(self._centre)
+        return (np.abs(change) >= self._least_change) & ~(self._may_rise & (change > 0))
 
     @cached_property
     def band(self) -> Floats:
@@ -189,7 +196,12 @@ class ShareTest:
         ends[sought] = scale.take(sought).reaching(critical[sought], side[sought], nearest)
         band = np.full((2, len(self._centre)), np.nan)
         band[:, known] = ends.reshape(2, -1)
+        band[1, known[self._may_rise[known]]] = 1
         return band
+
+    @property
+    def _may_rise(self) -> Bools:
+        return self.baselines.is_borrowed & self.is_of_quality
 
     def _p_values(self, where: Bools) -> Floats:
         p_values = np.full(len(where), np.nan)

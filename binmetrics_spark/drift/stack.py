@@ -1,6 +1,6 @@
 """The periods of many series of one grain, end to end, so that one NumPy call serves them all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,16 +18,20 @@ class Stack:
     count: int  # of series
     series: Ints
     position: Ints  # in the timeline
+    # Of each series: the position before which its entries are borrowed, and from which. See `launches`.
+    launch: Ints
+    predecessor: Ints  # -1 where the stack has none
 
     @classmethod
     def full(cls, timeline: Timeline, count: int) -> Self:
-        return cls(timeline, count, *np.divmod(np.arange(count * len(timeline)), len(timeline)))
+        series, position = np.divmod(np.arange(count * len(timeline)), len(timeline))
+        return cls(timeline, count, series, position, np.zeros(count, np.int64), np.full(count, -1))
 
     def __len__(self) -> int:
         return len(self.series)
 
     def take(self, entries: Ints) -> Self:
-        return type(self)(self.timeline, self.count, self.series[entries], self.position[entries])
+        return replace(self, series=self.series[entries], position=self.position[entries])
 
     @cached_property
     def offsets(self) -> Ints:
@@ -50,6 +54,10 @@ class Stack:
     def lane(self) -> Ints:
         """Numbered on from one series to the next, so that no series is compared with another."""
         return self.series * (int(self.timeline.lane.max()) + 1) + self.timeline.lane[self.position]
+
+    @cached_property
+    def is_borrowed(self) -> Bools:
+        return self.position < self.launch[self.series]
 
     @property
     def is_complete(self) -> Bools:

@@ -82,10 +82,6 @@ class Timeline:
     def between(self, first: str, last: str) -> slice:
         return slice(self.place(first), self.place(last) + (last in self.position))
 
-    def latest(self, count: int) -> list[str]:
-        """A week or month that is still filling up raises no alert, so it does not use up a place."""
-        return [self.periods[index] for index in np.flatnonzero(self.is_complete)[-count:]]
-
 
 class Deadline(NamedTuple):
     """In the days of `span_of`."""

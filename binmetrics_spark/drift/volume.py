@@ -17,7 +17,7 @@ from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
 from binmetrics_spark.drift.significance import Deviations, ShareTest
 from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.watch import Watch
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.balance import labelled_rate
 from binmetrics_spark.metrics.intervals import wilson
 
@@ -29,7 +29,7 @@ _CERTAIN_FALL, _NO_NOISE = -50.0, 0.01
 
 def rows(series: Series) -> DriftFinding:
     """A model expects its present share of the segment, and the one with the most rows raises alerts."""
-    timeline, by_model = series.timeline, series.stack.laid_out(series.rows)
+    timeline, by_model = series.timeline, series.stack.laid_out(series.rows * ~series.stack.is_borrowed)
     starts = run_starts(np.array([key.segment for key in series.keys], object))
     family = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(by_model)))
     together, largest = (join.reduceat(by_model, starts) for join in (np.add, np.maximum))
@@ -99,11 +99,11 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         both, late = deviations(at, tests), is_late(at, test)
         numbers = share_numbers(test, COUNT_TRIALS) | {"p_value": both.p_value}
         is_reported = is_present[at] | late | (tested[at] & (test.expected.value > 0))
-        exemptions = {Message.FILLING: is_filling[at]}
+        exemptions = {Reason.FILLING: is_filling[at]}
         found = with_alerts(
             "rows", stack.take(at), is_reported, test.baselines, numbers, both.is_large, exemptions
         )
-        return _with_rule(found, late, 0.0, Message.LATE)
+        return _with_rule(found, late, 0.0, Reason.LATE)
 
     usable, tested = (
         (position >= first) & ~is_filling & ~timeline.is_late[position],
@@ -112,9 +112,9 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
     chart = Chart("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
     followed, episodes = watch.follow(keys, stack, chart)
     usual = finding(followed)
-    if usual.notes[Message.LATE].any():
+    if usual.notes[Reason.LATE].any():
         episodes = [
-            e._replace(note=Message.LATE.name) if e.is_open and e.segment == ALL else e for e in episodes
+            e._replace(note=Reason.LATE.name) if e.is_open and e.segment == ALL else e for e in episodes
         ]
     is_first = (position == first) & (first > 0)
     if not len(firsts := np.flatnonzero(is_first)):
@@ -127,7 +127,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         if np.asarray(arrival.numbers["p_value"])[test] <= watch.level(key, "rows"):
             period, count = timeline.periods[at], float(tables[0].flat[firsts[test]])
             is_latest = bool(at == np.flatnonzero(timeline.is_complete)[-1])
-            new = _episode(key, "rows", period, period, Message.NEW, count, 0.0)
+            new = _episode(key, "rows", period, period, Reason.NEW, count, 0.0)
             episodes.append(
                 new._replace(
                     is_open=is_latest, change=float(sizes.change[test]), noise=float(sizes.noise[test])
@@ -143,7 +143,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         usual,
         baseline_periods=merged(usual.baseline_periods, arrival.baseline_periods),
         numbers={name: merged(old, arrival.numbers[name]) for name, old in usual.numbers.items()},
-        notes={Message.NEW: is_first} | usual.notes,
+        notes={Reason.NEW: is_first} | usual.notes,
         is_large=merged(usual.is_large, arrival.is_large),
         episodes=episodes,
     )
@@ -173,7 +173,7 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     least = test.expected.value / settings.min_ratio
     numbers = share_numbers(test) | ends(wilson(rate, squares_rate, settings.confidence))
     numbers |= {"expected_lower": np.minimum(test.band[0], least), "expected_upper": 1 + 0 * least}
-    is_large, exemptions = rate.value <= least, {Message.PROVISIONAL: is_waiting}
+    is_large, exemptions = rate.value <= least, {Reason.PROVISIONAL: is_waiting}
     found = with_alerts(
         "label_coverage",
         series.stack,
@@ -201,21 +201,21 @@ def _with_stalls(found: DriftFinding, series: Series, feeds: Sequence[Feed]) -> 
             is_stalled[told], p_values[told] = True, feed.p_value
             first, last = (series.timeline.periods[at] for at in stack.position[told[[0, -1]]])
             episodes.append(
-                _episode(key, "label_coverage", first, last, Message.STALLED, feed.arrived, feed.expected)
+                _episode(key, "label_coverage", first, last, Reason.STALLED, feed.arrived, feed.expected)
             )
     series.note_pending(is_stalled)
-    return replace(_with_rule(found, is_stalled, p_values, Message.STALLED), episodes=episodes)
+    return replace(_with_rule(found, is_stalled, p_values, Reason.STALLED), episodes=episodes)
 
 
 def _episode(
-    key: Group, signal: str, first: str, last: str, note: Message, value: float, expected: float
+    key: Group, signal: str, first: str, last: str, note: Reason, value: float, expected: float
 ) -> Episode:
     model, segment, grain, _ = key
     size = (_CERTAIN_FALL, _NO_NOISE, value, expected, value - expected)
     return Episode(model, segment, grain, signal, first, first, last, True, *size, note.name)
 
 
-def _with_rule(found: DriftFinding, where: Bools, p_value: Floats | float, note: Message) -> DriftFinding:
+def _with_rule(found: DriftFinding, where: Bools, p_value: Floats | float, note: Reason) -> DriftFinding:
     """Alerts that need no history."""
     numbers = found.numbers | {"p_value": np.where(where, p_value, found.numbers["p_value"])}
     return replace(found, numbers=numbers, is_large=found.is_large | where, notes={note: where} | found.notes)

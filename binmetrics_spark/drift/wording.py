@@ -1,9 +1,10 @@
 """Every sentence of the drift tables."""
 
 from collections.abc import Mapping, Sequence
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Any
 
+from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.settings import Settings
@@ -22,12 +23,28 @@ _TITLES = {
     "predicted_positive_rate": "flagged rate",
 }
 _MOST_SEGMENTS = 3
-# Those that `cause_sentence` tells of.
-CAUSE_SIGNALS = ("positive_rate", "roc_auc", "implied_precision")
+OUTLASTING = (
+    "The periods before it have left the evaluation, so these figures are no longer renewed. "
+    "It stays open until the value clearly steps back, or you accept it"
+)
+# Those that can raise an alert, in the order in which sentences list them.
+TESTED_SIGNALS = (
+    *("rows", "label_coverage", "positive_rate", "projected_positive_rate", "predicted_positive_rate"),
+    *("score_psi", "roc_auc", "precision", "recall", "early_recall", "calibration_ratio"),
+)
+# Those that `split_sentence` tells of.
+CAUSE_SIGNALS = ("positive_rate", "implied_precision")
 
 
-class Message(Enum):
-    """The message of a row without an alert: why it was not tested, or what its estimate assumes."""
+class Cause(StrEnum):
+    TRAFFIC = "traffic"
+    MODEL = "model"
+    DATA = "data"
+    UNKNOWN = "unknown"
+
+
+class Reason(Enum):
+    """Why a row was not tested, or what its value assumes. Each has the message of a row without an alert."""
 
     TOO_LITTLE_HISTORY = "not tested: too little history"
     NO_REFERENCE = "not tested: the reference has no usable period to compare with"
@@ -43,6 +60,10 @@ class Message(Enum):
     STALLED = "the labels have stalled"
     PROJECTED = "a projection; assumes that labels come as quickly as those of the closed periods did"
     PARTLY_PROJECTED = "its latest periods are projections"
+    EARLY = "among the positives so far, against those of the closed periods at the same age"
+    NEW_MODEL = "a new model, which is compared with the one whose traffic it took over"
+    ASSUMED = "no estimate: the scores look as they did, so only labels can show a change in this"
+    CONTRADICTED = "no estimate: the first labels contradict what the scores suggest"
     LABEL_SHIFT = "an estimate; assumes that each class scores as it did in the baseline (label shift)"
     COVARIATE_SHIFT = (
         "an estimate; assumes that each score is as often positive as in the baseline (covariate shift)"
@@ -54,13 +75,18 @@ class Message(Enum):
         "no estimate: the baseline has too few labels, or its scores do not separate the classes"
     )
 
+    @property
+    def code(self) -> str:
+        """As the column `reason` spells it."""
+        return self.name.lower()
+
 
 def alert_sentence(row: Row, settings: Settings) -> str:
-    return change_sentence(row, _when(row), settings)
+    return ". ".join(filter(None, [change_sentence(row, _when(row), settings), caveat_sentence(row)]))
 
 
 def change_sentence(row: Row, time: str, settings: Settings) -> str:
-    """Of a row of `drift` or of `incidents`, whose `message` is still a note."""
+    """Of a row of `drift` or of `incidents`."""
     subject = row["segment"]
     if settings.model_column or (row["signal"] not in OF_THE_DATA and len(settings.models) > 1):
         subject += f", model {row['model']}"
@@ -68,36 +94,60 @@ def change_sentence(row: Row, time: str, settings: Settings) -> str:
 
 
 def _change(row: Row, time: str) -> str:
-    signal, value, expected, note = row["signal"], row["value"], row["expected"], row["message"]
-    if note == Message.STALLED.value:
+    signal, value, expected, reason = row["signal"], row["value"], row["expected"], row["reason"]
+    if reason == Reason.STALLED.code:
         return f"the labels have stalled: next to none have come {time}"
-    if note == Message.LATE.value and not value:
+    if reason == Reason.LATE.code and not value:
         return f"no rows {time}, although `expect_within` has passed"
-    if note == Message.NEW.value:
+    if reason == Reason.NEW.code:
         return f"a new segment, with {counted(round(value), 'row')} {time}"
     if value is None or expected is None:
-        return f"{_title(signal)} changed {time}"
+        return f"{signal_title(signal)} changed {time}"
     if signal == "score_psi":
         limit = f" against a limit of {row['expected_upper']:.2f}" if "expected_upper" in row else ""
         return f"the scores shifted {time}, PSI {value:.2f}{limit}"
     if signal in ("roc_auc", "calibration_ratio"):
         now, before = (f"{number:.{3 if signal == 'roc_auc' else 2}f}" for number in (value, expected))
-        return f"{_title(signal)} {now} {time}, {_way(row)} from the expected {before}"
+        return f"{signal_title(signal)} {now} {time}, {_way(row)} from the expected {before}"
     if signal == "rows":
         each = " a period" * (row.get("first_period") != row.get("last_period"))
         if not value:
             return f"no rows {time}, where {expected:,.0f}{each} were expected"
         return f"{counted(round(value), 'row')}{each} {time}, {_times(row)} the expected {expected:,.0f}"
     now, before = percents(value, expected)
-    sentence = f"{_title(signal)} {now} {time}, {_times(row)} the expected {before}"
-    caveat = f"that merely come {'sooner' if value > expected else 'later'} than usual look the same"
-    if note == Message.PARTLY_PROJECTED.value:
-        return f"{sentence}. Its latest periods are projected, and labels {caveat}"
-    return f"{sentence}. Labels {caveat}" if signal == "projected_positive_rate" else sentence
+    return f"{signal_title(signal)} {now} {time}, {_times(row)} the expected {before}"
+
+
+def caveat_sentence(row: Row) -> str:
+    """Of a change that rests on projections."""
+    if row["value"] is None or row["expected"] is None:
+        return ""
+    caveat = (
+        f"that merely come {'sooner' if row['value'] > row['expected'] else 'later'} than usual look the same"
+    )
+    if row["reason"] == Reason.PARTLY_PROJECTED.code:
+        return f"Its latest periods are projected, and labels {caveat}"
+    return f"Labels {caveat}" if row["signal"] == "projected_positive_rate" else ""
+
+
+def worse_sentence(row: Row, time: str) -> str:
+    place = f" in {row['segment']}" * (row["segment"] != ALL)
+    return f"It has got worse{place}: {_change(row, time)}"
+
+
+def ranking_sentence(episode: Row) -> str:
+    """Of an episode whose labels can tell."""
+    values = episode["measured"], episode["usual"]
+    now, before = (
+        (f"{value:.3f}" for value in values) if episode["measure"] == "roc_auc" else percents(*values)
+    )
+    verb = "ranks" if episode["measure"] == "roc_auc" else "finds positives"
+    how = "as well as before" if episode["has_held"] else "worse than before"
+    return f"the model {verb} {how} ({signal_title(episode['measure'])} {now} against {before})"
 
 
 def also_sentence(signals: Sequence[str], segments: Sequence[str]) -> str:
-    places = [some(map(_title, signals)), some(segments, _MOST_SEGMENTS)]
+    places = [some(map(signal_title, signals)), some(segments, _MOST_SEGMENTS)]
     return f"It also shows in {', and in '.join(filter(None, places))}" if any(places) else ""
 
 
@@ -105,10 +155,10 @@ def end_sentence(row: Row, is_accepted: bool, is_gone: bool) -> str:
     if is_accepted:
         return "The new level was accepted"
     if not is_gone:
-        return "It is now watched like the others" if row["message"] == Message.NEW.value else "It is over"
-    if row["message"] in (Message.STALLED.value, Message.LATE.value):
+        return "It is now watched like the others" if row["reason"] == Reason.NEW.code else "It is over"
+    if row["reason"] in (Reason.STALLED.code, Reason.LATE.code):
         return "Nothing is overdue any more"
-    return "The counts no longer show it: they have changed, or its baseline has left their range"
+    return "The counts no longer show it: they have changed, or cover other periods"
 
 
 def source_sentence(slicing: str, mix_effect: float, rate_effect: float) -> str:
@@ -128,7 +178,7 @@ def when(grain: str, first: str, last: str, goes_on: bool = False) -> str:
     return f"since {name}" if goes_on else f"from {name} through {last}"
 
 
-def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings: Settings) -> str:
+def split_sentence(total: Row, leader: Row, signals: Mapping[str, Row]) -> str:
     """From a slicing's totals, its first segment by rank, and the period's drift rows for `all`."""
     of_rate = signals["positive_rate"]
     now, before = percents(of_rate["value"], of_rate["expected"])
@@ -140,8 +190,6 @@ def cause_sentence(total: Row, leader: Row, signals: Mapping[str, Row], settings
     if "mix_effect" in total and total["contribution"] and now != before:
         source = source_sentence(leader["slicing"], total["mix_effect"], total["rate_effect"])
         sentences.append(f"{source}, {_lead(total, leader)}.")
-    if "roc_auc" in signals:
-        sentences.append(_roc_verdict(signals["roc_auc"], settings))
     if (implied := signals.get("implied_precision")) and implied["expected"] is not None:
         place = (
             "For the logged decisions"
@@ -160,24 +208,11 @@ def _lead(total: Row, leader: Row) -> str:
     return f"led by {leader['segment']}" if stands_out else "with no segment standing out"
 
 
-def _roc_verdict(row: Row, settings: Settings) -> str:
-    if row["value"] is None or row["expected"] is None:
-        return "There are too few labels to tell whether the ROC curve held."
-    value, expected = row["value"], row["expected"]
-    figures = f"(AUC {value:.3f} against {expected:.3f})"
-    if row["alert"]:
-        return f"The ROC curve moved {_way(row)} {figures}, so the model's ranking has changed."
-    smaller, larger = sorted([value * (1 - expected), expected * (1 - value)])
-    if larger <= settings.min_ratio * smaller:
-        return f"The ROC curve held {figures}, so the model ranks as well as before."
-    return f"It is not clear whether the ROC curve held {figures}."
-
-
 def _when(row: Row) -> str:
     return when(row["grain"], row["period"], row["period"])
 
 
-def _title(signal: str) -> str:
+def signal_title(signal: str) -> str:
     return _TITLES.get(signal, signal.replace("_", " "))
 
 

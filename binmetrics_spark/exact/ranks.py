@@ -68,9 +68,9 @@ def deferred(inputs: MetricInput, wanted: Bools) -> Counts[Group]:
     return Counts.of(counts.keys, counts.sums, Histograms.concat(ranges))
 
 
-def exact_tables(rescan: Rescan, plan: Counts[Group]) -> Dataset[TablePart | Collect]:
+def exact_tables(rescan: Rescan, plan: Counts[Group], settings: Settings) -> Dataset[TablePart | Collect]:
     """The final tables of the `deferred` groups. What it collects is for `require_finished`."""
-    engine, settings, calendar = rescan.engine, rescan.source.settings, rescan.calendar
+    engine, calendar = rescan.engine, rescan.calendar
     plan = plan.take(np.array(sorted(range(len(plan)), key=plan.keys.__getitem__)))
     ranges = rescan.refine({group: plan.labelled.group(row) for row, group in enumerate(plan.keys)})
     row_of, short = {group: row for row, group in enumerate(plan.keys)}, short_windows(calendar)

@@ -42,10 +42,13 @@ def labelled_rate(sums: Floats, of_negatives: float) -> Rate:
 
 
 def is_provisional(m: MetricInput) -> Bools:
-    coverage = label_coverage(m)
+    """The one rule: a group is final once its labels have had their time, and enough of them have come."""
+    coverage, keys = label_coverage(m), m.counts.keys
     is_low = ~at_least(coverage, m.settings.min_label_coverage) & ~np.isnan(coverage)
+    if m.settings.open_periods:
+        is_low |= [group[2:] in m.settings.open_periods for group in keys]
     if not m.settings.positives_only:
         return np.asarray(is_low)
-    # Only open periods have unlabelled rows. The total always has some, and goes by its coverage.
-    is_period = np.array([group.grain != ALL for group in m.counts.keys], bool)
+    # A day whose labels were lost is unlabelled too. The total is that of the other days.
+    is_period = np.array([group.grain != ALL for group in keys], bool)
     return np.asarray(is_low | (is_period & (m.counts.sums["rows"][:, Status.UNLABELLED] > 0)))

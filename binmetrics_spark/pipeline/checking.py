@@ -21,13 +21,13 @@ def write_checks(
     source: Source,
     manifest: Manifest,
     calendar: Calendar,
-    open_periods: set[tuple[str, str]],
 ) -> list[str]:
     """Returns the failures."""
     settings, records = source.settings, list[tuple[Group, Record]]()
     for check in (Check.parse(text, settings) for text in settings.check):
         if check.is_final:
-            periods = periods_to_check(check, calendar, _labelled_periods(run, check.model) - open_periods)
+            final = {period for period, holds in final_periods(run, check.model).items() if holds}
+            periods = periods_to_check(check, calendar, final)
             absence = "no data" if periods else "no period is final yet"
         else:
             periods, absence = _periods(check, source, manifest, calendar)
@@ -42,11 +42,12 @@ def write_checks(
     return [record["message"] for _, record in records if not record["passed"]]
 
 
-def _labelled_periods(run: Transaction, model: str | None) -> set[tuple[str, str]]:
-    """For any model, or one that never gets its labels would hold the check back at some old period."""
+def final_periods(run: Transaction, model: str | None = None) -> dict[tuple[str, str], bool]:
+    """Whether each is. For any model, or one that never gets its labels would hold a check back."""
     where = {"segment": [ALL]} | ({"model": [model]} if model else {})
     rows = run.tables.read("class_balance", where, ["grain", "period", "provisional"]).to_pylist()
-    return {(row["grain"], row["period"]) for row in rows if not row["provisional"]}
+    rows.sort(key=lambda row: not row["provisional"])
+    return {(row["grain"], row["period"]): not row["provisional"] for row in rows}
 
 
 def _reaching(run: Transaction, floor: Floor, where: Where) -> set[Group]:

@@ -56,8 +56,8 @@ def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
         )
         summary = review_scan(run, source, manifest)
         of_log = review_log(run, source, manifest, summary)
-        join = review_join(source, manifest, summary.calendar)
-        if settings.positives_only and settings.label_window and not join.columns["final_through"]:
+        join = review_join(engine, source, manifest, summary.calendar)
+        if settings.positives_only and settings.label_window and not join.has_closed:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
         rescan = Rescan(engine, source, manifest, summary, partial(_for_ranking, settings))
         collected = run.write_tables(_comparison(rescan), "ranking the rows")

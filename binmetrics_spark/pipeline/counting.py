@@ -146,22 +146,22 @@ def count_partitions(
 def place_labels(
     engine: Engine, source: LabelledSource, stored: Mapping[str, Partition], stored_in: RunFolders | None
 ) -> dict[str, Partition]:
-    """Renews the arrivals of partitions whose other counts still hold. It reads no score."""
+    """Renews the arrivals of partitions whose other counts still hold."""
     if not stored:
         return {}
     settings = source.settings
-    unscored = replace(settings, score=(), prediction=None, group=None, amount=None)
+    needed = replace(settings, group=None, amount=None)
 
     def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
         arrivals = _Chunks(stored_in, settings)
         for batch in filter(len, batches):
             assert batch.joined
             yield from batch.joined.found
-            yield from arrivals.add(count_arrivals(decode(batch, unscored), batch.joined.arrivals, settings))
+            yield from arrivals.add(count_arrivals(decode(batch, needed), batch.joined.arrivals, settings))
         yield from arrivals.close()
 
     doing = f"placing new labels in {counted(len(stored), 'open partition')}"
-    collected = engine.run(source.with_tally(source.batches(stored, unscored).through(work)), doing).collected
+    collected = engine.run(source.with_tally(source.batches(stored, needed).through(work)), doing).collected
     placed = Manifest({}, dict(stored), None).with_chunks(collected[CHUNK]).partitions
     for name, before in stored.items():
         placed[name] = replace(

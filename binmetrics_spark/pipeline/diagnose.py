@@ -44,7 +44,7 @@ def diagnose(run: Transaction, source: Source, verify_counts: bool) -> Run:
         )
         summary = review_scan(run, source, manifest)
         of_log = review_log(run, source, manifest, summary)
-        join = review_join(source, manifest, summary.calendar)
+        join = review_join(engine, source, manifest, summary.calendar)
         _warn_of_missing_labels(manifest, summary.calendar, settings)
         references = _references(run, manifest, summary.calendar, settings)
         scans = Scans(

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.periods import short_windows
+from binmetrics_spark.counts.periods import day_of, short_windows
 from binmetrics_spark.counts.scan_stats import require_few_segments, rows_in
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.stretches import Period, periods_in
@@ -22,7 +23,7 @@ from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.budgets import Budgets, around_budgets
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.changes import MERGED, Changes, store_merged
-from binmetrics_spark.pipeline.checking import write_checks
+from binmetrics_spark.pipeline.checking import final_periods, write_checks
 from binmetrics_spark.pipeline.counting import count_partitions, place_labels
 from binmetrics_spark.pipeline.incremental import (
     ScanPlan,
@@ -31,7 +32,7 @@ from binmetrics_spark.pipeline.incremental import (
     require_newest,
     with_earlier_files,
 )
-from binmetrics_spark.pipeline.join_review import review_join, review_lost_labels
+from binmetrics_spark.pipeline.join_review import JoinReview, last_of, review_join, review_lost_labels
 from binmetrics_spark.pipeline.late_labels import stamped
 from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
@@ -60,11 +61,11 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         manifest = add_stored(run, plan, fresh, source)
         summary = review_scan(run, source, manifest)
         of_log = review_log(run, source, manifest, summary)
-        join = review_join(source, manifest, summary.calendar)
+        join = review_join(run.engine, source, manifest, summary.calendar)
         rescan = Rescan(run.engine, source, manifest, summary)
         changes = Changes.of(run, manifest, summary, join.open_periods, settings, not verify_counts)
-        _write_tables(run, changes, rescan, join.open_periods)
-    failures = write_checks(run, source, manifest, summary.calendar, join.open_periods)
+        _write_tables(run, changes, rescan, join)
+    failures = write_checks(run, source, manifest, summary.calendar)
     require_newest(run, settings)
     return run.commit(
         settings,
@@ -78,9 +79,23 @@ def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
         files_reused=manifest.files - scanned.files,
         files_rescanned=rescan.files_read,
         files_probed=sum(plan.stored[name].files for name in plan.to_place),
-        **join.columns,
+        **join.columns | _finality(run, join, settings),
         **of_log,
     )
+
+
+def _finality(run: Transaction, join: JoinReview, settings: Settings) -> dict[str, Any]:
+    """Columns of `runs`. Only the tables know which periods have had their time, but have too few labels."""
+    if not settings.joins_labels:
+        return {}
+    final = join.final
+    if final and not settings.positives_only:
+        by_day = {
+            period: holds for (grain, period), holds in final_periods(run).items() if grain in ("hour", "day")
+        }
+        final = [base for base in final if by_day.get(day_of(base), by_day.get(base, True))]
+    still_open = sorted(f"{grain}={period}" for grain, period in join.provisional)
+    return {"final_through": last_of(final, settings), "open_periods": still_open}
 
 
 def _with_new_labels(
@@ -95,15 +110,15 @@ def _with_new_labels(
     return plan._replace(stored=plan.stored | placed), fresh
 
 
-def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_periods: set[Period]) -> None:
+def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, join: JoinReview) -> None:
     """First all that the counts can tell, and then the groups that need a second scan."""
-    settings, summary = rescan.source.settings, rescan.summary
+    settings, summary = replace(rescan.source.settings, open_periods=join.provisional), rescan.summary
     work = partial(
         _tables,
         settings=settings,
         is_binary=summary.is_binary,
         short=short_windows(summary.calendar),
-        open_periods=open_periods,
+        open_periods=join.open_periods,
         folders=run.folders,
     )
     more = member_sums(rescan, periods_in(changes.calendar)) if settings.group else None
@@ -128,7 +143,9 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, open_perio
             else "their AUC bounds exceed `tolerance`, or those of a goal do"
         )
         log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
-        finished = run.write_tables(exact_tables(rescan, loose), "sorting the scores for exact metrics")
+        finished = run.write_tables(
+            exact_tables(rescan, loose, settings), "sorting the scores for exact metrics"
+        )
         require_finished(finished, loose)
     if collected["budgets"]:
         _settle_budgets(run, rescan, dict(sorted(collected["budgets"], key=lambda pair: pair[0])))

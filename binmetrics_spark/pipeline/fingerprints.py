@@ -23,7 +23,7 @@ _HARMLESS = {
     *("input", "table", "labels", "labels_table", "as_of", "grain", "since", "until"),
     *("full", "keep_expired", "forget", "not_renamed"),
     *("output", "engine", "reader", "probe_megabytes", "keep_runs", "database", "check", "accept"),
-    "mlflow_experiment",
+    *("reopen", "mlflow_experiment"),
 }
 _CODE = ("counts", "metrics", "tables", "drift", "exact", "pipeline")
 

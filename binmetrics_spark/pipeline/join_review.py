@@ -1,12 +1,18 @@
 """What became of the labels in a run: its refusals, its warnings, and its columns of `runs`."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.label_window import AFTER_ALL, UNDATED, LabelWindow
 from binmetrics_spark.counts.periods import Calendar, day_of
 from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED
+from binmetrics_spark.counts.stretches import Period, periods_in
+from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, OutputError, counted, quoted, some, warn
+from binmetrics_spark.pipeline.label_feed import last_final_step
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.history import TOP_FOLDER
@@ -14,13 +20,16 @@ from binmetrics_spark.store.manifest import LabelStamp, Manifest, Partition
 
 
 class JoinReview(NamedTuple):
-    open_periods: set[tuple[str, str]]  # (grain, period)
+    open_periods: set[Period]
+    provisional: frozenset[Period]  # the same, but for a total to which they add no label
+    final: list[str]  # the base periods whose labels have had their time, in order
+    has_closed: bool
     columns: dict[str, Any]
 
 
-def review_join(source: Source, manifest: Manifest, calendar: Calendar) -> JoinReview:
+def review_join(engine: Engine, source: Source, manifest: Manifest, calendar: Calendar) -> JoinReview:
     if not isinstance(source, LabelledSource):
-        return JoinReview(set(), {})
+        return JoinReview(set(), frozenset(), [], True, {})
     window, present = source.window, [found for found in manifest.partitions.values() if not found.expired]
     closed = {period for period in calendar if window.is_closed(period)} - _review_history(
         source, manifest, calendar
@@ -34,16 +43,39 @@ def review_join(source: Source, manifest: Manifest, calendar: Calendar) -> JoinR
             "Check `label_time` and `timezone`",
             counted(early, "row"),
         )
-    final = max(closed, key=window.step_of) if closed and window.length is not None else None
+    through = last_final_step(engine, source, manifest, calendar)
+    short = sorted(period for period in closed if window.step_of(period) > max(through, UNDATED))
+    if short and window.length is not None:
+        warn(
+            "the labels seem to have stalled, so %s (%s) may lack positives. They stay provisional although "
+            "their window has passed",
+            counted(len(short), "period"),
+            " to ".join(dict.fromkeys([short[0], short[-1]])),
+        )
+    is_dated = window.length is not None or through != AFTER_ALL
+    final = [period for period in closed - {*short} if is_dated and window.step_of(period) != UNDATED]
+    final.sort(key=window.step_of)
+    waiting = sorted(calendar.keys() - closed | {*short})
+    # With `positives_only`, a period that has not closed adds no label to the total.
+    open_periods, is_total_final = (
+        periods_in({base: calendar[base] for base in waiting}),
+        source.settings.positives_only and not short,
+    )
     columns = {
         "labels_matched": matched,
         "labels_late": late,
         "labels_snapshot": source.labels_snapshot,
         "labels_unmatched": max(source.label_count - matched - late, 0),
         "as_of": None if window.as_of is None else window.local_time(window.as_of),
-        "final_through": final and (final if window.hourly else day_of(final)),
+        "final_through": last_of(final, source.settings),
     }
-    return JoinReview({pair for period in calendar.keys() - closed for pair in calendar[period]}, columns)
+    provisional = frozenset(period for period in open_periods if not (is_total_final and period[0] == ALL))
+    return JoinReview({*open_periods}, provisional, final, bool(closed), columns)
+
+
+def last_of(final: Sequence[str], settings: Settings) -> str | None:
+    """As `final_through` spells it."""
+    return (final[-1] if LabelWindow.of(settings).hourly else day_of(final[-1])) if final else None
 
 
 def review_lost_labels(
@@ -98,11 +130,10 @@ def _review_history(source: LabelledSource, manifest: Manifest, calendar: Calend
                 }
     if still_open:
         warn(
-            "%s expired while still open (%s) and can take no later label, so the figures there %s. "
-            "Keep predictions for longer than `label_window`",
+            "%s expired while still open (%s) and can take no later label, so the figures there stay "
+            "provisional. Keep predictions for longer than `label_window`",
             counted(len(still_open), "period"),
             some(sorted(still_open), 3),
-            "stay provisional" if source.settings.positives_only else "stay as they were",
         )
     if ahead:
         warn(
@@ -135,7 +166,7 @@ def _require_a_match(
 
 
 def _warn_of_missing_labels(source: LabelledSource, present: Iterable[Partition], closed: set[str]) -> None:
-    window, instants = source.window, source.survey.instants
+    window = source.window
     periods = sorted(closed & {period for found in present for period in found.periods})
     if lacking := [period for period in periods if window.lacks_labels(period)]:
         warn(
@@ -143,16 +174,6 @@ def _warn_of_missing_labels(source: LabelledSource, present: Iterable[Partition]
             "positives may have been deleted, or never collected. Restore those, or give a later --since",
             counted(len(lacking), "period"),
             " to ".join(dict.fromkeys([lacking[0], lacking[-1]])),
-        )
-    if not (source.settings.positives_only and instants and window.length is not None):
-        return
-    newest = window.step_at(max(instants))
-    if after := [period for period in periods if window.last_step(window.step_of(period)) > newest]:
-        warn(
-            "`as_of` closes %s (%s) whose window ends after the newest label. If the labels have stalled, "
-            "positives count as negative",
-            counted(len(after), "period"),
-            some(after, 3),
         )
 
 

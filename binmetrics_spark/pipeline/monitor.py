@@ -13,9 +13,11 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.scan_stats import InputSummary, validate
+from binmetrics_spark.counts.periods import build_calendar, period_order
+from binmetrics_spark.counts.scan_stats import InputSummary, ScanStats, rows_by_period, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
-from binmetrics_spark.drift.alerts import Gate, conclude
+from binmetrics_spark.counts.stretches import Period
+from binmetrics_spark.drift.alerts import conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes, sorting_order
 from binmetrics_spark.drift.condensing import totals_of
@@ -25,12 +27,13 @@ from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, i
 from binmetrics_spark.drift.incidents import Incident
 from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
-from binmetrics_spark.drift.timeline import build_timelines
+from binmetrics_spark.drift.strays import stray_periods
+from binmetrics_spark.drift.timeline import Deadline, build_timelines
 from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots, pickled
 from binmetrics_spark.engine.merge_tree import slot_of
-from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
+from binmetrics_spark.errors import OutputError, SettingsError, counted, quoted, some, warn
 from binmetrics_spark.pipeline.condensed import Condensed
 from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
@@ -48,7 +51,7 @@ _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 _GROWTH = 4
 # Smaller slots are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
-_GATE, _EPISODES, _ALERTS, _TRACE = "gate", "episodes", "alerts", "trace"
+_EPISODES, _ALERTS, _TRACE = "episodes", "alerts", "trace"
 _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
@@ -57,9 +60,10 @@ def monitor(
     run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings, may_reuse: bool
 ) -> Run:
     """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
-    manifest = manifest_of(evaluation)
-    summary = validate(manifest.stats, evaluation.settings)
-    manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings)
+    manifest, settings = manifest_of(evaluation), replace(settings, open_periods=_open_periods(evaluation))
+    deadline = deadline_of(settings, evaluation.row["started_at"], datetime.now(UTC))
+    summary = _without_strays(manifest.stats, evaluation.settings, deadline)
+    manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings, deadline)
     run.stretches, grouping = stretches_of_rows(watch), Grouping(watch)
     index = load_index(run.previous) if run.previous and may_reuse else {}
     fingerprints = None
@@ -73,12 +77,12 @@ def monitor(
         found = drafts.through(lambda items: (item for item in items if isinstance(item, Collect)))
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
-    _accept(known, earlier, settings)
+    _accept_or_reopen(known, earlier, settings)
     settled = Settled.of(run, grouping.knowing(known), fingerprints, index)
     settled, collected = _write_drift(run, condensed, settled, index)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
     rows = _write_incidents(run, incidents, collected, grouping, settled)
-    failures = _failures(rows, Gate.join(collected[_GATE]), watch) if settings.fail_on_alert else []
+    failures = rows.filter(rows["open"])["message"].to_pylist() if settings.fail_on_alert else []
     return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
@@ -88,7 +92,7 @@ def _write_drift(
     """Only the tests show whether later periods have changed a settled stretch, so they may be repeated."""
     while True:
         drafts = _drafts(condensed, index, settled.for_tasks, settled.without_histograms)
-        tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settled.watch))
+        tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settled.watch.settings))
         collected = run.write_tables(tables, "looking for drift")
         index, trace = index | stored_chunks(collected), Trace.join(collected[_TRACE])
         if not (reopened := settled.reopened(trace)):
@@ -114,11 +118,32 @@ def _drafts(
     return first.shuffle(tasks, *others).through(partial(_test_series, slots, watch))
 
 
-def _watch(evaluation: Run, summary: InputSummary, settings: Settings) -> Watch:
+def _open_periods(evaluation: Run) -> frozenset[Period]:
+    if (texts := evaluation.row.get("open_periods")) is None and evaluation.settings.label_time:
+        raise SettingsError(
+            "this evaluation does not say which of its periods are final. Run `evaluate` again"
+        )
+    return frozenset((grain, period) for grain, _, period in (text.partition("=") for text in texts or ()))
+
+
+def _without_strays(stats: ScanStats, settings: Settings, deadline: Deadline) -> InputSummary:
+    summary = validate(stats, settings)
+    rows = rows_by_period(stats, summary.calendar)
+    if not (strays := stray_periods(rows, deadline.read_at)):
+        return summary
+    warn(
+        "%s dated far from the others, or before nearly all of them, took no part: %s. "
+        "Correct their dates, or leave them out with --since or --until",
+        counted(sum(rows[period] for period in strays), "row"),
+        some(sorted(strays, key=period_order), 5),
+    )
+    return replace(summary, calendar=build_calendar(summary.calendar.keys() - strays, settings))
+
+
+def _watch(evaluation: Run, summary: InputSummary, settings: Settings, deadline: Deadline) -> Watch:
     Threshold.of(settings, settings.first_model)  # refuses an unknown one before any task starts
-    read_at = evaluation.row["started_at"]
-    timelines = build_timelines(summary.calendar, settings, deadline_of(settings, read_at, datetime.now(UTC)))
-    clock = LabelClock.of(settings, timelines, evaluation.row["as_of"], read_at)
+    timelines = build_timelines(summary.calendar, settings, deadline)
+    clock = LabelClock.of(settings, timelines, evaluation.row["as_of"], evaluation.row["started_at"])
     if settings.label_time and not clock:
         finest = "hour" if LabelWindow.of(settings).hourly else "day"
         warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
@@ -142,22 +167,21 @@ def _earlier_incidents(earlier: Run | None) -> list[Incident]:
 
 def _unknown_ids(known: list[Incident], earlier: Run | None, settings: Settings) -> set[str]:
     """An id may stay in a file of settings after its incident has left the range."""
-    return (
-        {*settings.accept}
-        - {incident.id for incident in known}
-        - {*(earlier.settings.accept if earlier else ())}
-    )
+    before = (*earlier.settings.accept, *earlier.settings.reopen) if earlier else ()
+    return {*settings.accept, *settings.reopen} - {incident.id for incident in known} - {*before}
 
 
-def _accept(known: list[Incident], earlier: Run | None, settings: Settings) -> None:
-    if unknown := _unknown_ids(known, earlier, settings):
-        named = ("a URL" if "://" in text else quoted(text) for text in sorted(unknown))  # meant for `notify`
+def _accept_or_reopen(known: list[Incident], earlier: Run | None, settings: Settings) -> None:
+    if unknown := sorted(_unknown_ids(known, earlier, settings)):
+        name = "accept" if unknown[0] in settings.accept else "reopen"
         still_open = some(incident.id for incident in known if incident.is_open) or "none"
         raise SettingsError(
-            f"`accept` names {some(named)}, and there is no such incident. Open are: {still_open}"
+            f"`{name}` names {quoted(unknown[0])}, and there is no such incident. Open are: {still_open}"
         )
     for incident in known:
         incident.is_accepted |= incident.is_open and incident.id in settings.accept
+        if incident.is_accepted and incident.id in settings.reopen:
+            incident.is_accepted, incident.is_open = False, True
 
 
 def _write_incidents(
@@ -180,18 +204,6 @@ def _write_incidents(
     if incidents:
         run.write_rows([part])
     return part.rows
-
-
-def _failures(incidents: pa.Table, gate: Gate, watch: Watch) -> list[str]:
-    if watch.settings.alert_periods is None:
-        return [*incidents.filter(incidents["open"])["message"].to_pylist()]
-    if watch.settings.has_labels and (waiting := sorted(watch.timelines.keys() - gate.labelled_grains)):
-        warn(
-            "the latest periods of the grain %s are not fully labelled, so no alert on its final labels "
-            "can fail the run. Leave --alert-periods out, to fail on open incidents",
-            some(map(quoted, waiting)),
-        )
-    return gate.failures
 
 
 def _send_series(slots: int, settings: Settings, counts: Counts[Group]) -> Iterator[Shuffle]:
@@ -242,18 +254,14 @@ def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
         yield Shuffle(slot, TablePart(draft.name, draft.rows.take(rows)))
 
 
-def _conclude_periods(watch: Watch, received: Slots) -> Iterator[TablePart | Collect]:
-    gates = []
+def _conclude_periods(settings: Settings, received: Slots) -> Iterator[TablePart | Collect]:
     of_slots = ([*drafts] for _, drafts in received)
     for bundle in bundles(of_slots, lambda drafts: sum(its.rows.nbytes for its in drafts), _CONCLUDED_BYTES):
-        for part in conclude(chain(*bundle), watch.settings):
+        for part in conclude(chain(*bundle), settings):
             if part.name == "drift":
-                if latest := watch.settings.alert_periods:
-                    gates.append(Gate.of(part.rows, watch.timelines, latest))
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
             order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))
             yield TablePart(part.name, part.rows.take(order))
-    yield Collect(_GATE, Gate.join(gates))
 
 
 def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:

@@ -54,13 +54,13 @@ class Settled:
 
     @classmethod
     def of(cls, run: Transaction, watch: Watch, known: Fingerprints | None, index: StretchIndex) -> Self:
-        of_counts = known.by_name(run.stretches) if known else {}
+        of_counts = known.by_name(run.stretches, watch.settings.open_periods) if known else {}
         present = files_by_stretch(run.previous, run.job) if run.previous and index else {}
         fingerprints, kept = {}, {}
         for grain, timeline in watch.timelines.items() if known else ():
             fingerprints[grain] = list(_fingerprints(watch, timeline, of_counts))
             intact = []
-            for number, key in enumerate(fingerprints[grain][: _first_open(watch, timeline)]):
+            for number, key in enumerate(fingerprints[grain][: _first_open(timeline)]):
                 if not is_intact(index.get(key), present.get(_name(grain, number), [])):
                     break
                 intact.append(_Kept.of(index[key]))
@@ -188,10 +188,10 @@ def _by_stretch(
     return defaultdict(list, {stretch: sorted(its) for stretch, its in parts.items()})
 
 
-def _first_open(watch: Watch, timeline: Timeline) -> int:
-    """The latest periods can fail the run, so they are tested every time."""
-    latest = timeline.position[timeline.latest(watch.settings.alert_periods or 1)[0]]
-    return min(latest, int(np.count_nonzero(~timeline.is_late)) - 1) // timeline.stretch_length
+def _first_open(timeline: Timeline) -> int:
+    """The stretch of the latest period is tested every time."""
+    latest = np.flatnonzero(timeline.is_complete & ~timeline.is_late).max(initial=0)
+    return int(latest) // timeline.stretch_length
 
 
 def _past_the_reference(kept: list[_Kept], timeline: Timeline) -> list[_Kept]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import GRAINS, WINDOW, build_calendar
 from binmetrics_spark.drift.timeline import build_timelines
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.errors import some
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Row, View
@@ -17,7 +17,7 @@ _TABLE_WITH_PERIODS = {"compare": "comparison", "monitor": "drift"}
 _FINAL_WITHOUT_LABELS = (*OF_UNLABELLED_TOO, "rows", "score_psi")
 # One job may have binned the scores that the other sorted.
 _SAME_VALUE = 1e-4
-_OF_A_PART = (Message.INCOMPLETE.value, Message.FILLING.value)
+_OF_A_PART = (Reason.INCOMPLETE.code, Reason.FILLING.code)
 # Paths are not among them, because the same rows have many.
 _CHOOSE_ROWS = (
     *("label", "positive", "negative", "score_element", "lower_is_positive", "weight", "where"),
@@ -99,8 +99,8 @@ def partial_periods(view: View, grain: str) -> set[str]:
         timeline = build_timelines(build_calendar(evaluated[finer], view.settings), view.settings)[grain]
         partial |= {*compress(timeline.periods, ~timeline.is_complete)}
     if not (is_stale(view, "monitor") or WINDOW.fullmatch(grain)):
-        rows = view.rows("drift", ["period", "message"], segment=ALL, grain=grain, signal="rows")
-        partial |= {row["period"] for row in rows if row["message"] in _OF_A_PART}
+        rows = view.rows("drift", ["period", "reason"], segment=ALL, grain=grain, signal="rows")
+        partial |= {row["period"] for row in rows if row["reason"] in _OF_A_PART}
     return partial
 
 

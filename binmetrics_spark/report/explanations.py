@@ -1,27 +1,21 @@
-"""Why the positive rate moved in a period, and what most likely lies behind an incident."""
+"""Why the positive rate moved in a period, and what to do about an incident."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.drift.wording import when
+from binmetrics_spark.drift.wording import Cause, when
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Place, Row, View
 
 # Of pairs of a model and a period, at each grain. Each takes a row of `drift_causes` for every segment.
 _FEWEST, _MOST, _MOST_ROWS = 4, 100, 60_000
-_LIKELY_CAUSES = {
-    "positive_rate": "The share of positives changed, or the way in which they are labelled.",
-    "projected_positive_rate": "The share of positives changed, or their labels come at another speed.",
-    "roc_auc": "The model ranks differently: look at its features, its version and how labels are given.",
-    "recall": "Positives score differently: look at the model's features and its version.",
-    "precision": "The class balance changed, or negatives score differently.",
-    "calibration_ratio": "The class balance changed and the scores did not follow, or the reverse.",
-    "score_psi": "The traffic, a feature or the model's version changed.",
-    "predicted_positive_rate": "The traffic, a feature or the model's version changed.",
-    "label_coverage": "Labels come late, or no longer join to their rows.",
-    "rows": "Data is late, lost or written twice, or the traffic changed.",
+ADVICE = {
+    Cause.TRAFFIC: "Review the threshold, and accept the incident if this traffic is here to stay.",
+    Cause.MODEL: "Look at the model's version and its features. Run diagnose to see where it is wrong.",
+    Cause.DATA: "Look at the jobs that write the predictions and the labels.",
+    Cause.UNKNOWN: "Do not assume that the model is sound. Look at what changed when it began.",
 }
 
 
@@ -97,18 +91,10 @@ class Explanations:
         return next((of.part_of(segment) for of in found if segment in of.segments), "")
 
 
-def cause_of(
-    signal: str | None, alert: Place | None, by_grain: Mapping[str, Explanations]
-) -> tuple[str, str]:
-    """A title and a sentence. Only the positive rate can be traced, and only where it is more than noise."""
-    explanations = by_grain.get(alert.grain) if alert and signal == "positive_rate" else None
-    if (
-        alert
-        and explanations
-        and (sentence := explanations.sentence(alert.model, alert.segment, alert.period))
-    ):
-        return "Cause", sentence
-    return "Likely cause", _LIKELY_CAUSES.get(signal or "", "It cannot be told from the counts.")
+def traced(alert: Place | None, by_grain: Mapping[str, Explanations]) -> str:
+    """A sentence, or nothing. Only the positive rate can be traced, and only where it is more than noise."""
+    explanations = by_grain.get(alert.grain) if alert and alert.signal == "positive_rate" else None
+    return explanations.sentence(alert.model, alert.segment, alert.period) if alert and explanations else ""
 
 
 def changes(row: Row) -> list[list[str]]:

@@ -1,12 +1,13 @@
 """What matters in a result, in sentences. The terminal, the notebook and the report all show these."""
 
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import GRAINS
+from binmetrics_spark.drift.wording import TESTED_SIGNALS, Reason, signal_title
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
@@ -53,7 +54,7 @@ _CAN_BE_MANY = ("failed", "alert", "spot", "segment", "fairness")
 
 _CHANCE = 0.5
 _MOST_CHARACTERS = 200  # of a condition
-_MOST_PERIODS = 7  # named beside an alert
+_MOST_NAMES = 3
 
 
 class Finding(NamedTuple):
@@ -96,7 +97,7 @@ def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) ->
     else:
         yield from _drift(view, alerts or find_alerts(view))
     if run.get("labels_matched") is not None and tells_of_join:
-        yield Finding("labels", _join_sentence(run, view.settings_of(job)))
+        yield Finding("labels", _join_sentence(view, job))
     if run.get("rows_filtered") is not None:
         yield Finding("filtered", _where_sentence(run, view.settings_of(job)))
     yield from (Finding("warning", sentence) for sentence in run.get("warnings") or ())
@@ -129,17 +130,22 @@ def _auc_text(view: View, auc: Row) -> str:
     return f"AUC {wording.metric_value('roc_auc', auc['value'])}{within}"
 
 
-def _join_sentence(run: Mapping[str, Any], settings: Settings) -> str:
+def _join_sentence(view: View, job: str) -> str:
+    run, settings = view.runs[job], view.settings_of(job)
     sentence = f"{run['labels_matched']:,} matched, "
     sentence += f"{run['labels_late']:,} came too late, " if settings.label_window else ""
     sentence += f"{run['labels_unmatched']:,} matched nothing"
-    if not settings.label_window:
-        return f"{sentence}."
-    if run["labels_unmatched"] and run["files_reused"]:
+    if settings.label_window and run["labels_unmatched"] and run["files_reused"]:
         sentence += " or came too late for a period that was not read again"
-    if not run["final_through"]:
-        return f"{sentence}. No period has closed yet, so no figure is final."
-    return f"{sentence}. The figures are final through {run['final_through']}."
+    if not (through := run["final_through"]):
+        return f"{sentence}." + " No period is final yet." * bool(
+            settings.label_window or run.get("open_periods")
+        )
+    grain = next(iter(view.periods("class_balance")), ALL)
+    rows = view.rows("class_balance", ["period", "provisional"], segment=ALL, grain={grain} & {"hour", "day"})
+    early = {row["period"] for row in rows if row["provisional"] and row["period"] < through}
+    but = f", except for {counted(len(early), grain)} with too few labels" * bool(early)
+    return f"{sentence}. The figures are final through {through}{but}."
 
 
 def _where_sentence(run: Mapping[str, Any], settings: Settings) -> str:
@@ -189,7 +195,9 @@ def _model_warnings(view: View) -> Iterator[Finding]:
             if sentence:
                 yield Finding("warning", f"{model}: {sentence}")
     coverage = [row["label_coverage"] for row in view.totals("class_balance") if row["provisional"]]
-    if coverage and min(coverage) > 0:
+    if coverage and min(coverage) >= view.settings.min_label_coverage:
+        yield Finding("warning", "The latest periods still wait for labels, so the totals are provisional.")
+    elif coverage and min(coverage) > 0:
         share = percent(min(coverage))
         yield Finding("warning", f"Only {share} of the rows have a label, so the totals are provisional.")
 
@@ -252,35 +260,42 @@ def _accuracy_warning(view: View, model: str) -> str | None:
 
 
 def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
-    incidents, gated = find_incidents(view), view.settings_of("monitor").alert_periods
-    still_open = [incident.id for incident in incidents if incident.is_open]
-    if gated and still_open:
-        yield Finding("warning", f"The table `incidents` has open ones: {some(still_open)}.")
-    for incident in () if gated else incidents:
+    incidents = find_incidents(view)
+    for incident in incidents:
         yield Finding("alert" if incident.is_open else "earlier", incident.text, is_incident=True)
-    for alert in alerts.found:
-        text = readable(alert.message, alert.place.segment)
-        if gated:  # then it is they that fail the run
-            text += f" (also in {some(alert.earlier, _MOST_PERIODS)})" if alert.earlier else ""
-            yield Finding("earlier" if alert.age else "alert", text, alert.place)
-        elif not (alert.age or still_open):
+    if alerts.searched and not any(incident.is_open for incident in incidents):
+        weak = [alert for alert in alerts.found if not alert.age]
+        for alert in weak:
+            text = readable(alert.message, alert.place.segment)
             yield Finding("weak", f"{text}. That alone opens no incident.", alert.place)
-    if alerts.searched and (gated or not still_open) and all(alert.age for alert in alerts.found):
-        periods = next(iter(alerts.searched.values()))[-(gated or 1) :]
-        latest = f"the latest period ({periods[-1]})"
-        if len(periods) > 1:
-            latest = f"the latest {len(periods):,} periods ({periods[0]} to {periods[-1]})"
-        why = alerts.untested.get("positive_rate") or next(iter(alerts.untested.values()), "too little data")
+        latest = f"the latest period ({next(iter(alerts.searched.values()))[-1]})"
         if not alerts.is_any_tested:
-            yield Finding("warning", f"Drift was not tested in {latest}: {why}.")
-        else:
-            whose = "Its" if len(periods) == 1 else "The last one's"
-            but = (
-                f" {whose} positive rate was not tested: {why}." if "positive_rate" in alerts.untested else ""
-            )
-            yield Finding("ok", f"No drift alert in {latest}.{but}")
+            yield Finding("warning", f"Drift was not tested in {latest}.{_not_tested(view, alerts)}")
+        elif not weak:
+            yield Finding("ok", f"No drift alert in {latest}.{_not_tested(view, alerts)}")
     if alerts.unlabelled:
         yield Finding("labels", _unlabelled_sentence(view, next(iter(alerts.searched)), alerts.unlabelled))
+
+
+def _not_tested(view: View, alerts: Alerts) -> str:
+    """A sentence, or nothing. Segments are named only for what their model's total was tested for."""
+    settings = view.settings_of("monitor")
+    of_totals = {(row["model"], row["signal"]) for row in alerts.untested if row["segment"] == ALL}
+    found: dict[tuple[str | None, bool], list[Row]] = defaultdict(list)
+    for row in sorted(alerts.untested, key=lambda row: (row["segment"] != ALL, row["segment"], row["model"])):
+        if row["segment"] == ALL or (row["model"], row["signal"]) not in of_totals:
+            found[row["reason"], row["segment"] == ALL].append(row)
+    parts = []
+    for (reason, is_total), rows in found.items():
+        signals = sorted({row["signal"] for row in rows}, key=TESTED_SIGNALS.index)
+        models, segments = (dict.fromkeys(row[key] for row in rows) for key in ("model", "segment"))
+        whose = f" of {some(models, _MOST_NAMES)}" * (len(models) < len(view.models))
+        where = f" in {some(map(wording.segment_title, segments), _MOST_NAMES)}" * (not is_total)
+        why = f" ({Reason[reason.upper()].value.removeprefix('not tested: ')})" if reason else ""
+        parts.append(some(map(signal_title, signals)) + whose + where + why)
+    parts += ["all that needs labels"] * (not settings.has_labels)
+    parts += ["whether newer rows are late (set `expect_within`)"] * (not settings.expect_within)
+    return f" Not tested: {'; '.join(parts)}." if parts else ""
 
 
 def _unlabelled_sentence(view: View, grain: str, periods: list[str]) -> str:

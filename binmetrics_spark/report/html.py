@@ -11,7 +11,7 @@ from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.caveats import caveat_of, provisional_coverage
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
-from binmetrics_spark.report.explanations import cause_of
+from binmetrics_spark.report.explanations import ADVICE, traced
 from binmetrics_spark.report.fairness import protected_columns
 from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
@@ -53,7 +53,8 @@ _MOST_CLASSES = 50
 class _Card(NamedTuple):
     incident: Incident
     place: Place
-    cause: tuple[str, str]
+    source: str
+    advice: str
 
 
 def render_report(tables: Tables) -> str:
@@ -70,7 +71,7 @@ def render_report(tables: Tables) -> str:
         view, by_priority, [*_places(first), *filter(None, newest), *_places(folded), *_alerted(alerts)]
     )
     cards = [
-        _Card(incident, alert or incident.start, cause_of(incident.start.signal, alert, charts.explanations))
+        _Card(incident, alert or incident.start, traced(alert, charts.explanations), ADVICE[incident.cause])
         for incident, alert in zip(incidents, newest, strict=False)
     ]
     shown_of = {

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import period_order
 from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.wording import Cause
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.alerts import Alerts
 from binmetrics_spark.report.view import Place, Row, View
@@ -28,6 +29,8 @@ class Incident(NamedTuple):
     is_open: bool
     message: str
     spans: list[Span]  # the one that it is named after comes first
+    cause: Cause
+    worse_since: str | None
 
     @property
     def start(self) -> Place:
@@ -73,4 +76,5 @@ def _incident(row: Row) -> Incident:
         start = Place(episode.model, episode.segment, episode.grain, episode.first, episode.signal)
         spans.append(Span(start, episode.last))
     message = wording.readable(row["message"], *(span.start.segment for span in spans))
-    return Incident(row["incident_id"], row["open"], message, spans)
+    cause = Cause(row["cause"] or Cause.UNKNOWN)
+    return Incident(row["incident_id"], row["open"], message, spans, cause, row["worse_since"])

@@ -49,11 +49,23 @@ class View:
 
     @cached_property
     def models(self) -> list[str]:
-        """The evaluated models, in the order in which the user named them."""
+        """The evaluated models as the user named them. Of `model_column`, those in use come first."""
         found = {row["model"] for row in self.totals("class_balance")}
-        order = [self.settings.baseline or ""] if self.settings.model_column else self.settings.models
-        named = [model for model in order if model in found]
-        return list(dict.fromkeys([*named, *sorted(found)]))
+        if not self.settings.model_column:
+            return list(dict.fromkeys([*filter(found.__contains__, self.settings.models), *sorted(found)]))
+        grain, latest = next(iter(self.periods("class_balance")), ALL), dict[str, tuple[int, int]]()
+        age = {period: at for at, period in enumerate(reversed(self.finest_periods("class_balance")))}
+        for row in self.rows(
+            "class_balance", ["model", "period", "rows"], segment=ALL, grain=grain, period=age
+        ):
+            use = (age[row["period"]], -row["rows"])
+            latest[row["model"]] = min(latest.get(row["model"], use), use)
+
+        def order(model: str) -> tuple[int, bool, int, str]:
+            since, rows = latest.get(model, (len(age), 0))
+            return since, model != self.settings.baseline, rows, model
+
+        return sorted(found, key=order)
 
     @cached_property
     def _watched(self) -> dict[str, float]:

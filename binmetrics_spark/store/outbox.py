@@ -20,12 +20,17 @@ class Notification(NamedTuple):
     title: str
     body: str
     is_bad: bool
+    key: str = ""  # the same in all messages about one incident or check
 
 
 @dataclass
 class Mailbox:
     # "incident" or "check" -> each one's id or text -> whether it is open or failing
     told: dict[str, dict[str, bool]] = field(default_factory=dict)
+    # An open incident's id -> its causes and worsenings that have been told
+    news: dict[str, list[str]] = field(default_factory=dict)
+    # By the key of a message: the ids of its alerts, for a service that closes them by id
+    alerts: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     waiting: list[Notification] = field(default_factory=list)
 
 

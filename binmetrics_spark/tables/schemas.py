@@ -121,6 +121,7 @@ MONITORING = {
         estimated=FLAG,
         provisional=FLAG,
         message=TEXT,
+        reason=TEXT,
     ),
     "drift_causes": _keyed(
         slicing=TEXT,
@@ -136,6 +137,8 @@ MONITORING = {
         alerts=WHOLE,
         message=TEXT,
         episodes=TEXT,
+        cause=TEXT,
+        worse_since=TEXT,
     ),
 }
 # The signals of `drift` that need no model.
@@ -166,6 +169,7 @@ RUNS = pa.schema(
         **dict.fromkeys(("kernel", "snapshot", "labels_snapshot"), TEXT),
         "result_files": TEXTS,
         "inferred": TEXT,
+        "open_periods": TEXTS,
     }
 )
 

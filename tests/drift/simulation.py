@@ -1,7 +1,6 @@
 """Seeded series of counts, drawn without drawing rows, and the real monitor on them."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.stats import lognorm, norm
 import binmetrics_spark as bm
 from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.periods import period_order
 from binmetrics_spark.counts.scan_stats import RowCount, StatKey
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Dataset
@@ -143,9 +143,12 @@ class Chargebacks:
 
 
 def monitor_night(segments: list[Chargebacks], night: int, labels_through=None, **options) -> "Monitored":
-    late = {"positives_only": True, "label_time": "reported", "as_of": day(night), "alert_periods": None}
+    late = {"positives_only": True, "label_time": "reported", "as_of": day(night)}
     late["label_window"] = f"{segments[0].by_age.shape[1] - 1}d"
     late["labels_at"] = datetime.fromisoformat(f"{day(night)}T23:59:59Z")
+    if labels_through is not None:  # what the evaluation finds: their windows end after the last labels
+        first = labels_through - segments[0].by_age.shape[1] + 2
+        late["open_periods"] = [f"day={day(index)}" for index in range(first, night + 1)]
     return monitor(*(each.on(night, labels_through) for each in segments), **late | options)
 
 
@@ -171,12 +174,21 @@ class Monitored:
     def alerts(self, **keys) -> list[dict]:
         return _matching(self.drift, {"alert": True} | keys).to_pylist()
 
+    @property
+    def latest_alerts(self) -> list[str]:
+        return [
+            row["message"]
+            for row in self.alerts(period=max(self.drift["period"].to_pylist(), key=period_order))
+        ]
+
     def cause(self, period: str, **keys) -> dict[str, dict]:
         """Segment -> its row."""
         return {row["segment"]: row for row in _matching(self.causes, {"period": period} | keys).to_pylist()}
 
 
-def monitor(*segments: Counts[Cell], after: Monitored | None = None, labels_at=None, **options) -> Monitored:
+def monitor(
+    *segments: Counts[Cell], after: Monitored | None = None, labels_at=None, open_periods=(), **options
+) -> Monitored:
     """Of an evaluation that has these counts, and no tables but names. `after` is the night before."""
     cells, engine = Counts.concat(segments), LocalEngine()
     models = tuple(dict.fromkeys(key.model for key in cells.keys if key.model != "label"))
@@ -188,8 +200,8 @@ def monitor(*segments: Counts[Cell], after: Monitored | None = None, labels_at=N
     manifest = Manifest({}, {"": Partition("", 0, False, stats=stats)}, persisted).with_chunks(
         collected[CHUNK]
     )
-    row = {"run_id": "simulated", "settings": json.dumps(asdict(settings)), "started_at": LONG_AFTER}
-    row["as_of"] = labels_at
+    row = {"run_id": "simulated", "settings": settings.as_json(), "started_at": LONG_AFTER}
+    row |= {"as_of": labels_at, "open_periods": open_periods}
     names = {Group(key.model, key.segment, ALL, ALL) for key in cells.keys}
     balance = Dataset.of([[part_of_records("class_balance", [(name, {}) for name in sorted(names)])]])
     tables = MemoryTables(engine, [engine.run(balance.through(persist_parts), "", persists=True).persisted])
@@ -204,9 +216,7 @@ def monitor_rows(columns: dict | pa.Table, **options) -> Monitored:
 
 
 def _monitor(evaluation: bm.Result, options: dict) -> Monitored:
-    result = bm.monitor(
-        evaluation, **{"fail_on_alert": True, "alert_periods": 1} | jobs.settings_of("monitor", options)
-    )
+    result = bm.monitor(evaluation, **{"fail_on_alert": True} | jobs.settings_of("monitor", options))
     failures = run_of(result, "monitor")["failures"]
     return Monitored(
         result.to_arrow("drift"),

@@ -15,7 +15,7 @@ NEXT = day(30)
 
 
 def failures(counts=DAYS, **options):
-    return monitor(counts, alert_periods=None, **options).failures
+    return monitor(counts, **options).failures
 
 
 @pytest.mark.parametrize("counts", [DAYS, exactly(0, [3], periods=[day(29)])])
@@ -40,7 +40,7 @@ def test_a_dead_feed_is_one_incident_until_rows_come():
 
 
 def test_accepting_an_outage_silences_it_and_leaves_the_baseline_alone():
-    options = {"expect_within": "6h", "alert_periods": None}
+    options = {"expect_within": "6h"}
     result = monitor(DAYS, as_of=day(32), **options)
     result = monitor(
         DAYS, after=result, as_of=day(33), accept=(result.incidents[0]["incident_id"],), **options

@@ -66,7 +66,7 @@ def test_an_alert_is_one_plain_sentence():
         exactly(positives, 200_000 - positives, segment="country=BR"),
         exactly([9000] * DAYS, 9_000_000, segment="country=US"),
     )
-    assert result.failures == ["country=BR: positive rate 0.21% on 2026-02-09, 2.1x the expected 0.10%"]
+    assert result.latest_alerts == ["country=BR: positive rate 0.21% on 2026-02-09, 2.1x the expected 0.10%"]
 
 
 def test_a_class_that_vanishes_is_reported_as_down():
@@ -79,7 +79,7 @@ def test_a_class_that_vanishes_is_reported_as_down():
 
 def test_a_class_that_appears_is_reported_as_up():
     positives = np.where(IS_LAST, 30, 0)
-    assert monitor(exactly(positives, 1_000_000 - positives)).failures == [
+    assert monitor(exactly(positives, 1_000_000 - positives)).latest_alerts == [
         "all: positive rate 0.0030% on 2026-02-09, up from the expected 0%"
     ]
 
@@ -156,7 +156,7 @@ def test_segments_that_are_new_missing_or_thin():
         segment("NZ", np.where(IS_LAST, 700, 0)),
         segment("VA", np.where(IS_LAST, 1, 0)),
     )
-    assert sorted(result.failures) == [
+    assert sorted(result.latest_alerts) == [
         "country=BR: no rows on 2026-02-09, where 5,000 were expected",
         "country=DE: 2,500 rows on 2026-02-09, 0.50x the expected 5,000",
         "country=NZ: a new segment, with 700 rows on 2026-02-09",
@@ -223,15 +223,6 @@ def test_with_two_models_the_labels_alert_once_and_each_model_for_itself(random)
     assert result.row("positive_rate", LAST, model="new")["ratio"] > 1.8
     (row,) = result.alerts(signal="roc_auc")
     assert row["message"].startswith("all, model new: ROC AUC 0.")
-
-
-def test_only_the_latest_periods_fail_and_the_list_is_bounded():
-    positives = np.where(np.arange(DAYS) == DAYS - 3, 900, 200)
-    segments = [exactly(positives, 200_000, segment=f"country={index}") for index in range(30)]
-    assert monitor(*segments, alert_periods=2).failures == []
-    failures = monitor(*segments, alert_periods=3).failures
-    assert len(failures) == 20
-    assert failures[0].startswith("all: positive rate")
 
 
 def test_frequency_weights_equal_repeated_rows(random):

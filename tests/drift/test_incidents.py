@@ -42,9 +42,7 @@ def three_countries(random, days, **factors):
 
 
 def night(segments, last, first=0, **options):
-    return monitor(
-        *(each.take(np.arange(first, last + 1)) for each in segments), alert_periods=None, **options
-    )
+    return monitor(*(each.take(np.arange(first, last + 1)) for each in segments), **options)
 
 
 def told(result, *columns):
@@ -175,11 +173,9 @@ def test_a_segment_that_vanishes_stays_open_until_accepted():
         exactly(0, [90_000] * 70, segment="country=US"),
         exactly(0, [700] * START, segment="country=NZ"),
     ]
-    result = monitor(*segments, alert_periods=None)
+    result = monitor(*segments)
     assert result.failures == [f"country=NZ: no rows since {day(START)}, where 700 a period were expected"]
-    result = monitor(
-        *segments, after=result, accept=(result.incidents[0]["incident_id"],), alert_periods=None
-    )
+    result = monitor(*segments, after=result, accept=(result.incidents[0]["incident_id"],))
     assert (result.failures, result.alerts()) == ([], [])
 
 

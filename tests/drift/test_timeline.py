@@ -72,7 +72,7 @@ def test_partial_weeks_months_and_windows_raise_no_alert():
 def test_the_last_complete_week_is_the_latest():
     positives = np.where(np.arange(72) >= 63, 400, 200)
     result = monitor(exactly(positives, 200_000 - positives), grain=("week", "7d"))
-    assert sorted(failure.split(",")[0] for failure in result.failures) == [
+    assert sorted(failure.split(",")[0] for failure in result.latest_alerts) == [
         "all: positive rate 0.20% in 2026-W11",
         "all: positive rate 0.20% in the 7 days to 2026-03-17",
     ]
@@ -87,7 +87,7 @@ def test_overlapping_windows_are_not_taken_for_independent_ones():
 def test_numbered_periods_go_in_numeric_order():
     names = [str(number) for number in range(1, 13)]
     result = monitor(exactly([200] * 11 + [600], 200_000, periods=names))
-    assert result.failures == ["all: positive rate 0.30% in 12, 3.0x the expected 0.10%"]
+    assert result.latest_alerts == ["all: positive rate 0.30% in 12, 3.0x the expected 0.10%"]
 
 
 def test_the_reference_is_not_tested_and_a_segment_outside_it_says_so():

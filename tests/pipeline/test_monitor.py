@@ -1,6 +1,5 @@
 """The monitor on output folders and on Spark's results. Its statistics are tested in tests/drift."""
 
-import logging
 import shutil
 from datetime import date
 from pathlib import Path
@@ -58,22 +57,18 @@ def assert_same_rows(table: pa.Table, expected: pa.Table, key: str):
         }
 
 
-def test_stored_counts_give_what_rows_in_memory_give_and_warn_of_a_blind_gate(output, predictions, caplog):
-    with caplog.at_level(logging.WARNING, "binmetrics_spark"):
-        result = bm.monitor(output, fail_on_alert=True, alert_periods=1)
+def test_stored_counts_give_what_rows_in_memory_give(output, predictions):
+    result = bm.monitor(output)
     expected = monitor_rows(predictions, **SETTINGS)
     assert_same_rows(result.to_arrow("drift"), expected.drift, "signal")
     assert_same_rows(result.to_arrow("drift_causes"), expected.causes, "slicing")
     assert expected.row("positive_rate", INCIDENT, segment="country=BR")["alert"]
-    assert result.failures == []
-    assert 'the grain "day" are not fully labelled' in caplog.text
 
 
-def test_an_alert_in_the_latest_periods_exits_with_3_only_if_asked(output, capsys):
-    arguments = ["monitor", "--output", output, "--alert-periods", "2"]
+def test_an_open_incident_exits_with_3_only_if_asked(output, capsys):
+    arguments = ["monitor", "--output", output]
     assert main(arguments) == 0
     assert main([*arguments, "--fail-on-alert"]) == 3
-    assert any(failure.startswith("country=BR: positive rate") for failure in bm.load(output).failures)
     assert main([*arguments, "--reference-until", "2020-01-01"]) == 2
     assert "no period lies between" in capsys.readouterr().err
 
@@ -93,18 +88,10 @@ def test_an_open_incident_fails_the_run_whatever_the_labels_delay_until_it_is_ac
     assert main([*arguments, "--accept", incident["incident_id"].upper()]) == 0
     assert main(arguments) == 0
 
-
-def test_a_failing_monitor_names_every_period_that_alerts(demo_output, tmp_path, capsys):
-    output = shutil.copytree(demo_output, tmp_path / "out")
-    assert main(["monitor", "--output", str(output), "--alert-periods", "50", "--fail-on-alert"]) == 3
-    alerts = (
-        bm.load(output)
-        .to_pandas("drift")
-        .query("alert and segment == 'country=BR' and signal == 'positive_rate'")
-    )
-    (line,) = [line for line in capsys.readouterr().out.splitlines() if "country=BR: positive rate" in line]
-    assert len(alerts) > 1
-    assert all(period in line for period in alerts.period)
+    assert main([*arguments, "--accept", incident["incident_id"], "--reopen", incident["incident_id"]]) == 2
+    for more in (["--reopen", incident["incident_id"]], []):
+        assert main([*arguments, *more]) == 3
+        assert bm.load(tmp_path / "out").to_arrow("incidents").to_pylist() == [incident]
 
 
 def test_a_reference_given_in_weeks(output):
@@ -122,13 +109,13 @@ def test_a_result_in_memory_with_scores_alone(spark):
         (year, float(score)) for year, of_year in zip((2015, 2016), scores, strict=True) for score in of_year
     ]
     evaluation = bm.evaluate(spark.createDataFrame(rows, "year int, score double"), label="", period="year")
-    result = bm.monitor(evaluation, reference_until=2015, fail_on_alert=True, alert_periods=1)
+    result = bm.monitor(evaluation, reference_until=2015, fail_on_alert=True)
     alerts = result.drift.where("alert").collect()
     assert {(row.signal, row.period) for row in alerts} == {
         ("score_psi", "2016"),
         ("predicted_positive_rate", "2016"),
     }
-    assert sorted(result.failures) == sorted(row.message for row in alerts)
+    assert result.failures == [row.message for row in result.incidents.collect()]
     assert result.incidents.select("signal", "first_period", "open", "alerts").collect() == [
         ("score_psi", "2016", True, 2)
     ]

@@ -112,15 +112,6 @@ def test_an_incident_is_told_once_with_its_start_and_its_id():
     assert sentences(tables, "ok") == sentences(tables, "weak") == []
 
 
-def test_with_alert_periods_each_series_is_told_once_with_its_length():
-    tables = monitored(predictions(30_000, 15, incident=(13, 14)), alert_periods=1, **BY_DAY)
-    (alert,) = [text for text in sentences(tables, "alert") if text.startswith("country=DE: positive rate")]
-    assert "on 2026-01-15" in alert
-    assert alert.endswith("(also in 2026-01-14)")
-    assert all(alert in text for text in everywhere(tables, "monitor"))
-    assert sentences(tables, "ok") == []
-
-
 def test_a_past_incident_is_not_a_current_alert():
     tables = monitored(predictions(36_000, 18, incident=(12,), late_days=1), **BY_DAY)
     assert not any("positive rate" in text for text in sentences(tables, "alert"))

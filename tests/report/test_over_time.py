@@ -101,7 +101,7 @@ def weekly(tmp_path_factory):
     """The last whole week, 2026-W13, has more positives. Two ordinary days of the next one follow."""
     rows = predictions(90_000, 90, incident=range(81, 88))
     options = {"segment": ("country",), "grain": ("day", "week"), "score": ("score", "old")}
-    tables = monitored(rows, period="day", alert_periods=1, **options)
+    tables = monitored(rows, period="day", **options)
     return saved(tables, tmp_path_factory.mktemp("weekly"))
 
 

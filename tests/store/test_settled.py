@@ -19,7 +19,7 @@ SETTINGS = {"segment": "country", "bins": 64, "tolerance": 1, "threshold": 0.3, 
 APART = {"id": "id", "label_time": "reported", "label_window": "6d", "positives_only": True}
 KINDS = {
     "plain": ({"grain": ["day", "week"]}, {}),
-    "weighted": ({"weight": "weight", "grain": ["day", "2d"]}, {"alert_periods": 3, "fail_on_alert": True}),
+    "weighted": ({"weight": "weight", "grain": ["day", "2d"]}, {"fail_on_alert": True}),
     "versions": ({"model_column": "version"}, {}),
     "reference": ({}, {"reference_until": "2026-01-20"}),
     "late labels": (APART, {}),

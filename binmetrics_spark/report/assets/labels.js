@@ -6,6 +6,7 @@ const OPEN_COLUMNS = [
   ["Labelled", "label_coverage", formatPercent],
   ["Positive rate so far", "positive_rate", formatPercent],
   ["Projected rate", "projected_positive_rate", formatPercent],
+  ["Early recall", "early_recall", formatPercent],
   ["Estimated rate", "estimated_positive_rate", formatPercent],
   ["Estimated AUC", "estimated_roc_auc", formatDecimal],
   ["Estimated precision", "estimated_precision", formatPercent],

@@ -10,6 +10,7 @@ const HOLLOW_KINDS = {
 const STAND_INS = {
   estimated: { symbol: "diamond", colour: "green" },
   projected: { symbol: "triangle-up", colour: "orange" },
+  early: { symbol: "triangle-up", colour: "orange" },
 };
 
 // What was measured, estimated and projected of one metric.

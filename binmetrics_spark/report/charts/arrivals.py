@@ -1,8 +1,6 @@
 """The labels' arrival curve: the share of them that has come by each age."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report.charts.encoding import Json, rounded
@@ -17,10 +15,6 @@ def arrival_chart(view: View) -> Json | None:
     table = view.read(
         "label_arrivals", ["period", "age", "closed", *_WEIGHTS.values()], segment=ALL, grain=grain
     )
-    if not view.settings.label_window:  # then every period counts as closed
-        balances = view.rows("class_balance", ["period", "provisional"], segment=ALL, grain=grain)
-        waiting = pa.array([row["period"] for row in balances if row["provisional"]], pa.string())
-        table = table.filter(~pc.field("period").isin(waiting))
     sums = (
         table.filter(table["closed"])
         .drop_null()

@@ -8,7 +8,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.periods import WINDOW
-from binmetrics_spark.drift.wording import Message
+from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.report.caveats import caveat_of, partial_periods, waits_for_labels
 from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
 from binmetrics_spark.report.view import Columns, View
@@ -22,7 +22,10 @@ _METRICS = (*_NEED_LABELS, "calibration_ratio", "label_coverage", "flagged_rate"
 _SERIES_OF_SIGNAL = {
     "predicted_positive_rate": "flagged_rate",
     **{name: name for name in ("positive_rate", "roc_auc", "precision", "recall", "calibration_ratio")},
-    **{name: name for name in ("projected_positive_rate", "label_coverage", "rows", "score_psi")},
+    **{
+        name: name
+        for name in ("projected_positive_rate", "early_recall", "label_coverage", "rows", "score_psi")
+    },
     **{f"estimated_{name}": f"estimated_{name}" for name in _NEED_LABELS},
 }
 _MEASURED = ("value", "ci_lower", "ci_upper")
@@ -32,7 +35,12 @@ _MOST_PROJECTED = 5
 
 
 def chart_of_signal(signal: str) -> str:
-    return _SERIES_OF_SIGNAL.get(signal, signal).removeprefix("projected_").removeprefix("estimated_")
+    return (
+        _SERIES_OF_SIGNAL.get(signal, signal)
+        .removeprefix("projected_")
+        .removeprefix("estimated_")
+        .removeprefix("early_")
+    )
 
 
 def timelines(
@@ -72,7 +80,7 @@ def timelines(
 
 def _lay_over_monitor(found: dict[tuple[str, ...], Json], reader: "_Reader", older: str) -> None:
     """The ranges and estimates of an older run may not fit the newer values, so they are left out."""
-    columns = [*_MEASURED, *_BAND, "expected", "threshold", "alert", "message"]
+    columns = [*_MEASURED, *_BAND, "expected", "threshold", "alert", "message", "reason"]
     signals = tuple(_SERIES_OF_SIGNAL)
     for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=signals):
         name = _SERIES_OF_SIGNAL[signal]
@@ -82,9 +90,9 @@ def _lay_over_monitor(found: dict[tuple[str, ...], Json], reader: "_Reader", old
         if older:
             series |= reader.laid_out(rows, ["value"] * (signal == "score_psi"))
             continue
-        # A monitor also knows the periods that have their share of labels, but not yet of positives.
-        _mark_provisional(series, name, rows["slot"][rows["message"] == Message.PROVISIONAL.value])
-        if signal == "projected_positive_rate":
+        # Only a monitor sees that the labels of one segment have stalled.
+        _mark_provisional(series, name, rows["slot"][rows["reason"] == Reason.PROVISIONAL.code])
+        if signal in ("projected_positive_rate", "early_recall"):
             is_drawn = (rows["ci_upper"] <= _MOST_PROJECTED * rows["expected"]) | alerting
             rows = {column: values[is_drawn] for column, values in rows.items()}
         # Only a monitor counts a segment's rows before its first, and a window's after an outage.

@@ -1,0 +1,57 @@
+"""Stray periods: a few rows with a wrong date, or a placeholder such as 1970-01-01.
+
+Left in, the gap between them and the others would pass for the usual volume, or for an outage.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import date
+from itertools import pairwise
+from statistics import median_low
+
+from binmetrics_spark.counts.periods import day_of, grain_of
+
+_WEEK, _YEAR = 7, 365
+# Of the usual day's rows.
+_FEW_ROWS = 0.01
+
+
+def stray_periods(rows: Mapping[str, int], today: float) -> set[str]:
+    """Of base periods with so many rows each. `today` is in the days of `timeline.span_of`.
+
+    Only days, hours and whole numbers can be stray, and only before or after all the others.
+    """
+    number_of = {period: number for period in rows if (number := _number(period)) is not None}
+    sizes: Counter[int] = Counter()
+    for period, number in number_of.items():
+        sizes[number] += rows[period]
+    if len(sizes) < 3:
+        return set()
+    # Neither many stray days nor a few huge ones move it.
+    few = _FEW_ROWS * sorted(sizes.values(), reverse=True)[min(_WEEK - 1, len(sizes) // 2)]
+    runs = list(_runs(sorted(sizes)))
+    least = min(_WEEK, max(map(len, runs)))
+    large = [number for run in runs if len(run) >= least for number in run if sizes[number] >= few]
+    first, last = min(large, default=min(sizes)), max(large, default=max(sizes))
+    # After a short outage, the first rows to come are real.
+    reach = max(_WEEK, 2 * median_low(later - earlier for earlier, later in pairwise(sorted(sizes))))
+    for number in sorted(sizes):
+        last = number if last < number <= min(last + min(reach, _YEAR), today + 1) else last
+    return {period for period, number in number_of.items() if not first <= number <= last}
+
+
+def _number(period: str) -> int | None:
+    if grain_of(period) in ("hour", "day"):
+        return date.fromisoformat(day_of(period)).toordinal()
+    return int(period) if period.isdecimal() and len(period) <= len("9999") else None
+
+
+def _runs(numbers: list[int]) -> Iterator[list[int]]:
+    """Those that lie within a year of each other."""
+    run = numbers[:1]
+    for number in numbers[1:]:
+        if number - run[-1] > _YEAR:
+            yield run
+            run = []
+        run.append(number)
+    yield run
