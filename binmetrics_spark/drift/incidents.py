@@ -58,6 +58,10 @@ class Incident:
         if first.segment != ALL:
             return first
         parts = [episode for episode in alike if episode.segment != ALL]
+        # One segment's scores can sink below the others', and so lower the total's AUC and not its own.
+        rest = [episode for episode in self.episodes if episode.signal != first.signal]
+        if first.signal == "roc_auc" and rest and not parts and (other := Incident(rest).lead).segment != ALL:
+            return other
         largest = defaultdict[tuple[str, ...], float](float)
         for episode in parts:
             largest[_slicing(episode)] = max(largest[_slicing(episode)], abs(episode.change))

@@ -58,12 +58,14 @@ class View:
         for row in self.rows(
             "class_balance", ["model", "period", "rows"], segment=ALL, grain=grain, period=age
         ):
-            use = (age[row["period"]], -row["rows"])
+            use = (age[row["period"]], row["rows"])
             latest[row["model"]] = min(latest.get(row["model"], use), use)
 
-        def order(model: str) -> tuple[int, bool, int, str]:
+        # Not by their rows alone, or the arms of an even split would swap places from night to night.
+        def order(model: str) -> tuple[int, bool, bool, str]:
             since, rows = latest.get(model, (len(age), 0))
-            return since, model != self.settings.baseline, rows, model
+            is_minor = 2 * rows < max((its for at, its in latest.values() if at == since), default=0)
+            return since, model != self.settings.baseline, is_minor, model
 
         return sorted(found, key=order)
 

@@ -1,5 +1,6 @@
 """Seeded series of counts, drawn without drawing rows, and the real monitor on them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
@@ -10,6 +11,7 @@ from scipy.special import expit, logit
 from scipy.stats import lognorm, norm
 
 import binmetrics_spark as bm
+from binmetrics_spark.counts.arrivals import FLAGGED, SCORED
 from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import period_order
@@ -62,8 +64,13 @@ def exactly(positives, negatives, unlabelled=0, segment: str = ALL, periods=None
     return _cells("label", segment, periods, np.stack([kinds, 0 * kinds], axis=2))
 
 
-def scored(random, rows, rates, segment: str = ALL, auc=0.85, shift=0.0, coverage=1.0) -> Counts[Cell]:
-    """Two normal classes with this AUC; `shift` moves both, in standard deviations."""
+def scored(
+    random, rows, rates, segment: str = ALL, auc=0.85, shift=0.0, coverage=1.0, missed=0.0, model="score"
+) -> Counts[Cell]:
+    """Two normal classes with this AUC; `shift` moves both, in standard deviations.
+
+    The share `missed` of the positives score like negatives.
+    """
     days = len(rates)
     rows, auc, shift, coverage = (np.broadcast_to(value, days) for value in (rows, auc, shift, coverage))
     positives = random.binomial(rows.astype(np.int64), rates)
@@ -72,14 +79,18 @@ def scored(random, rows, rates, segment: str = ALL, auc=0.85, shift=0.0, coverag
         below = norm.cdf(_CUTS - mean[:, None])
         return random.multinomial(count, np.diff(below, prepend=0, append=1))
 
-    classes = draw(rows.astype(np.int64) - positives, shift), draw(positives, shift + 2**0.5 * norm.ppf(auc))
+    unseen = random.binomial(positives, missed)
+    classes = (
+        draw(rows.astype(np.int64) - positives, shift),
+        draw(positives - unseen, shift + 2**0.5 * norm.ppf(auc)) + draw(unseen, shift),
+    )
     known = [random.binomial(bins, coverage[:, None]) for bins in classes]
     kinds = np.stack([*known, sum(classes) - sum(known)], axis=1).astype(float)
     flagged = SCORES >= 0.5
     weights = np.stack([kinds[..., ~flagged].sum(axis=2), kinds[..., flagged].sum(axis=2)], axis=2)
     present = kinds[kinds.any(axis=(1, 2))]
     return replace(
-        _cells("score", segment, None, weights),
+        _cells(model, segment, None, weights),
         labelled=_histograms(present[:, 0], present[:, 1]),
         unlabelled=_histograms(present[:, 2], 0 * present[:, 2]),
     )
@@ -114,19 +125,20 @@ class Chargebacks:
     """One segment's days from `MONDAY`, as they will be once closed, and their positives by age."""
 
     final: Counts[Cell]
-    by_age: np.ndarray
+    by_age: np.ndarray  # not flagged or flagged x days x ages
 
     @classmethod
     def of(cls, random, final: Counts[Cell], shares=None):
-        positives = final.sums["rows"][:, 1].astype(np.int64)
+        positives = final.sums["weights"][:, 1].T.astype(np.int64)
         return cls(final, random.multinomial(positives, delays() if shares is None else shares))
 
     def on(self, night: int, labels_through: int | None = None) -> Counts[Cell]:
         """What an evaluation with `positives_only` has counted at the end of that day."""
-        days, ages = np.arange(night + 1), np.arange(self.by_age.shape[1])
+        days, ages = np.arange(night + 1), np.arange(self.by_age.shape[2])
         counts, is_open = self.final.take(days), night - days < len(ages)
         has_come = days[:, None] + ages <= (night if labels_through is None else labels_through)
-        by_age = (self.by_age[days] * has_come).astype(float)
+        unflagged, flagged = (self.by_age[:, days] * has_come).astype(float)
+        by_age = unflagged + flagged
         sums = {name: values.copy() for name, values in counts.sums.items()}
         for values in sums.values():
             values[is_open, 2] = values[is_open, :2].sum(axis=1)
@@ -134,6 +146,8 @@ class Chargebacks:
         came, age = by_age[by_age > 0], np.nonzero(by_age)[1].astype(float)
         arrived = dict.fromkeys(("positives", "positive_weight"), came)
         arrived |= dict.fromkeys(("negatives", "negative_weight", "withdrawn_weight"), 0 * came)
+        if counts.keys[0].model != "label":
+            arrived |= {SCORED: came, FLAGGED[0]: flagged[by_age > 0]}
         arrivals = Histograms(np.append(0, (by_age > 0).sum(axis=1).cumsum()), age, age, arrived)
         both = Histograms.concat([counts.labelled, Histograms.empty(1)])
         labelled, hidden = (both.take(np.where(wanted, days, len(days))) for wanted in (~is_open, is_open))
@@ -144,10 +158,10 @@ class Chargebacks:
 
 def monitor_night(segments: list[Chargebacks], night: int, labels_through=None, **options) -> "Monitored":
     late = {"positives_only": True, "label_time": "reported", "as_of": day(night)}
-    late["label_window"] = f"{segments[0].by_age.shape[1] - 1}d"
+    late["label_window"] = f"{segments[0].by_age.shape[2] - 1}d"
     late["labels_at"] = datetime.fromisoformat(f"{day(night)}T23:59:59Z")
     if labels_through is not None:  # what the evaluation finds: their windows end after the last labels
-        first = labels_through - segments[0].by_age.shape[1] + 2
+        first = labels_through - segments[0].by_age.shape[2] + 2
         late["open_periods"] = [f"day={day(index)}" for index in range(first, night + 1)]
     return monitor(*(each.on(night, labels_through) for each in segments), **late | options)
 
@@ -192,11 +206,15 @@ def monitor(
     """Of an evaluation that has these counts, and no tables but names. `after` is the night before."""
     cells, engine = Counts.concat(segments), LocalEngine()
     models = tuple(dict.fromkeys(key.model for key in cells.keys if key.model != "label"))
+    models = ("score",) if "model_column" in options else models
     slicings = ("country",) * (cells.keys[0].segment != ALL)
     settings = Settings(**({"score": models, "period": "day", "segment": slicings} | options))
     chunk = Dataset.of([[cells]]).through(lambda parts: write_chunk(None, next(parts)))
     collected, persisted = engine.run(chunk, "keeping the counts", persists=True)
-    stats = {StatKey("", key.period, "label", name): RowCount(1, "") for key in cells.keys for name in "01"}
+    sizes = Counter()
+    for key, rows in zip(cells.keys, cells.sums["rows"].sum(axis=1).tolist(), strict=True):
+        sizes[key.period] += -(-int(rows) // 2)
+    stats = {StatKey("", at, "label", name): RowCount(rows, "") for at, rows in sizes.items() for name in "01"}
     manifest = Manifest({}, {"": Partition("", 0, False, stats=stats)}, persisted).with_chunks(
         collected[CHUNK]
     )

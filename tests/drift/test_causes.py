@@ -58,7 +58,8 @@ def test_a_change_of_rate_with_the_model_intact():
     )
     message = result.cause(LAST)["all"]["message"]
     assert "mostly from a change of rate within country segments, led by country=BR" in message
-    assert "The ROC curve held" in message
+    (incident,) = result.incidents
+    assert (incident["segment"], incident["cause"]) == ("country=BR", "traffic")
     assert "At threshold 0.5, this balance implies a precision of" in message
 
 

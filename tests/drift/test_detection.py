@@ -120,7 +120,7 @@ def test_shifted_scores_are_found_without_labels_and_leave_no_echo(random):
 def test_a_worse_ranking_is_found(random):
     result = monitor(scored(random, 50_000, np.full(DAYS, 0.02), auc=np.where(IS_LAST, 0.75, 0.85)))
     assert "down from the expected 0.8" in result.row("roc_auc", LAST)["message"]
-    assert "The ROC curve moved down" in result.cause(LAST)["all"]["message"]
+    assert [incident["cause"] for incident in result.incidents] == ["model"]
 
 
 def test_precision_recall_and_the_calibration_ratio_are_scikit_learns_and_alert(random):

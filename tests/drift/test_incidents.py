@@ -155,17 +155,45 @@ def test_an_accepted_level_is_the_usual_one_from_then_on(random, options, rememb
     assert told(result) == [("country=BR", day(START), False), ("country=BR", day(65), True)]
 
 
-def test_an_incident_whose_baseline_leaves_the_range_says_so_and_its_id_stays_acceptable(random):
+def test_an_incident_outlasts_its_baseline_and_closes_when_the_rate_returns(random):
+    """As with `since = "45d"`."""
+    segments, result, states = three_countries(random, 150, BR=step(150, stop=130)), None, []
+    for last in (45, 60, 77, 78, 79, 85, 100, 129, 133, 134, 149):
+        result = night(segments, last, first=last - 44, after=result)
+        states.append(told(result, "incident_id", "segment", "first_period", "open"))
+        if last == 129:
+            assert "The periods before it have left the evaluation" in result.failures[0]
+    name = states[0][0][0]
+    assert states[:8] == [[(name, "country=BR", day(START), True)]] * 8
+    assert states[8:] == [[(name, "country=BR", day(START), False)]] * 3
+
+
+def test_an_incident_that_has_outlasted_its_baseline_can_be_accepted_and_its_id_stays_acceptable(random):
     segments = three_countries(random, 90, BR=step(90))
-    before = night(segments, 60, first=15)
-    result = night(segments, 85, first=START - 5, after=before)
-    assert told(result, "incident_id", "open") == [(before.incidents[0]["incident_id"], False)]
-    assert "baseline has left" in result.incidents[0]["message"]
-    assert told(result, "first_period", "ratio") == told(before, "first_period", "ratio")
-    accept = (before.incidents[0]["incident_id"],)
+    result = night(segments, 85, first=START - 5, after=night(segments, 60, first=15))
     for _ in range(2):
-        result = night(segments, 89, first=70, after=result, accept=accept)
-    assert result.incidents == []
+        result = night(segments, 89, first=70, after=result, accept=told(result, "incident_id")[0])
+    assert (result.failures, told(result, "accepted")) == ([], [(True,)])
+
+
+def test_a_further_rise_makes_an_open_incident_worse(random):
+    segments = three_countries(random, 70, BR=step(70) * step(70, 3, start=60))
+    before = night(segments, 59)
+    assert told(before, "worse_since") == [(None,)]
+    for last in (60, 69):
+        result = night(segments, last, after=before)
+        assert told(result, "incident_id", "worse_since") == [(before.incidents[0]["incident_id"], day(60))]
+        assert "It has got worse in country=BR: positive rate 0." in result.failures[0]
+
+
+@pytest.mark.parametrize("remembers", [False, True])
+def test_two_countries_that_rise_a_day_apart_are_two_incidents(random, remembers):
+    segments = three_countries(random, 55, BR=step(55, 3), DE=step(55, 3, START + 1, START + 5))
+    result = None
+    for last in range(START if remembers else 54, 55):
+        result = night(segments, last, after=result)
+    assert told(result) == [("country=BR", day(START), True), ("country=DE", day(START + 1), False)]
+    assert "country=DE" not in result.failures[0]
 
 
 def test_a_segment_that_vanishes_stays_open_until_accepted():
@@ -174,7 +202,10 @@ def test_a_segment_that_vanishes_stays_open_until_accepted():
         exactly(0, [700] * START, segment="country=NZ"),
     ]
     result = monitor(*segments)
-    assert result.failures == [f"country=NZ: no rows since {day(START)}, where 700 a period were expected"]
+    assert result.failures == [
+        f"country=NZ: no rows since {day(START)}, where 700 a period were expected. "
+        "Cause: data, because rows are missing"
+    ]
     result = monitor(*segments, after=result, accept=(result.incidents[0]["incident_id"],))
     assert (result.failures, result.alerts()) == ([], [])
 

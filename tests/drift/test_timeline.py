@@ -72,7 +72,8 @@ def test_partial_weeks_months_and_windows_raise_no_alert():
 def test_the_last_complete_week_is_the_latest():
     positives = np.where(np.arange(72) >= 63, 400, 200)
     result = monitor(exactly(positives, 200_000 - positives), grain=("week", "7d"))
-    assert sorted(failure.split(",")[0] for failure in result.latest_alerts) == [
+    latest = [*result.alerts(grain="week"), *result.alerts(period=day(71))]
+    assert [row["message"].split(",")[0] for row in latest] == [
         "all: positive rate 0.20% in 2026-W11",
         "all: positive rate 0.20% in the 7 days to 2026-03-17",
     ]

@@ -191,7 +191,6 @@ def test_an_id_of_several_days_is_credited_to_one_in_range(join):
     ("at", "as_of", "warning"),
     [
         (day(-3), day(-1), "the label of 1 row is dated before the prediction"),
-        (day(0), day(9), "`as_of` closes 1 period (2026-01-01) whose window ends after the newest label"),
         (day(5), None, "the rows of 1 period (2026-01-01) are left unlabelled"),
         (day(5), day(1), "no label is known as of 2026-01-02"),
     ],

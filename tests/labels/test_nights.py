@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import binmetrics_spark as bm
+from binmetrics_spark.pipeline import evaluate
 from binmetrics_spark.sources import arrow_reader
 from tests.labels.chargebacks import JOINS, SETTINGS, arrow, assert_agrees, day, joined, payments
 from tests.store.nights import warnings
@@ -22,14 +23,22 @@ class Warehouse:
     def __init__(self, folder, monkeypatch):
         self.folder, self.counted, self.probed = folder, set(), set()
         self.settings = SETTINGS | {"labels": folder / "labels", "label_window": "3d"}
-        read = arrow_reader._Reading.parts_of
+        read, place, placing = arrow_reader._Reading.parts_of, evaluate.place_labels, []
 
         def spy(reading, piece):
             if piece.file.partition.startswith("day="):
-                (self.counted if reading.settings.score else self.probed).add(piece.file.partition[4:])
+                (self.probed if placing else self.counted).add(piece.file.partition[4:])
             return read(reading, piece)
 
+        def spy_on_placing(*arguments):
+            placing.append(True)
+            try:
+                return place(*arguments)
+            finally:
+                placing.clear()
+
         monkeypatch.setattr(arrow_reader._Reading, "parts_of", spy)
+        monkeypatch.setattr(evaluate, "place_labels", spy_on_placing)
 
     def log(self, paid):
         for name, rows in paid.groupby("day"):

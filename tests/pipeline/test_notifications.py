@@ -1,7 +1,9 @@
 """Nightly runs against a real webhook."""
 
+import inspect
 import json
 import logging
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -12,6 +14,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
+from binmetrics_spark.notify_urls import service_of
 from tests.drift.simulation import day
 
 SECRET = "s3cr3t-t0ken"
@@ -20,17 +23,21 @@ SECRET = "s3cr3t-t0ken"
 class Webhook:
     def __init__(self):
         self.messages, self.port, self._server = [], 0, None
+        self.refuses = lambda message: False
         self.start()
         self.url = f"json://user:{SECRET}@127.0.0.1:{self.port}/{SECRET}"
 
     def start(self):
-        messages = self.messages
+        hook = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-                self.send_response(200)
+                message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                is_refused = hook.refuses(message)
+                hook.messages += [message | {"path": self.path}] * (not is_refused)
+                self.send_response(400 if is_refused else 200)
                 self.end_headers()
+                self.wfile.write(json.dumps({"requestId": f"request-{len(hook.messages)}"}).encode())
 
             def log_message(self, *_):
                 pass
@@ -45,7 +52,15 @@ class Webhook:
 
     @property
     def titles(self):
-        return [message["title"].removeprefix("binmetrics: ") for message in self.messages]
+        titles = (message["title"].removeprefix("binmetrics: ") for message in self.messages)
+        return [re.sub(r"^Check \w{8}", "Check", title) for title in titles]
+
+    def stand_in_for(self, url, addresses, monkeypatch):
+        """These services' addresses are not part of their URLs, but a table in Apprise's plugin."""
+        table = getattr(inspect.getmodule(service_of(url)), addresses)
+        for region in table:
+            monkeypatch.setitem(table, region, f"http://127.0.0.1:{self.port}/alerts")
+        return url
 
 
 @pytest.fixture
@@ -128,13 +143,87 @@ def test_a_check_is_told_when_it_starts_and_stops_failing(tmp_path, hooks, monke
         nights.evaluate(check="positive_rate < 0.08 per country in latest period")
         counts.append(len(hook.messages))
     assert counts == [0, 1, 1, 2, 2]
-    assert hook.titles == ["A check fails", "A check passes again"]
+    assert hook.titles == ["Check fails", "Check passes again"]
     assert f"country=BR, {day(15)} is 0.1" in hook.messages[0]["message"]
     assert bm.evaluate(nights.input, score=(), check="positive_rate > 1").failures
     assert len(hook.messages) == 2
     nights.evaluate(check="positive_rate > 1")
     nights.evaluate()
-    assert hook.titles[2:] == ["A check fails", "The check is gone"]
+    assert hook.titles[2:] == ["Check fails", "The check is gone"]
+
+
+def test_an_open_incident_that_gets_worse_is_told_again_once(tmp_path, hooks):
+    nights, (hook, _) = Nights(tmp_path), hooks
+    for factor in (2, 2, 2, 2, 6, 6, 6, 6):
+        (name,) = nights.run(factor, hook.url).to_pandas("incidents").incident_id
+    assert hook.titles == [f"Incident {name} opened", f"Incident {name} got worse"]
+    assert re.search(rf"worse in country=BR: positive rate (29|30)\.\d% since {day(18)}", hook.messages[1]["message"])
+
+
+def test_a_cause_is_told_once_labels_show_it(tmp_path, hooks):
+    random, days = np.random.default_rng(92), np.repeat(np.arange(22), 5000)
+    labels = random.random(len(days)) < 0.1
+    scores = random.normal(2 * labels) + (days >= 20)
+    for labelled in (20, 22, 22):
+        rows = {"day": [*map(day, days)], "label": pa.array(labels, mask=days >= labelled), "score": scores}
+        bm.evaluate(pa.table(rows), period="day", output=tmp_path)
+        (name,) = bm.monitor(tmp_path, notify=hooks[0].url).to_pandas("incidents").incident_id
+    assert hooks[0].titles == [f"Incident {name} opened", f"Incident {name} has the cause model"]
+
+
+def test_a_message_that_is_refused_holds_up_no_other(tmp_path, hooks, caplog):
+    nights, (hook, _) = Nights(tmp_path), hooks
+    hook.refuses = lambda message: "> 0.5" in message["message"]
+    checks = [f"positive_rate > {least}" for least in (0.5, 0.6, 0.7)]
+    for count in (1, 2, 3):
+        nights.evaluate(check=checks[:count], notify=hook.url)
+        assert len(hook.messages) == count - 1
+    assert caplog.text.count("1 message could not be sent") == 3
+    assert len({message["title"] for message in hook.messages}) == 2
+
+
+def test_pagerduty_gets_what_fits_and_resolves_each_alert_by_its_own_key(tmp_path, hooks, monkeypatch):
+    nights, (hook, _) = Nights(tmp_path, "B" * 200), hooks
+    url = hook.stand_in_for(f"pagerduty://{'k' * 32}@{SECRET}", "PAGERDUTY_API_LOOKUP", monkeypatch)
+    hook.refuses = lambda message: "payload" in message and len(message["payload"]["summary"]) > 1024
+    checks = ["positive_rate > 0.5", "positive_rate > 0.5 per country in every period"]
+    nights.add(4)
+    nights.evaluate(check=checks)
+    (name,) = bm.monitor(nights.output, notify=url).to_pandas("incidents").incident_id
+    assert max(len(message["payload"]["summary"]) for message in hook.messages) > 1000
+    nights.evaluate(check=checks[:1])
+    bm.monitor(nights.output, notify=url, accept=name)
+    assert [message["event_action"] for message in hook.messages] == ["trigger"] * 3 + ["resolve"] * 2
+    keys = [message["dedup_key"] for message in hook.messages]
+    assert (len({*keys}), keys[3:]) == (3, keys[1:3])
+
+
+def test_opsgenie_closes_its_alert_on_a_later_night(tmp_path, hooks, monkeypatch):
+    nights, (hook, _) = Nights(tmp_path), hooks
+    url = hook.stand_in_for(f"opsgenie://{SECRET}", "OPSGENIE_API_LOOKUP", monkeypatch)
+    for factor in (3, 1):
+        nights.add(factor)
+        nights.evaluate(check="positive_rate < 0.08 in latest period", notify=url)
+    assert [message["path"].partition("?")[0] for message in hook.messages] == [
+        "/alerts",
+        "/alerts/request-1/close",
+    ]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--check", "--segment", "--where", "--html", "--output", "--positive", "--keep-runs", "--notfy", "--config"],
+)
+def test_a_url_in_another_flag_is_neither_shown_nor_stored(tmp_path, hooks, flag, capsys, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pq.write_table(pa.table({"label": [0, 1], "score": [0.1, 0.9]}), "in.parquet")
+    try:
+        code = main(["evaluate", "--input", "in.parquet", "--output", "out", flag, hooks[0].url])
+    except SystemExit as refusal:
+        code = refusal.code
+    assert code == 2
+    assert SECRET not in "".join(capsys.readouterr()) + caplog.text
+    assert [path.name for path in tmp_path.iterdir()] == ["in.parquet"]
 
 
 def test_users_text_stays_text(tmp_path, hooks):
@@ -172,5 +261,5 @@ def test_after_damage_to_the_outbox_what_fails_is_told_again(tmp_path, hooks, ca
     rows = pa.table({"label": [0, 1]})
     for _ in range(2):
         bm.evaluate(rows, score=(), check="positive_rate > 1", output=tmp_path, notify=hooks[0].url)
-    assert hooks[0].titles == ["A check fails"]
+    assert hooks[0].titles == ["Check fails"]
     assert caplog.text.count("_outbox.json is damaged") == 1

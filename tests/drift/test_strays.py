@@ -1,0 +1,45 @@
+"""A few rows with a wrong date are named, and change nothing."""
+
+import numpy as np
+import pytest
+
+from binmetrics_spark.counts.state import Counts
+from tests.drift.simulation import day, exactly, monitor
+from tests.support.files import run_of
+
+STRAYS = pytest.mark.parametrize(
+    "strays", [["1970-01-01"], ["2099-12-31"], ["1970-01-01", "1970-01-02", "2099-12-31"], [day(-30)]], ids=str
+)
+
+
+def with_strays(rows, strays):
+    usual = exactly(0, np.random.default_rng(111).poisson(rows))
+    return Counts.concat([usual, exactly(0, [1] * len(strays), periods=strays)]) if strays else usual
+
+
+@STRAYS
+@pytest.mark.parametrize("grain", [("day",), ("day", "week", "7d")])
+def test_a_loss_of_rows_is_found_as_if_they_were_not_there(strays, grain):
+    rows, options = [50_000] * 60 + [10_000], {"as_of": day(61), "grain": grain}
+    assert monitor(with_strays(rows[:-1], strays), **options).incidents == []
+    result, clean = (monitor(with_strays(rows, its), **options) for its in (strays, []))
+    assert result.failures[0].startswith("all: ")
+    assert f"rows on {day(60)}, 0.20x the expected" in result.failures[0]
+    assert (result.drift, result.failures) == (clean.drift, clean.failures)
+    (warning,) = run_of(result.result, "monitor")["warnings"]
+    assert all(period in warning for period in strays)
+
+
+@STRAYS
+def test_they_hide_no_lateness(strays):
+    (failure,) = monitor(with_strays([50_000] * 60, strays), as_of=day(62), expect_within="6h").failures
+    assert failure.startswith(f"all: no rows since {day(60)}")
+
+
+@pytest.mark.parametrize("gap", [0, 3])
+def test_the_last_few_rows_of_a_dying_feed_are_no_strays(gap):
+    result = monitor(exactly(0, [50_000] * 60 + [0] * gap + [2]), as_of=day(61 + gap))
+    assert [(row["first_period"], row["last_period"]) for row in result.incidents] == [
+        (day(60), day(60 + gap))
+    ]
+    assert not run_of(result.result, "monitor")["warnings"]
