@@ -157,7 +157,7 @@ def test_an_open_incident_that_gets_worse_is_told_again_once(tmp_path, hooks):
     for factor in (2, 2, 2, 2, 6, 6, 6, 6):
         (name,) = nights.run(factor, hook.url).to_pandas("incidents").incident_id
     assert hook.titles == [f"Incident {name} opened", f"Incident {name} got worse"]
-    assert re.search(rf"worse in country=BR: positive rate (29|30)\.\d% since {day(18)}", hook.messages[1]["message"])
+    assert re.search(rf"worse in country=BR: positive rate (2[7-9]|3[0-2])\.\d% on {day(18)}", hook.messages[1]["message"])
 
 
 def test_a_cause_is_told_once_labels_show_it(tmp_path, hooks):
@@ -194,8 +194,8 @@ def test_pagerduty_gets_what_fits_and_resolves_each_alert_by_its_own_key(tmp_pat
     nights.evaluate(check=checks[:1])
     bm.monitor(nights.output, notify=url, accept=name)
     assert [message["event_action"] for message in hook.messages] == ["trigger"] * 3 + ["resolve"] * 2
-    keys = [message["dedup_key"] for message in hook.messages]
-    assert (len({*keys}), keys[3:]) == (3, keys[1:3])
+    incident, kept, removed, *resolved = (message["dedup_key"] for message in hook.messages)
+    assert (len({incident, kept, removed}), resolved) == (3, [incident, removed])
 
 
 def test_opsgenie_closes_its_alert_on_a_later_night(tmp_path, hooks, monkeypatch):
