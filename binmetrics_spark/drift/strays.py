@@ -9,18 +9,32 @@ from datetime import date
 from itertools import pairwise
 from statistics import median_low
 
-from binmetrics_spark.counts.periods import day_of, grain_of
+from binmetrics_spark.counts.periods import Calendar, build_calendar, day_of, grain_of, period_order
+from binmetrics_spark.counts.scan_stats import ScanStats, rows_by_period
+from binmetrics_spark.errors import counted, some, warn
+from binmetrics_spark.settings import Settings
 
 _WEEK, _YEAR = 7, 365
 # Of the usual day's rows.
 _FEW_ROWS = 0.01
 
 
-def stray_periods(rows: Mapping[str, int], today: float) -> set[str]:
-    """Of base periods with so many rows each. `today` is in the days of `timeline.span_of`.
+def without_strays(calendar: Calendar, stats: ScanStats, settings: Settings, today: float) -> Calendar:
+    """`today` is in the days of `timeline.span_of`."""
+    rows = rows_by_period(stats, calendar)
+    if not (strays := _strays(rows, today)):
+        return calendar
+    warn(
+        "checks and the monitor pass over %s dated far from the others, or before nearly all of them: %s. "
+        "Correct their dates, or leave them out with --since or --until",
+        counted(sum(rows[period] for period in strays), "row"),
+        some(sorted(strays, key=period_order), 5),
+    )
+    return build_calendar(calendar.keys() - strays, settings)
 
-    Only days, hours and whole numbers can be stray, and only before or after all the others.
-    """
+
+def _strays(rows: Mapping[str, int], today: float) -> set[str]:
+    """Only days, hours and whole numbers can be stray, and only before or after all the others."""
     number_of = {period: number for period in rows if (number := _number(period)) is not None}
     sizes: Counter[int] = Counter()
     for period, number in number_of.items():

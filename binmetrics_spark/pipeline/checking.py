@@ -2,9 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from binmetrics_spark.counts.groups import ALL, NULL, Group
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, build_calendar, days_of
+from binmetrics_spark.drift.clock import deadline_of
+from binmetrics_spark.drift.strays import without_strays
 from binmetrics_spark.metrics.checks import Check, Floor
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.settings import Settings
@@ -16,15 +19,13 @@ from binmetrics_spark.tables.check_rows import Record, apply_check, periods_to_c
 from binmetrics_spark.tables.reading import Where
 
 
-def write_checks(
-    run: Transaction,
-    source: Source,
-    manifest: Manifest,
-    calendar: Calendar,
-) -> list[str]:
+def write_checks(run: Transaction, source: Source, manifest: Manifest, calendar: Calendar) -> list[str]:
     """Returns the failures."""
     settings, records = source.settings, list[tuple[Group, Record]]()
-    for check in (Check.parse(text, settings) for text in settings.check):
+    checks, now = [Check.parse(text, settings) for text in settings.check], datetime.now(UTC)
+    if any(check.periods for check in checks):
+        calendar = without_strays(calendar, manifest.stats, settings, deadline_of(settings, now, now).read_at)
+    for check in checks:
         if check.is_final:
             final = {period for period, holds in final_periods(run, check.model).items() if holds}
             periods = periods_to_check(check, calendar, final)

@@ -13,8 +13,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.periods import build_calendar, period_order
-from binmetrics_spark.counts.scan_stats import InputSummary, ScanStats, rows_by_period, validate
+from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
 from binmetrics_spark.counts.stretches import Period
 from binmetrics_spark.drift.alerts import conclude
@@ -27,13 +26,13 @@ from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, i
 from binmetrics_spark.drift.incidents import Incident
 from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
-from binmetrics_spark.drift.strays import stray_periods
+from binmetrics_spark.drift.strays import without_strays
 from binmetrics_spark.drift.timeline import Deadline, build_timelines
 from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots, pickled
 from binmetrics_spark.engine.merge_tree import slot_of
-from binmetrics_spark.errors import OutputError, SettingsError, counted, quoted, some, warn
+from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
 from binmetrics_spark.pipeline.condensed import Condensed
 from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
@@ -62,7 +61,9 @@ def monitor(
     """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
     manifest, settings = manifest_of(evaluation), replace(settings, open_periods=_open_periods(evaluation))
     deadline = deadline_of(settings, evaluation.row["started_at"], datetime.now(UTC))
-    summary = _without_strays(manifest.stats, evaluation.settings, deadline)
+    summary = validate(manifest.stats, evaluation.settings)
+    calendar = without_strays(summary.calendar, manifest.stats, settings, deadline.read_at)
+    summary = replace(summary, calendar=calendar)
     manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings, deadline)
     run.stretches, grouping = stretches_of_rows(watch), Grouping(watch)
     index = load_index(run.previous) if run.previous and may_reuse else {}
@@ -124,20 +125,6 @@ def _open_periods(evaluation: Run) -> frozenset[Period]:
             "this evaluation does not say which of its periods are final. Run `evaluate` again"
         )
     return frozenset((grain, period) for grain, _, period in (text.partition("=") for text in texts or ()))
-
-
-def _without_strays(stats: ScanStats, settings: Settings, deadline: Deadline) -> InputSummary:
-    summary = validate(stats, settings)
-    rows = rows_by_period(stats, summary.calendar)
-    if not (strays := stray_periods(rows, deadline.read_at)):
-        return summary
-    warn(
-        "%s dated far from the others, or before nearly all of them, took no part: %s. "
-        "Correct their dates, or leave them out with --since or --until",
-        counted(sum(rows[period] for period in strays), "row"),
-        some(sorted(strays, key=period_order), 5),
-    )
-    return replace(summary, calendar=build_calendar(summary.calendar.keys() - strays, settings))
 
 
 def _watch(evaluation: Run, summary: InputSummary, settings: Settings, deadline: Deadline) -> Watch:

@@ -214,7 +214,9 @@ def monitor(
     sizes = Counter()
     for key, rows in zip(cells.keys, cells.sums["rows"].sum(axis=1).tolist(), strict=True):
         sizes[key.period] += -(-int(rows) // 2)
-    stats = {StatKey("", at, "label", name): RowCount(rows, "") for at, rows in sizes.items() for name in "01"}
+    stats = {
+        StatKey("", at, "label", name): RowCount(rows, "") for at, rows in sizes.items() for name in "01"
+    }
     manifest = Manifest({}, {"": Partition("", 0, False, stats=stats)}, persisted).with_chunks(
         collected[CHUNK]
     )

@@ -22,7 +22,9 @@ def failures(counts=DAYS, **options):
 def test_a_period_is_late_once_its_time_has_passed(counts):
     assert failures(counts, as_of=day(40)) == []
     assert failures(counts, expect_within="6h", as_of=f"{day(31)}T05:59") == []
-    late = [f"all: no rows on {NEXT}, although `expect_within` has passed. Cause: data, because rows are missing"]
+    late = [
+        f"all: no rows on {NEXT}, although `expect_within` has passed. Cause: data, because rows are missing"
+    ]
     assert failures(counts, expect_within="6h", as_of=f"{day(31)}T06:00") == late
     assert monitor(counts, expect_within="6h", as_of=day(31)).failures == late
 

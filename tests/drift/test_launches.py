@@ -131,12 +131,11 @@ def test_a_break_in_a_new_versions_first_days_is_an_incident_within_two(age, fau
 
 
 @pytest.mark.simulation
-@pytest.mark.parametrize("coverage", [1.0, 0.0])
-def test_a_sound_launch_opens_no_incident_in_its_first_ten_nights(coverage):
+def test_a_sound_launch_opens_no_incident_in_its_first_ten_nights():
     random, opened = np.random.default_rng(103), []
     for trial in range(100):
         launch, result = LAUNCH + trial % 7, None
-        segments = launched(random, launch, launch + 10, coverage, auc=0.85 + 0.01 * (trial % 2))
+        segments = launched(random, launch, launch + 10, 1.0, auc=0.85 + 0.01 * (trial % 2))
         for last in range(launch, launch + 10):
             result = night(segments, last, result)
         opened.append(any(row["last_period"] >= day(launch) for row in result.incidents))

@@ -6,9 +6,12 @@ import pytest
 from binmetrics_spark.counts.state import Counts
 from tests.drift.simulation import day, exactly, monitor
 from tests.support.files import run_of
+from tests.support.jobs import evaluate
 
 STRAYS = pytest.mark.parametrize(
-    "strays", [["1970-01-01"], ["2099-12-31"], ["1970-01-01", "1970-01-02", "2099-12-31"], [day(-30)]], ids=str
+    "strays",
+    [["1970-01-01"], ["2099-12-31"], ["1970-01-01", "1970-01-02", "2099-12-31"], [day(-30)]],
+    ids=str,
 )
 
 
@@ -34,6 +37,16 @@ def test_a_loss_of_rows_is_found_as_if_they_were_not_there(strays, grain):
 def test_they_hide_no_lateness(strays):
     (failure,) = monitor(with_strays([50_000] * 60, strays), as_of=day(62), expect_within="6h").failures
     assert failure.startswith(f"all: no rows since {day(60)}")
+
+
+def test_a_check_does_not_take_one_for_the_latest_period():
+    days = [*np.repeat([day(index) for index in range(10)], 200), "2099-12-31"]
+    rows = {"day": days, "label": [period == day(9) for period in days]}
+    finished = evaluate(rows, score=(), period="day", check="positive_rate < 0.5 in latest period")
+    assert [(row["period"], row["passed"]) for row in finished.result.to_arrow("checks").to_pylist()] == [
+        (day(9), False)
+    ]
+    assert "2099-12-31" in run_of(finished.result)["warnings"][0]
 
 
 @pytest.mark.parametrize("gap", [0, 3])

@@ -81,7 +81,7 @@ def test_stored_days_follow_a_feed_that_stalls_and_resumes(payments, tmp_path):
     payments[["id", "day", "score"]].to_parquet(tmp_path / "in", partition_cols=["day"])
     settings = SETTINGS | {"positives_only": True, "check": LATEST, "output": tmp_path / "out"}
     for through, as_of, last in ((35, 35, 20), (35, 60, 21), (60, 60, 45)):
-        labels = payments.query("label == 1 and reported <= @day(@through)")[["id", "reported"]]
+        labels = payments[payments.reported <= day(through)].query("label == 1")[["id", "reported"]]
         assert_final_through(bm.evaluate(tmp_path / "in", labels=labels, as_of=day(as_of), **settings), last)
 
 
@@ -91,7 +91,7 @@ def test_early_recall_is_among_the_positives_that_have_come(payments, tmp_path, 
     payments[["id", "day", "score"]].to_parquet(tmp_path / "in", partition_cols=["day"])
     settings = SETTINGS | join | {"positives_only": True, "threshold": (0.5, 2), "output": tmp_path / "out"}
     for through in (DAYS - 3, DAYS - 1):
-        known = payments.query("label == 1 and reported <= @day(@through)")
+        known = payments[payments.reported <= day(through)].query("label == 1")
         bm.evaluate(tmp_path / "in", labels=known[["id", "reported"]], as_of=day(through), **settings)
     for threshold in (0.5, 2):
         drift = bm.monitor(tmp_path / "out", production_threshold=threshold).to_pandas("drift")

@@ -157,7 +157,9 @@ def test_an_open_incident_that_gets_worse_is_told_again_once(tmp_path, hooks):
     for factor in (2, 2, 2, 2, 6, 6, 6, 6):
         (name,) = nights.run(factor, hook.url).to_pandas("incidents").incident_id
     assert hook.titles == [f"Incident {name} opened", f"Incident {name} got worse"]
-    assert re.search(rf"worse in country=BR: positive rate (2[7-9]|3[0-2])\.\d% on {day(18)}", hook.messages[1]["message"])
+    assert re.search(
+        rf"worse in country=BR: positive rate (2[7-9]|3[0-2])\.\d% on {day(18)}", hook.messages[1]["message"]
+    )
 
 
 def test_a_cause_is_told_once_labels_show_it(tmp_path, hooks):
@@ -212,9 +214,21 @@ def test_opsgenie_closes_its_alert_on_a_later_night(tmp_path, hooks, monkeypatch
 
 @pytest.mark.parametrize(
     "flag",
-    ["--check", "--segment", "--where", "--html", "--output", "--positive", "--keep-runs", "--notfy", "--config"],
+    [
+        "--check",
+        "--segment",
+        "--where",
+        "--html",
+        "--output",
+        "--positive",
+        "--keep-runs",
+        "--notfy",
+        "--config",
+    ],
 )
-def test_a_url_in_another_flag_is_neither_shown_nor_stored(tmp_path, hooks, flag, capsys, caplog, monkeypatch):
+def test_a_url_in_another_flag_is_neither_shown_nor_stored(
+    tmp_path, hooks, flag, capsys, caplog, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     pq.write_table(pa.table({"label": [0, 1], "score": [0.1, 0.9]}), "in.parquet")
     try:

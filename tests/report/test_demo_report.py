@@ -114,8 +114,9 @@ def test_the_summary_leads_with_the_incident_and_says_what_was_not_tested(page, 
         f"{incident['ratio']:.1f}x the expected {incident['expected']:.2%}."
     )
     assert re.search(
-        r"Cause\s+country=BR moved the overall .* mostly through its own rate", card.inner_text()
+        r"Source\s+country=BR moved the overall .* mostly through its own rate", card.inner_text()
     )
+    assert "Cause: traffic, because the model ranks as well as before" in card.inner_text()
     untested = "The last 2 days (2026-03-07 to 2026-03-08) were not tested for lack of labels"
     assert untested in page.inner_text("#summary")
 

@@ -122,13 +122,35 @@ def test_no_alert_is_not_good_news_where_nothing_was_tested():
     tables = monitored(predictions(days=3), **BY_DAY)
     assert sentences(tables, "ok") == []
     assert sentences(tables, "warning") == [
-        "Drift was not tested in the latest period (2026-01-03): too little history."
+        "Drift was not tested in the latest period (2026-01-03). Not tested: volume, label coverage, "
+        "positive rate, flagged rate, the scores, ROC AUC, precision, recall, calibration ratio "
+        "(too little history); whether newer rows are late (set `expect_within`)."
     ]
+
+
+def test_ok_says_in_the_same_line_what_was_not_tested():
+    (line,) = sentences(monitored(predictions(10_000, 10, late_days=1), **BY_DAY), "ok")
+    assert line == (
+        "No drift alert in the latest period (2026-01-10). Not tested: label coverage, positive rate, "
+        "ROC AUC, precision, recall, calibration ratio (provisional until more labels arrive); "
+        "whether newer rows are late (set `expect_within`)."
+    )
+
+
+def test_ok_names_a_segment_that_is_too_small_to_test():
+    rows = predictions(10_000, 10)
+    rows["country"] = np.where(np.arange(10_000) % 250 == 0, "VA", rows["country"])
+    (line,) = sentences(monitored(rows, **BY_DAY), "ok")
+    assert "ROC AUC" in line
+    assert "in country=VA (too few positives or negatives)" in line
 
 
 def test_drift_of_an_earlier_evaluation_is_called_out():
     tables = monitored(predictions(10_000, 10), **BY_DAY)
     assert sentences(tables, "warning") == []
-    assert sentences(tables, "ok") == ["No drift alert in the latest period (2026-01-10)."]
+    assert sentences(tables, "ok") == [
+        "No drift alert in the latest period (2026-01-10). "
+        "Not tested: whether newer rows are late (set `expect_within`)."
+    ]
     tables.runs["evaluate"]["run_id"] = "evaluate-2"
     assert "earlier evaluation" in sentences(tables, "warning")[0]

@@ -87,7 +87,7 @@ def test_show_on_an_auc_alert_explains_its_own_period(open_report):
     auc = roc_auc_score(*(np.asarray(rows[name])[day_numbers(rows) == 39] for name in ("label", "score")))
     assert f"ROC AUC {auc:.3f} on 2026-02-09" in page.inner_text("#roc_auc-alerts")
     assert "on 2026-02-09" in page.inner_text("#causes-message")
-    assert "The ROC curve moved down" in page.inner_text("#causes-message")
+    assert "Cause: model, because the model ranks worse" in page.inner_text(".incident.open")
 
     assert "country=DE: positive rate" in pdf_text(page.pdf(page_ranges="1"))
     page.click("#summary summary:has-text('1 closed incident')")
@@ -105,14 +105,14 @@ def weekly(tmp_path_factory):
     return saved(tables, tmp_path_factory.mktemp("weekly"))
 
 
-def test_a_weekly_alert_that_fails_the_run_comes_first_and_leads_to_its_week(weekly, open_report):
-    page = open_report(weekly)
-    first = page.locator("#summary > :first-child li").first
-    assert first.locator(".badge").inner_text() == "Alert"
-    assert "All rows: positive rate" in first.inner_text()
+def test_a_weekly_incident_comes_first_and_leads_to_its_week(open_report):
+    rows = predictions(90_000, 90, incident=range(81, 88))
+    page = open_report(monitored(rows, period="day", segment=("country",), grain=("week",)))
+    first = page.locator("#summary > :first-child")
+    assert first.locator(".badge").inner_text() == "Open"
     assert "in 2026-W13" in first.inner_text()
     first.locator("button").click()
-    assert chosen(page, "grain", "period") == ["week", "2026-W13"]
+    assert chosen(page, "period") == ["2026-W13"]
     assert "in 2026-W13" in page.inner_text("#causes-message")
     assert "2026-W13" in trace(page, "positive_rate-series", "alert")["x"]
 
@@ -136,7 +136,8 @@ def test_a_slow_change_is_not_explained_by_an_ordinary_day():
     columns = {"label": label, "day": np.datetime64("2026-01-01") + day}
     text = text_of(render_report(monitored(columns, score=(), period="day")))
     assert "Open All rows: positive rate 12.8% since" in text
-    assert "Likely cause The share of positives changed" in text
+    assert "Cause: unknown, because it takes scores" in text
+    assert "Source " not in text
 
 
 def test_without_a_window_the_arrival_curve_leaves_out_the_periods_that_wait():
