@@ -11,6 +11,7 @@ from statistics import median_low
 
 from binmetrics_spark.counts.periods import Calendar, build_calendar, day_of, grain_of, period_order
 from binmetrics_spark.counts.scan_stats import ScanStats, rows_by_period
+from binmetrics_spark.drift.timeline import reference_periods
 from binmetrics_spark.errors import counted, some, warn
 from binmetrics_spark.settings import Settings
 
@@ -22,7 +23,11 @@ _FEW_ROWS = 0.01
 def without_strays(calendar: Calendar, stats: ScanStats, settings: Settings, today: float) -> Calendar:
     """`today` is in the days of `timeline.span_of`."""
     rows = rows_by_period(stats, calendar)
-    if not (strays := _strays(rows, today)):
+    strays = _strays(rows, today)
+    # A reference with nothing but such days is meant: a small test set, or one from long ago.
+    if strays and (reference := reference_periods(calendar, settings)) and reference <= strays:
+        strays -= reference - _strays({period: rows[period] for period in reference}, today)
+    if not strays:
         return calendar
     warn(
         "checks and the monitor pass over %s dated far from the others, or before nearly all of them: %s. "

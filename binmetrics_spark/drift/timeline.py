@@ -144,7 +144,7 @@ def build_timelines(
                 base_periods[grain][period].append(base_period)
     if not base_periods:
         raise SettingsError("the evaluation has no periods to compare. Run it again with --period COLUMN")
-    reference = _reference(calendar, settings)
+    reference = reference_periods(calendar, settings)
     if settings.expect_within and AS_IS in base_periods:
         raise SettingsError("`expect_within` needs periods that are dates or times")
     timelines: dict[str, Timeline] = {}
@@ -165,7 +165,7 @@ def _fineness(grain: str) -> tuple[float, str]:
     return {"hour": 0, "day": 1, "week": 3, "month": 4}.get(grain, 2), grain
 
 
-def _reference(calendar: Calendar, settings: Settings) -> set[str] | None:
+def reference_periods(calendar: Calendar, settings: Settings) -> set[str] | None:
     """The base periods of the fixed baseline."""
     since, until = settings.reference_since, settings.reference_until
     if not (since or until):

@@ -47,8 +47,8 @@ def review_join(engine: Engine, source: Source, manifest: Manifest, calendar: Ca
     short = sorted(period for period in closed if window.step_of(period) > max(through, UNDATED))
     if short and window.length is not None:
         warn(
-            "the labels seem to have stalled, so %s (%s) may lack positives. They stay provisional although "
-            "their window has passed",
+            "the labels seem to have stalled, so %s (%s) may lack positives. Those figures are not final, "
+            "although their window has passed",
             counted(len(short), "period"),
             " to ".join(dict.fromkeys([short[0], short[-1]])),
         )

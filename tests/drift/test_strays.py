@@ -39,6 +39,18 @@ def test_they_hide_no_lateness(strays):
     assert failure.startswith(f"all: no rows since {day(60)}")
 
 
+@pytest.mark.parametrize(("first", "rows"), [(-500, 50_000), (-5, 400)])
+@pytest.mark.parametrize("strays", [[], ["1970-01-01"]], ids=str)
+def test_a_test_set_can_be_the_reference_however_old_or_small(first, rows, strays):
+    periods = [*map(day, range(first, first + 5)), *strays]
+    test_set = exactly([rows // 10] * 5 + [0] * len(strays), [rows] * 5 + [1] * len(strays), periods=periods)
+    counts = Counts.concat([test_set, exactly([5000] * 29 + [15_000], [50_000] * 30)])
+    result = monitor(counts, reference_until=day(first + 4))
+    row = result.row("positive_rate", day(29))
+    assert (row["expected"], row["baseline_periods"], row["alert"]) == (pytest.approx(1 / 11), 5, True)
+    assert len(run_of(result.result, "monitor")["warnings"] or ()) == len(strays)
+
+
 def test_a_check_does_not_take_one_for_the_latest_period():
     days = [*np.repeat([day(index) for index in range(10)], 200), "2099-12-31"]
     rows = {"day": days, "label": [period == day(9) for period in days]}
