@@ -38,8 +38,8 @@ def test_a_hidden_label_shift_is_estimated_to_within_a_tenth():
     assert implied["value"] == pytest.approx(precision_score(after[0], after[1] >= 0.5), abs=0.01)
     assert implied["expected"] == pytest.approx(precision_score(before[0], before[1] >= 0.5))
     assert result.row("estimated_precision", day(1))["value"] == implied["value"]
-    recall = result.row("estimated_recall", day(1))["value"]
-    assert recall == pytest.approx(recall_score(after[0], after[1] >= 0.5), abs=0.01)
+    recall = result.row("estimated_recall", day(1))
+    assert (recall["value"], recall["reason"]) == (None, "assumed")
 
 
 @pytest.mark.simulation
