@@ -67,4 +67,6 @@ def test_the_printed_page_has_its_last_day_and_its_last_column(firefox, run):
         base64.b64decode(firefox._send_message("WebDriver:Print", {"shrinkToFit": False}, key="value"))
     )
     assert text.count("Mar 8") == charts
-    assert "Estimated recall" in text
+    last_column = run("document.querySelector('#open-periods th:last-child').textContent")
+    assert last_column == "Estimated precision"
+    assert last_column in text
