@@ -16,6 +16,8 @@ from binmetrics_spark.errors import counted, some, warn
 from binmetrics_spark.settings import Settings
 
 _WEEK, _YEAR = 7, 365
+# Of periods that are whole numbers. Larger ones stand for dates.
+_LARGEST_NUMBER = 9999
 # Of the usual day's rows.
 _FEW_ROWS = 0.01
 
@@ -52,17 +54,19 @@ def _strays(rows: Mapping[str, int], today: float) -> set[str]:
     least = min(_WEEK, max(map(len, runs)))
     large = [number for run in runs if len(run) >= least for number in run if sizes[number] >= few]
     first, last = min(large, default=min(sizes)), max(large, default=max(sizes))
-    # After a short outage, the first rows to come are real.
+    # After a short outage, the first rows to come are real. So are full days after any, once they have come.
     reach = max(_WEEK, 2 * median_low(later - earlier for earlier, later in pairwise(sorted(sizes))))
     for number in sorted(sizes):
-        last = number if last < number <= min(last + min(reach, _YEAR), today + 1) else last
+        is_full_day = number > _LARGEST_NUMBER and sizes[number] >= few
+        if last < number <= today + 1 and (is_full_day or number <= last + min(reach, _YEAR)):
+            last = number
     return {period for period, number in number_of.items() if not first <= number <= last}
 
 
 def _number(period: str) -> int | None:
     if grain_of(period) in ("hour", "day"):
         return date.fromisoformat(day_of(period)).toordinal()
-    return int(period) if period.isdecimal() and len(period) <= len("9999") else None
+    return int(period) if period.isdecimal() and len(period) <= len(str(_LARGEST_NUMBER)) else None
 
 
 def _runs(numbers: list[int]) -> Iterator[list[int]]:

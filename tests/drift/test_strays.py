@@ -61,6 +61,15 @@ def test_a_check_does_not_take_one_for_the_latest_period():
     assert "2099-12-31" in run_of(finished.result)["warnings"][0]
 
 
+def test_full_days_after_a_pause_of_years_are_the_latest():
+    old, new = ([*map(day, range(first, first + count))] for first, count in ((-1000, 10), (-100, 2)))
+    days = np.repeat([*old, *new, "2099-12-31"], 200)
+    rows = {"day": days, "label": np.isin(days, new)}
+    finished = evaluate(rows, score=(), period="day", check="positive_rate < 0.5 in latest period")
+    (check,) = finished.result.to_arrow("checks").to_pylist()
+    assert (check["period"], check["passed"]) == (new[-1], False)
+
+
 @pytest.mark.parametrize("gap", [0, 3])
 def test_the_last_few_rows_of_a_dying_feed_are_no_strays(gap):
     result = monitor(exactly(0, [50_000] * 60 + [0] * gap + [2]), as_of=day(61 + gap))
