@@ -32,7 +32,7 @@ def without_strays(calendar: Calendar, stats: ScanStats, settings: Settings, tod
     if not strays:
         return calendar
     warn(
-        "checks and the monitor pass over %s dated far from the others, or before nearly all of them: %s. "
+        "checks and the monitor skip %s with dates outside the rest of the log: %s. "
         "Correct their dates, or leave them out with --since or --until",
         counted(sum(rows[period] for period in strays), "row"),
         some(sorted(strays, key=period_order), 5),
