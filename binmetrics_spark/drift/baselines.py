@@ -123,15 +123,13 @@ class Baselines:
         tested: Ints | None = None,
         restart: Ints | None = None,
         before: Ints | None = None,
-        since: int = 0,
         least_after_launch: int | None = None,
     ) -> Self:
         """The reference, or the latest usable periods however far back they lie.
 
         They lie `before` a position, by default that of the tested entry. An entry of the stack with a
-        `restart` above 0 looks back no further than that, where a new reference begins. Entries before the
-        position `since` get an empty baseline, which costs next to nothing. A launch is a restart too,
-        but borrowed periods serve until there are enough of its own.
+        `restart` above 0 looks back no further than that, where a new reference begins. A launch is a restart
+        too, but borrowed periods serve until there are enough of its own.
         """
         timeline, reference = stack.timeline, stack.timeline.in_reference
         tested = np.arange(len(stack)) if tested is None else tested
@@ -161,7 +159,7 @@ class Baselines:
             is_borrowed = is_new & is_lent
             start, stop = np.where(is_borrowed, old_start, start), np.where(is_borrowed, old_stop, stop)
             is_enough |= is_borrowed | (is_new & (stop - start >= (least_after_launch or least)))
-        is_wanted = stack.position[tested] >= np.maximum(since, launch)
+        is_wanted = stack.position[tested] >= launch
         start, sizes, is_enough = start * is_wanted, (stop - start) * is_wanted, is_enough & is_wanted
         _, first, baseline = np.unique(
             start * (len(stack) + 1) + sizes, return_index=True, return_inverse=True

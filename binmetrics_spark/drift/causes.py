@@ -39,7 +39,7 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
     expected_share, expected_positives = (
         test.baselines.mean_alike(values, test.observed.trials[:, None]) for values in (share, positives)
     )
-    is_wanted = ~total.lacks_labels & total.stack.is_complete & ~total.is_settled
+    is_wanted = ~total.lacks_labels & total.stack.is_complete
     is_wanted &= ~total.stack.is_borrowed & ~test.baselines.is_borrowed
     is_shown = is_wanted[:, None] & (share + expected_share > 0)
     index, entry = np.nonzero(is_shown.T)

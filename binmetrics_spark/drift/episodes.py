@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -86,14 +86,6 @@ class Episode(NamedTuple):
         return abs(self.change) / self.noise
 
 
-class Followed(NamedTuple):
-    """An episode, and what the search needs to go on after it. The numbers are positions in the timeline."""
-
-    episode: Episode
-    stop: int | None  # where baselines resume; None while it lasts
-    decided: int  # the last period that had a say in it
-
-
 @dataclass(frozen=True)
 class Chart(Generic[T]):
     """One signal of a stack, as a test that any of its entries can be put to, against any baselines.
@@ -129,44 +121,28 @@ class Search(Generic[T]):
     levels: Floats  # of each series
     known: Mapping[int, Sequence[Episode]]  # by series, from the run before
     accepted: Mapping[int, Sequence[Episode]]
-    settled: int  # so many periods need no test, and these episodes were detected in them
-    earlier: Mapping[int, Sequence[Followed]]
 
-    def run(self) -> tuple[T, dict[int, list[Followed]]]:
-        """The test of every entry that is not settled, against baselines without the episodes."""
+    def run(self) -> tuple[T, list[Episode]]:
+        """The test of every entry, against baselines without the episodes."""
         whole, is_usable = np.arange(len(self.stack)), self.chart.is_usable.copy()
-        found: dict[int, list[Followed]] = defaultdict(list)
-
-        def add(series: int, followed: Followed) -> None:
-            found[series].append(followed)
-            start = self._timeline.position[followed.episode.first]
-            is_usable[self._between(series, start, followed.stop)] = False
-
-        first: dict[int, list[_Trigger]] = {}
-        for series, earlier in self.earlier.items():
-            for followed in takewhile(partial(self._is_final, series), earlier):
-                add(series, followed)
-            if unfinished := earlier[len(found[series]) :]:
-                first[series] = [self._trigger_of(series, unfinished[0].episode)]
-            elif (stop := earlier[-1].stop) is None or stop > self.settled - 2 * self._lag:
-                first[series] = self._next_trigger(series, is_usable, stop)  # its lagged baselines differ
-        test, triggers = self._scan(whole, is_usable, 0, self.settled)
-        triggers = [*(its for its in triggers if its.series not in first), *chain(*first.values())]
+        found: dict[int, list[Episode]] = defaultdict(list)
 
         def follow(triggers: list[_Trigger]) -> None:
             while triggers:
                 trigger = triggers.pop()
-                if anew := self._followed(trigger, is_usable):
-                    add(trigger.series, anew)
-                    triggers += self._next_trigger(trigger.series, is_usable, anew.stop)
+                episode, stop = self._followed(trigger, is_usable)
+                found[trigger.series].append(episode)
+                is_usable[self._between(trigger.series, trigger.start, stop)] = False
+                triggers += self._next_trigger(trigger.series, is_usable, stop)
 
+        test, triggers = self._scan(whole, is_usable, 0)
         is_changed = bool(triggers)
         follow(triggers)
         for series in self._with_less_to_borrow(is_usable):
             is_changed = True
             found.pop(series, None)
             follow(self._next_trigger(series, is_usable, int(self.stack.launch[series])))
-        return self._test(whole, is_usable, whole, since=self.settled) if is_changed else test, found
+        return self._test(whole, is_usable, whole) if is_changed else test, [*chain(*found.values())]
 
     def _with_less_to_borrow(self, is_usable: Bools) -> Iterator[int]:
         """The new models that must be searched again, since what they borrow had an episode or a restart."""
@@ -180,16 +156,6 @@ class Search(Generic[T]):
                 is_usable[own] = self.chart.is_usable[own]
                 is_usable[copies[is_lost]] = False
                 yield series
-
-    def _is_final(self, series: int, followed: Followed) -> bool:
-        """Whether no period after the settled ones can change it."""
-        if followed.stop is not None:
-            return max(followed.decided, followed.stop) < self.settled
-        return followed.decided < self.settled and not len(self._between(series, self.settled, None))
-
-    def _trigger_of(self, series: int, episode: Episode) -> _Trigger:
-        position = self._timeline.position
-        return _Trigger(series, position[episode.first], position[episode.detected], episode.is_sudden)
 
     def _next_trigger(self, series: int, is_usable: Bools, cursor: int | None) -> list[_Trigger]:
         if cursor is None:
@@ -209,35 +175,31 @@ class Search(Generic[T]):
             size += max(size, _FIRST_HORIZON * self._timeline.lanes)
             yield np.union1d(earlier, ahead[:size])
 
-    def _test(
-        self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
-    ) -> T:
-        return self.chart.test(view, self._baselines(view, is_usable, tested, before, since))
+    def _test(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> T:
+        return self.chart.test(view, self._baselines(view, is_usable, tested, before))
 
-    def _baselines(
-        self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
-    ) -> Baselines:
+    def _baselines(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> Baselines:
         stack, restart, least = self.stack.take(view), self._restart[view], self.chart.least_after_launch
-        return Baselines.of(stack, is_usable[view], self.settings, tested, restart, before, since, least)
+        return Baselines.of(stack, is_usable[view], self.settings, tested, restart, before, least)
 
-    def _scan(self, view: Ints, is_usable: Bools, cursor: int, since: int = 0) -> tuple[T, list[_Trigger]]:
-        """The test of the view's entries from `cursor` on, and each series' first trigger from `since` on."""
-        position, run_up = self.stack.position[view], since - self._lag
+    def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
+        """The test of the view's entries from `cursor` on, and each series' first trigger."""
+        position = self.stack.position[view]
         tested = np.flatnonzero(position >= cursor)
         if not self.chart.is_cumulative:
-            test = self._test(view, is_usable, tested, since=run_up)
-            return test, self._triggers(view[tested], test, None, since)
+            test = self._test(view, is_usable, tested)
+            return test, self._triggers(view[tested], test, None)
         # Before the cursor, the lag counts only the periods that can serve.
         earlier, lagged = position[position < cursor], position[tested] - self._lag
         reached = np.append(0, earlier).take(len(earlier) + 1 + lagged - cursor, mode="clip")
         before = np.append(position[tested], np.where(lagged < cursor, reached, lagged))
         # As one test, since a period's lagged baseline is mostly the plain one of an earlier period.
-        both = self._test(view, is_usable, np.tile(tested, 2), before, run_up)
+        both = self._test(view, is_usable, np.tile(tested, 2), before)
         assert isinstance(both, ShareTest)
         plain, of_lagged = (both.take(half) for half in np.arange(len(before)).reshape(2, -1))
-        return plain, self._triggers(view[tested], plain, of_lagged, since)
+        return plain, self._triggers(view[tested], plain, of_lagged)
 
-    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None, since: int) -> list[_Trigger]:
+    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None) -> list[_Trigger]:
         """The first period of each series that is unlikely: alone, as two of three, or in a pooled run."""
         alone = self.chart.deviations(entries, test)
         level, stack = self._levels[entries], self.stack.take(entries)
@@ -252,7 +214,6 @@ class Search(Generic[T]):
         tests, changes = map(np.concatenate, zip(*found, strict=True))
         # The sort is stable, so a period that is unlikely alone counts before the runs that end with it.
         order, triggers = np.argsort(tests, kind="stable"), []
-        order = order[stack.position[tests[order]] >= since]
         for hit in order[run_starts(stack.series[tests[order]])]:
             series, detected = int(stack.series[tests[hit]]), int(stack.position[tests[hit]])
             back = np.arange(stack.offsets[series], tests[hit] + 1)[::-1]
@@ -281,11 +242,8 @@ class Search(Generic[T]):
             size = float(np.average(changes[:length], weights=weights[:length]))
         return length
 
-    def _followed(self, trigger: _Trigger, is_usable: Bools) -> Followed | None:
-        """Against the baseline of its first period.
-
-        None for an earlier run's trigger that cannot be tested now. Its stretch is then no longer settled.
-        """
+    def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int | None]:
+        """Against the baseline of its first period. Also where baselines resume, if it is over."""
         series, start, timeline = trigger.series, trigger.start, self._timeline
         frozen = is_usable & ((self.stack.position < start) | self._in_reference)
         # Accepting a later episode ends this one.
@@ -295,8 +253,7 @@ class Search(Generic[T]):
             tested = np.flatnonzero((position >= start) & (position < stop) & self._is_tested[view])
             position, baselines = position[tested], self._baselines(view, frozen, tested)
             deviations = self.chart.deviations(view[tested], self.chart.test(view, baselines))
-            if not len(seen := np.flatnonzero(~np.isnan(deviations.change))):
-                return None
+            seen = np.flatnonzero(~np.isnan(deviations.change))
             certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
             lasts, returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
             if returned:
@@ -327,7 +284,7 @@ class Search(Generic[T]):
         )
         if returned:
             stop = max(int(position[own[-1]]), trigger.detected) + 1
-        return Followed(episode, None if is_open else stop, int(position[seen[returned] if returned else -1]))
+        return episode, None if is_open else stop
 
     def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, int | None]:
         """How many periods it lasts, and at which it is over: a CUSUM of the evidence for a return."""

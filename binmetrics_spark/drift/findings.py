@@ -89,10 +89,7 @@ def ends(interval: Interval) -> dict[str, Floats]:
 
 def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
     """Until `alerts` has seen the other segments, `alert` only means that a change is large enough."""
-    reported = [
-        np.flatnonzero(f.is_reported & ~f.stack.is_borrowed & ~series.watch.is_settled(f.stack))
-        for f in findings
-    ]
+    reported = [np.flatnonzero(f.is_reported & ~f.stack.is_borrowed) for f in findings]
 
     def joined(columns: Iterable[Any]) -> Any:
         pairs = zip(columns, reported, strict=True)

@@ -1,7 +1,7 @@
 """Scores on grids of quantiles, on which a period can be compared with its baseline.
 
-A baseline's grid comes from the stretches that it lies in. So it stays fine where the scores have moved, and
-a period's rows are final when its stretch ends.
+A baseline's grid comes from the blocks of periods that it lies in. So it stays fine where the scores have
+moved, and a period's rows are final when its block ends.
 """
 
 from dataclasses import dataclass, replace
@@ -41,12 +41,7 @@ class ScoreGrid:
         members, tested = baselines.members, view[baselines.tested]
         starts, sizes, grid_of = _sources(series, view, baselines)
         of_tests = grid_of[baselines.baseline]
-        latest = np.zeros(len(sizes), np.int64)
-        np.maximum.at(latest, of_tests, series.stack.stretch[tested])
         sources, of_sources = spans(starts, sizes), np.repeat(np.arange(len(sizes)), sizes)
-        series.watch.trace.note_histograms(
-            series.stack.take(np.append(sources, tested)), latest[np.append(of_sources, of_tests)]
-        )
         bins = sum_by(of_sources, series.bins[sources].astype(np.float64), len(sizes)).astype(np.int64)
         stride = 1 + np.maximum(bins // _SAMPLE_BINS, sizes // _SAMPLE_PERIODS)
         is_sampled = ((starts + sizes - 1)[of_sources] - sources) % stride[of_sources] == 0
@@ -139,12 +134,12 @@ def by_bin(bin_of_cell: Ints, bins: int, *tables: Floats) -> list[Floats]:
 def _sources(series: Series, view: Ints, baselines: Baselines) -> tuple[Ints, Ints, Ints]:
     """The first entry that each grid is made from, the number of them, and the grid of each baseline."""
     stack, members, timeline = series.stack, baselines.members, series.timeline
-    filled, length = np.flatnonzero(members.sizes), timeline.stretch_length
+    filled, length = np.flatnonzero(members.sizes), timeline.block_length
     first, last = (view[members.entry[members.offsets[filled + side] - side]] for side in (0, 1))
-    # Through the period that follows it, so that the trailing baselines of one stretch share a grid.
+    # Through the period that follows it, so that the trailing baselines of one block share a grid.
     end = ((stack.position[last] + timeline.lanes) // length + 1) * length
     starts, stops = np.zeros((2, len(members)), np.int64)
-    starts[filled] = stack.first_from(stack.series[first], stack.stretch[first] * length)
+    starts[filled] = stack.first_from(stack.series[first], stack.position[first] // length * length)
     stops[filled] = stack.first_from(stack.series[first], end)
     _, distinct, grid = np.unique(starts * (len(stack) + 1) + stops, return_index=True, return_inverse=True)
     return starts[distinct], (stops - starts)[distinct], grid

@@ -78,10 +78,6 @@ class Series:
         return self.counts.labelled.sizes + self.counts.unlabelled.sizes
 
     @cached_property
-    def is_settled(self) -> Bools:
-        return self.watch.is_settled(self.stack)
-
-    @cached_property
     def is_present(self) -> Bools:
         return self.rows > 0
 
@@ -115,12 +111,6 @@ class Series:
             else episode
             for episode in episodes
         ]
-
-    def note_hindsight(self, fact: str, holds: Bools) -> None:
-        self.watch.trace.note_hindsight(fact, self.keys, self.stack, holds)
-
-    def note_pending(self, is_pending: Bools) -> None:
-        self.watch.trace.note_pending(self.stack, is_pending)
 
     def entry_at(self, episode: Episode, period: str) -> int:
         own = self._entries_of(episode)
@@ -192,10 +182,6 @@ def _stacked(counts: Counts[Group], block: list[Located], watch: Watch) -> Serie
     stack = Stack(watch.timelines[keys[0].grain], len(block), index, position, launch, predecessor)
     counts = counts.take(rows)
     if launch.any():
-        pairs = [series.key._replace(period=series.predecessor or "") for series in block]
-        watch.trace.note_hindsight(
-            "took over from", pairs, stack, (launch[index] == position) & (position > 0)
-        )
         # Another model's scores may have another scale.
         labelled, unlabelled = (
             bins.only(~stack.is_borrowed) for bins in (counts.labelled, counts.unlabelled)

@@ -63,7 +63,6 @@ def examine(
         balance = Balance.of(
             series, [feed for key in series.keys for feed in total_of[key.model, grain].feeds]
         )
-        balance.series.note_pending(balance.is_projected | balance.series.is_cut_short)
         findings = list(_findings(balance))
         yield drift_part(series, findings)
         episodes = [episode for finding in findings for episode in finding.episodes]
@@ -100,7 +99,7 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
             yield roc_auc(series)
         if of_rate and not settings.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
-        if of_rate and (series.lacks_labels & ~series.lacks_weights & ~series.is_settled).any():
+        if of_rate and (series.lacks_labels & ~series.lacks_weights).any():
             estimated, shifted_rate = estimates(balance, threshold, of_rate, of_recall[0].episodes)
             yield from estimated
     if of_rate:
@@ -291,5 +290,4 @@ def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
     )
     is_known = ~np.isnan(exposure)
     is_awaited = late & ~is_known & (stack.total(is_known & ~stack.is_borrowed) > 0)
-    series.note_hindsight("has probabilities", is_awaited)
     return replace(found, is_reported=found.is_reported & (is_known | is_awaited))

@@ -47,10 +47,6 @@ class Stack:
         return np.asarray(np.searchsorted(places, series * periods + position.clip(max=periods)))
 
     @cached_property
-    def stretch(self) -> Ints:
-        return np.asarray(self.position // self.timeline.stretch_length)
-
-    @cached_property
     def lane(self) -> Ints:
         """Numbered on from one series to the next, so that no series is compared with another."""
         return self.series * (int(self.timeline.lane.max()) + 1) + self.timeline.lane[self.position]

@@ -32,7 +32,7 @@ from binmetrics_spark.settings import Settings
 _COMPLETE = 0.9
 _YEAR_AND_MORE = re.compile(r"(19|20)\d{3,}")  # not a count: the quarter 20264 is followed by 20271
 _HOUR = timedelta(hours=1)
-_STRETCH_PERIODS = 28  # of each lane
+_BLOCK_PERIODS = 28  # of each lane
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,9 @@ class Timeline:
         return int(np.count_nonzero(np.bincount(self.lane)))
 
     @property
-    def stretch_length(self) -> int:
-        """Rows are laid out, and taken over by the next run, in stretches of so many periods."""
-        return _STRETCH_PERIODS * self.lanes
-
-    @property
-    def stretches(self) -> int:
-        return -(-len(self) // self.stretch_length)
+    def block_length(self) -> int:
+        """So many periods share a grid of scores, and their rows a file."""
+        return _BLOCK_PERIODS * self.lanes
 
     @cached_property
     def by_lane(self) -> Ints:

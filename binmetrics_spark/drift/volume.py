@@ -155,7 +155,6 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     sums, kept = series.counts.sums, settings.negatives_kept
     rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
     is_waiting = late & (series.stack.total_from(series.rows * ~late) < _LATER_ROWS)
-    series.note_hindsight("waiting", is_waiting)
 
     def deviations(_: Ints, test: ShareTest) -> Deviations:
         """As ratios. In odds, 99.9% against 99.8% would be a large change."""
@@ -203,7 +202,6 @@ def _with_stalls(found: DriftFinding, series: Series, feeds: Sequence[Feed]) -> 
             episodes.append(
                 _episode(key, "label_coverage", first, last, Reason.STALLED, feed.arrived, feed.expected)
             )
-    series.note_pending(is_stalled)
     return replace(_with_rule(found, is_stalled, p_values, Reason.STALLED), episodes=episodes)
 
 

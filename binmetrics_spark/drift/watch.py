@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.drift.clock import LabelClock
-from binmetrics_spark.drift.episodes import Chart, ChartKey, Episode, Followed, Search, T
+from binmetrics_spark.drift.episodes import Chart, ChartKey, Episode, Search, T
 from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
-from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
@@ -32,17 +30,10 @@ class Watch:
     label_clock: LabelClock | None
     known: Episodes = field(default_factory=dict)
     accepted: Episodes = field(default_factory=dict)
-    # By grain, how many periods keep their rows of the run before; and the episodes detected in them.
-    settled: Mapping[str, int] = field(default_factory=dict)
-    followed: Mapping[ChartKey, Sequence[Followed]] = field(default_factory=dict)
-    trace: Trace = field(default_factory=Trace)  # each task has its own
 
     @property
     def projected_grain(self) -> str | None:
         return self.label_clock.grain if self.label_clock else None
-
-    def is_settled(self, stack: Stack) -> Bools:
-        return stack.position < self.settled.get(stack.timeline.grain, 0)
 
     def level(self, key: Group, signal: str) -> float:
         """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""
@@ -53,16 +44,7 @@ class Watch:
     def follow(self, keys: Sequence[Group], stack: Stack, chart: Chart[T]) -> tuple[T, list[Episode]]:
         levels = np.array([self.level(key, chart.signal) for key in keys])
         known, accepted = (self.by_series(its, keys, chart.signal) for its in (self.known, self.accepted))
-        # The values of `model_column` share the chart of their rows, whichever of them comes first.
-        name_of = self.settings.column_of if chart.signal == "rows" else str
-        charts = [(name_of(key.model), key.segment, key.grain, chart.signal) for key in keys]
-        earlier = {series: self.followed[its] for series, its in enumerate(charts) if its in self.followed}
-        settled = self.settled.get(stack.timeline.grain, 0)
-        test, found = Search(
-            chart, stack, keys, self.settings, levels, known, accepted, settled, earlier
-        ).run()
-        self.trace.followed |= {charts[series]: its for series, its in found.items()}
-        return test, [followed.episode for its in found.values() for followed in its]
+        return Search(chart, stack, keys, self.settings, levels, known, accepted).run()
 
     def by_series(
         self, episodes: Episodes, keys: Sequence[Group], signal: str

@@ -1,7 +1,7 @@
 """The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
 
 import pickle
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -28,7 +28,6 @@ from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
 from binmetrics_spark.drift.strays import without_strays
 from binmetrics_spark.drift.timeline import Deadline, build_timelines
-from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots, pickled
 from binmetrics_spark.engine.merge_tree import slot_of
@@ -36,7 +35,6 @@ from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, wa
 from binmetrics_spark.pipeline.condensed import Condensed
 from binmetrics_spark.pipeline.fingerprints import Fingerprints
 from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
-from binmetrics_spark.pipeline.settled import Settled, stretches_of_rows
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.paths import StoragePath
@@ -50,7 +48,7 @@ _SLOTS_PER_TASK, _MOST_TASKS = 8, 256
 _GROWTH = 4
 # Smaller slots are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
-_EPISODES, _ALERTS, _TRACE = "episodes", "alerts", "trace"
+_EPISODES, _ALERTS = "episodes", "alerts"
 _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
@@ -65,7 +63,7 @@ def monitor(
     calendar = without_strays(summary.calendar, manifest.stats, settings, deadline.read_at)
     summary = replace(summary, calendar=calendar)
     manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings, deadline)
-    run.stretches, grouping = stretches_of_rows(watch), Grouping(watch)
+    run.stretches, grouping = _blocks(watch), Grouping(watch)
     index = load_index(run.previous) if run.previous and may_reuse else {}
     fingerprints = None
     if run.folders and isinstance(manifest.home, StoragePath):
@@ -79,43 +77,31 @@ def monitor(
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept_or_reopen(known, earlier, settings)
-    settled = Settled.of(run, grouping.knowing(known), fingerprints, index)
-    settled, collected = _write_drift(run, condensed, settled, index)
+    drafts = _drafts(condensed, index, grouping.knowing(known))
+    tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settings))
+    collected = run.write_tables(tables, "looking for drift")
+    run.complete_tables(["drift", "drift_causes"])
+    if run.folders and fingerprints:
+        save_index(run.folders, condensed.in_use(index | stored_chunks(collected)))
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
-    rows = _write_incidents(run, incidents, collected, grouping, settled)
+    rows = _write_incidents(run, incidents, collected, grouping)
     failures = rows.filter(rows["open"])["message"].to_pylist() if settings.fail_on_alert else []
     return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
-def _write_drift(
-    run: Transaction, condensed: Condensed, settled: Settled, index: StretchIndex
-) -> tuple[Settled, Collected]:
-    """Only the tests show whether later periods have changed a settled stretch, so they may be repeated."""
-    while True:
-        drafts = _drafts(condensed, index, settled.for_tasks, settled.without_histograms)
-        tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settled.watch.settings))
-        collected = run.write_tables(tables, "looking for drift")
-        index, trace = index | stored_chunks(collected), Trace.join(collected[_TRACE])
-        if not (reopened := settled.reopened(trace)):
-            break
-        settled = reopened
-        run.files.clear()
-    run.take_over(settled.files)
-    run.complete_tables(["drift", "drift_causes"])
-    if run.folders and settled.fingerprints:
-        save_index(run.folders, condensed.in_use(index) | settled.index(run, trace))
-    return settled, collected
+def _blocks(watch: Watch) -> dict[Period, str]:
+    """The files of an old block come out as they did the night before, and then take no new space."""
+    return {
+        (grain, period): f"{grain}-{position // timeline.block_length:03}"
+        for grain, timeline in watch.timelines.items()
+        for position, period in enumerate(timeline.periods)
+    }
 
 
-def _drafts(
-    condensed: Condensed, index: StretchIndex, watch: Watch, without_histograms: Container[str] = ()
-) -> Dataset[Shuffle | Collect]:
-    size = _GROWTH * condensed.nbytes(index, without_histograms)
-    tasks = min(condensed.run.engine.tasks_for(size), _MOST_TASKS)
+def _drafts(condensed: Condensed, index: StretchIndex, watch: Watch) -> Dataset[Shuffle | Collect]:
+    tasks = min(condensed.run.engine.tasks_for(_GROWTH * condensed.nbytes(index)), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
-    first, *others = condensed.datasets(
-        index, partial(_send_series, slots, watch.settings), without_histograms
-    )
+    first, *others = condensed.datasets(index, partial(_send_series, slots, watch.settings))
     return first.shuffle(tasks, *others).through(partial(_test_series, slots, watch))
 
 
@@ -172,16 +158,9 @@ def _accept_or_reopen(known: list[Incident], earlier: Run | None, settings: Sett
 
 
 def _write_incidents(
-    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping, settled: Settled
+    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping
 ) -> pa.Table:
     alerts = [SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]]
-    for grain, count in settled.periods.items():
-        if incidents and (periods := grouping.watch.timelines[grain].periods[:count]):
-            alerts.append(
-                run.tables.read(
-                    "drift", {"alert": [True], "grain": [grain], "period": periods}, ALERT_COLUMNS
-                )
-            )
     causes = SCHEMAS["drift_causes"].empty_table()
     if grouping.watch.settings.segment and any(
         (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
@@ -205,15 +184,13 @@ def _send_series(slots: int, settings: Settings, counts: Counts[Group]) -> Itera
 def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
     total_of: dict[tuple[str, str], Total] = {}
-    # Every task tests the totals, but their trace is that of the one which has the segment `all`.
-    watch, of_totals = replace(watch, trace=Trace()), replace(watch, trace=Trace())
 
     def of_slots() -> Iterator[Counts[Group]]:
         for _, bodies in received:
             parts, totals = zip(*bodies, strict=True)
             if filled := [counts for counts in parts if len(counts)]:
                 if not total_of:  # every slot is sent the same
-                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), of_totals))
+                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), watch))
                 yield Counts.concat(filled)
 
     def drafts() -> Iterator[TablePart]:
@@ -229,7 +206,6 @@ def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle 
             rows = pa.concat_tables(draft.rows for draft in bundle if draft.name == name).combine_chunks()
             yield from _send_periods(TablePart(name, rows), slots)
     yield Collect(_EPISODES, episodes)
-    yield Collect(_TRACE, watch.trace)
 
 
 def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:

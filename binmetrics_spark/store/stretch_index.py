@@ -23,7 +23,6 @@ _SCHEMA = pa.schema(
         "files": pa.list_(pa.struct({"table": TEXT, "name": TEXT, "size": WHOLE, "modified": WHOLE})),
         "inexact_groups": WHOLE,
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
-        "trace": TEXT,
     }
 )
 _STORED = "stored"
@@ -43,7 +42,6 @@ class Stretch:
     files: list[ResultFile] = field(default_factory=list)
     inexact_groups: int = 0  # that cannot be made exact
     chunks: dict[str, int] = field(default_factory=dict)  # as in a manifest
-    trace: str = ""  # of a monitor's tests, as JSON
 
 
 # By the fingerprint of all that a stretch was made from.
@@ -64,7 +62,6 @@ def load_index(run: RunFolders) -> StretchIndex:
             [ResultFile(**file) for file in row["files"]],
             row["inexact_groups"],
             {chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
-            row.get("trace", ""),
         )
         for row in _stored_rows(run)
     }
