@@ -83,7 +83,6 @@ def evaluate(
     full: bool = False,
     keep_expired: bool | None = None,
     forget: _Text | Iterable[_Text] | None = (),
-    not_renamed: _Text | Iterable[_Text] | None = (),
     max_segments: int = 20000,
     max_protected_groups: int = 100,
     max_models: int = 1000,
@@ -160,9 +159,8 @@ def evaluate(
         mlflow_experiment: Log the settings, metrics and report as a run of this MLflow experiment.
         keep_runs: Keep only this many runs of the job.
         full: Recount everything instead of reusing stored counts.
-        keep_expired: Keep the counts of partitions that were deleted from the input.
-        forget: Partitions or periods whose stored counts are discarded; `*` matches any text.
-        not_renamed: Expired partitions that count beside a new folder which looks like them.
+        keep_expired: History is kept by default. `false` discards it; `true` keeps more.
+        forget: Periods or partitions whose stored counts are discarded; `*` matches any text.
         max_segments: The most values of one `segment`.
         max_protected_groups: The most values of one `protected`.
         max_models: The most values of `model_column`.

@@ -12,7 +12,7 @@ from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsErr
 from binmetrics_spark.extras import imported
 from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
-from binmetrics_spark.pipeline.scanning import ScanJob, run_scan
+from binmetrics_spark.pipeline.attempts import ScanJob, run_scan
 from binmetrics_spark.pipeline.transaction import Run, engine_for, stored_run, transaction
 from binmetrics_spark.result import Result
 from binmetrics_spark.settings import LabelSettings, Settings
@@ -90,9 +90,8 @@ def monitor(
             chosen["as_of"] = own.as_of or evaluation.settings.as_of
             stored = run.earlier.get("monitor")
             earlier = stored_run(run.output, stored) if run.output and stored else runs.get("monitor")
-            return monitoring.monitor(
-                run, evaluation, earlier, replace(evaluation.settings, **chosen), may_reuse
-            )
+            run.trusts_counts = may_reuse
+            return monitoring.monitor(run, evaluation, earlier, replace(evaluation.settings, **chosen))
 
     try:
         runs["monitor"] = attempt(may_reuse=True)

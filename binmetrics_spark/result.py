@@ -173,7 +173,7 @@ class Result:
         from binmetrics_spark.report.caveats import is_stale
 
         if keep_expired:
-            raise SettingsError("history is kept only by `evaluate(..., output=..., keep_expired=True)`")
+            raise SettingsError("history is added to the results only by `evaluate(..., output=...)`")
         given = {"output": output, "database": database, "keep_runs": keep_runs, "keep_expired": keep_expired}
         target, spark = settings_for("evaluate", given), self._spark
         written: dict[str, Run] = {}

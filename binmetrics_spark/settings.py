@@ -5,6 +5,7 @@ It is a plain dataclass because executors unpickle it and need not have pydantic
 
 import json
 from dataclasses import Field, dataclass, field, fields, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
@@ -18,13 +19,23 @@ REPORT = ("report",)
 GROUPED = EVALUATE + COMPARE
 SCANS = GROUPED + DIAGNOSE
 WRITERS = SCANS + MONITOR
-# What becomes of stored counts when a setting changes. Anything that the first scan reads needs a recount.
-RECOUNT, REUSE = True, False
 
 
-def setting(default: Any, jobs: tuple[str, ...], recounts: bool, description: str, **limits: float) -> Any:
-    metadata = {"jobs": jobs, "recounts": recounts, "description": description}
-    return field(default=default, metadata=metadata | limits)
+class Counted(Enum):
+    """What a change of a setting means for stored counts."""
+
+    REUSE = auto()  # the first scan does not read it
+    RECOUNT = auto()  # the input is counted again, and history stays
+    SET_ASIDE = auto()  # and history, which answers another question, waits for the setting to come back
+
+
+REUSE, RECOUNT, SET_ASIDE = Counted
+
+
+def setting(default: Any, jobs: tuple[str, ...], counts: Counted, description: str, **limits: float) -> Any:
+    return field(
+        default=default, metadata={"jobs": jobs, "counts": counts, "description": description} | limits
+    )
 
 
 class Inferred(NamedTuple):
@@ -54,37 +65,37 @@ class Settings:
     )
     reader: Literal["auto", "arrow", "spark"] = setting("auto", SCANS, REUSE, "Who opens the files.")
 
-    label: str | None = setting("label", SCANS, RECOUNT, "The column of actual classes; empty for none.")
+    label: str | None = setting("label", SCANS, SET_ASIDE, "The column of actual classes; empty for none.")
     score: tuple[str, ...] = setting(
         ("score",), SCANS, RECOUNT, "Score columns, one per model; empty for none."
     )
     score_element: int | None = setting(
-        None, SCANS, RECOUNT, "The positive class's position in a vector or array score, from 0.", ge=0
+        None, SCANS, SET_ASIDE, "The positive class's position in a vector or array score, from 0.", ge=0
     )
     positive: tuple[str, ...] = setting(
-        (), SCANS, RECOUNT, "The positive label. Inferred for 0/1, -1/1, true/false."
+        (), SCANS, SET_ASIDE, "The positive label. Inferred for 0/1, -1/1, true/false."
     )
-    negative: tuple[str, ...] = setting((), SCANS, RECOUNT, "The negative label, or `*` for all others.")
+    negative: tuple[str, ...] = setting((), SCANS, SET_ASIDE, "The negative label, or `*` for all others.")
     prediction: str | None = setting(None, EVALUATE, RECOUNT, "A column of logged class decisions.")
-    weight: str | None = setting(None, SCANS, RECOUNT, "A column of row weights.")
+    weight: str | None = setting(None, SCANS, SET_ASIDE, "A column of row weights.")
     weight_kind: Literal["sampling", "frequency"] = setting(
-        "sampling", SCANS, RECOUNT, "`frequency` if a row stands for that many observations."
+        "sampling", SCANS, SET_ASIDE, "`frequency` if a row stands for that many observations."
     )
     max_invalid: float = setting(
         0.0, SCANS, REUSE, "The share of invalid rows that may be skipped.", ge=0, le=1
     )
 
-    where: str | None = setting(None, SCANS, RECOUNT, "A SQL condition that a row must meet to count.")
-    model_column: str | None = setting(None, SCANS, RECOUNT, "A column each of whose values is a model.")
+    where: str | None = setting(None, SCANS, SET_ASIDE, "A SQL condition that a row must meet to count.")
+    model_column: str | None = setting(None, SCANS, SET_ASIDE, "A column each of whose values is a model.")
     baseline: str | None = setting(
         None, SCANS, RECOUNT, "The model that others are tested against. They may score only some rows."
     )
-    lower_is_positive: bool = setting(False, SCANS, RECOUNT, "A row is flagged when score <= threshold.")
+    lower_is_positive: bool = setting(False, SCANS, SET_ASIDE, "A row is flagged when score <= threshold.")
     negatives_kept: float = setting(
-        1.0, SCANS, RECOUNT, "The share of the negatives that the log has.", gt=0, le=1
+        1.0, SCANS, SET_ASIDE, "The share of the negatives that the log has.", gt=0, le=1
     )
     negatives_kept_in_training: float = setting(
-        1.0, SCANS, RECOUNT, "The share of the negatives that the model was trained on.", gt=0, le=1
+        1.0, SCANS, SET_ASIDE, "The share of the negatives that the model was trained on.", gt=0, le=1
     )
 
     labels: tuple[str, ...] = setting(
@@ -94,16 +105,18 @@ class Settings:
     id: tuple[str, ...] = setting(
         (),
         SCANS,
-        RECOUNT,
+        SET_ASIDE,
         "The columns by which labels find their rows, and `compare` pairs those of models.",
     )
-    label_id: tuple[str, ...] = setting((), SCANS, RECOUNT, "Their names in `labels`, if those differ.")
+    label_id: tuple[str, ...] = setting((), SCANS, SET_ASIDE, "Their names in `labels`, if those differ.")
     positives_only: bool = setting(
-        False, SCANS, RECOUNT, "Being listed in `labels` means positive, and other rows are negative."
+        False, SCANS, SET_ASIDE, "Being listed in `labels` means positive, and other rows are negative."
     )
-    label_time: str | None = setting(None, SCANS, RECOUNT, "The column that says when a label became known.")
+    label_time: str | None = setting(
+        None, SCANS, SET_ASIDE, "The column that says when a label became known."
+    )
     label_window: str | None = setting(
-        None, SCANS, RECOUNT, "How long a prediction waits for its label, such as `45d` or `6h`."
+        None, SCANS, SET_ASIDE, "How long a prediction waits for its label, such as `45d` or `6h`."
     )
     min_label_coverage: float = setting(
         0.9,
@@ -131,14 +144,14 @@ class Settings:
         30, EVALUATE, REUSE, "A protected group's rate is judged if it rests on this many rows.", ge=1
     )
 
-    period: str | None = setting(None, SCANS, RECOUNT, "The column of dates, times or other periods.")
+    period: str | None = setting(None, SCANS, SET_ASIDE, "The column of dates, times or other periods.")
     grain: tuple[str, ...] = setting(
         (),
         GROUPED,
         REUSE,
         "`hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.",
     )
-    timezone: str = setting("UTC", SCANS, RECOUNT, "The zone whose days and hours the instants fall into.")
+    timezone: str = setting("UTC", SCANS, SET_ASIDE, "The zone whose days and hours the instants fall into.")
     since: str | None = setting(None, SCANS, REUSE, "The first period to include; also `45d`, for days ago.")
     until: str | None = setting(
         None, SCANS, REUSE, "The last period to include; also `today` or `yesterday`."
@@ -251,13 +264,10 @@ class Settings:
     keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
     full: bool = setting(False, EVALUATE, REUSE, "Recount everything instead of reusing stored counts.")
     keep_expired: bool | None = setting(
-        None, EVALUATE, REUSE, "Keep the counts of partitions that were deleted from the input."
+        None, EVALUATE, REUSE, "History is kept by default. `false` discards it; `true` keeps more."
     )
     forget: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Partitions or periods whose stored counts are discarded; `*` matches any text."
-    )
-    not_renamed: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Expired partitions that count beside a new folder which looks like them."
+        (), EVALUATE, REUSE, "Periods or partitions whose stored counts are discarded; `*` matches any text."
     )
 
     max_segments: int = setting(20_000, GROUPED, REUSE, "The most values of one `segment`.", ge=1)
@@ -348,6 +358,11 @@ class Settings:
 
     def thresholds_of(self, model: str) -> tuple[float, ...]:
         return self.thresholds.get(model, self.thresholds[None])
+
+    def padded_thresholds(self, model: str) -> tuple[float, ...]:
+        """A model with fewer than others repeats its last."""
+        own = self.thresholds_of(model)
+        return own + own[-1:] * (self.most_thresholds - len(own))
 
     @property
     def named_models(self) -> dict[str, str]:

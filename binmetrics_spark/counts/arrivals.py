@@ -1,16 +1,16 @@
 """Labels by their age. These counts are kept apart from their cells' others, so they can be renewed alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, Ints
+from binmetrics_spark.counts.aggregator import CellAggregator
+from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.groups import Cell
-from binmetrics_spark.counts.kernel import cells_of, sum_shapes, thresholds_met
-from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses
+from binmetrics_spark.counts.kernel import cells_of, thresholds_met
+from binmetrics_spark.counts.rows import FIRST_INVALID, Arrivals, ModelRows, Rows, Status
 from binmetrics_spark.counts.state import AGE_BINS, Counts
 from binmetrics_spark.settings import Settings
 
@@ -20,16 +20,12 @@ UNKNOWN_AGE = -1
 SCORED, FLAGGED = "scored_weight", [f"flagged_weight_{index}" for index in range(16)]
 
 
-class Arrivals(NamedTuple):
-    """The rows of a batch that have a label within their window, whether their period is closed or not."""
-
-    rows: Ints
-    status: Statuses
-    age: Ints
-    first_age: Ints  # of the label that it overrode, or else its own
+class LabelAges(CellAggregator):
+    def add(self, item: Rows) -> Iterable[Counts[Cell]]:
+        return _by_age(item, item.arrivals, self.settings) if item.arrivals else ()
 
 
-def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterator[Counts[Cell]]:
+def _by_age(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterator[Counts[Cell]]:
     weight = rows.weights.values[arrivals.rows] if rows.weights else np.ones(len(arrivals.rows))
     if not len(kept := np.flatnonzero((weight > 0) & (arrivals.status <= Status.POSITIVE.value))):
         return
@@ -50,7 +46,6 @@ def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterat
         "positive_weight": weight * is_positive,
         "withdrawn_weight": weight * withdrawn,
     }
-    shapes = sum_shapes(settings)
     columns = [name for name in settings.models if name not in settings.shadow_models]
     labelled, shown = arrivals.rows[kept], weight * (is_positive + withdrawn)
     of_scores = {
@@ -59,8 +54,7 @@ def count_arrivals(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterat
     }
     for name, keys, cell in cells_of(rows, columns or [settings.first_model], labelled):
         by_age = build_histograms(Items(cell, age, age, sums | of_scores.get(name, {})), len(keys), AGE_BINS)
-        zeros = {name: np.zeros((len(keys), *shape)) for name, shape in shapes.items()}
-        yield replace(Counts.of(keys, zeros), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
+        yield replace(Counts.of(keys, {}), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
 
 
 def _flagged(model: ModelRows, weight: Floats, settings: Settings) -> dict[str, Floats]:

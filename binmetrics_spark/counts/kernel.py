@@ -11,6 +11,7 @@ Each cell gets these sums, beside its histograms:
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import reduce
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from binmetrics_spark.counts.aggregator import CellAggregator
 from binmetrics_spark.counts.arrays import (
     Bools,
     Codes,
@@ -44,16 +46,28 @@ _LOOP_ROWS = 1 << 18
 _GRID_BYTES = 48 << 20  # of a task
 
 
-class Kernel:
-    """Counts one task's batches. With Numba's `loops`, some sums differ in their last digits."""
+class Kernel(CellAggregator):
+    """With Numba's loops, some sums differ in their last digits."""
 
-    def __init__(self, settings: Settings, loops: ModuleType | None = None) -> None:
-        self.settings, self.loops = settings, loops
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         self._grids: dict[int, RunningGrid] = {}
 
-    def count(self, rows: Rows) -> Iterator[Counts[Cell]]:
+    @property
+    def sums(self) -> dict[str, tuple[int, ...]]:
+        """They are found by counting no rows, so that none can be left out."""
+        settings, nothing = self.settings, np.empty(0)
+        model = ModelRows(
+            np.empty(0, np.int8), nothing if settings.score else None, Categorical.constant((), 0)
+        )
+        sums = _sum_rows(
+            np.empty(0, np.int64), 1, model, None, nothing if settings.amount else None, settings
+        )
+        return {name: values.shape[1:] for name, values in sums.items()}
+
+    def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
         """A large cell's histogram may come only with a later batch, or from `close`."""
-        settings, loops = self.settings, self.loops
+        settings, loops = self.settings, rows.loops
         room = _GRID_BYTES / len(rows.slicings) / len(rows.models)
         for index, (name, keys, cell) in enumerate(cells_of(rows, rows.models, dtype=np.int32)):
             if loops and index not in self._grids:
@@ -71,15 +85,15 @@ class Kernel:
 
     def _closed(self) -> Iterator[Counts[Cell]]:
         for keys, histograms in (closed for grid in self._grids.values() for closed in grid.closed()):
-            # Stored counts that lack a sum would pass for those of a release without it.
-            sums = {name: np.zeros((len(keys), *shape)) for name, shape in sum_shapes(self.settings).items()}
-            yield Counts.of(keys, sums, histograms)
+            yield Counts.of(
+                keys, {name: np.zeros((len(keys), *its)) for name, its in self.sums.items()}, histograms
+            )
 
 
 def count_rows(rows: Rows, settings: Settings, loops: ModuleType | None = None) -> Iterator[Counts[Cell]]:
     """Of one batch alone. A cell may come out more than once."""
-    kernel = Kernel(settings, loops)
-    yield from kernel.count(rows)
+    kernel = Kernel(settings)
+    yield from kernel.add(replace(rows, loops=loops))
     yield from kernel.close()
 
 
@@ -103,14 +117,6 @@ def cells_of(
 
 def amounts_name(settings: Settings) -> str:
     return f"amounts_{settings.amount}"
-
-
-def sum_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
-    """Of the sums that a cell gets. They are found by counting no rows, so that none can be left out."""
-    nothing = np.empty(0)
-    model = ModelRows(np.empty(0, np.int8), nothing if settings.score else None, Categorical.constant((), 0))
-    sums = _sum_rows(np.empty(0, np.int64), 1, model, None, nothing if settings.amount else None, settings)
-    return {name: values.shape[1:] for name, values in sums.items()}
 
 
 def bin_sums(scores: Floats, is_positive: Floats | Bools, weights: Weights | None) -> dict[str, Any]:

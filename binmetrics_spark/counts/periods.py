@@ -173,14 +173,20 @@ def _roll_up(period: str, grains: Sequence[str], days: set[str], settings: Setti
     finest = grain_of(period)
     pairs = []
     for grain in dict.fromkeys(grains):
-        if finest == AS_IS or GRAINS.index(finest) > GRAINS.index(grain if grain in GRAINS else "day"):
-            problem = "ambiguous or not a date" if finest == AS_IS else f"a whole {finest}"
-            raise InputError(
-                f"column {quoted(settings.period or '')} has the value {quoted(period)}, which is {problem}, "
-                f"so it has no {grain}. Use a date or timestamp column, or text such as 2026-01-31"
-            )
-        pairs += [(grain, name) for name in _periods_at(grain, period, days)]
+        if (finest, grain) != ("day", "hour"):  # history that was counted by day has no hours
+            require_grain(period, grain, settings)
+            pairs += [(grain, name) for name in _periods_at(grain, period, days)]
     return pairs
+
+
+def require_grain(period: str, grain: str, settings: Settings) -> None:
+    finest = grain_of(period)
+    if finest == AS_IS or GRAINS.index(finest) > GRAINS.index(grain if grain in GRAINS else "day"):
+        problem = "ambiguous or not a date" if finest == AS_IS else f"a whole {finest}"
+        raise InputError(
+            f"column {quoted(settings.period or '')} has the value {quoted(period)}, which is {problem}, "
+            f"so it has no {grain}. Use a date or timestamp column, or text such as 2026-01-31"
+        )
 
 
 def _periods_at(grain: str, period: str, days: set[str]) -> list[str]:

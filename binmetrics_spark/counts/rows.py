@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Floats, Selection
+from binmetrics_spark.counts.arrays import Floats, Ints, Selection
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.settings import Settings
 
@@ -89,6 +91,15 @@ class Weights:
         return Weights(self.values[rows], self.squares[rows])
 
 
+class Arrivals(NamedTuple):
+    """The rows of a batch that have a label within their window, whether their period is closed or not."""
+
+    rows: Ints
+    status: Statuses
+    age: Ints
+    first_age: Ints  # of the label that it overrode, or else its own
+
+
 @dataclass(frozen=True)
 class Rows:
     file: Categorical[str]
@@ -102,6 +113,8 @@ class Rows:
     model: Categorical[str] | None = None  # from `model_column`; `models` then has one entry, for all of them
     amounts: Floats | None = None  # NaN where faulty
     label_spellings: Categorical[str | None] | None = None  # only where they matter
+    arrivals: Arrivals | None = None  # of labels that are kept apart
+    loops: ModuleType | None = None  # Numba's, where there are enough rows to be worth loading them
 
     def __len__(self) -> int:
         return len(self.label.codes)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.labels import describe_values, validate_classes
 from binmetrics_spark.counts.periods import Calendar, build_calendar
+from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, Status
 from binmetrics_spark.errors import InputError, counted, quoted, warn
 from binmetrics_spark.settings import Settings
@@ -49,6 +50,7 @@ class InputSummary:
     is_binary: bool
     rows: int
     rows_by_model: Counter[str]  # of the values of `model_column`, and of shadow models
+    gaps: Gaps = field(default_factory=Gaps)
 
 
 def stats_of(rows: Rows, settings: Settings) -> ScanStats:
@@ -107,6 +109,14 @@ def add_stats(parts: Iterable[ScanStats], into: ScanStats | None = None) -> Scan
         for key, count in stats.items():
             _add(total, key, count)
     return total
+
+
+def by_partition(stats: ScanStats) -> dict[str, ScanStats]:
+    """A partition without any gives none."""
+    parts: dict[str, ScanStats] = defaultdict(dict)
+    for key, count in stats.items():
+        parts[key.partition][key] = count
+    return parts
 
 
 def rows_in(stats: ScanStats) -> int:

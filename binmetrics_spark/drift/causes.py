@@ -42,6 +42,8 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
     is_wanted = ~total.lacks_labels & total.stack.is_complete
     is_wanted &= ~total.stack.is_borrowed & ~test.baselines.is_borrowed
     is_shown = is_wanted[:, None] & (share + expected_share > 0)
+    if (uncounted := series.watch.is_uncounted(series.keys)[own][:, total.stack.position].T).any():
+        is_shown &= ~uncounted & (test.baselines.whole(uncounted.astype(float)) == 0)
     index, entry = np.nonzero(is_shown.T)
     return keyed_part(
         "drift_causes",

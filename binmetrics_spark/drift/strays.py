@@ -33,7 +33,7 @@ def without_strays(calendar: Calendar, stats: ScanStats, settings: Settings, tod
         return calendar
     warn(
         "checks and the monitor skip %s with dates outside the rest of the log: %s. "
-        "Correct their dates, or leave them out with --since or --until",
+        "Leave them out with --since or --until, or correct their dates and --forget these",
         counted(sum(rows[period] for period in strays), "row"),
         some(sorted(strays, key=period_order), 5),
     )

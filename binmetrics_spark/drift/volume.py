@@ -70,6 +70,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
     timeline, settings = watch.timelines[keys[0].grain], watch.settings
     stack, counts = Stack.full(timeline, len(keys)), [Shares.of_count(table.ravel()) for table in tables]
     position, first = stack.position, (tables[0] > 0).argmax(axis=1)[stack.series]
+    is_known = ~watch.is_uncounted(keys).ravel()
     is_present, is_filling = tables[0].ravel() > 0, timeline.is_filling[position]
     is_overdue = timeline.is_late[position] & np.array([key.segment == ALL for key in keys])[stack.series]
 
@@ -97,17 +98,25 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
     def finding(tests: list[ShareTest]) -> DriftFinding:
         test, at = tests[0], tests[0].baselines.tested
         both, late = deviations(at, tests), is_late(at, test)
-        numbers = share_numbers(test, COUNT_TRIALS) | {"p_value": both.p_value}
+        numbers = share_numbers(test, COUNT_TRIALS) | {
+            "p_value": np.where(is_known[at], both.p_value, np.nan)
+        }
         is_reported = is_present[at] | late | (tested[at] & (test.expected.value > 0))
         exemptions = {Reason.FILLING: is_filling[at]}
         found = with_alerts(
-            "rows", stack.take(at), is_reported, test.baselines, numbers, both.is_large, exemptions
+            "rows",
+            stack.take(at),
+            is_reported,
+            test.baselines,
+            numbers,
+            both.is_large & is_known[at],
+            exemptions,
         )
         return _with_rule(found, late, 0.0, Reason.LATE)
 
     usable, tested = (
-        (position >= first) & ~is_filling & ~timeline.is_late[position],
-        (position > first) & ~is_filling,
+        (position >= first) & is_known & ~is_filling & ~timeline.is_late[position],
+        (position > first) & is_known & ~is_filling,
     )
     chart = Chart("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
     followed, episodes = watch.follow(keys, stack, chart)
@@ -116,11 +125,13 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         episodes = [
             e._replace(note=Reason.LATE.name) if e.is_open and e.segment == ALL else e for e in episodes
         ]
-    is_first = (position == first) & (first > 0)
+    is_first = (position == first) & (first > 0) & is_known & np.roll(is_known, 1)
     if not len(firsts := np.flatnonzero(is_first)):
         return replace(usual, episodes=episodes)
 
-    before = tests(np.arange(len(stack)), Baselines.of(stack, position < first, settings, firsts))
+    before = tests(
+        np.arange(len(stack)), Baselines.of(stack, (position < first) & is_known, settings, firsts)
+    )
     arrival, sizes = finding(before), deviations(firsts, before)
     for test in np.flatnonzero(arrival.is_large):
         key, at = keys[stack.series[firsts[test]]], position[firsts[test]]

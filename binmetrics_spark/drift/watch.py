@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from binmetrics_spark.counts.arrays import Bools
 from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.drift.clock import LabelClock
 from binmetrics_spark.drift.episodes import Chart, ChartKey, Episode, Search, T
 from binmetrics_spark.drift.stack import Stack
@@ -28,12 +30,22 @@ class Watch:
     is_binary: bool
     segments: int  # of all models together
     label_clock: LabelClock | None
+    gaps: Gaps
     known: Episodes = field(default_factory=dict)
     accepted: Episodes = field(default_factory=dict)
 
     @property
     def projected_grain(self) -> str | None:
         return self.label_clock.grain if self.label_clock else None
+
+    def is_uncounted(self, keys: Sequence[Group]) -> Bools:
+        """Series x periods, where history was counted without the series' model or slicing."""
+        timeline = self.timelines[keys[0].grain]
+        uncounted = np.zeros((len(keys), len(timeline)), bool)
+        for series, key in enumerate(keys):
+            if gaps := self.gaps.periods_of(key.model, key.segment):
+                uncounted[series] = [(key.grain, period) in gaps for period in timeline.periods]
+        return uncounted
 
     def level(self, key: Group, signal: str) -> float:
         """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, rows_by_code, run_starts, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, run_starts, sum_by
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.counts.stretches import Period
+from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Dataset, Shuffle
 from binmetrics_spark.exact.rescan import Rescan
+from binmetrics_spark.join.ids import by_id
 
 _ROW_BYTES = 48
 
@@ -29,6 +30,11 @@ class _Members(NamedTuple):
     scores: Floats
     is_positive: Bools
     weight: Floats
+
+    def take(self, rows: Ints) -> "_Members":
+        present, group = np.unique(self.group[rows], return_inverse=True)
+        columns = (self.member.take(rows), self.scores[rows], self.is_positive[rows], self.weight[rows])
+        return _Members([self.groups[at] for at in present], group, *columns)
 
 
 def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[Group]]:
@@ -49,29 +55,22 @@ def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[G
 
 
 def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, slots: int) -> Iterator[Shuffle]:
-    from pandas.util import hash_array
-
-    assert rows.group is not None
-    encoded = rows.group.dictionary_encode()
-    hashes = hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-    # Rows without a member go to a slot past the last, which is not sent.
-    slot_of_row = (
-        np.append(hashes % slots, slots).astype(np.int64).take(encoded.indices.fill_null(-1).to_numpy())
-    )
     weight, every_row = rows.weights.values if rows.weights else np.ones(len(rows)), np.arange(len(rows))
     for name in models:
-        model, found = rows.models[name], list(rows_by_group(rows, name, calendar))
-        if not found:
-            continue
-        assert model.scores is not None
-        members = [every_row[members] for _, members in found]
-        row, group = np.concatenate(members), np.repeat(np.arange(len(found)), list(map(len, members)))
-        for slot, chosen in rows_by_code(slot_of_row[row], slots + 1):
-            if slot == slots:
-                continue
-            at, (present, codes) = row[chosen], np.unique(group[chosen], return_inverse=True)
-            columns = (rows.group.take(at), model.scores[at], model.status[at] == Status.POSITIVE, weight[at])
-            yield Shuffle(slot, _Members([found[index][0] for index in present], codes, *columns))
+        if found := list(rows_by_group(rows, name, calendar)):
+            members = [every_row[members] for _, members in found]
+            row, group = np.concatenate(members), np.repeat(np.arange(len(found)), list(map(len, members)))
+            model = rows.models[name]
+            assert rows.group is not None
+            assert model.scores is not None
+            columns = (
+                rows.group.take(row),
+                model.scores[row],
+                model.status[row] == Status.POSITIVE.value,
+                weight[row],
+            )
+            whole = _Members([group for group, _ in found], group, *columns)
+            yield from by_id(whole.member.cast(pa.large_binary()), slots, whole.take)
 
 
 def _sums(parts: Sequence[_Members]) -> Counts[Group]:

@@ -29,7 +29,7 @@ from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.paired import Side, side_of
 from binmetrics_spark.counts.rows import Rows, Status, Weights
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.counts.stretches import periods_in
+from binmetrics_spark.counts.weeks import periods_in
 from binmetrics_spark.engine.dataset import Dataset, Shuffle, Slots, task_index
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.exact.ranges import (

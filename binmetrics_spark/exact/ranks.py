@@ -70,7 +70,7 @@ def deferred(inputs: MetricInput, wanted: Bools) -> Counts[Group]:
 
 def exact_tables(rescan: Rescan, plan: Counts[Group], settings: Settings) -> Dataset[TablePart | Collect]:
     """The final tables of the `deferred` groups. What it collects is for `require_finished`."""
-    engine, calendar = rescan.engine, rescan.calendar
+    engine, calendar, gaps = rescan.engine, rescan.calendar, rescan.summary.gaps
     plan = plan.take(np.array(sorted(range(len(plan)), key=plan.keys.__getitem__)))
     ranges = rescan.refine({group: plan.labelled.group(row) for row, group in enumerate(plan.keys)})
     row_of, short = {group: row for row, group in enumerate(plan.keys)}, short_windows(calendar)
@@ -88,7 +88,7 @@ def exact_tables(rescan: Rescan, plan: Counts[Group], settings: Settings) -> Dat
         for _, of_model in groupby(groups, lambda group: plan.keys[group[0]].model):
             for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
                 yield from final_tables(
-                    replace(_metric_input(plan, dict(block), settings), short_windows=short)
+                    replace(_metric_input(plan, dict(block), settings), short_windows=short, gaps=gaps)
                 )
                 yield Collect("finished", len(block))
 

@@ -33,7 +33,7 @@ from binmetrics_spark.metrics.budgets import unsettled_bins
 from binmetrics_spark.metrics.metric_input import by_label
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.store.manifest import Manifest, folder_of
+from binmetrics_spark.store.ledger import Ledger
 
 _REFINING_BINS = 4096
 
@@ -61,7 +61,7 @@ class _Splitting(NamedTuple):
 class Rescan:
     engine: Engine
     source: Source
-    manifest: Manifest
+    ledger: Ledger
     summary: InputSummary
     prepare: Callable[[Rows], Rows] = lambda rows: rows
     partitions_read: set[str] = field(default_factory=set)
@@ -82,19 +82,14 @@ class Rescan:
         """Only the partitions that have such rows in these periods, and have not expired, are opened."""
         settings, prepare = self.source.settings, self.prepare
         bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
-        partitions = self.manifest.partitions.items()
+        present, is_hourly = self.ledger.present, PeriodRule(settings).hourly
         names = [
-            name
-            for name, found in partitions
-            if not found.expired and (found.labelled_periods if needs_labels else found.periods) & bases
+            its.partition
+            for its in present
+            if (its.labelled_periods if needs_labels else its.periods) & bases
         ]
         self.partitions_read.update(names)
-        hidden = {
-            (folder_of(name), day)
-            for name, found in partitions
-            if name != folder_of(name)
-            for day in found.rows_by_day
-        }
+        hidden = {(its.partition, at if is_hourly else day_of(at)) for its in present for at in its.hidden}
         return self.source.batches(names).through(
             lambda batches: (
                 prepare(_without(hidden, decode(batch, settings))) for batch in filter(len, batches)
@@ -148,10 +143,10 @@ class Rescan:
 
 
 def _without(hidden: Collection[tuple[str, str]], rows: Rows) -> Rows:
-    """Ignores the rows of these partitions and days, for which history stands in."""
+    """Ignores the rows of these partitions and periods, for which history stands in."""
     if not hidden:
         return rows
-    is_hidden = cross(rows.partition, rows.period.map(day_of)).expand(hidden.__contains__, np.bool_)
+    is_hidden = cross(rows.partition, rows.period).expand(hidden.__contains__, np.bool_)
     models = {
         name: replace(model, status=np.where(is_hidden, np.int8(Status.IGNORED), model.status))
         for name, model in rows.models.items()

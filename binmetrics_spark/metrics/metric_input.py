@@ -13,10 +13,11 @@ from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import amounts_name
+from binmetrics_spark.counts.restating import Gaps, by_thresholds_met
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas, measure_areas
-from binmetrics_spark.metrics.confusion import Confusion, Rate
+from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
 from binmetrics_spark.metrics.curve import BestCase, Curve, corner_starts
 from binmetrics_spark.settings import Settings
 
@@ -46,6 +47,7 @@ class MetricInput:
     # From a second scan. The histograms then hold the thresholds that it kept, every optimum among them.
     exact_areas: Areas | None = None
     short_windows: Mapping[tuple[str, str], int] = field(default_factory=dict)  # (grain, period) -> days
+    gaps: Gaps = field(default_factory=Gaps)
 
     @cached_property
     def curve(self) -> Curve:
@@ -95,7 +97,23 @@ class MetricInput:
 
     @cached_property
     def amounts(self) -> Confusion:
-        return Confusion.at_thresholds(self.counts.sums[amounts_name(self.settings)])
+        amounts = Confusion.at_thresholds(self.counts.sums[amounts_name(self.settings)])
+        is_unknown = self.counts.sum("lacks_amounts", self.settings.most_thresholds) > 0
+        return Confusion(*(np.where(is_unknown, np.nan, cell) for cell in vars(amounts).values()))
+
+    @cached_property
+    def extremes(self) -> list["MetricInput"]:
+        """With the rows that history cannot place at a new threshold put on either side, class by class."""
+        if not (unsure := self.counts.sum("unsure", FIRST_INVALID, 1, 2)).any():
+            return []
+        weights = self.counts.sums["weights"]
+        ends = split_at_thresholds(weights)[0][..., None] + unsure * [-1, 1]
+        is_positive = (np.arange(FIRST_INVALID) == Status.POSITIVE)[:, None]
+        corners = (
+            np.where(is_positive, ends[..., one], ends[..., other]) for one in (0, 1) for other in (0, 1)
+        )
+        sums = ({"weights": by_thresholds_met(weights.sum(axis=2), its)} for its in corners)
+        return [replace(self, counts=replace(self.counts, sums=self.counts.sums | its)) for its in sums]
 
     @cached_property
     def unseen_confusion(self) -> tuple[Confusion, Confusion]:

@@ -13,25 +13,25 @@ from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.source import Source, period_of_folder
-from binmetrics_spark.store.manifest import Manifest, folder_of
+from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.tables.building import part_of_records
 from binmetrics_spark.tables.check_rows import Record, apply_check, periods_to_check
 from binmetrics_spark.tables.reading import Where
 
 
-def write_checks(run: Transaction, source: Source, manifest: Manifest, calendar: Calendar) -> list[str]:
+def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Calendar) -> list[str]:
     """Returns the failures."""
     settings, records = source.settings, list[tuple[Group, Record]]()
     checks, now = [Check.parse(text, settings) for text in settings.check], datetime.now(UTC)
     if any(check.periods for check in checks):
-        calendar = without_strays(calendar, manifest.stats, settings, deadline_of(settings, now, now).read_at)
+        calendar = without_strays(calendar, ledger.stats, settings, deadline_of(settings, now, now).read_at)
     for check in checks:
         if check.is_final:
             final = {period for period, holds in final_periods(run, check.model).items() if holds}
             periods = periods_to_check(check, calendar, final)
             absence = "no data" if periods else "no period is final yet"
         else:
-            periods, absence = _periods(check, source, manifest, calendar)
+            periods, absence = _periods(check, source, ledger, calendar)
         where = {"period": [ALL, *(period for _, period in periods)]}
         where |= {} if check.per else {"segment": [check.segment]}
         table = "fairness" if check.is_of_fairness else "metrics"
@@ -57,13 +57,13 @@ def _reaching(run: Transaction, floor: Floor, where: Where) -> set[Group]:
 
 
 def _periods(
-    check: Check, source: Source, manifest: Manifest, calendar: Calendar
+    check: Check, source: Source, ledger: Ledger, calendar: Calendar
 ) -> tuple[list[tuple[str, str]], str]:
     """And what to say where one has no rows. An empty file must not make an older period the latest."""
     if not check.periods:
         return [(ALL, ALL)], "no data"
-    has_rows = {folder_of(name) for name, found in manifest.partitions.items() if found.stats}
-    all_filtered = {name for name, found in manifest.partitions.items() if found.filtered} - has_rows
+    has_rows = {entry.folder for entry in ledger.entries if entry.stats or entry.hidden}
+    all_filtered = {entry.partition for entry in ledger.entries if entry.filtered} - has_rows
     empty = list(source.empty_files)
     if check.periods == "latest":  # before it, a whole file without rows is a quiet day
         empty += [
@@ -80,26 +80,21 @@ def _periods(
     if (
         check.periods == "latest"
         and (newest := _newest(undated, source))
-        and not _reaches_until(manifest, source.settings)
+        and not _reaches_until(ledger, source.settings)
     ):
         return [], f"the newest file, {newest.location}, is empty"
     due = {period for period in period_of.values() if period and period != NULL}
     return periods_to_check(check, build_calendar({*calendar, *due}, source.settings)), "no data"
 
 
-def _reaches_until(manifest: Manifest, settings: Settings) -> bool:
+def _reaches_until(ledger: Ledger, settings: Settings) -> bool:
     """Then a newer file would be out of range."""
     rule = PeriodRule(settings)
     if not rule.until:
         return False
     onwards = PeriodRule(replace(settings, since=settings.until, until=None))
     last_day = (days := days_of(rule.until)) and days[1].isoformat()
-    later = {
-        period
-        for found in manifest.partitions.values()
-        for period in found.periods
-        if onwards.in_range(period)
-    }
+    later = {period for found in ledger.entries for period in found.periods if onwards.in_range(period)}
     return any(period in (rule.until, last_day) or not rule.in_range(period) for period in later)
 
 

@@ -14,7 +14,6 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.paired import Side, of_challenger, paired, side_of, without_unscored
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.scan_stats import rows_in
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots
 from binmetrics_spark.engine.merge_tree import slot_of
@@ -25,17 +24,14 @@ from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.differences import missed_variance
 from binmetrics_spark.metrics.dominance import Dominance, compare_curves
-from binmetrics_spark.pipeline.counting import count_partitions
-from binmetrics_spark.pipeline.join_review import review_join
-from binmetrics_spark.pipeline.log_review import review_log
+from binmetrics_spark.pipeline.counting import count_input
 from binmetrics_spark.pipeline.merging import merge_groups
-from binmetrics_spark.pipeline.scan_review import review_scan
+from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import load_manifest
-from binmetrics_spark.store.vacuum import remove_counts
+from binmetrics_spark.store.ledger import load_ledger
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.comparison_rows import comparison_table
 from binmetrics_spark.tables.reading import kept
@@ -44,41 +40,24 @@ _HAS_ROWS, _TOTALS = "has_rows", "totals"
 _PERIOD_SLOTS, _GROUPS_AT_ONCE = 1024, 20_000
 
 
-def compare(run: Transaction, source: Source, verify_counts: bool) -> Run:
-    """It builds on no earlier counts, so there are none to verify."""
+def compare(run: Transaction, source: Source) -> Run:
     settings, engine = source.settings, run.engine
     _require_matching_thresholds(settings)
     with source.reading():
-        prepare = partial(_for_counting, settings)
-        # In the output, where there is one, because counts that an executor holds are lost with it.
-        manifest = count_partitions(
-            engine, source, source.in_range, run.folders, prepare, with_arrivals=False
-        )
-        summary = review_scan(run, source, manifest)
-        of_log = review_log(run, source, manifest, summary)
-        join = review_join(engine, source, manifest, summary.calendar)
-        if settings.positives_only and settings.label_window and not join.has_closed:
+        to_count = partial(paired, settings=settings, with_differences=True)
+        ledger, of_scan = count_input(engine, source, run.folders, settings, _scored, to_count)
+        summary, finality, of_review = review(run, source, ledger)
+        if settings.positives_only and settings.label_window and not finality.has_closed:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
-        rescan = Rescan(engine, source, manifest, summary, partial(_for_ranking, settings))
+        rescan = Rescan(engine, source, ledger, summary, lambda rows: paired(_scored(rows), settings, False))
         collected = run.write_tables(_comparison(rescan), "ranking the rows")
     if not any(collected[_HAS_ROWS]):
         advice = ". Check --id" if settings.model_column else ""
         raise InputError(f"no labelled row has both the baseline's score and another{advice}")
-    if run.folders:
-        remove_counts(run.folders)
-    _warn_of_expired_history(run)
-    return run.commit(
-        settings,
-        failures=_failures(chain(*collected[_TOTALS]), settings),
-        reader=source.reader,
-        snapshot=source.snapshot,
-        kernel=manifest.kernel,
-        rows_read=sum(settings.paired_models.values()) if settings.paired_models else rows_in(manifest.stats),
-        files_read=manifest.files,
-        files_rescanned=rescan.files_read,
-        **join.columns,
-        **of_log,
-    )
+    _warn_of_history(run)
+    of_scan |= {"rows_read": sum(settings.paired_models.values())} if settings.paired_models else {}
+    failures = _failures(chain(*collected[_TOTALS]), settings)
+    return run.commit(settings, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
 
 
 class _Pairs(NamedTuple):
@@ -98,13 +77,8 @@ def _require_matching_thresholds(settings: Settings) -> None:
             )
 
 
-def _for_counting(settings: Settings, rows: Rows) -> tuple[Rows, Rows]:
-    scored = without_unscored(rows, rows.models)
-    return scored, paired(scored, settings, with_differences=True)
-
-
-def _for_ranking(settings: Settings, rows: Rows) -> Rows:
-    return paired(without_unscored(rows, rows.models), settings, with_differences=False)
+def _scored(rows: Rows) -> Rows:
+    return without_unscored(rows, rows.models)
 
 
 def _comparison(rescan: Rescan) -> Dataset[TablePart | Collect]:
@@ -112,7 +86,7 @@ def _comparison(rescan: Rescan) -> Dataset[TablePart | Collect]:
     merged = partial(
         merge_groups,
         engine,
-        rescan.manifest,
+        rescan.ledger,
         rescan.summary.calendar,
         settings,
         family=lambda group: group[1:],
@@ -173,12 +147,12 @@ def _table(settings: Settings, slots: Slots) -> Iterator[TablePart | Collect]:
             yield Collect(_TOTALS, totals.to_pylist())
 
 
-def _warn_of_expired_history(run: Transaction) -> None:
+def _warn_of_history(run: Transaction) -> None:
     if run.output and (earlier := run.earlier.get("evaluate")):
         with suppress(DamagedCountsError):  # the next evaluation deals with that
-            manifest = load_manifest(RunFolders(run.output, earlier["run_id"]))
-            if any(partition.expired for partition in manifest.partitions.values()):
-                warn("the comparison needs rows, so it leaves out the partitions that have expired")
+            ledger = load_ledger(RunFolders(run.output, earlier["run_id"]))
+            if any(not entry.set_aside for entry in ledger.history):
+                warn("the comparison needs rows, so it leaves out the days that have expired")
 
 
 def _failures(rows: Iterable[dict[str, Any]], settings: Settings) -> list[str]:

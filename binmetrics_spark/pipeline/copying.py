@@ -1,16 +1,16 @@
 """Writing a finished run to an output folder, as a new run."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from binmetrics_spark.counts.scan_stats import validate
 from binmetrics_spark.engine.dataset import Engine
-from binmetrics_spark.pipeline.incremental import earlier_evaluation, manifest_of, needing_counts
+from binmetrics_spark.errors import warn
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
+from binmetrics_spark.pipeline.updating import earlier_ledger, ledger_of, needing_counts, store_ledger
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.count_files import copy_chunks
-from binmetrics_spark.store.history import history_to_keep
-from binmetrics_spark.store.manifest import Manifest, Partition, folder_of, save_manifest
+from binmetrics_spark.store.history import set_aside
+from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 
 
@@ -22,31 +22,21 @@ def copy_run(engine: Engine, original: Run, target: Settings, source_run_id: str
         original.settings, output=target.output, keep_runs=target.keep_runs, database=target.database
     )
     with transaction(job, settings, engine) as run:
+        run.write_tables(original.tables.parts(engine, list(TABLES_OF_JOB[job])), "writing the tables")
         if job == "evaluate":
             replacing = replace(settings, keep_expired=target.keep_expired, forget=())
-            _copy_counts(run, manifest_of(original), replacing)
-        run.write_tables(original.tables.parts(engine, list(TABLES_OF_JOB[job])), "writing the tables")
+            store_ledger(run, _copied(run, ledger_of(original), replacing))
         columns = {name: value for name, value in original.row.items() if name != "settings"}
         columns["source_run_id"] = source_run_id
         return run.commit(settings, **columns)
 
 
-def _copy_counts(run: Transaction, manifest: Manifest, settings: Settings) -> None:
+def _copied(run: Transaction, ledger: Ledger, settings: Settings) -> Ledger:
+    """The folder's own counts are set aside, for the next evaluation that they fit."""
     assert run.folders
-    if earlier := earlier_evaluation(run, settings):
-        folders = _by_folder(manifest.partitions)
-        history_to_keep(earlier, folders, folders, folders, settings)  # refuses to bury any
-    manifest = manifest.within(validate(manifest.stats, settings).calendar)
-    save_manifest(run.folders, copy_chunks(run.engine, manifest, run.folders, {}, settings))
-
-
-def _by_folder(partitions: Mapping[str, Partition]) -> dict[str, Partition]:
-    """Those that were read from files, each with the rows of its history."""
-    folders: dict[str, Partition] = {}
-    for name, found in partitions.items():
-        if found.fingerprint:
-            first = folders.get(folder_of(name), found)
-            folders[folder_of(name)] = replace(
-                first, stats=first.stats | found.stats, checksums=first.checksums | found.checksums
-            )
-    return folders
+    earlier = earlier_ledger(run, settings).entries if settings.keep_expired is not False else []
+    if any(entry.expired and not entry.set_aside for entry in earlier):
+        warn("this result leaves out the history in %s. It is back when its own job runs again", run.output)
+    ledger = ledger.within(validate(ledger.stats, settings).calendar)
+    copied = copy_chunks(run.engine, ledger, run.folders, ledger.chunk_sizes.keys())
+    return Ledger([*copied.entries, *set_aside(earlier, run.run_id)], run.output)

@@ -1,188 +1,213 @@
-"""The first scan: rows to chunks of counts, which stay with the tasks, and statistics for the driver."""
+"""The first scan: rows to files of counts, which stay with the tasks, and their entries in the ledger."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from binmetrics_spark.counts.arrivals import count_arrivals
-from binmetrics_spark.counts.checksums import Checksums
+from binmetrics_spark.counts.aggregator import CellAggregator
+from binmetrics_spark.counts.aggregators import sum_shapes
+from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.compiled import load_loops
 from binmetrics_spark.counts.groups import Cell
-from binmetrics_spark.counts.kernel import Kernel, sum_shapes
+from binmetrics_spark.counts.kernel import Kernel
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.scan_stats import (
-    OF_THE_JOIN,
     ScanStats,
     add_stats,
+    by_partition,
     refuse_above,
     require_few_groups,
     require_few_segments,
+    rows_in,
     stats_of,
 )
 from binmetrics_spark.counts.state import Counts, Merger
-from binmetrics_spark.engine.dataset import Collect, Engine, Persist, Shuffle
+from binmetrics_spark.engine.aggregation import aggregate
+from binmetrics_spark.engine.dataset import Engine, Persist
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
-from binmetrics_spark.sources.labels.source import LabelledSource
 from binmetrics_spark.sources.listing import DataFile, fingerprint
-from binmetrics_spark.sources.source import Source, files_of
-from binmetrics_spark.store.count_files import CHUNK, write_chunk
+from binmetrics_spark.sources.source import EntryAggregator, Scanned, Source, files_of
+from binmetrics_spark.store.count_files import write_chunk
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import FileStamp, Manifest, Partition
-from binmetrics_spark.store.reuse import reading_of, signature_of
+from binmetrics_spark.store.ledger import Entry, FileStamp, Ledger, WrittenChunk
+from binmetrics_spark.store.signature import Signature, reading_of
 
-# Decoded rows -> the rows to validate, and the rows to count.
-Preparation = Callable[[Rows], tuple[Rows, Rows]]
 # For less, NumPy is done before Numba has loaded. A frame has no files, so each task goes by its rows.
 COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
 
 
 @dataclass
-class _Seen:
-    """What one task has seen."""
-
+class Profile:
     stats: ScanStats = field(default_factory=dict)
-    checksums: Checksums = field(default_factory=Checksums)
-    blank: set[tuple[str, str]] = field(default_factory=set)
-    filtered: Counter[str] = field(default_factory=Counter)
-    cells: set[tuple[str, str, str]] = field(default_factory=set)
-    segments: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    periods: set[str] = field(default_factory=set)
-    rows: int = 0
     kernels: set[str] = field(default_factory=set)
+    written_to: set[str] = field(default_factory=set)  # the periods that have rows in new files
 
 
-class _Chunks:
-    """Merges a task's counts, and writes them whenever they fill a chunk."""
+class Profiler(EntryAggregator[Profile]):
+    """All that the driver needs to validate the rows."""
 
-    def __init__(self, stored_in: RunFolders | None, settings: Settings) -> None:
-        self._stored_in, self._merger = stored_in, Merger[Cell](settings.bins)
+    def __init__(self, settings: Settings, old_files: Container[str] = ()) -> None:
+        self.state, self._settings, self._old_files = Profile(), settings, old_files
 
-    def add(self, parts: Iterable[Counts[Cell]]) -> Iterator[Collect | Persist]:
-        return self._written(counts for part in parts for counts in self._merger.add(part))
+    def add(self, item: Scanned) -> None:
+        if rows := item.rows:
+            stats = stats_of(rows, self._settings)
+            written_to = {key.period for key in stats}
+            if any(file in self._old_files for file in rows.file.values):
+                pairs = cross(rows.file, rows.period).pruned().values
+                written_to = {period for file, period in pairs if file not in self._old_files}
+            self.merge(Profile(stats, {"numba" if rows.loops else "numpy"}, written_to))
 
-    def close(self) -> Iterator[Collect | Persist]:
-        return self._written(self._merger.close())
+    def merge(self, other: Profile) -> None:
+        add_stats([other.stats], into=self.state.stats)
+        self.state.kernels |= other.kernels
+        self.state.written_to |= other.written_to
 
-    def _written(self, merged: Iterable[Counts[Cell]]) -> Iterator[Collect | Persist]:
-        return (output for counts in merged if len(counts) for output in write_chunk(self._stored_in, counts))
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Of `runs`."""
+        return {
+            "kernel": ", ".join(sorted(self.state.kernels)) or None,
+            "rows_read": rows_in(self.state.stats),
+        }
+
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        stats = by_partition(self.state.stats)
+        return [replace(entry, stats=entry.stats | stats[entry.partition]) for entry in entries]
 
 
-def count_partitions(
+class _Written(NamedTuple):
+    chunks: list[WrittenChunk]
+    segments: dict[int, set[str]]  # by slicing
+
+
+class Stored(EntryAggregator[_Written]):
+    """Merges what a task has counted for its cells, and writes it whenever it fills a file."""
+
+    def __init__(
+        self,
+        cells: CellAggregator,
+        folders: RunFolders | None,
+        prepare: Callable[[Rows], Rows] = lambda rows: rows,
+    ) -> None:
+        self.state, self._settings = _Written([], defaultdict(set)), cells.settings
+        self._cells, self._folders, self._prepare = cells, folders, prepare
+        self._merger, self._seen, self._periods = Merger[Cell](cells.settings.bins), set[object](), set[str]()
+
+    def add(self, item: Scanned) -> Iterator[Persist]:
+        for counts in self._cells.add(self._prepare(item.rows)) if item.rows else ():
+            self._refuse_too_many(counts.keys)
+            yield from self._write(self._merger.add(counts))
+
+    def close(self) -> Iterator[Persist]:
+        for counts in self._cells.close():
+            yield from self._write(self._merger.add(counts))
+        yield from self._write(self._merger.close())
+
+    def merge(self, other: _Written) -> None:
+        self.state.chunks.extend(other.chunks)
+        for slicing, segments in other.segments.items():
+            self.state.segments[slicing] |= segments
+
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        require_few_segments(self.state.segments, self._settings)
+        chunks = defaultdict(list)
+        for chunk in self.state.chunks:
+            for partition in chunk.partitions:
+                chunks[partition].append(chunk)
+        return [entry.with_chunks(chunks[entry.partition]) for entry in entries]
+
+    def _write(self, merged: Iterable[Counts[Cell]]) -> Iterator[Persist]:
+        for counts in filter(len, merged):
+            written, to_persist = write_chunk(self._folders, counts)
+            self.state.chunks.append(written)
+            yield from to_persist
+
+    def _refuse_too_many(self, cells: Iterable[Cell]) -> None:
+        """Before one task's counts fill its memory. The limits of all tasks together are applied later."""
+        settings = self._settings
+        for cell in cells:
+            if (key := (cell.model, cell.segment, cell.period)) not in self._seen:
+                self._seen.add(key)
+                self._periods.add(cell.period)
+                self.state.segments[cell.slicing].add(cell.segment)
+        require_few_segments(self.state.segments, settings)
+        subject = f"column {quoted(settings.period or '')} has"
+        refuse_above("max_periods", len(self._periods), subject, "periods", settings)
+        require_few_groups(len(self._seen), settings)
+
+
+def scan(
     engine: Engine,
     source: Source,
-    names: Collection[str],
-    stored_in: RunFolders | None,
-    prepare: Preparation = lambda rows: (rows, rows),
-    with_arrivals: bool = True,
+    entries: Sequence[Entry],
+    aggregators: Sequence[EntryAggregator[Any]],
+    folders: RunFolders | None,
+    settings: Settings | None = None,
     without: Container[DataFile] = (),
-    reads: Settings | None = None,
-) -> Manifest:
-    """`reads` may name fewer columns than the source's own settings."""
-    settings = reads or source.settings
-    partitions = uncounted({name: files_of(source, [name], without) for name in names}, settings)
-    manifest = Manifest(signature_of(settings), partitions, stored_in and stored_in.output)
-    if not names:
-        return manifest
-    is_large = sum(file.size for file in files_of(source, names, without)) >= COMPILED_FROM_BYTES
+    prepare: Callable[[Rows], Rows] = lambda rows: rows,
+    doing: str = "counting",
+) -> Ledger:
+    """Adds what the aggregators find in the entries' partitions. `settings` may name fewer columns."""
+    settings, partitions = settings or source.settings, [entry.partition for entry in entries]
+    if not entries:
+        return Ledger([], folders and folders.output)
+    files = files_of(source, partitions, without)
+    is_large = sum(file.size for file in files) >= COMPILED_FROM_BYTES
 
-    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
-        seen, cells, arrivals = _Seen(), _Chunks(stored_in, settings), _Chunks(stored_in, settings)
-        kernel = Kernel(settings, load_loops() if is_large else None)
+    def decoded(batches: Iterator[Batch]) -> Iterator[Scanned]:
+        loops, rows = load_loops() if is_large else None, 0
         for batch in batches:
-            seen.blank |= batch.blank
-            seen.filtered += batch.filtered
-            if not len(batch):
-                continue
-            seen.rows += len(batch)
-            if not kernel.loops and seen.rows >= COMPILED_FROM_ROWS:
-                kernel.loops = load_loops()
-            seen.kernels.add("numba" if kernel.loops else "numpy")
-            rows = decode(batch, settings)
-            yield from cells.add(_count(*prepare(rows), seen, kernel))
-            if batch.joined:
-                yield from batch.joined.found
-            if batch.joined and with_arrivals:
-                yield from arrivals.add(count_arrivals(rows, batch.joined.arrivals, settings))
-        yield from cells.add(kernel.close())
-        yield from (*cells.close(), *arrivals.close(), Collect("seen", replace(seen, cells=set())))
+            rows += len(batch)
+            loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
+            yield Scanned(
+                batch, prepare(replace(decode(batch, settings), loops=loops)) if len(batch) else None
+            )
 
-    doing = f"counting {counted(manifest.files, 'file')}" if manifest.files else "counting the rows"
-    scan = source.batches(names, settings, without).through(work)
-    scan = source.with_tally(scan) if isinstance(source, LabelledSource) else scan
-    collected, persisted = engine.run(scan, doing, persists=not stored_in)
-    seen: list[_Seen] = collected["seen"]
-    source.review_blank({pair for task in seen for pair in task.blank})
-    slicings = range(len(settings.segment))
-    require_few_segments(
-        {at: {name for task in seen for name in task.segments[at]} for at in slicings}, settings
+    aggregators = [*aggregators, *source.aggregators()]
+    doing = f"{doing} {counted(len(files), 'file') if files else 'the rows'}"
+    batches = source.batches(partitions, settings, without).through(decoded)
+    persisted = aggregate(engine, batches, aggregators, doing, persists=not folders).persisted
+    for aggregator in reversed(aggregators):  # a missing column explains more than a limit does
+        entries = aggregator.record(entries)
+    return Ledger(entries, folders.output if folders else persisted)
+
+
+def count_input(
+    engine: Engine,
+    source: Source,
+    folders: RunFolders | None,
+    settings: Settings,
+    validated: Callable[[Rows], Rows] = lambda rows: rows,
+    to_count: Callable[[Rows], Rows] = lambda rows: rows,
+) -> tuple[Ledger, dict[str, Any]]:
+    """For a job that builds on no earlier counts. Also its columns of `runs`."""
+    entries = uncounted(source, {name: source.partitions[name] for name in source.in_range})
+    # In the output, where there is one, because counts that an executor holds are lost with it.
+    profiler, cells = Profiler(settings), Stored(Kernel(settings), folders, to_count)
+    ledger = scan(
+        engine, source, [*entries.values()], [profiler, cells], folders, settings, prepare=validated
     )
-    of_join, id_ranges = source.found_by(collected) if isinstance(source, LabelledSource) else ({}, {})
-    for key, rows in add_stats([*(task.stats for task in seen), of_join]).items():
-        partitions[key.partition].stats[key] = rows
-    checksums, filtered = Checksums(), Counter[str]()
-    for task in seen:
-        filtered.update(task.filtered)
-        checksums.merge(task.checksums)
-    cells: Counter[str] = Counter()
-    for chunk in collected[CHUNK]:
-        cells.update(() if chunk.has_arrivals else chunk.cells)
-    for name, partition in partitions.items():
-        partitions[name] = replace(
-            partition,
-            checksums=checksums.by_day(name),
-            varied=checksums.is_varied(name),
-            ids=id_ranges.get(name),
-            filtered=filtered[name],
-            cells=cells[name],
-        )
-    kernel = ", ".join(sorted({name for task in seen for name in task.kernels})) or None
-    return replace(manifest, home=manifest.home or persisted, kernel=kernel).with_chunks(collected[CHUNK])
+    return ledger, profiler.columns | {"files_read": ledger.files}
 
 
-def place_labels(
-    engine: Engine, source: LabelledSource, stored: Mapping[str, Partition], stored_in: RunFolders | None
-) -> dict[str, Partition]:
-    """Renews the arrivals of partitions whose other counts still hold."""
-    if not stored:
-        return {}
+def uncounted(source: Source, partitions: Mapping[str, Collection[DataFile]]) -> dict[str, Entry]:
+    """As the ledger describes the files of each."""
     settings = source.settings
-    needed = replace(settings, group=None, amount=None)
-
-    def work(batches: Iterator[Batch]) -> Iterator[Collect | Persist | Shuffle]:
-        arrivals = _Chunks(stored_in, settings)
-        for batch in filter(len, batches):
-            assert batch.joined
-            yield from batch.joined.found
-            yield from arrivals.add(count_arrivals(decode(batch, needed), batch.joined.arrivals, settings))
-        yield from arrivals.close()
-
-    doing = f"placing new labels in {counted(len(stored), 'open partition')}"
-    collected = engine.run(source.with_tally(source.batches(stored, needed).through(work)), doing).collected
-    placed = Manifest({}, dict(stored), None).with_chunks(collected[CHUNK]).partitions
-    for name, before in stored.items():
-        placed[name] = replace(
-            before.without_chunks(before.arrival_chunks).with_chunks_of(placed[name]),
-            stats={key: rows for key, rows in before.stats.items() if key.kind not in OF_THE_JOIN},
-        )
-    for key, rows in source.found_by(collected)[0].items():
-        placed[key.partition].stats[key] = rows
-    return placed
-
-
-def uncounted(partitions: Mapping[str, Collection[DataFile]], settings: Settings) -> dict[str, Partition]:
-    """As a manifest describes the files of each."""
-    hourly, sums, reading = PeriodRule(settings).hourly, tuple(sum_shapes(settings)), reading_of(settings)
+    signature, hourly = Signature.of(settings, source.places), PeriodRule(settings).hourly
+    blank = Entry("", signature, hourly=hourly, reading=reading_of(settings), sums=[*sum_shapes(settings)])
     return {
-        name: Partition(
-            fingerprint(files) if files else "",
-            len(files),
-            hourly,
-            sums=sums,
-            reading=reading,
+        name: replace(
+            blank,
+            partition=name,
+            fingerprint=fingerprint(files) if files else "",
+            files=len(files),
             listing=tuple(map(stamp_of, files)),
         )
         for name, files in partitions.items()
@@ -190,28 +215,4 @@ def uncounted(partitions: Mapping[str, Collection[DataFile]], settings: Settings
 
 
 def stamp_of(file: DataFile) -> FileStamp:
-    return FileStamp(file.location.name, file.size, file.modified)
-
-
-def _count(validated: Rows, rows: Rows, seen: _Seen, kernel: Kernel) -> Iterator[Counts[Cell]]:
-    settings = kernel.settings
-    add_stats([stats_of(validated, settings)], into=seen.stats)
-    if settings.keep_expired:
-        seen.checksums.add(validated)
-    for counts in kernel.count(rows):
-        for cell in counts.keys:
-            if (key := (cell.model, cell.segment, cell.period)) not in seen.cells:
-                seen.cells.add(key)
-                seen.segments[cell.slicing].add(cell.segment)
-                seen.periods.add(cell.period)
-        _refuse_too_many(seen, settings)
-        yield counts
-
-
-def _refuse_too_many(seen: _Seen, settings: Settings) -> None:
-    """Before one task's counts fill its memory. The limits of all tasks together are applied later."""
-    require_few_segments(seen.segments, settings)
-    refuse_above(
-        "max_periods", len(seen.periods), f"column {quoted(settings.period or '')} has", "periods", settings
-    )
-    require_few_groups(len(seen.cells), settings)
+    return FileStamp(file.location.name, file.size, file.modified, zlib.crc32(file.deleted))

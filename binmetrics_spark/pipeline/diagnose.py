@@ -7,7 +7,6 @@ from dataclasses import replace
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import Calendar
-from binmetrics_spark.counts.scan_stats import rows_in
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.diagnosis.confirmation import Spot, confirm
 from binmetrics_spark.diagnosis.features import Feature
@@ -17,65 +16,40 @@ from binmetrics_spark.diagnosis.search import Candidate, Reference, shortlist, t
 from binmetrics_spark.engine.dataset import Collect
 from binmetrics_spark.errors import InputError, counted, quoted, some, warn
 from binmetrics_spark.metrics.recalibration import Outcomes
-from binmetrics_spark.pipeline.counting import count_partitions
-from binmetrics_spark.pipeline.join_review import review_join
-from binmetrics_spark.pipeline.log_review import review_log
+from binmetrics_spark.pipeline.counting import count_input
 from binmetrics_spark.pipeline.merging import merge_groups
-from binmetrics_spark.pipeline.scan_review import review_scan
+from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.spelling import percent
-from binmetrics_spark.store.manifest import Manifest
-from binmetrics_spark.store.vacuum import remove_counts
+from binmetrics_spark.store.ledger import Ledger
 
 
-def diagnose(run: Transaction, source: Source, verify_counts: bool) -> Run:
-    """It builds on no earlier counts, so there are none to verify."""
+def diagnose(run: Transaction, source: Source) -> Run:
     settings, engine = source.settings, run.engine
     with source.reading():
-        manifest = count_partitions(
-            engine,
-            source,
-            source.in_range,
-            run.folders,
-            with_arrivals=False,
-            reads=replace(settings, feature=()),
-        )
-        summary = review_scan(run, source, manifest)
-        of_log = review_log(run, source, manifest, summary)
-        join = review_join(engine, source, manifest, summary.calendar)
-        _warn_of_missing_labels(manifest, summary.calendar, settings)
-        references = _references(run, manifest, summary.calendar, settings)
+        ledger, of_scan = count_input(engine, source, run.folders, replace(settings, feature=()))
+        summary, _, of_review = review(run, source, ledger)
+        _warn_of_missing_labels(ledger, summary.calendar, settings)
+        references = _references(run, ledger, summary.calendar, settings)
         scans = Scans(
-            engine, source, frozenset(summary.calendar), compiles="numba" in (manifest.kernel or "")
+            engine, source, frozenset(summary.calendar), compiles="numba" in (of_scan["kernel"] or "")
         )
         features = scans.features()
         spots = _worst(_confirmed(scans, _search(scans, references, features), features), settings)
         if spots:
             run.write_rows([weak_spots_table(spots, scans.counts(spots, features), features, settings)])
-    if run.folders:
-        remove_counts(run.folders)
-    return run.commit(
-        settings,
-        reader=source.reader,
-        snapshot=source.snapshot,
-        kernel=manifest.kernel,
-        rows_read=rows_in(manifest.stats),
-        files_read=manifest.files,
-        files_rescanned=manifest.files,
-        **join.columns,
-        **of_log,
-    )
+    return run.commit(settings, files_rescanned=ledger.files, **of_scan, **of_review)
 
 
 def _references(
-    run: Transaction, manifest: Manifest, calendar: Calendar, settings: Settings
+    run: Transaction, ledger: Ledger, calendar: Calendar, settings: Settings
 ) -> dict[str, list[Reference]]:
     """Of the models that can be searched."""
     in_total = {base: [(ALL, ALL)] for base in calendar}
     totals = merge_groups(
-        run.engine, manifest, in_total, settings, lambda merged: (Collect(ALL, its) for its in merged)
+        run.engine, ledger, in_total, settings, lambda merged: (Collect(ALL, its) for its in merged)
     )
     counts = Counts.concat(run.engine.run(totals, "merging the counts").collected[ALL])
     references, unsearched = {}, []
@@ -98,10 +72,10 @@ def _references(
     return references
 
 
-def _warn_of_missing_labels(manifest: Manifest, calendar: Calendar, settings: Settings) -> None:
+def _warn_of_missing_labels(ledger: Ledger, calendar: Calendar, settings: Settings) -> None:
     """A period that has no label yet does no harm."""
     rows, labelled = Counter[str](), Counter[str]()
-    for key, count in manifest.stats.items():
+    for key, count in ledger.stats.items():
         if key.kind == "label" and key.period in calendar:
             rows[key.period] += count.rows
             labelled[key.period] += count.rows * (key.subject is not None)

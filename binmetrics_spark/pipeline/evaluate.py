@@ -12,37 +12,27 @@ import numpy as np
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import day_of, short_windows
-from binmetrics_spark.counts.scan_stats import require_few_segments, rows_in
+from binmetrics_spark.counts.restating import Gaps
+from binmetrics_spark.counts.scan_stats import require_few_segments
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.counts.stretches import Period, periods_in
+from binmetrics_spark.counts.weeks import Period, periods_in
 from binmetrics_spark.engine.dataset import Collect
 from binmetrics_spark.errors import counted, log, quoted, warn
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
 from binmetrics_spark.exact.rescan import Rescan
+from binmetrics_spark.join.review import last_of
 from binmetrics_spark.metrics.budgets import Budgets, around_budgets
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.pipeline.changes import MERGED, Changes, store_merged
 from binmetrics_spark.pipeline.checking import final_periods, write_checks
-from binmetrics_spark.pipeline.counting import count_partitions, place_labels
-from binmetrics_spark.pipeline.incremental import (
-    ScanPlan,
-    add_stored,
-    plan_scan,
-    require_newest,
-    with_earlier_files,
-)
-from binmetrics_spark.pipeline.join_review import JoinReview, last_of, review_join, review_lost_labels
-from binmetrics_spark.pipeline.late_labels import stamped
-from binmetrics_spark.pipeline.log_review import review_log
 from binmetrics_spark.pipeline.merging import merge_groups
-from binmetrics_spark.pipeline.scan_review import review_scan
+from binmetrics_spark.pipeline.reuse import ROLLUP, Changes, cache_rollups
+from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
+from binmetrics_spark.pipeline.updating import store_ledger, updated_ledger
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.labels.source import LabelledSource
-from binmetrics_spark.sources.source import Source
+from binmetrics_spark.sources.source import Finality, Source
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import Manifest
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
@@ -50,80 +40,47 @@ from binmetrics_spark.tables.fairness_rows import fairness_table, protected_grou
 from binmetrics_spark.tables.goal_rows import budgets_table
 
 
-def evaluate(run: Transaction, source: Source, verify_counts: bool) -> Run:
-    settings = source.settings
+def evaluate(run: Transaction, source: Source) -> Run:
+    """Count what has changed, validate it, write the tables of the changed weeks, check them, and commit."""
     with source.reading():
-        plan = plan_scan(run, source, verify_counts)
-        scanned = count_partitions(run.engine, source, plan.to_count, run.folders, without=plan.counted_files)
-        fresh = with_earlier_files(plan, scanned, source)
-        if isinstance(source, LabelledSource):
-            plan, fresh = _with_new_labels(run, source, plan, fresh)
-        manifest = add_stored(run, plan, fresh, source)
-        summary = review_scan(run, source, manifest)
-        of_log = review_log(run, source, manifest, summary)
-        join = review_join(run.engine, source, manifest, summary.calendar)
-        rescan = Rescan(run.engine, source, manifest, summary)
-        changes = Changes.of(run, manifest, summary, join.open_periods, settings, not verify_counts)
-        _write_tables(run, changes, rescan, join)
-    failures = write_checks(run, source, manifest, summary.calendar)
-    require_newest(run, settings)
-    return run.commit(
-        settings,
-        manifest,
-        failures=failures,
-        reader=source.reader,
-        snapshot=source.snapshot,
-        kernel=fresh.kernel,
-        rows_read=rows_in(scanned.stats),
-        files_read=scanned.files,
-        files_reused=manifest.files - scanned.files,
-        files_rescanned=rescan.files_read,
-        files_probed=sum(plan.stored[name].files for name in plan.to_place),
-        **join.columns | _finality(run, join, settings),
-        **of_log,
-    )
+        ledger, shown, of_scan = updated_ledger(run, source)
+        summary, finality, of_review = review(run, source, shown)
+        rescan = Rescan(run.engine, source, shown, summary)
+        _write_tables(run, rescan, finality)
+    failures = write_checks(run, source, shown, summary.calendar)
+    columns = of_scan | of_review | _final_periods(run, finality, source.settings)
+    store_ledger(run, ledger)
+    return run.commit(source.settings, shown, failures=failures, files_rescanned=rescan.files_read, **columns)
 
 
-def _finality(run: Transaction, join: JoinReview, settings: Settings) -> dict[str, Any]:
+def _final_periods(run: Transaction, finality: Finality, settings: Settings) -> dict[str, Any]:
     """Columns of `runs`. Only the tables know which periods have had their time, but have too few labels."""
     if not settings.joins_labels:
         return {}
-    final = join.final
+    final = finality.final
     if final and not settings.positives_only:
-        by_day = {
-            period: holds for (grain, period), holds in final_periods(run).items() if grain in ("hour", "day")
-        }
+        by_day = {at: holds for (grain, at), holds in final_periods(run).items() if grain in ("hour", "day")}
         final = [base for base in final if by_day.get(day_of(base), by_day.get(base, True))]
-    still_open = sorted(f"{grain}={period}" for grain, period in join.provisional)
+    still_open = sorted(f"{grain}={period}" for grain, period in finality.provisional)
     return {"final_through": last_of(final, settings), "open_periods": still_open}
 
 
-def _with_new_labels(
-    run: Transaction, source: LabelledSource, plan: ScanPlan, fresh: Manifest
-) -> tuple[ScanPlan, Manifest]:
-    counted_now = stamped(source, fresh.partitions)
-    to_place = {name: counted_now.get(name) or plan.stored[name] for name in plan.to_place}
-    placed = place_labels(run.engine, source, to_place, run.folders)
-    fresh = replace(fresh, partitions={name: placed.get(name, found) for name, found in counted_now.items()})
-    if plan.earlier and {*plan.earlier.changed} <= {"threshold"}:
-        review_lost_labels(source, plan.earlier.partitions, fresh.partitions | placed)
-    return plan._replace(stored=plan.stored | placed), fresh
-
-
-def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, join: JoinReview) -> None:
+def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
     """First all that the counts can tell, and then the groups that need a second scan."""
-    settings, summary = replace(rescan.source.settings, open_periods=join.provisional), rescan.summary
+    settings, summary = replace(rescan.source.settings, open_periods=finality.provisional), rescan.summary
+    changes = Changes.of(run, rescan.ledger, summary, finality.open_periods, settings)
     work = partial(
         _tables,
         settings=settings,
         is_binary=summary.is_binary,
         short=short_windows(summary.calendar),
-        open_periods=join.open_periods,
+        gaps=summary.gaps,
+        open_periods=finality.open_periods,
         folders=run.folders,
     )
     more = member_sums(rescan, periods_in(changes.calendar)) if settings.group else None
     tables = merge_groups(
-        run.engine, changes.manifest, changes.calendar, settings, work, more=more, stretches=changes.stretches
+        run.engine, changes.ledger, changes.calendar, settings, work, more=more, weeks=changes.weeks
     )
     collected = run.write_tables(tables, "computing the metrics")
     _limit_segments({*chain(*collected["segments"])}, settings)
@@ -134,7 +91,7 @@ def _write_tables(run: Transaction, changes: Changes, rescan: Rescan, join: Join
             "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
         )
     if expired := changes.inexact_groups(collected).total():
-        warn("%s cannot be made exact, because partitions have expired", counted(expired, "group"))
+        warn("%s cannot be made exact, because some of their days have expired", counted(expired, "group"))
     if collected["deferred"]:
         loose: Counts[Group] = Counts.concat(collected["deferred"])
         why = (
@@ -176,19 +133,20 @@ def _tables(
     settings: Settings,
     is_binary: bool,
     short: dict[tuple[str, str], int],
-    open_periods: set[Period],
+    gaps: Gaps,
+    open_periods: frozenset[Period],
     folders: RunFolders | None,
 ) -> Iterator[TablePart | Collect]:
     for counts in merged:
         if folders:
-            yield from store_merged(folders, counts.where(lambda group: group.grain == MERGED))
-        for block in blocks_of(counts.where(lambda group: group.grain != MERGED)):
-            inputs = MetricInput(block, settings, is_binary, short_windows=short)
+            yield from cache_rollups(folders, counts)
+        for block in blocks_of(counts.where(lambda group: group.grain != ROLLUP)):
+            inputs = MetricInput(block, settings, is_binary, short_windows=short, gaps=gaps)
             yield from _block_tables(inputs, Keys(block.keys, are_coded=bool(folders)), open_periods)
 
 
 def _block_tables(
-    inputs: MetricInput, keys: Keys, open_periods: set[Period]
+    inputs: MetricInput, keys: Keys, open_periods: frozenset[Period]
 ) -> Iterator[TablePart | Collect]:
     block, settings = inputs.counts, inputs.settings
     yield from first_scan_tables(inputs, keys)

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.groups import ALL, Cell, Group
 from binmetrics_spark.counts.membership import roll_up
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, Pieces
-from binmetrics_spark.counts.stretches import Period, periods_in
+from binmetrics_spark.counts.weeks import Period, periods_in
 from binmetrics_spark.engine.dataset import TASK_BYTES, Dataset, Engine
 from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.count_files import CHECKING_COST, Chunk, read_chunks
-from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.store.count_files import CHECKING_COST, read_chunks
+from binmetrics_spark.store.ledger import Ledger
 
 # Enough for hashing to fill the slots evenly.
 _FAMILIES_PER_SLOT = 4
@@ -27,38 +27,36 @@ _READER_BYTES = 4 * TASK_BYTES
 
 def merge_groups(
     engine: Engine,
-    manifest: Manifest,
+    ledger: Ledger,
     calendar: Calendar,
     settings: Settings,
     work: Callable[[Iterator[Counts[Group]]], Iterable[Any]],
     family: Callable[[Group], object] | None = None,
     more: Dataset[Counts[Group]] | None = None,
-    stretches: Mapping[Period, str] | None = None,
+    weeks: Mapping[Period, str] | None = None,
     work_shuffles: bool = False,
 ) -> Dataset[Any]:
     """Hand every group's merged counts to `work`, once, and the groups of one `family` in one piece.
 
     Without a `family`, `work` also runs before the shuffle, on groups that are whole already, unless it
-    shuffles too. `more` holds further sums of the groups. The groups of one of the `stretches` go to few
+    shuffles too. `more` holds further sums of the groups. The groups of one of the `weeks` go to few
     tasks, which then write few files. Chunks that the calendar does not need are only checked for damage.
     """
-    every_chunk, manifest, bins = manifest.chunk_sizes, manifest.within(calendar), settings.bins
-    unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - manifest.chunk_sizes.keys())}
-    size = manifest.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values())
+    every_chunk, ledger, bins = ledger.chunk_sizes, ledger.within(calendar), settings.bins
+    unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - ledger.chunk_sizes.keys())}
+    size = ledger.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values())
     tasks = engine.tasks_for(size)
     # A reader holds one chunk at a time, so it can take more, and many chunks are shared out more evenly.
     readers = max(engine.tasks_for(size, _READER_BYTES), min(tasks, engine.cores))
-    chunks = read_chunks(engine, manifest, readers, settings, unread)
+    chunks = read_chunks(engine, ledger, readers, settings, unread)
     tree = MergeTree(chunks.tasks, tasks, bins, family)
-    if stretches and not family:
-        tree = replace(tree, family=_close_in_time(stretches, periods_in(calendar), tree.slots))
-    whole_already = (
-        set() if family or more or work_shuffles else _periods_within_one_chunk(manifest, calendar)
-    )
+    if weeks and not family:
+        tree = replace(tree, family=_close_in_time(weeks, periods_in(calendar), tree.slots))
+    whole_already = set() if family or more or work_shuffles else _periods_within_one_chunk(ledger, calendar)
 
-    def roll_up_chunks(chunks: Iterator[Chunk]) -> Iterator[Any]:
+    def roll_up_chunks(chunks: Iterator[Counts[Cell]]) -> Iterator[Any]:
         merger, pieces = Merger[Group](bins), Pieces[Group](MERGE_BYTES / 2)
-        for counts in (part for chunk in chunks for part in roll_up(chunk.counts, calendar, bins)):
+        for counts in (part for chunk in chunks for part in roll_up(chunk, calendar, bins)):
             is_whole = np.array([(group.grain, group.period) in whole_already for group in counts.keys], bool)
             if not is_whole.all():
                 for merged in merger.add(counts.take(np.flatnonzero(~is_whole))):
@@ -74,22 +72,22 @@ def merge_groups(
 
 
 def _close_in_time(
-    stretches: Mapping[Period, str], periods: Collection[Period], slots: int
+    weeks: Mapping[Period, str], periods: Collection[Period], slots: int
 ) -> Callable[[Group], object]:
-    """Families that keep each stretch in about its share of the slots."""
-    width = math.ceil(_FAMILIES_PER_SLOT * slots / len({stretches.get(period) for period in periods}))
+    """Families that keep each week in about its share of the slots."""
+    width = math.ceil(_FAMILIES_PER_SLOT * slots / len({weeks.get(period) for period in periods}))
 
     def family(group: Group) -> object:
-        stretch = stretches.get((group.grain, group.period), ALL)
-        return group if stretch == ALL else (stretch, slot_of(group, width))
+        week = weeks.get((group.grain, group.period), ALL)
+        return group if week == ALL else (week, slot_of(group, width))
 
     return family
 
 
-def _periods_within_one_chunk(manifest: Manifest, calendar: Calendar) -> set[tuple[str, str]]:
+def _periods_within_one_chunk(ledger: Ledger, calendar: Calendar) -> set[tuple[str, str]]:
     """The (grain, period) pairs that are one base period in one chunk, and so need no shuffle."""
     sources: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
-    for partition in manifest.partitions.values():
+    for partition in ledger.entries:
         for base_period in partition.periods:
             for period in calendar.get(base_period, []):
                 sources[period].update((base_period, chunk) for chunk in islice(partition.chunks, 2))

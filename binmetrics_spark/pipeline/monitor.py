@@ -15,7 +15,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
-from binmetrics_spark.counts.stretches import Period
+from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.drift.alerts import conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
 from binmetrics_spark.drift.columns import group_codes, sorting_order
@@ -33,12 +33,10 @@ from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
 from binmetrics_spark.pipeline.condensed import Condensed
-from binmetrics_spark.pipeline.fingerprints import Fingerprints
-from binmetrics_spark.pipeline.incremental import manifest_of, needing_counts
 from binmetrics_spark.pipeline.transaction import Run, Transaction
+from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.paths import StoragePath
-from binmetrics_spark.store.stretch_index import StretchIndex, load_index, save_index, stored_chunks
+from binmetrics_spark.store.cache import save_cache
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import SCHEMAS
 
@@ -53,36 +51,30 @@ _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
 @needing_counts()
-def monitor(
-    run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings, may_reuse: bool
-) -> Run:
+def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings) -> Run:
     """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
-    manifest, settings = manifest_of(evaluation), replace(settings, open_periods=_open_periods(evaluation))
+    ledger, settings = ledger_of(evaluation), replace(settings, open_periods=_open_periods(evaluation))
     deadline = deadline_of(settings, evaluation.row["started_at"], datetime.now(UTC))
-    summary = validate(manifest.stats, evaluation.settings)
-    calendar = without_strays(summary.calendar, manifest.stats, settings, deadline.read_at)
-    summary = replace(summary, calendar=calendar)
-    manifest, watch = manifest.within(summary.calendar), _watch(evaluation, summary, settings, deadline)
-    run.stretches, grouping = _blocks(watch), Grouping(watch)
-    index = load_index(run.previous) if run.previous and may_reuse else {}
-    fingerprints = None
-    if run.folders and isinstance(manifest.home, StoragePath):
-        fingerprints = Fingerprints(manifest, summary, settings, watch.projected_grain)
-    condensed = Condensed.of(run, manifest, summary.calendar, watch, fingerprints)
+    summary = validate(ledger.stats, evaluation.settings)
+    calendar = without_strays(summary.calendar, ledger.stats, settings, deadline.read_at)
+    summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, settings))
+    ledger, watch = ledger.within(summary.calendar), _watch(evaluation, summary, settings, deadline)
+    run.weeks, grouping = _blocks(watch), Grouping(watch)
+    condensed = Condensed(run, ledger, summary, watch)
 
     known = _earlier_incidents(earlier)
     if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
-        drafts = _drafts(condensed, index, grouping.knowing(known))
+        drafts = _drafts(run, condensed, grouping.knowing(known))
         found = drafts.through(lambda items: (item for item in items if isinstance(item, Collect)))
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept_or_reopen(known, earlier, settings)
-    drafts = _drafts(condensed, index, grouping.knowing(known))
+    drafts = _drafts(run, condensed, grouping.knowing(known))
     tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settings))
     collected = run.write_tables(tables, "looking for drift")
     run.complete_tables(["drift", "drift_causes"])
-    if run.folders and fingerprints:
-        save_index(run.folders, condensed.in_use(index | stored_chunks(collected)))
+    if run.folders:
+        save_cache(run.folders, condensed.cached, collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
     rows = _write_incidents(run, incidents, collected, grouping)
     failures = rows.filter(rows["open"])["message"].to_pylist() if settings.fail_on_alert else []
@@ -98,10 +90,10 @@ def _blocks(watch: Watch) -> dict[Period, str]:
     }
 
 
-def _drafts(condensed: Condensed, index: StretchIndex, watch: Watch) -> Dataset[Shuffle | Collect]:
-    tasks = min(condensed.run.engine.tasks_for(_GROWTH * condensed.nbytes(index)), _MOST_TASKS)
+def _drafts(run: Transaction, condensed: Condensed, watch: Watch) -> Dataset[Shuffle | Collect]:
+    tasks = min(run.engine.tasks_for(_GROWTH * condensed.nbytes), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
-    first, *others = condensed.datasets(index, partial(_send_series, slots, watch.settings))
+    first, *others = condensed.datasets(partial(_send_series, slots, watch.settings))
     return first.shuffle(tasks, *others).through(partial(_test_series, slots, watch))
 
 
@@ -121,7 +113,9 @@ def _watch(evaluation: Run, summary: InputSummary, settings: Settings, deadline:
         finest = "hour" if LabelWindow.of(settings).hourly else "day"
         warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
     segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
-    return Watch(timelines, settings, summary.is_binary, _rounded_up(int((segments != ALL).sum())), clock)
+    return Watch(
+        timelines, settings, summary.is_binary, _rounded_up(int((segments != ALL).sum())), clock, summary.gaps
+    )
 
 
 def _rounded_up(segments: int) -> int:

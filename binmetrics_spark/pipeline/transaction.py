@@ -1,6 +1,5 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
-import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -9,16 +8,17 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from binmetrics_spark.counts.stretches import Period
+from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
 from binmetrics_spark.errors import OutputError, counted, log, quoted, recorded_warnings, some, warn
 from binmetrics_spark.settings import SCANS, Settings
+from binmetrics_spark.store.cache import Cache, ResultFile, load_cache, reuse_files
 from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
 from binmetrics_spark.store.heartbeat import heartbeat, require_live
 from binmetrics_spark.store.layout import RunFolders, new_run_id
-from binmetrics_spark.store.manifest import Manifest
+from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.store.paths import StoragePath, as_output_error, locate
 from binmetrics_spark.store.result_tables import (
     WRITTEN,
@@ -30,10 +30,9 @@ from binmetrics_spark.store.result_tables import (
     persist_parts,
     write_parts,
 )
-from binmetrics_spark.store.stretch_index import ResultFile, take_over
-from binmetrics_spark.store.vacuum import remove_run, surplus_runs, vacuum, warn_of_old_runs
+from binmetrics_spark.store.vacuum import remove_counts, remove_run, surplus_runs, vacuum, warn_of_old_runs
 from binmetrics_spark.tables.building import TablePart
-from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, TABLES_OF_JOB
+from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, SCHEMAS, TABLES_OF_FORMAT_1, TABLES_OF_JOB
 from binmetrics_spark.version import VERSION
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ _MOST_MESSAGES = 100  # in a `runs` row; the tables hold all failures
 class Run:
     row: RunRow
     tables: FolderTables | MemoryTables
-    manifest: Manifest | None = None  # of an evaluation that was not stored
+    ledger: Ledger | None = None  # of an evaluation that was not stored
 
     @property
     def settings(self) -> Settings:
@@ -54,16 +53,10 @@ class Run:
 
 
 def stored_run(output: StoragePath, row: RunRow) -> Run:
-    """A run may predate a table, if it joined no labels or does not know the settings that came with it."""
-    known = json.loads(row["settings"])
-    lacks = {
-        "label_arrivals": row["labels_matched"] is None,
-        "incidents": "accept" not in known,
-        **dict.fromkeys(("fairness", "class_metrics"), "protected" not in known),
-        "summary": "mlflow_experiment" not in known,
-    }
-    absent = [name for name in lacks if lacks[name]]
-    return Run(row, FolderTables(RunFolders(output, row["run_id"]), row["result_files"], absent))
+    """A table that its commit does not list is newer than the run."""
+    run, listed = RunFolders(output, row["run_id"]), row["result_files"]
+    present = {file.partition("/")[0] for file in listed} if listed else TABLES_OF_FORMAT_1
+    return Run(row, FolderTables(run, listed, SCHEMAS.keys() - present))
 
 
 class Transaction:
@@ -76,8 +69,9 @@ class Transaction:
         self.earlier: dict[str, RunRow] = {}  # each job's newest run in the output folder
         self.warnings: list[str] = []
         self.is_guessing = True  # whether the settings' `inferred` has yet to be confirmed by a scan
+        self.trusts_counts = True  # until an attempt has met a damaged file of them
         self.files: set[str] = set()  # of results, as the commit lists them
-        self.stretches: Mapping[Period, str] = {}  # by which the tables' files are laid out
+        self.weeks: Mapping[Period, str] = {}  # by which the tables' files are laid out
         self._started, self._stages, self._persisted = datetime.now(UTC), count(), list[Any]()
 
     @property
@@ -101,26 +95,29 @@ class Transaction:
         return outputs.collected
 
     def write_rows(self, parts: Sequence[TablePart], by_time: bool = False) -> None:
-        """For the few rows that the driver makes. Those `by_time` can be taken over with their stretch."""
+        """For the few rows that the driver makes. Those `by_time` are cached with their week."""
         if self.folders:
-            layout = FileLayout(self.folders, self.stretches if by_time else {}, None)
+            layout = FileLayout(self.folders, self.weeks if by_time else {}, None)
             written = write_parts(layout, next(self._stages), iter(parts))
             self.files.update(*(files for _, files in written))
         else:
             self.write_tables(Dataset.of([parts]), "keeping the tables")
 
-    def take_over(self, files: Collection[ResultFile]) -> None:
+    def cache(self) -> Cache:
+        return load_cache(self.previous) if self.previous and self.trusts_counts else {}
+
+    def reuse(self, files: Collection[ResultFile]) -> None:
         """Of the previous run."""
         if files and self.previous and self.folders:
-            log.info("taking over %s of the tables", counted(len(files), "unchanged file"))
-            take_over(self.engine, files, self.previous, self.folders)
+            log.info("reusing %s of the tables", counted(len(files), "unchanged file"))
+            reuse_files(self.engine, files, self.previous, self.folders)
             self.files.update(listed_name(file.table, file.name) for file in files)
 
     def complete_tables(self, names: Sequence[str]) -> None:
         if self.folders:
             self.files.update(complete_tables(self.folders, names, self.files))
 
-    def commit(self, settings: Settings, manifest: Manifest | None = None, **columns: Any) -> Run:
+    def commit(self, settings: Settings, ledger: Ledger | None = None, **columns: Any) -> Run:
         """A job's last step. `columns` are those of the `runs` row that the job knows."""
         engine = self.engine
         if self.job in SCANS and (earlier := self.earlier.get(self.job)):
@@ -144,18 +141,18 @@ class Transaction:
         }
         if self.folders:
             require_live(self.folders)  # first too, because it explains files that are gone
+            if self.job in ("compare", "diagnose"):  # no later run builds on their counts
+                remove_counts(self.folders)
             self.complete_tables(list(TABLES_OF_JOB[self.job]))
             row["result_files"] = sorted(self.files)
             require_live(self.folders)
             write_commit(self.folders, row)
-        return Run(row, self.tables, None if self.folders else manifest)
+        return Run(row, self.tables, None if self.folders else ledger)
 
     def _table_step(self) -> Step:
         if not self.folders:
             return persist_parts
-        return partial(
-            write_parts, FileLayout(self.folders, self.stretches, self.previous), next(self._stages)
-        )
+        return partial(write_parts, FileLayout(self.folders, self.weeks, self.previous), next(self._stages))
 
 
 @contextmanager

@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Ints
-from binmetrics_spark.counts.arrivals import Arrivals
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.engine.dataset import Collect, Shuffle
+from binmetrics_spark.counts.rows import Arrivals
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.sources.values import (
     UnsuitableColumnError,
@@ -33,7 +32,7 @@ class Joined(NamedTuple):
     period: Categorical[str]
     label: Categorical[str | None]
     arrivals: Arrivals
-    found: list[Collect | Shuffle]  # for a first scan to pass on
+    found: Any  # for the join's own aggregator
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,7 @@ class _Decoder:
             of_row,
             self._amounts(settings.amount) if settings.amount else None,
             written if spellings_matter(settings) and not joined else None,
+            joined and joined.arrivals,
         )
         return without_unscored(rows, settings.shadow_models)
 
@@ -108,9 +109,7 @@ class _Decoder:
         return ModelRows(status, oriented(scores, self.settings), thresholds)
 
     def _thresholds(self, precision: type[np.floating], model: str) -> tuple[float, ...]:
-        """A model with fewer than others repeats its last."""
-        own = self.settings.thresholds_of(model)
-        own += own[-1:] * (self.settings.most_thresholds - len(own))
+        own = self.settings.padded_thresholds(model)
         return tuple(oriented(rounded_to(precision, own), self.settings).tolist())
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:

@@ -60,7 +60,7 @@ def open_source(
         )
     try:
         listing.review(name)
-        return FileSource(listing, list_files, reader, settings)
+        return FileSource(listing, list_files, reader, settings, [*map(str, inputs)])
     except InputError as error:
         raise csv_refusal(job, inputs, listing, settings) or error from None
 

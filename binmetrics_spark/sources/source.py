@@ -1,16 +1,21 @@
 """An input as the jobs see it."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from binmetrics_spark.counts.aggregator import Aggregator, State
 from binmetrics_spark.counts.groups import segment_values
-from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.periods import Calendar, PeriodRule
+from binmetrics_spark.counts.rows import Rows
+from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, quoted, warn
 from binmetrics_spark.settings import Settings
@@ -30,6 +35,7 @@ from binmetrics_spark.sources.columns import (
 from binmetrics_spark.sources.frames import MemoryFrame
 from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
 from binmetrics_spark.sources.where.filtering import filtered, may_match
+from binmetrics_spark.store.ledger import Entry, Ledger
 
 if TYPE_CHECKING:
     from binmetrics_spark.sources.spark_reader import SparkFrame, SparkReader
@@ -40,41 +46,109 @@ _CLOCK_SKEW_SECONDS = 2  # between this machine and the storage
 _HIDDEN_UNITS = {"hour": "D", "day": "D", "month": "M", "year": "Y"}
 
 
-class Source(Protocol):
+class Scanned(NamedTuple):
+    batch: Batch
+    rows: Rows | None  # None if `where` has left none
+
+
+class EntryAggregator(Aggregator[Scanned, State]):
+    """Of the first scan."""
+
+    @abstractmethod
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Those of the scanned partitions, with what it has found. It may also refuse that."""
+
+
+class Finality(NamedTuple):
+    """How far the labels have come. Those that lie in the rows themselves are not waited for."""
+
+    open_periods: frozenset[Period] = frozenset()
+    provisional: frozenset[Period] = frozenset()  # the same, but for a total to which they add no label
+    final: Sequence[str] = ()  # the base periods whose labels have had their time, in order
+    has_closed: bool = True
+    columns: Mapping[str, Any] = {}  # of `runs`
+
+
+class Source(ABC):
+    """It lists its partitions and yields their batches. A join or a pairing is a source around another."""
+
     reader: str
     settings: Settings
     # Every partition's files. A frame has one partition, without a name or files.
     partitions: dict[str, list[DataFile]]
-    # The partitions that `since`, `until` and `where` do not rule out.
-    in_range: list[str]
-    files_pruned: int  # by `where`
-    empty_files: list[DataFile]  # of zero bytes, and so in no partition
-    snapshot: str | None  # of a Delta or Iceberg table
+    in_range: list[str]  # the partitions that `since`, `until` and `where` do not rule out
+    places: Sequence[str] = ()  # the input's absolute paths
+    files_pruned = 0  # by `where`
+    empty_files: Sequence[DataFile] = ()  # of zero bytes, and so in no partition
+    snapshot: str | None = None  # of a Delta or Iceberg table
+    label_spellings: Collection[str] = ()  # those that no batch shows
 
+    @abstractmethod
     def batches(
         self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         """`settings` may name fewer columns than the source's own."""
 
-    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[None]:
+        """Surrounds all scans: words Spark's errors, and raises if what was read has changed."""
+
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:  # noqa: B027 (only files can lack a column)
         """Refuse, or warn of, the (column, file) pairs that a scan found no values for."""
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Surrounds all scans: words Spark's errors, and raises if what was read has changed."""
-        yield
+    def aggregators(self) -> list[EntryAggregator[Any]]:
+        """What it must learn from a first scan."""
+        return [_Unread(self.review_blank)]
+
+    # The rest is for labels that come from elsewhere, and so change while the files stay the same.
+
+    def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
+        """The entries that need no recount, and which of them need their labels by age renewed."""
+        return stored, []
+
+    def stamped(self, fresh: dict[str, Entry]) -> dict[str, Entry]:
+        """With what a later run needs to tell that."""
+        return fresh
+
+    def review_recount(self, before: Mapping[str, Entry], now: Mapping[str, Entry]) -> None:  # noqa: B027
+        """Refuse, or warn of, labels that have gone."""
+
+    def labels_from(self, ledger: Ledger) -> int | None:
+        """As in `Inferred`."""
+        return None
+
+    def finality(self, ledger: Ledger, calendar: Calendar) -> Finality:
+        return Finality()
 
 
-class FrameSource:
-    snapshot: str | None = None
+class _Unread(EntryAggregator[tuple[set[tuple[str, str]], Counter[str]]]):
+    """The columns that files lack, and by partition the rows that `where` took out."""
 
+    def __init__(self, review_blank: Callable[[Iterable[tuple[str, str]]], None]) -> None:
+        self.state, self._review_blank = (set(), Counter()), review_blank
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"state": self.state}  # the source stays on the driver
+
+    def add(self, item: Scanned) -> None:
+        self.merge(({*item.batch.blank}, item.batch.filtered))
+
+    def merge(self, other: tuple[set[tuple[str, str]], Counter[str]]) -> None:
+        self.state[0].update(other[0])
+        self.state[1].update(other[1])
+
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        self._review_blank(self.state[0])
+        return [replace(entry, filtered=self.state[1][entry.partition]) for entry in entries]
+
+
+class FrameSource(Source):
     def __init__(self, frame: "MemoryFrame | SparkFrame", settings: Settings) -> None:
         if settings.reader not in ("auto", frame.name):
             raise SettingsError(f"only {frame.name.title()} can read {frame.subject}. Use --reader auto")
         available = frame.paths()
         self.reader, self.settings = frame.name, with_types(fitted(settings, available), frame.types())
-        self.partitions: dict[str, list[DataFile]] = {"": []}
-        self.in_range, self.files_pruned, self.empty_files = [""], 0, list[DataFile]()
+        self.partitions, self.in_range = {"": []}, [""]
         self._frame, self._paths = frame, dict[str, Path]()
         for column in self.settings.columns:
             if path := find(column, available, frame.subject):
@@ -89,23 +163,20 @@ class FrameSource:
             return Dataset.of([])
         return _matching(self._frame.batches(self._paths, self.settings), settings or self.settings)
 
-    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
-        """A frame has one schema, so no column can be missing in part."""
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        with self._frame.reading():
-            yield
+    def reading(self) -> AbstractContextManager[None]:
+        return self._frame.reading()
 
 
-class FileSource:
+class FileSource(Source):
     def __init__(
         self,
         listing: Listing,
         list_again: Callable[[], Listing | None],
         reader: "ArrowReader | SparkReader",
         settings: Settings,
+        places: Sequence[str],
     ) -> None:
+        self.places = places
         self.reader, self.partitions, self.snapshot = reader.name, listing.partitions, listing.snapshot
         self._reader, self._list_again, self._folders = reader, list_again, listing.folder_columns
         self._paths_in = cache(reader.paths_in)

@@ -43,7 +43,8 @@ def read_commit(run: RunFolders, job: str) -> RunRow:
         (row,) = pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
     except (OSError, ValueError) as error:
         raise OutputError(
-            f"{location} is damaged ({first_line(error)}). Delete it to go back one run"
+            f"{location} is damaged ({first_line(error)}). Restore it, or delete it and run the job again. "
+            "That loses no history"
         ) from None
     if row["format_version"] > schemas.FORMAT_VERSION:
         raise OutputError(

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,25 +10,27 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from binmetrics_spark.counts.aggregators import sum_shapes
 from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms, Packed
-from binmetrics_spark.counts.kernel import sum_shapes
+from binmetrics_spark.counts.restating import restated
 from binmetrics_spark.counts.rows import FIRST_INVALID
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import COUNTS, RunFolders
-from binmetrics_spark.store.manifest import Manifest, WrittenChunk
+from binmetrics_spark.store.ledger import Entry, Ledger, WrittenChunk
 from binmetrics_spark.store.parquet import checked_content, read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath
+from binmetrics_spark.store.signature import Signature
 
 _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
 )
 _WIDE = 8  # bytes
-CHUNK = "chunk"
+_CHUNK = "chunk"
 # Checking a chunk, as a part of what merging it costs.
 CHECKING_COST = 0.02
 # A chunk is written again once less than this part of it is in use.
@@ -41,113 +43,116 @@ class Chunk(NamedTuple):
 
 
 class _Owner(NamedTuple):
-    periods: set[str]
+    """What some entries that share a file have in common."""
+
+    signature: Signature
+    sums: frozenset[str]
     is_expired: bool
 
 
-def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> Iterator[Collect | Persist]:
-    """To the run's folder, or else to the engine. The driver gets what `Manifest.with_chunks` needs."""
+# The (partition, period) pairs whose cells each has.
+_Owners = dict[_Owner, set[tuple[str, str]]]
+
+
+def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> tuple[WrittenChunk, list[Persist]]:
+    """To the run's folder. Without one, the task must yield it for its engine to keep."""
     name = save_chunk(run, counts) if run else uuid.uuid4().hex
-    if not run:
-        yield Persist(CHUNK, Chunk(name, counts))
     partitions: Counter[str] = Counter()
     for cell, size in zip(counts.keys, counts.bytes_per_key.tolist(), strict=True):
         partitions[cell.partition] += size
     cells = Counter(cell.partition for cell in counts.keys)
-    yield Collect(
-        CHUNK, WrittenChunk(name, partitions.total(), partitions, cells, bool(len(counts.arrivals.low)))
-    )
+    written = WrittenChunk(name, partitions.total(), partitions, cells, bool(len(counts.arrivals.low)))
+    return written, [] if run else [Persist(_CHUNK, Chunk(name, counts))]
 
 
 def read_chunks(
-    engine: Engine,
-    manifest: Manifest,
-    tasks: int,
-    settings: Settings,
-    to_check: Mapping[str, int] | None = None,
-) -> Dataset[Chunk]:
-    """The cells of the manifest's partitions, and no others: a stored chunk may also hold outdated ones.
+    engine: Engine, ledger: Ledger, tasks: int, settings: Settings, to_check: Mapping[str, int] | None = None
+) -> Dataset[Counts[Cell]]:
+    """The cells of the ledger's entries, as these settings would have counted them.
 
-    `to_check` has further chunks and their sizes. Their damage must show while the input can still repair it.
+    `to_check` has further files and their sizes. Their damage must show while the input can still repair it.
     """
-    owners: dict[str, dict[str, _Owner]] = defaultdict(dict)
-    for name, partition in manifest.partitions.items():
-        owner = _Owner(partition.periods, partition.expired)
-        for chunk in partition.chunks:
-            owners[chunk][name] = owner
-    if not isinstance(output := manifest.home, StoragePath):
-        held = engine.read([manifest.home], [CHUNK], tasks)
-        return held.through(lambda chunks: (chunk for chunk in chunks if chunk.name in owners))
-
     shapes = sum_shapes(settings)
 
-    def read(owned: tuple[str, dict[str, _Owner]]) -> Chunk | None:
-        name, its = owned
-        if not its:
-            checked_content(output / COUNTS / name)
-            return None
-        counts = load_chunk(output, name).where(
-            lambda cell: cell.partition in its and cell.period in its[cell.partition].periods
-        )
-        for lacking in shapes.keys() - counts.sums.keys():  # as zeros, it would dilute the newer partitions
-            counts.sums[lacking] = np.full((len(counts), *shapes[lacking]), np.nan)
-        expired = np.array([its[cell.partition].is_expired for cell in counts.keys])
-        of_expired = counts.sums["rows"][:, :FIRST_INVALID] * expired[:, None]
-        counts.sums.setdefault("expired_rows", of_expired)  # merged counts have their own
-        return Chunk(name, counts)
+    def as_wanted(counts: Counts[Cell], owner: _Owner) -> Counts[Cell]:
+        counts = restated(counts, owner.signature.settings, settings) if owner.is_expired else counts
+        sums = dict(counts.sums)
+        for name in shapes.keys() - sums.keys():  # as zeros, a sum that history lacks would dilute the others
+            sums[name] = np.full((len(counts), *shapes[name]), 0.0 if name in owner.sums else np.nan)
+        if owner.is_expired:
+            sums["expired_rows"] = sums["rows"][:, :FIRST_INVALID]
+        return replace(counts, sums=sums)
 
-    sizes = manifest.chunk_sizes | {name: CHECKING_COST * size for name, size in (to_check or {}).items()}
-    shares = share_out([(name, owners[name]) for name in sizes], list(sizes.values()), tasks)
-    return Dataset.of(shares).through(lambda share: filter(None, map(read, share)))
+    def of_owners(chunk: Chunk, owners: _Owners) -> Counts[Cell]:
+        parts = [as_wanted(_cells_in(chunk.counts, places), owner) for owner, places in owners.items()]
+        return Counts.concat([*filter(len, parts)] or parts[:1])
+
+    return _chunks(engine, ledger, tasks, to_check or {}).map(lambda pair: of_owners(*pair))
 
 
-def copy_chunks(
-    engine: Engine, manifest: Manifest, run: RunFolders, new_names: Mapping[str, str], settings: Settings
-) -> Manifest:
-    """The same counts as files of this run. Some partitions may get another name."""
+def copy_chunks(engine: Engine, ledger: Ledger, run: RunFolders, names: Set[str]) -> Ledger:
+    """With these files replaced by files of this run, which hold only the cells that are in use."""
 
-    def save(chunks: Iterator[Chunk]) -> Iterator[Collect | Persist]:
-        for _, counts in chunks:
-            counts.sums.pop("expired_rows", None)
-            keys = [
-                cell._replace(partition=new_names.get(cell.partition, cell.partition)) for cell in counts.keys
-            ]
-            if keys:
-                yield from write_chunk(run, counts.renamed(keys))
+    def save(chunk: Chunk, owners: _Owners) -> tuple[str, WrittenChunk | None]:
+        counts = _cells_in(chunk.counts, set().union(*owners.values()))
+        return chunk.name, write_chunk(run, counts)[0] if len(counts) else None
 
-    chunks = read_chunks(engine, manifest, engine.tasks_for(sum(manifest.chunk_sizes.values())), settings)
-    saved = engine.run(chunks.through(save), "writing the counts").collected[CHUNK]
-    partitions = {}
-    for name, found in manifest.partitions.items():
-        name = new_names.get(name, name)
-        partitions[name] = replace(
-            found, stats={key._replace(partition=name): count for key, count in found.stats.items()}
-        )
-    return Manifest(manifest.signature, partitions, run.output).with_chunks(saved)
+    moving = [entry.without_chunks(entry.chunks.keys() - names) for entry in ledger.entries]
+    ledger_of_moving = replace(ledger, entries=moving)
+    chunks = _chunks(
+        engine, ledger_of_moving, engine.tasks_for(sum(ledger_of_moving.chunk_sizes.values())), {}
+    )
+    copies = dict(engine.collect(chunks.map(lambda pair: save(*pair)), "writing the counts"))
+
+    def moved(entry: Entry) -> Entry:
+        own = [
+            its for name in entry.chunks if (its := copies.get(name)) and entry.partition in its.partitions
+        ]
+        return replace(entry.without_chunks(names).with_chunks(own), cells=entry.cells)
+
+    return Ledger([*map(moved, ledger.entries)], run.output)
 
 
-def compacted(engine: Engine, manifest: Manifest, run: RunFolders, settings: Settings) -> Manifest:
-    """With new chunks for those that recounts have left mostly unused, and which the vacuum then removes."""
-    in_use, sizes = Counter[str](), manifest.chunk_sizes
-    for found in manifest.partitions.values():
-        in_use.update({chunk: found.own_bytes.get(chunk, size) for chunk, size in found.chunks.items()})
-    if not (sparse := {chunk for chunk, size in sizes.items() if in_use[chunk] < _LEAST_IN_USE * size}):
-        return manifest
-    moving = {
-        name: found.without_chunks(found.chunks.keys() - sparse)
-        for name, found in manifest.partitions.items()
-        if not sparse.isdisjoint(found.chunks)
-    }
-    moved = copy_chunks(engine, replace(manifest, partitions=moving), run, {}, settings).partitions
-    renewed = {
-        name: manifest.partitions[name].without_chunks(sparse).with_chunks_of(its)
-        for name, its in moved.items()
-    }
-    return replace(manifest, partitions=manifest.partitions | renewed)
+def compacted(engine: Engine, ledger: Ledger, run: RunFolders, damaged: Set[str]) -> Ledger:
+    """With new files for those that recounts have left mostly unused, and which the vacuum then removes."""
+    in_use = Counter[str]()
+    for entry in ledger.entries:
+        in_use.update({chunk: entry.own_bytes.get(chunk, size) for chunk, size in entry.chunks.items()})
+    sparse = {chunk for chunk, size in ledger.chunk_sizes.items() if in_use[chunk] < _LEAST_IN_USE * size}
+    return copy_chunks(engine, ledger, run, sparse - damaged) if sparse - damaged else ledger
 
 
-def damaged_chunks(engine: Engine, manifest: Manifest) -> set[str]:
-    output, sizes = manifest.home, manifest.chunk_sizes
+def _chunks(
+    engine: Engine, ledger: Ledger, tasks: int, to_check: Mapping[str, int]
+) -> Dataset[tuple[Chunk, _Owners]]:
+    owners: dict[str, _Owners] = defaultdict(lambda: defaultdict(set))
+    for entry in ledger.entries:
+        owner = _Owner(entry.signature, frozenset(entry.sums), entry.expired)
+        for chunk in entry.chunks:
+            owners[chunk][owner].update((entry.partition, period) for period in entry.rows_by_period)
+    if not isinstance(output := ledger.home, StoragePath):
+        held = engine.read([ledger.home], [_CHUNK], tasks)
+        return held.through(lambda chunks: ((its, owners[its.name]) for its in chunks if its.name in owners))
+
+    def read(share: Iterator[tuple[str, _Owners]]) -> Iterator[tuple[Chunk, _Owners]]:
+        for name, of_chunk in share:
+            if of_chunk:
+                yield Chunk(name, load_chunk(output, name)), of_chunk
+            else:
+                checked_content(output / COUNTS / name)
+
+    sizes = ledger.chunk_sizes | {name: CHECKING_COST * size for name, size in to_check.items()}
+    shares = share_out([(name, dict(owners[name])) for name in sizes], list(sizes.values()), tasks)
+    return Dataset.of(shares).through(read)
+
+
+def _cells_in(counts: Counts[Cell], places: Set[tuple[str, str]]) -> Counts[Cell]:
+    """A file may also hold outdated ones."""
+    return counts.where(lambda cell: (cell.partition, cell.period) in places)
+
+
+def damaged_chunks(engine: Engine, ledger: Ledger) -> set[str]:
+    output, sizes = ledger.home, ledger.chunk_sizes
 
     def check(chunks: Iterator[str]) -> Iterator[Collect]:
         for chunk in chunks:

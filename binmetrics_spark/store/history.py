@@ -1,199 +1,308 @@
-"""Which stored counts are the only copy of their rows. The rule is in docs/nightly.md."""
+"""Which days come from the ledger, and not from the input. The rules are in docs/nightly.md.
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Set
+A day comes whole from one or the other, so no row can count twice, wherever its file has moved.
+"""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from itertools import takewhile
+from statistics import median
 from typing import NamedTuple
 
-from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.errors import OutputError, counted, log, quoted, some, warn
+from binmetrics_spark.counts.groups import ALL, NULL
+from binmetrics_spark.counts.periods import PeriodRule, day_of, period_order
+from binmetrics_spark.errors import InputError, counted, log, quoted, some, warn
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.manifest import Partition, folder_of
-from binmetrics_spark.store.missing_rows import find_missing_rows
-from binmetrics_spark.store.renames import RenameFinder, Renames
+from binmetrics_spark.store.ledger import STALE, Entry, FileStamp
+from binmetrics_spark.store.signature import Signature
 
-DISCARD = "or discard it with --no-keep-expired"
 TOP_FOLDER = "."  # as users name it
+# In place of a run's id: counts that gave way to fewer rows. They wait one run, and sort before all others.
+_REPLACED = "-"
+# Retention cuts at one point in time, so the oldest day loses this many times more rows than the next.
+_CUT_OFF = 10
+# Of the usual day's rows. An older day with fewer is a few wrong dates, which retention may not reach.
+_STRAY = 0.05
+# Of the counts that were set aside while all of their rows are still in the input.
+_SPARE_SETTINGS = 3
+
+
+class Day(NamedTuple):
+    """A day, another period, or an hour where all counts have hours. Rows without one go by their folder."""
+
+    period: str
+    folder: str | None = None
+
+
+class Tonight(NamedTuple):
+    run_id: str
+    settings: Settings
+    signature: Signature
+    counted: Sequence[Entry]  # the partitions in range, fresh or reused
+    unread: Collection[str]  # the partitions outside `since` and `until`
+    files: Set[FileStamp]  # of all partitions
+    written_to: Set[str]  # the periods that have rows in files which no earlier run has counted
+
+
+def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
+    """Tonight's ledger."""
+    settings, days = tonight.settings, _Days([*earlier, *tonight.counted], tonight.settings)
+    if settings.keep_expired is False:
+        if history := [entry for entry in earlier if entry.expired]:
+            warn("discarded the history of %s", _described(days.rows(history)))
+        return [*tonight.counted, *_waiting((entry for entry in earlier if not entry.set_aside), tonight)]
+    conflicts = {
+        its: its.conflicts(tonight.signature, bool(settings.keep_expired))
+        for its in {entry.signature for entry in earlier}
+    }
+    fitting = [entry for entry in earlier if not conflicts[entry.signature]]
+    stored, spare = _fullest_versions(fitting, days, tonight)
+    adopted = {its: its.with_input_of(tonight.signature) for its in conflicts}
+    stored = [replace(entry, signature=adopted[entry.signature]) for entry in stored]
+    present = [*tonight.counted, *_waiting(stored, tonight)]
+    night = _Night(
+        days.rows(stored),
+        days.rows(present),
+        days.rows(entry for entry in fitting if not (entry.expired or entry.set_aside)),
+        days.rows(entry for entry in stored if entry.expired).keys(),
+        {days.of(period) for period in tonight.written_to},
+        settings,
+    )
+    expired = night.expired_days()
+    night.warn_of(expired)
+    replaced = {day for day in night.lost.keys() - expired if day.folder is None}
+    others = [entry for entry in earlier if conflicts[entry.signature] and entry.set_aside != _REPLACED]
+    folders = {entry.partition for entry in present}
+    return [
+        *(_as_history(entry, folders) for entry in days.cut(stored, expired)),
+        *(replace(its, hidden=[at for at in its.periods if days.of(at, its) in expired]) for its in present),
+        *set_aside(days.cut(stored, replaced), _REPLACED),
+        *set_aside(spare, tonight.run_id),
+        *_of_other_settings(others, conflicts, tonight),
+    ]
+
+
+def set_aside(entries: Iterable[Entry], since: str) -> list[Entry]:
+    """Without those that could never become history."""
+    kept = (entry.shown for entry in entries if entry.expired or entry.signature.can_have_history)
+    return [replace(entry, hidden=(), set_aside=entry.set_aside or since) for entry in kept if entry.stats]
+
+
+def without_forgotten(entries: Sequence[Entry], patterns: Collection[str]) -> list[Entry]:
+    """A partition that loses days turns stale, so that they are counted again if their files are there."""
+    used = set()
+
+    def is_kept(entry: Entry, period: str) -> bool:
+        names = [] if period == ALL else [period, day_of(period)]
+        paths = [f"{entry.folder or TOP_FOLDER}/{name}/" for name in ("", *names)]
+        found = {
+            pattern
+            for pattern in patterns
+            if any(fnmatchcase(name, pattern) for name in names)
+            or any(_lies_in(path, f"{pattern.rstrip('/')}/") for path in paths)
+        }
+        used.update(found)
+        return not found
+
+    kept = [entry.only(partial(is_kept, entry)) for entry in entries]
+    if unused := [pattern for pattern in patterns if pattern not in used]:
+        warn("no stored partition or period matches --forget %s", some(map(quoted, unused)))
+    return [entry for entry, before in zip(kept, entries, strict=True) if entry.stats or not before.stats]
+
+
+class _Days:
+    def __init__(self, entries: Iterable[Entry], settings: Settings) -> None:
+        self._hourly = PeriodRule(settings).hourly
+        self._whole_days = {period for entry in entries for period in entry.rows_by_period}
+
+    def of(self, period: str, entry: Entry | None = None) -> Day:
+        if period in (ALL, NULL):
+            return Day(period, entry.folder if entry else "")
+        return Day(period if self._hourly and day_of(period) not in self._whole_days else day_of(period))
+
+    def rows(self, entries: Iterable[Entry]) -> Counter[Day]:
+        rows: Counter[Day] = Counter()
+        for entry in entries:
+            for period, number in entry.rows_by_period.items():
+                rows[self.of(period, entry)] += number
+        return +rows
+
+    def cut(self, entries: Iterable[Entry], days: Collection[Day]) -> list[Entry]:
+        """Their counts of these days."""
+
+        def only(entry: Entry) -> Entry:
+            return entry.only(lambda period: self.of(period, entry) in days)
+
+        return [entry for entry in map(only, entries if days else ()) if entry.stats]
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """The newest evaluation in an output folder, as this run finds it."""
-
-    partitions: Mapping[str, Partition]
+class _Night:
+    stored: Counter[Day]  # the rows that the results have held
+    present: Counter[Day]  # in the input
+    were_present: Counter[Day]  # in the input of the run before
+    were_expired: Set[Day]
+    written_to: Set[Day]
     settings: Settings
-    started: int  # in nanoseconds, like the times of files
-    changed: Collection[str] = ()  # the settings that now need a recount
-    outdated: Collection[str] = ()  # the partitions that they concern
-    damaged: Collection[str] = ()  # partitions
 
+    @cached_property
+    def lost(self) -> Counter[Day]:
+        return self.stored - self.present
 
-def refuse_certain_loss(earlier: Earlier, present: Mapping[str, Partition], settings: Settings) -> None:
-    """Before the scan, for the history that cannot turn out to have just moved."""
-    folders = {folder_of(name) for name, found in present.items() if found.fingerprint}
-    gone = {
-        name: found
-        for name, found in earlier.partitions.items()
-        if found.fingerprint and found.stats and folder_of(name) not in folders
-        if found.expired or not folders
-    }
-    _refuse_loss(gone, earlier, settings)
-
-
-class History(NamedTuple):
-    entries: dict[str, Partition]  # earlier ones, cut to the days that the input no longer has whole
-    new_names: dict[str, str]  # of renamed folders
-
-
-def history_to_keep(
-    earlier: Earlier,
-    present: Collection[str],
-    live: Mapping[str, Partition],
-    fresh: Collection[str],
-    settings: Settings,
-    of_table: bool = False,
-) -> History:
-    """`present` names the input's folders, `live` holds their counts, and `fresh` names the recounted."""
-    finder = RenameFinder(earlier.partitions, present, live, fresh)
-    missing = find_missing_rows(finder, earlier.started, of_table)
-    renames = finder.trace(missing.deleted)
-    if sources := {*map(folder_of, (*finder.new_names, *missing.moved.days, *renames.replaced))}:
-        log.info("rows of %s have moved to other folders", counted(len(sources), "partition"))
-    history = {name: entry for name, entry in missing.deleted.items() if name not in renames.replaced}
-    renames.doubts |= {folder_of(name): to for name, to in missing.moved.doubts.items() if name in history}
-    _refuse_loss(history, earlier, settings)
-    if not settings.keep_expired:
-        if history:
-            warn("discarded %s; --keep-expired would keep it", _described(history))
-        return History({}, {})
-    _refuse_doubling(history, renames, earlier, live, settings)
-    if missing.replaced:
-        sizes = (
-            f"{_title(folder_of(name))} ({earlier.partitions[name].rows_by_day.total():,} rows, "
-            f"now {live[finder.folder_now(name)].rows_by_day.total():,})"
-            for name in sorted(missing.replaced)
+    def expired_days(self) -> set[Day]:
+        lost, in_range = self.lost, PeriodRule(self.settings).in_range
+        dated = {day for day in lost if day.folder is None}
+        expired = lost.keys() & self.were_expired | {day for day in dated if not self.present[day]}
+        # A day that is out of range has not been read, so its rows may be in files that seem to be new.
+        expired |= {
+            day for day in dated - self.written_to if self.settings.keep_expired or not in_range(day.period)
+        }
+        return expired | lost.keys() & self._cut_by_retention(
+            self._oldest_first(self.stored.keys() - expired)
         )
-        warn("other rows have replaced the stored counts of %s", some(sizes, 3))
-    return History({name: replace(entry, expired=True) for name, entry in history.items()}, finder.new_names)
+
+    def warn_of(self, expired: Set[Day]) -> None:
+        shown = [
+            day for day in expired if day.folder is None and PeriodRule(self.settings).in_range(day.period)
+        ]
+        if shown:
+            log.info("keeping the history of %s", _described(shown))
+        oldest = self._oldest_first(self.present.keys() - expired)[:1]
+        holes = {day for day in shown if oldest and _order(day) > _order(oldest[0])}
+        # Retention that cuts through a day does so every night, and is worth a warning only the first time.
+        is_usual = any(self.present[day] < self.were_present[day] for day in self.were_expired)
+        is_news = {
+            day
+            for day in shown
+            if self.present[day] > self.were_present[day] or not (is_usual or day in self.were_expired)
+        }
+        doubtful = {day for day in is_news if self.present[day]} | (
+            set() if self.settings.keep_expired else holes
+        )
+        if listed := sorted(doubtful, key=_order):
+            sizes = (
+                f"{self.present[day]:,} of the {self.stored[day]:,} rows of {day.period}" for day in listed
+            )
+            warn(
+                "the input has %s, so the results keep the stored counts. To count the input as it is, "
+                "give --forget %s once",
+                some(sizes, 3),
+                shlex.join(day.period for day in listed[:10]),
+            )
+
+    def _cut_by_retention(self, days: Sequence[Day]) -> Sequence[Day]:
+        """Of the days that the input still has, the oldest first. A correction reaches newer ones too."""
+        lost_files = [*takewhile(lambda day: day in self.lost and day not in self.written_to, days)]
+        # The newest day may have gained more rows than it lost, so it proves nothing.
+        if 0 < len(lost_files) < len(days) - 1:
+            return lost_files
+        if len(days) < 2:
+            has_moved_on = any(day not in self.stored for day in self.present) or any(
+                day not in self.present for day in self.were_present
+            )
+            return days if lost_files or has_moved_on else []
+        change = self.lost[days[1]] if len(days) == 2 else abs(self.stored[days[1]] - self.present[days[1]])
+        return days[:1] if self.lost[days[0]] > _CUT_OFF * change else []
+
+    def _oldest_first(self, days: Iterable[Day]) -> list[Day]:
+        sizes = {day: self.stored[day] or self.present[day] for day in days if _order(day)}
+        least = _STRAY * median(sizes.values()) if sizes else 0
+        return sorted((day for day in sizes if sizes[day] >= least), key=_order)
 
 
-def warn_of_partial_folders(partitions: Mapping[str, Partition]) -> None:
-    """On every run, for as long as rows in the input are not the ones that count."""
-    sizes: dict[str, dict[str, str]] = defaultdict(dict)
-    for name, entry in partitions.items():
-        folder = partitions.get(folder_of(name))
-        if name != folder_of(name) and folder and not folder.expired:
-            for day in sorted(entry.rows_by_day.keys() & folder.rows_by_day.keys()):
-                when = "" if day == ALL or day in name else f" of {day}"
-                sizes[folder_of(name)][day] = (
-                    f"{folder.rows_by_day[day]:,} of {entry.rows_by_day[day]:,} rows{when}"
-                )
-    if sizes:
+def _fullest_versions(
+    entries: Sequence[Entry], days: _Days, tonight: Tonight
+) -> tuple[list[Entry], list[Entry]]:
+    """One version of each day, from the last run or from what was set aside. Then the spare history."""
+    versions = defaultdict(list)
+    for entry in _without_redated(entries, tonight):
+        versions[entry.set_aside or tonight.run_id].append(entry.shown)
+    rows, present = {name: days.rows(its) for name, its in versions.items()}, days.rows(tonight.counted)
+    # If the days that shrank are whole again, the last run saw a half-written input.
+    shrunk = rows.get(_REPLACED, Counter())
+    if sum(1 if present[day] >= shrunk[day] else -1 for day in shrunk if present[day]) <= 0:
+        rows.pop(_REPLACED, None)
+    offers = [(number, name, day) for name, its in rows.items() for day, number in its.items()]
+    best = {day: name for _, name, day in sorted(offers, key=lambda offer: offer[:2])}
+    stored, spare = [], []
+    for name, its in rows.items():
+        won = {day for day in its if best[day] == name}
+        stored += [replace(entry, set_aside="", hidden=()) for entry in days.cut(versions[name], won)]
+        spare += [entry for entry in days.cut(versions[name], its.keys() - won) if entry.expired]
+    return stored, spare
+
+
+def _without_redated(entries: Sequence[Entry], tonight: Tonight) -> list[Entry]:
+    """Rows have not left the input if the very same files now give them another day, or fail `where`."""
+    places = Counter(file for _, file in {(its.partition, file) for its in entries for file in its.listing})
+    holders = {file: entry for entry in tonight.counted for file in entry.listing if places[file] == 1}
+
+    def is_redated(entry: Entry) -> bool:
+        if entry.expired or not entry.listing or not all(file in holders for file in entry.listing):
+            return False
+        now = holders[entry.listing[0]]
+        has_fewer = Counter(entry.rows_by_period) - Counter(now.rows_by_period)
+        return bool(has_fewer) and now.hourly == entry.hourly and _size(now) >= _size(entry)
+
+    return [entry for entry in entries if not is_redated(entry)]
+
+
+def _size(entry: Entry) -> int:
+    return sum(entry.rows_by_period.values()) + entry.filtered
+
+
+def _waiting(entries: Iterable[Entry], tonight: Tonight) -> list[Entry]:
+    """Those out of range, even if outdated: they may become the only copy before they are read again."""
+    waiting = (entry for entry in entries if not entry.expired and entry.partition in tonight.unread)
+    return [replace(entry, fingerprint=STALE) if tonight.settings.full else entry for entry in waiting]
+
+
+def _as_history(entry: Entry, folders: Collection[str]) -> Entry:
+    return replace(entry, expired=True, listing=(), files=0 if entry.folder in folders else entry.files)
+
+
+def _of_other_settings(
+    entries: Sequence[Entry], conflicts: Mapping[Signature, list[str]], tonight: Tonight
+) -> list[Entry]:
+    kept = set_aside(entries, tonight.run_id)
+    only_copies = [entry for entry in kept if entry.expired or not {*entry.listing} <= tonight.files]
+    present = {day_of(period) for entry in tonight.counted for period in entry.periods}
+    leaving = [entry for entry in only_copies if entry.set_aside == tonight.run_id]
+    if days := {
+        Day(day) for its in leaving for day in map(day_of, its.periods) if its.expired or day not in present
+    }:
+        changed = conflicts[leaving[0].signature]
         warn(
-            "the stored counts stand in for %s: %s. Rows added there since are not counted. "
-            "To count the files as they are, give --forget %s",
-            counted(len(sizes), "partial partition"),
-            some((f"{_title(name)} has {some(days.values(), 2)}" for name, days in sorted(sizes.items())), 3),
-            _to_forget(min(sizes), sizes[min(sizes)].keys(), partitions),
+            "the history of %s is left out, because %s changed. It is back when you undo that%s",
+            _described(days),
+            some(f"`{name}`" for name in changed),
+            ", or give --keep-expired once" * (changed == ["input"]),
         )
-
-
-def without_forgotten(partitions: Mapping[str, Partition], patterns: Collection[str]) -> dict[str, Partition]:
-    """A partition that loses days turns stale, so that they are counted again if their files are there."""
-    kept, used = dict(partitions), set()
-    for pattern in patterns:
-        for name, found in partitions.items():
-            if days := {
-                day
-                for day in found.rows_by_day
-                if fnmatchcase(day, pattern) or _matches(_day_path(folder_of(name), day), [pattern])
-            }:
-                kept[name] = kept[name].on(kept[name].rows_by_day.keys() - days)
-                used.add(pattern)
-    if unused := [pattern for pattern in patterns if pattern not in used]:
-        warn("no stored partition or period matches --forget %s", some(map(quoted, unused)))
-    return {name: found for name, found in kept.items() if found.stats or not partitions[name].stats}
-
-
-def _refuse_loss(history: Mapping[str, Partition], earlier: Earlier, settings: Settings) -> None:
-    was_kept = earlier.settings.keep_expired or any(entry.expired for entry in history.values())
-    if history and settings.keep_expired is None and was_kept:
-        raise OutputError(f"the output holds {_described(history)}. Keep it with --keep-expired, {DISCARD}")
-    if not (history and settings.keep_expired):
-        return
-    if outdated := history.keys() & earlier.outdated:
-        raise OutputError(
-            f"{_described(outdated)} was counted with another {some(earlier.changed)}, and cannot be "
-            f"recounted. Undo the change, use another output folder, {DISCARD}"
-        )
-    if lost := history.keys() & earlier.damaged:
-        raise OutputError(
-            f"{_described(lost)} is damaged. Restore the folder `counts`, "
-            "or discard that part with --forget PARTITION"
-        )
-
-
-def _refuse_doubling(
-    history: Mapping[str, Partition],
-    renames: Renames,
-    earlier: Earlier,
-    live: Mapping[str, Partition],
-    settings: Settings,
-) -> None:
-    if doubts := sorted(name for name in renames.doubts if not _matches(name, settings.not_renamed)):
-        pairs = (f"{_title(name)} and {some(map(_title, renames.doubts[name]), 2)}" for name in doubts)
-        first = doubts[0]
-        days_there = {day for folder in renames.doubts[first] for day in live[folder].rows_by_day}
-        to_forget = _to_forget(first, _days_in(first, history) & days_there, earlier.partitions)
-        raise OutputError(
-            f"stored history may hold the same rows as another folder of the input: {some(pairs, 3)}. "
-            f"If the folder replaces the history, give --forget {to_forget}. If they are different rows, "
-            f"give --not-renamed {quoted(first or TOP_FOLDER)}. Both take patterns with *"
-        )
-    same_input = (earlier.settings.input, earlier.settings.table) == (settings.input, settings.table)
-    leaving = [n for n, entry in history.items() if not (entry.expired or _matches(n, settings.not_renamed))]
-    if leaving and not same_input:
-        raise OutputError(
-            f"the input has changed, so {_described(leaving)} might be counted twice. Go back to the earlier "
-            "input, use another output folder, or name the partitions in --forget or in --not-renamed"
-        )
-    if overlaps := sorted(name for name in renames.overlaps if not _matches(name, settings.not_renamed)):
-        warn(
-            "history and another folder have rows of the same period, and both count: %s. "
-            "If the folder replaces the history, name that partition or period in --forget",
-            some((f"{_title(name)} and {_title(renames.overlaps[name])}" for name in overlaps), 3),
-        )
-
-
-def _to_forget(folder: str, days: Set[str], partitions: Mapping[str, Partition]) -> str:
-    """The days, if naming their folder would discard other days too."""
-    if days and _days_in(folder, partitions) - days:
-        return " ".join(quoted(_day_path(folder, day)) for day in sorted(days))
-    return quoted(folder or TOP_FOLDER)
-
-
-def _day_path(folder: str, day: str) -> str:
-    """As `forget` names one day of one folder."""
-    return f"{folder or TOP_FOLDER}/{day}" if day != ALL else folder
-
-
-def _days_in(folder: str, partitions: Mapping[str, Partition]) -> set[str]:
-    return {
-        day for name, found in partitions.items() if folder_of(name) == folder for day in found.rows_by_day
+    needed = {
+        *sorted({entry.set_aside for entry in kept})[-_SPARE_SETTINGS:],
+        *(its.set_aside for its in only_copies),
     }
+    return [entry for entry in kept if entry.set_aside in needed]
 
 
-def _matches(folder: str, patterns: Iterable[str]) -> bool:
-    """A folder's name also stands for the folders inside it."""
-    path, starts = f"{folder or TOP_FOLDER}/", [f"{pattern.rstrip('/')}/" for pattern in patterns]
-    return any(path.startswith(start) or fnmatchcase(path, f"{start}*") for start in starts)
+def _order(day: Day) -> tuple[object, ...]:
+    """Empty for a period that has no place in time."""
+    with suppress(InputError):
+        return period_order(day.period)
+    return ()
 
 
-def _title(folder: str) -> str:
-    return folder or "the top folder"
+def _lies_in(path: str, folder: str) -> bool:
+    return path.startswith(folder) or fnmatchcase(path, f"{folder}*")
 
 
-def _described(history: Iterable[str]) -> str:
-    folders = sorted({*map(folder_of, history)})
-    return f"the history of {counted(len(folders), 'expired partition')} ({some(map(_title, folders), 3)})"
+def _described(days: Collection[Day]) -> str:
+    periods = [day.period for day in sorted(days, key=_order) if day.period != ALL]
+    if not periods:
+        return "rows without a period"
+    return f"{counted(len(periods), 'period')} ({' to '.join(dict.fromkeys([periods[0], periods[-1]]))})"

@@ -1,9 +1,9 @@
 """Where things lie in an output folder. Only the outbox is ever overwritten.
 
-<table>/run_id=<id>/        a run's rows of a result table, in files by stretch of time
+<table>/run_id=<id>/        a run's rows of a result table, in files by week
 counts/run_id=<id>/         the counts that the run made
-partitions/run_id=<id>/     which counts, of this run or of earlier ones, each partition has
-stretches/run_id=<id>/      the result files and merged counts that a later run may take over
+partitions/run_id=<id>/     the ledger: which counts, of this run or of earlier ones, hold which days
+stretches/run_id=<id>/      the cache: result files and counts that a later run may reuse
 runs/run_id=<id>/           one row, written last: the commit
 _live/<id>                  there while the run is at work
 _outbox.json                what `notify` has told, and has yet to tell
@@ -17,23 +17,23 @@ from datetime import UTC, datetime, timedelta
 from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import SCHEMAS
 
-COUNTS, PARTITIONS, STRETCHES, RUNS, LIVE = "counts", "partitions", "stretches", "runs", "_live"
+COUNTS, PARTITIONS, CACHE, RUNS, LIVE = "counts", "partitions", "stretches", "runs", "_live"
 OUTBOX = "_outbox.json"
-FOLDERS = (*SCHEMAS, COUNTS, PARTITIONS, STRETCHES, RUNS)
+FOLDERS = (*SCHEMAS, COUNTS, PARTITIONS, CACHE, RUNS)
 
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{8}")
 _TIME = "%Y%m%dT%H%M%S%fZ"
 _OWN_FILE = re.compile(r"\.?binmetrics-([a-z0-9-]+)\.parquet(\.[0-9a-f]{32}\.tmp)?")
 # The numbers are those of the stage, the task and the task's file.
-_OF_A_STRETCH = re.compile(r"binmetrics-([a-z0-9-]+)(-\d+){3}\.parquet")
+_OF_A_WEEK = re.compile(r"binmetrics-([a-z0-9-]+)(-\d+){3}\.parquet")
 
 
 def file_name(stem: str) -> str:
     return f"binmetrics-{stem}.parquet"
 
 
-def stretch_of_file(name: str) -> str | None:
-    match = _OF_A_STRETCH.fullmatch(name)
+def week_of_file(name: str) -> str | None:
+    match = _OF_A_WEEK.fullmatch(name)
     return match[1] if match else None
 
 

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from binmetrics_spark.counts.arrays import rows_by_code, run_starts, spans
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.counts.stretches import Period, is_dated
+from binmetrics_spark.counts.weeks import Period, is_dated
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out, task_index
 from binmetrics_spark.engine.session import DataFrame, SparkSession
 from binmetrics_spark.errors import OutputChangedError, OutputError, first_line, some, warn
-from binmetrics_spark.store.layout import RunFolders, file_name, is_own, stretch_of_file
+from binmetrics_spark.store.layout import RunFolders, file_name, is_own, week_of_file
 from binmetrics_spark.store.parquet import parquet_bytes
 from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.building import TablePart
@@ -34,7 +34,7 @@ class FileLayout(NamedTuple):
     """Where a run's rows go."""
 
     run: RunFolders
-    stretches: Mapping[Period, str]  # the periods that it lacks share one file
+    weeks: Mapping[Period, str]  # the periods that it lacks share one file
     earlier: RunFolders | None  # whose files may turn out the same
 
 
@@ -64,7 +64,7 @@ class _TableWriter:
     """Each task writes its own files, under names that a retry writes again."""
 
     def __init__(self, layout: FileLayout, stem: str, pool: Executor) -> None:
-        self._run, self._stretches, self._earlier = layout
+        self._run, self._weeks, self._earlier = layout
         self._stem, self.written = stem, list[str]()
         self._pool, self._storing = pool, deque[Future[None]]()
         self._held: dict[str, list[TablePart]] = defaultdict(list)
@@ -92,17 +92,17 @@ class _TableWriter:
                 f"an executor does not see this run in {self._run.output}. "
                 "The output must be on storage that the driver and all executors share"
             )
-        by_stretch = defaultdict(list)
+        by_week = defaultdict(list)
         for part in self._held.pop(name):
-            for stretch, its in _by_stretch(part.rows, self._stretches):
-                by_stretch[stretch].append(its)
+            for week, its in _by_week(part.rows, self._weeks):
+                by_week[week].append(its)
         texts = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
         keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]
-        for stretch, parts in by_stretch.items():
+        for week, parts in by_week.items():
             rows = pa.concat_tables(parts).unify_dictionaries()
             # Without Arrow's own schema, coded keys are read as the text that they stand for.
             content = parquet_bytes(rows, use_dictionary=keys, write_statistics=texts, store_schema=False)
-            file = file_name("-".join(filter(None, [stretch, self._stem, str(self._files[name])])))
+            file = file_name("-".join(filter(None, [week, self._stem, str(self._files[name])])))
             if not self._link_if_same(name, file, content):
                 self._wait(leaving=_FILES_AT_ONCE - 1)
                 self._storing.append(self._pool.submit((self._run.folder(name) / file).put, content))
@@ -120,9 +120,9 @@ class _TableWriter:
         return is_same and not self._run.folder(table).link_from(self._earlier.folder(table), [file])
 
 
-def _by_stretch(rows: pa.Table, stretches: Mapping[Period, str]) -> Iterator[tuple[str, pa.Table]]:
-    """It is quick if the rows of one period come together, and copies nothing if those of a stretch do."""
-    if not (stretches and len(rows)):
+def _by_week(rows: pa.Table, weeks: Mapping[Period, str]) -> Iterator[tuple[str, pa.Table]]:
+    """It is quick if the rows of one period come together, and copies nothing if those of a week do."""
+    if not (weeks and len(rows)):
         yield "", rows
         return
     columns = [rows[name].combine_chunks() for name in ("grain", "period")]
@@ -130,7 +130,7 @@ def _by_stretch(rows: pa.Table, stretches: Mapping[Period, str]) -> Iterator[tup
     ends = np.append(run_starts(*coded)[1:], len(rows))
     periods = zip(*(column.take(ends - 1).to_pylist() for column in columns), strict=True)
     code_of: dict[str, int] = {}
-    codes = np.array([code_of.setdefault(stretches.get(period, ""), len(code_of)) for period in periods])
+    codes = np.array([code_of.setdefault(weeks.get(period, ""), len(code_of)) for period in periods])
     sizes, names = np.diff(ends, prepend=0), list(code_of)
     for code, runs in rows_by_code(codes, len(names)):
         starts = ends[runs] - sizes[runs]
@@ -172,7 +172,7 @@ class FolderTables:
     def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
         files = self._files(name)
         if any([*(where or {}).get(column, ())] == [ALL] for column in ("grain", "period")):
-            files = [file for file in files if not is_dated(stretch_of_file(file.name) or "")]
+            files = [file for file in files if not is_dated(week_of_file(file.name) or "")]
         paths = [location.arrow_path for location in files]
         try:
             table = ds.dataset(paths, SCHEMAS[name], "parquet", self.run.output.filesystem)

@@ -1,16 +1,17 @@
 """Removing what no run needs. Only files with our own names are ever removed."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import pairwise
 from statistics import median
 
 from binmetrics_spark.errors import DamagedCountsError, counted, warn
+from binmetrics_spark.store.cache import ResultFile, chunks_in_cache, files_of_table
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.heartbeat import live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
-from binmetrics_spark.store.manifest import chunks_in_manifest
+from binmetrics_spark.store.ledger import chunks_in_ledger
 from binmetrics_spark.store.paths import StoragePath, as_output_error
-from binmetrics_spark.store.stretch_index import ResultFile, chunks_in_index, files_of_table
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 
 _SAMPLE = (0.5, 0.2, 0.8)  # places among the old runs
@@ -22,6 +23,16 @@ def surplus_runs(output: StoragePath, job: str, keep_runs: int | None) -> list[s
     return of_job[:-keep_runs] if keep_runs else []
 
 
+def newest_ledger(output: StoragePath) -> RunFolders | None:
+    """Also of a run whose commit has been lost, since its counts may be the only copy of their rows."""
+    with as_output_error(output):
+        evaluations = {run_id for run_id, job in committed(output).items() if job == "evaluate"}
+        others = run_ids_in(output, PARTITIONS) - evaluations
+        others -= live_runs(output) if others else set()
+    runs = (RunFolders(output, run_id) for run_id in sorted(evaluations | others, reverse=True))
+    return next((run for run in runs if run.run_id in evaluations or run.files(PARTITIONS)), None)
+
+
 def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
     # A run makes its marker, then its folders, then its commit, and then removes the marker. Looking in
     # this order, one that has folders and shows neither marker nor commit is dead.
@@ -29,17 +40,20 @@ def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
     others_live = live_runs(output) - {own_run}
     for run_id in set(surplus) - others_live:
         _remove(RunFolders(output, run_id).folder(RUNS))
-    runs = committed(output)
+    runs, ledger = committed(output), newest_ledger(output)
     for name, run_ids in folders.items():
-        for run_id in run_ids - runs.keys() - others_live if name != COUNTS else ():
-            _remove(RunFolders(output, run_id).folder(name))
+        for run in (RunFolders(output, run_id) for run_id in run_ids - runs.keys() - others_live):
+            if name != COUNTS and (name, run) != (PARTITIONS, ledger):
+                _remove(run.folder(name))
     if not others_live:  # a live run may be building on any earlier run's counts
         newest = {job: RunFolders(output, run_id) for run_id, job in runs.items()}
-        # Without an evaluation to say which it needs, only the monitor's own counts are known to be unused.
+        # Without a ledger to say which it needs, only the monitor's own counts are known to be unused.
         of_monitor = {run_id for run_id, job in runs.items() if job == "monitor"} | {*surplus}
-        _remove_unused_counts(
-            output, newest, folders[COUNTS] if "evaluate" in newest else folders[COUNTS] & of_monitor
-        )
+        with suppress(DamagedCountsError):
+            ledgers = {its for its in (ledger, newest.get("evaluate")) if its}
+            used = set[str]().union(*map(chunks_in_ledger, ledgers), *map(chunks_in_cache, newest.values()))
+            for run_id in folders[COUNTS] if ledger else folders[COUNTS] & of_monitor:
+                _remove(RunFolders(output, run_id).folder(COUNTS), used)
 
 
 def warn_of_old_runs(output: StoragePath, job: str) -> None:
@@ -78,18 +92,6 @@ def remove_run(run: RunFolders) -> None:
 def remove_counts(run: RunFolders) -> None:
     with as_output_error(run.output):
         _remove(run.folder(COUNTS))
-
-
-def _remove_unused_counts(
-    output: StoragePath, newest: Mapping[str, RunFolders], run_ids: Collection[str]
-) -> None:
-    try:
-        used = chunks_in_manifest(newest["evaluate"]) if "evaluate" in newest else set()
-    except DamagedCountsError:
-        return
-    used.update(*map(chunks_in_index, newest.values()))
-    for run_id in run_ids:
-        _remove(RunFolders(output, run_id).folder(COUNTS), used)
 
 
 def _remove(folder: StoragePath, kept: Collection[str] = ()) -> None:

@@ -77,7 +77,7 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]
     if value is not None and any(end is not None and check.holds_for(end) != passed for end in bounds):
-        finding += ", which is too close to call without `exact`"
+        finding += ", which is too close to call" + " without `exact`" * (not row["note"])
     if row.get("lowest") is not None:
         finding += f", between {row['lowest']} and {row['highest']}"
     if left_out := row.get("left_out"):

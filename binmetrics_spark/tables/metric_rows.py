@@ -22,6 +22,8 @@ NOT_PROBABILITIES = "some scores are outside [0, 1]"
 EXPIRED = "some of the group's partitions have expired, and this needs their rows"
 INEXACT_EXPIRED = "not exact: some of the group's partitions have expired"
 SHORT_WINDOW = "short window"
+FROM_HISTOGRAM = "not exact: this threshold is newer than some expired days, whose histograms stand in"
+NOT_COVERED = "covers only the days that were in the input when this segment or model was added"
 PREDATED = "some of the group's partitions have expired, and their counts predate this metric"
 
 
@@ -31,6 +33,7 @@ class MetricColumn(NamedTuple):
     metric: Metric
     threshold: float
     numbers: Floats  # value, value_min, value_max, ci_lower, ci_upper
+    place: int = 0  # among the thresholds
 
 
 def metrics_of_model(model: str, settings: Settings, is_binary: bool) -> list[Metric]:
@@ -63,6 +66,8 @@ def metrics_table(
         if days := inputs.short_windows.get((group.grain, group.period)):
             note = f"{SHORT_WINDOW}: the range has only {days} of its {group.grain[:-1]} days"
             note_codes[row, note_codes[row] == 0] = notes.setdefault(note, len(notes))
+    for row in (row for row, group in enumerate(inputs.counts.keys) if inputs.gaps.concern(group)):
+        note_codes[row, note_codes[row] == 0] = notes.setdefault(NOT_COVERED, len(notes))
     groups, width = note_codes.shape
     rows, labelled = inputs.counts.sums["rows"], inputs.counts.labelled_rows
     of_all = [column.metric.name in OF_UNLABELLED_TOO for column in columns]
@@ -88,7 +93,7 @@ def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
         )
         if metric.kind == "threshold":
             for index, threshold in enumerate(thresholds_of_model(model, inputs.settings)):
-                yield MetricColumn(metric, threshold, numbers[:, :, index])
+                yield MetricColumn(metric, threshold, numbers[:, :, index], index)
         else:
             yield MetricColumn(metric, np.nan, numbers)
 
@@ -101,6 +106,10 @@ def _numbers(metric: Metric, estimate: Estimate, inputs: MetricInput) -> Floats:
     bounds = np.stack([value, value])
     if _is_binned(metric):
         bounds = np.where(inputs.is_exact, bounds, estimate.bounds or unknown)
+    if metric.kind == "threshold" and inputs.is_binary and inputs.extremes:
+        with np.errstate(invalid="ignore"):  # of their intervals
+            values = [value, *(metric.estimate(extreme).value for extreme in inputs.extremes)]
+        bounds = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
     return np.where(np.isnan(value), np.nan, [value, *bounds, *(estimate.interval or (unknown, unknown))])
 
 
@@ -111,8 +120,12 @@ def _is_binned(metric: Metric) -> bool:
 def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[MetricColumn]) -> list[Bools]:
     """Where each column would have a value, if no expired counts lacked a sum."""
     sums = inputs.counts.sums
-    if inputs.has_expired_rows.any() and any(np.isnan(values).any() for values in sums.values()):
-        filled = {name: np.where(np.isnan(values), 1.0, values) for name, values in sums.items()}
+    if inputs.has_expired_rows.any() and (
+        "lacks_amounts" in sums or any(np.isnan(its).any() for its in sums.values())
+    ):
+        filled = {
+            name: np.where(np.isnan(its), 1.0, its) for name, its in sums.items() if name != "lacks_amounts"
+        }
         columns = list(metric_columns(replace(inputs, counts=replace(inputs.counts, sums=filled)), model))
     return [~np.isnan(column.numbers[0]) for column in columns]
 
@@ -125,7 +138,10 @@ def _notes(
     codes: dict[str | None, int],
 ) -> Ints:
     metric, undefined = column.metric, np.isnan(column.numbers[0])
-    if not (undefined | wanted_exact).any():
+    is_restated = inputs.counts.sum("unsure", FIRST_INVALID, column.place + 1, 2)[:, :, column.place].any(
+        axis=(1, 2)
+    )
+    if not (undefined | wanted_exact | is_restated).any():
         return np.zeros(len(undefined), np.int64)
     reasons = {
         EXPIRED: undefined & inputs.has_expired_rows & (metric.needs == "group"),
@@ -134,6 +150,7 @@ def _notes(
         NOT_PROBABILITIES: undefined & (metric.kind == "probability") & ~inputs.are_probabilities,
         metric.undefined: undefined,
         INEXACT_EXPIRED: wanted_exact & _is_binned(metric),
+        FROM_HISTOGRAM: is_restated & (metric.kind == "threshold"),
     }
     return np.select(list(reasons.values()), [codes.setdefault(reason, len(codes)) for reason in reasons])
 

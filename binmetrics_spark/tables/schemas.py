@@ -173,5 +173,10 @@ RUNS = pa.schema(
     }
 )
 
+# Its commits list no files.
+TABLES_OF_FORMAT_1 = {
+    *("metrics", "confusion", "class_confusion", "curves", "score_distribution", "class_balance"),
+    *("calibration", "gains", "operating_points", "checks", "comparison", "drift", "drift_causes"),
+}
 TABLES_OF_JOB = {"evaluate": EVALUATION, "compare": COMPARISON, "monitor": MONITORING, "diagnose": DIAGNOSIS}
 SCHEMAS = {name: schema for tables in TABLES_OF_JOB.values() for name, schema in tables.items()}

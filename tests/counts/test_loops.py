@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +21,11 @@ from binmetrics_spark.counts.kernel import Kernel, count_rows
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.diagnosis import search
+from binmetrics_spark.join import ids, index
 from binmetrics_spark.pipeline import counting
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
-from binmetrics_spark.sources.labels import ids, index
 from tests.counts.strategies import ANY_SCORES, seeded
 from tests.support.files import ROOT, assert_same_tables, predictions, run_of, write, write_days
 from tests.support.shapes import HARD_SHAPES, SHAPES
@@ -72,9 +73,12 @@ def assert_running_grids_change_no_bin(columns, settings, batches=4):
     table, found = pa.table(columns), []
     step = len(table) // batches + 1
     for loops in (None, compiled.load_loops()):
-        counter = Kernel(settings, loops)
+        counter = Kernel(settings)
         rows = (decode(Batch.of_table(table[at : at + step]), settings) for at in range(0, len(table), step))
-        parts = [*(counts for its in rows for counts in counter.count(its)), *counter.close()]
+        parts = [
+            *(counts for its in rows for counts in counter.add(replace(its, loops=loops))),
+            *counter.close(),
+        ]
         whole = merge(parts, settings.bins)
         found.append(whole.take(np.array(sorted(range(len(whole)), key=whole.keys.__getitem__))))
     ours, theirs = (counts.labelled for counts in found)

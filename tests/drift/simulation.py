@@ -21,9 +21,10 @@ from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.local import LocalEngine
 from binmetrics_spark.pipeline.transaction import Run
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.count_files import CHUNK, write_chunk
-from binmetrics_spark.store.manifest import Manifest, Partition
+from binmetrics_spark.store.count_files import write_chunk
+from binmetrics_spark.store.ledger import Entry, Ledger
 from binmetrics_spark.store.result_tables import MemoryTables, persist_parts
+from binmetrics_spark.store.signature import Signature
 from binmetrics_spark.tables.building import part_of_records
 from tests.support import jobs
 from tests.support.files import run_of
@@ -209,23 +210,21 @@ def monitor(
     models = ("score",) if "model_column" in options else models
     slicings = ("country",) * (cells.keys[0].segment != ALL)
     settings = Settings(**({"score": models, "period": "day", "segment": slicings} | options))
-    chunk = Dataset.of([[cells]]).through(lambda parts: write_chunk(None, next(parts)))
-    collected, persisted = engine.run(chunk, "keeping the counts", persists=True)
+    written, to_persist = write_chunk(None, cells)
+    persisted = engine.run(Dataset.of([to_persist]), "keeping the counts", persists=True).persisted
     sizes = Counter()
     for key, rows in zip(cells.keys, cells.sums["rows"].sum(axis=1).tolist(), strict=True):
         sizes[key.period] += -(-int(rows) // 2)
     stats = {
         StatKey("", at, "label", name): RowCount(rows, "") for at, rows in sizes.items() for name in "01"
     }
-    manifest = Manifest({}, {"": Partition("", 0, False, stats=stats)}, persisted).with_chunks(
-        collected[CHUNK]
-    )
+    ledger = Ledger([Entry("", Signature.of(settings), stats=stats).with_chunks([written])], persisted)
     row = {"run_id": "simulated", "settings": settings.as_json(), "started_at": LONG_AFTER}
     row |= {"as_of": labels_at, "open_periods": open_periods}
     names = {Group(key.model, key.segment, ALL, ALL) for key in cells.keys}
     balance = Dataset.of([[part_of_records("class_balance", [(name, {}) for name in sorted(names)])]])
     tables = MemoryTables(engine, [engine.run(balance.through(persist_parts), "", persists=True).persisted])
-    runs = {"evaluate": Run(row, tables, manifest)}
+    runs = {"evaluate": Run(row, tables, ledger)}
     runs |= {"monitor": after.result._tables.by_job["monitor"]} if after else {}
     return _monitor(bm.Result(runs, None), options)
 

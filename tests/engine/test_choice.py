@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.pipeline import scanning
+from binmetrics_spark.pipeline import attempts
 from tests.support.files import predictions, run_of, write
 from tests.support.processes import run
 
@@ -83,7 +83,7 @@ def test_a_result_in_memory_stays_with_its_engine(path, monkeypatch):
 
 def test_a_large_frame_is_not_sent_to_executors(path, monkeypatch):
     monkeypatch.setenv("SPARK_HOME", "x")
-    monkeypatch.setattr(scanning, "MOST_SENT_BYTES", 1000)
+    monkeypatch.setattr(attempts, "MOST_SENT_BYTES", 1000)
     assert run_of(bm.evaluate(predictions(100)))["engine"] == "local"
     with pytest.raises(bm.SettingsError, match="cannot be spark, because a frame with over"):
         bm.evaluate(predictions(100), engine="spark")

@@ -45,7 +45,7 @@ def test_ten_nights_of_a_delta_table(tmp_path, partition_by):
 
 def ten_nights_of_delta(tmp_path, engine, partition_by):
     lake = Delta(tmp_path / "t", partition_by, enableDeletionVectors="true")
-    nights = Nights(lake, tmp_path / "out", engine, period="day", segment="country")
+    nights = Nights(lake, tmp_path / "out", engine, period="day", segment="country", keep_expired=False)
     lake.append(pa.concat_tables([scored(1), scored(2)]))
     nights.run("new")
     lake.append(pa.concat_tables([scored(3), scored(2, 15, seed=40)]))
@@ -128,7 +128,7 @@ def test_an_append_and_deleted_rows_on_spark(spark, tmp_path):
 
 def test_history_outlives_a_retention_delete(lake, tmp_path):
     def night():
-        return bm.evaluate(lake.path, period="day", output=tmp_path / "out", keep_expired=True)
+        return bm.evaluate(lake.path, period="day", output=tmp_path / "out")
 
     for day in (1, 2, 3):
         lake.append(scored(day))
@@ -143,12 +143,12 @@ def test_history_outlives_a_retention_delete(lake, tmp_path):
 
 def test_history_outlives_a_cut_off_in_the_middle_of_a_day(lake, tmp_path):
     def night(**settings):
-        return bm.evaluate(lake.path, period="day", output=tmp_path / "out", keep_expired=True, **settings)
+        return bm.evaluate(lake.path, period="day", output=tmp_path / "out", **settings)
 
     lake.append(everything := pa.concat_tables([scored(1), scored(2)]))
     night()
     for first_id in (10_060, 20_060):
         lake.delete(f"id < {first_id}")
         assert_same_tables(result := night(), bm.evaluate(everything, period="day"))
-        assert "60 of 120 rows" in run_of(result)["warnings"][0]
+        assert ("60 of the 120 rows" in str(run_of(result)["warnings"])) == (first_id == 10_060)
     assert rows_by(night(forget="2026-01-02"), "period") == {"2026-01-01": 120, "2026-01-02": 60}

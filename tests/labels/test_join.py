@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from binmetrics_spark.sources.labels import ids
-from binmetrics_spark.sources.labels import join as joining
+from binmetrics_spark.join import ids
+from binmetrics_spark.join import labelling as joining
 from tests.labels.chargebacks import JOINS, SETTINGS, arrow, assert_agrees, day, joined, payments
 from tests.support.files import assert_same_tables, run_of, write
 from tests.support.jobs import evaluate, in_tasks

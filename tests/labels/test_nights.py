@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.pipeline import evaluate
+from binmetrics_spark.pipeline import updating
 from binmetrics_spark.sources import arrow_reader
 from tests.labels.chargebacks import JOINS, SETTINGS, arrow, assert_agrees, day, joined, payments
 from tests.store.nights import warnings
@@ -23,22 +23,22 @@ class Warehouse:
     def __init__(self, folder, monkeypatch):
         self.folder, self.counted, self.probed = folder, set(), set()
         self.settings = SETTINGS | {"labels": folder / "labels", "label_window": "3d"}
-        read, place, placing = arrow_reader._Reading.parts_of, evaluate.place_labels, []
+        read, place, placing = arrow_reader._Reading.parts_of, updating.scan, []
 
         def spy(reading, piece):
             if piece.file.partition.startswith("day="):
                 (self.probed if placing else self.counted).add(piece.file.partition[4:])
             return read(reading, piece)
 
-        def spy_on_placing(*arguments):
-            placing.append(True)
+        def spy_on_placing(*arguments, **options):
+            placing.extend(options.keys() & {"doing"})
             try:
-                return place(*arguments)
+                return place(*arguments, **options)
             finally:
                 placing.clear()
 
         monkeypatch.setattr(arrow_reader._Reading, "parts_of", spy)
-        monkeypatch.setattr(evaluate, "place_labels", spy_on_placing)
+        monkeypatch.setattr(updating, "scan", spy_on_placing)
 
     def log(self, paid):
         for name, rows in paid.groupby("day"):

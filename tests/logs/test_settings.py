@@ -168,7 +168,7 @@ def first_night(tmp_path_factory):
     return folder, settings | {"keep_expired": False}
 
 
-def test_history_allows_a_new_models_threshold_and_an_amount_but_not_its_own_models(first_night, tmp_path):
+def test_history_allows_each_models_new_threshold_and_an_amount(first_night, tmp_path):
     shutil.copytree(first_night[0], tmp_path, dirs_exist_ok=True)
     settings = first_night[1] | {"keep_expired": True, "output": tmp_path / "new"}
     days = rows_by(bm.evaluate(tmp_path / "in", **settings), "period")
@@ -176,8 +176,12 @@ def test_history_allows_a_new_models_threshold_and_an_amount_but_not_its_own_mod
     result = bm.evaluate(tmp_path / "in", **settings | {"threshold": {"v2": 0.3}, "amount": "weight"})
     assert rows_by(result, "period").keys() == days.keys()
     assert "predate" in row_of(result, "metrics", metric="amount_recall", model="v1")["note"]
-    with pytest.raises(bm.OutputError, match="counted with another threshold"):
-        bm.evaluate(tmp_path / "in", **settings | {"threshold": {"v1": 0.3}})
+    result = bm.evaluate(tmp_path / "in", **settings | {"threshold": {"v1": 0.3}})
+    whole = bm.evaluate(
+        first_night[0] / "in", **settings | {"threshold": {"v1": 0.3}, "output": None, "keep_expired": None}
+    )
+    assert_same_tables(result, whole, ["confusion", "class_balance"])
+    assert "predate" in row_of(result, "metrics", metric="amount_recall", model="v1")["note"]
 
 
 @pytest.mark.parametrize("mode", [{}, {"bins": 8, "exact": True}])

@@ -1,6 +1,7 @@
 """Writes a fixture with the code of a released commit. It needs the git history, and Java for 81eed65.
 
-python -m tests.store.make_fixture expired 81eed65 tests/store/format_1_expired [FLAGS OF EVALUATE]
+python -m tests.store.make_fixture expired 81eed65 tests/store/format_1_expired --period day
+python -m tests.store.make_fixture expired 522061d tests/store/format_2_undated --curve-points 10
 python -m tests.store.make_fixture accepted 522061d tests/store/format_2_accepted
 python -m tests.store.make_fixture tables 522061d tests/store/format_2_tables
 
@@ -24,7 +25,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.support.files import ROOT, predictions, write
 from tests.support.processes import run
 
-NIGHTLY = "evaluate --input in --output out --segment country --period day --keep-expired --keep-runs 1"
+NIGHTLY = "evaluate --input in --output out --segment country --keep-expired --keep-runs 1"
 _SLICED = "--input in.parquet --segment country --period day --grain week"
 _APART = "--labels labels.parquet --id id --label-time reported --label-window 3d --positives-only"
 # Each runs in a folder of its own, with `--output` added.
@@ -63,11 +64,11 @@ def accepted(binmetrics, folder):
             rows = payments(day, part)
             for copy in ("in", "seen"):
                 write(folder / copy / f"day=2026-01-{day:02}/{name}.parquet", rows)
-    binmetrics(f"{NIGHTLY} --curve-points 10")
+    binmetrics(f"{NIGHTLY} --period day --curve-points 10")
     for day in (1, 2, 3):
         shutil.rmtree(folder / f"in/day=2026-01-0{day}")
     (folder / "in/day=2026-01-04/a.parquet").unlink()
-    binmetrics(f"{NIGHTLY} --curve-points 10")
+    binmetrics(f"{NIGHTLY} --period day --curve-points 10")
     binmetrics("monitor --output out --keep-runs 1")
     incidents = pq.read_table(folder / "out/incidents")["incident_id"].to_pylist()
     binmetrics("monitor --output out --keep-runs 1 --accept", *incidents)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import binmetrics_spark as bm
-from tests.store.nights import KEPT, dated, total
+from tests.store.nights import dated, total
 from tests.support.files import assert_same_tables, predictions, run_of, write
 
 
@@ -26,7 +26,7 @@ def append(warehouse, number, rows=60):
     [
         {"segment": "country", "grain": ["day", "week"], "bins": 16},
         {"where": "country <> 'DE'", "weight": "weight", "amount": "other", "exact": True},
-        KEPT,
+        {"keep_runs": 1},
     ],
 )
 def test_a_flat_folder_reads_only_its_new_files(warehouse, settings):
@@ -55,11 +55,11 @@ def test_appended_rows_are_known_again_in_another_folder(warehouse):
     parts = []
     for number in range(3):
         parts.append(append(warehouse, number))
-        warehouse.run(**KEPT)
+        warehouse.run()
     for file in list(warehouse.input.iterdir()):
         file.unlink()
     write(warehouse.input / "compacted/all.parquet", pa.concat_tables(parts))
-    assert total(warehouse.run(**KEPT)) == 360
+    assert total(warehouse.run()) == 360
 
 
 @pytest.mark.parametrize("megabytes", [100, 0])

@@ -28,7 +28,7 @@ from tests.support.processes import run
 
 SETTINGS = {"period": "day", "segment": "country", "keep_runs": 1}
 FLAGS = ["--period", "day", "--segment", "country", "--keep-runs", "1"]
-# On Spark, steps 1-2 mark the run, 3-4 write the manifest, 5-13 link a week, 14-15 write the index, 16-25 the
+# On Spark, steps 1-2 mark the run, 3-4 write the ledger, 5-13 link a week, 14-15 write the index, 16-25 the
 # empty tables and 26-27 the commit; the rest vacuum. The local engine's tasks write in the driver's process,
 # so it has more steps before the commit.
 COMMIT_STEP = {"spark": 27, "local": 65}

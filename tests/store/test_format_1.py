@@ -141,19 +141,14 @@ def test_expired_history_is_continued_without_loss(engine, continued, change):
     assert {row["period"] for row in bm.monitor("out").to_arrow("drift").to_pylist()} >= {"2026-01-01"}
 
 
-def test_a_rename_on_the_night_of_the_upgrade_is_refused(continued):
+def test_a_rename_on_the_night_of_the_upgrade_counts_once(continued):
     Path("in/day=2026-01-03").rename("in/day=20260103")
-    with pytest.raises(bm.OutputError, match="day=2026-01-03 and day=20260103"):
-        continued()
-    assert_same_tables(continued(forget="day=2026-01-03"), continued("seen", output="expected"))
+    assert_same_tables(continued(), continued("seen", output="expected"))
 
 
-def test_a_rename_that_was_counted_twice_is_pointed_out(continued):
-    shutil.copytree("seen/day=2026-01-01", "in/day=20260101")
-    assert row_of(continued(not_renamed="day=2026-01-01"), "class_balance")["rows"] == 300
-    (warning,) = run_of(continued())["warnings"]
-    assert "both count: day=2026-01-01 and day=20260101" in warning
-    assert_same_tables(continued(forget="day=2026-01-01"), continued("seen", output="expected"))
+def test_its_history_needs_no_flag_and_takes_a_new_threshold(continued):
+    change = {"keep_expired": None, "threshold": [0.2, 0.5]}
+    assert_same_tables(continued(**change), continued("seen", output="expected", **change))
 
 
 def test_its_catalog_tables_gain_the_new_columns(spark, tmp_path):

@@ -1,4 +1,4 @@
-"""A folder that format version 2 wrote: `make_fixture.py` with 522061d and the `where` below."""
+"""Folders of format version 2, from `make_fixture.py` with 522061d. `expired` has the `where` below."""
 
 import shutil
 from pathlib import Path
@@ -12,6 +12,7 @@ import binmetrics_spark as bm
 from binmetrics_spark.pipeline import counting
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.formats.lakes import Delta, scored
+from tests.store.make_fixture import payments
 from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write
 
 FIXTURE = Path(__file__).parent / "format_2_expired"
@@ -38,6 +39,39 @@ def test_its_history_is_continued(engine, tmp_path, monkeypatch):
     settings = {"weight": "weight", "segment": "country", "period": "day", "where": WHERE}
     result = bm.evaluate("in", output="out", keep_expired=True, engine=engine, **settings)
     assert_same_tables(result, bm.evaluate("seen", engine="local", **settings))
+
+
+def test_its_partial_day_and_its_accepted_incident_carry_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURE.with_name("format_2_accepted"), tmp_path / "copy"))
+    (accepted,) = bm.load("out").to_arrow("incidents").to_pylist()
+    settings = {"segment": "country", "period": "day", "curve_points": 10}
+    for night, gone in ((15, "01"), (16, "04")):
+        for folder in ("in", "seen"):
+            write(
+                Path(folder, f"day=2026-01-{night}/a.parquet"),
+                pa.concat_tables(payments(night, n) for n in (0, 1)),
+            )
+        shutil.rmtree(f"in/day=2026-01-{gone}", ignore_errors=True)
+        assert_same_tables(
+            bm.evaluate("in", output="out", keep_runs=1, **settings), bm.evaluate("seen", **settings)
+        )
+        (incident,) = bm.monitor("out", keep_runs=1).to_arrow("incidents").to_pylist()
+        assert (incident["incident_id"], incident["accepted"], incident["open"]) == (
+            accepted["incident_id"],
+            True,
+            False,
+        )
+
+
+def test_its_history_without_a_period_stays_as_one_block(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURE.with_name("format_2_undated"), tmp_path / "copy"))
+    settings = {"weight": "weight", "segment": "country"}
+    assert_same_tables(bm.evaluate("in", output="out", **settings), bm.evaluate("seen", **settings))
+    for folder in ("in", "seen"):
+        shutil.rmtree(f"{folder}/day=2026-01-03")
+    assert_same_tables(bm.evaluate("in", output="out", **settings), bm.evaluate("seen", **settings))
+    shutil.copytree("seen/day=2026-01-01", "in/day=2026-01-01")
+    assert_same_tables(bm.evaluate("in", output="out", **settings), bm.evaluate("seen", **settings))
 
 
 @pytest.mark.parametrize(

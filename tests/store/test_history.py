@@ -1,213 +1,275 @@
-"""With `keep_expired`, a row is counted once, and history shrinks only when the user says so."""
+"""The table of docs/nightly.md, row by row, on plain folders and on Delta."""
 
+import shlex
 import shutil
 
-import pyarrow.parquet as pq
+import pandas as pd
 import pytest
+from sklearn.metrics import recall_score, roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.cli import main
-from binmetrics_spark.sources.source import FileSource
-from tests.store.nights import KEPT, dated, total, warnings
-from tests.support.files import assert_same_tables, predictions, row_of, rows_by, run_of, write, write_days
+from tests.store.nights import LOGS, Folders, assert_holds, day, logged, total, warnings
+from tests.support.files import assert_same_tables, row_of, rows_by, rows_of, run_of
 
-DAYS = ["2026-01-01", "2026-01-02", "2026-01-03"]
+ROWS = pd.concat(map(logged, range(5)), ignore_index=True)
+
+
+@pytest.fixture(params=LOGS, ids=lambda kind: kind.__name__)
+def log(request, tmp_path):
+    """Five days that have been counted."""
+    log = request.param(tmp_path)
+    log.add(ROWS)
+    log.run(engine="local")
+    return log
 
 
 @pytest.fixture
-def counted(warehouse):
-    """Three days of two files and 100 rows each. Returns their result, from another folder."""
-    for day in range(3):
-        for part, name in enumerate("ab"):
-            write(warehouse.day(day) / f"{name}.parquet", predictions(50, seed=2 * day + part))
-    warehouse.run(**KEPT, engine="local")
-    return warehouse.from_scratch(engine="local")
+def expired(log):
+    """The first two have left the input."""
+    log.delete(f"day < '{day(2)}'")
+    log.run(engine="local")
+    return log
 
 
-def test_expired_history_is_kept_and_never_dropped_silently(warehouse):
-    write_days(warehouse.input, days=3, rows=300)
-    kept = {"bins": 64, "tolerance": 1, "keep_expired": True, "keep_runs": 1}
-    whole = warehouse.from_scratch(**kept)
-    warehouse.run(**kept)
-    shutil.rmtree(warehouse.day(0))
-    assert_same_tables(warehouse.run(**kept, full=True), whole)
-
-    result = warehouse.run(**kept, exact=True, group="user")
-    for metric in ("roc_auc", "group_auc"):
-        assert "expired" in row_of(result, "metrics", metric=metric)["note"]
-        assert row_of(result, "metrics", metric=metric, period="2026-01-02")["note"] is None
-
-    for change in ({"keep_expired": None}, {"segment": "country"}):
-        with pytest.raises(bm.OutputError, match=r"history of 1 expired partition.*--no-keep-expired"):
-            warehouse.run(**kept | change)
-    with pytest.raises(bm.OutputError, match="history of 3 expired partitions"):
-        bm.evaluate(pq.read_table(warehouse.input), output=warehouse.output)
-    with pytest.raises(bm.SettingsError, match="`keep_expired` needs"):
-        bm.evaluate(pq.read_table(warehouse.input), output=warehouse.output, keep_expired=True)
-    dropped = warehouse.run(**kept | {"keep_expired": False})
-    assert "discarded the history of 1 expired partition" in run_of(dropped)["warnings"][0]
-    assert sorted(rows_by(dropped, "period")) == ["2026-01-02", "2026-01-03"]
+def advice(result):
+    return shlex.split(warnings(result).partition("--forget")[2].removesuffix("once"))
 
 
-def test_a_renamed_folder_counts_once(engine, warehouse):
-    write_days(warehouse.input / "v1", days=3, rows=100)
-    before = warehouse.from_scratch(engine="local")
-    warehouse.run(**KEPT)
-    (warehouse.input / "v1").rename(warehouse.input / "v2")
-    result = warehouse.run(**KEPT)
-    assert (total(result), warnings(result)) == (300, "")
-    assert_same_tables(result, before)
+def test_the_oldest_days_are_kept_as_counted(log):
+    for first in (1, 3):
+        log.delete(f"day < '{day(first)}'")
+        result = log.run()
+        assert_same_tables(result, bm.evaluate(ROWS, period="day"))
+        assert warnings(result) == ""
+    assert_holds(log.run(full=True), ROWS)
 
 
-@pytest.mark.parametrize("period", ["day", None])
-@pytest.mark.parametrize("how", ["moved", "compacted", "copied a night before"])
-def test_a_respelled_day_counts_once(warehouse, counted, how, period):
-    warehouse.run(**KEPT, period=period)
-    for old in sorted(warehouse.input.iterdir()):
-        new = old.with_name(old.name.replace("-", ""))
-        if how == "moved":
-            old.rename(new)
-        else:
-            write(new / "all.parquet", pq.read_table(old).sort_by("score"))
-    if how == "copied a night before":
-        warehouse.run(**KEPT, period=period)
-    for old in warehouse.input.glob("*-*"):
-        shutil.rmtree(old)
-    result = warehouse.run(**KEPT, period=period)
-    assert total(result) == 300
-    assert result.value("brier") == pytest.approx(counted.value("brier"))
+@pytest.mark.parametrize("minute", [20, 50], ids=["inside a file", "between files"])
+def test_a_day_that_retention_has_cut_is_kept_whole(log, minute):
+    rows = ROWS
+    for night in range(3):
+        log.delete(f"day < '{day(night)}' or (day == '{day(night)}' and minute < {minute})")
+        log.add(new := logged(5 + night))
+        result, rows = log.run(), pd.concat([rows, new])
+        assert_holds(result, rows)
+        assert advice(result) == [day(0)] * (night == 0)  # until it is seen to do so every night
 
 
-@pytest.mark.parametrize(("answer", "rows"), [("forget", 270), ("not_renamed", 370)])
-def test_other_rows_under_a_like_name_are_refused_until_the_user_decides(warehouse, counted, answer, rows):
-    shutil.rmtree(warehouse.day(0))
-    write(warehouse.input / "day=20260101/a.parquet", predictions(70, seed=9))
-    with pytest.raises(bm.OutputError, match=r"day=2026-01-01 and day=20260101.*--forget.*--not-renamed"):
-        warehouse.run(**KEPT)
-    assert_same_tables(bm.load(warehouse.output), counted)
-    assert total(warehouse.run(**KEPT, **{answer: "day=2026-01-01"})) == rows
-    assert total(warehouse.run(**KEPT)) == rows
-
-
-def test_a_day_that_is_split_into_subfolders_counts_once(warehouse, counted):
-    for day in sorted(warehouse.input.iterdir()):
-        rows = pq.read_table(day)
-        shutil.rmtree(day)
-        pq.write_to_dataset(rows, day, partition_cols=["country"])
-    assert_same_tables(warehouse.run(**KEPT), counted)
-
-
-def test_a_new_hour_beside_an_expired_one_is_no_rename(warehouse):
-    write(warehouse.day(0) / "hour=1/a.parquet", predictions(50, seed=1))
-    warehouse.run(**KEPT)
-    shutil.rmtree(warehouse.day(0))
-    write(warehouse.day(0) / "hour=2/a.parquet", predictions(20, seed=2))
-    result = warehouse.run(**KEPT)
-    assert (total(result), warnings(result)) == (70, "")
-
-
-def test_a_moved_input_is_followed(warehouse, counted):
-    shutil.rmtree(warehouse.day(0))
-    warehouse.run(**KEPT)
-    warehouse.input = warehouse.input.rename(warehouse.input.with_name("moved"))
-    assert_same_tables(warehouse.run(**KEPT), counted)
-
-
-def test_a_full_run_of_a_range_keeps_the_days_outside_it(warehouse, counted):
-    assert total(warehouse.run(**KEPT, full=True, since=DAYS[2])) == 100
-    shutil.rmtree(warehouse.day(0))
-    result = warehouse.run(**KEPT)
-    assert total(result) == 300
-    assert run_of(result)["files_read"] == 2  # the second day's, which `full` had not reached
-    assert_same_tables(result, counted)
-
-
-def test_a_day_deleted_in_two_steps_is_kept_whole(engine, warehouse, counted):
-    (warehouse.day(0) / "a.parquet").unlink()
+def test_a_day_in_the_middle_is_kept_with_a_warning(log):
+    log.delete(f"day == '{day(2)}'")
     for _ in range(2):
-        partial = warehouse.run(**KEPT)
-        assert total(partial) == 300
-        assert "partial partition: day=2026-01-01 has 50 of 100 rows" in warnings(partial)
-    (warehouse.day(0) / "b.parquet").unlink()
-    result = warehouse.run(**KEPT)
-    assert_same_tables(result, counted)
+        assert_holds(result := log.run(), ROWS)
+        assert f"the input has 0 of the 100 rows of {day(2)}" in warnings(result)
+    assert_holds(log.run(forget=advice(result)), log.read())
+    assert_holds(result := log.run(), log.read())
     assert warnings(result) == ""
 
 
-def test_a_second_scan_passes_over_the_rest_of_a_partial_day(warehouse):
-    for seed, name in enumerate(["1a", "1b", "2a"]):
-        write(warehouse.input / f"{name}.parquet", dated(f"2026-01-0{name[0]}", 200, seed))
-    settings = KEPT | {"bins": 8, "exact": True, "group": "user"}
-    whole = warehouse.from_scratch(**settings)
-    warehouse.run(**settings)
-    (warehouse.input / "1a.parquet").unlink()
-    result = warehouse.run(**settings)
-    for metric in ("roc_auc", "group_auc"):
-        assert result.value(metric, period=DAYS[1]) == pytest.approx(whole.value(metric, period=DAYS[1]))
-        assert "expired" in row_of(result, "metrics", metric=metric, period=DAYS[0])["note"]
-    result.write(warehouse.output.with_name("copy"))
-    assert total(warehouse.run(**settings, output=warehouse.output.with_name("copy"))) == 600
+def test_late_rows_do_not_replace_an_expired_day(expired):
+    expired.add(logged(1, rows=3, seed=9))
+    assert_holds(result := expired.run(), ROWS)
+    assert f"the input has 3 of the 100 rows of {day(1)}" in warnings(result)
 
 
-@pytest.mark.parametrize("files", [1, 2])
-def test_one_folder_that_holds_the_last_days_keeps_them_all(warehouse, files):
-    days = [f"2026-01-0{number}" for number in range(1, 6)]
-    for night, day in enumerate(days):
-        write(warehouse.input / f"{day}.parquet", dated(day, 30 + night, night))
-        for old in sorted(warehouse.input.iterdir())[:-files]:
-            old.unlink()
-        result = warehouse.run(**KEPT)
-    assert rows_by(result, "period") == {day: 30 + night for night, day in enumerate(days)}
+def test_an_expired_day_that_is_restored_is_the_inputs(expired):
+    expired.add(restored := logged(1, seed=9))
+    assert_holds(result := expired.run(), pd.concat([ROWS[ROWS.day != day(1)], restored]))
     assert warnings(result) == ""
-    assert sorted(rows_by(warehouse.run(**KEPT, forget="2026-01-0[12]"), "period")) == days[2:]
 
 
-def test_a_late_file_does_not_replace_an_expired_day_but_a_backfill_does(warehouse, counted):
-    shutil.rmtree(warehouse.day(0))
-    warehouse.run(**KEPT)
-    write(warehouse.day(0) / "late.parquet", predictions(3, seed=9))
-    late = warehouse.run(**KEPT)
-    assert_same_tables(late, counted)
-    assert "has 3 of 100 rows" in warnings(late)
-    write(warehouse.day(0) / "backfill.parquet", predictions(100, seed=10))
-    assert_same_tables(warehouse.run(**KEPT), warehouse.from_scratch())
+@pytest.mark.parametrize("is_rescored", [False, True])
+def test_rows_that_are_moved_count_once(expired, is_rescored):
+    rows = ROWS.assign(score=ROWS.score.where((ROWS.day < day(2)) | (not is_rescored), ROWS.other))
+    expired.reorganise(rows[rows.day >= day(2)])
+    assert_holds(result := expired.run(), rows)
+    assert warnings(result) == ""
 
 
-def test_a_rewrite_replaces_a_day_and_tells_if_it_shrank(warehouse, counted):
-    shutil.rmtree(warehouse.day(0))
-    write(warehouse.day(0) / "c.parquet", predictions(80, seed=9))
-    result = warehouse.run(**KEPT)
-    assert_same_tables(result, warehouse.from_scratch())
-    assert "day=2026-01-01 (100 rows, now 80)" in warnings(result)
+def test_a_day_that_is_rewritten_with_fewer_rows_is_the_inputs(log):
+    log.replace(f"day == '{day(2)}'", logged(2, rows=60, seed=9))
+    assert_holds(result := log.run(), log.read())
+    assert warnings(result) == ""
 
 
-def test_forgetting_counts_the_files_as_they_are(warehouse, counted, capsys):
-    (warehouse.day(0) / "a.parquet").unlink()
-    shutil.rmtree(warehouse.day(1))
-    assert total(warehouse.run(**KEPT)) == 300
-    command = f"evaluate --input {warehouse.input} --output {warehouse.output} --period day --keep-expired"
-    assert main([*command.split(), "--forget", "day=2026-01-01", "day=1999-*"]) == 0
-    assert 'matches --forget "day=1999-*"' in capsys.readouterr().err
-    assert rows_by(warehouse.run(**KEPT), "period") == dict(zip(DAYS, [50, 100, 100], strict=True))
+def test_a_correction_of_the_first_days_is_no_retention(log):
+    log.delete(f"day < '{day(3)}' and user < 5")
+    assert_holds(log.run(), log.read())
 
 
-@pytest.mark.parametrize("change", [{"keep_expired": None}, {"segment": "country"}])
-def test_a_partial_day_is_guarded_like_an_expired_one(warehouse, counted, change):
-    (warehouse.day(0) / "a.parquet").unlink()
-    with pytest.raises(bm.OutputError, match=r"day=2026-01-01.*--no-keep-expired"):
-        warehouse.run(**KEPT | change)
-    assert_same_tables(warehouse.run(**KEPT), counted)
+def test_a_duplicate_file_that_is_removed_no_longer_counts(log):
+    log.add(logged(2, rows=50).assign(minute=100))
+    assert total(log.run()) == 550
+    log.delete("minute == 100")
+    assert_holds(log.run(), ROWS)
 
 
-def test_history_that_another_run_counts_meanwhile_is_not_buried(warehouse, counted, monkeypatch):
-    review, nights = FileSource.review_blank, [warehouse.day(3)]
+@pytest.mark.parametrize("keep_expired", [None, True])
+def test_a_user_who_is_deleted_leaves_every_day_of_the_input(expired, keep_expired):
+    expired.delete("user == 7")
+    result = expired.run(keep_expired=keep_expired)
+    assert_holds(result, ROWS[(ROWS.day < day(2)) | (ROWS.user != 7)])
+    assert warnings(result) == ""
 
-    def count_a_day_that_expires_at_once(source, blank):
-        review(source, blank)
-        if nights:
-            day = write(nights.pop() / "a.parquet", predictions(40, seed=9)).parent
-            warehouse.run(**KEPT)
-            shutil.rmtree(day)
 
-    monkeypatch.setattr(FileSource, "review_blank", count_a_day_that_expires_at_once)
-    assert total(warehouse.run(**KEPT, full=True)) == 340
+def test_open_days_go_on_taking_labels_after_a_user_is_deleted(log, tmp_path):
+    log.reorganise(rows := ROWS.assign(minute=range(len(ROWS))))
+    labels = rows.query("label == 1")[["minute", "day"]].rename(columns={"day": "reported"})
+    join = {"id": "minute", "positives_only": True, "label_time": "reported", "label_window": "3d"}
+    log.run(labels=labels[::2], keep_expired=True, as_of=day(5), **join)
+    log.delete("user == 7")
+    result = log.run(labels=labels, keep_expired=True, as_of=day(9), **join)
+    assert row_of(result, "class_balance")["positives"] == rows.query("user != 7").label.sum()
+
+
+def test_a_half_written_input_loses_nothing(expired):
+    expired.reorganise(ROWS[(ROWS.day >= day(2)) & (ROWS.user < 10)])
+    expired.run()
+    expired.reorganise(ROWS[ROWS.day >= day(3)])  # and the next day has expired meanwhile
+    assert_holds(expired.run(), ROWS)
+
+
+def test_an_empty_input_loses_nothing(expired):
+    expired.delete("minute >= 0")
+    with pytest.raises(bm.InputError):
+        expired.run()
+    expired.add(ROWS[ROWS.day >= day(3)])
+    assert_holds(expired.run(), ROWS)
+
+
+def test_a_new_threshold_has_bounds_on_expired_days(log):
+    log.run(bins=8)
+    log.delete(f"day < '{day(2)}'")
+    result = log.run(bins=8, threshold=[0.3, 0.5])
+    for period, rows in [*ROWS.groupby("day"), ("all", ROWS)]:
+        rows_at = {
+            row["threshold"]: row for row in rows_of(result, "metrics", metric="recall", period=period)
+        }
+        old, new = rows_at[0.5], rows_at[0.3]
+        assert (old["value"], old["note"]) == (
+            pytest.approx(recall_score(rows.label, rows.score >= 0.5)),
+            None,
+        )
+        assert new["value_min"] <= recall_score(rows.label, rows.score >= 0.3) <= new["value_max"]
+        has_history = period in (day(0), day(1), "all")
+        assert (new["value_min"] < new["value_max"], "not exact" in (new["note"] or "")) == (has_history,) * 2
+    assert_same_tables(log.run(bins=8, tolerance=1), bm.evaluate(ROWS, period="day", bins=8, tolerance=1))
+
+
+def test_a_new_segment_and_model_cover_the_days_in_the_input(expired):
+    result = expired.run(segment="country", score=["score", "other"])
+    assert "the figures by other, country cover only the days in the input" in warnings(result)
+    present = ROWS[ROWS.day >= day(2)]
+    cases = {
+        ("score", "all"): (ROWS, False),
+        ("score", "country=DE"): (present.query("country == 'DE'"), True),
+        ("other", "all"): (present, True),
+    }
+    for (model, segment), (rows, has_note) in cases.items():
+        found = row_of(result, "metrics", metric="roc_auc", model=model, segment=segment)
+        assert found["value"] == pytest.approx(roc_auc_score(rows.label, rows[model]))
+        assert ("covers only" in (found["note"] or "")) == has_note
+    assert row_of(result, "metrics", metric="roc_auc", model="other", period=day(2))["note"] is None
+    assert warnings(expired.run(segment="country", score=["score", "other"])) == ""
+    expired.delete(f"day < '{day(3)}'")
+    assert_same_tables(expired.run(), bm.evaluate(ROWS, period="day"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"where": "user > 3"},
+        {"weight": "weight"},
+        {"timezone": "Asia/Tokyo"},
+        {"positive": 0},
+        {"score": "other"},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_history_of_other_settings_is_set_aside_and_comes_back(expired, change):
+    result = expired.run(**change)
+    assert_same_tables(result, bm.evaluate(expired.read(), period="day", **change))
+    name = next(iter(change))
+    assert f"the history of 2 periods ({day(0)} to {day(1)}) is left out, because `{name}`" in warnings(
+        result
+    )
+    expired.delete(f"day < '{day(3)}'")
+    assert warnings(expired.run(**change)) == ""
+    assert_holds(expired.run(), ROWS)
+    assert sorted(rows_by(expired.run(**change), "period")) == [day(2), day(3), day(4)]
+
+
+@pytest.mark.parametrize("change", [{"where": f"day > '{day(1)}' AND user > 3"}, {"timezone": "Asia/Tokyo"}])
+def test_a_change_of_settings_is_not_taken_for_expiry(log, change):
+    result = log.run(**change)
+    assert_same_tables(result, bm.evaluate(ROWS, period="day", **change))
+    assert warnings(result) == ""
+
+
+def test_another_input_sets_history_aside_unless_it_is_asked_for(expired, tmp_path):
+    other = Folders(tmp_path / "other")
+    other.add(new := logged(4, seed=9))
+    assert_holds(result := other.run(output=expired.output), new)
+    assert "because `input` changed. It is back when you undo that, or give --keep-expired" in warnings(
+        result
+    )
+    assert_holds(expired.run(), ROWS)
+    both = pd.concat([ROWS[ROWS.day < day(4)], new])
+    assert_holds(other.run(output=expired.output, keep_expired=True), both)
+    assert_holds(other.run(output=expired.output), both)
+
+
+def test_only_the_user_discards_history(expired):
+    assert_holds(expired.run(forget=day(0)), ROWS[ROWS.day > day(0)])
+    expired.run(weight="weight")
+    result = expired.run(keep_expired=False)
+    assert_holds(result, expired.read())
+    assert f"discarded the history of 1 period ({day(1)})" in warnings(result)
+    assert_holds(expired.run(), expired.read())
+
+
+def test_keep_expired_also_keeps_a_day_in_the_middle_that_lost_a_file(log):
+    if log.__class__.__name__ == "FlatDelta":  # its files hold several days each
+        log.reorganise(ROWS.query(f"day != '{day(2)}' or minute >= 50"))
+        log.add(ROWS.query(f"day == '{day(2)}' and minute < 50"))
+        log.run()
+    log.delete(f"day == '{day(2)}' and minute < 50")
+    log.add(new := logged(5))
+    assert_holds(log.run(keep_expired=True), pd.concat([ROWS, new]))
+
+
+def test_without_a_period_the_results_mirror_the_input(log):
+    log.run(period=None)
+    log.delete(f"day < '{day(2)}'")
+    assert total(log.run(period=None)) == 300
+    assert "history is kept by day. Give --period" in warnings(log.run(period=None, keep_expired=True))
+
+
+def test_history_on_spark(spark, tmp_path):
+    log = Folders(tmp_path)
+    log.add(ROWS)
+    log.run(engine="local", segment="country")
+    log.delete(f"day < '{day(1)}' or (day == '{day(1)}' and minute < 50)")
+    result = log.run(engine="spark", threshold=0.3)
+    assert run_of(result)["engine"] == "spark"
+    assert_same_tables(result, bm.evaluate(ROWS, period="day", threshold=0.3, engine="local"))
+
+
+@pytest.mark.parametrize("harm", ["a damaged commit", "no commits", "no commits, and another job"])
+def test_lost_commits_lose_no_counts(tmp_path, harm):
+    log = Folders(tmp_path)
+    log.add(ROWS)
+    log.run()
+    log.delete(f"day < '{day(2)}'")
+    log.run()
+    if harm == "a damaged commit":
+        (commit,) = log.output.glob("runs/*/*")
+        commit.write_bytes(b"damaged")
+        with pytest.raises(bm.OutputError, match="delete it and run the job again"):
+            log.run()
+        commit.unlink()
+    else:
+        shutil.rmtree(log.output / "runs")
+    if "another job" in harm:
+        bm.compare(log.path, score=["score", "other"], output=log.output)
+    for _ in range(2):
+        assert_holds(log.run(), ROWS)

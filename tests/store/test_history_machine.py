@@ -1,15 +1,12 @@
-"""Any sequence of changes and runs, against a plain model of the rule in docs/nightly.md."""
+"""Any sequence of nights, against an archive that knows why each change was made."""
 
-import shutil
 import signal
 import sys
-from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
 
-import pyarrow as pa
+import pandas as pd
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -18,151 +15,157 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from sklearn.metrics import brier_score_loss
 
-import binmetrics_spark as bm
 from tests.counts.strategies import seeded
-from tests.support.files import ROOT, predictions, rows_by, run_of, write
+from tests.store.nights import LOGS, USERS, assert_holds, day, logged
+from tests.support.files import ROOT, rows_by, rows_of
 from tests.support.processes import run
 
-DAYS = [f"2026-01-0{number}" for number in range(1, 4)]
-ANY_DAY = st.sampled_from(DAYS)
-SIZES = st.lists(st.integers(10, 20), min_size=2, max_size=3)
-SINCE = st.none() | ANY_DAY
-# It never changes, so that no range is empty.
-LAST_DAY = "2026-01-09"
-
-
-@dataclass
-class Day:
-    folder: Path
-    files: dict[str, pa.Table] = field(default_factory=dict)  # as they are now
-    counted: list[pa.Table] = field(default_factory=list)  # what the results must hold
-    is_rewritten: bool = False  # since it was counted
-    is_only_copy: bool = False  # a run has found some of the counted rows gone
-    has_moved: bool = False  # since it was counted
-
-    def count(self, is_in_range):
-        now = list(self.files.values())
-        if now and is_in_range and self.is_rewritten:
-            has_no_fewer_rows = sum(map(len, now)) >= sum(map(len, self.counted))
-            self.counted = now if has_no_fewer_rows or not self.is_only_copy else self.counted
-        if is_in_range or not now:
-            self.is_only_copy = now != self.counted
-        if now and is_in_range:
-            self.has_moved = self.is_rewritten = False
+# Whatever else happens in a night. None of it may change which rows the results hold.
+NIGHT = st.fixed_dictionaries(
+    {"is_busy": st.booleans(), "kill": st.sampled_from([0] * 8 + [*range(5, 120, 15)])},
+    optional={
+        "threshold": st.sampled_from([0.3, [0.5, 0.7]]),
+        "segment": st.just("country"),
+        "full": st.just(True),
+        "exact": st.just(True),
+        "since": st.just(day(3)),
+    },
+)
+ANY = st.integers(0, 99)
 
 
 class Nights(RuleBasedStateMachine):
     def __init__(self, folder, kills):
         super().__init__()
-        self.input, self.output, self.kills = folder / "in", folder / "out", kills
-        self.numbers = count()
-        self.days = {day: Day(self.input / f"v0/day={day}") for day in (*DAYS, LAST_DAY)}
+        self.folder, self.kills, self.seeds = folder, kills, count(100)
+        self.archive = {}  # day -> the rows that the results must hold
+        self.whole = []  # the days that the input has whole, the oldest first
+        self.expired = []
 
-    @initialize(sizes=SIZES)
-    def first_night(self, sizes):
-        for day in (*DAYS[:2], LAST_DAY):
-            self.add_or_rewrite(day, sizes, new_names=False)
-        self.evaluate(None, full=False, exact=False)
+    @initialize(kind=st.sampled_from(LOGS))
+    def first_night(self, kind):
+        self.log = kind(self.folder)
+        for _ in range(5):
+            self.add_day()
+        self.night(is_busy=False, kill=0)
 
-    @rule(day=ANY_DAY, sizes=SIZES, new_names=st.booleans())
-    def add_or_rewrite(self, day, sizes, new_names):
-        self.expire(day)
-        for part, size in enumerate(sizes):
-            seed = next(self.numbers)
-            name, rows = f"part-{seed if new_names else part}.parquet", predictions(size, seed)
-            write(self.days[day].folder / name, rows)
-            self.days[day].files[name] = rows
-        self.days[day].is_rewritten = True
+    def add_day(self):
+        rows = logged(len(self.whole + self.expired))
+        self.log.add(rows)
+        self.archive[rows.day[0]] = rows
+        self.whole.append(rows.day[0])
 
-    @rule(day=ANY_DAY, respell=st.booleans(), by_copying=st.booleans())
-    def rename(self, day, respell, by_copying):
-        found = self.days[day]
-        if found.files:
-            new = self.input / f"v{next(self.numbers)}/day={day.replace('-', '') if respell else day}"
-            if by_copying:
-                shutil.copytree(found.folder, new, copy_function=shutil.copyfile)
-                shutil.rmtree(found.folder)
-            else:
-                new.parent.mkdir()
-                found.folder.rename(new)
-            found.folder, found.has_moved = new, True
+    def expire(self, name):
+        self.whole.remove(name)
+        self.expired.append(name)
 
-    @rule(day=ANY_DAY)
-    def half_delete(self, day):
-        if files := self.days[day].files:
-            (self.days[day].folder / min(files)).unlink()
-            del files[min(files)]
-
-    @rule(day=ANY_DAY)
-    def expire(self, day):
-        shutil.rmtree(self.days[day].folder, ignore_errors=True)
-        self.days[day].files = {}
-
-    @rule(since=SINCE, full=st.booleans(), exact=st.booleans())
-    def evaluate(self, since, full, exact):
-        options = {"period": "day", "since": since, "full": full, "exact": exact, "keep_runs": 1}
-        try:
-            bm.evaluate(self.input, output=self.output, keep_expired=True, **options)
-        except bm.OutputError as refusal:
-            # Only a day that was both moved and changed may be in doubt. The user then keeps the new folder.
-            doubtful = [
-                day
-                for day, found in self.days.items()
-                if found.has_moved and found.files and list(found.files.values()) != found.counted
+    def night(self, is_busy, kill, **options):
+        """In a busy one, a new day comes as well."""
+        while is_busy or len(self.whole) < 4:
+            is_busy = self.add_day()
+        if kill and self.kills:
+            self.kills -= 1
+            flags = [
+                "--input",
+                self.log.path,
+                "--output",
+                self.log.output,
+                "--period",
+                "day",
+                "--keep-runs",
+                1,
             ]
-            if not (doubtful and "may hold the same rows" in str(refusal)):
-                raise
-            bm.evaluate(self.input, output=self.output, keep_expired=True, forget=doubtful, **options)
-            for day in doubtful:
-                self.days[day].counted, self.days[day].is_rewritten = [], True
-        self.check(since)
+            flags += ["--engine", "local", *(["--forget", options["forget"]] if "forget" in options else [])]
+            killed = run(sys.executable, ROOT / "tests/support/dying.py", "step", kill, "evaluate", *flags)
+            assert killed.returncode in (-signal.SIGKILL, 0), killed.stderr
+        result, rows = self.log.run(**options), pd.concat(self.archive.values())
+        assert_holds(result, rows := rows[rows.day >= options.get("since", "")])
+        threshold = 0.3 if options.get("threshold") == 0.3 else 0.5
+        found = {row["threshold"]: row["tp"] for row in rows_of(result, "confusion")}
+        assert found[threshold] == rows.label[rows.score >= threshold].sum()
+        if "since" in options:  # what no run has read cannot be kept
+            self.night(is_busy=False, kill=0)
 
-    @precondition(lambda self: self.kills)
-    @rule(step=st.integers(1, 60), since=SINCE)
-    def kill(self, step, since):
-        self.kills -= 1
-        flags = [
-            "--period",
-            "day",
-            "--keep-expired",
-            "--keep-runs",
-            1,
-            *(["--since", since] if since else []),
-        ]
-        before = run_of(bm.load(self.output))["run_id"]
-        command = ["evaluate", "--input", self.input, "--output", self.output, "--engine", "local", *flags]
-        killed = run(sys.executable, ROOT / "tests/support/dying.py", "step", step, *command)
-        assert killed.returncode in (-signal.SIGKILL, 0, 2), killed.stderr
-        if run_of(bm.load(self.output))["run_id"] != before:
-            self.check(since)
+    @rule(night=NIGHT, days=st.integers(1, 2), minute=st.sampled_from([0, 20, 50]))
+    def retention(self, night, days, minute):
+        first = self.whole[days]
+        self.log.delete(f"day < '{first}' or (day == '{first}' and minute < {minute})")
+        for name in self.whole[: days + bool(minute)]:
+            self.expire(name)
+        self.night(**night)
 
-    def check(self, since):
-        for day, found in self.days.items():
-            found.count(is_in_range=day >= (since or ""))
-        expected = {
-            day: pa.concat_tables(found.counted)
-            for day, found in self.days.items()
-            if found.counted and day >= (since or "")
-        }
-        result = bm.load(self.output)
-        assert rows_by(result, "period") == {day: len(rows) for day, rows in expected.items()}
-        rows = pa.concat_tables(expected.values())  # the same rows, and not just as many
-        assert result.value("brier") == pytest.approx(brier_score_loss(rows["label"], rows["score"]))
+    @rule(night=NIGHT)
+    def lose_a_day_in_the_middle(self, night):
+        self.log.delete(f"day == '{self.whole[2]}'")
+        self.expire(self.whole[2])
+        self.night(**night)
 
-    def teardown(self):
-        if self.output.exists() and not sys.exc_info()[0]:
-            self.evaluate(None, full=False, exact=False)
+    @precondition(lambda self: self.archive.keys() & self.expired)
+    @rule(night=NIGHT, which=ANY, action=st.sampled_from(["late rows", "restore", "forget"]))
+    def touch_an_expired_day(self, night, which, action):
+        names = sorted(self.archive.keys() & self.expired)
+        name = names[which % len(names)]
+        rows = logged(0, 3 if action == "late rows" else 100, next(self.seeds)).assign(day=name)
+        self.log.delete(f"day == '{name}'")
+        if action == "forget":
+            del self.archive[name]
+            return self.night(**night, forget=name)
+        self.log.add(rows)
+        if action == "restore":
+            self.archive[name] = rows
+            self.expired.remove(name)
+            self.whole = sorted([*self.whole, name])
+        return self.night(**night)
+
+    @rule(night=NIGHT, is_rescored=st.booleans())
+    def move_everything(self, night, is_rescored):
+        rows = self.log.read()
+        self.log.reorganise(rows := rows.assign(score=1 - rows.score) if is_rescored else rows)
+        self.archive |= {name: rows[rows.day == name] for name in self.whole}
+        self.night(**night)
+
+    @rule(night=NIGHT)
+    def rewrite_a_day_with_fewer_rows(self, night):
+        name = self.whole[-2]
+        rows = self.archive[name]
+        self.archive[name] = rows[rows.minute != rows.minute.max()].assign(score=lambda its: its.other)
+        self.log.replace(f"day == '{name}'", self.archive[name])
+        self.night(**night)
+
+    @rule(night=NIGHT, user=st.integers(0, USERS - 1))
+    def delete_a_user(self, night, user):
+        if all((self.archive[name].user == user).any() for name in self.whole):
+            self.log.delete(f"user == {user}")
+            self.archive |= {name: self.archive[name].query(f"user != {user}") for name in self.whole}
+        self.night(**night)
+
+    @rule(night=NIGHT)
+    def half_write_the_input(self, night):
+        rows = self.log.read()
+        self.log.reorganise(rows[rows.minute % 2 == 0])
+        self.log.run()
+        self.log.reorganise(rows[rows.day > self.whole[0]])
+        self.expire(self.whole[0])
+        self.night(**night)
+
+    @rule(night=NIGHT, is_expiring=st.booleans())
+    def ask_another_question_for_a_night(self, night, is_expiring):
+        if is_expiring:
+            self.log.delete(f"day <= '{self.whole[0]}'")
+            self.expire(self.whole[0])
+        result = self.log.run(where=f"minute <> {next(self.seeds)}")
+        assert rows_by(result, "period") == self.log.read().groupby("day").size().to_dict()
+        self.night(**night)
 
 
 @pytest.mark.parametrize(
     ("examples", "kills"),
-    [(40, 1), pytest.param(400, 2, marks=pytest.mark.exhaustive)],
+    [(12, 1), pytest.param(200, 3, marks=pytest.mark.exhaustive)],
     ids=["short", "long"],
 )
-def test_history_is_what_was_ever_there(tmp_path_factory, examples, kills):
+def test_the_results_hold_the_archive(tmp_path_factory, examples, kills):
     run_state_machine_as_test(
         lambda: Nights(tmp_path_factory.mktemp("nights"), kills),
-        settings=settings(seeded(examples), stateful_step_count=25),
+        settings=settings(seeded(examples), stateful_step_count=12, phases=[Phase.generate]),
     )

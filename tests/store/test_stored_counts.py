@@ -1,4 +1,6 @@
+import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -7,13 +9,14 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.kernel import count_rows
-from binmetrics_spark.settings import FIELDS, Settings
+from binmetrics_spark.settings import FIELDS, REUSE, Settings
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import FileSource
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.manifest import load_manifest, save_manifest
+from binmetrics_spark.store.ledger import load_ledger, save_ledger
 from binmetrics_spark.store.paths import locate
+from binmetrics_spark.store.signature import Signature
 from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write, write_days
 
 
@@ -42,7 +45,7 @@ def test_any_sequence_of_changes_equals_a_run_from_scratch(warehouse):
         {"bins": 32},
     ]
     presenting = [{"grain": ["week", "3d"]}, {"since": "2026-01-03"}, {"since": None}, {"min_recall": 0.9}]
-    settings, content = {"keep_runs": 1, "tolerance": 1}, dict.fromkeys(range(5), 0)
+    settings, content = {"keep_runs": 1, "tolerance": 1, "keep_expired": False}, dict.fromkeys(range(5), 0)
     write_days(warehouse.input, days=5, rows=80)
     for step, action in enumerate(
         ["none", *random.permutation(["add", "rewrite", "delete", "shape", "present"] * 2)]
@@ -94,7 +97,8 @@ def test_a_file_that_changes_during_the_scan_is_read_again(warehouse, monkeypatc
 @pytest.mark.parametrize("folder", ["counts", "partitions"])
 def test_damaged_counts_are_recounted_with_a_warning(engine, warehouse, folder):
     write_days(warehouse.input, days=2, rows=50)
-    expected = warehouse.run(engine="local")
+    mirror = {"keep_expired": False if folder == "partitions" else None}  # or the ledger might list history
+    expected = warehouse.run(engine="local", **mirror)
     (path,) = warehouse.output.glob(f"{folder}/*/*.parquet")
     content = bytearray(path.read_bytes())
     content[len(content) // 3] ^= 1
@@ -150,8 +154,8 @@ def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
     rows = predictions(50).append_column("flag", [[0, 1] * 25]).append_column("day", [["2026-01-01"] * 50])
     settings = Watched(prediction="flag", weight="weight", segment=("country",), period="day")
     assert list(count_rows(decode(Batch.of_table(rows), settings), settings))
-    reusing = {name for name in read & FIELDS.keys() if not FIELDS[name].metadata["recounts"]}
-    # Limits only refuse and `group` is for the second scan. The manifest lists a partition's hours and sums.
+    reusing = {name for name in read & FIELDS.keys() if FIELDS[name].metadata["counts"] == REUSE}
+    # Limits only refuse and `group` is for the second scan. The ledger lists a partition's hours and sums.
     accounted_for = {"group", "grain", "since", "until", "amount"}
     assert {name for name in reusing if not name.startswith("max_")} <= accounted_for
 
@@ -159,10 +163,11 @@ def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
 def test_counts_from_before_a_setting_existed_serve_its_default(warehouse):
     write_days(warehouse.input, days=1, rows=50)
     run = RunFolders(locate(str(warehouse.output), None), run_of(warehouse.run())["run_id"])
-    manifest, (path,) = load_manifest(run), warehouse.output.glob("partitions/*/*")
-    del manifest.signature["timezone"]
+    ledger, (path,) = load_ledger(run), warehouse.output.glob("partitions/*/*")
+    (entry,) = ledger.entries
+    older = {name: value for name, value in entry.signature.values.items() if name != "timezone"}
     path.unlink()
-    save_manifest(run, manifest)
+    save_ledger(run, replace(ledger, entries=[replace(entry, signature=Signature(json.dumps(older)))]))
     assert files(warehouse.run()) == (0, 1)
 
 

@@ -16,7 +16,7 @@ from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.labels import class_name
 from binmetrics_spark.counts.periods import parse_time
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.sources.labels.times import instants_of
+from binmetrics_spark.sources.times import instants_of
 from binmetrics_spark.sources.values import (
     NO_TIME,
     UnsuitableColumnError,

@@ -1,0 +1,115 @@
+"""History as today's settings would have counted it, as far as its counts can tell.
+
+Beside the kernel's sums, a cell whose thresholds have changed gets these:
+
+    unsure          [negative, positive, unlabelled] x threshold x [may be passed, may be flagged]
+    lacks_amounts   for each threshold, whether it is new, since the bins have no amounts
+"""
+
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.arrivals import FLAGGED, SCORED
+from binmetrics_spark.counts.groups import ALL, Cell, Group, segment_values
+from binmetrics_spark.counts.rows import oriented
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.settings import Settings
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The (grain, period) pairs with history that was counted without a model, or without a slicing."""
+
+    by_model: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
+    by_slicing: dict[tuple[str, ...], set[tuple[str, str]]] = field(default_factory=dict)
+
+    def periods_of(self, model: str, segment: str) -> Set[tuple[str, str]]:
+        of_slicing = self.by_slicing.get(tuple(segment_values(segment)), set())
+        return self.by_model[model] | of_slicing if model in self.by_model else of_slicing
+
+    def concern(self, group: Group) -> bool:
+        return (group.grain, group.period) in self.periods_of(group.model, group.segment)
+
+
+def lacking_models(then: Settings, now: Settings) -> set[str]:
+    """The columns of scores or decisions that `now` has, and `then` did not count so."""
+    return {*now.score} - {*then.score} | {*filter(None, {now.prediction} - {then.prediction})}
+
+
+def lacking_slicings(then: Settings, now: Settings) -> set[tuple[str, ...]]:
+    def is_alike(column: str) -> bool:
+        return then.bands.get(column.casefold()) == now.bands.get(column.casefold())
+
+    return {its for its in now.slicings if its not in then.slicings or not all(map(is_alike, its))}
+
+
+def restated(counts: Counts[Cell], then: Settings, now: Settings) -> Counts[Cell]:
+    if models := lacking_models(now, then):
+        counts = counts.where(lambda cell: now.column_of(cell.model) not in models)
+    if slicings := {then.slicings.index(its) for its in lacking_slicings(now, then)}:
+        counts = counts.where(lambda cell: cell.slicing == 0 or cell.slicing not in slicings)
+        # The first slicing still adds up to the total.
+        counts = counts.renamed(
+            [its._replace(segment=ALL) if its.slicing in slicings else its for its in counts.keys]
+        )
+    if then.thresholds == now.thresholds or not len(counts):
+        return counts
+    models = {cell.model for cell in counts.keys}
+    return Counts.concat([_at_thresholds(counts, model, then, now) for model in sorted(models)])
+
+
+def _at_thresholds(counts: Counts[Cell], model: str, then: Settings, now: Settings) -> Counts[Cell]:
+    counts = counts.where(lambda cell: cell.model == model)
+    old, new = (oriented(np.array(its.padded_thresholds(model)), now) for its in (then, now))
+    if not now.has_scores(model):  # a logged decision is the same at every threshold
+        old, new = np.zeros(len(old)), np.zeros(len(new))
+    sums, is_new, place = (
+        dict(counts.sums),
+        ~np.isin(new, old),
+        np.searchsorted(old, new).clip(max=len(old) - 1),
+    )
+    # A cell's sums and its bins may lie in different files, so neither may be corrected by the other.
+    for name in [name for name in sums if name in ("weights", "squares") or name.startswith("amounts_")]:
+        at_least = np.cumsum(sums[name][..., ::-1], axis=-1)[..., ::-1]
+        total, flagged = at_least[..., :1], at_least[..., place + 1]
+        if name.startswith("amounts_"):
+            sums["lacks_amounts"] = np.tile(is_new * 1.0, (len(counts), 1))
+        else:
+            lower, about, upper = _flagged_in_bins(counts, new, name, now)
+            flagged = np.where(is_new, np.where(np.isclose(about, total, 1e-12, 0), total, about), flagged)
+            if name == "weights":
+                sums["unsure"] = np.stack([about - lower, upper - about], -1) * is_new[:, None]
+        sums[name] = by_thresholds_met(total[..., 0], flagged)
+    by_age = counts.arrivals
+    if not np.array_equal(old[: len(FLAGGED)], new[: len(FLAGGED)]):
+        by_age = replace(
+            by_age, sums={name: its for name, its in by_age.sums.items() if name not in (SCORED, *FLAGGED)}
+        )
+    return replace(counts, sums=sums, arrivals=by_age)
+
+
+def by_thresholds_met(total: Floats, flagged: Floats) -> Floats:
+    """From what each threshold flags to the form of the kernel's `weights`."""
+    return np.asarray(-np.diff(flagged, prepend=total[..., None], append=0.0))
+
+
+def _flagged_in_bins(counts: Counts[Cell], thresholds: Floats, name: str, settings: Settings) -> Floats:
+    """[At least, about, at most] x cells x [negative, positive, unlabelled] x thresholds."""
+    suffix = "s" if name == "weights" else "_squares"
+    kinds = ((counts.labelled, "negative"), (counts.labelled, "positive"), (counts.unlabelled, "negative"))
+    flagged = np.empty((3, len(counts), len(kinds), len(thresholds)))
+    for kind, (bins, prefix) in enumerate(kinds):
+        weights = bins.sum(prefix + suffix)
+        for index, threshold in enumerate(thresholds):
+            # The scan lets a float32 0.7 meet 0.7, but the bins do not tell which type their scores had.
+            with np.errstate(over="ignore"):
+                rounded = float(np.float32(threshold))
+            is_sure, may_be = bins.low >= threshold, bins.high >= min(threshold, rounded)
+            share = np.clip(np.nan_to_num(ratio(bins.high - threshold, bins.high - bins.low)), 0, 1)
+            about = weights * np.where(is_sure | (bins.low == rounded), 1, share)
+            about = about if settings.is_weighted else np.rint(about)
+            flagged[:, :, kind, index] = [*map(bins.total, (weights * is_sure, about, weights * may_be))]
+    return flagged

@@ -1,0 +1,166 @@
+"""Ids in one of two forms, whatever their columns' types: whole numbers, or else the bytes of their text.
+
+The labels decide which, and predictions' ids are brought into the same form.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
+from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.compiled import loaded_loops
+from binmetrics_spark.counts.scan_stats import refuse_above
+from binmetrics_spark.engine.dataset import Shuffle
+from binmetrics_spark.errors import quoted
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.values import (
+    UnsuitableColumnError,
+    nulls_of,
+    plain,
+    spelled,
+    with_uuids_spelled,
+)
+from binmetrics_spark.store.ledger import IdRange
+
+_TEXT = pa.large_binary()
+_WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,18})$"
+# Odd, so multiplying by it is one to one, and it spreads consecutive numbers over the top bits.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LOW_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
+_HASHED_AT_ONCE = 1 << 15
+
+
+def ids_of(batch: Batch, names: Sequence[str], settings: Settings) -> pa.Array:
+    """NULL where any of the columns is."""
+    parts = []
+    for name in names:
+        with batch.reading(name):
+            parts.append(_id_column(batch.array(name)))
+        if not is_numeric(parts[-1]):
+            longest = pc.max(pc.binary_length(parts[-1])).as_py() or 0
+            refuse_above(
+                "max_value_length", longest, f"column {quoted(name)} has an id of", "bytes", settings
+            )
+    if len(parts) == 1:
+        return parts[0]
+    return pc.binary_join_element_wise(*map(_escaped, parts), pa.scalar(b",", _TEXT))
+
+
+def is_numeric(ids: pa.Array) -> bool:
+    return bool(ids.type == pa.int64())
+
+
+def in_form(ids: pa.Array, numeric: bool) -> pa.Array:
+    """Text that spells no int64, such as 007, can match no number, and so becomes NULL."""
+    if is_numeric(ids) == numeric:
+        return ids
+    if not numeric:
+        return ids.cast(pa.large_string()).cast(_TEXT)
+    digits = pc.if_else(pc.match_substring_regex(ids, _WHOLE_NUMBER), ids, None).cast(pa.large_string())
+    numbers, limits = digits.cast(pa.decimal128(19, 0)), np.iinfo(np.int64)
+    fits = pc.and_(pc.greater_equal(numbers, limits.min), pc.less_equal(numbers, limits.max))
+    return pc.if_else(fits, numbers, None).cast(pa.int64())
+
+
+def hashes_of(ids: pa.Array) -> Hashes:
+    """Equal for equal ids, on every machine. Different numbers have different hashes; texts may not."""
+    if is_numeric(ids):
+        return np.asarray((ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint64) * _GOLDEN)
+    if len(ids) and (loops := loaded_loops()):
+        return np.asarray(loops.text_hashes(*map(loops.frozen, _offsets_and_bytes(ids)), _GOLDEN))
+    starts = range(0, len(ids), _HASHED_AT_ONCE)
+    parts = (_text_hashes(ids.slice(start, _HASHED_AT_ONCE)) for start in starts)
+    return np.concatenate([np.empty(0, np.uint64), *parts])
+
+
+def without_empty(ids: pa.Array) -> pa.Array:
+    """An empty text is a missing id, which would otherwise match every row that lacks one."""
+    return ids if is_numeric(ids) else pc.if_else(pc.equal(pc.binary_length(ids), 0), None, ids)
+
+
+def by_id(
+    ids: pa.Array, partitions: int, body_of: Callable[[Ints], Any], hashes: Hashes | None = None
+) -> Iterator[Shuffle]:
+    """The one shuffle by id: it sends all rows of an id to one partition, and leaves out NULL ids."""
+    # Mixed again, because an index's filter needs the top bits to differ in a partition.
+    of_row = (mixed(hashes_of(ids) if hashes is None else hashes) % np.uint64(partitions)).astype(np.int64)
+    of_row[nulls_of(ids)] = partitions
+    return (
+        Shuffle(at, body_of(rows)) for at, rows in rows_by_code(of_row, partitions + 1) if at < partitions
+    )
+
+
+def id_ranges(ids: pa.Array, partition: Categorical[str]) -> dict[str, IdRange]:
+    """Of the partitions that have an id."""
+    parts = {partition.values[0]: ids}
+    if len(partition.values) > 1:
+        found = rows_by_code(partition.codes, len(partition.values))
+        parts = {partition.values[code]: ids.take(rows) for code, rows in found}
+    ends = {name: pc.min_max(its).as_py() for name, its in parts.items()}
+    return {name: IdRange(its["min"], its["max"]) for name, its in ends.items() if its["min"] is not None}
+
+
+def shown(value: int | bytes) -> str:
+    return quoted(value.decode(errors="backslashreplace")) if isinstance(value, bytes) else str(value)
+
+
+def _id_column(column: pa.Array) -> pa.Array:
+    column = plain(column)
+    kind = column.type
+    if pa.types.is_floating(kind):  # as pandas makes of whole numbers with a gap
+        values = column.to_numpy(zero_copy_only=False)
+        is_exact = (np.floor(values) == values) & (np.abs(values) < 2 ** (np.finfo(values.dtype).nmant + 1))
+        if len(others := values[~is_exact & ~np.isnan(values)]):
+            raise UnsuitableColumnError(
+                f"holds {kind} values such as {others[0]}, which may have been rounded and so cannot be "
+                "matched. Store ids as integers or text"
+            )
+        return pa.array(values, from_pandas=True).cast(pa.int64())
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        try:
+            return column.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return spelled(column).cast(_TEXT)
+    is_bytes = kind in (pa.binary(), _TEXT, pa.large_string()) or pa.types.is_fixed_size_binary(kind)
+    return with_uuids_spelled((column if is_bytes else spelled(column)).cast(_TEXT))
+
+
+def _escaped(ids: pa.Array) -> pa.Array:
+    """So that ("a,b", "c") and ("a", "b,c") stay apart."""
+    if is_numeric(ids):
+        return in_form(ids, False)
+    return pc.replace_substring(pc.replace_substring(ids, "\\", "\\\\"), ",", "\\,")
+
+
+def _offsets_and_bytes(ids: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
+    _, offsets, data = ids.buffers()
+    own = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    return own, np.frombuffer(data or b"", np.uint8)
+
+
+def _text_hashes(ids: pa.Array) -> Hashes:
+    """Eight bytes of every id at a time, because Arrow exposes no hash function."""
+    offsets, data = _offsets_and_bytes(ids)
+    text = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
+    text[:-8] = data[offsets[0] : offsets[-1]]
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
+    at, left = offsets[:-1] - offsets[0], np.diff(offsets)
+    hashes, rows = np.empty(len(ids), np.uint64), np.arange(len(ids))
+    running = left.astype(np.uint64) * _GOLDEN
+    while len(rows):
+        shortest = left.min()
+        running ^= words[at] if shortest >= 8 else words[at] & _LOW_BYTES[np.minimum(left, 8)]
+        running *= _GOLDEN
+        running ^= running >> np.uint64(32)
+        at, left = at + 8, left - 8
+        if shortest <= 8:
+            hashes[rows] = running * _GOLDEN
+            more = left > 0
+            rows, at, left, running = rows[more], at[more], left[more], running[more]
+    return hashes

@@ -1,0 +1,233 @@
+"""A log with a row for each request and model, as one with a row for each request and a score for each model.
+
+It has the baseline's rows, so their segments, periods and weights are the ones that count.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from binmetrics_spark.counts.aggregator import Aggregator
+from binmetrics_spark.counts.arrays import Ints, rows_by_code
+from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.scan_stats import no_rows, refuse_above
+from binmetrics_spark.engine.aggregation import aggregate
+from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle, Slots
+from binmetrics_spark.errors import InputChangedError, InputError, alternatives, quoted
+from binmetrics_spark.join.ids import (
+    by_id,
+    ids_of,
+    in_form,
+    is_numeric,
+    shown,
+    without_empty,
+)
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
+from binmetrics_spark.sources.decoding import classes_of, models_in, periods_in
+from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.sources.source import Source
+from binmetrics_spark.sources.values import nulls_of, numbers_of
+from binmetrics_spark.sources.vectors import positive_element
+
+_BYTES_BESIDE_ID = 32
+
+
+class PairedSource(Source):
+    """One partition without a name, because the rows of a request may lie in any of the input's."""
+
+    def __init__(self, engine: Engine, log: Source) -> None:
+        self.reader, self.files_pruned, self.empty_files = log.reader, log.files_pruned, log.empty_files
+        self.partitions = {"": [file for name in log.in_range for file in log.partitions[name]]}
+        self.in_range, self.snapshot, self._log = [""], log.snapshot, log
+        models = _Models(log.settings)
+        with log.reading():
+            aggregate(engine, log.batches(log.in_range), [models], "finding the models")
+            log.review_blank(models.state.blank)
+        rows, numeric, nbytes, _ = models.state
+        _require_models(rows, log.settings)
+        self.settings = replace(log.settings, paired_models=dict(sorted(rows.items())))
+        self._tasks = engine.tasks_for(nbytes)
+        self._pairing = _Pairing(
+            self.settings, numeric, max(math.ceil(rows.total() / BATCH_ROWS), self._tasks)
+        )
+
+    def batches(
+        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+    ) -> Dataset[Batch]:
+        if not partitions:
+            return Dataset.of([])
+        sent = self._log.batches(self._log.in_range).through(self._pairing.send)
+        return sent.shuffle(self._tasks, in_turn=True).through(self._pairing.pair)
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._log.reading()
+
+
+class _Profile(NamedTuple):
+    rows: Counter[str]  # by model
+    numeric: bool  # whether the ids are whole numbers
+    nbytes: int
+    blank: frozenset[tuple[str, str]]
+
+
+class _Models(Aggregator[Batch, _Profile]):
+    def __init__(self, settings: Settings) -> None:
+        self.state, self._settings = _Profile(Counter(), True, 0, frozenset()), settings
+
+    def add(self, item: Batch) -> None:
+        batch = _in_range(self._settings, item)
+        ids, models = (
+            ids_of(batch, self._settings.id_columns, self._settings),
+            models_in(batch, self._settings),
+        )
+        nbytes = ids.nbytes + _BYTES_BESIDE_ID * len(ids)
+        self.merge(_Profile(Counter(models.rows_by_value()), is_numeric(ids), nbytes, batch.blank))
+
+    def merge(self, other: _Profile) -> None:
+        rows, numeric, nbytes, blank = self.state
+        self.state = _Profile(
+            rows + other.rows, numeric and other.numeric, nbytes + other.nbytes, blank | other.blank
+        )
+
+
+class _Scores(NamedTuple):
+    """Some rows of one challenger."""
+
+    model: str
+    ids: pa.Array
+    scores: pa.Array
+    classes: Categorical[str | None]
+
+
+@dataclass(frozen=True)
+class _Pairing:
+    settings: Settings
+    numeric: bool
+    slots: int
+
+    def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
+        settings = self.settings
+        needed = replace(settings, model_column=None, condition=None).columns
+        for batch in map(partial(_in_range, settings), batches):
+            ids, models = self._ids(batch), models_in(batch, settings)
+            columns = {name: batch.columns[name] for name in needed}
+            own = Batch(columns, batch.file, Categorical.constant("", len(batch)))
+            if batch.filtered:
+                nothing = own.take(np.empty(0, np.int64))
+                yield Shuffle(0, replace(nothing, filtered=Counter({"": batch.filtered.total()})))
+            classes = self._classes(batch)
+            scores = self._scores(batch, None if settings.joins_labels else classes)
+            for code, of_model in rows_by_code(models.codes, len(models.values)):
+                whole = (
+                    own
+                    if models.values[code] == settings.baseline
+                    else _Scores(models.values[code], ids, scores, classes)
+                )
+                yield from by_id(ids.take(of_model), self.slots, partial(_part_of, whole, of_model))
+
+    def pair(self, slots: Slots) -> Iterator[Batch]:
+        for _, bodies in slots:
+            by_types: dict[object, list[Batch]] = defaultdict(list)
+            by_model: dict[str, list[_Scores]] = defaultdict(list)
+            for body in bodies:
+                (by_types[body.types] if isinstance(body, Batch) else by_model[body.model]).append(body)
+            if by_model.keys() - {*self.settings.scored_models}:
+                raise InputChangedError("the predictions changed while they were paired")
+            batches = list(map(Batch.concat, by_types.values()))
+            challengers = {model: _joined(parts) for model, parts in by_model.items()}
+            ids = list(map(self._ids, batches))
+            if ids:
+                self._require_unique(self.settings.first_model, pa.concat_arrays(ids))
+            for model, its in challengers.items():
+                self._require_unique(model, its.ids)
+            yield from (self._side_by_side(*pair, challengers) for pair in zip(batches, ids, strict=True))
+
+    def _side_by_side(self, batch: Batch, ids: pa.Array, challengers: dict[str, _Scores]) -> Batch:
+        settings, classes = self.settings, self._classes(batch)
+        baseline, *others = settings.scored_models
+        scores = {baseline: batch.columns[settings.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
+        for model, its in challengers.items():
+            at = pc.index_in(ids, its.ids)
+            scores[model], rows = its.scores.take(at), np.flatnonzero(~nulls_of(at))
+            both = cross(classes.take(rows), its.classes.take(at.drop_null().to_numpy()))
+            differing = rows[both.expand(lambda pair: None not in pair and pair[0] != pair[1], np.bool_)]
+            if len(differing):
+                raise InputError(
+                    f"the id {shown(ids[differing[0]].as_py())} has different labels for {quoted(baseline)} "
+                    f"and {quoted(model)}, so its rows may not be the same request. Check --id"
+                )
+        return replace(
+            batch, columns=batch.columns | {settings.score_column(m): s for m, s in scores.items()}
+        )
+
+    def _require_unique(self, model: str, ids: pa.Array) -> None:
+        counts = pc.value_counts(ids)
+        if len(counts) < len(ids):
+            example = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
+            raise InputError(
+                f"{quoted(model)} has several rows with the id {shown(example)}, so they cannot be paired. "
+                "Add the columns that tell them apart to --id, or leave repeats out with --where"
+            )
+
+    def _ids(self, batch: Batch) -> pa.Array:
+        return without_empty(in_form(ids_of(batch, self.settings.id_columns, self.settings), self.numeric))
+
+    def _classes(self, batch: Batch) -> Categorical[str | None]:
+        return classes_of(batch, None if self.settings.joins_labels else self.settings.label, self.settings)
+
+    def _scores(self, batch: Batch, labels: Categorical[str | None] | None) -> pa.Array:
+        with batch.reading(name := self.settings.score[0]):
+            column = positive_element(batch.array(name), self.settings, labels)
+            values, precision = numbers_of(column)
+        return pa.array(values.astype(precision), mask=nulls_of(column))
+
+
+def with_pairs(job: str, engine: Engine, source: Source) -> Source:
+    return PairedSource(engine, source) if job == "compare" and source.settings.model_column else source
+
+
+def _part_of(whole: Batch | _Scores, of_model: Ints, chosen: Ints) -> Batch | _Scores:
+    rows = of_model[chosen]
+    if isinstance(whole, Batch):
+        return whole.take(rows).pruned()
+    return _Scores(whole.model, whole.ids.take(rows), whole.scores.take(rows), whole.classes.take(rows))
+
+
+def _in_range(settings: Settings, batch: Batch) -> Batch:
+    """Ids need only be unique between `since` and `until`."""
+    if not (settings.since or settings.until):
+        return batch
+    is_wanted = periods_in(batch, settings).pruned().expand(PeriodRule(settings).in_range, np.bool_)
+    return batch if is_wanted.all() else batch.take(np.flatnonzero(is_wanted))
+
+
+def _require_models(rows: Counter[str], settings: Settings) -> None:
+    column, baseline = f"column {quoted(settings.model_column or '')}", settings.baseline or ""
+    if not rows:
+        raise no_rows(settings)
+    refuse_above("max_models", len(rows), f"{column} has", "values", settings)
+    if baseline not in rows:
+        advice = alternatives(baseline, sorted(rows))
+        raise InputError(f"`baseline` is {quoted(baseline)}, and {column} has no such model.{advice}")
+    if len(rows) == 1:
+        raise InputError(f"{column} has only the model {quoted(baseline)}, so there is nothing to compare")
+
+
+def _joined(parts: Sequence[_Scores]) -> _Scores:
+    widest = max((part.scores.type for part in parts), key=lambda kind: kind.bit_width)
+    return _Scores(
+        parts[0].model,
+        pa.concat_arrays([part.ids for part in parts]),
+        pa.concat_arrays([part.scores.cast(widest) for part in parts]),
+        Categorical.concat([part.classes for part in parts]),
+    )

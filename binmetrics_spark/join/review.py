@@ -1,0 +1,181 @@
+"""What became of the labels in a run: its refusals, its warnings, and its columns of `runs`."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+
+from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.label_window import AFTER_ALL, UNDATED, LabelWindow
+from binmetrics_spark.counts.periods import Calendar, day_of
+from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED
+from binmetrics_spark.counts.weeks import periods_in
+from binmetrics_spark.errors import InputError, OutputError, counted, quoted, some, warn
+from binmetrics_spark.join.table import LabelProfile
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.source import Finality
+from binmetrics_spark.store.history import TOP_FOLDER
+from binmetrics_spark.store.ledger import Entry, LabelStamp, Ledger
+
+
+def finality_of(
+    settings: Settings, window: LabelWindow, ledger: Ledger, calendar: Calendar, through: int, labels: int
+) -> Finality:
+    """`through` is the last step whose labels have had their time."""
+    present = ledger.present
+    closed = {at for at in calendar if window.is_closed(at)} - _review_history(window, ledger, calendar)
+    _warn_of_missing_labels(window, present, closed)
+    matched, late, early = (_total(present, kind, calendar) for kind in (MATCHED, LATE, EARLY))
+    if early:
+        warn(
+            "the label of %s is dated before the prediction, and counts at age 0. "
+            "Check `label_time` and `timezone`",
+            counted(early, "row"),
+        )
+    short = sorted(period for period in closed if window.step_of(period) > max(through, UNDATED))
+    if short and window.length is not None:
+        warn(
+            "the labels seem to have stalled, so %s (%s) may lack positives. Those figures are not final, "
+            "although their window has passed",
+            counted(len(short), "period"),
+            " to ".join(dict.fromkeys([short[0], short[-1]])),
+        )
+    is_dated = window.length is not None or through != AFTER_ALL
+    final = [period for period in closed - {*short} if is_dated and window.step_of(period) != UNDATED]
+    final.sort(key=window.step_of)
+    waiting = sorted(calendar.keys() - closed | {*short})
+    # With `positives_only`, a period that has not closed adds no label to the total.
+    open_periods, is_total_final = (
+        periods_in({base: calendar[base] for base in waiting}),
+        settings.positives_only and not short,
+    )
+    columns = {
+        "labels_matched": matched,
+        "labels_late": late,
+        "labels_unmatched": max(labels - matched - late, 0),
+        "as_of": None if window.as_of is None else window.local_time(window.as_of),
+        "final_through": last_of(final, settings),
+    }
+    provisional = frozenset(period for period in open_periods if not (is_total_final and period[0] == ALL))
+    return Finality(frozenset(open_periods), provisional, final, bool(closed), columns)
+
+
+def last_of(final: Sequence[str], settings: Settings) -> str | None:
+    """As `final_through` spells it."""
+    return (final[-1] if LabelWindow.of(settings).hourly else day_of(final[-1])) if final else None
+
+
+def review_lost_labels(
+    settings: Settings, window: LabelWindow, earlier: Mapping[str, Entry], read: Mapping[str, Entry]
+) -> None:
+    """A label table that is kept for less time than the predictions takes counted positives with it."""
+    rows, has_expired = Counter[str](), False
+    for name in sorted(earlier.keys() & read.keys()):
+        before, now = earlier[name], read[name]
+        if (
+            before.stats is now.stats
+            or not (before.labels and now.labels)
+            or (settings.as_of and _is_later(before.labels, window))
+        ):
+            continue
+        if before.signature.conflicts(now.signature, True):
+            continue
+        fewer, shrunk = (
+            _by_day(before, kinds) - _by_day(now, kinds) for kinds in ([LISTED], ["label", "ignored"])
+        )
+        lost = sum(number for day, number in fewer.items() if day not in shrunk)
+        rows += {name or TOP_FOLDER: lost}
+        # As opposed to a correction, which may delete any label.
+        has_expired |= before.labels.oldest < now.labels.oldest
+    if not rows:
+        return
+    problem = f"{counted(rows.total(), 'row')} in {some(rows, 3)} had a label that has left `labels`"
+    if settings.keep_expired and has_expired:
+        raise OutputError(
+            f"{problem}, with its oldest ones. Restore them, let those predictions expire too, "
+            f"or give up their labels with --forget {' '.join(map(quoted, rows))}"
+        )
+    warn("%s. If labels expire before their predictions, leave those out with --since", problem)
+
+
+def _by_day(partition: Entry, kinds: Container[str]) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for key, count in partition.stats.items():
+        rows[day_of(key.period)] += count.rows * (key.kind in kinds)
+    return rows
+
+
+def _is_later(stamp: LabelStamp, window: LabelWindow) -> bool:
+    """Whether its clock was ahead of this run's."""
+    return stamp.as_of is not None and window.as_of is not None and stamp.as_of > window.as_of
+
+
+def _review_history(window: LabelWindow, ledger: Ledger, calendar: Calendar) -> set[str]:
+    """Expired periods cannot follow the clock. Returns those that were still open."""
+    still_open, ahead = set[str](), set[str]()
+    for found in ledger.entries:
+        if found.expired and found.labels:
+            periods = found.periods & calendar.keys()
+            still_open |= {
+                period for period in periods if not window.is_closed(period, found.labels.closed_through)
+            }
+            if _is_later(found.labels, window):
+                ahead |= {
+                    period for period in periods if window.length is None or not window.is_closed(period)
+                }
+    if still_open:
+        warn(
+            "%s expired while still open (%s) and can take no later label, so the figures there stay "
+            "provisional. Keep predictions for longer than `label_window`",
+            counted(len(still_open), "period"),
+            some(sorted(still_open), 3),
+        )
+    if ahead:
+        warn(
+            "the history of %s (%s) was counted with a later clock, and may hold later labels",
+            counted(len(ahead), "period"),
+            some(sorted(ahead), 3),
+        )
+    return still_open
+
+
+def require_a_match(
+    settings: Settings,
+    window: LabelWindow,
+    profile: LabelProfile,
+    ledger: Ledger,
+    calendar: Calendar,
+    example_id: Callable[[], str],
+) -> None:
+    present = ledger.present
+    periods = {period for found in present for period in found.periods} & calendar.keys()
+    if not periods or _total(present, LISTED, calendar):
+        return
+    if not (profile.examples or profile.without_id):
+        warn("no label is known%s", f" as of {settings.as_of}" if settings.as_of else "")
+        return
+    example = next(iter(profile.examples), "NULL")
+    problem = (
+        f"no label matches a prediction. Column {quoted(','.join(settings.id_columns))} has ids such as "
+        f"{example_id()}, and {quoted(','.join(settings.label_id_columns))} in `labels` has {example}"
+    )
+    # Where older days are left out, the labels of a few recent ones may all be still to come.
+    if any(map(window.is_closed, periods)) or not (
+        settings.since or settings.until or periods != calendar.keys()
+    ):
+        raise InputError(f"{problem}. Check --id and --label-id, and how each side spells its ids")
+    warn("%s", problem)
+
+
+def _warn_of_missing_labels(window: LabelWindow, present: Iterable[Entry], closed: set[str]) -> None:
+    periods = sorted(closed & {period for found in present for period in found.periods})
+    if lacking := [period for period in periods if window.lacks_labels(period)]:
+        warn(
+            "the rows of %s (%s) are left unlabelled, because `labels` begins too late for them: their "
+            "positives may have been deleted, or never collected. Restore those, or give a later --since",
+            counted(len(lacking), "period"),
+            " to ".join(dict.fromkeys([lacking[0], lacking[-1]])),
+        )
+
+
+def _total(partitions: Iterable[Entry], kind: str, periods: Container[str]) -> int:
+    stats = (pair for found in partitions for pair in found.stats.items())
+    return sum(count.rows for key, count in stats if key.kind == kind and key.period in periods)

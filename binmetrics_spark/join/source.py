@@ -1,0 +1,212 @@
+"""Predictions with their labels, as one source. Every scan of it, first or second, gets the same join."""
+
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
+from binmetrics_spark.counts.periods import Calendar, PeriodRule
+from binmetrics_spark.counts.scan_stats import add_stats
+from binmetrics_spark.engine.aggregation import aggregate
+from binmetrics_spark.engine.dataset import Dataset, Engine
+from binmetrics_spark.errors import InputError, counted, log
+from binmetrics_spark.join.checksums import Checksums, Scope
+from binmetrics_spark.join.feed import last_final_step
+from binmetrics_spark.join.ids import ids_of, shown
+from binmetrics_spark.join.index import LabelIndex
+from binmetrics_spark.join.labelling import Join
+from binmetrics_spark.join.retention import first_complete_step
+from binmetrics_spark.join.review import finality_of, require_a_match, review_lost_labels
+from binmetrics_spark.join.statistics import JoinStatistics
+from binmetrics_spark.join.table import Labels, labels_of, profile_labels
+from binmetrics_spark.settings import LabelSettings, Settings
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.sources.opening import open_source
+from binmetrics_spark.sources.source import EntryAggregator, Finality, Scanned, Source, files_of
+from binmetrics_spark.store.ledger import Entry, LabelStamp, Ledger
+from binmetrics_spark.store.paths import StoragePath
+
+# About how much larger rows are in a shuffle than in Parquet.
+_DECODED = 3
+
+
+class LabelledSource(Source):
+    def __init__(self, engine: Engine, predictions: Source, labels: Source) -> None:
+        self.reader, self.settings = predictions.reader, predictions.settings
+        self.partitions, self.in_range = predictions.partitions, predictions.in_range
+        self.files_pruned, self.empty_files = predictions.files_pruned, predictions.empty_files
+        self.snapshot, self.places = predictions.snapshot, predictions.places
+        self._engine, self._predictions, self._label_source = engine, predictions, labels
+        window = LabelWindow.of(self.settings)
+        with _about_labels(), labels.reading():
+            self.profile = profile = profile_labels(engine, labels, window)
+            self._labels = labels.batches(labels.in_range).map(
+                partial(labels_of, labels.settings, window, profile.numeric)
+            )
+            is_small = profile.nbytes <= self.settings.probe_megabytes * 2**20
+            parts = engine.collect(self._labels) if is_small else []
+        self._index = LabelIndex.of(Labels.concat(parts, profile.numeric), window) if is_small else None
+        self.label_spellings = {text.strip() for text in profile.spellings if text}
+        self._statistics: JoinStatistics | None = None  # of the last scan
+        if not is_small:
+            log.info("joining by a shuffle, because the labels exceed `probe_megabytes`")
+        # The watermark is never the wall clock: a feed that has stalled must not close any day.
+        self.window = (
+            window if self.settings.as_of else replace(window, as_of=max(profile.instants, default=None))
+        )
+
+    def batches(
+        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+    ) -> Dataset[Batch]:
+        join = Join(settings or self.settings, self.window, self.profile.numeric)
+        predictions = self._predictions.batches(partitions, settings, without)
+        if self._index is not None:
+            return join.by_probing(predictions, self._index)
+        size = _DECODED * sum(file.size for file in files_of(self, partitions, without))
+        # A frame's size is unknown, and it is taken to have a row for each label.
+        tasks = max(
+            self._engine.tasks_for(self.profile.nbytes + (size or self.profile.nbytes)), predictions.tasks
+        )
+        return join.by_shuffle(predictions, self._labels, self.profile.nbytes, tasks)
+
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+        self._predictions.review_blank(blank)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        labels = self._label_source.reading() if self._index is None else nullcontext()
+        with labels, self._predictions.reading():
+            yield
+
+    def aggregators(self) -> list[EntryAggregator[Any]]:
+        self._statistics = JoinStatistics(
+            self.settings, None if self._index is None else len(self._index.ids)
+        )
+        return [self._statistics, *self._predictions.aggregators()]
+
+    def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
+        before = {
+            name: its.labels
+            for name, its in stored.items()
+            if its.labels and its.labels.numeric == self.profile.numeric
+        }
+        kept, to_relabel, hourly = {}, [], PeriodRule(self.settings).hourly
+        for name, entry in self.stamped({name: stored[name] for name in before}).items():
+            then, now = before[name], entry.labels
+            assert now
+            window_then = replace(self.window, first_step=then.first_step)
+            is_same = now.counted == then.counted
+            is_same &= self._labelled_periods(entry, then.closed_through) == self._labelled_periods(entry)
+            is_same &= all(
+                window_then.lacks_labels(at) == self.window.lacks_labels(at) for at in entry.periods
+            )
+            # Counts by the hour serve a run by the day, but its labels by age would not fit their cells.
+            if is_same and (now.placed == then.placed or entry.hourly == hourly):
+                kept[name] = entry
+                to_relabel += [name] * (now.placed != then.placed)
+        if reopened := len(stored) - len(kept):
+            log.info("recounting %s with new labels or newly closed periods", counted(reopened, "partition"))
+        return kept, to_relabel
+
+    def stamped(self, fresh: dict[str, Entry]) -> dict[str, Entry]:
+        window, profile = self.window, self.profile
+        scopes = {
+            name: [self._scope(entry, periods) for periods in (self._labelled_periods(entry), entry.periods)]
+            for name, entry in fresh.items()
+        }
+        wanted = list({scope: None for pair in scopes.values() for scope in pair if scope})
+        checksums = Checksums(wanted)
+        if wanted and self._index is not None:
+            checksums.add(self._indexed_labels)
+        elif wanted:
+            aggregate(self._engine, self._labels, [checksums], "looking for new labels")
+        of_scope: dict[Scope | None, int] = {
+            None: 0,
+            **dict(zip(wanted, checksums.state.tolist(), strict=True)),
+        }
+        oldest = window.step_at(min(profile.instants)) if profile.instants else BEFORE_ALL
+        shared = (profile.numeric, oldest, window.as_of, window.closed_through)
+        return {
+            name: replace(
+                fresh[name], labels=LabelStamp(*shared, of_scope[one], of_scope[other], window.first_step)
+            )
+            for name, (one, other) in scopes.items()
+        }
+
+    def review_recount(self, before: Mapping[str, Entry], now: Mapping[str, Entry]) -> None:
+        review_lost_labels(self.settings, self.window, before, now)
+
+    def labels_from(self, ledger: Ledger) -> int | None:
+        stats = add_stats(entry.stats for entry in ledger.present)
+        return first_complete_step(stats, self.profile, self.window) if self.settings.positives_only else None
+
+    def finality(self, ledger: Ledger, calendar: Calendar) -> Finality:
+        require_a_match(self.settings, self.window, self.profile, ledger, calendar, self._example_id)
+        through = last_final_step(self._engine, self.settings, self.window, self.profile, ledger, calendar)
+        found = finality_of(self.settings, self.window, ledger, calendar, through, self._label_count())
+        return found._replace(columns={**found.columns, "labels_snapshot": self._label_source.snapshot})
+
+    def _label_count(self) -> int:
+        """Without repeats, which in a large table come to light only in its shuffle."""
+        if self._index is not None:
+            return self.profile.without_id + len(self._index)
+        if not (statistics := self._statistics):
+            statistics, nothing = (
+                JoinStatistics(self.settings, None),
+                self.batches([]).map(lambda its: Scanned(its, None)),
+            )
+            aggregate(self._engine, nothing, [statistics], "checking the labels")
+        return self.profile.without_id + statistics.state.labels
+
+    def _labelled_periods(self, entry: Entry, closed_through: int | None = None) -> set[str]:
+        """Those whose rows take their labels."""
+        if not self.settings.positives_only:
+            return entry.periods
+        return {period for period in entry.periods if self.window.is_closed(period, closed_through)}
+
+    def _scope(self, entry: Entry, periods: set[str]) -> Scope | None:
+        if not (entry.fingerprint and entry.ids and periods):  # a frame's counts are never reused
+            return None
+        return Scope(entry.ids, max(self.window.last_step(self.window.step_of(at)) for at in periods))
+
+    def _example_id(self) -> str:
+        """Of a prediction, as its file has it. It takes a scan of its own, and so is for messages."""
+        settings = self.settings
+
+        def first(batches: Iterator[Batch]) -> Iterator[str]:
+            ids = (ids_of(batch, settings.id_columns, settings).drop_null() for batch in batches)
+            return (shown(some[0].as_py()) for some in islice(filter(len, ids), 1))
+
+        batches = self._predictions.batches(self.in_range[-1:])
+        return next(iter(self._engine.collect(batches.through(first))), "NULL")
+
+    @cached_property
+    def _indexed_labels(self) -> Labels:
+        assert self._index is not None
+        return self._index.labels
+
+
+def with_labels(
+    engine: Engine, predictions: Source, frame: Any, output: StoragePath | None, use_hadoop: bool
+) -> Source:
+    """`frame` holds the labels, unless the settings say where they are."""
+    settings = predictions.settings
+    if not settings.joins_labels:
+        return predictions
+    # A frame has only one reader, whichever was chosen for the predictions.
+    of_labels = LabelSettings.of(settings if frame is None else replace(settings, reader="auto"))
+    with _about_labels():
+        labels = open_source("", engine, frame, output, of_labels, use_hadoop)
+    return LabelledSource(engine, predictions, labels)
+
+
+@contextmanager
+def _about_labels() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"in `labels`, {error}") from None

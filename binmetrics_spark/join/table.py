@@ -1,0 +1,197 @@
+"""The label table: its rows in the form that the join needs, and the first pass that judges them all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.aggregator import Aggregator
+from binmetrics_spark.counts.arrays import Bools, Ints, enumerate_values
+from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
+from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
+from binmetrics_spark.counts.labels import LabelRule, spellings_matter, validate_classes
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.scan_stats import refuse_above
+from binmetrics_spark.engine.aggregation import aggregate
+from binmetrics_spark.engine.dataset import Engine
+from binmetrics_spark.errors import InputError, counted, quoted
+from binmetrics_spark.join.ids import ids_of, in_form, is_numeric, shown, without_empty
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.decoding import classes_of, spellings_of
+from binmetrics_spark.sources.source import Source
+from binmetrics_spark.sources.times import instants_of, steps_of
+from binmetrics_spark.sources.values import NO_TIME, nulls_of
+
+# A time without a zone may have been written where the clocks are furthest ahead.
+_MOST_AHEAD = timedelta(hours=14)
+# What a label takes beside its id, once it is in an index.
+_BYTES_PER_LABEL = 24
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Rows that have an id and a class, and were known by `as_of`."""
+
+    ids: pa.Array
+    classes: Categorical[str]
+    instants: Ints
+    steps: Ints
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self], numeric: bool) -> Self:
+        nothing = np.empty(0, np.int64)
+        return cls(
+            pa.concat_arrays([in_form(pa.array(nothing), numeric), *(part.ids for part in parts)]),
+            Categorical.concat([part.classes for part in parts]),
+            np.concatenate([nothing, *(part.instants for part in parts)]),
+            np.concatenate([nothing, *(part.steps for part in parts)]),
+        )
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.ids.take(rows), self.classes.take(rows), self.instants[rows], self.steps[rows])
+
+
+@dataclass
+class LabelProfile:
+    """What the driver knows of a label table of any size."""
+
+    rows: int = 0
+    numeric: bool = True  # whether all ids are whole numbers
+    nbytes: int = 0
+    without_id: int = 0
+    classes: Counter[str] = field(default_factory=Counter)
+    examples: list[str] = field(default_factory=list)  # of ids
+    instants: list[int] = field(default_factory=list)  # the oldest and the newest, whatever `as_of` is
+    blank: set[tuple[str, str]] = field(default_factory=set)
+    by_step: Counter[int] = field(default_factory=Counter)  # of the dated labels, under `positives_only`
+    spellings: set[str | None] = field(default_factory=set)  # of its classes
+
+
+class _Profiler(Aggregator[Batch, LabelProfile]):
+    def __init__(self, settings: Settings, window: LabelWindow) -> None:
+        self.state, self._settings, self._window = LabelProfile(), settings, window
+        self._future = window.instant(datetime.now(UTC) + _MOST_AHEAD)
+
+    def add(self, item: Batch) -> None:
+        settings, window = self._settings, self._window
+        ids, spellings = _ids(item, settings), spellings_of(item, settings.label, settings)
+        values = spellings.map(LabelRule.of(settings).name)
+        classes, instants = _classes(values, settings), _instants(item, settings, window)
+        is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
+        if settings.label_time:
+            _require_times(item, np.flatnonzero(is_known), instants, settings, window, self._future)
+        dated = instants[_has_class(classes) & (instants != NO_TIME)]
+        usable = np.flatnonzero(is_known & has_id)
+        found = LabelProfile(
+            len(ids),
+            is_numeric(ids),
+            len(usable) * (ids.nbytes // max(len(ids), 1) + _BYTES_PER_LABEL),
+            int(np.count_nonzero(is_known & ~has_id)),
+            Counter(
+                {name: rows for name, rows in values.take(usable).rows_by_value().items() if name is not None}
+            ),
+            [shown(value) for value in ids.take(usable[:1]).to_pylist()],
+            [int(dated.min()), int(dated.max())] if len(dated) else [],
+            set(item.blank),
+            _by_step(dated, window) if settings.positives_only else Counter(),
+            {*spellings.rows_by_value()} if spellings_matter(settings) else set(),
+        )
+        self.merge(found)
+
+    def merge(self, other: LabelProfile) -> None:
+        whole = self.state
+        whole.rows += other.rows
+        whole.numeric &= other.numeric
+        whole.nbytes += other.nbytes
+        whole.without_id += other.without_id
+        whole.classes += other.classes
+        whole.examples = (whole.examples + other.examples)[:1]
+        instants = whole.instants + other.instants
+        whole.instants = instants and [min(instants), max(instants)]
+        whole.blank |= other.blank
+        whole.by_step += other.by_step
+        whole.spellings |= other.spellings
+
+
+def profile_labels(engine: Engine, source: Source, window: LabelWindow) -> LabelProfile:
+    """Refuses a table that would give a wrong number."""
+    settings, profiler = source.settings, _Profiler(source.settings, window)
+    aggregate(engine, source.batches(source.in_range), [profiler], "reading the labels")
+    profile = profiler.state
+    source.review_blank(pair for pair in profile.blank if pair[0] not in settings.optional_columns)
+    if not profile.rows:
+        raise InputError("the table has no rows")
+    refuse_above("max_classes", len(profile.classes), "it has", "label values", settings)
+    if settings.positives_only:  # here, because the join turns its values into the two classes
+        validate_classes(profile.classes, {}, settings)
+    return profile
+
+
+def labels_of(settings: Settings, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
+    ids = in_form(_ids(batch, settings), numeric)
+    classes, instants = (
+        _classes(classes_of(batch, settings.label, settings), settings),
+        _instants(batch, settings, window),
+    )
+    rows = np.flatnonzero(_is_known(classes, instants, window) & ~nulls_of(ids))
+    steps = steps_of(instants[rows], window) if settings.label_time else np.full(len(rows), BEFORE_ALL)
+    return Labels(ids.take(rows), classes.take(rows).pruned().map(str), instants[rows], steps)
+
+
+def _by_step(instants: Ints, window: LabelWindow) -> Counter[int]:
+    codes, steps = enumerate_values(steps_of(instants, window), DENSE_VALUES)
+    return Counter(Categorical(codes, steps.tolist()).rows_by_value())
+
+
+def _require_times(
+    batch: Batch, rows: Ints, instants: Ints, settings: Settings, window: LabelWindow, future: int
+) -> None:
+    def found(faulty: Ints) -> str:
+        file = batch.file.values[batch.file.codes[faulty[0]]]
+        column = f"column {quoted(settings.label_time or '')}" + (f" of {file}" if file else "")
+        return f"{column} has at least {counted(len(faulty), 'label')}"
+
+    if len(undated := rows[instants[rows] == NO_TIME]):
+        raise InputError(f"{found(undated)} without a time, whose age is unknown. Date them, or remove them")
+    if len(ahead := rows[instants[rows] > future]):
+        example = window.local_time(int(instants[ahead[0]]))
+        raise InputError(
+            f"{found(ahead)} dated in the future, such as {example:%Y-%m-%d %H:%M}. "
+            "They would close days early. Correct them, or leave them out with --as-of"
+        )
+
+
+def _ids(batch: Batch, settings: Settings) -> pa.Array:
+    return without_empty(ids_of(batch, settings.label_id_columns, settings))
+
+
+def _classes(values: Categorical[str | None], settings: Settings) -> Categorical[str | None]:
+    if not settings.positives_only:
+        return values
+    rule = LabelRule.of(settings)
+
+    def class_of(value: str | None) -> str | None:
+        status = Status.POSITIVE if value is None else rule.status(value)
+        return value if status == Status.UNKNOWN_LABEL else rule.name_of(status)
+
+    return values.map(class_of)
+
+
+def _instants(batch: Batch, settings: Settings, window: LabelWindow) -> Ints:
+    if not settings.label_time:
+        return np.full(len(batch), NO_TIME)
+    with batch.reading(settings.label_time):
+        return instants_of(batch.array(settings.label_time), window)
+
+
+def _is_known(classes: Categorical[str | None], instants: Ints, window: LabelWindow) -> Bools:
+    return _has_class(classes) if window.as_of is None else _has_class(classes) & (instants <= window.as_of)
+
+
+def _has_class(classes: Categorical[str | None]) -> Bools:
+    return classes.expand(lambda name: name is not None, np.bool_)

@@ -1,0 +1,135 @@
+"""What every job does after its first scan: check how the rows were read, validate them, and apply limits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from binmetrics_spark.counts.groups import ALL, NULL, Cell
+from binmetrics_spark.counts.labels import distinct_classes, warn_of_spellings
+from binmetrics_spark.counts.periods import Calendar, require_grain
+from binmetrics_spark.counts.scan_stats import (
+    MODEL,
+    InputSummary,
+    require_few_groups,
+    rows_by_subject,
+    spellings_by_model,
+    validate,
+)
+from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.weeks import Period
+from binmetrics_spark.engine.dataset import Engine, Shuffle, Slot
+from binmetrics_spark.engine.merge_tree import slot_of
+from binmetrics_spark.errors import SettingsError, alternatives, quoted, warn
+from binmetrics_spark.pipeline.transaction import Transaction
+from binmetrics_spark.settings import Inferred, Settings
+from binmetrics_spark.sources.source import Finality, Source
+from binmetrics_spark.store.count_files import read_chunks
+from binmetrics_spark.store.ledger import Ledger
+
+_CELLS = "cells"  # in place of a grain
+_PERIOD_SLOTS = 256
+
+
+class MisreadError(Exception):
+    """The scan went by a guess that its own statistics refute, so the job must start again."""
+
+    def __init__(self, inferred: Inferred, why: str) -> None:
+        self.inferred, self.why = inferred, why
+
+
+class Review(NamedTuple):
+    summary: InputSummary
+    finality: Finality
+    columns: dict[str, Any]  # of `runs`
+
+
+def review(run: Transaction, source: Source, ledger: Ledger) -> Review:
+    settings, summary = source.settings, _validated(run, source, ledger)
+    _review_models(run, settings, summary, ledger)
+    finality = source.finality(ledger, summary.calendar)
+    columns = {"reader": source.reader, "snapshot": source.snapshot, **finality.columns}
+    if settings.where:
+        filtered = sum(entry.filtered for entry in ledger.present)
+        columns |= {"rows_filtered": filtered, "files_pruned": source.files_pruned}
+    return Review(summary, finality, columns)
+
+
+def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary:
+    settings, stats = source.settings, ledger.stats
+    by_model = spellings_by_model(stats)
+    labels = {*by_model.pop(None, ()), *source.label_spellings}
+    inferred = Inferred(distinct_classes(labels, by_model.values(), settings), source.labels_from(ledger))
+    if run.is_guessing and inferred != settings.inferred:
+        is_of_labels = inferred.labels_from != settings.inferred.labels_from
+        what = "where the labels begin" if is_of_labels else "which spellings are classes of their own"
+        raise MisreadError(inferred, f"the scan has shown {what}")
+    summary = validate(stats, settings)
+    for period in {at for its in ledger.present for at in its.periods if "hour" in settings.grain} - {NULL}:
+        if period in summary.calendar:
+            require_grain(period, "hour", settings)
+    warn_of_spellings(labels, by_model.values(), settings)
+    _limit_groups(run.engine, ledger, summary.calendar, settings)
+    return replace(summary, gaps=ledger.gaps(summary.calendar, settings))
+
+
+def _review_models(run: Transaction, settings: Settings, summary: InputSummary, ledger: Ledger) -> None:
+    if settings.model_column:
+        _require_named_models(
+            run, settings, {*(settings.paired_models or rows_by_subject(ledger.stats, MODEL))}
+        )
+    for model in settings.shadow_models:
+        scored, rows = summary.rows_by_model[model], (settings.paired_models or {}).get(model, 0)
+        if scored < rows:
+            warn(
+                "%s of the %s rows of %s are paired. The others have no score, or no row of %s with their id",
+                *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(settings.first_model)),
+            )
+        elif not scored:
+            warn("%s has scored no row", quoted(model))
+
+
+def _require_named_models(run: Transaction, settings: Settings, found: set[str]) -> None:
+    """A name that an earlier run has accepted is no misspelling, but a model that has been retired."""
+    earlier = (Settings.of_json(row["settings"]) for row in run.earlier.values())
+    accepted = {
+        model for its in earlier if its.model_column == settings.model_column for model in its.named_models
+    }
+    for model, name in settings.named_models.items():
+        if model not in found | accepted:
+            advice = alternatives(model, sorted(found))
+            raise SettingsError(
+                f"`{name}` names the model {quoted(model)}, and column "
+                f"{quoted(settings.model_column or '')} has no such value.{advice}"
+            )
+
+
+def _limit_groups(engine: Engine, ledger: Ledger, calendar: Calendar, settings: Settings) -> None:
+    """Of all tasks and nights together. They are counted only if there are enough cells to make too many."""
+    ledger = ledger.within(calendar)
+    periods_of_a_cell = max(max(map(len, calendar.values())) - 1, 1)
+    if sum(found.cells for found in ledger.entries) * periods_of_a_cell <= settings.max_groups:
+        return
+
+    def by_period(chunks: Iterator[Counts[Cell]]) -> Iterator[Shuffle]:
+        for chunk in chunks:
+            series = defaultdict(set)
+            for cell in chunk.keys:
+                series[cell.period].add((cell.model, cell.segment))
+            for base in series.keys() & calendar.keys():
+                for period in [(_CELLS, base), *(its for its in calendar[base] if its[0] != ALL)]:
+                    yield Shuffle(slot_of(period, _PERIOD_SLOTS), (period, series[base]))
+
+    def count(slot: Slot) -> Counter[bool]:
+        series: dict[Period, set[tuple[str, str]]] = defaultdict(set)
+        groups: Counter[bool] = Counter()
+        for period, found in slot[1]:
+            series[period] |= found
+        for (grain, _), found in series.items():
+            groups[grain == _CELLS] += len(found)
+        return groups
+
+    tasks = engine.tasks_for(sum(ledger.chunk_sizes.values()))
+    sent = read_chunks(engine, ledger, tasks, settings).through(by_period)
+    found = engine.collect(sent.shuffle(tasks, in_turn=True).map(count), "counting the groups")
+    require_few_groups(max(sum(found, Counter[bool]()).values(), default=0), settings)

@@ -1,0 +1,256 @@
+"""From the last run's ledger to tonight's: count what has changed, and keep what has left the input."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from binmetrics_spark.counts.aggregators import AGGREGATORS
+from binmetrics_spark.counts.arrivals import LabelAges
+from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.scan_stats import MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
+from binmetrics_spark.errors import (
+    DamagedCountsError,
+    OutputChangedError,
+    OutputError,
+    SettingsError,
+    counted,
+    log,
+    some,
+    warn,
+)
+from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
+from binmetrics_spark.pipeline.transaction import Run, Transaction
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.sources.listing import DataFile, fingerprint
+from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
+from binmetrics_spark.sources.where.filtering import may_match
+from binmetrics_spark.store.commits import newest_runs
+from binmetrics_spark.store.count_files import compacted, damaged_chunks
+from binmetrics_spark.store.history import TOP_FOLDER, Tonight, with_history, without_forgotten
+from binmetrics_spark.store.ledger import Entry, Ledger, load_ledger, save_ledger
+from binmetrics_spark.store.result_tables import FolderTables
+from binmetrics_spark.store.signature import Signature, input_name
+from binmetrics_spark.store.vacuum import newest_ledger
+
+
+class Update(NamedTuple):
+    whole: Ledger  # to be stored
+    shown: Ledger  # the counts of the results
+    columns: dict[str, Any]  # of `runs`
+
+
+class _Work(NamedTuple):
+    reused: dict[str, Entry]  # a partition that is also to be counted has only gained files
+    to_count: list[Entry]
+    counted_files: set[DataFile]  # of those that have gained files
+    to_relabel: Collection[str]  # reused ones whose open periods have new labels
+
+
+def updated_ledger(run: Transaction, source: Source) -> Update:
+    settings, listed = source.settings, uncounted(source, source.partitions)
+    earlier = earlier_ledger(run, settings)
+    damaged = set() if run.trusts_counts or not earlier.entries else damaged_chunks(run.engine, earlier)
+    last = {entry.partition: entry for entry in earlier.present if not entry.set_aside}
+    work = _work(source, listed, last, damaged)
+    stamps = {file for entry in earlier.entries for file in entry.listing}
+    to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
+    profiler = Profiler(
+        settings, frozenset(str(file.location) for file in to_read if stamp_of(file) in stamps)
+    )
+    cells = [Stored(kind(settings), run.folders) for kind in AGGREGATORS]
+    fresh = scan(
+        run.engine, source, work.to_count, [profiler, *cells], run.folders, without=work.counted_files
+    )
+    entries = _with_fresh_counts(run, source, work, fresh.entries)
+    source.review_recount(last, entries)
+
+    unread = {name for name in listed.keys() - entries.keys() if may_match(name, settings)}
+    files = {file for entry in listed.values() for file in entry.listing}
+    signature = Signature.of(settings, source.places)
+    tonight = Tonight(
+        run.run_id, settings, signature, [*entries.values()], unread, files, profiler.state.written_to
+    )
+    stored = [
+        entry
+        for entry in earlier.entries
+        if entry.expired
+        or entry.partition not in listed
+        or entry.partition in entries
+        or (entry.partition in unread and damaged.isdisjoint(entry.chunks))
+    ]
+    whole = Ledger(with_history(stored, tonight), fresh.home)
+    shown = shown_part(whole, settings)
+    _require_intact(shown.history, damaged)
+    if run.folders:
+        whole = compacted(run.engine, whole, run.folders, damaged)
+        shown = shown_part(whole, settings)
+    _tell_of_gaps(shown, last.values(), settings)
+    if reused := len(entries) - len(fresh.entries):
+        log.info("reusing the stored counts of %s", counted(reused, "partition"))
+    columns = profiler.columns | {
+        "files_read": len(to_read),
+        "files_reused": shown.files - len(to_read),
+        "files_probed": sum(entries[name].files for name in work.to_relabel),
+    }
+    return Update(whole, shown, columns)
+
+
+def earlier_ledger(run: Transaction, settings: Settings) -> Ledger:
+    if settings.keep_expired and not run.output:
+        raise SettingsError("`keep_expired` needs `output`, the folder that holds the history")
+    if settings.keep_expired and not settings.period:
+        warn("rows that leave the input leave the results, since history is kept by day. Give --period")
+    if not (run.output and (newest := newest_ledger(run.output))):
+        return Ledger([], run.output)
+    row = run.earlier.get("evaluate", {})
+    before = Settings.of_json(row["settings"]) if row.get("run_id") == newest.run_id else settings
+    try:
+        ledger = load_ledger(newest, [input_name(before)] if input_name(before) else [])
+    except DamagedCountsError as error:
+        may_have_history = before.keep_expired or (before.period and before.keep_expired is None)
+        if may_have_history and settings.keep_expired is not False:
+            raise OutputError(
+                f"{error}, and it may list history. Restore it, or start afresh with --no-keep-expired"
+            ) from None
+        warn("%s; recounting everything", error)
+        return Ledger([], run.output)
+    return (
+        replace(ledger, entries=without_forgotten(ledger.entries, settings.forget))
+        if settings.forget
+        else ledger
+    )
+
+
+def store_ledger(run: Transaction, ledger: Ledger) -> None:
+    """Just before the commit. It would bury the history that another run has counted meanwhile."""
+    if run.folders:
+        seen, newest = (
+            its.get("evaluate", {}).get("run_id") for its in (run.earlier, newest_runs(run.folders.output))
+        )
+        if seen != newest:
+            raise OutputChangedError(f"another evaluation was written to {run.output} during this one")
+        save_ledger(run.folders, ledger)
+
+
+def shown_part(ledger: Ledger, settings: Settings) -> Ledger:
+    """Each day once, and of the partitions that may be in range."""
+    entries = (
+        entry for entry in ledger.entries if not entry.set_aside and may_be_in_range(entry.folder, settings)
+    )
+    shown = (_as_history(entry.shown, settings) if entry.expired else entry.shown for entry in entries)
+    return replace(ledger, entries=sorted(shown, key=lambda entry: entry.partition))
+
+
+def ledger_of(evaluation: Run) -> Ledger:
+    if evaluation.ledger:
+        return evaluation.ledger
+    assert isinstance(evaluation.tables, FolderTables)
+    name = input_name(evaluation.settings)
+    return shown_part(load_ledger(evaluation.tables.run, [name] if name else []), evaluation.settings)
+
+
+@contextmanager
+def needing_counts() -> Iterator[None]:
+    """Surrounds a job that reads an evaluation's counts and has no rows to recount them from."""
+    try:
+        yield
+    except DamagedCountsError as error:
+        raise OutputError(f"{error}. Run `evaluate` again, which recounts them") from None
+
+
+def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry], damaged: set[str]) -> _Work:
+    reused, old_files, reasons = {}, {}, Counter[str]()
+    for name in () if source.settings.full else last.keys() & source.in_range:
+        stored, wanted, known = last[name], listed[name], {*last[name].listing}
+        if wanted.files > stored.files and wanted.hourly == stored.hourly:
+            old_files[name] = [file for file in source.partitions[name] if stamp_of(file) in known]
+        if not stored.fingerprint or stored.fingerprint != (
+            fingerprint(old_files[name]) if name in old_files else wanted.fingerprint
+        ):
+            continue
+        if reason := _why_recount(stored, wanted, damaged):
+            reasons[reason] += 1
+        else:
+            listing = stored.listing if name in old_files else wanted.listing
+            reused[name] = replace(stored, signature=wanted.signature, listing=listing, hidden=())
+    for reason, partitions in reasons.items():
+        (warn if "damaged" in reason else log.info)(
+            "recounting %s %s", counted(partitions, "partition"), reason
+        )
+    reused, to_relabel = source.with_same_labels(reused)
+    to_count = [listed[name] for name in source.in_range if name not in reused or name in old_files]
+    counted_files = {file for name in reused.keys() & old_files.keys() for file in old_files[name]}
+    return _Work(reused, to_count, counted_files, to_relabel)
+
+
+def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
+    then, now = stored.signature.settings, wanted.signature.settings
+    changed = stored.signature.changes(wanted.signature)
+    if changed == ["threshold"]:  # one model's new threshold leaves the days without that model alone
+        models = filter(now.has_scores, rows_by_subject(stored.stats, MODEL) if now.is_long else now.score)
+        is_same = all(then.thresholds_of(model) == now.thresholds_of(model) for model in models)
+        changed *= not (is_same and then.most_thresholds == now.most_thresholds)
+    reasons = {
+        f"because these settings changed: {some(changed)}": changed,
+        "because the grain changed to hours": wanted.hourly and not stored.hourly,
+        "whose stored counts predate a metric": {*wanted.sums} - {*stored.sums},
+        "whose rows are now read differently": stored.reading != wanted.reading,
+        "whose stored counts are damaged": damaged & stored.chunks.keys(),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _with_fresh_counts(
+    run: Transaction, source: Source, work: _Work, fresh: Iterable[Entry]
+) -> dict[str, Entry]:
+    """Of every partition in range."""
+    whole = {its.partition: its.with_counts_of(work.reused.get(its.partition)) for its in fresh}
+    entries = work.reused | source.stamped(whole)
+    # New labels for an open day are counted by their age. Its scores are not counted again.
+    to_relabel = [
+        replace(
+            entry.without_chunks(entry.arrival_chunks),
+            stats={key: rows for key, rows in entry.stats.items() if key.kind not in OF_THE_JOIN},
+        )
+        for entry in map(entries.__getitem__, work.to_relabel)
+    ]
+    by_age, settings = (
+        Stored(LabelAges(source.settings), run.folders),
+        replace(source.settings, group=None, amount=None),
+    )
+    relabelled = scan(
+        run.engine, source, to_relabel, [by_age], run.folders, settings, doing="adding new labels to"
+    )
+    return entries | {entry.partition: entry for entry in relabelled.entries}
+
+
+def _as_history(entry: Entry, settings: Settings) -> Entry:
+    """Without the faults of its rows, which nobody can mend, and without decisions of another column."""
+    then = entry.signature.settings
+    dropped = {*Status.__members__, NO_AMOUNT}
+    dropped |= {"prediction"} if then.prediction != settings.prediction else set()
+    return replace(entry, stats={key: rows for key, rows in entry.stats.items() if key.kind not in dropped})
+
+
+def _require_intact(history: Iterable[Entry], damaged: set[str]) -> None:
+    if lost := sorted({entry.folder or TOP_FOLDER for entry in history if damaged & entry.chunks.keys()}):
+        raise OutputError(
+            f"the history of {counted(len(lost), 'partition')} ({some(lost, 3)}) is damaged. "
+            "Restore the folder `counts`, or discard that part with --forget PARTITION"
+        )
+
+
+def _tell_of_gaps(shown: Ledger, last: Collection[Entry], settings: Settings) -> None:
+    """In the night of the change. From then on, the notes in `metrics` do."""
+    for signature in {entry.signature for entry in last} if shown.history else ():
+        then = signature.settings
+        added = [*sorted(lacking_models(then, settings)), *map(",".join, lacking_slicings(then, settings))]
+        added += ["hour"] * ("hour" in settings.grain and not any(entry.hourly for entry in last))
+        if added:
+            warn(
+                "the figures by %s cover only the days in the input: history was counted without them",
+                some(added),
+            )

@@ -1,1 +1,0 @@
-"""Labels in a table of their own, joined to the predictions by id. Start at `source.py`."""

@@ -1,0 +1,306 @@
+"""The ledger: which counts are stored, of which files and days, and which of them are the only copy."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, reduce
+from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from binmetrics_spark.counts.groups import NULL
+from binmetrics_spark.counts.periods import Calendar, day_of
+from binmetrics_spark.counts.restating import Gaps, lacking_models, lacking_slicings
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats, rows_in
+from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.settings import Settings
+from binmetrics_spark.store.layout import PARTITIONS, RunFolders
+from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
+from binmetrics_spark.store.paths import StoragePath
+from binmetrics_spark.store.signature import Signature
+from binmetrics_spark.tables.schemas import FLAG, TEXT, TEXTS, WHOLE
+
+_STAT = pa.struct({"period": TEXT, "kind": TEXT, "subject": TEXT, "rows": WHOLE, "example_file": TEXT})
+# Columns that hold a field of `Entry` as it is.
+_PLAIN = {
+    **dict.fromkeys(("partition", "fingerprint", "reading", "set_aside"), TEXT),
+    **dict.fromkeys(("files", "filtered", "cells"), WHOLE),
+    **dict.fromkeys(("hourly", "expired"), FLAG),
+    **dict.fromkeys(("sums", "arrival_chunks", "hidden"), TEXTS),
+}
+_SCHEMA = pa.schema(
+    {
+        **_PLAIN,
+        "signature": TEXT,
+        "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE, "own_bytes": WHOLE})),
+        "tally": pa.list_(_STAT),
+        "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE, "deleted": WHOLE})),
+        "ids": pa.struct({"numbers": pa.list_(WHOLE), "texts": pa.list_(pa.binary())}),
+        "labels": pa.struct(
+            {"numeric": FLAG, "oldest": WHOLE, "as_of": WHOLE, "closed_through": WHOLE}
+            | dict.fromkeys(("counted", "placed"), pa.uint64())
+            | {"first_step": WHOLE}
+        ),
+    }
+)
+# The fingerprint of counts that must be made again, if their files are there and in range.
+STALE = "stale"
+
+
+class FileStamp(NamedTuple):
+    """What a file keeps when it is moved."""
+
+    name: str
+    size: int
+    modified: int
+    deleted: int = 0  # a checksum of the rows that its table has deleted
+
+
+class IdRange(NamedTuple):
+    """Whole numbers or bytes, as the labels' ids are."""
+
+    low: Any
+    high: Any
+
+    def with_range(self, other: "IdRange") -> "IdRange":
+        return IdRange(min(self.low, other.low), max(self.high, other.high))
+
+
+class LabelStamp(NamedTuple):
+    """What a partition was joined with. Other times are steps of the label window."""
+
+    numeric: bool  # the form of the ids
+    oldest: int  # of all labels
+    as_of: int | None  # the watermark, in microseconds
+    closed_through: int
+    counted: int  # the checksum of the labels that shape its counts
+    placed: int  # and of those that shape its labels by age
+    first_step: int | None = None  # before it, rows were left unlabelled
+
+
+class WrittenChunk(NamedTuple):
+    name: str
+    size: int
+    partitions: Mapping[str, int]  # each one's part of the size
+    cells: Mapping[str, int]  # by partition
+    has_arrivals: bool
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The counts of one partition's files, for all of their days or for some."""
+
+    partition: str
+    signature: Signature
+    fingerprint: str = ""  # of its files; empty if it was not read from files
+    files: int = 0
+    listing: tuple[FileStamp, ...] = ()  # empty in format version 1
+    hourly: bool = False
+    reading: str = ""  # what shaped its counts beside the settings: see `reading_of`
+    # The names of the sums that its cells have. By default those of format version 1.
+    sums: Sequence[str] = ("rows", "weights", "squares", "log_loss", "brier", "calibration_gaps")
+    # The files that hold its cells, and each one's whole size in memory. Small partitions share a file.
+    chunks: dict[str, int] = field(default_factory=dict)
+    own_bytes: dict[str, int] = field(default_factory=dict)  # its part of each; unknown in version 1
+    arrival_chunks: Sequence[str] = ()  # those of them that hold its labels by age, and nothing else
+    cells: int = 0  # at most; unknown before version 3
+    stats: ScanStats = field(default_factory=dict)  # cells of other periods than these are never read
+    filtered: int = 0  # the rows that `where` took out
+    ids: IdRange | None = None
+    labels: LabelStamp | None = None
+    expired: bool = False  # it is history
+    hidden: Sequence[str] = ()  # its periods for which history stands in
+    set_aside: str = ""  # since which run it has been left out of the results
+
+    @property
+    def folder(self) -> str:
+        """Format version 2 added `//` and an id to the name of history whose folder was still there."""
+        return self.partition.partition("//")[0]
+
+    @cached_property
+    def rows_by_period(self) -> dict[str, int]:
+        by_period: dict[str, ScanStats] = defaultdict(dict)
+        for key, count in self.stats.items():
+            by_period[key.period][key] = count
+        return {period: rows_in(stats) for period, stats in by_period.items()}
+
+    @property
+    def periods(self) -> set[str]:
+        return {*self.rows_by_period}
+
+    @property
+    def labelled_periods(self) -> set[str]:
+        return {key.period for key in self.stats if key.kind == "label" and key.subject is not None}
+
+    @property
+    def shown(self) -> Self:
+        return self.only(lambda period: period not in self.hidden) if self.hidden else self
+
+    def only(self, is_wanted: Callable[[str], bool]) -> Self:
+        """The counts of some of its periods."""
+        kept = {period: rows for period, rows in self.rows_by_period.items() if is_wanted(period)}
+        if len(kept) == len(self.rows_by_period):
+            return self
+        share = sum(kept.values()) / max(sum(self.rows_by_period.values()), 1)
+        return replace(
+            self,
+            fingerprint=STALE,
+            stats={key: count for key, count in self.stats.items() if key.period in kept},
+            own_bytes={
+                name: int(share * self.own_bytes.get(name, size)) for name, size in self.chunks.items()
+            },
+        )
+
+    def without_chunks(self, names: Container[str]) -> Self:
+        return replace(
+            self,
+            chunks={name: size for name, size in self.chunks.items() if name not in names},
+            arrival_chunks=[name for name in self.arrival_chunks if name not in names],
+        )
+
+    def with_chunks(self, chunks: Sequence[WrittenChunk]) -> Self:
+        """Beside its own. Only what a successful task reported is listed, so a retry counts no row twice."""
+        return replace(
+            self,
+            chunks=self.chunks | {chunk.name: chunk.size for chunk in chunks},
+            own_bytes=self.own_bytes | {chunk.name: chunk.partitions[self.partition] for chunk in chunks},
+            arrival_chunks=[*self.arrival_chunks, *(chunk.name for chunk in chunks if chunk.has_arrivals)],
+            cells=self.cells + sum(chunk.cells[self.partition] for chunk in chunks if not chunk.has_arrivals),
+        )
+
+    def with_counts_of(self, old: Self | None) -> Self:
+        """This describes some files, and has counted those of them that `old` has not."""
+        if not old:
+            return self
+        ids = [part.ids for part in (old, self) if part.ids]
+        return replace(
+            self,
+            chunks=old.chunks | self.chunks,
+            own_bytes=old.own_bytes | self.own_bytes,
+            arrival_chunks=[*old.arrival_chunks, *self.arrival_chunks],
+            cells=old.cells + self.cells,
+            stats=add_stats([old.stats, self.stats]),
+            filtered=old.filtered + self.filtered,
+            ids=reduce(IdRange.with_range, ids) if ids else None,
+        )
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The counts of an input, fresh or stored: what every step after the first scan starts from."""
+
+    entries: Sequence[Entry]
+    home: StoragePath | Any  # the output folder that stores the counts, or what an engine persisted them in
+
+    @cached_property
+    def stats(self) -> ScanStats:
+        return add_stats(entry.stats for entry in self.entries)
+
+    @property
+    def present(self) -> list[Entry]:
+        """Those whose rows are in the input."""
+        return [entry for entry in self.entries if not entry.expired]
+
+    @property
+    def history(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.expired]
+
+    @property
+    def files(self) -> int:
+        return sum(entry.files for entry in self.entries)
+
+    @property
+    def chunk_sizes(self) -> dict[str, int]:
+        return {chunk: size for entry in self.entries for chunk, size in entry.chunks.items()}
+
+    def gaps(self, calendar: Calendar, settings: Settings) -> Gaps:
+        gaps = Gaps()
+        for entry in self.history:
+            periods = {at for base in entry.periods for at in calendar.get(base, ())}
+            for model in lacking_models(entry.signature.settings, settings):
+                gaps.by_model.setdefault(model, set()).update(periods)
+            for slicing in lacking_slicings(entry.signature.settings, settings):
+                gaps.by_slicing.setdefault(tuple(dict.fromkeys(slicing)), set()).update(periods)
+        return gaps
+
+    def within(self, calendar: Calendar) -> Self:
+        return replace(self, entries=[entry for entry in self.entries if entry.periods & calendar.keys()])
+
+    def growing_periods(self, calendar: Calendar) -> set[str]:
+        """The newest, and all that share a partition with it. Whatever is made of them is soon outdated."""
+        newest = max(calendar.keys() - {NULL}, default=NULL)
+        of_each = (entry.periods for entry in self.entries)
+        return {period for periods in of_each if newest in periods for period in periods} & calendar.keys()
+
+    def rolled_up_bytes(self, calendar: Calendar) -> float:
+        """About how much all groups' counts weigh; rolling windows repeat each day many times."""
+        repeats = sum(map(len, calendar.values())) / len(calendar) - 1
+        return sum(self.chunk_sizes.values()) * max(repeats, 1)
+
+
+def save_ledger(run: RunFolders, ledger: Ledger) -> None:
+    rows = [
+        {
+            **vars(entry),
+            "signature": entry.signature.text,
+            "counts": [(chunk, size, entry.own_bytes.get(chunk)) for chunk, size in entry.chunks.items()],
+            "ids": entry.ids and {"numbers" if isinstance(entry.ids.low, int) else "texts": entry.ids},
+            "tally": [
+                (*key[1:], count.rows, count.example_file if key.kind in Status.__members__ else "")
+                for key, count in entry.stats.items()
+            ],
+        }
+        for entry in ledger.entries
+    ]
+    write_checksummed(run.folder(PARTITIONS), pa.Table.from_pylist(rows, _SCHEMA))
+
+
+def load_ledger(run: RunFolders, inputs: Sequence[str] = ()) -> Ledger:
+    """`inputs` name what the run read, which a ledger before format version 3 does not say."""
+    table, signature = _stored(run).read(), cache(Signature)
+    rows = table.to_pylist()
+    if shared := table.schema.metadata.get(b"signature"):
+        text = json.dumps(json.loads(shared) | {"inputs": inputs})
+        rows = [row | {"signature": text} for row in rows]
+    entries = [_entry(row, signature(row["signature"])) for row in rows]
+    return Ledger(_with_hidden_days(entries) if shared else entries, run.output)
+
+
+def chunks_in_ledger(run: RunFolders) -> set[str]:
+    return {*_stored(run).read(["counts"])["counts"].combine_chunks().flatten().field("file").to_pylist()}
+
+
+def _stored(run: RunFolders) -> pq.ParquetFile:
+    if not (files := run.files(PARTITIONS)):
+        raise DamagedCountsError(f"the index of stored counts in {run.folder(PARTITIONS)} is missing")
+    return read_checksummed(files[0])
+
+
+def _entry(row: Mapping[str, Any], signature: Signature) -> Entry:
+    return Entry(
+        **{name: row[name] for name in _PLAIN if name in row},
+        signature=signature,
+        listing=tuple(FileStamp(**file) for file in row.get("listing", ())),
+        chunks={chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
+        own_bytes={
+            its["file"]: its["own_bytes"] for its in row["counts"] if its.get("own_bytes") is not None
+        },
+        stats={
+            StatKey(row["partition"], period, kind, subject): RowCount(*count)
+            for period, kind, subject, *count in map(dict.values, row["tally"])
+        },
+        ids=row.get("ids") and IdRange(*row["ids"]["numbers"] or row["ids"]["texts"]),
+        labels=row.get("labels") and LabelStamp(**row["labels"]),
+    )
+
+
+def _with_hidden_days(entries: Iterable[Entry]) -> list[Entry]:
+    """In format version 2, history with `//` in its name stood in for those days of its folder."""
+    days = {(its.folder, day_of(at)) for its in entries if its.folder != its.partition for at in its.periods}
+    return [
+        replace(entry, hidden=[at for at in entry.periods if (entry.partition, day_of(at)) in days])
+        for entry in entries
+    ]
