@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.engine.spark import SparkEngine
 from binmetrics_spark.pipeline.counting import count_partitions
 from binmetrics_spark.sources.opening import open_source
@@ -41,7 +41,7 @@ def command(path: Path, *flags: str) -> float:
 
 def counting_alone(spark: SparkSession, path: Path) -> int:
     """The first scan, with its counts kept in Spark's memory. Returns the positives."""
-    engine, settings = SparkEngine(spark), settings_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY})
+    engine, settings = SparkEngine(spark), plan_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY})
     source = open_source("evaluate", engine, None, None, settings, False)
     stats = count_partitions(engine, source, source.in_range, None).stats
     return sum(count.rows for key, count in stats.items() if key.subject == "1")

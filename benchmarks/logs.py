@@ -14,7 +14,7 @@ import binmetrics_spark as bm
 from benchmarks import contenders as run
 from benchmarks.measuring import median_seconds, medians_by_turns, verdict
 from benchmarks.workloads import DATA, HUNDRED_MILLION, day_name
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.engine.spark import SparkEngine
 from binmetrics_spark.sources.opening import open_source
 
@@ -41,7 +41,7 @@ def _log():
 
 def _reading(spark, path, columns):
     """Reads these columns beside the job's own, as the job would, and does nothing with them."""
-    engine, settings = SparkEngine(spark), settings_for("evaluate", {"input": path, "segment": columns})
+    engine, settings = SparkEngine(spark), plan_for("evaluate", {"input": path, "segment": columns})
     source = open_source("evaluate", engine, None, None, settings, False)
     return sum(engine.collect(source.batches(source.in_range).map(len)))
 

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
-from binmetrics_spark.config import fields_of, settings_for
+from binmetrics_spark.config import fields_of, plan_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
 from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsError, log, warn
@@ -14,8 +13,8 @@ from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.attempts import ScanJob, run_scan
 from binmetrics_spark.pipeline.transaction import Run, engine_for, stored_run, transaction
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.result import Result
-from binmetrics_spark.settings import LabelSettings, Settings
 from binmetrics_spark.signatures import with_settings
 from binmetrics_spark.sources.frames import as_table
 from binmetrics_spark.store.commits import RunRow, newest_runs
@@ -65,33 +64,33 @@ def monitor(
     source: Result | PathLike | None = None, *, config: PathLike | None = None, **settings: Any
 ) -> Result:
     """Look for drift in an evaluation: a result, or an output folder, which then gets the findings too."""
-    from binmetrics_spark.pipeline import monitor as monitoring  # it brings SciPy, which is slow to import
+    from binmetrics_spark.pipeline import monitor as job  # it brings SciPy, which is slow to import
 
     if source is not None and not isinstance(source, Result):
         settings = {"output": source} | settings
-    own, urls = _without_secrets(settings_for("monitor", settings, config))
-    if source is None and not own.output:
+    own, urls = _without_secrets(plan_for("monitor", settings, config))
+    if source is None and not own.settings.output:
         raise SettingsError("give a result to monitor, or `output`, the folder of an evaluation")
     if isinstance(source, Result):
         folder, runs = None, dict(source._tables.by_job)
-        engine = engine_for(_evaluation(runs), own, source._spark)
+        engine = engine_for(_evaluation(runs), own.settings, source._spark)
     else:
-        engine = choose_engine(own)
-        folder = locate(os.fspath(source or own.output or ""), engine.session)
+        engine = choose_engine(own.settings)
+        folder = locate(os.fspath(source or own.settings.output or ""), engine.session)
         runs = _stored_runs(folder)
         _evaluation(runs)
 
     def attempt(may_reuse: bool) -> Run:
-        with transaction("monitor", own, engine) as run:
+        with transaction("monitor", own.settings, engine) as run:
             # Now that this run is marked live, the newest evaluation's counts stay where they are.
             runs.update(_stored_runs(folder) if folder else {})
             evaluation = _evaluation(runs)
-            chosen = {field.name: getattr(own, field.name) for field in fields_of("monitor")}
-            chosen["as_of"] = own.as_of or evaluation.settings.as_of
+            chosen = {field.name: getattr(own.settings, field.name) for field in fields_of("monitor")}
+            chosen["as_of"] = own.settings.as_of or evaluation.plan.settings.as_of
             stored = run.earlier.get("monitor")
             earlier = stored_run(run.output, stored) if run.output and stored else runs.get("monitor")
             run.trusts_counts = may_reuse
-            return monitoring.monitor(run, evaluation, earlier, replace(evaluation.settings, **chosen))
+            return job.monitor(run, evaluation, earlier, evaluation.plan.changed(**chosen))
 
     try:
         runs["monitor"] = attempt(may_reuse=True)
@@ -114,41 +113,41 @@ def _scan(name: str, source: Any, config: PathLike | None, given: dict[str, Any]
     if labels is not None and given.get("labels_table"):
         raise SettingsError("give `labels` or `labels_table`, not both")
     if _is_paths(source):
-        settings = settings_for(name, given | ({"input": source} if source else {}), config)
-        require_source(settings)
+        plan = plan_for(name, given | ({"input": source} if source else {}), config)
+        require_source(plan.settings)
     else:
-        settings = replace(settings_for(name, given, config), input=(), table=None)
-    settings, urls = _without_secrets(with_ids(name, settings, labels is not None))
-    if settings.mlflow_experiment:
+        plan = plan_for(name, given, config).changed(input=(), table=None)
+    plan, urls = _without_secrets(with_ids(name, plan, labels is not None))
+    if plan.settings.mlflow_experiment:
         imported("mlflow", extra="mlflow")  # now, and not after the scan
-    frame = None if _is_paths(source) else _frame_of(source, settings, "the source")
+    frame = None if _is_paths(source) else _frame_of(source, plan, "the source")
     if labels is not None:
-        labels = _frame_of(labels, LabelSettings.of(settings), "`labels`")
-    run, engine = run_scan(name, job, frame, labels, settings)
-    return _told(Result({name: run}, engine.session), name, settings, urls)
+        labels = _frame_of(labels, plan.of_labels, "`labels`")
+    run, engine = run_scan(name, job, frame, labels, plan)
+    return _told(Result({name: run}, engine.session), name, plan, urls)
 
 
-def _without_secrets(settings: Settings) -> tuple[Settings, tuple[str, ...]]:
-    """Settings travel to the executors, and the URLs must not."""
-    if settings.notify:
+def _without_secrets(plan: Plan) -> tuple[Plan, tuple[str, ...]]:
+    """A plan travels to the executors, and the URLs must not."""
+    if plan.settings.notify:
         from binmetrics_spark.report.notifications import require_valid
 
-        require_valid(settings.notify)
-    return replace(settings, notify=()), settings.notify
+        require_valid(plan.settings.notify)
+    return plan.changed(notify=()), plan.settings.notify
 
 
-def _told(result: Result, job: str, settings: Settings, urls: Sequence[str]) -> Result:
+def _told(result: Result, job: str, plan: Plan, urls: Sequence[str]) -> Result:
     """After the commit, so that no fault here can lose a result."""
-    if urls and settings.output:
+    if urls and plan.settings.output:
         from binmetrics_spark.report.notifications import notify
 
         try:
-            notify(result._tables, job, locate(settings.output, result._spark), urls)
+            notify(result._tables, job, locate(plan.settings.output, result._spark), urls)
         except OutputError as error:
             warn("the notifications wait for the next run: %s", error)
-    if settings.mlflow_experiment:
+    if plan.settings.mlflow_experiment:
         try:
-            log.info("logged as the MLflow run %s", result.log_mlflow(settings.mlflow_experiment))
+            log.info("logged as the MLflow run %s", result.log_mlflow(plan.settings.mlflow_experiment))
         except OutputError as error:
             warn("%s. The result is whole, and `log_mlflow` can log it later", error)
     return result
@@ -158,8 +157,8 @@ def _is_paths(source: object) -> bool:
     return source is None or isinstance(source, str | os.PathLike | list | tuple)
 
 
-def _frame_of(source: Any, settings: Settings, subject: str) -> Any:
-    if (frame := source if is_spark_frame(source) else as_table(source, settings)) is None:
+def _frame_of(source: Any, plan: Plan, subject: str) -> Any:
+    if (frame := source if is_spark_frame(source) else as_table(source, plan)) is None:
         raise SettingsError(
             f"{subject} must be a path, a Spark, pandas or Polars DataFrame, or an Arrow table, "
             f"not a {type(source).__module__.partition('.')[0]}.{type(source).__name__}"

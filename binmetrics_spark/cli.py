@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from rich.console import Console
 
 from binmetrics_spark import api, demo
-from binmetrics_spark.config import fields_of, is_list, settings_for
+from binmetrics_spark.config import fields_of, is_list, plan_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(command: str, given: dict[str, Any], config: str | None, verbose: bool) -> int:
-    settings, console = settings_for(command, given, config), Console()
+    settings, console = plan_for(command, given, config).settings, Console()
     if not settings.output:
         raise SettingsError("say where the results are kept: --output DIR")
     if command == "report":

@@ -18,6 +18,7 @@ import pydantic
 
 from binmetrics_spark.errors import SettingsError, first_line, quoted, suggestion
 from binmetrics_spark.notify_urls import refuse_misplaced
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import FIELDS, SCANS, Settings, settings_by_topic
 from binmetrics_spark.sources.bands import spelled_edge
 from binmetrics_spark.sources.values import spelled
@@ -37,9 +38,7 @@ def is_list(field: Field[Any]) -> bool:
     return get_origin(field.type) is tuple
 
 
-def settings_for(
-    job: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None = None
-) -> Settings:
+def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Plan:
     """One file can serve every job, so it may hold other jobs' keys. `given` overrides it."""
     own = {field.name for field in fields_of(job)}
     refuse_misplaced("config", os.fspath(config or ""))
@@ -64,11 +63,11 @@ def settings_for(
     ):
         raise SettingsError("`database` needs `output`, and a name of letters, digits and underscores")
     if job == "monitor":
-        check_clock(settings)
+        check_clock(Plan(settings))
         if both := sorted({*settings.accept} & {*settings.reopen}):
             raise SettingsError(f"`accept` and `reopen` both name {quoted(both[0])}. Take it out of one")
     # In a file that serves the monitor too, `as_of` may be there for its clock alone.
-    return completed(job, settings, "expect_within" in from_file) if job in SCANS else settings
+    return completed(job, Plan(settings), "expect_within" in from_file) if job in SCANS else Plan(settings)
 
 
 def _read(path: Path) -> dict[str, Any]:

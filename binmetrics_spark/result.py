@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.engine.session import DataFrame, SparkSession, running_session, start_session
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
@@ -100,10 +100,10 @@ class Result:
     ) -> float | None:
         """One number of `metrics`, or None where it is undefined. The default model is the first."""
         require_metric(metric)
-        settings = self._evaluated("metrics").settings
-        segment, period = segment_meant(segment, settings), period_meant(period, grain, settings)
+        plan = self._evaluated("metrics").plan
+        segment, period = segment_meant(segment, plan), period_meant(period, grain, plan)
         where = {"metric": [metric], "segment": [segment], "period": [period]}
-        if (meant := model_meant(model, settings)) is not None:
+        if (meant := model_meant(model, plan)) is not None:
             where["model"] = [meant]
         rows = self._tables.read("metrics", where | ({"grain": [str(grain)]} if grain else {})).to_pylist()
         rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]
@@ -175,15 +175,18 @@ class Result:
         if keep_expired:
             raise SettingsError("history is added to the results only by `evaluate(..., output=...)`")
         given = {"output": output, "database": database, "keep_runs": keep_runs, "keep_expired": keep_expired}
-        target, spark = settings_for("evaluate", given), self._spark
+        target, spark = plan_for("evaluate", given), self._spark
         written: dict[str, Run] = {}
         new_id: dict[str, str] = {}
         view = View(self._tables)
         # Copies get new ids, and it is by those that a report knows which runs are older.
         for job in sorted(view.runs, key=lambda job: not is_stale(view, job)):
             run = self._tables.by_job[job]
-            source, engine = run.row["source_run_id"], engine_for(run, target, spark)
-            written[job], spark = copy_run(engine, run, target, new_id.get(source, source)), engine.session
+            source, engine = run.row["source_run_id"], engine_for(run, target.settings, spark)
+            written[job], spark = (
+                copy_run(engine, run, target.settings, new_id.get(source, source)),
+                engine.session,
+            )
             new_id[run.row["run_id"]] = written[job].row["run_id"]
         return type(self)(written, spark)
 

@@ -4,12 +4,9 @@ It is a plain dataclass because executors unpickle it and need not have pydantic
 """
 
 import json
-from dataclasses import Field, dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields
 from enum import Enum, auto
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
-
-from binmetrics_spark.expression import Expression
+from typing import Any, Literal, Self
 
 EVALUATE = ("evaluate",)
 COMPARE = ("compare",)
@@ -36,21 +33,6 @@ def setting(default: Any, jobs: tuple[str, ...], counts: Counted, description: s
     return field(
         default=default, metadata={"jobs": jobs, "counts": counts, "description": description} | limits
     )
-
-
-class Inferred(NamedTuple):
-    """What only a whole scan can tell about how its rows must be read."""
-
-    distinct_classes: tuple[str, ...] = ()  # see `LabelRule`
-    labels_from: int | None = None  # the first step of the label window whose labels are all there
-
-    def as_json(self) -> str | None:
-        return json.dumps(self._asdict()) if self != Inferred() else None
-
-    @classmethod
-    def of_json(cls, text: str | None) -> Self:
-        stored = json.loads(text or "{}")
-        return cls(tuple(stored.get("distinct_classes", ())), stored.get("labels_from"))
 
 
 @dataclass(frozen=True)
@@ -291,16 +273,6 @@ class Settings:
     max_thresholds: int = setting(1_000, SCANS, REUSE, "The most thresholds.", ge=1)
     max_bins: int = setting(262_144, SCANS, REUSE, "The largest `bins`.", ge=2)
 
-    # The rest are no settings, but what a job has worked out from them for its tasks.
-    condition: Expression | None = None  # `where`, parsed
-    column_types: dict[str, str] = field(default_factory=dict)  # where a table declares them
-    joins_labels: bool = False
-    inferred: Inferred = Inferred()  # noqa: RUF009 (a tuple)
-    open_periods: frozenset[tuple[str, str]] = frozenset()  # (grain, period) whose labels are still to come
-    feature_sql: tuple[str, ...] = ()  # how a condition names each `feature`
-    # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
-    paired_models: dict[str, int] | None = None
-
     def as_json(self) -> str:
         return json.dumps({name: getattr(self, name) for name in FIELDS if name != "notify"})  # a secret
 
@@ -312,148 +284,8 @@ class Settings:
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
         return cls(**values)
 
-    @property
-    def models(self) -> list[str]:
-        """Those that are columns: of scores, then of logged decisions."""
-        return [*self.scored_models, *filter(None, [self.prediction])]
 
-    @property
-    def scored_models(self) -> list[str]:
-        """The baseline comes first."""
-        return sorted(self.paired_models or self.score, key=lambda model: model != self.baseline)
-
-    @property
-    def shadow_models(self) -> list[str]:
-        """Those whose NULL score is no fault, but a row that they were not asked about."""
-        return self.scored_models[1:] if self.baseline else []
-
-    @property
-    def is_long(self) -> bool:
-        """Whether each row is of one model, which `model_column` names."""
-        return bool(self.model_column) and not self.paired_models
-
-    def column_of(self, model: str) -> str:
-        return self.first_model if self.is_long else model
-
-    def score_column(self, model: str) -> str:
-        """A paired model may have any name, even that of a column which the batch has already."""
-        return f"{self.model_column}={model}" if self.paired_models else model
-
-    def has_own_rows(self, model: str) -> bool:
-        """Whether it is judged on only some of the input's rows."""
-        return bool(self.model_column) or model in self.shadow_models
-
-    def has_scores(self, model: str) -> bool:
-        return self.column_of(model) in self.scored_models
-
-    @cached_property
-    def thresholds(self) -> dict[str | None, tuple[float, ...]]:
-        """Of each model that has its own, and under None of the others. Those that flag more come first."""
-        found: dict[str | None, list[float]] = {}
-        for entry in self.threshold:
-            model, _, value = entry.rpartition("=") if isinstance(entry, str) else (None, "", entry)
-            found.setdefault(model, []).append(float(value))
-        found.setdefault(None, [float(value) for value in Settings.threshold])
-        return {model: tuple(sorted(its, reverse=self.lower_is_positive)) for model, its in found.items()}
-
-    def thresholds_of(self, model: str) -> tuple[float, ...]:
-        return self.thresholds.get(model, self.thresholds[None])
-
-    def padded_thresholds(self, model: str) -> tuple[float, ...]:
-        """A model with fewer than others repeats its last."""
-        own = self.thresholds_of(model)
-        return own + own[-1:] * (self.most_thresholds - len(own))
-
-    @property
-    def named_models(self) -> dict[str, str]:
-        """Each with the setting that names it."""
-        named = dict.fromkeys(self.thresholds, "threshold") | {self.baseline: "baseline"}
-        return {model: name for model, name in named.items() if model}
-
-    @property
-    def most_thresholds(self) -> int:
-        """Every model's counts have room for as many."""
-        return max(map(len, self.thresholds.values()))
-
-    @property
-    def bands(self) -> dict[str, list[float]]:
-        """The edges for each column, whose name is case-folded."""
-        entries = (entry.rpartition("=") for entry in self.band)
-        return {column.casefold(): list(map(float, edges.split(","))) for column, _, edges in entries}
-
-    @property
-    def is_weighted(self) -> bool:
-        return bool(self.weight) or self.negatives_kept < 1
-
-    @property
-    def first_model(self) -> str:
-        """Labels that are counted alone go by their column's name."""
-        return next(iter(self.models), self.label or "")
-
-    @property
-    def slicings(self) -> list[tuple[str, ...]]:
-        """The columns of each `segment`."""
-        return [_column_list(entry) for entry in self.segment]
-
-    @property
-    def protected_slicings(self) -> list[tuple[str, ...]]:
-        """As `segment` spells them."""
-        wanted = set(map(slicing_key, self.protected))
-        return [_column_list(entry) for entry in self.segment if slicing_key(entry) in wanted]
-
-    @property
-    def segment_columns(self) -> list[str]:
-        return list(dict.fromkeys(column for slicing in self.slicings for column in slicing))
-
-    @property
-    def feature_columns(self) -> list[str]:
-        return list(dict.fromkeys(column for entry in self.feature for column in _column_list(entry)))
-
-    @property
-    def period_columns(self) -> tuple[str, ...]:
-        return _column_list(self.period) if self.period else ()
-
-    @property
-    def id_columns(self) -> list[str]:
-        return [column for entry in self.id for column in _column_list(entry)]
-
-    @property
-    def label_id_columns(self) -> list[str]:
-        return [column for entry in self.label_id or self.id for column in _column_list(entry)]
-
-    @property
-    def has_labels(self) -> bool:
-        return bool(self.label or self.positives_only)
-
-    @property
-    def required_columns(self) -> list[str]:
-        """Those that every file must have."""
-        label = None if self.joins_labels else self.label
-        of_models = (*self.score, self.prediction, self.model_column)
-        return list(filter(None, [*self.id_columns, label, *of_models, self.weight, self.amount, self.group]))
-
-    @property
-    def descriptive_columns(self) -> list[str]:
-        """Those that some file must have. In the others they are NULL."""
-        return [
-            *self.segment_columns,
-            *self.feature_columns,
-            *(self.condition.columns if self.condition else ()),
-        ]
-
-    @property
-    def optional_columns(self) -> list[str]:
-        """Those that no file needs to have."""
-        return []
-
-    @property
-    def columns(self) -> list[str]:
-        """Every column that a scan reads."""
-        others = (*self.optional_columns, *self.period_columns, *self.descriptive_columns)
-        return list(dict.fromkeys([*self.required_columns, *others]))
-
-
-FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings) if field.metadata}
+FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings)}
 # For `--help` and the manual. Each topic begins at the named setting, and runs up to the next.
 _TOPIC_FROM = {
     "input": "Input and output",
@@ -480,31 +312,3 @@ def settings_by_topic() -> dict[str, list[Field[Any]]]:
             current = topics[_TOPIC_FROM[name]] = []
         current.append(each)
     return topics
-
-
-class LabelSettings(Settings):
-    """The same settings as they apply to `labels`, which is read like any input."""
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        source = replace(settings, input=settings.labels, table=settings.labels_table, condition=None)
-        source = replace(source, score=(), segment=(), feature=(), period=None, since=None, until=None)
-        return cls(**{field.name: getattr(source, field.name) for field in fields(cls)})
-
-    @property
-    def required_columns(self) -> list[str]:
-        label = None if self.optional_columns else self.label
-        return list(filter(None, [*self.label_id_columns, label, self.label_time]))
-
-    @property
-    def optional_columns(self) -> list[str]:
-        return [self.label] if self.positives_only and self.label and self.label == Settings.label else []
-
-
-def slicing_key(entry: str) -> frozenset[str]:
-    """The same for all ways to write one `segment`."""
-    return frozenset(_column_list(entry.casefold()))
-
-
-def _column_list(text: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(","))

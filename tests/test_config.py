@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from binmetrics_spark import SettingsError
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from tests.support.files import ROOT
 
 CLEAN = """label = "fraud"
@@ -19,7 +19,7 @@ positive = ["1"]
 
 def from_file(folder, content, job="evaluate", **flags):
     (folder / "a.toml").write_bytes(content)
-    return settings_for(job, flags, folder / "a.toml")
+    return plan_for(job, flags, folder / "a.toml")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_keywords_take_pythons_own_types():
         "period": "d",
         "since": date(2026, 1, 2),
     }
-    settings = settings_for("evaluate", given | {"label": "", "positive": True, "timezone": "europe/berlin"})
+    settings = plan_for("evaluate", given | {"label": "", "positive": True, "timezone": "europe/berlin"})
     assert (settings.input, settings.threshold, settings.since) == (("a",), (0.1, 0.9), "2026-01-02")
     assert (settings.label, settings.positive, settings.timezone) == (None, ("True",), "Europe/Berlin")
 
@@ -94,13 +94,13 @@ def test_keywords_take_pythons_own_types():
 )
 def test_settings_that_cannot_be_right(given, message):
     with pytest.raises(SettingsError, match=message):
-        settings_for("evaluate", given)
+        plan_for("evaluate", given)
 
 
 @pytest.mark.parametrize("name", ["evaluate", "chargebacks", "compare", "monitor"])
 def test_the_example_files_are_valid(name):
     job = "evaluate" if name == "chargebacks" else name
-    assert settings_for(job, {}, ROOT / "conf" / f"{name}.toml").output
+    assert plan_for(job, {}, ROOT / "conf" / f"{name}.toml").output
 
 
 @pytest.mark.parametrize(
@@ -113,4 +113,4 @@ def test_the_example_files_are_valid(name):
 )
 def test_numbers_that_would_overflow_are_refused(name, value):
     with pytest.raises(SettingsError, match=f"`{name}` is"):
-        settings_for("evaluate", {name: value})
+        plan_for("evaluate", {name: value})

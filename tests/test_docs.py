@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from binmetrics_spark.cli import main
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.demo import write_data, write_logs
 from binmetrics_spark.settings import FIELDS, settings_by_topic
 from binmetrics_spark.tables.schemas import COMPARISON, DIAGNOSIS, EVALUATION, RUNS
@@ -64,14 +64,14 @@ def test_an_example_prints_what_the_page_shows(
 def test_the_settings_in_examples_are_valid(block, tmp_path):
     (tmp_path / "a.toml").write_text(block)
     for job in ("evaluate", "monitor"):
-        assert settings_for(job, {}, tmp_path / "a.toml")
+        assert plan_for(job, {}, tmp_path / "a.toml")
 
 
 def test_every_example_that_writes_runs_limits_them():
     blocks_of_bash = (block.replace("\\\n", " ") for page in PAGES for block in blocks(page, "bash"))
     commands = [line for block in blocks_of_bash for line in block.splitlines() if "--output" in line]
     assert [line for line in commands if not re.search(r"--keep-runs|binmetrics (report|demo)", line)] == []
-    assert all(settings_for("monitor", {}, path).keep_runs for path in (ROOT / "conf").glob("*.toml"))
+    assert all(plan_for("monitor", {}, path).keep_runs for path in (ROOT / "conf").glob("*.toml"))
 
 
 def test_the_settings_page_lists_every_setting():

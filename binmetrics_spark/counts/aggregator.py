@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 
 Item = TypeVar("Item")
 State = TypeVar("State")
@@ -42,8 +42,8 @@ class CellAggregator(Aggregator[Rows, None]):
 
     state = None
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
     @property
     def sums(self) -> Mapping[str, tuple[int, ...]]:

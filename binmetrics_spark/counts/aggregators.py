@@ -3,10 +3,10 @@
 from binmetrics_spark.counts.aggregator import CellAggregator
 from binmetrics_spark.counts.arrivals import LabelAges
 from binmetrics_spark.counts.kernel import Kernel
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 
 AGGREGATORS: list[type[CellAggregator]] = [Kernel, LabelAges]
 
 
-def sum_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
-    return {name: shape for kind in AGGREGATORS for name, shape in kind(settings).sums.items()}
+def sum_shapes(plan: Plan) -> dict[str, tuple[int, ...]]:
+    return {name: shape for kind in AGGREGATORS for name, shape in kind(plan).sums.items()}

@@ -12,7 +12,7 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import cells_of, thresholds_met
 from binmetrics_spark.counts.rows import FIRST_INVALID, Arrivals, ModelRows, Rows, Status
 from binmetrics_spark.counts.state import AGE_BINS, Counts
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Plan
 
 # Of a label without a time, or of one whose prediction has none.
 UNKNOWN_AGE = -1
@@ -22,10 +22,10 @@ SCORED, FLAGGED = "scored_weight", [f"flagged_weight_{index}" for index in range
 
 class LabelAges(CellAggregator):
     def add(self, item: Rows) -> Iterable[Counts[Cell]]:
-        return _by_age(item, item.arrivals, self.settings) if item.arrivals else ()
+        return _by_age(item, item.arrivals, self.plan) if item.arrivals else ()
 
 
-def _by_age(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterator[Counts[Cell]]:
+def _by_age(rows: Rows, arrivals: Arrivals, plan: Plan) -> Iterator[Counts[Cell]]:
     weight = rows.weights.values[arrivals.rows] if rows.weights else np.ones(len(arrivals.rows))
     if not len(kept := np.flatnonzero((weight > 0) & (arrivals.status <= Status.POSITIVE.value))):
         return
@@ -46,21 +46,21 @@ def _by_age(rows: Rows, arrivals: Arrivals, settings: Settings) -> Iterator[Coun
         "positive_weight": weight * is_positive,
         "withdrawn_weight": weight * withdrawn,
     }
-    columns = [name for name in settings.models if name not in settings.shadow_models]
+    columns = [name for name in plan.head.models if name not in plan.head.shadow_models]
     labelled, shown = arrivals.rows[kept], weight * (is_positive + withdrawn)
     of_scores = {
-        name: _flagged(rows.models[name].take(labelled), shown, settings)
-        for name in (columns if settings.label_time else ())
+        name: _flagged(rows.models[name].take(labelled), shown, plan.head)
+        for name in (columns if plan.joining.label_time else ())
     }
-    for name, keys, cell in cells_of(rows, columns or [settings.first_model], labelled):
+    for name, keys, cell in cells_of(rows, columns or [plan.head.first_model], labelled):
         by_age = build_histograms(Items(cell, age, age, sums | of_scores.get(name, {})), len(keys), AGE_BINS)
         yield replace(Counts.of(keys, {}), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
 
 
-def _flagged(model: ModelRows, weight: Floats, settings: Settings) -> dict[str, Floats]:
+def _flagged(model: ModelRows, weight: Floats, head: Head) -> dict[str, Floats]:
     met = model.predicted_positive if model.scores is None else thresholds_met(model)
     if met is None:
         return {}
     scored = weight * (model.status < FIRST_INVALID)
-    names = FLAGGED[: settings.most_thresholds]
+    names = FLAGGED[: head.most_thresholds]
     return {SCORED: scored} | {name: scored * (met > index) for index, name in enumerate(names)}

@@ -20,15 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binmetrics_spark.counts.aggregator import CellAggregator
-from binmetrics_spark.counts.arrays import (
-    Bools,
-    Codes,
-    Floats,
-    Selection,
-    cache_sized,
-    edges_reached,
-    sum_by,
-)
+from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Selection, cache_sized, edges_reached, sum_by
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import Cell
@@ -37,7 +29,7 @@ from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
 from binmetrics_spark.counts.running_grid import RunningGrid
 from binmetrics_spark.counts.state import ClassPairs, Counts
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Plan
 
 CALIBRATION_BINS = 10
 # Invalid rows share one kind. Ignored rows get another, which is dropped.
@@ -49,32 +41,30 @@ _GRID_BYTES = 48 << 20  # of a task
 class Kernel(CellAggregator):
     """With Numba's loops, some sums differ in their last digits."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
         self._grids: dict[int, RunningGrid] = {}
 
     @property
     def sums(self) -> dict[str, tuple[int, ...]]:
         """They are found by counting no rows, so that none can be left out."""
-        settings, nothing = self.settings, np.empty(0)
+        plan, nothing = self.plan, np.empty(0)
         model = ModelRows(
-            np.empty(0, np.int8), nothing if settings.score else None, Categorical.constant((), 0)
+            np.empty(0, np.int8), nothing if plan.head.score else None, Categorical.constant((), 0)
         )
         sums = _sum_rows(
-            np.empty(0, np.int64), 1, model, None, nothing if settings.amount else None, settings
+            np.empty(0, np.int64), 1, model, None, nothing if plan.head.amount else None, plan.head
         )
         return {name: values.shape[1:] for name, values in sums.items()}
 
     def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
         """A large cell's histogram may come only with a later batch, or from `close`."""
-        settings, loops = self.settings, rows.loops
+        plan, loops = self.plan, rows.loops
         room = _GRID_BYTES / len(rows.slicings) / len(rows.models)
         for index, (name, keys, cell) in enumerate(cells_of(rows, rows.models, dtype=np.int32)):
             if loops and index not in self._grids:
-                self._grids[index] = RunningGrid(loops, settings.bins, room)
-            counts = _count_model(
-                keys, cell, rows, rows.models[name], settings, loops, self._grids.get(index)
-            )
+                self._grids[index] = RunningGrid(loops, plan.measuring.bins, room)
+            counts = _count_model(keys, cell, rows, rows.models[name], plan, loops, self._grids.get(index))
             yield from self._closed()
             yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
 
@@ -90,9 +80,9 @@ class Kernel(CellAggregator):
             )
 
 
-def count_rows(rows: Rows, settings: Settings, loops: ModuleType | None = None) -> Iterator[Counts[Cell]]:
+def count_rows(rows: Rows, plan: Plan, loops: ModuleType | None = None) -> Iterator[Counts[Cell]]:
     """Of one batch alone. A cell may come out more than once."""
-    kernel = Kernel(settings)
+    kernel = Kernel(plan)
     yield from kernel.add(replace(rows, loops=loops))
     yield from kernel.close()
 
@@ -115,8 +105,8 @@ def cells_of(
             yield name, keys, np.ascontiguousarray(cells.codes, dtype)
 
 
-def amounts_name(settings: Settings) -> str:
-    return f"amounts_{settings.amount}"
+def amounts_name(head: Head) -> str:
+    return f"amounts_{head.amount}"
 
 
 def bin_sums(scores: Floats, is_positive: Floats | Bools, weights: Weights | None) -> dict[str, Any]:
@@ -157,26 +147,26 @@ def _count_model(
     cell: Codes,
     rows: Rows,
     model: ModelRows,
-    settings: Settings,
+    plan: Plan,
     loops: ModuleType | None,
     grid: RunningGrid | None,
 ) -> Counts[Cell]:
     def sums_of(part: slice) -> dict[str, Floats]:
         amounts = None if rows.amounts is None else rows.amounts[part]
         weights = rows.weights and rows.weights.take(part)
-        return _sum_rows(cell[part], cells, model.take(part), weights, amounts, settings, loops)
+        return _sum_rows(cell[part], cells, model.take(part), weights, amounts, plan.head, loops)
 
     def items_of(chosen: Selection) -> Items:
         assert model.scores is not None
         scores, is_positive = model.scores[chosen], model.status[chosen] == Status.POSITIVE.value
-        sums = bin_sums(corrected(scores, settings), is_positive, rows.weights and rows.weights.take(chosen))
+        sums = bin_sums(corrected(scores, plan.head), is_positive, rows.weights and rows.weights.take(chosen))
         return Items(cell[chosen], scores, scores, sums)
 
     def known() -> Selection:
         return rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
 
     cells = len(keys)
-    step = 16 * cells * (settings.most_thresholds + 1)
+    step = 16 * cells * (plan.head.most_thresholds + 1)
     # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
     step = max(step, _LOOP_ROWS) if loops and not (rows.weights or model.baseline) else step
     parts = map(sums_of, cache_sized(len(cell), at_least=step))
@@ -189,14 +179,14 @@ def _count_model(
         sizes = sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
         left = None
         if grid:
-            left = grid.add(keys, sizes, cell, model, corrected(model.scores, settings), rows.weights)
+            left = grid.add(keys, sizes, cell, model, corrected(model.scores, plan.head), rows.weights)
         if left is None:
-            labelled = build_histograms(items_of(known()), cells, settings.bins, sizes)
+            labelled = build_histograms(items_of(known()), cells, plan.measuring.bins, sizes)
         elif len(left):
-            labelled = build_histograms(items_of(left), cells, settings.bins)
+            labelled = build_histograms(items_of(left), cells, plan.measuring.bins)
         if sums["rows"][:, Status.UNLABELLED].any():
             unknown = rows_where(model.status == Status.UNLABELLED)
-            unlabelled = build_histograms(items_of(unknown), cells, settings.bins)
+            unlabelled = build_histograms(items_of(unknown), cells, plan.measuring.bins)
     return Counts(keys, sums, labelled, unlabelled, class_pairs, Histograms.empty(cells))
 
 
@@ -206,32 +196,30 @@ def _sum_rows(
     model: ModelRows,
     weights: Weights | None,
     amounts: Floats | None,
-    settings: Settings,
+    head: Head,
     loops: ModuleType | None = None,
 ) -> dict[str, Floats]:
     if model.scores is None:
-        return _count_decisions(cell, cells, model, weights, amounts, settings)
+        return _count_decisions(cell, cells, model, weights, amounts, head)
     if loops:
-        sums = _sum_in_one_loop(cell, cells, model, weights, amounts, settings, loops)
+        sums = _sum_in_one_loop(cell, cells, model, weights, amounts, head, loops)
     else:
         known = rows_where(model.status <= Status.POSITIVE.value)
-        probability, label = probabilities(model.scores[known], settings), model.status[known]
-        sums = _count_decisions(cell, cells, model, weights, amounts, settings)
+        probability, label = probabilities(model.scores[known], head), model.status[known]
+        sums = _count_decisions(cell, cells, model, weights, amounts, head)
         sums |= _sum_losses(cell[known], cells, probability, label, weights and weights.take(known))
-    return sums | _sum_pairs(cell, cells, model, weights, settings) if model.baseline else sums
+    return sums | _sum_pairs(cell, cells, model, weights, head) if model.baseline else sums
 
 
 def _sum_pairs(
-    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, settings: Settings
+    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, head: Head
 ) -> dict[str, Floats]:
     """Of a challenger beside its baseline."""
     assert model.baseline
     known = rows_where(model.status <= Status.POSITIVE.value)
     cell, label, weights = cell[known], model.status[known], weights and weights.take(known)
     old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
-    sums = {
-        "agreement": _count_agreement(2 * cell + label, cells, old, new, weights, settings.most_thresholds)
-    }
+    sums = {"agreement": _count_agreement(2 * cell + label, cells, old, new, weights, head.most_thresholds)}
     return sums | {name: sum_by(cell, values[known], cells) for name, values in model.extras.items()}
 
 
@@ -241,7 +229,7 @@ def _sum_in_one_loop(
     model: ModelRows,
     weights: Weights | None,
     amounts: Floats | None,
-    settings: Settings,
+    head: Head,
     loops: ModuleType,
 ) -> dict[str, Floats]:
     assert model.thresholds
@@ -254,29 +242,24 @@ def _sum_in_one_loop(
         model.thresholds.codes.astype(np.int32, copy=False) if len(lists) > 1 else None,
     )
     optional = (weights and weights.values, weights and weights.squares, amounts)
-    decisions = np.zeros((4, cells, _KINDS, settings.most_thresholds + 1))
+    decisions = np.zeros((4, cells, _KINDS, head.most_thresholds + 1))
     losses = np.zeros((cells, 2 + CALIBRATION_BINS))
     loops.sum_rows(
         *(values if values is None else loops.frozen(values) for values in (*columns, *optional)),
-        float(settings.negatives_kept_in_training),
+        float(head.negatives_kept_in_training),
         decisions,
         losses,
     )
     rows, weight, squares, amount = decisions
     weighted = (weight, squares) if weights else (rows, rows)
-    sums = _named(rows, *weighted, None if amounts is None else amount, settings)
+    sums = _named(rows, *weighted, None if amounts is None else amount, head)
     return sums | {"log_loss": losses[:, 0], "brier": losses[:, 1], "calibration_gaps": losses[:, 2:]}
 
 
 def _count_decisions(
-    cell: Codes,
-    cells: int,
-    model: ModelRows,
-    weights: Weights | None,
-    amounts: Floats | None,
-    settings: Settings,
+    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, amounts: Floats | None, head: Head
 ) -> dict[str, Floats]:
-    kind, thresholds = model.status, settings.most_thresholds
+    kind, thresholds = model.status, head.most_thresholds
     if kind.max(initial=0) > FIRST_INVALID:
         kind = np.minimum(kind, np.int8(FIRST_INVALID)) + (kind == np.int8(Status.IGNORED))
     shape = (cells, _KINDS, thresholds + 1)
@@ -295,14 +278,14 @@ def _count_decisions(
         amounts = total(amounts * weights.values if weights else amounts)
     rows = total(None)
     weighted = (total(weights.values), total(weights.squares)) if weights else (rows, rows)
-    return _named(rows, *weighted, amounts, settings)
+    return _named(rows, *weighted, amounts, head)
 
 
 def _named(
-    rows: Floats, weights: Floats, squares: Floats, amounts: Floats | None, settings: Settings
+    rows: Floats, weights: Floats, squares: Floats, amounts: Floats | None, head: Head
 ) -> dict[str, Floats]:
     """From tables of cells x kinds x thresholds met."""
-    valid = {"weights": weights, "squares": squares, amounts_name(settings): amounts}
+    valid = {"weights": weights, "squares": squares, amounts_name(head): amounts}
     return {"rows": rows[:, : FIRST_INVALID + 1].sum(axis=2)} | {
         name: table[:, :FIRST_INVALID] for name, table in valid.items() if table is not None
     }

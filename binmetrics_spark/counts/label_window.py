@@ -16,7 +16,7 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, grain_of, parse_time
 from binmetrics_spark.errors import InputError, SettingsError, quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Joining
 
 # Steps beyond any calendar. A label without a time has `BEFORE_ALL`, and so is within every window.
 BEFORE_ALL, AFTER_ALL = -(2**30), 2**30
@@ -57,22 +57,18 @@ class LabelWindow:
     first_step: int | None = None  # earlier predictions may have lost their labels
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        text = settings.label_window or ""
+    def of(cls, joining: Joining) -> Self:
+        text = joining.label_window or ""
         hourly = text.endswith("h")
         length = duration_of("label_window", text) // (_HOUR if hourly else 24 * _HOUR) if text else None
         window = cls(
-            length,
-            hourly,
-            ZoneInfo(settings.timezone),
-            settings.period or "",
-            first_step=settings.inferred.labels_from,
+            length, hourly, ZoneInfo(joining.timezone), joining.period or "", first_step=joining.labels_from
         )
-        if not settings.as_of:
+        if not joining.as_of:
             return window
-        if not (moment := parse_time(settings.as_of)) or not date.min.year < moment.year < date.max.year:
+        if not (moment := parse_time(joining.as_of)) or not date.min.year < moment.year < date.max.year:
             raise SettingsError(
-                f"`as_of` cannot be {quoted(settings.as_of)}. Give 2026-01-31 or 2026-01-31T09:00"
+                f"`as_of` cannot be {quoted(joining.as_of)}. Give 2026-01-31 or 2026-01-31T09:00"
             )
         whole_day = moment if isinstance(moment, datetime) else datetime.combine(moment, time.max)
         return replace(window, as_of=window.instant(whole_day))

@@ -5,22 +5,22 @@ from collections.abc import Callable
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 
 EPSILON = np.finfo(np.float64).eps
 
 
-def corrected(scores: Floats, settings: Settings) -> Floats:
+def corrected(scores: Floats, head: Head) -> Floats:
     """What a model that was trained on a share of the negatives would say of all of them."""
-    if settings.negatives_kept_in_training == 1:
+    if head.negatives_kept_in_training == 1:
         return scores
     inside = np.clip(scores, 0, 1)
-    return inside / (inside + (1 - inside) / settings.negatives_kept_in_training)
+    return inside / (inside + (1 - inside) / head.negatives_kept_in_training)
 
 
-def probabilities(scores: Floats, settings: Settings) -> Floats:
+def probabilities(scores: Floats, head: Head) -> Floats:
     """Whether the scores are probabilities is decided on the merged histogram; here they only stay finite."""
-    return np.clip(corrected(scores, settings), 0, 1)
+    return np.clip(corrected(scores, head), 0, 1)
 
 
 def log_loss(probability: Floats, is_positive: Floats | float) -> Floats:

@@ -11,7 +11,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.losses import LOSSES, probabilities
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 
 
 class Side(NamedTuple):
@@ -39,28 +39,28 @@ def without_unscored(rows: Rows, names: Collection[str]) -> Rows:
     return replace(rows, models={name: without(m) if name in names else m for name, m in rows.models.items()})
 
 
-def paired(rows: Rows, settings: Settings, with_differences: bool) -> Rows:
-    baseline, *challengers = settings.scored_models
+def paired(rows: Rows, head: Head, with_differences: bool) -> Rows:
+    baseline, *challengers = head.scored_models
     models = {}
     for challenger in challengers:
         old, new = rows.models[baseline], rows.models[challenger]
         status = np.maximum(old.status, new.status)
         status[status == Status.UNLABELLED] = Status.IGNORED
         if with_differences:
-            new = replace(new, extras=_differences(new, old, status == Status.POSITIVE, rows, settings))
+            new = replace(new, extras=_differences(new, old, status == Status.POSITIVE, rows, head))
         models[Side(challenger, True).model] = replace(old, status=status)
         models[Side(challenger, False).model] = replace(new, status=status, baseline=old)
     return replace(rows, models=models)
 
 
 def _differences(
-    new: ModelRows, old: ModelRows, is_positive: Bools, rows: Rows, settings: Settings
+    new: ModelRows, old: ModelRows, is_positive: Bools, rows: Rows, head: Head
 ) -> dict[str, Floats]:
     """Per row, the new loss minus the old: weighted, and as the two moments that its variance needs."""
 
     def outcomes(model: ModelRows) -> dict[str, Floats]:
         assert model.scores is not None
-        probability, label = probabilities(model.scores, settings), is_positive.astype(np.float64)
+        probability, label = probabilities(model.scores, head), is_positive.astype(np.float64)
         return {name: loss(probability, label) for name, loss in LOSSES.items()}
 
     before = outcomes(old)

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Timing
 
 AS_IS = "value"
 GRAINS = ("hour", "day", "week", "month")
@@ -38,12 +38,12 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 class PeriodRule:
     """Turns column values into base periods."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.zone = ZoneInfo(settings.timezone)
-        bounds = [parse_time(bound) for bound in (settings.since, settings.until) if bound]
-        self.hourly = "hour" in settings.grain or any(isinstance(bound, datetime) for bound in bounds)
-        self.hourly |= (settings.label_window or "").endswith("h")
-        self.since, self.until = (bound and self.of_text(bound) for bound in (settings.since, settings.until))
+    def __init__(self, timing: Timing) -> None:
+        self.zone = ZoneInfo(timing.timezone)
+        bounds = [parse_time(bound) for bound in (timing.since, timing.until) if bound]
+        self.hourly = "hour" in timing.grain or any(isinstance(bound, datetime) for bound in bounds)
+        self.hourly |= (timing.label_window or "").endswith("h")
+        self.since, self.until = (bound and self.of_text(bound) for bound in (timing.since, timing.until))
 
     def of_time(self, moment: datetime) -> str:
         """An instant falls in the zone's day. A time without a zone is taken as written."""
@@ -142,20 +142,20 @@ def period_order(period: str) -> tuple[tuple[float, ...], str]:
     )
 
 
-def build_calendar(base_periods: Collection[str], settings: Settings) -> Calendar:
-    if not settings.period:
+def build_calendar(base_periods: Collection[str], timing: Timing) -> Calendar:
+    if not timing.period:
         return {ALL: [(ALL, ALL)]}
-    rule = PeriodRule(settings)
+    rule = PeriodRule(timing)
     periods = sorted(period for period in base_periods if rule.in_range(period))
     if beyond := {TOO_EARLY, TOO_LATE}.intersection(periods):
         raise InputError(
-            f"column {quoted(settings.period)} holds a time {min(beyond)}. "
+            f"column {quoted(timing.period)} holds a time {min(beyond)}. "
             f"Leave such rows out with {'--until' if TOO_LATE in beyond else '--since'}"
         )
     finest = {grain_of(period) for period in periods if period != NULL}
-    grains = settings.grain or (("day",) if finest & {"hour", "day"} else ("month",) * (finest == {"month"}))
+    grains = timing.grain or (("day",) if finest & {"hour", "day"} else ("month",) * (finest == {"month"}))
     days = {period[:10] for period in periods}
-    return {period: [(ALL, ALL), *_roll_up(period, grains, days, settings)] for period in periods}
+    return {period: [(ALL, ALL), *_roll_up(period, grains, days, timing)] for period in periods}
 
 
 def short_windows(calendar: Calendar) -> dict[tuple[str, str], int]:
@@ -167,24 +167,24 @@ def short_windows(calendar: Calendar) -> dict[tuple[str, str], int]:
     return {(grain, period): held for (grain, period), held in days.items() if held < int(grain[:-1])}
 
 
-def _roll_up(period: str, grains: Sequence[str], days: set[str], settings: Settings) -> list[tuple[str, str]]:
+def _roll_up(period: str, grains: Sequence[str], days: set[str], timing: Timing) -> list[tuple[str, str]]:
     if period == NULL or not grains:
         return [(AS_IS, period)]
     finest = grain_of(period)
     pairs = []
     for grain in dict.fromkeys(grains):
         if (finest, grain) != ("day", "hour"):  # history that was counted by day has no hours
-            require_grain(period, grain, settings)
+            require_grain(period, grain, timing)
             pairs += [(grain, name) for name in _periods_at(grain, period, days)]
     return pairs
 
 
-def require_grain(period: str, grain: str, settings: Settings) -> None:
+def require_grain(period: str, grain: str, timing: Timing) -> None:
     finest = grain_of(period)
     if finest == AS_IS or GRAINS.index(finest) > GRAINS.index(grain if grain in GRAINS else "day"):
         problem = "ambiguous or not a date" if finest == AS_IS else f"a whole {finest}"
         raise InputError(
-            f"column {quoted(settings.period or '')} has the value {quoted(period)}, which is {problem}, "
+            f"column {quoted(timing.period or '')} has the value {quoted(period)}, which is {problem}, "
             f"so it has no {grain}. Use a date or timestamp column, or text such as 2026-01-31"
         )
 

@@ -16,7 +16,7 @@ from binmetrics_spark.counts.arrivals import FLAGGED, SCORED
 from binmetrics_spark.counts.groups import ALL, Cell, Group, segment_values
 from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Plan, Segmenting
 
 
 @dataclass(frozen=True)
@@ -34,37 +34,39 @@ class Gaps:
         return (group.grain, group.period) in self.periods_of(group.model, group.segment)
 
 
-def lacking_models(then: Settings, now: Settings) -> set[str]:
+def lacking_models(then: Head, now: Head) -> set[str]:
     """The columns of scores or decisions that `now` has, and `then` did not count so."""
     return {*now.score} - {*then.score} | {*filter(None, {now.prediction} - {then.prediction})}
 
 
-def lacking_slicings(then: Settings, now: Settings) -> set[tuple[str, ...]]:
+def lacking_slicings(then: Segmenting, now: Segmenting) -> set[tuple[str, ...]]:
     def is_alike(column: str) -> bool:
         return then.bands.get(column.casefold()) == now.bands.get(column.casefold())
 
     return {its for its in now.slicings if its not in then.slicings or not all(map(is_alike, its))}
 
 
-def restated(counts: Counts[Cell], then: Settings, now: Settings) -> Counts[Cell]:
-    if models := lacking_models(now, then):
-        counts = counts.where(lambda cell: now.column_of(cell.model) not in models)
-    if slicings := {then.slicings.index(its) for its in lacking_slicings(now, then)}:
+def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
+    if models := lacking_models(now.head, then.head):
+        counts = counts.where(lambda cell: now.head.column_of(cell.model) not in models)
+    if slicings := {
+        then.segmenting.slicings.index(its) for its in lacking_slicings(now.segmenting, then.segmenting)
+    }:
         counts = counts.where(lambda cell: cell.slicing == 0 or cell.slicing not in slicings)
         # The first slicing still adds up to the total.
         counts = counts.renamed(
             [its._replace(segment=ALL) if its.slicing in slicings else its for its in counts.keys]
         )
-    if then.thresholds == now.thresholds or not len(counts):
+    if then.head.thresholds == now.head.thresholds or not len(counts):
         return counts
     models = {cell.model for cell in counts.keys}
     return Counts.concat([_at_thresholds(counts, model, then, now) for model in sorted(models)])
 
 
-def _at_thresholds(counts: Counts[Cell], model: str, then: Settings, now: Settings) -> Counts[Cell]:
+def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> Counts[Cell]:
     counts = counts.where(lambda cell: cell.model == model)
-    old, new = (oriented(np.array(its.padded_thresholds(model)), now) for its in (then, now))
-    if not now.has_scores(model):  # a logged decision is the same at every threshold
+    old, new = (oriented(np.array(its.head.padded_thresholds(model)), now.head) for its in (then, now))
+    if not now.head.has_scores(model):  # a logged decision is the same at every threshold
         old, new = np.zeros(len(old)), np.zeros(len(new))
     sums, is_new, place = (
         dict(counts.sums),
@@ -78,7 +80,7 @@ def _at_thresholds(counts: Counts[Cell], model: str, then: Settings, now: Settin
         if name.startswith("amounts_"):
             sums["lacks_amounts"] = np.tile(is_new * 1.0, (len(counts), 1))
         else:
-            lower, about, upper = _flagged_in_bins(counts, new, name, now)
+            lower, about, upper = _flagged_in_bins(counts, new, name, now.head)
             flagged = np.where(is_new, np.where(np.isclose(about, total, 1e-12, 0), total, about), flagged)
             if name == "weights":
                 sums["unsure"] = np.stack([about - lower, upper - about], -1) * is_new[:, None]
@@ -96,7 +98,7 @@ def by_thresholds_met(total: Floats, flagged: Floats) -> Floats:
     return np.asarray(-np.diff(flagged, prepend=total[..., None], append=0.0))
 
 
-def _flagged_in_bins(counts: Counts[Cell], thresholds: Floats, name: str, settings: Settings) -> Floats:
+def _flagged_in_bins(counts: Counts[Cell], thresholds: Floats, name: str, head: Head) -> Floats:
     """[At least, about, at most] x cells x [negative, positive, unlabelled] x thresholds."""
     suffix = "s" if name == "weights" else "_squares"
     kinds = ((counts.labelled, "negative"), (counts.labelled, "positive"), (counts.unlabelled, "negative"))
@@ -110,6 +112,6 @@ def _flagged_in_bins(counts: Counts[Cell], thresholds: Floats, name: str, settin
             is_sure, may_be = bins.low >= threshold, bins.high >= min(threshold, rounded)
             share = np.clip(np.nan_to_num(ratio(bins.high - threshold, bins.high - bins.low)), 0, 1)
             about = weights * np.where(is_sure | (bins.low == rounded), 1, share)
-            about = about if settings.is_weighted else np.rint(about)
+            about = about if head.is_weighted else np.rint(about)
             flagged[:, :, kind, index] = [*map(bins.total, (weights * is_sure, about, weights * may_be))]
     return flagged

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Floats, Ints, Selection
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 
 Statuses = NDArray[np.int8]
 
@@ -123,9 +123,9 @@ class Rows:
         return self.model or Categorical.constant(column, len(self))
 
 
-def oriented(scores: Floats, settings: Settings) -> Floats:
+def oriented(scores: Floats, head: Head) -> Floats:
     """From the user's scale to one on which higher means positive, or back."""
-    return 0.0 - scores if settings.lower_is_positive else scores
+    return 0.0 - scores if head.lower_is_positive else scores
 
 
 def rows_where(wanted: NDArray[np.bool_]) -> Selection:

@@ -16,6 +16,7 @@ from binmetrics_spark.counts.periods import Calendar, build_calendar
 from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, Status
 from binmetrics_spark.errors import InputError, counted, quoted, warn
+from binmetrics_spark.plan import Head, Limits, Plan
 from binmetrics_spark.settings import Settings
 
 # Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
@@ -53,7 +54,7 @@ class InputSummary:
     gaps: Gaps = field(default_factory=Gaps)
 
 
-def stats_of(rows: Rows, settings: Settings) -> ScanStats:
+def stats_of(rows: Rows, head: Head) -> ScanStats:
     stats: ScanStats = {}
     origin = cross(rows.file, rows.partition, rows.period)
 
@@ -87,14 +88,14 @@ def stats_of(rows: Rows, settings: Settings) -> ScanStats:
         has_weight = rows.weights.values != 0 if rows.weights else np.ones(len(rows), bool)
         record_spellings(has_weight, Categorical.constant(None, len(rows)), rows.label_spellings)
     if rows.amounts is not None and (is_faulty := np.isnan(rows.amounts)).any():
-        record_only(is_faulty, Categorical.constant((NO_AMOUNT, settings.amount), len(rows)))
+        record_only(is_faulty, Categorical.constant((NO_AMOUNT, head.amount), len(rows)))
     for name, model in rows.models.items():
         if model.prediction is not None:
             record_classes("prediction", model.prediction)
         names = rows.model_of_rows(name)
         if model.spellings is not None:
             record_spellings(model.status != Status.IGNORED.value, names, model.spellings)
-        if settings.has_own_rows(name):
+        if head.has_own_rows(name):
             record_only(model.status != Status.IGNORED.value, names.map(lambda name: (MODEL, name)))
         if model.status.max(initial=0) >= FIRST_INVALID:
             reasons = [status.name if status in INVALID_REASONS else None for status in Status]
@@ -147,75 +148,78 @@ def spellings_by_model(stats: ScanStats) -> dict[str | None, set[str]]:
     return found
 
 
-def no_rows(settings: Settings) -> InputError:
-    in_range = " between `since` and `until`" * bool(settings.since or settings.until)
+def no_rows(plan: Plan) -> InputError:
+    in_range = " between `since` and `until`" * bool(plan.timing.since or plan.timing.until)
     return InputError(
-        f"`where` leaves no row{in_range}" if settings.where else f"the input has no rows{in_range}"
+        f"`where` leaves no row{in_range}" if plan.settings.where else f"the input has no rows{in_range}"
     )
 
 
-def validate(stats: ScanStats, settings: Settings) -> InputSummary:
+def validate(stats: ScanStats, plan: Plan) -> InputSummary:
     """Refuse input that would give a wrong number. Only the periods in range are validated."""
     periods = {key.period for key in stats if key.kind == "label"}
-    calendar = build_calendar(periods, settings)
+    calendar = build_calendar(periods, plan.timing)
     in_range = {key: count for key, count in stats.items() if key.period in calendar}
     rows = sum(count.rows for key, count in in_range.items() if key.kind == "label")
     if not rows:
         if stats and not periods:
             raise InputError("every row has weight 0")
-        raise no_rows(settings)
+        raise no_rows(plan)
     refuse_above(
-        "max_periods", len(calendar), f"column {quoted(settings.period or '')} has", "periods", settings
+        "max_periods", len(calendar), f"column {quoted(plan.timing.period or '')} has", "periods", plan.limits
     )
     if NULL in periods:
         fate = "count in the total" if NULL in calendar else "are left out by `since` and `until`"
         warn("some rows have no period; they %s", fate)
     labels, predictions = (rows_by_subject(in_range, kind) for kind in ("label", "prediction"))
     refuse_above(
-        "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", settings
+        "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", plan.limits
     )
-    is_binary = validate_classes(labels, predictions, settings)
+    is_binary = validate_classes(labels, predictions, plan.head)
     for name in () if is_binary else ("amount", "negatives_kept", "protected"):
-        if getattr(settings, name) != getattr(Settings, name):
-            raise InputError(f"`{name}` needs two classes, and {describe_values(settings.label, labels)}")
+        if getattr(plan.settings, name) != getattr(Settings, name):
+            raise InputError(f"`{name}` needs two classes, and {describe_values(plan.head.label, labels)}")
     models = rows_by_subject(in_range, MODEL)
-    if settings.model_column:
+    if plan.head.model_column:
         refuse_above(
-            "max_models", len(models), f"column {quoted(settings.model_column)} has", "values", settings
+            "max_models", len(models), f"column {quoted(plan.head.model_column)} has", "values", plan.limits
         )
     if NULL in models:
         warn("%s no value in `model_column`, and count as the model %s", _rows_have(models[NULL]), NULL)
     for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
         _validate_invalid_share(
-            model, in_range, models[model] or rows, settings, lambda: describe_values(settings.label, labels)
+            model, in_range, models[model] or rows, plan, lambda: describe_values(plan.head.label, labels)
         )
-    if faulty := rows_by_subject(in_range, NO_AMOUNT)[settings.amount or ""]:
-        problem = (
-            f"{_rows_have(faulty)} a NULL, NaN, infinite or negative value in {quoted(settings.amount or '')}"
+    if faulty := rows_by_subject(in_range, NO_AMOUNT)[plan.head.amount or ""]:
+        column = quoted(plan.head.amount or "")
+        problem = f"{_rows_have(faulty)} a NULL, NaN, infinite or negative value in {column}"
+        _refuse_invalid(
+            problem, faulty / rows, "Leave them out with --where, or count them as 0", plan.limits
         )
-        _refuse_invalid(problem, faulty / rows, "Leave them out with --where, or count them as 0", settings)
         warn("%s, which counts as an amount of 0", problem)
     return InputSummary(calendar, is_binary, rows, models)
 
 
-def refuse_above(limit: str, found: int, subject: str, things: str, settings: Settings) -> None:
-    allowed = getattr(settings, limit)
+def refuse_above(limit: str, found: int, subject: str, things: str, limits: Limits) -> None:
+    allowed = getattr(limits, limit)
     if found > allowed:
         flag = f"--{limit.replace('_', '-')}"
         raise InputError(f"{subject} more than {allowed:,} {things}. If that is intended, raise {flag}")
 
 
-def require_few_segments(by_slicing: Mapping[int, Collection[str]], settings: Settings) -> None:
-    for slicing, segments in by_slicing.items() if settings.segment else ():
-        subject = f"column {quoted(settings.segment[slicing])} has"
-        refuse_above("max_segments", len(segments), subject, "values", settings)
-        if settings.slicings[slicing] in settings.protected_slicings:
-            refuse_above("max_protected_groups", len(segments), subject, "values", settings)
+def require_few_segments(by_slicing: Mapping[int, Collection[str]], plan: Plan) -> None:
+    for slicing, segments in by_slicing.items() if plan.segmenting.segment else ():
+        subject = f"column {quoted(plan.segmenting.segment[slicing])} has"
+        refuse_above("max_segments", len(segments), subject, "values", plan.limits)
+        if plan.segmenting.slicings[slicing] in plan.segmenting.protected_slicings:
+            refuse_above("max_protected_groups", len(segments), subject, "values", plan.limits)
 
 
-def require_few_groups(groups: int, settings: Settings) -> None:
-    columns = map(quoted, filter(None, [settings.model_column, *settings.segment, settings.period]))
-    refuse_above("max_groups", groups, f"slicing by {', '.join(columns)} gives", "groups", settings)
+def require_few_groups(groups: int, plan: Plan) -> None:
+    columns = map(
+        quoted, filter(None, [plan.head.model_column, *plan.segmenting.segment, plan.timing.period])
+    )
+    refuse_above("max_groups", groups, f"slicing by {', '.join(columns)} gives", "groups", plan.limits)
 
 
 def _add(stats: ScanStats, key: StatKey, count: RowCount) -> None:
@@ -231,14 +235,14 @@ def _rows_have(rows: int) -> str:
     return f"{counted(rows, 'row')} {'has' if rows == 1 else 'have'}"
 
 
-def _refuse_invalid(problem: str, share: float, remedy: str, settings: Settings) -> None:
-    if share > settings.max_invalid:
+def _refuse_invalid(problem: str, share: float, remedy: str, limits: Limits) -> None:
+    if share > limits.max_invalid:
         enough = min(1.0, float(f"{share * 1.1:.2g}"))
         raise InputError(f"{problem}. {remedy} with --max-invalid {enough:g}")
 
 
 def _validate_invalid_share(
-    model: str, stats: ScanStats, rows: int, settings: Settings, labels: Callable[[], str]
+    model: str, stats: ScanStats, rows: int, plan: Plan, labels: Callable[[], str]
 ) -> None:
     invalid, reasons = 0, []
     for status, reason in INVALID_REASONS.items():
@@ -252,11 +256,11 @@ def _validate_invalid_share(
             if status == Status.UNKNOWN_LABEL:
                 reasons[-1] += f" ({labels()})"
     summary = f"{counted(invalid, 'invalid row')} of {rows:,} for {quoted(model)}: {'; '.join(reasons)}"
-    may_be_shadow = model in settings.score[1:] and INVALID_REASONS[Status.NULL_SCORE] in summary
+    may_be_shadow = model in plan.head.score[1:] and INVALID_REASONS[Status.NULL_SCORE] in summary
     advice = (
-        f"If it scores only some rows, give --baseline {settings.first_model}. Else fix"
+        f"If it scores only some rows, give --baseline {plan.head.first_model}. Else fix"
         if may_be_shadow
         else "Fix"
     )
-    _refuse_invalid(summary, invalid / rows, f"{advice} them, or skip them", settings)
+    _refuse_invalid(summary, invalid / rows, f"{advice} them, or skip them", plan.limits)
     warn("skipped %s", summary)

@@ -14,7 +14,7 @@ from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.observations import CONFIRM, Observations, Slice, contains, widened
 from binmetrics_spark.diagnosis.search import Candidate
 from binmetrics_spark.metrics.recalibration import LOGIT_LIMIT, SUMS, Correction, Outcomes, Saving, logits_of
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 
 _ROUNDING = 1e-9
 _BINS_PER_LOGIT = 4
@@ -73,13 +73,13 @@ def count_parts(
 
 
 def confirm(
-    candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, settings: Settings, is_last: bool
+    candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, plan: Plan, is_last: bool
 ) -> Confirmed:
     """One model's spots. `tests` is how many slices of all models share the error rate (Bonferroni).
 
     If this `is_last`, a spot also takes all rows of any rejected candidate that owns some of its own.
     """
-    confirmation = _Confirmation(candidates, parts, tests, settings)
+    confirmation = _Confirmation(candidates, parts, tests, plan)
     for index in range(len(candidates)):
         confirmation.test_candidate(index, is_last)
     confirmation.test_remainder()
@@ -90,10 +90,10 @@ class _Confirmation:
     """Arrays of rows are `SUMS` x bins. The last part is of all rows, and its number the remainder's."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, settings: Settings
+        self, candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, plan: Plan
     ) -> None:
-        self.candidates, self.parts, self.tests, self.settings = candidates, parts, tests, settings
-        self.everyone, self.level = Outcomes.of(parts[-1].sum(axis=(1, 2))), 1 - settings.confidence
+        self.candidates, self.parts, self.tests, self.plan = candidates, parts, tests, plan
+        self.everyone, self.level = Outcomes.of(parts[-1].sum(axis=(1, 2))), 1 - plan.searching.confidence
         self.spots: dict[int, Spot] = {}
         self.sound: list[int] = []  # those that differ from the other rows by being right
         self.is_free = np.ones(len(parts), bool)  # by owner
@@ -165,7 +165,7 @@ class _Confirmation:
 
     def _p_value(self, saving: Saving, information: float, rows: Outcomes) -> float:
         """Among billions of rows any error is significant, so a small one counts as none."""
-        if saving.odds_ratio(information) <= self.settings.min_odds_ratio:
+        if saving.odds_ratio(information) <= self.plan.searching.min_odds_ratio:
             return 1.0
         return saving.p_value(rows.dispersion(self.everyone))
 

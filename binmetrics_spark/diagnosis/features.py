@@ -15,7 +15,7 @@ from binmetrics_spark.counts.arrays import FEW_EDGES, Floats, Ints, cache_sized,
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.diagnosis.survey import LARGEST, Survey
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import numbers_of, rounded_to, texts_of
 
@@ -57,12 +57,12 @@ class Feature:
     paired: list[int]  # the bins that are conditions of their own in pairs
 
     @staticmethod
-    def of(name: str, survey: Survey, settings: Settings) -> "Feature":
+    def of(name: str, survey: Survey, plan: Plan) -> "Feature":
         survey.refuse_id(name)
-        sql = settings.feature_sql[settings.feature_columns.index(name)]
+        sql = plan.searching.feature_sql[plan.searching.feature_columns.index(name)]
         if survey.texts or not len(survey.numbers.low):
             return _of_texts(name, sql, survey.all_texts)
-        return _of_numbers(name, sql, survey, survey.lists_values(settings))
+        return _of_numbers(name, sql, survey, survey.lists_values(plan.limits))
 
     @property
     def size(self) -> int:

@@ -12,7 +12,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Selection, cache_sized
 from binmetrics_spark.counts.losses import probabilities
 from binmetrics_spark.counts.rows import Rows, Status, Weights, rows_where
 from binmetrics_spark.diagnosis.features import Bins, Feature
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 
@@ -36,17 +36,17 @@ class Observations:
     batch: Rows
     chosen: Selection
     bins: dict[str, Bins]
-    settings: Settings
+    plan: Plan
 
     @cached_property
     def probabilities(self) -> Floats:
-        scores = self.batch.models[self.settings.column_of(self.model)].scores
+        scores = self.batch.models[self.plan.head.column_of(self.model)].scores
         assert scores is not None
-        return probabilities(scores[self.chosen], self.settings)
+        return probabilities(scores[self.chosen], self.plan.head)
 
     @cached_property
     def is_positive(self) -> Bools:
-        status = self.batch.models[self.settings.column_of(self.model)].status
+        status = self.batch.models[self.plan.head.column_of(self.model)].status
         return np.asarray(status[self.chosen] == Status.POSITIVE.value)
 
     @cached_property
@@ -84,20 +84,18 @@ def observations_of(
     features: Mapping[str, Feature],
     models: Collection[str],
     periods: Collection[str],
-    settings: Settings,
+    plan: Plan,
 ) -> Iterator[Observations]:
-    rows = decode(batch, settings)
+    rows = decode(batch, plan)
     bins = {name: feature.bins_of(batch) for name, feature in features.items()}
-    in_range = rows.period.expand(periods.__contains__, np.bool_) if settings.period else True
+    in_range = rows.period.expand(periods.__contains__, np.bool_) if plan.timing.period else True
     for model in sorted(models):
-        wanted = (rows.models[settings.column_of(model)].status <= Status.POSITIVE.value) & in_range
+        wanted = (rows.models[plan.head.column_of(model)].status <= Status.POSITIVE.value) & in_range
         if rows.model:
             wanted &= rows.model.expand(model.__eq__, np.bool_)
         if wanted.any():
             chosen = rows_where(wanted)
-            yield Observations(
-                model, rows, chosen, {name: its[chosen] for name, its in bins.items()}, settings
-            )
+            yield Observations(model, rows, chosen, {name: its[chosen] for name, its in bins.items()}, plan)
 
 
 def text_of(slices: Sequence[Slice], features: Mapping[str, Feature]) -> str:

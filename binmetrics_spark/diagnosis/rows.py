@@ -19,19 +19,16 @@ from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.recalibration import Outcomes
 from binmetrics_spark.metrics.threshold import most_usual
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import TablePart, part_of_records
 from binmetrics_spark.tables.evaluation import wants_second_scan
 from binmetrics_spark.tables.schemas import WEAK_SPOT_METRICS
 
 
 def weak_spots_table(
-    spots: Mapping[str, Sequence[Spot]],
-    counts: Counts[Group],
-    features: Mapping[str, Feature],
-    settings: Settings,
+    spots: Mapping[str, Sequence[Spot]], counts: Counts[Group], features: Mapping[str, Feature], plan: Plan
 ) -> TablePart:
-    figures = dict(_figures(counts, settings))
+    figures = dict(_figures(counts, plan))
     records = []
     for model, its in spots.items():
         for number, spot in enumerate(its):
@@ -50,12 +47,12 @@ def weak_spots_table(
     return part_of_records("weak_spots", records)
 
 
-def _figures(counts: Counts[Group], settings: Settings) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
-    inputs = MetricInput(counts, settings)
+def _figures(counts: Counts[Group], plan: Plan) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
+    inputs = MetricInput(counts, plan.head, plan.measuring)
     values = {name: METRICS[name].estimate(inputs).value for name in WEAK_SPOT_METRICS}
     values["roc_auc"] = np.where(wants_second_scan(inputs), np.nan, values["roc_auc"])
     for row, group in enumerate(counts.keys):
-        thresholds = settings.thresholds_of(group.model)
+        thresholds = plan.head.thresholds_of(group.model)
         shown = thresholds.index(most_usual(thresholds))
         record = {name: its[row] if its.ndim == 1 else its[row, shown] for name, its in values.items()}
         sizes = {"rows": counts.labelled_rows[row], "positives": counts.sums["rows"][row, Status.POSITIVE]}

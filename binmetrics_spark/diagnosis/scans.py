@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain
 from operator import add
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from binmetrics_spark.counts.aggregator import Aggregator
 from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.compiled import load_loops, loaded_loops
@@ -22,10 +23,11 @@ from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.observations import Observations, observations_of
 from binmetrics_spark.diagnosis.search import Candidate, Table, count_tables, search_table
 from binmetrics_spark.diagnosis.survey import Survey
-from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Shuffle, Slot
+from binmetrics_spark.engine.aggregation import aggregate
+from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle
 from binmetrics_spark.engine.merge_tree import MergeTree
 from binmetrics_spark.errors import InputError, counted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import periods_in
 from binmetrics_spark.sources.source import Source
@@ -49,37 +51,15 @@ class Scans:
     compiles: bool
 
     def features(self) -> dict[str, Feature]:
-        settings, periods = replace(self.source.settings, score=(), weight=None), self.periods
-        settings = settings if settings.joins_labels else replace(settings, label=None)
-        names = sorted(settings.feature_columns)
-
-        def survey(batches: Iterator[Batch]) -> Iterator[Collect | Shuffle]:
-            surveys, blank = [Survey() for _ in names], set[tuple[str, str]]()
-            for batch in batches:
-                blank |= batch.blank
-                if len(batch) and (settings.since or settings.until):
-                    in_range = periods_in(batch, settings).expand(periods.__contains__, np.bool_)
-                    batch = batch.take(np.flatnonzero(in_range))
-                for at, name in enumerate(names if len(batch) else ()):
-                    surveys[at] = surveys[at].merged(Survey.of(batch, name, settings), name, settings)
-            yield Collect("blank", blank)
-            yield from map(Shuffle, range(len(names)), surveys)
-
-        def finish(slot: Slot) -> Collect:
-            name = names[slot[0]]
-            whole = reduce(lambda total, part: total.merged(part, name, settings), slot[1])
-            return Collect("features", Feature.of(name, whole, settings))
-
-        scan = self._batches(settings).through(survey)
-        merged = scan.shuffle(min(scan.tasks, len(names)), in_turn=True).map(finish)
-        collected = self.engine.run(
-            merged, f"listing the values of {counted(len(names), 'feature')}"
-        ).collected
-        self.source.review_blank(set(chain(*collected["blank"])))
-        return {feature.name: feature for feature in collected["features"]}
+        plan = self.source.plan.without("score", "weight", "label")
+        profiler = _FeatureProfiler(plan, self.periods)
+        doing = f"listing the values of {counted(profiler.partitions, 'feature')}"
+        aggregate(self.engine, self._batches(plan), [profiler], doing)
+        self.source.review_blank(profiler.state.blank)
+        return profiler.state.features
 
     def candidates(self, tables: list[Table], features: Mapping[str, Feature]) -> list[Candidate]:
-        settings = self.source.settings
+        plan = self.source.plan
         if (size := 8 * sum(math.prod(table.shape(features)) for table in tables)) > MOST_TABLE_BYTES:
             raise InputError(
                 f"the pairs of these features would take {size >> 20:,} MB in each task, and the limit is "
@@ -89,7 +69,7 @@ class Scans:
             range(len(tables)),
             self._observations(features, {table.reference.model for table in tables}),
             lambda rows, sums: count_tables(rows, tables, features, sums),
-            lambda number, sums: list(search_table(tables[number], sums, features, settings)),
+            lambda number, sums: list(search_table(tables[number], sums, features, plan.searching)),
             "searching one half of the rows",
         )
         return list(chain(*found.values()))
@@ -113,26 +93,24 @@ class Scans:
             its.feature for spot in chain(*spots.values()) for its in chain(spot.conditions, *spot.without)
         }
         observations = self._observations({name: features[name] for name in used}, spots)
-        tree = MergeTree[Group](observations.tasks, 1, self.source.settings.bins)
+        tree = MergeTree[Group](observations.tasks, 1, self.source.plan.measuring.bins)
         sides = observations.through(
             lambda batches: chain.from_iterable(_count_sides(spots, its) for its in batches)
         )
         merged = tree.gather(sides.through(tree.send_all))
         return Counts.concat(self.engine.collect(merged, "computing the metrics of the weak spots"))
 
-    def _batches(self, settings: Settings) -> Dataset[Batch]:
-        batches = self.source.batches(self.source.in_range, settings)
+    def _batches(self, plan: Plan) -> Dataset[Batch]:
+        batches = self.source.batches(self.source.in_range, plan)
         return batches.through(_with_loops) if self.compiles else batches
 
     def _observations(
         self, features: Mapping[str, Feature], models: Collection[str]
     ) -> Dataset[Observations]:
-        settings = replace(self.source.settings, feature=tuple(features))
+        plan = self.source.plan.changed(feature=tuple(features))
         observe = partial(observations_of, features=features, models=set(models), periods=self.periods)
-        return self._batches(settings).through(
-            lambda batches: (
-                rows for batch in filter(len, batches) for rows in observe(batch, settings=settings)
-            )
+        return self._batches(plan).through(
+            lambda batches: (rows for batch in filter(len, batches) for rows in observe(batch, plan=plan))
         )
 
     def _summed(
@@ -143,19 +121,68 @@ class Scans:
         finish: Callable[[K, Floats], Any],
         doing: str,
     ) -> dict[K, Any]:
-        def send(batches: Iterator[Observations]) -> Iterator[Shuffle]:
-            sums: dict[K, Floats] = {}
-            for rows in batches:
-                count(rows, sums)
-            return (Shuffle(slot, sums.pop(key)) for slot, key in enumerate(keys) if key in sums)
+        sums = _Sums(keys, count, finish)
+        aggregate(self.engine, observations, [sums], doing)
+        return sums.state
 
-        def merge(slot: Slot) -> tuple[K, Any]:
-            return keys[slot[0]], finish(keys[slot[0]], reduce(add, slot[1]))
 
-        tasks = min(max(observations.tasks, self.engine.cores), len(keys))
-        return dict(
-            self.engine.collect(observations.through(send).shuffle(tasks, in_turn=True).map(merge), doing)
-        )
+class _Found(NamedTuple):
+    features: dict[str, Feature]
+    blank: set[tuple[str, str]]
+
+
+class _FeatureProfiler(Aggregator[Batch, _Found]):
+    def __init__(self, plan: Plan, periods: frozenset[str]) -> None:
+        self.state, self._plan, self._periods = _Found({}, set()), plan, periods
+        self._names = sorted(plan.searching.feature_columns)
+        self.partitions, self._profiles = len(self._names), [Survey() for _ in self._names]
+
+    def add(self, item: Batch) -> None:
+        self.state.blank.update(item.blank)
+        if len(item) and (self._plan.timing.since or self._plan.timing.until):
+            item = item.take(
+                np.flatnonzero(periods_in(item, self._plan).expand(self._periods.__contains__, np.bool_))
+            )
+        for at, name in enumerate(self._names if len(item) else ()):
+            found = Survey.of(item, name, self._plan.limits)
+            self._profiles[at] = self._profiles[at].merged(found, name, self._plan.limits)
+
+    def close(self) -> Iterator[Shuffle]:
+        return map(Shuffle, range(self.partitions), self._profiles)
+
+    def reduce(self, partition: int, sent: Iterator[Survey]) -> _Found:
+        name = self._names[partition]
+        whole = reduce(lambda total, part: total.merged(part, name, self._plan.limits), sent)
+        return _Found({name: Feature.of(name, whole, self._plan)}, set())
+
+    def merge(self, other: _Found) -> None:
+        self.state.features.update(other.features)
+        self.state.blank.update(other.blank)
+
+
+class _Sums(Aggregator[Observations, dict[K, Any]]):
+    """An array for each key. Only what `finish` makes of it reaches the driver."""
+
+    def __init__(
+        self,
+        keys: Sequence[K],
+        count: Callable[[Observations, dict[K, Floats]], None],
+        finish: Callable[[K, Floats], Any],
+    ) -> None:
+        self.state, self.partitions = {}, len(keys)
+        self._keys, self._count, self._finish, self._sums = keys, count, finish, dict[K, Floats]()
+
+    def add(self, item: Observations) -> None:
+        self._count(item, self._sums)
+
+    def close(self) -> Iterator[Shuffle]:
+        return (Shuffle(at, self._sums.pop(key)) for at, key in enumerate(self._keys) if key in self._sums)
+
+    def reduce(self, partition: int, sent: Iterator[Floats]) -> dict[K, Any]:
+        return {self._keys[partition]: self._finish(self._keys[partition], reduce(add, sent))}
+
+    def merge(self, other: dict[K, Any]) -> None:
+        self.state |= other
 
 
 def _with_loops(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -164,8 +191,8 @@ def _with_loops(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _count_sides(spots: Mapping[str, Sequence[Spot]], rows: Observations) -> Iterator[Counts[Group]]:
-    own, settings, size = spots[rows.model], rows.settings, len(rows.batch)
-    column = settings.column_of(rows.model)
+    own, plan, size = spots[rows.model], rows.plan, len(rows.batch)
+    column = plan.head.column_of(rows.model)
     status, bits = np.full(size, Status.IGNORED, np.int8), np.zeros(size, np.int64)
     inside = rows.memberships([spot.conditions for spot in own])
     for number, spot in enumerate(own):
@@ -187,5 +214,5 @@ def _count_sides(spots: Mapping[str, Sequence[Spot]], rows: Observations) -> Ite
         for bit, number in enumerate(range(len(own))[cell.slicing * _SPOTS_AT_ONCE :][:_SPOTS_AT_ONCE]):
             yield Group(cell.model, side_name(number, bool(int(cell.segment) >> bit & 1)), ALL, ALL)
 
-    for cells in count_rows(batch, settings, loaded_loops()):
-        yield from cells.regroup(sides_of, settings.bins)
+    for cells in count_rows(batch, plan, loaded_loops()):
+        yield from cells.regroup(sides_of, plan.measuring.bins)

@@ -20,7 +20,7 @@ from binmetrics_spark.counts.losses import EPSILON
 from binmetrics_spark.diagnosis.features import FURTHER_COMPARISON, Axis, Bins, Feature
 from binmetrics_spark.diagnosis.observations import CONFIRM, SEARCH, Condition, Observations, Slice
 from binmetrics_spark.metrics.recalibration import Correction, Outcomes, logits_of
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Searching
 
 # Of each model. With all rows, they fill the 64 bits of `Observations.memberships`.
 MOST_CANDIDATES = 63
@@ -149,7 +149,7 @@ def add_to_table(layers: NDArray[np.uint8], first: Bins, second: Bins, values: F
 
 
 def search_table(
-    table: Table, sums: Floats, features: Mapping[str, Feature], settings: Settings
+    table: Table, sums: Floats, features: Mapping[str, Feature], searching: Searching
 ) -> Iterator[Candidate]:
     """The worst slice, then the worst of the rows that it leaves, and so on while any is beyond chance."""
     reference, axes = table.reference, table.axes(features)
@@ -174,7 +174,7 @@ def search_table(
         )
         own_came, own_expected = came[:, best[0], best[1]], expected[:, best[0], best[1]]
         is_slight = (
-            2 * harms[best] < own_expected.sum() * (_LENIENCY * math.log(settings.min_odds_ratio)) ** 2
+            2 * harms[best] < own_expected.sum() * (_LENIENCY * math.log(searching.min_odds_ratio)) ** 2
         )
         if is_slight or not conditions:  # no weak spot, so its rows are searched on, against their own level
             level = (own_came + 1) / (own_expected + 1)

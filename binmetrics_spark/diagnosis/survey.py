@@ -15,7 +15,7 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Limits
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import UnsuitableColumnError, is_number, numbers_of, spelled, texts_of
 
@@ -40,7 +40,7 @@ class Survey:
     sketch: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
 
     @classmethod
-    def of(cls, batch: Batch, name: str, settings: Settings) -> Self:
+    def of(cls, batch: Batch, name: str, limits: Limits) -> Self:
         column = batch.columns[name]
         with batch.reading(name):
             if not isinstance(column, Categorical):
@@ -51,20 +51,20 @@ class Survey:
                     values, precision = numbers_of(column)
                     # Larger integers are names, which a double would round.
                     if not pa.types.is_integer(kind) or np.fmax.reduce(np.abs(values)) < _LARGEST_EXACT:
-                        return cls._of_numbers(values, precision is not np.float64, settings)
+                        return cls._of_numbers(values, precision is not np.float64, limits)
                 column = texts_of(column)
         rows = column.rows_by_value()
         return cls(Counter({text: number for text, number in rows.items() if text is not None}))
 
     @classmethod
-    def _of_numbers(cls, values: Floats, is_float32: bool, settings: Settings) -> Self:
+    def _of_numbers(cls, values: Floats, is_float32: bool, limits: Limits) -> Self:
         if not -LARGEST <= values.min() <= values.max() <= LARGEST:
             values = np.clip(values[~np.isnan(values)], -LARGEST, LARGEST)
         if not len(values):
             return cls()
         sums = bin_sums(values, np.zeros(len(values), bool), None)
         items = Items(np.zeros(len(values), np.int64), values, values, sums)
-        numbers = build_histograms(items, 1, _bins(settings), np.array([len(values)]))
+        numbers = build_histograms(items, 1, _bins(limits), np.array([len(values)]))
         distinct = numbers.low if numbers.is_exact[0] else values
         if not all((np.floor(part) == part).all() for part in (numbers.low, distinct)):
             return cls(Counter(), numbers, False, is_float32)
@@ -72,31 +72,31 @@ class Survey:
         smallest = np.partition(hashes, min(_SKETCH_SIZE, len(hashes) - 1))[:_SKETCH_SIZE]
         return cls(Counter(), numbers, True, is_float32, np.sort(smallest))
 
-    def merged(self, other: "Survey", name: str, settings: Settings) -> "Survey":
+    def merged(self, other: "Survey", name: str, limits: Limits) -> "Survey":
         """It refuses too many values at once, before they fill the memory."""
         both = Histograms.concat([self.numbers, other.numbers])
         survey = Survey(
             self.texts + other.texts,
-            merge_histograms(both, np.arange(2), np.zeros(2, np.int64), 1, _bins(settings)),
+            merge_histograms(both, np.arange(2), np.zeros(2, np.int64), 1, _bins(limits)),
             self.is_whole and other.is_whole,
             self.is_float32 and other.is_float32,
             np.union1d(self.sketch, other.sketch)[:_SKETCH_SIZE],
         )
         is_of_names = survey.texts or (survey.is_whole and _NAMED_AS_ID.search(name))
-        if is_of_names and not survey.lists_values(settings):
+        if is_of_names and not survey.lists_values(limits):
             raise InputError(
                 f"the `feature` {quoted(name)} looks like an id: it has more than "
-                f"{settings.max_feature_values:,} values. Leave it out, or raise --max-feature-values"
+                f"{limits.max_feature_values:,} values. Leave it out, or raise --max-feature-values"
             )
         longest = max(map(len, other.texts), default=0)
         refuse_above(
-            "max_value_length", longest, f"column {quoted(name)} has a value of", "characters", settings
+            "max_value_length", longest, f"column {quoted(name)} has a value of", "characters", limits
         )
         return survey
 
-    def lists_values(self, settings: Settings) -> bool:
+    def lists_values(self, limits: Limits) -> bool:
         """Whether they are few enough to be searched one by one."""
-        return bool(self.numbers.is_exact[0]) and self._distinct <= settings.max_feature_values
+        return bool(self.numbers.is_exact[0]) and self._distinct <= limits.max_feature_values
 
     @property
     def all_texts(self) -> Counter[str]:
@@ -128,5 +128,5 @@ class Survey:
         return (_SKETCH_SIZE - 1) * 2.0**64 / float(self.sketch[-1])
 
 
-def _bins(settings: Settings) -> int:
-    return max(settings.max_feature_values, _LEAST_BINS)
+def _bins(limits: Limits) -> int:
+    return max(limits.max_feature_values, _LEAST_BINS)

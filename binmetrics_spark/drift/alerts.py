@@ -11,32 +11,32 @@ from binmetrics_spark.drift.causes import split_changes
 from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.wording import alert_sentence
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import TEXT
 
 
-def conclude(drafts: Iterable[TablePart], settings: Settings) -> Iterator[TablePart]:
+def conclude(drafts: Iterable[TablePart], plan: Plan) -> Iterator[TablePart]:
     """The final tables. `drafts` must hold all the segments of each of its models' periods."""
     parts: dict[str, list[pa.Table]] = {"drift": [], "drift_causes": []}
     for name, rows in drafts:
         if len(rows):
             parts[name].append(rows)
     if parts["drift"]:
-        drift = _raise_alerts(pa.concat_tables(parts["drift"]).combine_chunks(), settings)
+        drift = _raise_alerts(pa.concat_tables(parts["drift"]).combine_chunks(), plan)
         yield TablePart("drift", drift)
         if parts["drift_causes"]:
             shares = pa.concat_tables(parts["drift_causes"]).combine_chunks()
-            yield TablePart("drift_causes", split_changes(shares, drift, settings))
+            yield TablePart("drift_causes", split_changes(shares, drift, plan.segmenting))
 
 
-def _raise_alerts(drift: pa.Table, settings: Settings) -> pa.Table:
+def _raise_alerts(drift: pa.Table, plan: Plan) -> pa.Table:
     family, is_total = group_codes(drift, "model", "grain", "period", "signal"), equals(drift, "segment", ALL)
     # The total is a family of its own, so that adding segments cannot make it harder to alert on.
     adjusted = adjust_p_values(numbers(drift, "p_value"), 2 * family + is_total)
-    is_alert = equals(drift, "alert", True) & (adjusted <= settings.false_discovery_rate)
+    is_alert = equals(drift, "alert", True) & (adjusted <= plan.monitoring.false_discovery_rate)
     is_alert &= is_total | ~_in_missing_period(drift, family, is_total)
-    sentences = [alert_sentence(row, settings) for row in drift.filter(pa.array(is_alert)).to_pylist()]
+    sentences = [alert_sentence(row, plan.head) for row in drift.filter(pa.array(is_alert)).to_pylist()]
     messages = pa.concat_arrays([drift["message"].combine_chunks(), pa.array(sentences, TEXT)])
     source = np.where(is_alert, len(drift) + np.cumsum(is_alert) - 1, np.arange(len(drift)))
     return amended(drift, p_adjusted=adjusted, alert=is_alert, message=messages.take(source))

@@ -61,7 +61,7 @@ class Balance:
         """The test whose baselines the estimates and the causes share."""
         if not self.is_projected.any():
             return self.projected
-        return ShareTest.against(self._shares, self.projected.baselines, self.series.settings)
+        return ShareTest.against(self._shares, self.projected.baselines, self.series.monitoring)
 
     @property
     def episodes(self) -> list[Episode]:
@@ -86,7 +86,7 @@ class Balance:
         # An accepted level serves at once, or the early warning would be off until its periods close.
         restart = restarts(stack, watch.by_series(watch.accepted, series.keys, "positive_rate"))
         is_new = (restart > 0) & (
-            stack.position < restart + series.settings.baseline_periods * stack.timeline.lanes
+            stack.position < restart + series.monitoring.baseline_periods * stack.timeline.lanes
         )
         chart = series.chart("positive_rate", self._shares, ~series.lacks_labels)
         usable, tested = chart.is_usable | (self.is_projected & is_new), chart.is_tested | self.is_projected
@@ -94,5 +94,5 @@ class Balance:
 
     def _test(self, view: Ints, baselines: Baselines) -> ShareTest:
         closed = baselines.without(self.is_projected[view][baselines.members.entry])
-        final = ShareTest.of(self._shares.take(view), closed, self.series.settings)
+        final = ShareTest.of(self._shares.take(view), closed, self.series.monitoring)
         return self.projection.added_to(final, view, baselines) if self.projection else final

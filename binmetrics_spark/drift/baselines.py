@@ -10,7 +10,7 @@ from scipy.sparse import coo_array, csr_array
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, ratio, spans, sum_by
 from binmetrics_spark.drift.stack import Stack
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Monitoring
 
 WEEKDAYS = 7
 # Seasons use up degrees of freedom. With fewer than this left, the variation cannot be judged.
@@ -119,7 +119,7 @@ class Baselines:
         cls,
         stack: Stack,
         is_usable: Bools,
-        settings: Settings,
+        monitoring: Monitoring,
         tested: Ints | None = None,
         restart: Ints | None = None,
         before: Ints | None = None,
@@ -140,16 +140,16 @@ class Baselines:
             may_serve &= reference[stack.position] | (restart > 0) | ((launch > 0) & ~stack.is_borrowed)
         lane_start, usable = stack.lane * len(timeline), np.flatnonzero(may_serve)
         usable = usable[np.argsort(lane_start[usable], kind="stable")]
-        places, least = (lane_start + stack.position)[usable], least_history(settings)
+        places, least = (lane_start + stack.position)[usable], least_history(monitoring)
         lane_start, restart, launch = lane_start[tested], restart[tested], launch[tested]
 
         def between(first: Ints, before: Ints) -> tuple[Ints, Ints, Bools]:
             start = np.searchsorted(places, lane_start + first)
             stop = np.searchsorted(places, lane_start + np.maximum(before, first))
             if reference is None:
-                return np.maximum(start, stop - settings.baseline_periods), stop, stop - start >= least
+                return np.maximum(start, stop - monitoring.baseline_periods), stop, stop - start >= least
             end = np.searchsorted(places, lane_start + np.flatnonzero(reference).max(initial=-1) + 1)
-            stop = np.where(first > 0, np.minimum(stop, start + settings.baseline_periods), end)
+            stop = np.where(first > 0, np.minimum(stop, start + monitoring.baseline_periods), end)
             return start, stop, stop - start >= np.where(first > 0, least, 1)
 
         start, stop, is_enough = between(np.maximum(restart, launch), before)
@@ -224,11 +224,11 @@ class Baselines:
         return _summing(spans(np.where(is_seen, own, first), sizes), sizes, len(members.season_sizes))
 
 
-def least_history(settings: Settings) -> int:
-    return min(settings.min_history, settings.baseline_periods)
+def least_history(monitoring: Monitoring) -> int:
+    return min(monitoring.min_history, monitoring.baseline_periods)
 
 
-def history(stack: Stack, is_usable: Bools, start: int, settings: Settings, lag: int) -> Ints:
+def history(stack: Stack, is_usable: Bools, start: int, monitoring: Monitoring, lag: int) -> Ints:
     """The entries of one series that its baselines from `start` on can draw on. `lag` is within a lane."""
     is_earlier, reference = stack.position < start, stack.timeline.in_reference
     if reference is not None:
@@ -237,7 +237,7 @@ def history(stack: Stack, is_usable: Bools, start: int, settings: Settings, lag:
     usable = usable[np.argsort(stack.lane[usable], kind="stable")]
     lane = stack.lane[usable]
     from_end = np.searchsorted(lane, lane, side="right") - np.arange(len(usable))
-    return usable[from_end <= settings.baseline_periods + lag]
+    return usable[from_end <= monitoring.baseline_periods + lag]
 
 
 def _summing(columns: Ints, sizes: Ints, width: int) -> Any:

@@ -14,7 +14,7 @@ from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.findings import keyed_part
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.wording import CAUSE_SIGNALS, Row, split_sentence
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Segmenting
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
 _PERIOD = ("model", "grain", "period")
@@ -58,11 +58,11 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
     )
 
 
-def split_changes(shares: pa.Table, drift: pa.Table, settings: Settings) -> pa.Table:
+def split_changes(shares: pa.Table, drift: pa.Table, segmenting: Segmenting) -> pa.Table:
     """Each segment's row, and an `all` row for each slicing. Without slicings that row has no split."""
     # By name, so that neither the sums' last digits nor tied ranks show the order of arrival.
     order = np.asarray(pc.sort_indices(shares["segment"]))
-    shares = shares.take(order[~equals(shares, "segment", ALL)[order]] if settings.segment else order)
+    shares = shares.take(order[~equals(shares, "segment", ALL)[order]] if segmenting.segment else order)
     group = group_codes(shares, *_PERIOD, "slicing")
     groups = int(group.max()) + 1
     share, expected_share = numbers(shares, "share"), numbers(shares, "expected_share")
@@ -92,13 +92,13 @@ def split_changes(shares: pa.Table, drift: pa.Table, settings: Settings) -> pa.T
     leaders, whole = segments.take(firsts[np.argsort(group[firsts])]), np.ones(groups)
     totals = {"share": whole, "expected_share": whole, "positive_rate": overall, "expected_rate": expected}
     totals["contribution"] = overall - expected
-    if settings.segment:
+    if segmenting.segment:
         totals |= {
             "mix_effect": sum_by(group, mix_effect, groups),
             "rate_effect": sum_by(group, rate_effect, groups),
         }
     rows = _total_rows(totals, leaders, drift)
-    return pa.concat_tables([rows, *([segments] * bool(settings.segment))])
+    return pa.concat_tables([rows, *([segments] * bool(segmenting.segment))])
 
 
 def _total_rows(totals: dict[str, Floats], leaders: pa.Table, drift: pa.Table) -> pa.Table:

@@ -10,13 +10,17 @@ from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.label_window import MICROSECOND, WHOLE_STEP, LabelWindow, duration_of
 from binmetrics_spark.counts.periods import PeriodRule, days_of, grain_of
 from binmetrics_spark.drift.timeline import Deadline, Timeline, moment_in_days, span_of
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan, Timing
 
 
-def deadline_of(settings: Settings, read_at: datetime, now: datetime) -> Deadline:
+def deadline_of(plan: Plan, read_at: datetime, now: datetime) -> Deadline:
     """`read_at` is when the evaluation began. An explicit `as_of` stands in for both times."""
-    window = LabelWindow.of(settings)
-    grace = duration_of("expect_within", settings.expect_within) if settings.expect_within else timedelta()
+    window = LabelWindow.of(plan.joining)
+    grace = (
+        duration_of("expect_within", plan.monitoring.expect_within)
+        if plan.monitoring.expect_within
+        else timedelta()
+    )
     read, present = (
         window.instant(moment) if window.as_of is None else window.as_of + 1 for moment in (read_at, now)
     )
@@ -26,13 +30,15 @@ def deadline_of(settings: Settings, read_at: datetime, now: datetime) -> Deadlin
 
     filling_after, due_by = (days(instant - grace // MICROSECOND) for instant in (read, present))
     # What `until` left out is not late, but an evaluation that has stopped running must still be noticed.
-    due_by = min(due_by, _end_of_range(settings) + (present - read) * MICROSECOND / timedelta(1))
+    due_by = min(due_by, _end_of_range(plan.timing) + (present - read) * MICROSECOND / timedelta(1))
     filling_before = days(read) + 1 if window.as_of is None else np.inf
-    return Deadline(days(read), filling_after, filling_before, due_by if settings.expect_within else -np.inf)
+    return Deadline(
+        days(read), filling_after, filling_before, due_by if plan.monitoring.expect_within else -np.inf
+    )
 
 
-def _end_of_range(settings: Settings) -> float:
-    until = PeriodRule(settings).until or ""
+def _end_of_range(timing: Timing) -> float:
+    until = PeriodRule(timing).until or ""
     until = f"{until}-12" if len(until) == 4 else until
     grain = "week" if "W" in until.upper() and days_of(until) else grain_of(until)
     return span_of(grain, until.upper())[1] if grain in ("hour", "day", "week", "month") else np.inf
@@ -51,15 +57,11 @@ class LabelClock(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        settings: Settings,
-        timelines: Mapping[str, Timeline],
-        labels_at: datetime | None,
-        read_at: datetime,
+        cls, plan: Plan, timelines: Mapping[str, Timeline], labels_at: datetime | None, read_at: datetime
     ) -> Self | None:
-        window = LabelWindow.of(settings)
+        window = LabelWindow.of(plan.joining)
         grain = next((grain for grain in ("day", "hour")[window.hourly :] if grain in timelines), None)
-        if not (grain and labels_at and settings.label_time):
+        if not (grain and labels_at and plan.joining.label_time):
             return None
         step, timeline = timedelta(hours=1 if window.hourly else 24), timelines[grain]
         steps = {name: _last_steps(its, window) for name, its in timelines.items()}
@@ -72,9 +74,9 @@ class LabelClock(NamedTuple):
             due = min(int(steps[grain][~timeline.is_late][-1]), last_whole(window.instant(read_at)))
         else:
             due = last_whole(window.as_of)
-        patience = -(-duration_of("expect_labels_within", settings.expect_labels_within) // step)
+        patience = -(-duration_of("expect_labels_within", plan.monitoring.expect_labels_within) // step)
         newest = window.step_at(clock)
-        waiting = sum(its == grain for its, _ in settings.open_periods)
+        waiting = sum(its == grain for its, _ in plan.measuring.open_periods)
         wait = waiting if window.length is None else window.length
         return cls(grain, steps, wait, newest, last_whole(clock) == newest, due, patience)
 

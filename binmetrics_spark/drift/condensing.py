@@ -14,7 +14,7 @@ from binmetrics_spark.metrics.intervals import delong_variance
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.probability import expected_positives
 from binmetrics_spark.metrics.ranking import roc_auc
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Measuring
 from binmetrics_spark.tables.evaluation import blocks_of
 
 # Five times finer than the grid that a series' periods are later put on.
@@ -23,11 +23,13 @@ _LEVELS = quantile_levels(500)
 _ROUNDING = 3e-10
 
 
-def condense(counts: Counts[Group], settings: Settings, projected_grain: str | None) -> Counts[Group]:
+def condense(
+    counts: Counts[Group], head: Head, measuring: Measuring, projected_grain: str | None
+) -> Counts[Group]:
     sums = {name: counts.sums[name] for name in ("rows", "weights", "squares")}
     return Counts(
         counts.keys,
-        sums | _of_histograms(counts, settings),
+        sums | _of_histograms(counts, head, measuring),
         _thinned(counts.labelled),
         _thinned(counts.unlabelled),
         [{}] * len(counts),
@@ -50,12 +52,12 @@ def _arrivals(counts: Counts[Group], grain: str | None) -> Histograms:
     return replace(by_age, sums={name: by_age.sum(name) for name in names})
 
 
-def _of_histograms(counts: Counts[Group], settings: Settings) -> dict[str, Floats]:
+def _of_histograms(counts: Counts[Group], head: Head, measuring: Measuring) -> dict[str, Floats]:
     """Before they shrink: the AUC with its variance and interval, and the sum of the probabilities."""
     areas, score_sums = np.full((len(counts), 4), np.nan), np.full(len(counts), np.nan)
     row_of = {key: row for row, key in enumerate(counts.keys)}
     for block in blocks_of(counts) if len(counts.labelled.low) else ():
-        m = MetricInput(block, settings)
+        m = MetricInput(block, head, measuring)
         area, interval, _ = roc_auc(m)
         assert interval
         # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.

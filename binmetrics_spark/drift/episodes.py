@@ -19,7 +19,7 @@ from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, history
 from binmetrics_spark.drift.significance import Deviations, ShareTest
 from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Monitoring
 
 T = TypeVar("T")
 # (model, segment, grain, signal)
@@ -117,7 +117,7 @@ class Search(Generic[T]):
     chart: Chart[T]
     stack: Stack
     keys: Sequence[Group]  # of each series
-    settings: Settings
+    monitoring: Monitoring
     levels: Floats  # of each series
     known: Mapping[int, Sequence[Episode]]  # by series, from the run before
     accepted: Mapping[int, Sequence[Episode]]
@@ -170,7 +170,7 @@ class Search(Generic[T]):
     def _views(self, series: int, is_usable: Bools, start: int) -> Iterator[Ints]:
         """Ever more periods from `start`, so that an episode does not cost a test of the whole series."""
         own, ahead = self.stack.entries_of(series), self._between(series, start, None)
-        earlier, size = own[history(self.stack.take(own), is_usable[own], start, self.settings, _LAG)], 0
+        earlier, size = (own[history(self.stack.take(own), is_usable[own], start, self.monitoring, _LAG)], 0)
         while size < len(ahead):
             size += max(size, _FIRST_HORIZON * self._timeline.lanes)
             yield np.union1d(earlier, ahead[:size])
@@ -180,7 +180,7 @@ class Search(Generic[T]):
 
     def _baselines(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> Baselines:
         stack, restart, least = self.stack.take(view), self._restart[view], self.chart.least_after_launch
-        return Baselines.of(stack, is_usable[view], self.settings, tested, restart, before, least)
+        return Baselines.of(stack, is_usable[view], self.monitoring, tested, restart, before, least)
 
     def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
         """The test of the view's entries from `cursor` on, and each series' first trigger."""
@@ -232,7 +232,7 @@ class Search(Generic[T]):
         if not (len(after) and len(before)):
             return False
         step = abs(after.mean() - before.mean())
-        return bool(step >= max(_STEP * noises[:length].mean(), np.log(self.settings.min_ratio)))
+        return bool(step >= max(_STEP * noises[:length].mean(), np.log(self.monitoring.min_ratio)))
 
     def _change_point(self, changes: Floats, noises: Floats, change: float) -> int:
         """How many periods back it likeliest began. The size is taken again: a run may begin too early."""
@@ -262,7 +262,7 @@ class Search(Generic[T]):
         value, expected, trials, change, noise = (values[own] for values in deviations[:5])
         now, before = (float(np.average(values, weights=trials)) for values in (value, expected))
         first, detected, last = (timeline.periods[at] for at in (start, trigger.detected, position[own[-1]]))
-        step = _last_further_step(change, noise, self.settings) if is_open else 0
+        step = _last_further_step(change, noise, self.monitoring) if is_open else 0
         lately = float(np.average(value[step:], weights=trials[step:]))
         shown = [x if math.isfinite(x) else None for x in map(self.chart.shown, (now, before, lately))]
         episode = Episode(
@@ -303,7 +303,7 @@ class Search(Generic[T]):
 
     @property
     def _no_change(self) -> float:
-        return _NO_CHANGE * float(np.log(self.settings.min_ratio))
+        return _NO_CHANGE * float(np.log(self.monitoring.min_ratio))
 
     @property
     def _lag(self) -> int:
@@ -342,7 +342,7 @@ class Search(Generic[T]):
         return self.levels[self.stack.series] * np.where(self._inside(self.known), _LAXER, 1.0)
 
 
-def _last_further_step(changes: Floats, noises: Floats, settings: Settings) -> int:
+def _last_further_step(changes: Floats, noises: Floats, monitoring: Monitoring) -> int:
     """Where an episode last went clearly beyond all that it had been, or 0. So a weekly peak counts once."""
     weights = noises**-2.0
     changes, found = changes * np.sign(np.dot(weights, changes)), []
@@ -352,7 +352,7 @@ def _last_further_step(changes: Floats, noises: Floats, settings: Settings) -> i
         weight = totals[length:] - totals[:-length]
         means = (sums[length:] - sums[:-length]) / weight
         record = np.maximum(np.maximum.accumulate(means)[:-length], highest[length - 1 : -length])
-        needed = np.maximum(np.log(settings.min_ratio), _STEP * weight[length:] ** -0.5)
+        needed = np.maximum(np.log(monitoring.min_ratio), _STEP * weight[length:] ** -0.5)
         starts = length + np.flatnonzero(means[length:] - record >= needed)
         found += [(start + length, length) for start in starts.tolist()]
     step = 0

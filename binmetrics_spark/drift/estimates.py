@@ -74,7 +74,7 @@ def estimates(
     scored = _Sample(grid.scored[baselines.tested], trials[baselines.tested].sum(axis=1))
     calibrated = _calibrate(positives, negatives, baselines.baseline)
     rate, variance = _label_shift(scored, positives, alike, calibrated)
-    interval = np.clip(normal_interval(rate, variance, series.settings.confidence), 0, 1)
+    interval = np.clip(normal_interval(rate, variance, series.monitoring.confidence), 0, 1)
     rate = np.clip(rate, 0, 1)
 
     usual = distribution_variation(grid.usual_deciles, baselines)
@@ -137,7 +137,7 @@ def estimates(
 
 def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Episode]) -> Bools:
     """By the first labels: their number, or their scores. Younger periods follow until their own can tell."""
-    series, stack, least = balance.series, balance.series.stack, balance.series.settings.min_ratio
+    series, stack, least = balance.series, balance.series.stack, balance.series.monitoring.min_ratio
     # Whatever the other labels will be, these positives have come.
     low = ratio(series.inputs.classes.hits, series.counts.sums["weights"].sum(axis=(1, 2)))
     high, likely = np.ones(len(stack)), low

@@ -41,7 +41,7 @@ def with_evidence(
         return
     of_episodes = [_span_of(episode, series) for episode in episodes]
     changes = {signal: _changes(sorted({*of_episodes}), series, chart) for signal, chart in charts.items()}
-    least = float(np.log(series.settings.min_ratio))
+    least = float(np.log(series.monitoring.min_ratio))
     for episode, span in zip(episodes, of_episodes, strict=True):
         for signal in _OF_RANKING:
             found = changes.get(signal, {}).get(span)
@@ -85,7 +85,7 @@ def _changes(wanted: list[_Span], series: Series, chart: Chart[ShareTest]) -> di
         return {}
     entries, span = entries[is_tested], span[is_tested]
     restart = restarts(stack, watch.by_series(watch.accepted, series.keys, chart.signal))
-    baselines = Baselines.of(stack, chart.is_usable, series.settings, entries, restart, starts[span])
+    baselines = Baselines.of(stack, chart.is_usable, series.monitoring, entries, restart, starts[span])
     each = chart.test(np.arange(len(stack)), baselines)
     if not len(known := np.flatnonzero(each.has_p_value)):
         return {}

@@ -32,7 +32,7 @@ class Feed(NamedTuple):
         ages = int(by_age.low[is_kept].max(initial=0)) + 1
         cell = by_age.group_of_bin * ages + by_age.low.astype(np.int64)
         arrived = sum_by(cell[is_kept], by_age.sum("rows")[is_kept], len(stack) * ages).reshape(-1, ages)
-        baselines = Baselines.of(stack, ~series.lacks_labels & arrived.any(axis=1), series.settings)
+        baselines = Baselines.of(stack, ~series.lacks_labels & arrived.any(axis=1), series.monitoring)
         baselines = baselines.by_weekday()
         usual = baselines.alike(arrived) / np.maximum(baselines.alike(series.rows), 1)[:, None]
         expected = usual * (series.rows * baselines.is_enough)[:, None]

@@ -79,8 +79,8 @@ class Grouping:
                     accepted.append(episode._replace(first=episode.returned, last=episode.returned))
                 else:
                     (accepted if is_usual and episode.is_open else known).append(episode)
-        settings = self.watch.settings
-        return replace(self.watch, known=by_chart(known, settings), accepted=by_chart(accepted, settings))
+        head = self.watch.head
+        return replace(self.watch, known=by_chart(known, head), accepted=by_chart(accepted, head))
 
     def span(self, grain: str, period: str) -> tuple[float, float]:
         """Periods that are no dates go by their place."""
@@ -111,13 +111,13 @@ class Grouping:
         if not timeline or timeline.in_reference is not None:
             return True
         least = max(
-            least_history(self.watch.settings) * timeline.lanes, episode.history * episode.outlasts_baseline
+            least_history(self.watch.monitoring) * timeline.lanes, episode.history * episode.outlasts_baseline
         )
         return timeline.place(episode.first) >= least
 
     def _marked(self, episodes: list[Episode]) -> list[Episode]:
         """With what only the driver knows of each."""
-        by_kind, mixed, settings = defaultdict(list), set[Episode](), self.watch.settings
+        by_kind, mixed = defaultdict(list), set[Episode]()
         for episode in episodes:
             by_kind[kind_of(episode)].append((*self._onset(episode), episode))
         for total in (episode for episode in episodes if episode.segment == ALL):
@@ -127,7 +127,7 @@ class Grouping:
 
         def history(episode: Episode) -> int:
             timeline = self.watch.timelines[episode.grain]
-            return min(timeline.place(episode.first), settings.baseline_periods * timeline.lanes)
+            return min(timeline.place(episode.first), self.watch.monitoring.baseline_periods * timeline.lanes)
 
         return [episode._replace(is_mixed=episode in mixed, history=history(episode)) for episode in episodes]
 
@@ -138,17 +138,17 @@ class Grouping:
         taken out of `rest`.
         """
         episodes = [episode._replace(outlasts_baseline=True) for episode in old.episodes]
-        lead, settings = old.lead._replace(outlasts_baseline=True), self.watch.settings
+        lead, head = old.lead._replace(outlasts_baseline=True), self.watch.head
         if not old.is_open or _is_outage(lead) or self._has_baseline(lead):
             return replace(old, is_gone=True, is_open=False)
-        members = {chart_key(e, e.signal, settings): e for e in episodes if e.is_open}
+        members = {chart_key(e, e.signal, head): e for e in episodes if e.is_open}
         # A shift of the scores has no direction, so another signal must show the way back.
         signed = (
             lead
             if lead.signal != "score_psi"
             else min((e for e in episodes if e.signal != "score_psi"), key=precedence, default=None)
         )
-        later = [(e, members[chart]) for e in rest if (chart := chart_key(e, e.signal, settings)) in members]
+        later = [(e, members[chart]) for e in rest if (chart := chart_key(e, e.signal, head)) in members]
         back = next((e for e, member in later if member == signed and _left(member, e) <= _NEARLY_BACK), None)
         for episode, member in later:
             is_unsigned = back and episode.signal == "score_psi"
@@ -178,12 +178,10 @@ class Grouping:
         self, episodes: Sequence[Episode], earlier: Sequence[Incident]
     ) -> tuple[list[Incident], list[Episode]]:
         """The earlier incidents with what they have now, and the episodes that none of them had."""
-        settings, members = self.watch.settings, defaultdict(list)
+        head, members = self.watch.head, defaultdict(list)
         for incident in earlier:
             for episode in incident.episodes:
-                members[chart_key(episode, episode.signal, settings), episode.is_rise].append(
-                    (episode, incident)
-                )
+                members[chart_key(episode, episode.signal, head), episode.is_rise].append((episode, incident))
         now = {
             old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts, worse_since=old.worse_since)
             if old.is_accepted
@@ -195,7 +193,7 @@ class Grouping:
             start, end = self.extent(episode)
             owners = [
                 old
-                for member, old in members[chart_key(episode, episode.signal, settings), episode.is_rise]
+                for member, old in members[chart_key(episode, episode.signal, head), episode.is_rise]
                 if start < self.extent(member)[1] and self.extent(member)[0] < end
             ]
             if not owners:

@@ -55,7 +55,7 @@ def incidents_part(
     records, totals = [], causes.drop_null().to_pylist()
     for incident, count in zip(ordered, _count_alerts(ordered, alerts, grouping), strict=True):
         lead = incident.lead
-        cause, why = cause_of(incident, grouping.watch.settings)
+        cause, why = cause_of(incident, grouping.watch.head)
         record = {
             "incident_id": incident.id,
             "signal": _signal_of(lead),
@@ -124,11 +124,11 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
 
 
 def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], grouping: Grouping) -> str:
-    lead, settings = incident.lead, grouping.watch.settings
+    lead, head = incident.lead, grouping.watch.head
     row = {**lead._asdict(), **record, "reason": lead.note and Reason[lead.note].code}
     time = when(lead.grain, lead.first, lead.last, incident.is_open)
     sentences = [
-        change_sentence(row, time, settings)
+        change_sentence(row, time, head)
         + f" of model {lead.held_to}"
         * bool(lead.held_to and lead.expected is not None and lead.value is not None),
         f"Cause: {record['cause']}, because {why}",

@@ -8,7 +8,7 @@ from functools import cached_property
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.wording import Cause, Reason, ranking_sentence
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # Causes before their effects. A period without rows comes before them all.
@@ -140,7 +140,7 @@ def explains(cause: Episode, effect: Episode) -> bool:
     return is_within and effect.signal in _FOLLOW_THE_RATE and effect.is_rise == cause.is_rise
 
 
-def cause_of(incident: Incident, settings: Settings) -> tuple[Cause, str]:
+def cause_of(incident: Incident, head: Head) -> tuple[Cause, str]:
     """By its own segment and periods, with the reason as the end of a sentence."""
     lead, episodes = incident.lead, incident.episodes
     falls = {e.signal for e in episodes if not e.is_rise and (e.model, e.segment) == lead[:2]}
@@ -152,8 +152,8 @@ def cause_of(incident: Incident, settings: Settings) -> tuple[Cause, str]:
         return Cause.MODEL, "the model ranks worse than before"
     if (lead.signal, lead.segment) == ("rows", ALL):
         return Cause.UNKNOWN, "more traffic looks the same as rows that were written twice"
-    if not (settings.has_labels and settings.models):
-        lacking = "scores" if settings.has_labels else "labels"
+    if not (head.has_labels and head.models):
+        lacking = "scores" if head.has_labels else "labels"
         return Cause.UNKNOWN, f"it takes {lacking} to tell a change in the traffic from one in the model"
     has_moved = lead.has_rate_moved or any(
         e.signal == "positive_rate"

@@ -11,7 +11,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.drift.timeline import Timeline
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Monitoring
 
 # A launch may begin late in the day, or with a few rows, so its first week shows whose traffic it takes.
 _FIRST_PERIODS = 7
@@ -29,7 +29,7 @@ class Located(NamedTuple):
 
 
 def with_predecessors(
-    family: Sequence[Located], rows: Floats, timeline: Timeline, settings: Settings
+    family: Sequence[Located], rows: Floats, timeline: Timeline, monitoring: Monitoring
 ) -> list[Located]:
     """`family` has the models of one segment, and `rows` the size of each row of the counts."""
     if len(family) == 1:
@@ -48,7 +48,7 @@ def with_predecessors(
         before, after = shares[:, earlier[-1]], shares[:, peak]
         # The one that lost as large a share as it gained.
         old = found[int(np.where(before > 0, np.abs(before - after - after[index]), np.inf).argmin())]
-        oldest = launch - (settings.baseline_periods + _SPARE_PERIODS) * timeline.lanes
+        oldest = launch - (monitoring.baseline_periods + _SPARE_PERIODS) * timeline.lanes
         borrowed = [(at, row) for at, row in old.pairs if oldest <= at < launch or reference[at]]
         found[index] = Located(family[index].key, borrowed + family[index].pairs, launch, old.key.model)
     return found

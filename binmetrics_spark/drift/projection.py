@@ -63,7 +63,9 @@ class Projection:
             values.round(6) for values in self._by_age(self._running_flagged, view[copied], ages)
         )
         shares = Shares(ratio(flagged, scored).clip(0, 1), np.where(scored > 0, scored, np.nan))
-        early = ShareTest.of(shares, apart.without((scored <= 0)[apart.members.entry]), self.series.settings)
+        early = ShareTest.of(
+            shares, apart.without((scored <= 0)[apart.members.entry]), self.series.monitoring
+        )
         return _merged(final, periods, early.observed, early.expected, early.usual)
 
     @cached_property
@@ -74,7 +76,7 @@ class Projection:
         seen = np.add(*self._seen(own, self.ages[own]))
         of_each = share * (1 - share) + withdrawn
         of_all = ratio(of_each, test.expected.trials) + (share * (1 - share)) ** 2 * test.usual.variance
-        critical = critical_z(self.series.settings.confidence) ** 2
+        critical = critical_z(self.series.monitoring.confidence) ** 2
         # The roots of (seen - total x developed)^2 = critical x (total x of_each + total^2 x of_all).
         square, linear = developed**2 - critical * of_all, 2 * seen * developed + critical * of_each
         larger = linear + np.sqrt(np.maximum(linear**2 - 4 * square * seen**2, 0))
@@ -87,7 +89,7 @@ class Projection:
     def _closed(self) -> Baselines:
         """Whatever their level, so that neither an incident nor its acceptance hides the delays."""
         series = self.series
-        return Baselines.of(series.stack, series.is_present & ~series.lacks_labels, series.settings)
+        return Baselines.of(series.stack, series.is_present & ~series.lacks_labels, series.monitoring)
 
     @cached_property
     def _development(self) -> tuple[ShareTest, Floats]:
@@ -102,9 +104,9 @@ class Projection:
 
     def _test_apart(self, shares: Shares, apart: Baselines) -> ShareTest:
         """A baseline that varies widely may have a weekly pattern."""
-        test = ShareTest.of(shares, apart, self.series.settings)
+        test = ShareTest.of(shares, apart, self.series.monitoring)
         if (is_uneven := test.usual.variance > _WIDE_VARIATION**2).any():
-            return ShareTest.of(shares, apart.by_weekday(is_uneven), self.series.settings)
+            return ShareTest.of(shares, apart.by_weekday(is_uneven), self.series.monitoring)
         return test
 
     @cached_property
@@ -157,7 +159,7 @@ class Projection:
     @cached_property
     def _logged(self) -> tuple[Floats, Floats]:
         """The weight of the labelled rows and of all, as the log has them."""
-        rate = labelled_rate(self.series.counts.sums["weights"], self.series.settings.negatives_kept)
+        rate = labelled_rate(self.series.counts.sums["weights"], self.series.head.negatives_kept)
         return rate.hits, rate.hits + rate.misses
 
     @cached_property
@@ -171,7 +173,7 @@ class Projection:
     def _rate(self, share: Floats, entries: Ints) -> Floats:
         """From the positives' share of all logged rows."""
         odds = logit(np.clip(share / self._coverage[entries], 0, 1))
-        return np.asarray(expit(odds + np.log(self.series.settings.negatives_kept)))
+        return np.asarray(expit(odds + np.log(self.series.head.negatives_kept)))
 
 
 def _merged(

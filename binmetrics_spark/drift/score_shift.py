@@ -38,7 +38,7 @@ class _ShiftTest(NamedTuple):
 
 
 def score_distances(series: Series) -> list[DriftFinding]:
-    settings, launch = series.settings, series.stack.launch[series.stack.series]
+    monitoring, launch = series.monitoring, series.stack.launch[series.stack.series]
     all_trials = series.counts.sums["weights"].sum(axis=(1, 2)) * series.trials_per_weight
 
     def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
@@ -49,8 +49,8 @@ def score_distances(series: Series) -> list[DriftFinding]:
             found, is_sparse[tests] = _test_shift(ScoreGrid.of(series, view, baselines.take(tests)))
             for name, values in numbers.items():
                 values[tests] = found[name]
-        is_new = (launch[view[baselines.tested]] > 0) & (baselines.periods < least_history(settings))
-        least = settings.min_psi * np.where(is_new, _WHILE_NEW, 1)
+        is_new = (launch[view[baselines.tested]] > 0) & (baselines.periods < least_history(monitoring))
+        least = monitoring.min_psi * np.where(is_new, _WHILE_NEW, 1)
         numbers["expected_upper"] = np.maximum(numbers["expected_upper"], least)
         return _ShiftTest(baselines, trials, numbers, is_sparse, numbers["psi"] >= least)
 
@@ -60,8 +60,8 @@ def score_distances(series: Series) -> list[DriftFinding]:
         change = np.where(test.is_sparse, np.nan, np.sqrt(np.maximum(value - mean, 0)))
         # So that, as for a rate, a shift is over once it is well below what is worth an alert.
         change *= (
-            np.log(settings.min_ratio) / np.sqrt(settings.min_psi)
-            if settings.min_psi and settings.min_ratio > 1
+            np.log(monitoring.min_ratio) / np.sqrt(monitoring.min_psi)
+            if monitoring.min_psi and monitoring.min_ratio > 1
             else 1
         )
         noise, p_value = np.sqrt(mean / DECILES), test.numbers["p_value"]
@@ -98,7 +98,7 @@ def _is_sparse(trials: Floats) -> Bools:
 def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
     """The numbers of each test, and whether it has too few rows."""
     place, spread = (find_spikes(shares, grid.baselines.members) for shares in _summaries(grid))
-    settings, baselines = grid.series.settings, grid.baselines.without(place | spread)
+    monitoring, baselines = grid.series.monitoring, grid.baselines.without(place | spread)
     cells, expected_cells = grid.in_trials[baselines.tested], baselines.alike(grid.in_trials)
     trials, expected_trials = cells.sum(axis=1), expected_cells.sum(axis=1)
     observed, expected = by_bin(decile_of(mid_ranks(expected_cells)), DECILES, cells, expected_cells)
@@ -110,7 +110,7 @@ def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
     mean, freedom = usual_distance(sampling, bin_freedom(observed, expected), usual.variance)
     # The F distribution is dear, and NaN spares it where no result is shown.
     freedom = np.where(baselines.is_enough, freedom, np.nan)
-    critical = mean * fdtri(freedom, usual.freedom, 1 - settings.false_discovery_rate)
+    critical = mean * fdtri(freedom, usual.freedom, 1 - monitoring.false_discovery_rate)
     p_value = fdtrc(np.where(is_sparse, np.nan, freedom), usual.freedom, familiar["psi"] / mean)
     numbers = familiar | {
         "value": familiar["psi"],

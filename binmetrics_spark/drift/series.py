@@ -25,7 +25,7 @@ from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Monitoring
 from binmetrics_spark.spelling import all_digits
 
 # Series x periods. Enough to spread the cost of each NumPy call, while the score grid stays a few megabytes.
@@ -49,21 +49,25 @@ class Series:
         return self.stack.timeline
 
     @property
-    def settings(self) -> Settings:
-        return self.watch.settings
+    def monitoring(self) -> Monitoring:
+        return self.watch.monitoring
+
+    @property
+    def head(self) -> Head:
+        return self.watch.head
 
     @property
     def has_scores(self) -> bool:
-        return self.settings.has_scores(self.keys[0].model)
+        return self.head.has_scores(self.keys[0].model)
 
     @cached_property
     def inputs(self) -> MetricInput:
-        return MetricInput(self.counts, self.settings)
+        return MetricInput(self.counts, self.head, self.watch.measuring)
 
     @cached_property
     def rows(self) -> Floats:
         sums = self.counts.sums
-        if self.settings.weight and self.settings.weight_kind == "frequency":
+        if self.head.weight and self.head.weight_kind == "frequency":
             return np.asarray(sums["weights"].sum(axis=(1, 2)))
         return np.asarray(sums["rows"].sum(axis=1))
 
@@ -88,11 +92,11 @@ class Series:
     @property
     def lacks_weights(self) -> Bools:
         """Under `negatives_kept`, what a row weighs is known only with its label."""
-        return self.lacks_labels & (self.settings.negatives_kept < 1)
+        return self.lacks_labels & (self.head.negatives_kept < 1)
 
     def chart(self, signal: str, shares: Shares, is_usable: Bools) -> Chart[ShareTest]:
         def test(view: Ints, baselines: Baselines) -> ShareTest:
-            found = ShareTest.of(shares.take(view), baselines, self.settings)
+            found = ShareTest.of(shares.take(view), baselines, self.monitoring)
             return replace(found, is_of_quality=signal in ("roc_auc", "precision", "recall"))
 
         is_usable = is_usable & ~np.isnan(shares.value)
@@ -127,9 +131,9 @@ class Series:
         return {key[:2]: series for series, key in enumerate(self.keys)}
 
 
-def family_of(group: Group, settings: Settings) -> tuple[str, str, str]:
+def family_of(group: Group, head: Head) -> tuple[str, str, str]:
     """The series that are examined together: the values of `model_column` share a segment's traffic."""
-    return settings.column_of(group.model), group.segment, group.grain
+    return head.column_of(group.model), group.segment, group.grain
 
 
 def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
@@ -163,12 +167,12 @@ def _families(counts: Counts[Group], watch: Watch) -> Iterator[list[list[Located
     """By column of scores and grain."""
     families: dict[tuple[str, str], dict[str, list[Located]]] = defaultdict(lambda: defaultdict(list))
     for series in _located(counts, watch):
-        column, segment, grain = family_of(series.key, watch.settings)
+        column, segment, grain = family_of(series.key, watch.head)
         families[column, grain][segment].append(series)
     rows = counts.sums["rows"].sum(axis=1)
     for (_, grain), by_segment in sorted(families.items()):
         yield [
-            with_predecessors(by_segment[segment], rows, watch.timelines[grain], watch.settings)
+            with_predecessors(by_segment[segment], rows, watch.timelines[grain], watch.monitoring)
             for segment in sorted(by_segment)
         ]
 
@@ -197,9 +201,9 @@ class Threshold(NamedTuple):
     value: Floats | float  # NaN for logged decisions
 
     @classmethod
-    def of(cls, settings: Settings, model: str) -> Self:
-        own, wanted = settings.thresholds_of(model), settings.production_threshold
-        known = sorted({threshold for its in settings.thresholds.values() for threshold in its})
+    def of(cls, head: Head, monitoring: Monitoring, model: str) -> Self:
+        own, wanted = head.thresholds_of(model), monitoring.production_threshold
+        known = sorted({threshold for its in head.thresholds.values() for threshold in its})
         if wanted is not None and wanted not in known:
             raise SettingsError(
                 f"production_threshold {all_digits(wanted)} is not one of the evaluation's thresholds: "
@@ -214,7 +218,7 @@ class Threshold(NamedTuple):
         if not series.has_scores:
             return cls(0, np.nan)
         models = [key.model for key in series.counts.keys]
-        of_model = {model: cls.of(series.settings, model) for model in {*models}}
+        of_model = {model: cls.of(series.head, series.monitoring, model) for model in {*models}}
         columns, values = zip(*map(of_model.__getitem__, models), strict=True)
         return cls(np.array(columns), np.array(values, np.float64))
 

@@ -68,24 +68,24 @@ def examine(
         episodes = [episode for finding in findings for episode in finding.episodes]
         charts = {finding.signal: finding.chart for finding in findings if finding.chart}
         yield from with_evidence(episodes, balance.series, charts)
-        if watch.settings.has_labels and watch.is_binary:
+        if watch.head.has_labels and watch.is_binary:
             for model in sorted({key.model for key in series.keys}):
                 yield shares_part(series, model, total_of[model, grain].balance)
 
 
 def _findings(balance: Balance) -> Iterator[DriftFinding]:
     series = balance.series
-    settings, is_binary = series.settings, series.watch.is_binary
-    of_rate = positive_rate(balance) if settings.has_labels and is_binary else None
-    of_data = [rows(series), settings.has_labels and label_coverage(series, balance.feeds), of_rate]
+    head, is_binary = series.head, series.watch.is_binary
+    of_rate = positive_rate(balance) if head.has_labels and is_binary else None
+    of_data = [rows(series), head.has_labels and label_coverage(series, balance.feeds), of_rate]
     of_data += [projected_positive_rate(balance)] if balance.is_projected.any() else []
     # Models that are columns see the same rows and labels, so only the first raises their alerts.
-    is_first = settings.column_of(series.keys[0].model) == settings.first_model
+    is_first = head.column_of(series.keys[0].model) == head.first_model
     yield from (
         found if is_first else replace(found, is_large=False, episodes=()) for found in of_data if found
     )
 
-    if not is_binary or not settings.models:
+    if not is_binary or not head.models:
         return
     threshold = Threshold.of_entries(series)
     yield predicted_positive_rate(series, threshold)
@@ -97,7 +97,7 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         yield from score_distances(series)
         if of_rate:
             yield roc_auc(series)
-        if of_rate and not settings.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
+        if of_rate and not head.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
         if of_rate and (series.lacks_labels & ~series.lacks_weights).any():
             estimated, shifted_rate = estimates(balance, threshold, of_rate, of_recall[0].episodes)
@@ -118,7 +118,7 @@ def positive_rate(balance: Balance) -> DriftFinding:
         return episode._replace(note=note.name) if last else episode
 
     episodes = [*map(noted, balance.episodes)]
-    interval = wilson(series.inputs.classes, series.inputs.class_squares, series.settings.confidence)
+    interval = wilson(series.inputs.classes, series.inputs.class_squares, series.monitoring.confidence)
     found = _of_rate("positive_rate", series, balance.final, episodes, interval, series.lacks_labels)
     return replace(found, chart=balance.chart)
 
@@ -179,13 +179,13 @@ def _recalls(balance: Balance, threshold: Threshold) -> Iterator[DriftFinding]:
     ]
     final = early
     if is_open.any():
-        final = replace(ShareTest.against(shares, early.baselines, series.settings), is_of_quality=True)
+        final = replace(ShareTest.against(shares, early.baselines, series.monitoring), is_of_quality=True)
     interval = threshold.ends(confusion_interval(recall, series.inputs))
     found = _of_rate("recall", series, final, episodes, interval, series.lacks_labels, threshold)
     yield replace(found, chart=chart)
     if is_open.any():
         seen = Rate(*early.observed.table.T)
-        numbers = share_numbers(early) | ends(wilson(seen, seen, series.settings.confidence))
+        numbers = share_numbers(early) | ends(wilson(seen, seen, series.monitoring.confidence))
         is_unknown = np.isnan(early.observed.value + early.expected.value) & early.baselines.is_enough
         numbers["threshold"], exemptions = threshold.value, {Reason.TOO_FEW_OF_A_CLASS: is_unknown}
         yield _of_open_periods("early_recall", balance, early, numbers, exemptions, Reason.EARLY)

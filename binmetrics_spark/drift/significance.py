@@ -12,7 +12,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.drift.baselines import ENOUGH_FREEDOM, Baselines
 from binmetrics_spark.drift.shares import Shares
 from binmetrics_spark.drift.spikes import ASSUMED_VARIATION, find_spikes
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Monitoring
 
 # The ends of the band are sought between these distances, in log-odds, to a few parts in a thousand.
 _NEAREST, _FARTHEST, _HALVINGS = 1e-3, 30.0, 11
@@ -104,23 +104,23 @@ class ShareTest:
     expected: Shares
     usual: Variation
     baselines: Baselines
-    settings: Settings
+    monitoring: Monitoring
     is_of_quality: bool = False  # then it is no fault to be above the model before
 
     @classmethod
-    def of(cls, shares: Shares, baselines: Baselines, settings: Settings) -> Self:
+    def of(cls, shares: Shares, baselines: Baselines, monitoring: Monitoring) -> Self:
         """`shares` are those of every entry, tested or not."""
-        return cls.against(shares, baselines.without(find_spikes(shares, baselines.members)), settings)
+        return cls.against(shares, baselines.without(find_spikes(shares, baselines.members)), monitoring)
 
     @classmethod
-    def against(cls, shares: Shares, baselines: Baselines, settings: Settings) -> Self:
+    def against(cls, shares: Shares, baselines: Baselines, monitoring: Monitoring) -> Self:
         """With whatever spikes the baselines have."""
         members = baselines.members
         hits, trials = members.by_season(shares.value * shares.trials), members.by_season(shares.trials)
         usual = _share_variation(shares, Shares(ratio(hits, trials), trials), baselines)
         hits, trials = baselines.of_own_season(hits), baselines.of_own_season(trials)
         return cls(
-            shares.take(baselines.tested), Shares(ratio(hits, trials), trials), usual, baselines, settings
+            shares.take(baselines.tested), Shares(ratio(hits, trials), trials), usual, baselines, monitoring
         )
 
     def take(self, tests: Ints) -> Self:
@@ -185,7 +185,7 @@ class ShareTest:
         """[lower, upper] x periods: the values that would be too likely or too close for an alert."""
         known = np.flatnonzero(self.baselines.is_enough & ~np.isnan(self.observed.trials + self._centre))
         freedoms, of_period = np.unique(self.usual.freedom[known], return_inverse=True)
-        critical: Floats = np.tile(-stdtrit(freedoms, self.settings.false_discovery_rate / 2)[of_period], 2)
+        critical: Floats = np.tile(-stdtrit(freedoms, self.monitoring.false_discovery_rate / 2)[of_period], 2)
         tests, side = np.tile(known, 2), np.repeat([-1.0, 1.0], len(known))
         nearest = max(self._least_change, _NEAREST)
         # Few trials often leave a side without an end, which the search's last step shows at once.
@@ -224,7 +224,7 @@ class ShareTest:
 
     @property
     def _least_change(self) -> float:
-        return float(np.log(self.settings.min_ratio))
+        return float(np.log(self.monitoring.min_ratio))
 
 
 def _share_variation(shares: Shares, seasons: Shares, baselines: Baselines) -> Variation:

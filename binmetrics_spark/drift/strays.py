@@ -13,7 +13,7 @@ from binmetrics_spark.counts.periods import Calendar, build_calendar, day_of, gr
 from binmetrics_spark.counts.scan_stats import ScanStats, rows_by_period
 from binmetrics_spark.drift.timeline import reference_periods
 from binmetrics_spark.errors import counted, some, warn
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 
 _WEEK, _YEAR = 7, 365
 # Of periods that are whole numbers. Larger ones stand for dates.
@@ -22,12 +22,12 @@ _LARGEST_NUMBER = 9999
 _FEW_ROWS = 0.01
 
 
-def without_strays(calendar: Calendar, stats: ScanStats, settings: Settings, today: float) -> Calendar:
+def without_strays(calendar: Calendar, stats: ScanStats, plan: Plan, today: float) -> Calendar:
     """`today` is in the days of `timeline.span_of`."""
     rows = rows_by_period(stats, calendar)
     strays = _strays(rows, today)
     # A reference with nothing but such days is meant: a small test set, or one from long ago.
-    if strays and (reference := reference_periods(calendar, settings)) and reference <= strays:
+    if strays and (reference := reference_periods(calendar, plan)) and reference <= strays:
         strays -= reference - _strays({period: rows[period] for period in reference}, today)
     if not strays:
         return calendar
@@ -37,7 +37,7 @@ def without_strays(calendar: Calendar, stats: ScanStats, settings: Settings, tod
         counted(sum(rows[period] for period in strays), "row"),
         some(sorted(strays, key=period_order), 5),
     )
-    return build_calendar(calendar.keys() - strays, settings)
+    return build_calendar(calendar.keys() - strays, plan.timing)
 
 
 def _strays(rows: Mapping[str, int], today: float) -> set[str]:

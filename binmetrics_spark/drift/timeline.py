@@ -26,7 +26,7 @@ from binmetrics_spark.counts.periods import (
     week_of,
 )
 from binmetrics_spark.errors import InputError, SettingsError, quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Monitoring, Plan
 
 # Just below 28 / 31, so that February is as complete as January.
 _COMPLETE = 0.9
@@ -129,9 +129,7 @@ _CLOCKS = {
 }
 
 
-def build_timelines(
-    calendar: Calendar, settings: Settings, deadline: Deadline | None = None
-) -> dict[str, Timeline]:
+def build_timelines(calendar: Calendar, plan: Plan, deadline: Deadline | None = None) -> dict[str, Timeline]:
     """The finest grain comes first, and only it has late periods."""
     base_periods: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for base_period, pairs in calendar.items():
@@ -140,18 +138,14 @@ def build_timelines(
                 base_periods[grain][period].append(base_period)
     if not base_periods:
         raise SettingsError("the evaluation has no periods to compare. Run it again with --period COLUMN")
-    reference = reference_periods(calendar, settings)
-    if settings.expect_within and AS_IS in base_periods:
+    reference = reference_periods(calendar, plan)
+    if plan.monitoring.expect_within and AS_IS in base_periods:
         raise SettingsError("`expect_within` needs periods that are dates or times")
     timelines: dict[str, Timeline] = {}
     for grain in sorted(base_periods, key=_fineness):
         its = deadline or Deadline()
         timelines[grain] = _timeline(
-            grain,
-            base_periods[grain],
-            reference,
-            its._replace(due_by=-np.inf) if timelines else its,
-            settings,
+            grain, base_periods[grain], reference, its._replace(due_by=-np.inf) if timelines else its, plan
         )
     return timelines
 
@@ -161,9 +155,9 @@ def _fineness(grain: str) -> tuple[float, str]:
     return {"hour": 0, "day": 1, "week": 3, "month": 4}.get(grain, 2), grain
 
 
-def reference_periods(calendar: Calendar, settings: Settings) -> set[str] | None:
+def reference_periods(calendar: Calendar, plan: Plan) -> set[str] | None:
     """The base periods of the fixed baseline."""
-    since, until = settings.reference_since, settings.reference_until
+    since, until = plan.monitoring.reference_since, plan.monitoring.reference_until
     if not (since or until):
         return None
     if not until:
@@ -171,7 +165,7 @@ def reference_periods(calendar: Calendar, settings: Settings) -> set[str] | None
     periods = sorted(set(calendar) - {NULL}, key=period_order)
     known = f"The periods run from {quoted(periods[0])} to {quoted(periods[-1])}"
     try:
-        chosen = set(filter(PeriodRule(replace(settings, since=since, until=until)).in_range, periods))
+        chosen = set(filter(PeriodRule(replace(plan.timing, since=since, until=until)).in_range, periods))
     except InputError:
         problem = "reference_since and reference_until must look like the periods"
         raise SettingsError(f"{problem}. {known}") from None
@@ -181,14 +175,10 @@ def reference_periods(calendar: Calendar, settings: Settings) -> set[str] | None
 
 
 def _timeline(
-    grain: str,
-    base_periods: dict[str, list[str]],
-    reference: set[str] | None,
-    deadline: Deadline,
-    settings: Settings,
+    grain: str, base_periods: dict[str, list[str]], reference: set[str] | None, deadline: Deadline, plan: Plan
 ) -> Timeline:
-    late = _late(grain, base_periods, deadline.due_by, settings)
-    periods = sorted([*base_periods, *_missing(grain, base_periods, settings), *late], key=period_order)
+    late = _late(grain, base_periods, deadline.due_by, plan)
+    periods = sorted([*base_periods, *_missing(grain, base_periods, plan), *late], key=period_order)
     last, position = len(periods) - len(late) - 1, np.arange(len(periods))
     window = int(match[1]) if (match := WINDOW.fullmatch(grain)) else 0
     day = lane = np.zeros(len(periods), np.int64)
@@ -221,7 +211,7 @@ def _timeline(
     )
 
 
-def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[str]:
+def _missing(grain: str, periods: Collection[str], plan: Plan) -> list[str]:
     """The gaps in a regular series. A long one is cut short, so that one stray date costs little."""
     if not (clock := _clock_of(grain, periods)):
         return []
@@ -231,9 +221,9 @@ def _missing(grain: str, periods: Collection[str], settings: Settings) -> list[s
     names = [
         clock.name(number)
         for earlier, later in pairwise(numbers)
-        for number in range(earlier + step, later, step)[: _longest_gap(grain, settings)]
+        for number in range(earlier + step, later, step)[: _longest_gap(grain, plan.monitoring)]
     ]
-    return [name for name in names if not _is_skipped(grain, name, settings.timezone)]
+    return [name for name in names if not _is_skipped(grain, name, plan.timing.timezone)]
 
 
 class Outages(NamedTuple):
@@ -271,23 +261,25 @@ def _clock_of(grain: str, periods: Collection[str]) -> _Clock | None:
     return _Clock(int, str) if are_numbers and any(len(period) != 6 for period in periods) else None
 
 
-def _late(grain: str, periods: Collection[str], due_by: float, settings: Settings) -> list[str]:
+def _late(grain: str, periods: Collection[str], due_by: float, plan: Plan) -> list[str]:
     """Those that are due after the last one."""
     if due_by == -np.inf:
         return []
     clock = _CLOCKS.get(grain, _CLOCKS["day"])
     numbers = sorted({clock.number(period) for period in periods})
     step = _regular_step(numbers) or 1
-    names = (clock.name(numbers[-1] + step * ahead) for ahead in range(1, _longest_gap(grain, settings) + 1))
+    names = (
+        clock.name(numbers[-1] + step * ahead) for ahead in range(1, _longest_gap(grain, plan.monitoring) + 1)
+    )
     if span_of(grain, clock.name(numbers[-1]))[1] >= due_by:  # the calendar may have no period after it
         return []
     due = takewhile(lambda name: span_of(grain, name)[1] <= due_by, names)
-    return [name for name in due if not _is_skipped(grain, name, settings.timezone)]
+    return [name for name in due if not _is_skipped(grain, name, plan.timing.timezone)]
 
 
-def _longest_gap(grain: str, settings: Settings) -> int:
+def _longest_gap(grain: str, monitoring: Monitoring) -> int:
     """At least a week, so that the baselines learn of every weekday and hour that has no rows."""
-    return max(settings.baseline_periods, 7 * 24 if grain == "hour" else 7)
+    return max(monitoring.baseline_periods, 7 * 24 if grain == "hour" else 7)
 
 
 def _regular_step(numbers: list[int]) -> int | None:

@@ -67,7 +67,7 @@ def rows(series: Series) -> DriftFinding:
 
 def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> DriftFinding:
     """A segment's history starts with its first rows. Only that period is held against the zeros before."""
-    timeline, settings = watch.timelines[keys[0].grain], watch.settings
+    timeline, monitoring = watch.timelines[keys[0].grain], watch.monitoring
     stack, counts = Stack.full(timeline, len(keys)), [Shares.of_count(table.ravel()) for table in tables]
     position, first = stack.position, (tables[0] > 0).argmax(axis=1)[stack.series]
     is_known = ~watch.is_uncounted(keys).ravel()
@@ -75,7 +75,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
     is_overdue = timeline.is_late[position] & np.array([key.segment == ALL for key in keys])[stack.series]
 
     def tests(view: Ints, baselines: Baselines) -> list[ShareTest]:
-        return [ShareTest.of(shares.take(view), baselines, settings) for shares in counts]
+        return [ShareTest.of(shares.take(view), baselines, monitoring) for shares in counts]
 
     def is_late(entries: Ints, test: ShareTest) -> Bools:
         is_due = ~test.baselines.is_enough | (test.expected.value > 0)
@@ -130,7 +130,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         return replace(usual, episodes=episodes)
 
     before = tests(
-        np.arange(len(stack)), Baselines.of(stack, (position < first) & is_known, settings, firsts)
+        np.arange(len(stack)), Baselines.of(stack, (position < first) & is_known, monitoring, firsts)
     )
     arrival, sizes = finding(before), deviations(firsts, before)
     for test in np.flatnonzero(arrival.is_large):
@@ -162,8 +162,8 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
 
 def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     """The latest periods always wait for labels, so only a gap that later periods have overtaken counts."""
-    late, settings = series.lacks_labels, series.settings
-    sums, kept = series.counts.sums, settings.negatives_kept
+    late, monitoring = series.lacks_labels, series.monitoring
+    sums, kept = series.counts.sums, series.head.negatives_kept
     rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
     is_waiting = late & (series.stack.total_from(series.rows * ~late) < _LATER_ROWS)
 
@@ -173,15 +173,15 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
         change = np.log(np.clip(ratio(found.value, found.expected), 0.01, 1))
         noise = np.hypot(found.noise * (1 - found.expected), _NO_NOISE)
         return found._replace(
-            change=change, noise=noise, is_large=found.value <= found.expected / settings.min_ratio
+            change=change, noise=noise, is_large=found.value <= found.expected / monitoring.min_ratio
         )
 
     chart = series.rate_chart("label_coverage", rate, squares_rate, ~late)
     test, episodes = series.follow(
         replace(chart, deviations=deviations, is_tested=~is_waiting, is_cumulative=False)
     )
-    least = test.expected.value / settings.min_ratio
-    numbers = share_numbers(test) | ends(wilson(rate, squares_rate, settings.confidence))
+    least = test.expected.value / monitoring.min_ratio
+    numbers = share_numbers(test) | ends(wilson(rate, squares_rate, monitoring.confidence))
     numbers |= {"expected_lower": np.minimum(test.band[0], least), "expected_upper": 1 + 0 * least}
     is_large, exemptions = rate.value <= least, {Reason.PROVISIONAL: is_waiting}
     found = with_alerts(

@@ -13,7 +13,7 @@ from binmetrics_spark.drift.clock import LabelClock
 from binmetrics_spark.drift.episodes import Chart, ChartKey, Episode, Search, T
 from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Measuring, Monitoring
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 Episodes = Mapping[ChartKey, Sequence[Episode]]
@@ -26,7 +26,9 @@ _STRICTER_FOR_THE_RATE, _STRICTER = 10, 30
 @dataclass(frozen=True)
 class Watch:
     timelines: Mapping[str, Timeline]
-    settings: Settings
+    monitoring: Monitoring
+    head: Head
+    measuring: Measuring
     is_binary: bool
     segments: int  # of all models together
     label_clock: LabelClock | None
@@ -51,28 +53,28 @@ class Watch:
         """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""
         tests = _STRICTER_FOR_THE_RATE if signal == "positive_rate" else _STRICTER
         tests *= (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
-        return self.settings.false_discovery_rate / tests
+        return self.monitoring.false_discovery_rate / tests
 
     def follow(self, keys: Sequence[Group], stack: Stack, chart: Chart[T]) -> tuple[T, list[Episode]]:
         levels = np.array([self.level(key, chart.signal) for key in keys])
         known, accepted = (self.by_series(its, keys, chart.signal) for its in (self.known, self.accepted))
-        return Search(chart, stack, keys, self.settings, levels, known, accepted).run()
+        return Search(chart, stack, keys, self.monitoring, levels, known, accepted).run()
 
     def by_series(
         self, episodes: Episodes, keys: Sequence[Group], signal: str
     ) -> dict[int, Sequence[Episode]]:
-        charts = (chart_key(key, signal, self.settings) for key in keys) if episodes else ()
+        charts = (chart_key(key, signal, self.head) for key in keys) if episodes else ()
         return {series: episodes[chart] for series, chart in enumerate(charts) if chart in episodes}
 
 
-def chart_key(series: Group | Episode, signal: str, settings: Settings) -> ChartKey:
+def chart_key(series: Group | Episode, signal: str, head: Head) -> ChartKey:
     """Without the model where all models share the signal."""
-    is_shared = signal == "rows" or (signal in OF_THE_DATA and not settings.is_long)
+    is_shared = signal == "rows" or (signal in OF_THE_DATA and not head.is_long)
     return "" if is_shared else series.model, series.segment, series.grain, signal
 
 
-def by_chart(episodes: Iterable[Episode], settings: Settings) -> Episodes:
+def by_chart(episodes: Iterable[Episode], head: Head) -> Episodes:
     found = defaultdict(list)
     for episode in episodes:
-        found[chart_key(episode, episode.signal, settings)].append(episode)
+        found[chart_key(episode, episode.signal, head)].append(episode)
     return dict(found)

@@ -38,16 +38,16 @@ class _Members(NamedTuple):
 
 
 def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[Group]]:
-    settings = rescan.source.settings
+    plan = rescan.source.plan
     calendar = {
         base: [period for period in its if period in periods] for base, its in rescan.calendar.items()
     }
-    repeats = (len(settings.segment) + 1) * len(settings.score) * max(map(len, calendar.values()))
-    slots = max(math.ceil(rescan.summary.rows * repeats / settings.range_rows), 4 * rescan.engine.cores)
+    repeats = (len(plan.segmenting.segment) + 1) * len(plan.head.score) * max(map(len, calendar.values()))
+    slots = max(math.ceil(rescan.summary.rows * repeats / plan.measuring.range_rows), 4 * rescan.engine.cores)
 
     def scatter(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
-            yield from _scatter(rows, settings.score, calendar, slots)
+            yield from _scatter(rows, plan.head.score, calendar, slots)
 
     sent = rescan.rows(periods).through(scatter)
     tasks = rescan.engine.tasks_for(rescan.summary.rows * repeats * _ROW_BYTES)

@@ -90,17 +90,17 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
 
     `ranges` has the groups that are too large for one task. The driver knows nothing of the others.
     """
-    settings, calendar = rescan.source.settings, rescan.calendar
-    groups_of_a_row = (len(settings.segment) + 1) * max(map(len, calendar.values()))
-    rows_sent = rescan.summary.rows * groups_of_a_row * (len(settings.scored_models) - 1)
+    plan, calendar = rescan.source.plan, rescan.calendar
+    groups_of_a_row = (len(plan.segmenting.segment) + 1) * max(map(len, calendar.values()))
+    rows_sent = rescan.summary.rows * groups_of_a_row * (len(plan.head.scored_models) - 1)
     tasks = rescan.engine.tasks_for(rows_sent * _ROW_BYTES)
-    shared_slots = max(tasks, math.ceil(rows_sent / settings.range_rows))
-    routes = _Routes(ranges, _pulls_from_below(rescan, ranges), settings.range_rows, shared_slots)
+    shared_slots = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
+    routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_slots)
 
     def by_baseline(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         turns = count(task_index())
         for rows in batches:
-            for name in settings.scored_models[1:]:
+            for name in plan.head.scored_models[1:]:
                 old, new = (rows.models[Side(name, is_baseline).model] for is_baseline in (True, False))
                 assert old.scores is not None
                 assert new.scores is not None

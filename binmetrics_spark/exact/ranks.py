@@ -36,7 +36,7 @@ from binmetrics_spark.metrics.thinning import (
     first_reaching,
     shape_points,
 )
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.evaluation import final_tables
 
@@ -63,37 +63,37 @@ class FinishedRange(NamedTuple):
 
 def deferred(inputs: MetricInput, wanted: Bools) -> Counts[Group]:
     """What the second scan needs to know of some groups: their sums, and score ranges in place of bins."""
-    counts, rows = inputs.counts.take(np.flatnonzero(wanted)), inputs.settings.range_rows
+    counts, rows = inputs.counts.take(np.flatnonzero(wanted)), inputs.measuring.range_rows
     ranges = [plan_ranges(counts.labelled.group(index), rows) for index in range(len(counts))]
     return Counts.of(counts.keys, counts.sums, Histograms.concat(ranges))
 
 
-def exact_tables(rescan: Rescan, plan: Counts[Group], settings: Settings) -> Dataset[TablePart | Collect]:
+def exact_tables(rescan: Rescan, loose: Counts[Group], plan: Plan) -> Dataset[TablePart | Collect]:
     """The final tables of the `deferred` groups. What it collects is for `require_finished`."""
     engine, calendar, gaps = rescan.engine, rescan.calendar, rescan.summary.gaps
-    plan = plan.take(np.array(sorted(range(len(plan)), key=plan.keys.__getitem__)))
-    ranges = rescan.refine({group: plan.labelled.group(row) for row, group in enumerate(plan.keys)})
-    row_of, short = {group: row for row, group in enumerate(plan.keys)}, short_windows(calendar)
+    loose = loose.take(np.array(sorted(range(len(loose)), key=loose.keys.__getitem__)))
+    ranges = rescan.refine({group: loose.labelled.group(row) for row, group in enumerate(loose.keys)})
+    row_of, short = {group: row for row, group in enumerate(loose.keys)}, short_windows(calendar)
 
     def finish(found: SortedRange) -> Shuffle:
-        return Shuffle(row_of[found.group], finish_range(found.scores, found.around, settings))
+        return Shuffle(row_of[found.group], finish_range(found.scores, found.around, plan))
 
     def finish_groups(slots: Slots) -> Iterator[TablePart | Collect]:
         def joined(row: int, parts: Sequence[FinishedRange]) -> tuple[int, FinishedRange]:
-            if len(parts) != len(ranges[plan.keys[row]].low):
+            if len(parts) != len(ranges[loose.keys[row]].low):
                 raise changed_between_scans()
             return row, join_ranges(parts)
 
         groups = (joined(row, list(parts)) for row, parts in slots)
-        for _, of_model in groupby(groups, lambda group: plan.keys[group[0]].model):
+        for _, of_model in groupby(groups, lambda group: loose.keys[group[0]].model):
             for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
                 yield from final_tables(
-                    replace(_metric_input(plan, dict(block), settings), short_windows=short, gaps=gaps)
+                    replace(_metric_input(loose, dict(block), plan), short_windows=short, gaps=gaps)
                 )
                 yield Collect("finished", len(block))
 
     finished = sorted_ranges(rescan, ranges).map(finish)
-    return finished.shuffle(engine.tasks_for(len(plan) * _BYTES_PER_GROUP)).through(finish_groups)
+    return finished.shuffle(engine.tasks_for(len(loose) * _BYTES_PER_GROUP)).through(finish_groups)
 
 
 def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset[SortedRange]:
@@ -116,41 +116,43 @@ def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset
             verify_rescan(scores, ranges[group].slice_bins(index, index + 1))
             yield SortedRange(group, index, scores, surroundings_of(ranges[group], index))
 
-    size = whole.sum("rows").sum() * (32 if rescan.source.settings.is_weighted else 8)
+    size = whole.sum("rows").sum() * (32 if rescan.source.plan.head.is_weighted else 8)
     runs = rescan.rows(periods_of(groups)).through(sort_and_cut)
     return runs.shuffle(rescan.engine.tasks_for(size), in_turn=True).through(merge)
 
 
-def require_finished(collected: Collected, plan: Counts[Group]) -> None:
-    if sum(collected["finished"]) != len(plan):
+def require_finished(collected: Collected, loose: Counts[Group]) -> None:
+    if sum(collected["finished"]) != len(loose):
         raise changed_between_scans()
 
 
-def _metric_input(plan: Counts[Group], finished: dict[int, FinishedRange], settings: Settings) -> MetricInput:
+def _metric_input(loose: Counts[Group], finished: dict[int, FinishedRange], plan: Plan) -> MetricInput:
     kept, areas = zip(*finished.values(), strict=True)
-    counts = replace(plan.take(np.array(list(finished))), labelled=Histograms.concat(kept))
-    return MetricInput(counts, settings, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True))))
+    counts = replace(loose.take(np.array(list(finished))), labelled=Histograms.concat(kept))
+    return MetricInput(
+        counts, plan.head, plan.measuring, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True)))
+    )
 
 
-def finish_range(scores: Histograms, around: Surroundings, settings: Settings) -> FinishedRange:
+def finish_range(scores: Histograms, around: Surroundings, plan: Plan) -> FinishedRange:
     """`scores` has one bin per distinct score. The range's best point for every purpose is kept."""
-    if settings.negatives_kept_in_training < 1:
-        total = corrected(scores.low, settings) * (scores.sum("positives") + scores.sum("negatives"))
+    if plan.head.negatives_kept_in_training < 1:
+        total = corrected(scores.low, plan.head) * (scores.sum("positives") + scores.sum("negatives"))
         scores = replace(scores, sums=scores.sums | {"score_sum": total})
     curve = Curve.of(_without_inner_negatives(scores, around), around)
     last_positive = np.flatnonzero(curve.positives[0])[-1:][None]
     crossing = equal_error_point(curve)
     chosen = [
-        *(goal.search(curve)[0] for goal in goals_of(settings)),
+        *(goal.search(curve)[0] for goal in goals_of(plan.measuring)),
         separation(curve).argmax(axis=1, keepdims=True),
         crossing,
         np.maximum(crossing - 1, 0),
         first_reaching(curve, _QUANTILES),
         last_positive,  # recall 1, which rounded sums of weights can hide from a range
     ]
-    kept = shape_points(curve, max(_KEPT_STEPS, settings.curve_points))
+    kept = shape_points(curve, max(_KEPT_STEPS, plan.measuring.curve_points))
     kept[0, np.hstack(chosen)] = True
-    return FinishedRange(curve.keeping(kept), measure_areas(curve, settings.max_fpr))
+    return FinishedRange(curve.keeping(kept), measure_areas(curve, plan.measuring.max_fpr))
 
 
 def join_ranges(ranges: Sequence[FinishedRange]) -> FinishedRange:

@@ -74,15 +74,15 @@ class Rescan:
     def calendar(self) -> Calendar:
         """Counts that were stored by the hour serve a run by the day, whose rescan then meets days."""
         stored = self.summary.calendar
-        if PeriodRule(self.source.settings).hourly:
+        if PeriodRule(self.source.plan.timing).hourly:
             return stored
         return {day_of(base): pairs for base, pairs in stored.items()} | stored
 
     def rows(self, periods: Collection[tuple[str, str]], needs_labels: bool = True) -> Dataset[Rows]:
         """Only the partitions that have such rows in these periods, and have not expired, are opened."""
-        settings, prepare = self.source.settings, self.prepare
+        plan, prepare = self.source.plan, self.prepare
         bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
-        present, is_hourly = self.ledger.present, PeriodRule(settings).hourly
+        present, is_hourly = self.ledger.present, PeriodRule(plan.timing).hourly
         names = [
             its.partition
             for its in present
@@ -91,20 +91,18 @@ class Rescan:
         self.partitions_read.update(names)
         hidden = {(its.partition, at if is_hourly else day_of(at)) for its in present for at in its.hidden}
         return self.source.batches(names).through(
-            lambda batches: (
-                prepare(_without(hidden, decode(batch, settings))) for batch in filter(len, batches)
-            )
+            lambda batches: (prepare(_without(hidden, decode(batch, plan))) for batch in filter(len, batches))
         )
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
         """Count the heavy ranges more finely, until each fits a task."""
-        limit = self.source.settings.range_rows
+        limit = self.source.plan.measuring.range_rows
         to_split, joined = partial(too_heavy, range_rows=limit), partial(plan_ranges, range_rows=limit)
         return self._split(ranges, _Splitting(to_split, joined, Status.POSITIVE, _sums_of_labelled))
 
     def settle_budgets(self, all_scores: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
         """Count the bins in which a budget of `top_k` runs out more finely, until each is a single score."""
-        to_split = partial(unsettled_bins, self.source.settings.top_k)
+        to_split = partial(unsettled_bins, self.source.plan.measuring.top_k)
         return self._split(
             all_scores, _Splitting(to_split, lambda bins: bins, Status.UNLABELLED, _sums_of_all)
         )

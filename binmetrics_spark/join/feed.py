@@ -20,7 +20,7 @@ from binmetrics_spark.counts.scan_stats import rows_by_period
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.join.table import LabelProfile
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.count_files import read_chunks
 from binmetrics_spark.store.ledger import Ledger
 
@@ -32,27 +32,19 @@ _NEARLY_ALL = 0.99
 
 
 def last_final_step(
-    engine: Engine,
-    settings: Settings,
-    window: LabelWindow,
-    profile: LabelProfile,
-    ledger: Ledger,
-    calendar: Calendar,
+    engine: Engine, plan: Plan, window: LabelWindow, profile: LabelProfile, ledger: Ledger, calendar: Calendar
 ) -> int:
     """Labels must have come through its window or, without one, for as long as nearly all positives take."""
-    if not (settings.label_time and settings.period):
+    if not (plan.joining.label_time and plan.timing.period):
         return AFTER_ALL
     if not profile.instants or window.as_of is None or window.as_of < min(profile.instants):
         return BEFORE_ALL
-    clock, newest = (
-        window.step_at(window.as_of),
-        window.step_at(min(max(profile.instants), window.as_of)),
-    )
+    clock, newest = (window.step_at(window.as_of), window.step_at(min(max(profile.instants), window.as_of)))
     size = _MOST_STEPS if window.length is None else min(max(4 * window.length, _FEWEST_STEPS), _MOST_STEPS)
     step_of = {period: window.step_of(period) for period in calendar}
     first = min(newest, max(step_of.values())) - size
     place = {period: step - first for period, step in step_of.items() if step != UNDATED and step >= first}
-    if not (found := _labels_by_age(engine, settings, ledger, place)).size:  # `compare` counts none
+    if not (found := _labels_by_age(engine, plan, ledger, place)).size:  # `compare` counts none
         return newest - (window.length or 0)
 
     (at, age), (labels, positives) = found[:2].astype(np.int64), found[2:]
@@ -77,7 +69,7 @@ def last_final_step(
     return through - int(np.searchsorted(running, _NEARLY_ALL * running[-1]))
 
 
-def _labels_by_age(engine: Engine, settings: Settings, ledger: Ledger, place: dict[str, int]) -> Floats:
+def _labels_by_age(engine: Engine, plan: Plan, ledger: Ledger, place: dict[str, int]) -> Floats:
     """[Place of the period, age, labels, weight of the positives] x entries."""
     wanted = [
         entry.without_chunks(entry.chunks.keys() - entry.arrival_chunks)
@@ -99,7 +91,7 @@ def _labels_by_age(engine: Engine, settings: Settings, ledger: Ledger, place: di
     if not wanted:
         return np.empty((4, 0))
     ledger = replace(ledger, entries=wanted)
-    chunks = read_chunks(engine, ledger, engine.tasks_for(sum(ledger.chunk_sizes.values())), settings)
+    chunks = read_chunks(engine, ledger, engine.tasks_for(sum(ledger.chunk_sizes.values())), plan)
     return np.hstack(engine.collect(chunks.through(added_up), "checking how far the labels have come"))
 
 

@@ -17,7 +17,7 @@ from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Limits
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import (
     UnsuitableColumnError,
@@ -36,7 +36,7 @@ _LOW_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 _HASHED_AT_ONCE = 1 << 15
 
 
-def ids_of(batch: Batch, names: Sequence[str], settings: Settings) -> pa.Array:
+def ids_of(batch: Batch, names: Sequence[str], limits: Limits) -> pa.Array:
     """NULL where any of the columns is."""
     parts = []
     for name in names:
@@ -44,9 +44,7 @@ def ids_of(batch: Batch, names: Sequence[str], settings: Settings) -> pa.Array:
             parts.append(_id_column(batch.array(name)))
         if not is_numeric(parts[-1]):
             longest = pc.max(pc.binary_length(parts[-1])).as_py() or 0
-            refuse_above(
-                "max_value_length", longest, f"column {quoted(name)} has an id of", "bytes", settings
-            )
+            refuse_above("max_value_length", longest, f"column {quoted(name)} has an id of", "bytes", limits)
     if len(parts) == 1:
         return parts[0]
     return pc.binary_join_element_wise(*map(_escaped, parts), pa.scalar(b",", _TEXT))

@@ -26,7 +26,7 @@ from binmetrics_spark.join.index import LabelIndex, Matches
 from binmetrics_spark.join.retention import age_stats
 from binmetrics_spark.join.statistics import Found, Int32s, JoinStatistics, LabelCounter, Origins
 from binmetrics_spark.join.table import Labels
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch, Joined
 from binmetrics_spark.sources.decoding import periods_in
 from binmetrics_spark.store.ledger import IdRange
@@ -39,7 +39,7 @@ _BATCHES_PER_TASK = 1_000_003
 
 @dataclass(frozen=True)
 class Join:
-    settings: Settings
+    plan: Plan
     window: LabelWindow
     numeric: bool  # the form of the labels' ids
 
@@ -60,19 +60,19 @@ class Join:
         return answers.shuffle(tasks, in_turn=True).through(self._reunite)
 
     def _probe(self, index: LabelIndex, batch: Batch) -> Batch:
-        ids, period = self._ids(batch), periods_in(batch, self.settings)
+        ids, period = self._ids(batch), periods_in(batch, self.plan)
         matches, matched_rows = index.probe(ids, cross(batch.partition, period), self.window)
         return self._labelled(
             batch, period, matches, Found({}, id_ranges(ids, batch.partition), matches=matched_rows)
         )
 
     def _ask(self, slots: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
-        only_ids = {*self.settings.id_columns} - {*replace(self.settings, id=(), condition=None).columns}
+        only_ids = {*self.plan.joining.id_columns} - {*self.plan.without("id", "where").reading.columns}
         parts = (
             part for batch in batches for part in batch.cut(batch.columns.keys() - only_ids, 2 * _SLOT_BYTES)
         )
         for home, batch in enumerate(parts, slots + task_index() * _BATCHES_PER_TASK):
-            ids, period = self._ids(batch), periods_in(batch, self.settings)
+            ids, period = self._ids(batch), periods_in(batch, self.plan)
             origins, hashes = cross(batch.partition, period), hashes_of(ids)
             checksum = zlib.crc32(hashes.data)
             rest = replace(
@@ -91,7 +91,7 @@ class Join:
                 continue
             labels, questions = _labels_and_questions(bodies)
             index = LabelIndex.of(Labels.concat(labels, self.numeric), self.window)
-            counter = LabelCounter(len(index.ids), self.settings)
+            counter = LabelCounter(len(index.ids), self.plan.timing)
             for home, checksum, rows, ids, origins in questions:
                 matches, matched_rows = index.probe(ids, origins, self.window)
                 counter.add(matched_rows)
@@ -118,7 +118,7 @@ class Join:
             )
 
     def _ids(self, batch: Batch) -> pa.Array:
-        return in_form(ids_of(batch, self.settings.id_columns, self.settings), self.numeric)
+        return in_form(ids_of(batch, self.plan.joining.id_columns, self.plan.limits), self.numeric)
 
     def _labelled(self, batch: Batch, period: Categorical[str], matches: Matches, found: Found) -> Batch:
         rows, steps = matches.rows, period.take(matches.rows).expand(self.window.step_of, np.int64)
@@ -130,9 +130,9 @@ class Join:
             StatKey(partition, base_period, EARLY, None): RowCount(number, "")
             for (partition, base_period), number in origins.rows_by_value().items()
         }
-        status = matches.classes.expand(LabelRule.of(self.settings).status, np.int8)
+        status = matches.classes.expand(LabelRule.of(self.plan.head).status, np.int8)
         arrivals = Arrivals(rows, status, age, np.clip(matches.overridden - steps, 0, np.maximum(age, 0)))
-        if self.settings.positives_only:
+        if self.plan.head.positives_only:
             stats |= age_stats(batch.partition.take(rows), period.take(rows), age)
             kept = np.flatnonzero(~period.take(rows).expand(self.window.lacks_labels, np.bool_))
             arrivals = Arrivals._make(values[kept] for values in arrivals)
@@ -142,8 +142,8 @@ class Join:
     def _classes(self, period: Categorical[str], matches: Matches) -> Categorical[str | None]:
         rows, classes = matches.rows, matches.classes
         unmatched: Categorical[str | None] = Categorical.constant(None, len(period.codes))
-        if self.settings.positives_only:
-            negative = LabelRule.of(self.settings).name_of(Status.NEGATIVE)
+        if self.plan.head.positives_only:
+            negative = LabelRule.of(self.plan.head).name_of(Status.NEGATIVE)
             unmatched = period.map(lambda name: negative if self._is_judged(name) else None)
             judged = np.flatnonzero(period.take(rows).expand(self._is_judged, np.bool_))
             rows, classes = rows[judged], classes.take(judged)

@@ -23,15 +23,8 @@ from binmetrics_spark.counts.scan_stats import no_rows, refuse_above
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle, Slots
 from binmetrics_spark.errors import InputChangedError, InputError, alternatives, quoted
-from binmetrics_spark.join.ids import (
-    by_id,
-    ids_of,
-    in_form,
-    is_numeric,
-    shown,
-    without_empty,
-)
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown, without_empty
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.decoding import classes_of, models_in, periods_in
 from binmetrics_spark.sources.listing import DataFile
@@ -49,20 +42,18 @@ class PairedSource(Source):
         self.reader, self.files_pruned, self.empty_files = log.reader, log.files_pruned, log.empty_files
         self.partitions = {"": [file for name in log.in_range for file in log.partitions[name]]}
         self.in_range, self.snapshot, self._log = [""], log.snapshot, log
-        models = _Models(log.settings)
+        models = _Models(log.plan)
         with log.reading():
             aggregate(engine, log.batches(log.in_range), [models], "finding the models")
             log.review_blank(models.state.blank)
         rows, numeric, nbytes, _ = models.state
-        _require_models(rows, log.settings)
-        self.settings = replace(log.settings, paired_models=dict(sorted(rows.items())))
+        _require_models(rows, log.plan)
+        self.plan = replace(log.plan, paired_models=dict(sorted(rows.items())))
         self._tasks = engine.tasks_for(nbytes)
-        self._pairing = _Pairing(
-            self.settings, numeric, max(math.ceil(rows.total() / BATCH_ROWS), self._tasks)
-        )
+        self._pairing = _Pairing(self.plan, numeric, max(math.ceil(rows.total() / BATCH_ROWS), self._tasks))
 
     def batches(
-        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+        self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
@@ -81,14 +72,14 @@ class _Profile(NamedTuple):
 
 
 class _Models(Aggregator[Batch, _Profile]):
-    def __init__(self, settings: Settings) -> None:
-        self.state, self._settings = _Profile(Counter(), True, 0, frozenset()), settings
+    def __init__(self, plan: Plan) -> None:
+        self.state, self._plan = _Profile(Counter(), True, 0, frozenset()), plan
 
     def add(self, item: Batch) -> None:
-        batch = _in_range(self._settings, item)
+        batch = _in_range(self._plan, item)
         ids, models = (
-            ids_of(batch, self._settings.id_columns, self._settings),
-            models_in(batch, self._settings),
+            ids_of(batch, self._plan.joining.id_columns, self._plan.limits),
+            models_in(batch, self._plan),
         )
         nbytes = ids.nbytes + _BYTES_BESIDE_ID * len(ids)
         self.merge(_Profile(Counter(models.rows_by_value()), is_numeric(ids), nbytes, batch.blank))
@@ -111,26 +102,26 @@ class _Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class _Pairing:
-    settings: Settings
+    plan: Plan
     numeric: bool
     slots: int
 
     def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
-        settings = self.settings
-        needed = replace(settings, model_column=None, condition=None).columns
-        for batch in map(partial(_in_range, settings), batches):
-            ids, models = self._ids(batch), models_in(batch, settings)
+        plan = self.plan
+        needed = plan.without("model_column", "where").reading.columns
+        for batch in map(partial(_in_range, plan), batches):
+            ids, models = self._ids(batch), models_in(batch, plan)
             columns = {name: batch.columns[name] for name in needed}
             own = Batch(columns, batch.file, Categorical.constant("", len(batch)))
             if batch.filtered:
                 nothing = own.take(np.empty(0, np.int64))
                 yield Shuffle(0, replace(nothing, filtered=Counter({"": batch.filtered.total()})))
             classes = self._classes(batch)
-            scores = self._scores(batch, None if settings.joins_labels else classes)
+            scores = self._scores(batch, None if plan.joining.joins_labels else classes)
             for code, of_model in rows_by_code(models.codes, len(models.values)):
                 whole = (
                     own
-                    if models.values[code] == settings.baseline
+                    if models.values[code] == plan.head.baseline
                     else _Scores(models.values[code], ids, scores, classes)
                 )
                 yield from by_id(ids.take(of_model), self.slots, partial(_part_of, whole, of_model))
@@ -141,21 +132,21 @@ class _Pairing:
             by_model: dict[str, list[_Scores]] = defaultdict(list)
             for body in bodies:
                 (by_types[body.types] if isinstance(body, Batch) else by_model[body.model]).append(body)
-            if by_model.keys() - {*self.settings.scored_models}:
+            if by_model.keys() - {*self.plan.head.scored_models}:
                 raise InputChangedError("the predictions changed while they were paired")
             batches = list(map(Batch.concat, by_types.values()))
             challengers = {model: _joined(parts) for model, parts in by_model.items()}
             ids = list(map(self._ids, batches))
             if ids:
-                self._require_unique(self.settings.first_model, pa.concat_arrays(ids))
+                self._require_unique(self.plan.head.first_model, pa.concat_arrays(ids))
             for model, its in challengers.items():
                 self._require_unique(model, its.ids)
             yield from (self._side_by_side(*pair, challengers) for pair in zip(batches, ids, strict=True))
 
     def _side_by_side(self, batch: Batch, ids: pa.Array, challengers: dict[str, _Scores]) -> Batch:
-        settings, classes = self.settings, self._classes(batch)
-        baseline, *others = settings.scored_models
-        scores = {baseline: batch.columns[settings.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
+        plan, classes = self.plan, self._classes(batch)
+        baseline, *others = plan.head.scored_models
+        scores = {baseline: batch.columns[plan.head.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
         for model, its in challengers.items():
             at = pc.index_in(ids, its.ids)
             scores[model], rows = its.scores.take(at), np.flatnonzero(~nulls_of(at))
@@ -167,7 +158,7 @@ class _Pairing:
                     f"and {quoted(model)}, so its rows may not be the same request. Check --id"
                 )
         return replace(
-            batch, columns=batch.columns | {settings.score_column(m): s for m, s in scores.items()}
+            batch, columns=batch.columns | {plan.head.score_column(m): s for m, s in scores.items()}
         )
 
     def _require_unique(self, model: str, ids: pa.Array) -> None:
@@ -180,20 +171,22 @@ class _Pairing:
             )
 
     def _ids(self, batch: Batch) -> pa.Array:
-        return without_empty(in_form(ids_of(batch, self.settings.id_columns, self.settings), self.numeric))
+        return without_empty(
+            in_form(ids_of(batch, self.plan.joining.id_columns, self.plan.limits), self.numeric)
+        )
 
     def _classes(self, batch: Batch) -> Categorical[str | None]:
-        return classes_of(batch, None if self.settings.joins_labels else self.settings.label, self.settings)
+        return classes_of(batch, None if self.plan.joining.joins_labels else self.plan.head.label, self.plan)
 
     def _scores(self, batch: Batch, labels: Categorical[str | None] | None) -> pa.Array:
-        with batch.reading(name := self.settings.score[0]):
-            column = positive_element(batch.array(name), self.settings, labels)
+        with batch.reading(name := self.plan.head.score[0]):
+            column = positive_element(batch.array(name), self.plan.head, labels)
             values, precision = numbers_of(column)
         return pa.array(values.astype(precision), mask=nulls_of(column))
 
 
 def with_pairs(job: str, engine: Engine, source: Source) -> Source:
-    return PairedSource(engine, source) if job == "compare" and source.settings.model_column else source
+    return PairedSource(engine, source) if job == "compare" and source.plan.head.model_column else source
 
 
 def _part_of(whole: Batch | _Scores, of_model: Ints, chosen: Ints) -> Batch | _Scores:
@@ -203,19 +196,19 @@ def _part_of(whole: Batch | _Scores, of_model: Ints, chosen: Ints) -> Batch | _S
     return _Scores(whole.model, whole.ids.take(rows), whole.scores.take(rows), whole.classes.take(rows))
 
 
-def _in_range(settings: Settings, batch: Batch) -> Batch:
+def _in_range(plan: Plan, batch: Batch) -> Batch:
     """Ids need only be unique between `since` and `until`."""
-    if not (settings.since or settings.until):
+    if not (plan.timing.since or plan.timing.until):
         return batch
-    is_wanted = periods_in(batch, settings).pruned().expand(PeriodRule(settings).in_range, np.bool_)
+    is_wanted = periods_in(batch, plan).pruned().expand(PeriodRule(plan.timing).in_range, np.bool_)
     return batch if is_wanted.all() else batch.take(np.flatnonzero(is_wanted))
 
 
-def _require_models(rows: Counter[str], settings: Settings) -> None:
-    column, baseline = f"column {quoted(settings.model_column or '')}", settings.baseline or ""
+def _require_models(rows: Counter[str], plan: Plan) -> None:
+    column, baseline = f"column {quoted(plan.head.model_column or '')}", plan.head.baseline or ""
     if not rows:
-        raise no_rows(settings)
-    refuse_above("max_models", len(rows), f"{column} has", "values", settings)
+        raise no_rows(plan)
+    refuse_above("max_models", len(rows), f"{column} has", "values", plan.limits)
     if baseline not in rows:
         advice = alternatives(baseline, sorted(rows))
         raise InputError(f"`baseline` is {quoted(baseline)}, and {column} has no such model.{advice}")

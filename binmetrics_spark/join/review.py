@@ -10,14 +10,14 @@ from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED
 from binmetrics_spark.counts.weeks import periods_in
 from binmetrics_spark.errors import InputError, OutputError, counted, quoted, some, warn
 from binmetrics_spark.join.table import LabelProfile
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Joining, Plan
 from binmetrics_spark.sources.source import Finality
 from binmetrics_spark.store.history import TOP_FOLDER
 from binmetrics_spark.store.ledger import Entry, LabelStamp, Ledger
 
 
 def finality_of(
-    settings: Settings, window: LabelWindow, ledger: Ledger, calendar: Calendar, through: int, labels: int
+    plan: Plan, window: LabelWindow, ledger: Ledger, calendar: Calendar, through: int, labels: int
 ) -> Finality:
     """`through` is the last step whose labels have had their time."""
     present = ledger.present
@@ -45,26 +45,26 @@ def finality_of(
     # With `positives_only`, a period that has not closed adds no label to the total.
     open_periods, is_total_final = (
         periods_in({base: calendar[base] for base in waiting}),
-        settings.positives_only and not short,
+        plan.head.positives_only and not short,
     )
     columns = {
         "labels_matched": matched,
         "labels_late": late,
         "labels_unmatched": max(labels - matched - late, 0),
         "as_of": None if window.as_of is None else window.local_time(window.as_of),
-        "final_through": last_of(final, settings),
+        "final_through": last_of(final, plan.joining),
     }
     provisional = frozenset(period for period in open_periods if not (is_total_final and period[0] == ALL))
     return Finality(frozenset(open_periods), provisional, final, bool(closed), columns)
 
 
-def last_of(final: Sequence[str], settings: Settings) -> str | None:
+def last_of(final: Sequence[str], joining: Joining) -> str | None:
     """As `final_through` spells it."""
-    return (final[-1] if LabelWindow.of(settings).hourly else day_of(final[-1])) if final else None
+    return (final[-1] if LabelWindow.of(joining).hourly else day_of(final[-1])) if final else None
 
 
 def review_lost_labels(
-    settings: Settings, window: LabelWindow, earlier: Mapping[str, Entry], read: Mapping[str, Entry]
+    plan: Plan, window: LabelWindow, earlier: Mapping[str, Entry], read: Mapping[str, Entry]
 ) -> None:
     """A label table that is kept for less time than the predictions takes counted positives with it."""
     rows, has_expired = Counter[str](), False
@@ -73,7 +73,7 @@ def review_lost_labels(
         if (
             before.stats is now.stats
             or not (before.labels and now.labels)
-            or (settings.as_of and _is_later(before.labels, window))
+            or (plan.joining.as_of and _is_later(before.labels, window))
         ):
             continue
         if before.signature.conflicts(now.signature, True):
@@ -88,7 +88,7 @@ def review_lost_labels(
     if not rows:
         return
     problem = f"{counted(rows.total(), 'row')} in {some(rows, 3)} had a label that has left `labels`"
-    if settings.keep_expired and has_expired:
+    if plan.settings.keep_expired and has_expired:
         raise OutputError(
             f"{problem}, with its oldest ones. Restore them, let those predictions expire too, "
             f"or give up their labels with --forget {' '.join(map(quoted, rows))}"
@@ -138,7 +138,7 @@ def _review_history(window: LabelWindow, ledger: Ledger, calendar: Calendar) -> 
 
 
 def require_a_match(
-    settings: Settings,
+    plan: Plan,
     window: LabelWindow,
     profile: LabelProfile,
     ledger: Ledger,
@@ -150,16 +150,16 @@ def require_a_match(
     if not periods or _total(present, LISTED, calendar):
         return
     if not (profile.examples or profile.without_id):
-        warn("no label is known%s", f" as of {settings.as_of}" if settings.as_of else "")
+        warn("no label is known%s", f" as of {plan.joining.as_of}" if plan.joining.as_of else "")
         return
     example = next(iter(profile.examples), "NULL")
     problem = (
-        f"no label matches a prediction. Column {quoted(','.join(settings.id_columns))} has ids such as "
-        f"{example_id()}, and {quoted(','.join(settings.label_id_columns))} in `labels` has {example}"
+        f"no label matches a prediction. Column {quoted(','.join(plan.joining.id_columns))} has ids such as "
+        f"{example_id()}, and {quoted(','.join(plan.joining.label_id_columns))} in `labels` has {example}"
     )
     # Where older days are left out, the labels of a few recent ones may all be still to come.
     if any(map(window.is_closed, periods)) or not (
-        settings.since or settings.until or periods != calendar.keys()
+        plan.timing.since or plan.timing.until or periods != calendar.keys()
     ):
         raise InputError(f"{problem}. Check --id and --label-id, and how each side spells its ids")
     warn("%s", problem)

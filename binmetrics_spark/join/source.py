@@ -22,7 +22,7 @@ from binmetrics_spark.join.retention import first_complete_step
 from binmetrics_spark.join.review import finality_of, require_a_match, review_lost_labels
 from binmetrics_spark.join.statistics import JoinStatistics
 from binmetrics_spark.join.table import Labels, labels_of, profile_labels
-from binmetrics_spark.settings import LabelSettings, Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.opening import open_source
@@ -36,18 +36,18 @@ _DECODED = 3
 
 class LabelledSource(Source):
     def __init__(self, engine: Engine, predictions: Source, labels: Source) -> None:
-        self.reader, self.settings = predictions.reader, predictions.settings
+        self.reader, self.plan = predictions.reader, predictions.plan
         self.partitions, self.in_range = predictions.partitions, predictions.in_range
         self.files_pruned, self.empty_files = predictions.files_pruned, predictions.empty_files
         self.snapshot, self.places = predictions.snapshot, predictions.places
         self._engine, self._predictions, self._label_source = engine, predictions, labels
-        window = LabelWindow.of(self.settings)
+        window = LabelWindow.of(self.plan.joining)
         with _about_labels(), labels.reading():
             self.profile = profile = profile_labels(engine, labels, window)
             self._labels = labels.batches(labels.in_range).map(
-                partial(labels_of, labels.settings, window, profile.numeric)
+                partial(labels_of, labels.plan, window, profile.numeric)
             )
-            is_small = profile.nbytes <= self.settings.probe_megabytes * 2**20
+            is_small = profile.nbytes <= self.plan.joining.probe_megabytes * 2**20
             parts = engine.collect(self._labels) if is_small else []
         self._index = LabelIndex.of(Labels.concat(parts, profile.numeric), window) if is_small else None
         self.label_spellings = {text.strip() for text in profile.spellings if text}
@@ -56,14 +56,14 @@ class LabelledSource(Source):
             log.info("joining by a shuffle, because the labels exceed `probe_megabytes`")
         # The watermark is never the wall clock: a feed that has stalled must not close any day.
         self.window = (
-            window if self.settings.as_of else replace(window, as_of=max(profile.instants, default=None))
+            window if self.plan.joining.as_of else replace(window, as_of=max(profile.instants, default=None))
         )
 
     def batches(
-        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+        self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
-        join = Join(settings or self.settings, self.window, self.profile.numeric)
-        predictions = self._predictions.batches(partitions, settings, without)
+        join = Join(plan or self.plan, self.window, self.profile.numeric)
+        predictions = self._predictions.batches(partitions, plan, without)
         if self._index is not None:
             return join.by_probing(predictions, self._index)
         size = _DECODED * sum(file.size for file in files_of(self, partitions, without))
@@ -83,9 +83,7 @@ class LabelledSource(Source):
             yield
 
     def aggregators(self) -> list[EntryAggregator[Any]]:
-        self._statistics = JoinStatistics(
-            self.settings, None if self._index is None else len(self._index.ids)
-        )
+        self._statistics = JoinStatistics(self.plan, None if self._index is None else len(self._index.ids))
         return [self._statistics, *self._predictions.aggregators()]
 
     def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
@@ -94,7 +92,7 @@ class LabelledSource(Source):
             for name, its in stored.items()
             if its.labels and its.labels.numeric == self.profile.numeric
         }
-        kept, to_relabel, hourly = {}, [], PeriodRule(self.settings).hourly
+        kept, to_relabel, hourly = {}, [], PeriodRule(self.plan.timing).hourly
         for name, entry in self.stamped({name: stored[name] for name in before}).items():
             then, now = before[name], entry.labels
             assert now
@@ -138,16 +136,18 @@ class LabelledSource(Source):
         }
 
     def review_recount(self, before: Mapping[str, Entry], now: Mapping[str, Entry]) -> None:
-        review_lost_labels(self.settings, self.window, before, now)
+        review_lost_labels(self.plan, self.window, before, now)
 
     def labels_from(self, ledger: Ledger) -> int | None:
         stats = add_stats(entry.stats for entry in ledger.present)
-        return first_complete_step(stats, self.profile, self.window) if self.settings.positives_only else None
+        return (
+            first_complete_step(stats, self.profile, self.window) if self.plan.head.positives_only else None
+        )
 
     def finality(self, ledger: Ledger, calendar: Calendar) -> Finality:
-        require_a_match(self.settings, self.window, self.profile, ledger, calendar, self._example_id)
-        through = last_final_step(self._engine, self.settings, self.window, self.profile, ledger, calendar)
-        found = finality_of(self.settings, self.window, ledger, calendar, through, self._label_count())
+        require_a_match(self.plan, self.window, self.profile, ledger, calendar, self._example_id)
+        through = last_final_step(self._engine, self.plan, self.window, self.profile, ledger, calendar)
+        found = finality_of(self.plan, self.window, ledger, calendar, through, self._label_count())
         return found._replace(columns={**found.columns, "labels_snapshot": self._label_source.snapshot})
 
     def _label_count(self) -> int:
@@ -156,7 +156,7 @@ class LabelledSource(Source):
             return self.profile.without_id + len(self._index)
         if not (statistics := self._statistics):
             statistics, nothing = (
-                JoinStatistics(self.settings, None),
+                JoinStatistics(self.plan, None),
                 self.batches([]).map(lambda its: Scanned(its, None)),
             )
             aggregate(self._engine, nothing, [statistics], "checking the labels")
@@ -164,7 +164,7 @@ class LabelledSource(Source):
 
     def _labelled_periods(self, entry: Entry, closed_through: int | None = None) -> set[str]:
         """Those whose rows take their labels."""
-        if not self.settings.positives_only:
+        if not self.plan.head.positives_only:
             return entry.periods
         return {period for period in entry.periods if self.window.is_closed(period, closed_through)}
 
@@ -175,10 +175,10 @@ class LabelledSource(Source):
 
     def _example_id(self) -> str:
         """Of a prediction, as its file has it. It takes a scan of its own, and so is for messages."""
-        settings = self.settings
+        plan = self.plan
 
         def first(batches: Iterator[Batch]) -> Iterator[str]:
-            ids = (ids_of(batch, settings.id_columns, settings).drop_null() for batch in batches)
+            ids = (ids_of(batch, plan.joining.id_columns, plan.limits).drop_null() for batch in batches)
             return (shown(some[0].as_py()) for some in islice(filter(len, ids), 1))
 
         batches = self._predictions.batches(self.in_range[-1:])
@@ -194,11 +194,11 @@ def with_labels(
     engine: Engine, predictions: Source, frame: Any, output: StoragePath | None, use_hadoop: bool
 ) -> Source:
     """`frame` holds the labels, unless the settings say where they are."""
-    settings = predictions.settings
-    if not settings.joins_labels:
+    plan = predictions.plan
+    if not plan.joining.joins_labels:
         return predictions
     # A frame has only one reader, whichever was chosen for the predictions.
-    of_labels = LabelSettings.of(settings if frame is None else replace(settings, reader="auto"))
+    of_labels = (plan if frame is None else plan.changed(reader="auto")).of_labels
     with _about_labels():
         labels = open_source("", engine, frame, output, of_labels, use_hadoop)
     return LabelledSource(engine, predictions, labels)

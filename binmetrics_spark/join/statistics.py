@@ -23,7 +23,7 @@ from binmetrics_spark.counts.scan_stats import (
     by_partition,
 )
 from binmetrics_spark.engine.dataset import Shuffle
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan, Timing
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
 from binmetrics_spark.store.ledger import Entry, IdRange
 
@@ -51,8 +51,8 @@ class MatchedRows(NamedTuple):
 
 
 class LabelCounter:
-    def __init__(self, ids: int, settings: Settings) -> None:
-        self._labels, self._in_range = np.zeros(ids, np.int32), cache(PeriodRule(settings).in_range)
+    def __init__(self, ids: int, timing: Timing) -> None:
+        self._labels, self._in_range = np.zeros(ids, np.int32), cache(PeriodRule(timing).in_range)
         self._codes, self._rows = dict[tuple[str, str], int](), Counter[tuple[str, str]]()
         # Of the row that gets an id's credit, from the top bit down: being in range, reach and origin.
         self._best = np.full(ids, -1)
@@ -97,8 +97,8 @@ class JoinStatistics(EntryAggregator[Found]):
 
     topic = "join"
 
-    def __init__(self, settings: Settings, indexed_ids: int | None) -> None:
-        self.state, self._settings, self._ids = Found({}, {}), settings, indexed_ids or 0
+    def __init__(self, plan: Plan, indexed_ids: int | None) -> None:
+        self.state, self._plan, self._ids = Found({}, {}), plan, indexed_ids or 0
         self.partitions = 0 if indexed_ids is None else _PARTITIONS
 
     def add(self, item: Scanned) -> Iterator[Shuffle]:
@@ -107,7 +107,7 @@ class JoinStatistics(EntryAggregator[Found]):
             yield from found.matches.sent() if found.matches else ()
 
     def reduce(self, partition: int, sent: Iterator[MatchedRows]) -> Found:
-        counter = LabelCounter(self._ids // _PARTITIONS + 1, self._settings)
+        counter = LabelCounter(self._ids // _PARTITIONS + 1, self._plan.timing)
         for rows in sent:
             counter.add(rows)
         return Found(counter.stats, {})

@@ -20,7 +20,7 @@ from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, quoted
 from binmetrics_spark.join.ids import ids_of, in_form, is_numeric, shown, without_empty
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Joining, Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import classes_of, spellings_of
 from binmetrics_spark.sources.source import Source
@@ -73,18 +73,18 @@ class LabelProfile:
 
 
 class _Profiler(Aggregator[Batch, LabelProfile]):
-    def __init__(self, settings: Settings, window: LabelWindow) -> None:
-        self.state, self._settings, self._window = LabelProfile(), settings, window
+    def __init__(self, plan: Plan, window: LabelWindow) -> None:
+        self.state, self._plan, self._window = LabelProfile(), plan, window
         self._future = window.instant(datetime.now(UTC) + _MOST_AHEAD)
 
     def add(self, item: Batch) -> None:
-        settings, window = self._settings, self._window
-        ids, spellings = _ids(item, settings), spellings_of(item, settings.label, settings)
-        values = spellings.map(LabelRule.of(settings).name)
-        classes, instants = _classes(values, settings), _instants(item, settings, window)
+        plan, window = self._plan, self._window
+        ids, spellings = _ids(item, plan), spellings_of(item, plan.head.label, plan)
+        values = spellings.map(LabelRule.of(plan.head).name)
+        classes, instants = _classes(values, plan.head), _instants(item, plan.joining, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
-        if settings.label_time:
-            _require_times(item, np.flatnonzero(is_known), instants, settings, window, self._future)
+        if plan.joining.label_time:
+            _require_times(item, np.flatnonzero(is_known), instants, plan.joining, window, self._future)
         dated = instants[_has_class(classes) & (instants != NO_TIME)]
         usable = np.flatnonzero(is_known & has_id)
         found = LabelProfile(
@@ -98,8 +98,8 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
             [shown(value) for value in ids.take(usable[:1]).to_pylist()],
             [int(dated.min()), int(dated.max())] if len(dated) else [],
             set(item.blank),
-            _by_step(dated, window) if settings.positives_only else Counter(),
-            {*spellings.rows_by_value()} if spellings_matter(settings) else set(),
+            _by_step(dated, window) if plan.head.positives_only else Counter(),
+            {*spellings.rows_by_value()} if spellings_matter(plan.head) else set(),
         )
         self.merge(found)
 
@@ -120,26 +120,26 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
 
 def profile_labels(engine: Engine, source: Source, window: LabelWindow) -> LabelProfile:
     """Refuses a table that would give a wrong number."""
-    settings, profiler = source.settings, _Profiler(source.settings, window)
+    plan, profiler = source.plan, _Profiler(source.plan, window)
     aggregate(engine, source.batches(source.in_range), [profiler], "reading the labels")
     profile = profiler.state
-    source.review_blank(pair for pair in profile.blank if pair[0] not in settings.optional_columns)
+    source.review_blank(pair for pair in profile.blank if pair[0] not in plan.reading.optional_columns)
     if not profile.rows:
         raise InputError("the table has no rows")
-    refuse_above("max_classes", len(profile.classes), "it has", "label values", settings)
-    if settings.positives_only:  # here, because the join turns its values into the two classes
-        validate_classes(profile.classes, {}, settings)
+    refuse_above("max_classes", len(profile.classes), "it has", "label values", plan.limits)
+    if plan.head.positives_only:  # here, because the join turns its values into the two classes
+        validate_classes(profile.classes, {}, plan.head)
     return profile
 
 
-def labels_of(settings: Settings, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
-    ids = in_form(_ids(batch, settings), numeric)
+def labels_of(plan: Plan, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
+    ids = in_form(_ids(batch, plan), numeric)
     classes, instants = (
-        _classes(classes_of(batch, settings.label, settings), settings),
-        _instants(batch, settings, window),
+        _classes(classes_of(batch, plan.head.label, plan), plan.head),
+        _instants(batch, plan.joining, window),
     )
     rows = np.flatnonzero(_is_known(classes, instants, window) & ~nulls_of(ids))
-    steps = steps_of(instants[rows], window) if settings.label_time else np.full(len(rows), BEFORE_ALL)
+    steps = steps_of(instants[rows], window) if plan.joining.label_time else np.full(len(rows), BEFORE_ALL)
     return Labels(ids.take(rows), classes.take(rows).pruned().map(str), instants[rows], steps)
 
 
@@ -149,11 +149,11 @@ def _by_step(instants: Ints, window: LabelWindow) -> Counter[int]:
 
 
 def _require_times(
-    batch: Batch, rows: Ints, instants: Ints, settings: Settings, window: LabelWindow, future: int
+    batch: Batch, rows: Ints, instants: Ints, joining: Joining, window: LabelWindow, future: int
 ) -> None:
     def found(faulty: Ints) -> str:
         file = batch.file.values[batch.file.codes[faulty[0]]]
-        column = f"column {quoted(settings.label_time or '')}" + (f" of {file}" if file else "")
+        column = f"column {quoted(joining.label_time or '')}" + (f" of {file}" if file else "")
         return f"{column} has at least {counted(len(faulty), 'label')}"
 
     if len(undated := rows[instants[rows] == NO_TIME]):
@@ -166,14 +166,14 @@ def _require_times(
         )
 
 
-def _ids(batch: Batch, settings: Settings) -> pa.Array:
-    return without_empty(ids_of(batch, settings.label_id_columns, settings))
+def _ids(batch: Batch, plan: Plan) -> pa.Array:
+    return without_empty(ids_of(batch, plan.joining.label_id_columns, plan.limits))
 
 
-def _classes(values: Categorical[str | None], settings: Settings) -> Categorical[str | None]:
-    if not settings.positives_only:
+def _classes(values: Categorical[str | None], head: Head) -> Categorical[str | None]:
+    if not head.positives_only:
         return values
-    rule = LabelRule.of(settings)
+    rule = LabelRule.of(head)
 
     def class_of(value: str | None) -> str | None:
         status = Status.POSITIVE if value is None else rule.status(value)
@@ -182,11 +182,11 @@ def _classes(values: Categorical[str | None], settings: Settings) -> Categorical
     return values.map(class_of)
 
 
-def _instants(batch: Batch, settings: Settings, window: LabelWindow) -> Ints:
-    if not settings.label_time:
+def _instants(batch: Batch, joining: Joining, window: LabelWindow) -> Ints:
+    if not joining.label_time:
         return np.full(len(batch), NO_TIME)
-    with batch.reading(settings.label_time):
-        return instants_of(batch.array(settings.label_time), window)
+    with batch.reading(joining.label_time):
+        return instants_of(batch.array(joining.label_time), window)
 
 
 def _is_known(classes: Categorical[str | None], instants: Ints, window: LabelWindow) -> Bools:

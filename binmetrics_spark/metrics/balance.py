@@ -32,7 +32,7 @@ def majority_accuracy(m: MetricInput) -> Floats:
 @metric("balance", better="higher", undefined="no valid rows")
 def label_coverage(m: MetricInput) -> Floats:
     """The share of valid rows that have a label."""
-    return labelled_rate(m.counts.sums["weights"], m.settings.negatives_kept).value
+    return labelled_rate(m.counts.sums["weights"], m.head.negatives_kept).value
 
 
 def labelled_rate(sums: Floats, of_negatives: float) -> Rate:
@@ -44,10 +44,10 @@ def labelled_rate(sums: Floats, of_negatives: float) -> Rate:
 def is_provisional(m: MetricInput) -> Bools:
     """The one rule: a group is final once its labels have had their time, and enough of them have come."""
     coverage, keys = label_coverage(m), m.counts.keys
-    is_low = ~at_least(coverage, m.settings.min_label_coverage) & ~np.isnan(coverage)
-    if m.settings.open_periods:
-        is_low |= [group[2:] in m.settings.open_periods for group in keys]
-    if not m.settings.positives_only:
+    is_low = ~at_least(coverage, m.measuring.min_label_coverage) & ~np.isnan(coverage)
+    if m.measuring.open_periods:
+        is_low |= [group[2:] in m.measuring.open_periods for group in keys]
+    if not m.head.positives_only:
         return np.asarray(is_low)
     # A day whose labels were lost is unlabelled too. The total is that of the other days.
     is_period = np.array([group.grain != ALL for group in keys], bool)

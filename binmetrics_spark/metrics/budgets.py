@@ -9,7 +9,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, at_least
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goals import exceeds_tolerance
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Measuring
 
 
 class Budgets(NamedTuple):
@@ -36,10 +36,10 @@ class Budgets(NamedTuple):
         slack = left * np.take_along_axis(has_several_scores, fitting, axis=1)
         return cls(threshold, used, tp, fp, slack, curve.bins_at(np.arange(len(curve))[:, None], fitting))
 
-    def are_loose(self, settings: Settings) -> Bools:
-        if settings.exact:
+    def are_loose(self, measuring: Measuring) -> Bools:
+        if measuring.exact:
             return self.slack > 0
-        return exceeds_tolerance(self.slack, np.array(settings.top_k, float), settings)
+        return exceeds_tolerance(self.slack, np.array(measuring.top_k, float), measuring)
 
 
 def unsettled_bins(budgets: Sequence[int], one_group: Histograms) -> Ints:

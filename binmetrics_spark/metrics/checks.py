@@ -11,7 +11,7 @@ from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.errors import SettingsError, quoted, suggestion
 from binmetrics_spark.metrics import METRICS, fairness
-from binmetrics_spark.settings import Settings, slicing_key
+from binmetrics_spark.plan import Plan, Segmenting, slicing_key
 from binmetrics_spark.spelling import all_digits
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
@@ -61,7 +61,7 @@ class Check:
     floor: Floor | None
 
     @classmethod
-    def parse(cls, text: str, settings: Settings) -> Self:
+    def parse(cls, text: str, plan: Plan) -> Self:
         floor = _FLOOR.search(text.strip())
         match = _GRAMMAR.fullmatch(_FLOOR.sub("", text.strip(), count=1))
         # A clause that is misspelt must not pass for the end of a segment's or a model's name.
@@ -86,7 +86,7 @@ class Check:
             bool(match["final"]),
             floor and Floor(floor["column"].lower(), int(floor["least"]) + (floor["comparison"] == ">")),
         )
-        if problem := check._problem(settings):
+        if problem := check._problem(plan):
             raise SettingsError(f"check {quoted(text)}: {problem}")
         return check
 
@@ -107,34 +107,34 @@ class Check:
             return segment == self.segment
         return segment != ALL and self.per in ("segment", ",".join(segment_values(segment)))
 
-    def _problem(self, settings: Settings) -> str | None:
+    def _problem(self, plan: Plan) -> str | None:
         if criterion := fairness.FAIRNESS_METRICS.get(self.metric):
-            absence = fairness.absence(criterion, settings) or self._misplaced_gap(settings)
+            absence = fairness.absence(criterion, plan) or self._misplaced_gap(plan.segmenting)
             has_threshold = fairness.CALIBRATION not in fairness.CRITERIA[criterion]
         elif metric := METRICS.get(self.metric):
-            absence, has_threshold = metric.absence(settings), metric.kind == "threshold"
+            absence, has_threshold = metric.absence(plan.head, plan.measuring), metric.kind == "threshold"
         else:
             advice = suggestion(self.metric, [*METRICS, *fairness.FAIRNESS_METRICS])
             return f"there is no metric {quoted(self.metric)}.{advice}"
-        models = settings.models
-        slicings = [",".join(slicing) for slicing in settings.slicings]
+        models = plan.head.models
+        slicings = [",".join(slicing) for slicing in plan.segmenting.slicings]
         if absence:
             return f"{self.metric} {absence}"
-        of_any = [*settings.thresholds] if settings.model_column else models
-        lists = [settings.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
+        of_any = [*plan.head.thresholds] if plan.head.model_column else models
+        lists = [plan.head.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
         if self.threshold is not None and not (has_threshold and any(self.threshold in its for its in lists)):
             return f"{self.metric} is not computed at the threshold {all_digits(self.threshold)}"
-        if self.model and self.model not in models and not settings.model_column:
+        if self.model and self.model not in models and not plan.head.model_column:
             return (
                 f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"
             )
         if self.per and not criterion and (not slicings or self.per not in ("segment", *slicings)):
             return f"{quoted(self.per)} is not in the setting `segment`.{suggestion(self.per, slicings)}"
-        if self.floor and self.floor.column != "rows" and not settings.has_labels:
+        if self.floor and self.floor.column != "rows" and not plan.head.has_labels:
             return f"{self.floor.column} need a label"
-        return "it needs the setting `period`" if self.periods and not settings.period else None
+        return "it needs the setting `period`" if self.periods and not plan.timing.period else None
 
-    def _misplaced_gap(self, settings: Settings) -> str | None:
-        if self.segment == ALL and any(self.covers(ALL, column) for column in settings.protected):
+    def _misplaced_gap(self, segmenting: Segmenting) -> str | None:
+        if self.segment == ALL and any(self.covers(ALL, column) for column in segmenting.protected):
             return None
-        return f"is of a whole `protected` column. To check only one, write: per {settings.protected[0]}"
+        return f"is of a whole `protected` column. To check only one, write: per {segmenting.protected[0]}"

@@ -32,7 +32,7 @@ def differences(m: MetricInput, thresholds: tuple[float, ...]) -> Iterator[Diffe
     """`m` holds one challenger's sums: the kernel's, those of `paired` and those of the placements."""
     yield _roc_auc(m)
     yield _average_precision(m)
-    yield from (_loss(name, m) for name in LOSSES if not METRICS[name].absence(m.settings))
+    yield from (_loss(name, m) for name in LOSSES if not METRICS[name].absence(m.head, m.measuring))
     for index, threshold in enumerate(thresholds):
         weights, squares = m.counts.sums["agreement"][:, :, index].swapaxes(0, 1)
         found = (

@@ -16,7 +16,7 @@ from binmetrics_spark.metrics.probability import (
 )
 from binmetrics_spark.metrics.registry import confusion_share
 from binmetrics_spark.metrics.threshold import flagged_share, fpr, precision, recall
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Measuring, Plan
 
 CALIBRATION = "calibration_ratio"
 # The metrics that each criterion wants equal. The first four names are Fairlearn's.
@@ -60,13 +60,13 @@ class Gap(NamedTuple):
     highest_value: Floats
 
 
-def absence(criterion: str, settings: Settings) -> str | None:
+def absence(criterion: str, plan: Plan) -> str | None:
     """Why a run with these settings leaves it out."""
-    if not settings.protected:
+    if not plan.segmenting.protected:
         return "needs the setting `protected`"
-    if criterion != "demographic_parity" and not settings.has_labels:
+    if criterion != "demographic_parity" and not plan.head.has_labels:
         return "needs a label"
-    if CALIBRATION in CRITERIA[criterion] and (settings.lower_is_positive or not settings.score):
+    if CALIBRATION in CRITERIA[criterion] and (plan.head.lower_is_positive or not plan.head.score):
         return "needs a score that is the probability of a positive"
     return None
 
@@ -85,25 +85,25 @@ def measure(m: MetricInput, has_scores: bool) -> dict[str, Measured]:
     return found
 
 
-def is_judged(measured: Measured, settings: Settings) -> Bools:
-    return at_least(measured.size, settings.min_group_rows) & ~np.isnan(measured.value)
+def is_judged(measured: Measured, measuring: Measuring) -> Bools:
+    return at_least(measured.size, measuring.min_group_rows) & ~np.isnan(measured.value)
 
 
-def gaps(metrics: dict[str, Measured], settings: Settings) -> dict[str, Gap]:
+def gaps(metrics: dict[str, Measured], measuring: Measuring) -> dict[str, Gap]:
     """The largest difference and the smallest ratio in any of the metrics; NaN without two groups to judge.
 
     They are the extremes among all pairs of groups, so the pairs share the error rate (Bonferroni).
     """
-    sizes = np.array([is_judged(measured, settings).sum(axis=0) for measured in metrics.values()])
+    sizes = np.array([is_judged(measured, measuring).sum(axis=0) for measured in metrics.values()])
     pairs = np.maximum((sizes * (sizes - 1) // 2).sum(axis=0), 1)
-    z = np.array([critical_z(1 - (1 - settings.confidence) / number) for number in pairs.tolist()])
-    differences, ratios = zip(*(_gaps_in(*named, z, settings) for named in metrics.items()), strict=True)
+    z = np.array([critical_z(1 - (1 - measuring.confidence) / number) for number in pairs.tolist()])
+    differences, ratios = zip(*(_gaps_in(*named, z, measuring) for named in metrics.items()), strict=True)
     return {"difference": _worst(differences, 1), "ratio": _worst(ratios, -1)}
 
 
-def _gaps_in(name: str, measured: Measured, z: Floats, settings: Settings) -> tuple[Gap, Gap]:
+def _gaps_in(name: str, measured: Measured, z: Floats, measuring: Measuring) -> tuple[Gap, Gap]:
     """A pair's interval joins its groups' own: Newcombe's for a difference, Donner and Zou's for a ratio."""
-    judged = is_judged(measured, settings)
+    judged = is_judged(measured, measuring)
     judged &= ~(judged & np.isinf(measured.value)).any(axis=0)
     value, share = np.where(judged, measured.value, np.nan), Share(measured.share, measured.rows)
     low, high = ratio_interval(value, share, z) if name == CALIBRATION else share.within(z)

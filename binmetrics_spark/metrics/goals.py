@@ -13,7 +13,7 @@ from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import f_score
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Measuring
 
 
 class Limit(NamedTuple):
@@ -74,20 +74,20 @@ class Goal:
             return np.zeros(len(m.counts), bool)
         found, best = (np.nan_to_num(self.point(curve)[1]) for curve in (m.corners, m.best_case))
         if self.without_flagging:
-            return exceeds_tolerance(found - best, found, m.settings) & ~m.is_exact
+            return exceeds_tolerance(found - best, found, m.measuring) & ~m.is_exact
         rate = np.clip(0.5, found, best)
-        return exceeds_tolerance(best - found, rate * (1 - rate), m.settings) & ~m.is_exact
+        return exceeds_tolerance(best - found, rate * (1 - rate), m.measuring) & ~m.is_exact
 
 
-def exceeds_tolerance(slack: Floats, size: Floats | float, settings: Settings) -> Bools:
+def exceeds_tolerance(slack: Floats, size: Floats | float, measuring: Measuring) -> Bools:
     """`tolerance` is meant for a rate of 50%, whose `size`, p(1 - p), is 1/4. Rare errors get less room."""
-    return np.asarray(slack > 4 * settings.tolerance * size)
+    return np.asarray(slack > 4 * measuring.tolerance * size)
 
 
-def goals_of(settings: Settings) -> Iterator[Goal]:
+def goals_of(measuring: Measuring) -> Iterator[Goal]:
     """Those of the labelled rows. `top_k` is of all rows: see `budgets`."""
     yield Goal("best_f1", None, partial(_f_score, 1))
-    yield Goal("best_f_beta", settings.beta, partial(_f_score, settings.beta))
+    yield Goal("best_f_beta", measuring.beta, partial(_f_score, measuring.beta))
     yield Goal("youden", None, lambda c: c.tpr - c.fpr, is_difference=True)
     yield Goal(
         "equal_error_rate",
@@ -97,20 +97,20 @@ def goals_of(settings: Settings) -> Iterator[Goal]:
         is_difference=True,
         is_past=lambda c: at_least(c.fp * c.positives, c.fn * c.negatives),
     )
-    if target := settings.max_fpr:
+    if target := measuring.max_fpr:
         limit = Limit(target, "negatives", Status.NEGATIVE)
         yield Goal("max_fpr", target, partial(_recall_within_fpr, target), limit=limit)
-    for target in settings.min_precision:
+    for target in measuring.min_precision:
         limit = Limit(1 - target, "flagged", Status.NEGATIVE)
         yield Goal("min_precision", target, partial(_recall_at_precision, target), limit=limit)
-    for target in settings.min_recall:
+    for target in measuring.min_recall:
         limit, measure = (
             Limit(1 - target, "positives", Status.POSITIVE),
             partial(_precision_at_recall, target),
         )
         yield Goal("min_recall", target, measure, prefers_more_rows=True, limit=limit)
-    if settings.fp_cost is not None and settings.fn_cost is not None:
-        fp_cost, fn_cost = settings.fp_cost, settings.fn_cost
+    if measuring.fp_cost is not None and measuring.fn_cost is not None:
+        fp_cost, fn_cost = measuring.fp_cost, measuring.fn_cost
         yield Goal(
             "min_cost",
             None,

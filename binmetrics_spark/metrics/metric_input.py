@@ -19,7 +19,7 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas, measure_areas
 from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
 from binmetrics_spark.metrics.curve import BestCase, Curve, corner_starts
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Measuring
 
 
 class ClassBins(NamedTuple):
@@ -42,7 +42,8 @@ class ByClass(NamedTuple):
 @dataclass(frozen=True)
 class MetricInput:
     counts: Counts[Group]
-    settings: Settings
+    head: Head
+    measuring: Measuring
     is_binary: bool = True  # false for a `prediction` column with more classes, or with no positive one
     # From a second scan. The histograms then hold the thresholds that it kept, every optimum among them.
     exact_areas: Areas | None = None
@@ -77,11 +78,11 @@ class MetricInput:
             both, sums=by_label(both.sum("positives"), others * is_labelled, others * ~is_labelled)
         )
         parts = np.arange(2 * groups)
-        return merge_histograms(both, parts, parts % groups, groups, self.settings.bins)
+        return merge_histograms(both, parts, parts % groups, groups, self.measuring.bins)
 
     @cached_property
     def areas(self) -> Areas:
-        return self.exact_areas or measure_areas(self.corners, self.settings.max_fpr)
+        return self.exact_areas or measure_areas(self.corners, self.measuring.max_fpr)
 
     @cached_property
     def is_exact(self) -> Bools:
@@ -97,8 +98,8 @@ class MetricInput:
 
     @cached_property
     def amounts(self) -> Confusion:
-        amounts = Confusion.at_thresholds(self.counts.sums[amounts_name(self.settings)])
-        is_unknown = self.counts.sum("lacks_amounts", self.settings.most_thresholds) > 0
+        amounts = Confusion.at_thresholds(self.counts.sums[amounts_name(self.head)])
+        is_unknown = self.counts.sum("lacks_amounts", self.head.most_thresholds) > 0
         return Confusion(*(np.where(is_unknown, np.nan, cell) for cell in vars(amounts).values()))
 
     @cached_property

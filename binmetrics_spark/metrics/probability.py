@@ -43,7 +43,7 @@ def normalized_entropy(m: MetricInput) -> Floats:
 def calibration_ratio(m: MetricInput) -> Estimate:
     """Expected positives over actual positives: sum(score) / sum(label)."""
     value = ratio(expected_positives(m), m.classes.hits)
-    return Estimate(value, ratio_interval(value, share_given_scores(m), critical_z(m.settings.confidence)))
+    return Estimate(value, ratio_interval(value, share_given_scores(m), critical_z(m.measuring.confidence)))
 
 
 def ratio_interval(value: Floats, positive_rate: Share, z: Floats | float) -> Interval:
@@ -94,6 +94,6 @@ def _with_interval(name: str, m: MetricInput) -> Estimate:
         losses = loss(scores, label)
         sums[:, 1] += bins.total(weighted := squares * losses)
         sums[:, 2] += bins.total(np.multiply(weighted, losses, out=weighted))
-    low, high = log_interval(mean, variance_of_mean(mean, m.labelled_weight, sums), m.settings.confidence)
+    low, high = log_interval(mean, variance_of_mean(mean, m.labelled_weight, sums), m.measuring.confidence)
     worst_loss = loss(np.zeros(1), 1.0)
     return Estimate(mean, (low, np.maximum(np.minimum(high, worst_loss), mean)))

@@ -25,9 +25,9 @@ def roc_auc(m: MetricInput) -> Estimate:
     """The chance that a random positive outranks a random negative; ties count half."""
     area, slack = np.clip(m.areas.roc, 0, 1), roc_slack(m.corners)
     variance = delong_variance(area, m.classes, m.areas.placement_moments)
-    low, high = normal_interval(area, variance, m.settings.confidence)
+    low, high = normal_interval(area, variance, m.measuring.confidence)
     limit = np.where(
-        np.isnan(variance), np.nan, separated_auc_limit(m.classes, m.class_squares, m.settings.confidence)
+        np.isnan(variance), np.nan, separated_auc_limit(m.classes, m.class_squares, m.measuring.confidence)
     )
     low, high = np.where(area > 1 - _ROUNDING, limit, low), np.where(area < _ROUNDING, 1 - limit, high)
     return Estimate(area, (np.maximum(low, 0), np.minimum(high, 1)), _bounds(area - slack, area + slack))
@@ -46,7 +46,7 @@ def gini(m: MetricInput) -> Estimate:
 def average_precision(m: MetricInput) -> Estimate:
     """The mean, over positives, of the precision at their score: scikit-learn's step sum."""
     value = np.minimum(m.areas.precision_steps, 1)
-    interval = average_precision_interval(value, m.corners, m.settings.confidence)
+    interval = average_precision_interval(value, m.corners, m.measuring.confidence)
     return Estimate(value, interval, _bounds(*average_precision_bounds(m.corners)))
 
 
@@ -91,7 +91,7 @@ def equal_error_rate(m: MetricInput) -> Floats:
 @metric("ranking", better="higher", undefined=ONE_CLASS, needs="max_fpr")
 def partial_auc(m: MetricInput) -> Estimate:
     """The ROC area up to `max_fpr`, standardised (McClish) so that chance is 0.5 and perfect is 1."""
-    perfect = m.settings.max_fpr or 1
+    perfect = m.measuring.max_fpr or 1
     chance = perfect**2 / 2
     value = (1 + (m.areas.partial_roc - chance) / (perfect - chance)) / 2
     c = m.corners

@@ -10,7 +10,7 @@ from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval, Share, critical_z, wilson
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Measuring
 
 Kind = Literal["threshold", "ranking", "probability", "balance", "classes"]
 Better = Literal["higher", "lower", "neither"]
@@ -34,11 +34,11 @@ class Metric:
     needs: str | None  # a setting without which the metric is left out
     estimate: Callable[[MetricInput], Estimate]
 
-    def absence(self, settings: Settings) -> str | None:
+    def absence(self, head: Head, measuring: Measuring) -> str | None:
         """Why a run with these settings leaves it out."""
-        if self.needs and not getattr(settings, self.needs):
+        if self.needs and not (vars(head) | vars(measuring))[self.needs]:
             return f"needs the setting `{self.needs}`"
-        if self.kind == "probability" and settings.lower_is_positive:
+        if self.kind == "probability" and head.lower_is_positive:
             return "is for probabilities, which `lower_is_positive` rules out"
         return None
 
@@ -78,11 +78,11 @@ def threshold_metric(better: Better, undefined: str = "") -> Callable[[Formula],
 
 
 def rate_estimate(rate: Rate, squares: Rate, inputs: MetricInput) -> Estimate:
-    return Estimate(rate.value, wilson(rate, squares, inputs.settings.confidence))
+    return Estimate(rate.value, wilson(rate, squares, inputs.measuring.confidence))
 
 
 def confusion_interval(formula: RateFormula, inputs: MetricInput) -> Interval:
-    return confusion_share(formula, inputs).within(critical_z(inputs.settings.confidence))
+    return confusion_share(formula, inputs).within(critical_z(inputs.measuring.confidence))
 
 
 def confusion_share(

@@ -56,7 +56,7 @@ def f1(m: MetricInput) -> Estimate:
 @metric("threshold", better="higher", undefined="no row is positive or predicted positive")
 def f_beta(m: MetricInput) -> Floats:
     """Like F1, with recall counting `beta` times as much as precision."""
-    return f_score(m.confusion, m.settings.beta)
+    return f_score(m.confusion, m.measuring.beta)
 
 
 @threshold_metric(better="higher", undefined="no negatives")
@@ -129,7 +129,7 @@ def flagged_rows(sums: Floats) -> Rate:
 def flagged_rate(m: MetricInput) -> Estimate:
     """The share of all valid rows, labelled or not, that are flagged."""
     share = flagged_share(m)
-    return Estimate(share.value, share.within(critical_z(m.settings.confidence)))
+    return Estimate(share.value, share.within(critical_z(m.measuring.confidence)))
 
 
 def flagged_share(m: MetricInput) -> Share:

@@ -21,7 +21,8 @@ from binmetrics_spark.join.pairing import with_pairs
 from binmetrics_spark.join.source import with_labels
 from binmetrics_spark.pipeline.review import MisreadError
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
-from binmetrics_spark.settings import Inferred, LabelSettings, Settings
+from binmetrics_spark.plan import Head, Inferred, Plan
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.frames import MOST_SENT_BYTES
 from binmetrics_spark.sources.opening import open_source
 from binmetrics_spark.sources.source import Source
@@ -31,34 +32,34 @@ _ATTEMPTS = 3
 ScanJob = Callable[[Transaction, Source], Run]
 
 
-def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, settings: Settings) -> tuple[Run, Engine]:
+def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tuple[Run, Engine]:
     """`frame` and `labels` are each a Spark DataFrame, an Arrow table, or None for what the settings name."""
     session = next((each.sparkSession for each in (frame, labels) if is_spark_frame(each)), None)
-    needs = [_needed(frame, settings, "the source")]
-    needs += [_needed(labels, LabelSettings.of(settings), "`labels`")] if settings.joins_labels else []
-    engine = choose_engine(settings, _one_of([need for need in needs if need]), session)
+    needs = [_needed(frame, plan.settings, "the source")]
+    needs += [_needed(labels, plan.of_labels.settings, "`labels`")] if plan.joins_labels else []
+    engine = choose_engine(plan.settings, _one_of([need for need in needs if need]), session)
     use_hadoop, verify_counts, attempts = False, False, 1
     inferred: Inferred | None = None
     while True:
         try:
-            with transaction(name, settings, engine) as run:
+            with transaction(name, plan.settings, engine) as run:
                 run.is_guessing, run.trusts_counts = inferred is None, not verify_counts
-                settings = replace(settings, inferred=inferred or _guess(run, settings))
-                source = open_source(name, engine, frame, run.output, settings, use_hadoop)
+                plan = replace(plan, inferred=inferred or _guess(run, plan.head))
+                source = open_source(name, engine, frame, run.output, plan, use_hadoop)
                 source = with_labels(engine, with_pairs(name, engine, source), labels, run.output, use_hadoop)
                 return job(run, source), engine
         except MisreadError as error:
             log.info("%s; starting again", error.why)
             inferred = error.inferred
         except NeedsSparkError as error:
-            engine = choose_engine(settings, Choice("spark", str(error)))
+            engine = choose_engine(plan.settings, Choice("spark", str(error)))
         except UnreachableError as error:
-            if use_hadoop or not _hadoop_may_help(engine, settings):
+            if use_hadoop or not _hadoop_may_help(engine, plan.settings):
                 raise
             log.info("%s; using the Spark reader", error)
             use_hadoop = True
             if engine.name != "spark":
-                engine = choose_engine(settings, Choice("spark", str(error)))
+                engine = choose_engine(plan.settings, Choice("spark", str(error)))
         except (InputChangedError, OutputChangedError, DamagedCountsError) as error:
             if (attempts := attempts + 1) > _ATTEMPTS:
                 raise
@@ -66,12 +67,12 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, settings: Setting
             verify_counts |= isinstance(error, DamagedCountsError)
 
 
-def _guess(run: Transaction, settings: Settings) -> Inferred:
+def _guess(run: Transaction, head: Head) -> Inferred:
     """What the run before found nearly always holds still, and then spares a scan."""
     before = Inferred.of_json(run.earlier.get(run.job, {}).get("inferred"))
     return Inferred(
-        before.distinct_classes if spellings_matter(settings) else (),
-        before.labels_from if settings.positives_only else None,
+        before.distinct_classes if spellings_matter(head) else (),
+        before.labels_from if head.positives_only else None,
     )
 
 

@@ -10,7 +10,7 @@ from binmetrics_spark.drift.clock import deadline_of
 from binmetrics_spark.drift.strays import without_strays
 from binmetrics_spark.metrics.checks import Check, Floor
 from binmetrics_spark.pipeline.transaction import Transaction
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Timing
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.source import Source, period_of_folder
 from binmetrics_spark.store.ledger import Ledger
@@ -21,10 +21,10 @@ from binmetrics_spark.tables.reading import Where
 
 def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Calendar) -> list[str]:
     """Returns the failures."""
-    settings, records = source.settings, list[tuple[Group, Record]]()
-    checks, now = [Check.parse(text, settings) for text in settings.check], datetime.now(UTC)
+    plan, records = source.plan, list[tuple[Group, Record]]()
+    checks, now = [Check.parse(text, plan) for text in plan.settings.check], datetime.now(UTC)
     if any(check.periods for check in checks):
-        calendar = without_strays(calendar, ledger.stats, settings, deadline_of(settings, now, now).read_at)
+        calendar = without_strays(calendar, ledger.stats, plan, deadline_of(plan, now, now).read_at)
     for check in checks:
         if check.is_final:
             final = {period for period, holds in final_periods(run, check.model).items() if holds}
@@ -37,7 +37,7 @@ def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Cal
         table = "fairness" if check.is_of_fairness else "metrics"
         rows = run.tables.read(table, where | {"metric": [check.metric]}, None).to_pylist()
         large = _reaching(run, check.floor, where) if check.floor else None
-        records += apply_check(check, rows, periods, absence, settings, large)
+        records += apply_check(check, rows, periods, absence, plan.head, large)
     if records:
         run.write_rows([part_of_records("checks", records)])
     return [record["message"] for _, record in records if not record["passed"]]
@@ -69,7 +69,7 @@ def _periods(
         empty += [
             file for name in source.in_range if name not in has_rows for file in source.partitions[name]
         ]
-    period_of = {file: period_of_folder(file.partition, source.settings) for file in empty}
+    period_of = {file: period_of_folder(file.partition, source.plan.timing) for file in empty}
     # Markers and Hive's empty files lie beside full ones. In the top folder, a `*.parquet` may be a period.
     undated = [
         file
@@ -80,19 +80,19 @@ def _periods(
     if (
         check.periods == "latest"
         and (newest := _newest(undated, source))
-        and not _reaches_until(ledger, source.settings)
+        and not _reaches_until(ledger, source.plan.timing)
     ):
         return [], f"the newest file, {newest.location}, is empty"
     due = {period for period in period_of.values() if period and period != NULL}
-    return periods_to_check(check, build_calendar({*calendar, *due}, source.settings)), "no data"
+    return periods_to_check(check, build_calendar({*calendar, *due}, source.plan.timing)), "no data"
 
 
-def _reaches_until(ledger: Ledger, settings: Settings) -> bool:
+def _reaches_until(ledger: Ledger, timing: Timing) -> bool:
     """Then a newer file would be out of range."""
-    rule = PeriodRule(settings)
+    rule = PeriodRule(timing)
     if not rule.until:
         return False
-    onwards = PeriodRule(replace(settings, since=settings.until, until=None))
+    onwards = PeriodRule(replace(timing, since=timing.until, until=None))
     last_day = (days := days_of(rule.until)) and days[1].isoformat()
     later = {period for found in ledger.entries for period in found.periods if onwards.in_range(period)}
     return any(period in (rule.until, last_day) or not rule.in_range(period) for period in later)

@@ -28,7 +28,7 @@ from binmetrics_spark.pipeline.counting import count_input
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Measuring, Plan
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.ledger import load_ledger
@@ -41,23 +41,23 @@ _PERIOD_SLOTS, _GROUPS_AT_ONCE = 1024, 20_000
 
 
 def compare(run: Transaction, source: Source) -> Run:
-    settings, engine = source.settings, run.engine
-    _require_matching_thresholds(settings)
+    plan, engine = source.plan, run.engine
+    _require_matching_thresholds(plan.head)
     with source.reading():
-        to_count = partial(paired, settings=settings, with_differences=True)
-        ledger, of_scan = count_input(engine, source, run.folders, settings, _scored, to_count)
+        to_count = partial(paired, head=plan.head, with_differences=True)
+        ledger, of_scan = count_input(engine, source, run.folders, plan, _scored, to_count)
         summary, finality, of_review = review(run, source, ledger)
-        if settings.positives_only and settings.label_window and not finality.has_closed:
+        if plan.head.positives_only and plan.joining.label_window and not finality.has_closed:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
-        rescan = Rescan(engine, source, ledger, summary, lambda rows: paired(_scored(rows), settings, False))
+        rescan = Rescan(engine, source, ledger, summary, lambda rows: paired(_scored(rows), plan.head, False))
         collected = run.write_tables(_comparison(rescan), "ranking the rows")
     if not any(collected[_HAS_ROWS]):
-        advice = ". Check --id" if settings.model_column else ""
+        advice = ". Check --id" if plan.head.model_column else ""
         raise InputError(f"no labelled row has both the baseline's score and another{advice}")
     _warn_of_history(run)
-    of_scan |= {"rows_read": sum(settings.paired_models.values())} if settings.paired_models else {}
-    failures = _failures(chain(*collected[_TOTALS]), settings)
-    return run.commit(settings, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
+    of_scan |= {"rows_read": sum(plan.head.paired_models.values())} if plan.head.paired_models else {}
+    failures = _failures(chain(*collected[_TOTALS]), plan)
+    return run.commit(plan, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
 
 
 class _Pairs(NamedTuple):
@@ -67,10 +67,10 @@ class _Pairs(NamedTuple):
     dominance: list[Dominance]
 
 
-def _require_matching_thresholds(settings: Settings) -> None:
-    baseline, *challengers = settings.scored_models
+def _require_matching_thresholds(head: Head) -> None:
+    baseline, *challengers = head.scored_models
     for model in challengers:
-        if len(settings.thresholds_of(baseline)) not in (1, len(settings.thresholds_of(model))):
+        if len(head.thresholds_of(baseline)) not in (1, len(head.thresholds_of(model))):
             raise SettingsError(
                 f"`threshold` is compared in order, so {quoted(model)} needs as many as {quoted(baseline)}, "
                 "unless the baseline has one"
@@ -82,21 +82,18 @@ def _scored(rows: Rows) -> Rows:
 
 
 def _comparison(rescan: Rescan) -> Dataset[TablePart | Collect]:
-    engine, settings = rescan.engine, rescan.source.settings
+    engine, plan = rescan.engine, rescan.source.plan
     merged = partial(
-        merge_groups,
-        engine,
-        rescan.ledger,
-        rescan.summary.calendar,
-        settings,
-        family=lambda group: group[1:],
+        merge_groups, engine, rescan.ledger, rescan.summary.calendar, plan, family=lambda group: group[1:]
     )
     ranges: dict[Group, Histograms] = {}
-    if rescan.summary.rows > settings.range_rows:
-        large = engine.collect(merged(partial(_large_groups, settings.range_rows)), "merging the counts")
+    if rescan.summary.rows > plan.measuring.range_rows:
+        large = engine.collect(
+            merged(partial(_large_groups, plan.measuring.range_rows)), "merging the counts"
+        )
         ranges = rescan.refine(dict(sorted(large, key=lambda pair: pair[0])))
-    pairs = merged(partial(_pairs, settings), more=placement_sums(rescan, ranges))
-    return pairs.shuffle(pairs.tasks).through(partial(_table, settings))
+    pairs = merged(partial(_pairs, plan.measuring), more=placement_sums(rescan, ranges))
+    return pairs.shuffle(pairs.tasks).through(partial(_table, plan))
 
 
 def _large_groups(range_rows: int, merged: Iterator[Counts[Group]]) -> Iterator[tuple[Group, Histograms]]:
@@ -105,7 +102,7 @@ def _large_groups(range_rows: int, merged: Iterator[Counts[Group]]) -> Iterator[
             yield counts.keys[row], plan_ranges(counts.labelled.group(row), range_rows)
 
 
-def _pairs(settings: Settings, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
+def _pairs(measuring: Measuring, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
     """By period, because the p-values of a period's segments are adjusted together."""
     for counts in merged:
         row_of = {group: row for row, group in enumerate(counts.keys)}
@@ -118,10 +115,10 @@ def _pairs(settings: Settings, merged: Iterator[Counts[Group]]) -> Iterator[Shuf
             baselines = [row_of.get(side_of(group, True)) for group in own.keys]
             if None in baselines:
                 raise changed_between_scans()
-            yield Shuffle(slot, _side_by_side(own, counts.take(np.array(baselines)), settings))
+            yield Shuffle(slot, _side_by_side(own, counts.take(np.array(baselines)), measuring))
 
 
-def _side_by_side(challengers: Counts[Group], baselines: Counts[Group], settings: Settings) -> _Pairs:
+def _side_by_side(challengers: Counts[Group], baselines: Counts[Group], measuring: Measuring) -> _Pairs:
     outside, missed, dominance = [], [], []
     for row in range(len(challengers)):
         sides = [counts.labelled.group(row) for counts in (challengers, baselines)]
@@ -129,19 +126,19 @@ def _side_by_side(challengers: Counts[Group], baselines: Counts[Group], settings
         curves = list(map(Curve.of, sides))
         outside.append(sum(np.count_nonzero((its.low < 0) | (its.high > 1)) for its in sides))
         missed.append(missed_variance(curves))
-        dominance.append(compare_curves(curves[0], curves[1], settings.confidence))
+        dominance.append(compare_curves(curves[0], curves[1], measuring.confidence))
     more = {"outside_unit_interval": np.array(outside, float), "missed_variance": np.concatenate(missed)}
     return _Pairs(Counts.of(list(map(of_challenger, challengers.keys)), challengers.sums | more), dominance)
 
 
-def _table(settings: Settings, slots: Slots) -> Iterator[TablePart | Collect]:
+def _table(plan: Plan, slots: Slots) -> Iterator[TablePart | Collect]:
     by_period = (list(parts) for _, parts in slots)
     for bundle in bundles(by_period, lambda parts: sum(len(part.sums) for part in parts), _GROUPS_AT_ONCE):
         sums = Counts.concat([part.sums for part in chain(*bundle)])
         dominance = [its for part in chain(*bundle) for its in part.dominance]
         order = sorted(range(len(sums)), key=sums.keys.__getitem__)
         yield Collect(_HAS_ROWS, bool(sums.labelled_rows.any()))
-        for part in comparison_table(sums.take(np.array(order)), [dominance[row] for row in order], settings):
+        for part in comparison_table(sums.take(np.array(order)), [dominance[row] for row in order], plan):
             yield part
             totals = kept(part.rows, {"metric": ["roc_auc"], "segment": [ALL], "period": [ALL]})
             yield Collect(_TOTALS, totals.to_pylist())
@@ -155,16 +152,16 @@ def _warn_of_history(run: Transaction) -> None:
                 warn("the comparison needs rows, so it leaves out the days that have expired")
 
 
-def _failures(rows: Iterable[dict[str, Any]], settings: Settings) -> list[str]:
+def _failures(rows: Iterable[dict[str, Any]], plan: Plan) -> list[str]:
     """Only the totals can fail a run. One that cannot be tested does not pass."""
-    if (margin := settings.fail_margin) is None:
+    if (margin := plan.settings.fail_margin) is None:
         return []
     failures = []
     totals = {row["model"]: row for row in rows}
-    for model in settings.scored_models[1:]:
+    for model in plan.head.scored_models[1:]:
         row = totals.get(model, {"ci_upper": None, "note": "no row has both scores"})
         if row["ci_upper"] is None:
-            failures.append(f"{model} cannot be compared with {settings.first_model}: {row['note']}")
+            failures.append(f"{model} cannot be compared with {plan.head.first_model}: {row['note']}")
         elif row["ci_upper"] < -margin:
             failures.append(
                 f"{model} is worse than {row['baseline']} by more than {margin:g}: the ROC AUC differs by "

@@ -16,6 +16,7 @@ from binmetrics_spark.engine.dataset import Dataset, share_out
 from binmetrics_spark.errors import DamagedCountsError, OutputChangedError
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Transaction
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.cache import Fingerprints, cache_counts
 from binmetrics_spark.store.count_files import load_chunk
 from binmetrics_spark.store.ledger import Ledger
@@ -25,13 +26,15 @@ Send = Callable[[Counts[Group]], Iterable[Any]]
 
 
 class Condensed:
-    def __init__(self, run: Transaction, ledger: Ledger, summary: InputSummary, watch: Watch) -> None:
-        calendar = summary.calendar
+    def __init__(
+        self, run: Transaction, ledger: Ledger, summary: InputSummary, watch: Watch, plan: Plan
+    ) -> None:
+        calendar, self._plan = summary.calendar, plan
         self._run, self._watch, self._weeks = run, watch, weeks_of(periods_in(calendar))
         self._keys: dict[str, str] = {}  # the fingerprints of the weeks that are worth caching
         if run.folders and isinstance(ledger.home, StoragePath):
             growing = {self._weeks[at] for base in ledger.growing_periods(calendar) for at in calendar[base]}
-            known = Fingerprints(ledger, summary, watch.settings, watch.projected_grain).by_week(self._weeks)
+            known = Fingerprints(ledger, summary, plan.settings, watch.projected_grain).by_week(self._weeks)
             self._keys = {week: key for week, key in known.items() if week not in growing}
         self.cached = {key: week for key, week in run.cache().items() if key in self._keys.values()}
         self._chunks = {chunk: size for week in self.cached.values() for chunk, size in week.chunks.items()}
@@ -57,7 +60,9 @@ class Condensed:
         watch, weeks, keys = self._watch, self._weeks, self._keys
 
         def condense_and_send(merged: Iterator[Counts[Group]]) -> Iterator[Any]:
-            condensed = (condense(counts, watch.settings, watch.projected_grain) for counts in merged)
+            condensed = (
+                condense(counts, watch.head, watch.measuring, watch.projected_grain) for counts in merged
+            )
             for counts in in_pieces(condensed, MERGE_BYTES):
                 key_of_row = np.array([keys.get(weeks[group[2:]], "") for group in counts.keys])
                 for key in filter(None, np.unique(key_of_row).tolist()):
@@ -71,7 +76,7 @@ class Condensed:
             engine,
             self._ledger,
             self._to_merge,
-            watch.settings,
+            self._plan,
             condense_and_send,
             weeks=weeks,
             work_shuffles=True,

@@ -1,12 +1,11 @@
 """Writing a finished run to an output folder, as a new run."""
 
-from dataclasses import replace
-
 from binmetrics_spark.counts.scan_stats import validate
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import warn
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
 from binmetrics_spark.pipeline.updating import earlier_ledger, ledger_of, needing_counts, store_ledger
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.count_files import copy_chunks
 from binmetrics_spark.store.history import set_aside
@@ -18,25 +17,23 @@ from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 def copy_run(engine: Engine, original: Run, target: Settings, source_run_id: str | None) -> Run:
     """`target` has the settings of the output."""
     job = original.row["job"]
-    settings = replace(
-        original.settings, output=target.output, keep_runs=target.keep_runs, database=target.database
-    )
-    with transaction(job, settings, engine) as run:
+    plan = original.plan.changed(output=target.output, keep_runs=target.keep_runs, database=target.database)
+    with transaction(job, plan.settings, engine) as run:
         run.write_tables(original.tables.parts(engine, list(TABLES_OF_JOB[job])), "writing the tables")
         if job == "evaluate":
-            replacing = replace(settings, keep_expired=target.keep_expired, forget=())
+            replacing = plan.changed(keep_expired=target.keep_expired, forget=())
             store_ledger(run, _copied(run, ledger_of(original), replacing))
         columns = {name: value for name, value in original.row.items() if name != "settings"}
         columns["source_run_id"] = source_run_id
-        return run.commit(settings, **columns)
+        return run.commit(plan, **columns)
 
 
-def _copied(run: Transaction, ledger: Ledger, settings: Settings) -> Ledger:
+def _copied(run: Transaction, ledger: Ledger, plan: Plan) -> Ledger:
     """The folder's own counts are set aside, for the next evaluation that they fit."""
     assert run.folders
-    earlier = earlier_ledger(run, settings).entries if settings.keep_expired is not False else []
+    earlier = earlier_ledger(run, plan).entries if plan.settings.keep_expired is not False else []
     if any(entry.expired and not entry.set_aside for entry in earlier):
         warn("this result leaves out the history in %s. It is back when its own job runs again", run.output)
-    ledger = ledger.within(validate(ledger.stats, settings).calendar)
+    ledger = ledger.within(validate(ledger.stats, plan).calendar)
     copied = copy_chunks(run.engine, ledger, run.folders, ledger.chunk_sizes.keys())
     return Ledger([*copied.entries, *set_aside(earlier, run.run_id)], run.output)

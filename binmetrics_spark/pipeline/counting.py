@@ -28,7 +28,7 @@ from binmetrics_spark.counts.state import Counts, Merger
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Engine, Persist
 from binmetrics_spark.errors import counted, quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.listing import DataFile, fingerprint
@@ -52,12 +52,12 @@ class Profile:
 class Profiler(EntryAggregator[Profile]):
     """All that the driver needs to validate the rows."""
 
-    def __init__(self, settings: Settings, old_files: Container[str] = ()) -> None:
-        self.state, self._settings, self._old_files = Profile(), settings, old_files
+    def __init__(self, plan: Plan, old_files: Container[str] = ()) -> None:
+        self.state, self._plan, self._old_files = Profile(), plan, old_files
 
     def add(self, item: Scanned) -> None:
         if rows := item.rows:
-            stats = stats_of(rows, self._settings)
+            stats = stats_of(rows, self._plan.head)
             written_to = {key.period for key in stats}
             if any(file in self._old_files for file in rows.file.values):
                 pairs = cross(rows.file, rows.period).pruned().values
@@ -96,9 +96,13 @@ class Stored(EntryAggregator[_Written]):
         folders: RunFolders | None,
         prepare: Callable[[Rows], Rows] = lambda rows: rows,
     ) -> None:
-        self.state, self._settings = _Written([], defaultdict(set)), cells.settings
+        self.state, self._plan = _Written([], defaultdict(set)), cells.plan
         self._cells, self._folders, self._prepare = cells, folders, prepare
-        self._merger, self._seen, self._periods = Merger[Cell](cells.settings.bins), set[object](), set[str]()
+        self._merger, self._seen, self._periods = (
+            Merger[Cell](cells.plan.measuring.bins),
+            set[object](),
+            set[str](),
+        )
 
     def add(self, item: Scanned) -> Iterator[Persist]:
         for counts in self._cells.add(self._prepare(item.rows)) if item.rows else ():
@@ -116,7 +120,7 @@ class Stored(EntryAggregator[_Written]):
             self.state.segments[slicing] |= segments
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
-        require_few_segments(self.state.segments, self._settings)
+        require_few_segments(self.state.segments, self._plan)
         chunks = defaultdict(list)
         for chunk in self.state.chunks:
             for partition in chunk.partitions:
@@ -131,16 +135,16 @@ class Stored(EntryAggregator[_Written]):
 
     def _refuse_too_many(self, cells: Iterable[Cell]) -> None:
         """Before one task's counts fill its memory. The limits of all tasks together are applied later."""
-        settings = self._settings
+        plan = self._plan
         for cell in cells:
             if (key := (cell.model, cell.segment, cell.period)) not in self._seen:
                 self._seen.add(key)
                 self._periods.add(cell.period)
                 self.state.segments[cell.slicing].add(cell.segment)
-        require_few_segments(self.state.segments, settings)
-        subject = f"column {quoted(settings.period or '')} has"
-        refuse_above("max_periods", len(self._periods), subject, "periods", settings)
-        require_few_groups(len(self._seen), settings)
+        require_few_segments(self.state.segments, plan)
+        subject = f"column {quoted(plan.timing.period or '')} has"
+        refuse_above("max_periods", len(self._periods), subject, "periods", plan.limits)
+        require_few_groups(len(self._seen), plan)
 
 
 def scan(
@@ -149,13 +153,13 @@ def scan(
     entries: Sequence[Entry],
     aggregators: Sequence[EntryAggregator[Any]],
     folders: RunFolders | None,
-    settings: Settings | None = None,
+    plan: Plan | None = None,
     without: Container[DataFile] = (),
     prepare: Callable[[Rows], Rows] = lambda rows: rows,
     doing: str = "counting",
 ) -> Ledger:
     """Adds what the aggregators find in the entries' partitions. `settings` may name fewer columns."""
-    settings, partitions = settings or source.settings, [entry.partition for entry in entries]
+    plan, partitions = plan or source.plan, [entry.partition for entry in entries]
     if not entries:
         return Ledger([], folders and folders.output)
     files = files_of(source, partitions, without)
@@ -166,13 +170,11 @@ def scan(
         for batch in batches:
             rows += len(batch)
             loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
-            yield Scanned(
-                batch, prepare(replace(decode(batch, settings), loops=loops)) if len(batch) else None
-            )
+            yield Scanned(batch, prepare(replace(decode(batch, plan), loops=loops)) if len(batch) else None)
 
     aggregators = [*aggregators, *source.aggregators()]
     doing = f"{doing} {counted(len(files), 'file') if files else 'the rows'}"
-    batches = source.batches(partitions, settings, without).through(decoded)
+    batches = source.batches(partitions, plan, without).through(decoded)
     persisted = aggregate(engine, batches, aggregators, doing, persists=not folders).persisted
     for aggregator in reversed(aggregators):  # a missing column explains more than a limit does
         entries = aggregator.record(entries)
@@ -183,25 +185,23 @@ def count_input(
     engine: Engine,
     source: Source,
     folders: RunFolders | None,
-    settings: Settings,
+    plan: Plan,
     validated: Callable[[Rows], Rows] = lambda rows: rows,
     to_count: Callable[[Rows], Rows] = lambda rows: rows,
 ) -> tuple[Ledger, dict[str, Any]]:
     """For a job that builds on no earlier counts. Also its columns of `runs`."""
     entries = uncounted(source, {name: source.partitions[name] for name in source.in_range})
     # In the output, where there is one, because counts that an executor holds are lost with it.
-    profiler, cells = Profiler(settings), Stored(Kernel(settings), folders, to_count)
-    ledger = scan(
-        engine, source, [*entries.values()], [profiler, cells], folders, settings, prepare=validated
-    )
+    profiler, cells = Profiler(plan), Stored(Kernel(plan), folders, to_count)
+    ledger = scan(engine, source, [*entries.values()], [profiler, cells], folders, plan, prepare=validated)
     return ledger, profiler.columns | {"files_read": ledger.files}
 
 
 def uncounted(source: Source, partitions: Mapping[str, Collection[DataFile]]) -> dict[str, Entry]:
     """As the ledger describes the files of each."""
-    settings = source.settings
-    signature, hourly = Signature.of(settings, source.places), PeriodRule(settings).hourly
-    blank = Entry("", signature, hourly=hourly, reading=reading_of(settings), sums=[*sum_shapes(settings)])
+    plan = source.plan
+    signature, hourly = Signature.of(plan, source.places), PeriodRule(plan.timing).hourly
+    blank = Entry("", signature, hourly=hourly, reading=reading_of(plan), sums=[*sum_shapes(plan)])
     return {
         name: replace(
             blank,

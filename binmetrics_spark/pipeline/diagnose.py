@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.histogram import Histograms
@@ -20,36 +19,36 @@ from binmetrics_spark.pipeline.counting import count_input
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan, Searching
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.spelling import percent
 from binmetrics_spark.store.ledger import Ledger
 
 
 def diagnose(run: Transaction, source: Source) -> Run:
-    settings, engine = source.settings, run.engine
+    plan, engine = source.plan, run.engine
     with source.reading():
-        ledger, of_scan = count_input(engine, source, run.folders, replace(settings, feature=()))
+        ledger, of_scan = count_input(engine, source, run.folders, plan.without("feature"))
         summary, _, of_review = review(run, source, ledger)
-        _warn_of_missing_labels(ledger, summary.calendar, settings)
-        references = _references(run, ledger, summary.calendar, settings)
+        _warn_of_missing_labels(ledger, summary.calendar, plan)
+        references = _references(run, ledger, summary.calendar, plan)
         scans = Scans(
             engine, source, frozenset(summary.calendar), compiles="numba" in (of_scan["kernel"] or "")
         )
         features = scans.features()
-        spots = _worst(_confirmed(scans, _search(scans, references, features), features), settings)
+        spots = _worst(_confirmed(scans, _search(scans, references, features), features), plan.searching)
         if spots:
-            run.write_rows([weak_spots_table(spots, scans.counts(spots, features), features, settings)])
-    return run.commit(settings, files_rescanned=ledger.files, **of_scan, **of_review)
+            run.write_rows([weak_spots_table(spots, scans.counts(spots, features), features, plan)])
+    return run.commit(plan, files_rescanned=ledger.files, **of_scan, **of_review)
 
 
 def _references(
-    run: Transaction, ledger: Ledger, calendar: Calendar, settings: Settings
+    run: Transaction, ledger: Ledger, calendar: Calendar, plan: Plan
 ) -> dict[str, list[Reference]]:
     """Of the models that can be searched."""
     in_total = {base: [(ALL, ALL)] for base in calendar}
     totals = merge_groups(
-        run.engine, ledger, in_total, settings, lambda merged: (Collect(ALL, its) for its in merged)
+        run.engine, ledger, in_total, plan, lambda merged: (Collect(ALL, its) for its in merged)
     )
     counts = Counts.concat(run.engine.run(totals, "merging the counts").collected[ALL])
     references, unsearched = {}, []
@@ -72,18 +71,20 @@ def _references(
     return references
 
 
-def _warn_of_missing_labels(ledger: Ledger, calendar: Calendar, settings: Settings) -> None:
+def _warn_of_missing_labels(ledger: Ledger, calendar: Calendar, plan: Plan) -> None:
     """A period that has no label yet does no harm."""
     rows, labelled = Counter[str](), Counter[str]()
     for key, count in ledger.stats.items():
         if key.kind == "label" and key.period in calendar:
             rows[key.period] += count.rows
             labelled[key.period] += count.rows * (key.subject is not None)
-    if waiting := sorted(its for its in rows if 0 < labelled[its] < settings.min_label_coverage * rows[its]):
+    if waiting := sorted(
+        its for its in rows if 0 < labelled[its] < plan.measuring.min_label_coverage * rows[its]
+    ):
         warn(
             "only %s of the rows%s have a label. If one class's labels come first, right scores look wrong",
             percent(sum(labelled[its] for its in waiting) / sum(rows[its] for its in waiting)),
-            f" of {some(waiting, 3)}" if settings.period else "",
+            f" of {some(waiting, 3)}" if plan.timing.period else "",
         )
 
 
@@ -101,7 +102,7 @@ def _warn_of_certainty(model: str, bins: Histograms) -> None:
 def _search(
     scans: Scans, references: Mapping[str, list[Reference]], features: Mapping[str, Feature]
 ) -> dict[str, list[Candidate]]:
-    names = [name for name in scans.source.settings.feature_columns if features[name].values]
+    names = [name for name in scans.source.plan.searching.feature_columns if features[name].values]
     for name in sorted(features.keys() - {*names}):
         warn("the `feature` %s is NULL in every row", quoted(name))
     tables = tables_of((its for own in references.values() for its in own), names)
@@ -114,21 +115,21 @@ def _search(
 def _confirmed(
     scans: Scans, candidates: Mapping[str, list[Candidate]], features: Mapping[str, Feature]
 ) -> dict[str, list[Spot]]:
-    settings, tests = scans.source.settings, sum(len(its) + 1 for its in candidates.values())
+    plan, tests = scans.source.plan, sum(len(its) + 1 for its in candidates.values())
     parts = scans.parts(candidates, features)
-    found = {model: confirm(its, parts[model], tests, settings, False) for model, its in candidates.items()}
+    found = {model: confirm(its, parts[model], tests, plan, False) for model, its in candidates.items()}
     if again := {model: its.again for model, its in found.items() if its.again}:
         parts = scans.parts(again, features)
-        found |= {model: confirm(its, parts[model], tests, settings, True) for model, its in again.items()}
+        found |= {model: confirm(its, parts[model], tests, plan, True) for model, its in again.items()}
     return {model: its.spots for model, its in found.items()}
 
 
-def _worst(spots: Mapping[str, list[Spot]], settings: Settings) -> dict[str, list[Spot]]:
+def _worst(spots: Mapping[str, list[Spot]], searching: Searching) -> dict[str, list[Spot]]:
     for model, its in spots.items():
-        if (more := len(its) - settings.max_spots) > 0:
+        if (more := len(its) - searching.max_spots) > 0:
             warn("%s has %s. To list them, raise --max-spots", quoted(model), counted(more, "more weak spot"))
     return {
-        model: sorted(its, key=lambda spot: -spot.own.saving.total)[: settings.max_spots]
+        model: sorted(its, key=lambda spot: -spot.own.saving.total)[: searching.max_spots]
         for model, its in spots.items()
         if its
     }

@@ -16,7 +16,7 @@ from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, Pieces
 from binmetrics_spark.counts.weeks import Period, periods_in
 from binmetrics_spark.engine.dataset import TASK_BYTES, Dataset, Engine
 from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.count_files import CHECKING_COST, read_chunks
 from binmetrics_spark.store.ledger import Ledger
 
@@ -29,7 +29,7 @@ def merge_groups(
     engine: Engine,
     ledger: Ledger,
     calendar: Calendar,
-    settings: Settings,
+    plan: Plan,
     work: Callable[[Iterator[Counts[Group]]], Iterable[Any]],
     family: Callable[[Group], object] | None = None,
     more: Dataset[Counts[Group]] | None = None,
@@ -42,13 +42,13 @@ def merge_groups(
     shuffles too. `more` holds further sums of the groups. The groups of one of the `weeks` go to few
     tasks, which then write few files. Chunks that the calendar does not need are only checked for damage.
     """
-    every_chunk, ledger, bins = ledger.chunk_sizes, ledger.within(calendar), settings.bins
+    every_chunk, ledger, bins = ledger.chunk_sizes, ledger.within(calendar), plan.measuring.bins
     unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - ledger.chunk_sizes.keys())}
     size = ledger.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values())
     tasks = engine.tasks_for(size)
     # A reader holds one chunk at a time, so it can take more, and many chunks are shared out more evenly.
     readers = max(engine.tasks_for(size, _READER_BYTES), min(tasks, engine.cores))
-    chunks = read_chunks(engine, ledger, readers, settings, unread)
+    chunks = read_chunks(engine, ledger, readers, plan, unread)
     tree = MergeTree(chunks.tasks, tasks, bins, family)
     if weeks and not family:
         tree = replace(tree, family=_close_in_time(weeks, periods_in(calendar), tree.slots))

@@ -35,6 +35,7 @@ from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, wa
 from binmetrics_spark.pipeline.condensed import Condensed
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
+from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.cache import save_cache
 from binmetrics_spark.tables.building import TablePart
@@ -51,34 +52,36 @@ _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
 @needing_counts()
-def monitor(run: Transaction, evaluation: Run, earlier: Run | None, settings: Settings) -> Run:
+def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) -> Run:
     """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
-    ledger, settings = ledger_of(evaluation), replace(settings, open_periods=_open_periods(evaluation))
-    deadline = deadline_of(settings, evaluation.row["started_at"], datetime.now(UTC))
-    summary = validate(ledger.stats, evaluation.settings)
-    calendar = without_strays(summary.calendar, ledger.stats, settings, deadline.read_at)
-    summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, settings))
-    ledger, watch = ledger.within(summary.calendar), _watch(evaluation, summary, settings, deadline)
+    ledger, plan = ledger_of(evaluation), replace(plan, open_periods=_open_periods(evaluation))
+    deadline = deadline_of(plan, evaluation.row["started_at"], datetime.now(UTC))
+    summary = validate(ledger.stats, evaluation.plan)
+    calendar = without_strays(summary.calendar, ledger.stats, plan, deadline.read_at)
+    summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, plan))
+    ledger, watch = ledger.within(summary.calendar), _watch(evaluation, summary, plan, deadline)
     run.weeks, grouping = _blocks(watch), Grouping(watch)
-    condensed = Condensed(run, ledger, summary, watch)
+    condensed = Condensed(run, ledger, summary, watch, plan)
 
     known = _earlier_incidents(earlier)
-    if _unknown_ids(known, earlier, settings):  # with no earlier run to name them, they must be found first
+    if _unknown_ids(
+        known, earlier, plan.settings
+    ):  # with no earlier run to name them, they must be found first
         drafts = _drafts(run, condensed, grouping.knowing(known))
         found = drafts.through(lambda items: (item for item in items if isinstance(item, Collect)))
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
-    _accept_or_reopen(known, earlier, settings)
+    _accept_or_reopen(known, earlier, plan.settings)
     drafts = _drafts(run, condensed, grouping.knowing(known))
-    tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, settings))
+    tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, plan))
     collected = run.write_tables(tables, "looking for drift")
     run.complete_tables(["drift", "drift_causes"])
     if run.folders:
         save_cache(run.folders, condensed.cached, collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
-    rows = _write_incidents(run, incidents, collected, grouping)
-    failures = rows.filter(rows["open"])["message"].to_pylist() if settings.fail_on_alert else []
-    return run.commit(settings, source_run_id=evaluation.row["run_id"], failures=failures)
+    rows = _write_incidents(run, incidents, collected, grouping, bool(plan.segmenting.segment))
+    failures = rows.filter(rows["open"])["message"].to_pylist() if plan.settings.fail_on_alert else []
+    return run.commit(plan, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
 def _blocks(watch: Watch) -> dict[Period, str]:
@@ -93,28 +96,37 @@ def _blocks(watch: Watch) -> dict[Period, str]:
 def _drafts(run: Transaction, condensed: Condensed, watch: Watch) -> Dataset[Shuffle | Collect]:
     tasks = min(run.engine.tasks_for(_GROWTH * condensed.nbytes), _MOST_TASKS)
     slots = tasks * _SLOTS_PER_TASK
-    first, *others = condensed.datasets(partial(_send_series, slots, watch.settings))
+    first, *others = condensed.datasets(partial(_send_series, slots, watch.head))
     return first.shuffle(tasks, *others).through(partial(_test_series, slots, watch))
 
 
 def _open_periods(evaluation: Run) -> frozenset[Period]:
-    if (texts := evaluation.row.get("open_periods")) is None and evaluation.settings.label_time:
+    if (texts := evaluation.row.get("open_periods")) is None and evaluation.plan.joining.label_time:
         raise SettingsError(
             "this evaluation does not say which of its periods are final. Run `evaluate` again"
         )
     return frozenset((grain, period) for grain, _, period in (text.partition("=") for text in texts or ()))
 
 
-def _watch(evaluation: Run, summary: InputSummary, settings: Settings, deadline: Deadline) -> Watch:
-    Threshold.of(settings, settings.first_model)  # refuses an unknown one before any task starts
-    timelines = build_timelines(summary.calendar, settings, deadline)
-    clock = LabelClock.of(settings, timelines, evaluation.row["as_of"], evaluation.row["started_at"])
-    if settings.label_time and not clock:
-        finest = "hour" if LabelWindow.of(settings).hourly else "day"
+def _watch(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadline) -> Watch:
+    Threshold.of(
+        plan.head, plan.monitoring, plan.head.first_model
+    )  # refuses an unknown one before any task starts
+    timelines = build_timelines(summary.calendar, plan, deadline)
+    clock = LabelClock.of(plan, timelines, evaluation.row["as_of"], evaluation.row["started_at"])
+    if plan.joining.label_time and not clock:
+        finest = "hour" if LabelWindow.of(plan.joining).hourly else "day"
         warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
     segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
     return Watch(
-        timelines, settings, summary.is_binary, _rounded_up(int((segments != ALL).sum())), clock, summary.gaps
+        timelines,
+        plan.monitoring,
+        plan.head,
+        plan.measuring,
+        summary.is_binary,
+        _rounded_up(int((segments != ALL).sum())),
+        clock,
+        summary.gaps,
     )
 
 
@@ -134,7 +146,7 @@ def _earlier_incidents(earlier: Run | None) -> list[Incident]:
 
 def _unknown_ids(known: list[Incident], earlier: Run | None, settings: Settings) -> set[str]:
     """An id may stay in a file of settings after its incident has left the range."""
-    before = (*earlier.settings.accept, *earlier.settings.reopen) if earlier else ()
+    before = (*earlier.plan.settings.accept, *earlier.plan.settings.reopen) if earlier else ()
     return {*settings.accept, *settings.reopen} - {incident.id for incident in known} - {*before}
 
 
@@ -152,11 +164,11 @@ def _accept_or_reopen(known: list[Incident], earlier: Run | None, settings: Sett
 
 
 def _write_incidents(
-    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping
+    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping, is_sliced: bool
 ) -> pa.Table:
     alerts = [SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]]
     causes = SCHEMAS["drift_causes"].empty_table()
-    if grouping.watch.settings.segment and any(
+    if is_sliced and any(
         (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
     ):
         causes = run.tables.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
@@ -166,10 +178,10 @@ def _write_incidents(
     return part.rows
 
 
-def _send_series(slots: int, settings: Settings, counts: Counts[Group]) -> Iterator[Shuffle]:
+def _send_series(slots: int, head: Head, counts: Counts[Group]) -> Iterator[Shuffle]:
     totals, slot_of_family = totals_of(counts), cache(partial(slot_of, slots=slots))
     for_all = pickled(totals)  # once, and a task opens only those of one slot
-    slot_of_row = np.array([slot_of_family(family_of(group, settings)) for group in counts.keys])
+    slot_of_row = np.array([slot_of_family(family_of(group, head)) for group in counts.keys])
     for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
         if len(rows) or len(totals):
             yield Shuffle(slot, (counts.take(rows), for_all))
@@ -211,10 +223,10 @@ def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
         yield Shuffle(slot, TablePart(draft.name, draft.rows.take(rows)))
 
 
-def _conclude_periods(settings: Settings, received: Slots) -> Iterator[TablePart | Collect]:
+def _conclude_periods(plan: Plan, received: Slots) -> Iterator[TablePart | Collect]:
     of_slots = ([*drafts] for _, drafts in received)
     for bundle in bundles(of_slots, lambda drafts: sum(its.rows.nbytes for its in drafts), _CONCLUDED_BYTES):
-        for part in conclude(chain(*bundle), settings):
+        for part in conclude(chain(*bundle), plan):
             if part.name == "drift":
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
             order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))

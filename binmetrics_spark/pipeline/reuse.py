@@ -12,7 +12,7 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import Period, periods_in, rollups, weeks_of
 from binmetrics_spark.engine.dataset import Collect, Collected
 from binmetrics_spark.pipeline.transaction import Transaction
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.cache import Cache, Cached, Fingerprints, cache_counts, files_by_week, save_cache
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.ledger import Entry, Ledger
@@ -38,14 +38,14 @@ class Changes:
         ledger: Ledger,
         summary: InputSummary,
         open_periods: Collection[Period],
-        settings: Settings,
+        plan: Plan,
     ) -> Self:
         """Also puts the unchanged result files into the run."""
         whole = summary.calendar
         if not run.folders:
             return cls(whole, ledger, {}, {}, {})
         run.weeks = weeks = weeks_of(periods_in(whole))
-        known, cache = Fingerprints(ledger, summary, settings), run.cache()
+        known, cache = Fingerprints(ledger, summary, plan.settings), run.cache()
         by_week = known.by_week(weeks, open_periods)
         present = files_by_week(run.previous) if run.previous and cache else {}
         # Files that were changed or removed since they were written are made again.
@@ -63,7 +63,7 @@ class Changes:
             known.of(its, ROLLUP): its for its in rollups(whole, still_open | ledger.growing_periods(whole))
         }
         kept |= {key: cache[key] for key in closed.keys() & cache.keys()}
-        cached = _use_rollups(calendar, closed, kept, settings)
+        cached = _use_rollups(calendar, closed, kept, plan)
         calendar = {base: periods for base, periods in calendar.items() if periods}
         return cls(
             calendar, replace(ledger, entries=[*ledger.within(whole).entries, *cached]), weeks, by_week, kept
@@ -93,10 +93,10 @@ def cache_rollups(run: RunFolders, counts: Counts[Group]) -> Iterator[Collect]:
 
 
 def _use_rollups(
-    calendar: Calendar, closed: Mapping[str, frozenset[str]], kept: Cache, settings: Settings
+    calendar: Calendar, closed: Mapping[str, frozenset[str]], kept: Cache, plan: Plan
 ) -> list[Entry]:
     """Changes `calendar` so that the total, and each new rollup, takes the longest cached ones."""
-    entries, covered, signature = [], set[str](), Signature.of(settings)
+    entries, covered, signature = [], set[str](), Signature.of(plan)
     for key, bases in closed.items():  # the longest first, so that a rollup comes after those that hold it
         if not covered.isdisjoint(bases):
             continue

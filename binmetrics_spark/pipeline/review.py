@@ -22,7 +22,7 @@ from binmetrics_spark.engine.dataset import Engine, Shuffle, Slot
 from binmetrics_spark.engine.merge_tree import slot_of
 from binmetrics_spark.errors import SettingsError, alternatives, quoted, warn
 from binmetrics_spark.pipeline.transaction import Transaction
-from binmetrics_spark.settings import Inferred, Settings
+from binmetrics_spark.plan import Head, Inferred, Plan
 from binmetrics_spark.sources.source import Finality, Source
 from binmetrics_spark.store.count_files import read_chunks
 from binmetrics_spark.store.ledger import Ledger
@@ -45,70 +45,73 @@ class Review(NamedTuple):
 
 
 def review(run: Transaction, source: Source, ledger: Ledger) -> Review:
-    settings, summary = source.settings, _validated(run, source, ledger)
-    _review_models(run, settings, summary, ledger)
+    plan, summary = source.plan, _validated(run, source, ledger)
+    _review_models(run, plan.head, summary, ledger)
     finality = source.finality(ledger, summary.calendar)
     columns = {"reader": source.reader, "snapshot": source.snapshot, **finality.columns}
-    if settings.where:
+    if plan.settings.where:
         filtered = sum(entry.filtered for entry in ledger.present)
         columns |= {"rows_filtered": filtered, "files_pruned": source.files_pruned}
     return Review(summary, finality, columns)
 
 
 def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary:
-    settings, stats = source.settings, ledger.stats
+    plan, stats = source.plan, ledger.stats
     by_model = spellings_by_model(stats)
     labels = {*by_model.pop(None, ()), *source.label_spellings}
-    inferred = Inferred(distinct_classes(labels, by_model.values(), settings), source.labels_from(ledger))
-    if run.is_guessing and inferred != settings.inferred:
-        is_of_labels = inferred.labels_from != settings.inferred.labels_from
+    inferred = Inferred(distinct_classes(labels, by_model.values(), plan.head), source.labels_from(ledger))
+    if run.is_guessing and inferred != plan.inferred:
+        is_of_labels = inferred.labels_from != plan.inferred.labels_from
         what = "where the labels begin" if is_of_labels else "which spellings are classes of their own"
         raise MisreadError(inferred, f"the scan has shown {what}")
-    summary = validate(stats, settings)
-    for period in {at for its in ledger.present for at in its.periods if "hour" in settings.grain} - {NULL}:
+    summary = validate(stats, plan)
+    for period in {at for its in ledger.present for at in its.periods if "hour" in plan.timing.grain} - {
+        NULL
+    }:
         if period in summary.calendar:
-            require_grain(period, "hour", settings)
-    warn_of_spellings(labels, by_model.values(), settings)
-    _limit_groups(run.engine, ledger, summary.calendar, settings)
-    return replace(summary, gaps=ledger.gaps(summary.calendar, settings))
+            require_grain(period, "hour", plan.timing)
+    warn_of_spellings(labels, by_model.values(), plan.head)
+    _limit_groups(run.engine, ledger, summary.calendar, plan)
+    return replace(summary, gaps=ledger.gaps(summary.calendar, plan))
 
 
-def _review_models(run: Transaction, settings: Settings, summary: InputSummary, ledger: Ledger) -> None:
-    if settings.model_column:
-        _require_named_models(
-            run, settings, {*(settings.paired_models or rows_by_subject(ledger.stats, MODEL))}
-        )
-    for model in settings.shadow_models:
-        scored, rows = summary.rows_by_model[model], (settings.paired_models or {}).get(model, 0)
+def _review_models(run: Transaction, head: Head, summary: InputSummary, ledger: Ledger) -> None:
+    if head.model_column:
+        _require_named_models(run, head, {*(head.paired_models or rows_by_subject(ledger.stats, MODEL))})
+    for model in head.shadow_models:
+        scored, rows = summary.rows_by_model[model], (head.paired_models or {}).get(model, 0)
         if scored < rows:
             warn(
                 "%s of the %s rows of %s are paired. The others have no score, or no row of %s with their id",
-                *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(settings.first_model)),
+                *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(head.first_model)),
             )
         elif not scored:
             warn("%s has scored no row", quoted(model))
 
 
-def _require_named_models(run: Transaction, settings: Settings, found: set[str]) -> None:
+def _require_named_models(run: Transaction, head: Head, found: set[str]) -> None:
     """A name that an earlier run has accepted is no misspelling, but a model that has been retired."""
-    earlier = (Settings.of_json(row["settings"]) for row in run.earlier.values())
+    earlier = (Plan.of_json(row["settings"]) for row in run.earlier.values())
     accepted = {
-        model for its in earlier if its.model_column == settings.model_column for model in its.named_models
+        model
+        for its in earlier
+        if its.head.model_column == head.model_column
+        for model in its.head.named_models
     }
-    for model, name in settings.named_models.items():
+    for model, name in head.named_models.items():
         if model not in found | accepted:
             advice = alternatives(model, sorted(found))
             raise SettingsError(
                 f"`{name}` names the model {quoted(model)}, and column "
-                f"{quoted(settings.model_column or '')} has no such value.{advice}"
+                f"{quoted(head.model_column or '')} has no such value.{advice}"
             )
 
 
-def _limit_groups(engine: Engine, ledger: Ledger, calendar: Calendar, settings: Settings) -> None:
+def _limit_groups(engine: Engine, ledger: Ledger, calendar: Calendar, plan: Plan) -> None:
     """Of all tasks and nights together. They are counted only if there are enough cells to make too many."""
     ledger = ledger.within(calendar)
     periods_of_a_cell = max(max(map(len, calendar.values())) - 1, 1)
-    if sum(found.cells for found in ledger.entries) * periods_of_a_cell <= settings.max_groups:
+    if sum(found.cells for found in ledger.entries) * periods_of_a_cell <= plan.limits.max_groups:
         return
 
     def by_period(chunks: Iterator[Counts[Cell]]) -> Iterator[Shuffle]:
@@ -130,6 +133,6 @@ def _limit_groups(engine: Engine, ledger: Ledger, calendar: Calendar, settings: 
         return groups
 
     tasks = engine.tasks_for(sum(ledger.chunk_sizes.values()))
-    sent = read_chunks(engine, ledger, tasks, settings).through(by_period)
+    sent = read_chunks(engine, ledger, tasks, plan).through(by_period)
     found = engine.collect(sent.shuffle(tasks, in_turn=True).map(count), "counting the groups")
-    require_few_groups(max(sum(found, Counter[bool]()).values(), default=0), settings)
+    require_few_groups(max(sum(found, Counter[bool]()).values(), default=0), plan)

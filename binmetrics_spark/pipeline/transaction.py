@@ -13,6 +13,7 @@ from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
 from binmetrics_spark.errors import OutputError, counted, log, quoted, recorded_warnings, some, warn
+from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.cache import Cache, ResultFile, load_cache, reuse_files
 from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
@@ -48,8 +49,8 @@ class Run:
     ledger: Ledger | None = None  # of an evaluation that was not stored
 
     @property
-    def settings(self) -> Settings:
-        return Settings.of_json(self.row["settings"])
+    def plan(self) -> Plan:
+        return Plan.of_json(self.row["settings"])
 
 
 def stored_run(output: StoragePath, row: RunRow) -> Run:
@@ -117,15 +118,15 @@ class Transaction:
         if self.folders:
             self.files.update(complete_tables(self.folders, names, self.files))
 
-    def commit(self, settings: Settings, ledger: Ledger | None = None, **columns: Any) -> Run:
+    def commit(self, plan: Plan, ledger: Ledger | None = None, **columns: Any) -> Run:
         """A job's last step. `columns` are those of the `runs` row that the job knows."""
         engine = self.engine
         if self.job in SCANS and (earlier := self.earlier.get(self.job)):
-            _warn_of_hiding(earlier, settings)
-        if self.output and not settings.keep_runs:
+            _warn_of_hiding(earlier, plan.head)
+        if self.output and not plan.settings.keep_runs:
             with suppress(OutputError):  # as when another run is removing them
                 warn_of_old_runs(self.output, self.job)
-        row: RunRow = dict.fromkeys(RUNS.names) | {"inferred": settings.inferred.as_json()} | columns
+        row: RunRow = dict.fromkeys(RUNS.names) | {"inferred": plan.inferred.as_json()} | columns
         row |= {
             "run_id": self.run_id,
             "job": self.job,
@@ -135,7 +136,7 @@ class Transaction:
             "binmetrics_version": VERSION,
             "spark_version": engine.session.version if engine.session and engine.name == "spark" else None,
             "engine": engine.name,
-            "settings": settings.as_json(),
+            "settings": plan.settings.as_json(),
             "warnings": _shortened(list(dict.fromkeys([*(row["warnings"] or []), *self.warnings]))),
             "failures": _shortened(row["failures"] or []),
         }
@@ -204,12 +205,12 @@ def _after_commit(run: RunFolders, name: str, database: "Database | None", setti
         warn("old runs were not removed: %s", error)
 
 
-def _warn_of_hiding(earlier: RunRow, settings: Settings) -> None:
-    before = Settings.of_json(earlier["settings"])
-    if (before.label or "").casefold() != (settings.label or "").casefold():
-        what = f"the label {quoted(before.label)}" if before.label else "rows without labels"
+def _warn_of_hiding(earlier: RunRow, head: Head) -> None:
+    before = Plan.of_json(earlier["settings"])
+    if (before.head.label or "").casefold() != (head.label or "").casefold():
+        what = f"the label {quoted(before.head.label)}" if before.head.label else "rows without labels"
     elif left := [
-        name for name in before.models if name.casefold() not in map(str.casefold, settings.models)
+        name for name in before.head.models if name.casefold() not in map(str.casefold, head.models)
     ]:
         what = some(map(quoted, left))
     else:

@@ -23,7 +23,7 @@ from binmetrics_spark.errors import (
 )
 from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
 from binmetrics_spark.pipeline.transaction import Run, Transaction
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
@@ -50,28 +50,26 @@ class _Work(NamedTuple):
 
 
 def updated_ledger(run: Transaction, source: Source) -> Update:
-    settings, listed = source.settings, uncounted(source, source.partitions)
-    earlier = earlier_ledger(run, settings)
+    plan, listed = source.plan, uncounted(source, source.partitions)
+    earlier = earlier_ledger(run, plan)
     damaged = set() if run.trusts_counts or not earlier.entries else damaged_chunks(run.engine, earlier)
     last = {entry.partition: entry for entry in earlier.present if not entry.set_aside}
     work = _work(source, listed, last, damaged)
     stamps = {file for entry in earlier.entries for file in entry.listing}
     to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
-    profiler = Profiler(
-        settings, frozenset(str(file.location) for file in to_read if stamp_of(file) in stamps)
-    )
-    cells = [Stored(kind(settings), run.folders) for kind in AGGREGATORS]
+    profiler = Profiler(plan, frozenset(str(file.location) for file in to_read if stamp_of(file) in stamps))
+    cells = [Stored(kind(plan), run.folders) for kind in AGGREGATORS]
     fresh = scan(
         run.engine, source, work.to_count, [profiler, *cells], run.folders, without=work.counted_files
     )
     entries = _with_fresh_counts(run, source, work, fresh.entries)
     source.review_recount(last, entries)
 
-    unread = {name for name in listed.keys() - entries.keys() if may_match(name, settings)}
+    unread = {name for name in listed.keys() - entries.keys() if may_match(name, plan.reading)}
     files = {file for entry in listed.values() for file in entry.listing}
-    signature = Signature.of(settings, source.places)
+    signature = Signature.of(plan, source.places)
     tonight = Tonight(
-        run.run_id, settings, signature, [*entries.values()], unread, files, profiler.state.written_to
+        run.run_id, plan, signature, [*entries.values()], unread, files, profiler.state.written_to
     )
     stored = [
         entry
@@ -82,12 +80,12 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
         or (entry.partition in unread and damaged.isdisjoint(entry.chunks))
     ]
     whole = Ledger(with_history(stored, tonight), fresh.home)
-    shown = shown_part(whole, settings)
+    shown = shown_part(whole, plan)
     _require_intact(shown.history, damaged)
     if run.folders:
         whole = compacted(run.engine, whole, run.folders, damaged)
-        shown = shown_part(whole, settings)
-    _tell_of_gaps(shown, last.values(), settings)
+        shown = shown_part(whole, plan)
+    _tell_of_gaps(shown, last.values(), plan)
     if reused := len(entries) - len(fresh.entries):
         log.info("reusing the stored counts of %s", counted(reused, "partition"))
     columns = profiler.columns | {
@@ -98,28 +96,30 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     return Update(whole, shown, columns)
 
 
-def earlier_ledger(run: Transaction, settings: Settings) -> Ledger:
-    if settings.keep_expired and not run.output:
+def earlier_ledger(run: Transaction, plan: Plan) -> Ledger:
+    if plan.settings.keep_expired and not run.output:
         raise SettingsError("`keep_expired` needs `output`, the folder that holds the history")
-    if settings.keep_expired and not settings.period:
+    if plan.settings.keep_expired and not plan.timing.period:
         warn("rows that leave the input leave the results, since history is kept by day. Give --period")
     if not (run.output and (newest := newest_ledger(run.output))):
         return Ledger([], run.output)
     row = run.earlier.get("evaluate", {})
-    before = Settings.of_json(row["settings"]) if row.get("run_id") == newest.run_id else settings
+    before = Plan.of_json(row["settings"]) if row.get("run_id") == newest.run_id else plan
     try:
-        ledger = load_ledger(newest, [input_name(before)] if input_name(before) else [])
+        ledger = load_ledger(newest, [input_name(before.settings)] if input_name(before.settings) else [])
     except DamagedCountsError as error:
-        may_have_history = before.keep_expired or (before.period and before.keep_expired is None)
-        if may_have_history and settings.keep_expired is not False:
+        may_have_history = before.settings.keep_expired or (
+            before.timing.period and before.settings.keep_expired is None
+        )
+        if may_have_history and plan.settings.keep_expired is not False:
             raise OutputError(
                 f"{error}, and it may list history. Restore it, or start afresh with --no-keep-expired"
             ) from None
         warn("%s; recounting everything", error)
         return Ledger([], run.output)
     return (
-        replace(ledger, entries=without_forgotten(ledger.entries, settings.forget))
-        if settings.forget
+        replace(ledger, entries=without_forgotten(ledger.entries, plan.settings.forget))
+        if plan.settings.forget
         else ledger
     )
 
@@ -135,12 +135,14 @@ def store_ledger(run: Transaction, ledger: Ledger) -> None:
         save_ledger(run.folders, ledger)
 
 
-def shown_part(ledger: Ledger, settings: Settings) -> Ledger:
+def shown_part(ledger: Ledger, plan: Plan) -> Ledger:
     """Each day once, and of the partitions that may be in range."""
     entries = (
-        entry for entry in ledger.entries if not entry.set_aside and may_be_in_range(entry.folder, settings)
+        entry
+        for entry in ledger.entries
+        if not entry.set_aside and may_be_in_range(entry.folder, plan.timing)
     )
-    shown = (_as_history(entry.shown, settings) if entry.expired else entry.shown for entry in entries)
+    shown = (_as_history(entry.shown, plan.head) if entry.expired else entry.shown for entry in entries)
     return replace(ledger, entries=sorted(shown, key=lambda entry: entry.partition))
 
 
@@ -148,8 +150,8 @@ def ledger_of(evaluation: Run) -> Ledger:
     if evaluation.ledger:
         return evaluation.ledger
     assert isinstance(evaluation.tables, FolderTables)
-    name = input_name(evaluation.settings)
-    return shown_part(load_ledger(evaluation.tables.run, [name] if name else []), evaluation.settings)
+    name = input_name(evaluation.plan.settings)
+    return shown_part(load_ledger(evaluation.tables.run, [name] if name else []), evaluation.plan)
 
 
 @contextmanager
@@ -163,7 +165,7 @@ def needing_counts() -> Iterator[None]:
 
 def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry], damaged: set[str]) -> _Work:
     reused, old_files, reasons = {}, {}, Counter[str]()
-    for name in () if source.settings.full else last.keys() & source.in_range:
+    for name in () if source.plan.settings.full else last.keys() & source.in_range:
         stored, wanted, known = last[name], listed[name], {*last[name].listing}
         if wanted.files > stored.files and wanted.hourly == stored.hourly:
             old_files[name] = [file for file in source.partitions[name] if stamp_of(file) in known]
@@ -187,12 +189,14 @@ def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry]
 
 
 def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
-    then, now = stored.signature.settings, wanted.signature.settings
+    then, now = stored.signature.plan, wanted.signature.plan
     changed = stored.signature.changes(wanted.signature)
     if changed == ["threshold"]:  # one model's new threshold leaves the days without that model alone
-        models = filter(now.has_scores, rows_by_subject(stored.stats, MODEL) if now.is_long else now.score)
-        is_same = all(then.thresholds_of(model) == now.thresholds_of(model) for model in models)
-        changed *= not (is_same and then.most_thresholds == now.most_thresholds)
+        models = filter(
+            now.head.has_scores, rows_by_subject(stored.stats, MODEL) if now.head.is_long else now.head.score
+        )
+        is_same = all(then.head.thresholds_of(model) == now.head.thresholds_of(model) for model in models)
+        changed *= not (is_same and then.head.most_thresholds == now.head.most_thresholds)
     reasons = {
         f"because these settings changed: {some(changed)}": changed,
         "because the grain changed to hours": wanted.hourly and not stored.hourly,
@@ -217,21 +221,18 @@ def _with_fresh_counts(
         )
         for entry in map(entries.__getitem__, work.to_relabel)
     ]
-    by_age, settings = (
-        Stored(LabelAges(source.settings), run.folders),
-        replace(source.settings, group=None, amount=None),
-    )
+    by_age, plan = (Stored(LabelAges(source.plan), run.folders), source.plan.without("group", "amount"))
     relabelled = scan(
-        run.engine, source, to_relabel, [by_age], run.folders, settings, doing="adding new labels to"
+        run.engine, source, to_relabel, [by_age], run.folders, plan, doing="adding new labels to"
     )
     return entries | {entry.partition: entry for entry in relabelled.entries}
 
 
-def _as_history(entry: Entry, settings: Settings) -> Entry:
+def _as_history(entry: Entry, head: Head) -> Entry:
     """Without the faults of its rows, which nobody can mend, and without decisions of another column."""
-    then = entry.signature.settings
+    then = entry.signature.plan
     dropped = {*Status.__members__, NO_AMOUNT}
-    dropped |= {"prediction"} if then.prediction != settings.prediction else set()
+    dropped |= {"prediction"} if then.head.prediction != head.prediction else set()
     return replace(entry, stats={key: rows for key, rows in entry.stats.items() if key.kind not in dropped})
 
 
@@ -243,12 +244,15 @@ def _require_intact(history: Iterable[Entry], damaged: set[str]) -> None:
         )
 
 
-def _tell_of_gaps(shown: Ledger, last: Collection[Entry], settings: Settings) -> None:
+def _tell_of_gaps(shown: Ledger, last: Collection[Entry], plan: Plan) -> None:
     """In the night of the change. From then on, the notes in `metrics` do."""
     for signature in {entry.signature for entry in last} if shown.history else ():
-        then = signature.settings
-        added = [*sorted(lacking_models(then, settings)), *map(",".join, lacking_slicings(then, settings))]
-        added += ["hour"] * ("hour" in settings.grain and not any(entry.hourly for entry in last))
+        then = signature.plan
+        added = [
+            *sorted(lacking_models(then.head, plan.head)),
+            *map(",".join, lacking_slicings(then.segmenting, plan.segmenting)),
+        ]
+        added += ["hour"] * ("hour" in plan.timing.grain and not any(entry.hourly for entry in last))
         if added:
             warn(
                 "the figures by %s cover only the days in the input: history was counted without them",

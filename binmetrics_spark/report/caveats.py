@@ -87,7 +87,7 @@ def is_provisional(row: Row) -> bool:
 def provisional_coverage(view: View) -> dict[tuple[str, str], float]:
     """(model, segment) -> the share of its rows that have a label, where its totals are provisional."""
     rows = view.rows("class_balance", ["model", "segment", "label_coverage", "provisional"], grain=ALL)
-    waiting = (row for row in rows if row["provisional"] and view.settings.has_labels)
+    waiting = (row for row in rows if row["provisional"] and view.head.has_labels)
     return {(row["model"], row["segment"]): row["label_coverage"] for row in waiting}
 
 
@@ -96,7 +96,7 @@ def partial_periods(view: View, grain: str) -> set[str]:
     evaluated, partial = view.periods("class_balance"), set()
     finer = next((name for name in evaluated if name in ("hour", "day") or WINDOW.fullmatch(name)), grain)
     if grain in GRAINS and finer != grain:
-        timeline = build_timelines(build_calendar(evaluated[finer], view.settings), view.settings)[grain]
+        timeline = build_timelines(build_calendar(evaluated[finer], view.plan.timing), view.plan)[grain]
         partial |= {*compress(timeline.periods, ~timeline.is_complete)}
     if not (is_stale(view, "monitor") or WINDOW.fullmatch(grain)):
         rows = view.rows("drift", ["period", "reason"], segment=ALL, grain=grain, signal="rows")
@@ -120,5 +120,5 @@ def _agreements_of(view: View, compared: Row) -> Iterator[bool]:
         if (balance["positives"] or 0) + (balance["negatives"] or 0) == compared["rows"]:
             yield bool(ends) and min(ends) - _SAME_VALUE <= value <= max(ends) + _SAME_VALUE
         # A model that scored more rows than the other was compared on only some of them.
-        elif not any(map(view.settings.has_own_rows, values)):
+        elif not any(map(view.head.has_own_rows, values)):
             yield False

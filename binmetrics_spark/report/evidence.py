@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
 
 def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
     """By segment: the strongest first, and those that stand out before all others."""
-    if not (view.settings.segment and view.settings.has_labels):
+    if not (view.settings.segment and view.head.has_labels):
         return {model: {} for model in view.models}
     totals = {model: _totals(view, model) for model in view.models}
     rows, balances = defaultdict(list), defaultdict[str, dict[str, Row]](dict)

@@ -9,6 +9,7 @@ from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.drift.wording import TESTED_SIGNALS, Reason, signal_title
 from binmetrics_spark.errors import counted, some
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.caveats import caveat_of
@@ -172,7 +173,7 @@ def _standing_out(view: View) -> Iterator[Finding]:
 
 def weak_spots(view: View) -> list[Row]:
     """Every model's first, then every model's second."""
-    order = {model: place for place, model in enumerate(view.settings_of("diagnose").scored_models)}
+    order = {model: place for place, model in enumerate(view.plan_of("diagnose").head.scored_models)}
     rows = view.totals("weak_spots")
     return sorted(rows, key=lambda row: (row["rank"], order.get(row["model"], 0), row["model"]))
 
@@ -180,7 +181,7 @@ def weak_spots(view: View) -> list[Row]:
 def _weak_spots(view: View) -> Iterator[Finding]:
     yield from (Finding("spot", f"{row['model']}: {row['message']}") for row in weak_spots(view))
     if not weak_spots(view):
-        features = some(view.settings_of("diagnose").feature_columns)
+        features = some(view.plan_of("diagnose").searching.feature_columns)
         rows = counted(view.runs["diagnose"]["rows_read"], "row")
         yield Finding("ok", f"No weak spot was confirmed in {features}, from {rows}.")
 
@@ -212,7 +213,7 @@ def range_beyond_probabilities(view: View, model: str) -> str:
 
 def _threshold_warning(view: View, model: str) -> str | None:
     scores = range_beyond_probabilities(view, model)
-    if not scores or view.settings.thresholds_of(model) != Settings.threshold:
+    if not scores or view.head.thresholds_of(model) != Settings.threshold:
         return None
     return (
         f"the scores run {scores}, so they are not probabilities, and the default threshold of 0.5 may mean "
@@ -222,7 +223,7 @@ def _threshold_warning(view: View, model: str) -> str | None:
 
 def _auc_warning(view: View, model: str) -> str | None:
     auc = view.metric(model, "roc_auc")
-    if not auc or not view.settings.has_labels:
+    if not auc or not view.head.has_labels:
         return None
     value, lower, upper = auc["value"], auc["ci_lower"], auc["ci_upper"]
     if value is None:
@@ -293,7 +294,7 @@ def _not_tested(view: View, alerts: Alerts) -> str:
         where = f" in {some(map(wording.segment_title, segments), _MOST_NAMES)}" * (not is_total)
         why = f" ({Reason[reason.upper()].value.removeprefix('not tested: ')})" if reason else ""
         parts.append(some(map(signal_title, signals)) + whose + where + why)
-    parts += ["all that needs labels"] * (not settings.has_labels)
+    parts += ["all that needs labels"] * (not Plan(settings).head.has_labels)
     parts += ["whether newer rows are late (set `expect_within`)"] * (not settings.expect_within)
     return f" Not tested: {'; '.join(parts)}." if parts else ""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from binmetrics_spark.errors import counted, some
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import is_provisional
 from binmetrics_spark.report.findings import auc_meaning, range_beyond_probabilities
@@ -73,7 +74,7 @@ def scope(view: View) -> str:
     of_models = f" of {counted(len(balances), 'model')}" if view.settings.model_column else ""
     parts = [counted(total("rows"), "row") + of_models]
     if labelled := total("positive_weight") + total("negative_weight"):
-        weighted = " by weight" if view.settings.is_weighted else ""
+        weighted = " by weight" if view.head.is_weighted else ""
         share = percent(total("positive_weight") / labelled)
         parts.append(f"{total('positives'):,} positive ({share}{weighted})")
     parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "invalid") if total(kind)]
@@ -88,7 +89,7 @@ def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
         shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
         yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
     absent = "has no calibration, log loss or Brier score: they need probabilities,"
-    for model in view.scored_models if settings.has_labels else ():
+    for model in view.scored_models if Plan(settings).head.has_labels else ():
         if scores := range_beyond_probabilities(view, model):
             yield f"{model} {absent} and its scores run {scores}."
         elif settings.lower_is_positive:
@@ -145,9 +146,9 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
     threshold = next((all_digits(row["threshold"]) for row in rows if row["threshold"] is not None), "")
     shown = list(filter(view.is_shown, view.totals("confusion", model)))
     matrix = class_matrix(view.totals("class_confusion", model), most_classes) or binary_matrix(shown)
-    meaning = "holds logged decisions" if view.settings.column_of(model) == view.settings.prediction else ""
+    meaning = "holds logged decisions" if view.head.column_of(model) == view.settings.prediction else ""
     meaning = auc_meaning(view, model) or meaning
-    if view.settings.has_own_rows(model):
+    if view.head.has_own_rows(model):
         (balance,) = view.totals("class_balance", model)
         meaning = f"{meaning or 'is judged'} on its {counted(balance['rows'], 'row')}"
     return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)

@@ -10,8 +10,8 @@ from binmetrics_spark.counts.periods import PeriodRule, day_of
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.fairness import FAIRNESS_METRICS
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.report.view import Row
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
 
 Segment = str | Mapping[str, object]
@@ -25,21 +25,21 @@ def require_metric(name: str, others: Iterable[str] = ()) -> None:
         raise SettingsError(f"there is no metric {quoted(name)}.{suggestion(name, known)}")
 
 
-def model_meant(model: object, settings: Settings) -> str | None:
+def model_meant(model: object, plan: Plan) -> str | None:
     """By default the first. Among the values of `model_column` none is first."""
-    if model is None and settings.model_column:
+    if model is None and plan.settings.model_column:
         return None
-    return str(settings.first_model if model in (None, "") else model)
+    return str(plan.head.first_model if model in (None, "") else model)
 
 
-def segment_meant(segment: object, settings: Settings) -> str:
+def segment_meant(segment: object, plan: Plan) -> str:
     if not isinstance(segment, Mapping):
         return str(segment)
     if not segment:
         return ALL
-    columns = next((slicing for slicing in settings.slicings if {*slicing} == {*segment}), None)
+    columns = next((slicing for slicing in plan.segmenting.slicings if {*slicing} == {*segment}), None)
     if not columns:
-        known = some(map(quoted, settings.segment)) or "nothing"
+        known = some(map(quoted, plan.settings.segment)) or "nothing"
         raise SettingsError(f"the result is sliced by {known}, not by {quoted(','.join(map(str, segment)))}")
     try:
         texts = [spelled(pa.array([segment[column]], from_pandas=True))[0].as_py() for column in columns]
@@ -48,12 +48,12 @@ def segment_meant(segment: object, settings: Settings) -> str:
     return segment_name(columns, texts)
 
 
-def period_meant(period: object, grain: str | None, settings: Settings) -> str:
+def period_meant(period: object, grain: str | None, plan: Plan) -> str:
     """A time, as pandas gives even for days, means the hour or the day that it falls in."""
     if not isinstance(period, datetime):
         return str(period)
-    finest = PeriodRule(settings).of_time(period)
-    return finest if "hour" in settings.grain and grain in (None, "hour") else day_of(finest)
+    finest = PeriodRule(plan.timing).of_time(period)
+    return finest if "hour" in plan.settings.grain and grain in (None, "hour") else day_of(finest)
 
 
 def row_meant(rows: list[Row], keys: Iterable[str]) -> Row:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.metrics.threshold import most_usual
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import data_of, is_stale
 from binmetrics_spark.report.view import Row, View
@@ -66,7 +67,7 @@ def pairing_sentences(view: View) -> Iterator[str]:
 
 def compared_at(view: View, row: Row) -> str:
     """A row's threshold is the challenger's, and the baseline's may be another."""
-    own, other = map(view.settings_of("compare").thresholds_of, (row["model"], row["baseline"]))
+    own, other = map(view.plan_of("compare").head.thresholds_of, (row["model"], row["baseline"]))
     against = other[min(own.index(row["threshold"]), len(other) - 1)]
     return all_digits(row["threshold"]) + (
         f" against {all_digits(against)}" if against != row["threshold"] else ""
@@ -78,7 +79,7 @@ def _total_differences(view: View) -> list[Row]:
     settings = view.settings_of("compare")
 
     def shown(model: str) -> float:
-        known = settings.thresholds_of(model)
+        known = Plan(settings).head.thresholds_of(model)
         return view.threshold_of(model) if view.threshold_of(model) in known else most_usual(known)
 
     rows = [row for row in view.totals("comparison") if row["threshold"] in (None, shown(row["model"]))]

@@ -13,6 +13,7 @@ from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.counts.periods import GRAINS, period_order
 from binmetrics_spark.errors import InputError
 from binmetrics_spark.metrics.threshold import most_usual
+from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.reading import Tables
 from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
@@ -39,20 +40,31 @@ class View:
         self._periods: dict[str, dict[str, list[str]]] = {}
         self.runs = {job: tables.runs[job] for job in TABLES_OF_JOB if job in tables.runs}
 
-    def settings_of(self, job: str) -> Settings:
+    def plan_of(self, job: str) -> Plan:
         """The defaults, for a job that did not run."""
-        return Settings.of_json(self.runs.get(job, {}).get("settings") or "{}")
+        return Plan.of_json(self.runs.get(job, {}).get("settings") or "{}")
+
+    def settings_of(self, job: str) -> Settings:
+        return self.plan_of(job).settings
 
     @cached_property
+    def plan(self) -> Plan:
+        return self.plan_of(next(iter(self.runs), "evaluate"))
+
+    @property
     def settings(self) -> Settings:
-        return self.settings_of(next(iter(self.runs), "evaluate"))
+        return self.plan.settings
+
+    @property
+    def head(self) -> Head:
+        return self.plan.head
 
     @cached_property
     def models(self) -> list[str]:
         """The evaluated models as the user named them. Of `model_column`, those in use come first."""
         found = {row["model"] for row in self.totals("class_balance")}
         if not self.settings.model_column:
-            return list(dict.fromkeys([*filter(found.__contains__, self.settings.models), *sorted(found)]))
+            return list(dict.fromkeys([*filter(found.__contains__, self.head.models), *sorted(found)]))
         grain, latest = next(iter(self.periods("class_balance")), ALL), dict[str, tuple[int, int]]()
         age = {period: at for at, period in enumerate(reversed(self.finest_periods("class_balance")))}
         for row in self.rows(
@@ -76,7 +88,7 @@ class View:
 
     def threshold_of(self, model: str) -> float:
         """The one that is shown: the one that a monitor watched, so that its bands fit, or the most usual."""
-        own = self.settings.thresholds_of(model)
+        own = self.head.thresholds_of(model)
         return self._watched[model] if self._watched.get(model) in own else most_usual(own)
 
     def is_shown(self, row: Row) -> bool:
@@ -87,7 +99,7 @@ class View:
 
     @property
     def scored_models(self) -> list[str]:
-        return list(filter(self.settings.has_scores, self.models))
+        return list(filter(self.head.has_scores, self.models))
 
     def totals(self, name: str, model: str | None = None) -> list[Row]:
         """The rows for all segments and periods together."""

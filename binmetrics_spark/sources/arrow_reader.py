@@ -16,7 +16,7 @@ from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Reading
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.calendars import LegacyCalendar
 from binmetrics_spark.sources.columns import (
@@ -70,12 +70,10 @@ class ArrowReader:
     def reading(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def batches(
-        self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings
-    ) -> Dataset[Batch]:
+    def batches(self, files: Sequence[DataFile], folders: Sequence[str], reading: Reading) -> Dataset[Batch]:
         size = sum(file.size + _OPENING_BYTES for file in files)
         shares = split_evenly(files, self.engine.tasks_for(size, _TASK_BYTES))
-        return Dataset.of(shares).through(partial(read_pieces, folders=folders, settings=settings))
+        return Dataset.of(shares).through(partial(read_pieces, folders=folders, reading=reading))
 
 
 def schema_of(file: DataFile) -> pa.Schema:
@@ -98,13 +96,13 @@ def split_evenly(files: Sequence[DataFile], tasks: int) -> list[list[Piece]]:
     return [share for share in shares if share]
 
 
-def read_pieces(pieces: Iterator[Piece], folders: Sequence[str], settings: Settings) -> Iterator[Batch]:
+def read_pieces(pieces: Iterator[Piece], folders: Sequence[str], reading: Reading) -> Iterator[Batch]:
     """Small files of one layout are joined, because a batch has a fixed cost."""
-    reading = _Reading(folders, settings)
-    parts = (part for piece in pieces for part in reading.parts_of(piece))
+    reader = _FileReader(folders, reading)
+    parts = (part for piece in pieces for part in reader.parts_of(piece))
     for (layout, _), alike in groupby(parts, lambda part: (part.layout, part.rows.schema)):
         for bundle in bundles(alike, lambda part: len(part.rows), BATCH_ROWS / 4):
-            yield _joined(bundle, layout, settings)
+            yield _joined(bundle, layout, reading)
 
 
 class _Layout(NamedTuple):
@@ -125,9 +123,9 @@ class _Part(NamedTuple):
     rows: pa.RecordBatch
 
 
-class _Reading:
-    def __init__(self, folders: Sequence[str], settings: Settings) -> None:
-        self.folders, self.settings = folders, settings
+class _FileReader:
+    def __init__(self, folders: Sequence[str], reading: Reading) -> None:
+        self.folders, self.reading = folders, reading
         self._last: tuple[object, pq.ParquetSchema, _Layout] | None = None
 
     def parts_of(self, piece: Piece) -> Iterator[_Part]:
@@ -164,9 +162,9 @@ class _Reading:
         context = (file.partition, footer.get(_ARROW_SCHEMA), calendar := LegacyCalendar.of(footer))
         if self._last and self._last[0] == context and self._last[1].equals(schema):
             return self._last[2]
-        settings, where, fields = self.settings, str(file.location), schema.to_arrow_schema()
+        reading, where, fields = self.reading, str(file.location), schema.to_arrow_schema()
         available = list(paths_of(fields))
-        wanted = [name for name in settings.columns if name not in in_folders(file, settings)]
+        wanted = [name for name in reading.columns if name not in in_folders(file, reading)]
         known = {name: column for name in wanted if (column := table_column(name, file.columns))}
         found = {
             name: stored_path(known[name], fields, where) if name in known else find(name, available, where)
@@ -176,12 +174,11 @@ class _Reading:
         defaults = {n: its.default for n, its in known.items() if n not in paths and its.default is not None}
         absent = tuple(name for name in wanted if name not in paths and name not in known)
         for name in absent:
-            if not may_be_absent(name, settings, self.folders):
-                raise missing(name, available, where, settings)
+            if not may_be_absent(name, reading, self.folders):
+                raise missing(name, available, where, reading)
         stored_as = {column.path: column.physical_type for column in schema}
         types = {name: stored_as.get(".".join(path)) for name, path in paths.items()}
-        ids = (*settings.id_columns, *settings.label_id_columns)
-        keys = {*paths} - {*settings.score, settings.weight, settings.amount, settings.group, *ids}
+        keys = {*paths} - reading.varied_columns
         dictionaries = sorted(paths[n][0] for n in keys if types[n] == "BYTE_ARRAY" and len(paths[n]) == 1)
         leaves = {".".join(path) for name, path in paths.items() if types[name] == "BYTE_ARRAY"}
         texts = {number: column.path for number, column in enumerate(schema) if column.path in leaves}
@@ -220,7 +217,7 @@ def _without_arrow_schema(metadata: pq.FileMetaData) -> pq.FileMetaData:
     return pq.read_metadata(BytesIO(footer.getvalue().replace(_ARROW_SCHEMA, _ARROW_SCHEMA.lower())))
 
 
-def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batch:
+def _joined(parts: Sequence[_Part], layout: _Layout, reading: Reading) -> Batch:
     def column(name: str, path: Path) -> pa.Array:
         array = field_at(concatenated([part.rows.column(path[0]) for part in parts]), path)
         if name in layout.frequencies:
@@ -235,7 +232,7 @@ def _joined(parts: Sequence[_Part], layout: _Layout, settings: Settings) -> Batc
     blank = frozenset((name, str(part.file.location)) for name in layout.absent for part in parts)
     columns = {name: column(name, path) for name, path in layout.paths.items()}
     columns |= {name: pa.repeat(value, sum(sizes)) for name, value in layout.defaults.items()}
-    return batch_of_files(columns, files, settings, blank)
+    return batch_of_files(columns, files, reading, blank)
 
 
 @contextmanager

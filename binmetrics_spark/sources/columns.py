@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.errors import InputError, SettingsError, alternatives, quoted, some
-from binmetrics_spark.settings import LabelSettings, Settings
+from binmetrics_spark.plan import Plan, Reading
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.listing import DataFile, TableColumn
 from binmetrics_spark.sources.table_types import TableTypes, as_declared
@@ -72,67 +73,58 @@ def find_in_folders(name: str, folder_columns: Iterable[str]) -> str | None:
     return found[0] if found else None
 
 
-def may_be_absent(name: str, settings: Settings, folder_columns: Iterable[str]) -> bool:
+def may_be_absent(name: str, reading: Reading, folder_columns: Iterable[str]) -> bool:
     """Whether a file without the column is read with NULLs there, instead of being refused."""
-    if name in settings.required_columns:
+    if name in reading.required_columns:
         return False
-    return name not in settings.period_columns or name.casefold() in map(str.casefold, folder_columns)
+    return name not in reading.period_columns or name.casefold() in map(str.casefold, folder_columns)
 
 
-def missing(name: str, paths: Iterable[Path], where: str, settings: Settings) -> InputError:
+def missing(name: str, paths: Iterable[Path], where: str, reading: Reading) -> InputError:
     names = list(dict.fromkeys(".".join(path) for path in paths))
     advice = alternatives(name, names, 20)
-    if name in settings.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
+    if name in reading.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
         advice += " For dates in year, month and day, use --period day."
-    if settings.condition and name in settings.condition.columns:
+    if reading.condition and name in reading.condition.columns:
         advice += " `where` takes a word without quotes for a column of the predictions."
-    if isinstance(settings, LabelSettings):
-        if name == settings.label and not settings.positives_only:
-            advice += (
-                " Name the column with --label, or give --positives-only if being listed means positive."
-            )
-        if name in settings.label_id_columns and not settings.label_id:
-            advice += " Name it with --label-id."
-    for setting, values in (("label", [settings.label]), ("score", settings.score)):
-        if name == setting and name in values and not isinstance(settings, LabelSettings):
-            advice += f" Name the column with --{setting}, or give --{setting} '' if there is none."
+    advice += reading.advice.get(name, "")
     return InputError(f"there is no column {quoted(name)} in {where}.{advice}")
 
 
-def with_calendar_parts(settings: Settings, names: Iterable[str]) -> Settings:
+def with_calendar_parts(plan: Plan, names: Iterable[str]) -> Plan:
     """A `day` beside a `year` and a `month` is a day of that month."""
-    period, known = (settings.period or "").casefold(), {name.casefold() for name in names}
+    period, known = (plan.timing.period or "").casefold(), {name.casefold() for name in names}
     if period not in _CALENDAR_PARTS or period not in known:
-        return settings
+        return plan
     larger = [part for part in _CALENDAR_PARTS[: _CALENDAR_PARTS.index(period)] if part in known]
-    return replace(settings, period=",".join([*larger, settings.period or ""]))
+    return plan.changed(period=",".join([*larger, plan.timing.period or ""]))
 
 
-def fitted(settings: Settings, paths: Collection[Path]) -> Settings:
+def fitted(plan: Plan, paths: Collection[Path]) -> Plan:
     """The settings, with what they leave open decided by the input's columns."""
-    if settings.prediction and settings.score == Settings.score and not find("score", paths, "the input"):
-        settings = replace(settings, score=())
-    if settings.model_column and settings.score and settings.prediction:
+    if plan.head.prediction and plan.head.score == Settings.score and not find("score", paths, "the input"):
+        plan = plan.changed(score=())
+    if plan.head.model_column and plan.head.score and plan.head.prediction:
         raise SettingsError(
             "`model_column` takes a `score` or a `prediction`, not both. Set one of them to ''"
         )
-    return with_calendar_parts(settings, (path[0] for path in paths))
+    return with_calendar_parts(plan, (path[0] for path in paths))
 
 
-def with_types(settings: Settings, types: TableTypes) -> Settings:
-    found = {name: find(name, types, "the table") for name in settings.columns}
-    return replace(settings, column_types={name: types[path] for name, path in found.items() if path})
+def with_types(plan: Plan, types: TableTypes) -> Plan:
+    found = {name: find(name, types, "the table") for name in plan.reading.columns}
+    return replace(plan, column_types={name: types[path] for name, path in found.items() if path})
 
 
-def in_folders(file: DataFile, settings: Settings) -> tuple[str, ...]:
+def in_folders(file: DataFile, reading: Reading) -> tuple[str, ...]:
     """The wanted columns that the file's folders give. As in Spark, they hide the file's own."""
-    return tuple(name for name in settings.columns if find_in_folders(name, file.folder_values))
+    return tuple(name for name in reading.columns if find_in_folders(name, file.folder_values))
 
 
 def batch_of_files(
     columns: Mapping[str, pa.Array],
     files: Categorical[DataFile],
-    settings: Settings,
+    reading: Reading,
     blank: frozenset[tuple[str, str]],
 ) -> Batch:
     """A wanted column that is not among `columns` comes from the folders, or is NULL."""
@@ -143,7 +135,7 @@ def batch_of_files(
         return partitions.map(lambda at: values[at].get(find_in_folders(name, values[at]) or ""))
 
     filled = {
-        name: as_declared(columns[name], name, settings) if name in columns else from_folders(name)
-        for name in settings.columns
+        name: as_declared(columns[name], name, reading) if name in columns else from_folders(name)
+        for name in reading.columns
     }
     return Batch(filled, files.map(lambda file: str(file.location)), partitions, blank)

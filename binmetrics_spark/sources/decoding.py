@@ -16,41 +16,34 @@ from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights, oriented
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.bands import bands_of
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.values import (
-    nulls_of,
-    numbers_of,
-    periods_of,
-    rounded_to,
-    spelled,
-    texts_of,
-)
+from binmetrics_spark.sources.values import nulls_of, numbers_of, periods_of, rounded_to, spelled, texts_of
 from binmetrics_spark.sources.vectors import positive_element
 
 T = TypeVar("T", bound=Hashable)
 Text = TypeVar("Text", bound=str | None)
 
 
-def decode(batch: Batch, settings: Settings) -> Rows:
-    return _Decoder(batch, settings).rows()
+def decode(batch: Batch, plan: Plan) -> Rows:
+    return _Decoder(batch, plan).rows()
 
 
-def periods_in(batch: Batch, settings: Settings) -> Categorical[str]:
-    return _Decoder(batch, settings).periods()
+def periods_in(batch: Batch, plan: Plan) -> Categorical[str]:
+    return _Decoder(batch, plan).periods()
 
 
-def classes_of(batch: Batch, name: str | None, settings: Settings) -> Categorical[str | None]:
-    return spellings_of(batch, name, settings).map(LabelRule.of(settings).name)
+def classes_of(batch: Batch, name: str | None, plan: Plan) -> Categorical[str | None]:
+    return spellings_of(batch, name, plan).map(LabelRule.of(plan.head).name)
 
 
-def spellings_of(batch: Batch, name: str | None, settings: Settings) -> Categorical[str | None]:
-    return _Decoder(batch, settings).spellings(name)
+def spellings_of(batch: Batch, name: str | None, plan: Plan) -> Categorical[str | None]:
+    return _Decoder(batch, plan).spellings(name)
 
 
-def models_in(batch: Batch, settings: Settings) -> Categorical[str]:
-    return _Decoder(batch, settings).models()
+def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
+    return _Decoder(batch, plan).models()
 
 
 def _longest(column: Categorical[str | None]) -> int:
@@ -58,46 +51,46 @@ def _longest(column: Categorical[str | None]) -> int:
 
 
 class _Decoder:
-    def __init__(self, batch: Batch, settings: Settings) -> None:
-        self.batch, self.settings, self.size = batch, settings, len(batch)
-        self.rule = LabelRule.of(settings)
+    def __init__(self, batch: Batch, plan: Plan) -> None:
+        self.batch, self.plan, self.size = batch, plan, len(batch)
+        self.rule = LabelRule.of(plan.head)
 
     def rows(self) -> Rows:
-        settings, joined = self.settings, self.batch.joined
-        written = joined.label if joined else self.spellings(settings.label)
+        plan, joined = self.plan, self.batch.joined
+        written = joined.label if joined else self.spellings(plan.head.label)
         label = written if joined else written.map(self.rule.name)
         status = label.expand(self.rule.status, np.int8)
-        weights = self._weights(settings.weight, status) if settings.weight else None
-        if settings.negatives_kept < 1:
+        weights = self._weights(plan.head.weight, status) if plan.head.weight else None
+        if plan.head.negatives_kept < 1:
             weights = self._with_unlogged_negatives(label, weights)
-        of_row = self.models() if settings.is_long else None
-        models = {name: self._scored(name, label, status, of_row) for name in settings.scored_models}
-        if settings.prediction:
-            models[settings.prediction] = self._decided(settings.prediction, status)
+        of_row = self.models() if plan.head.is_long else None
+        models = {name: self._scored(name, label, status, of_row) for name in plan.head.scored_models}
+        if plan.head.prediction:
+            models[plan.head.prediction] = self._decided(plan.head.prediction, status)
         rows = Rows(
             self.batch.file,
             self.batch.partition,
             joined.period if joined else self.periods(),
-            [self._segments(columns) for columns in settings.slicings]
+            [self._segments(columns) for columns in plan.segmenting.slicings]
             or [Categorical.constant(ALL, self.size)],
             label,
             weights,
-            models or {settings.first_model: ModelRows(status)},
-            self._members(settings.group) if settings.group else None,
+            models or {plan.head.first_model: ModelRows(status)},
+            self._members(plan.head.group) if plan.head.group and "group" not in plan.unread else None,
             of_row,
-            self._amounts(settings.amount) if settings.amount else None,
-            written if spellings_matter(settings) and not joined else None,
+            self._amounts(plan.head.amount) if plan.head.amount and "amount" not in plan.unread else None,
+            written if spellings_matter(plan.head) and not joined else None,
             joined and joined.arrivals,
         )
-        return without_unscored(rows, settings.shadow_models)
+        return without_unscored(rows, plan.head.shadow_models)
 
     def _scored(
         self, model: str, label: Categorical[str | None], status: Statuses, of_row: Categorical[str] | None
     ) -> ModelRows:
-        with self.batch.reading(name := self.settings.score_column(model)):
+        with self.batch.reading(name := self.plan.head.score_column(model)):
             # The join has replaced the values of a table of positives with two of its own.
-            as_stored = None if self.settings.positives_only else label
-            column = positive_element(self.batch.array(name), self.settings, as_stored)
+            as_stored = None if self.plan.head.positives_only else label
+            column = positive_element(self.batch.array(name), self.plan.head, as_stored)
             scores, precision = numbers_of(column)
         if not (is_finite := np.isfinite(scores)).all():
             faults = [nulls_of(column), np.isnan(scores), ~is_finite]
@@ -106,11 +99,11 @@ class _Decoder:
         thresholds = (of_row or Categorical.constant(model, self.size)).map(
             partial(self._thresholds, precision)
         )
-        return ModelRows(status, oriented(scores, self.settings), thresholds)
+        return ModelRows(status, oriented(scores, self.plan.head), thresholds)
 
     def _thresholds(self, precision: type[np.floating], model: str) -> tuple[float, ...]:
-        own = self.settings.padded_thresholds(model)
-        return tuple(oriented(rounded_to(precision, own), self.settings).tolist())
+        own = self.plan.head.padded_thresholds(model)
+        return tuple(oriented(rounded_to(precision, own), self.plan.head).tolist())
 
     def _decided(self, name: str, status: Statuses) -> ModelRows:
         spellings = self.spellings(name)
@@ -140,11 +133,11 @@ class _Decoder:
             }
             np.maximum(status, np.select(list(faults.values()), list(faults)).astype(np.int8), out=status)
             values = np.where(is_usable | (values == 0), values, 1)
-        squares: Floats = values if self.settings.weight_kind == "frequency" else values**2
+        squares: Floats = values if self.plan.head.weight_kind == "frequency" else values**2
         return Weights(values, squares)
 
     def _with_unlogged_negatives(self, label: Categorical[str | None], weights: Weights | None) -> Weights:
-        heavy = 1 / self.settings.negatives_kept
+        heavy = 1 / self.plan.head.negatives_kept
         factor = label.expand(
             lambda name: heavy if self.rule.status(name) == Status.NEGATIVE else 1, np.float64
         )
@@ -161,7 +154,7 @@ class _Decoder:
         return values if is_usable.all() else np.where(is_usable, values, np.nan)
 
     def models(self) -> Categorical[str]:
-        name = self.settings.model_column or ""
+        name = self.plan.head.model_column or ""
         return self._within("max_models", name, "values", self._texts(name)).map(lambda text: text or NULL)
 
     def spellings(self, name: str | None) -> Categorical[str | None]:
@@ -175,16 +168,16 @@ class _Decoder:
         return crossed.map(partial(segment_name, columns))
 
     def _segment_values(self, name: str) -> Categorical[str | None]:
-        if not (edges := self.settings.bands.get(name.casefold())):
+        if not (edges := self.plan.segmenting.bands.get(name.casefold())):
             return self._texts(name)
         with self.batch.reading(name):
             return bands_of(self.batch.array(name), edges)
 
     def periods(self) -> Categorical[str]:
-        if not self.settings.period:
+        if not self.plan.timing.period:
             return Categorical.constant(ALL, self.size)
-        rule, parts = PeriodRule(self.settings), []
-        for name in self.settings.period_columns:
+        rule, parts = PeriodRule(self.plan.timing), []
+        for name in self.plan.timing.period_columns:
             column = self.batch.columns[name]
             with self.batch.reading(name):
                 parts.append(
@@ -193,9 +186,9 @@ class _Decoder:
             parts[-1] = self._short(name, parts[-1])
         periods = cross(*parts).map(rule.of_parts)
         # No later rule may trip over a period that `where` removed, or over parts that meet in no row.
-        if self.settings.condition or len(parts) > 1:
+        if self.plan.reading.condition or len(parts) > 1:
             periods = periods.pruned()
-        return self._within("max_periods", self.settings.period, "periods", periods)
+        return self._within("max_periods", self.plan.timing.period, "periods", periods)
 
     def _members(self, name: str) -> pa.Array:
         with self.batch.reading(name):
@@ -208,14 +201,14 @@ class _Decoder:
 
     def _short(self, name: str, column: Categorical[Text]) -> Categorical[Text]:
         """Every result row repeats its group's values, so a long one would fill a task's memory."""
-        if _longest(column) > self.settings.max_value_length:
+        if _longest(column) > self.plan.limits.max_value_length:
             column = column.pruned()
             subject = f"column {quoted(name)} has a value of"
-            refuse_above("max_value_length", _longest(column), subject, "characters", self.settings)
+            refuse_above("max_value_length", _longest(column), subject, "characters", self.plan.limits)
         return column
 
     def _within(self, limit: str, name: str, things: str, column: Categorical[T]) -> Categorical[T]:
-        if len(column.values) > getattr(self.settings, limit):
+        if len(column.values) > getattr(self.plan.limits, limit):
             column = column.pruned()
-            refuse_above(limit, len(column.values), f"column {quoted(name)} has", things, self.settings)
+            refuse_above(limit, len(column.values), f"column {quoted(name)} has", things, self.plan.limits)
         return column

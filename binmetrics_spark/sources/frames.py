@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, first_line, quoted, some
-from binmetrics_spark.settings import FIELDS, LabelSettings, Settings
+from binmetrics_spark.plan import Plan
+from binmetrics_spark.settings import FIELDS
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.listing import Listing
@@ -28,7 +29,7 @@ _SUBJECT = "the DataFrame"
 _OF_FILES = ("input", "reader", "keep_expired")
 
 
-def as_table(frame: Any, settings: Settings) -> pa.Table | None:
+def as_table(frame: Any, plan: Plan) -> pa.Table | None:
     """None for any other object. Columns that no setting names keep only their names, so any type will do."""
     column_at: Callable[[int], pa.Array]
     if isinstance(frame, pa.Table | pa.RecordBatch):
@@ -42,7 +43,7 @@ def as_table(frame: Any, settings: Settings) -> pa.Table | None:
         names, column_at = [str(column.name) for column in columns], lambda at: _of_pandas(columns[at])
     else:
         return None
-    wanted = [f"{name}.".casefold() for name in with_calendar_parts(settings, names).columns]
+    wanted = [f"{name}.".casefold() for name in with_calendar_parts(plan, names).reading.columns]
     is_used = [any(path.startswith(f"{name}.".casefold()) for path in wanted) for name in names]
     return pa.table(
         [column_at(at) if used else pa.nulls(len(frame)) for at, used in enumerate(is_used)], names
@@ -65,7 +66,7 @@ class MemoryFrame:
     def reading(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def batches(self, paths: Mapping[str, Path], settings: Settings) -> Dataset[Batch]:
+    def batches(self, paths: Mapping[str, Path], plan: Plan) -> Dataset[Batch]:
         table = pa.table({name: field_at(self.table[path[0]], path) for name, path in paths.items()})
         cuts = np.linspace(0, len(table), self.engine.tasks_for(table.nbytes) + 1).astype(int).tolist()
         shares = [
@@ -133,9 +134,7 @@ def _converting(name: object) -> Iterator[None]:
         ) from None
 
 
-def csv_refusal(
-    job: str, inputs: Sequence[StoragePath], listing: Listing, settings: Settings
-) -> InputError | None:
+def csv_refusal(job: str, inputs: Sequence[StoragePath], listing: Listing, plan: Plan) -> InputError | None:
     """For an input of CSV files: the line of Python that runs the same job on them."""
     opened = [str(file.location) for file in listing.files]
     files = sorted(
@@ -150,10 +149,10 @@ def csv_refusal(
     else:
         module, table = "dataset", f"dataset.dataset({whole!r}, format='csv', partitioning='hive').to_table()"
     advice = f"{some(files, 3)}: only Parquet is read from files. For CSV, run this in Python:"
-    if isinstance(settings, LabelSettings):
+    if plan.reads_labels:
         return InputError(f"{advice} from pyarrow import {module}; labels = {table}, and give labels=labels")
-    given = [name for name, field in FIELDS.items() if getattr(settings, name) != field.default]
-    values = {name: getattr(settings, name) for name in given if name not in _OF_FILES}
+    given = [name for name, field in FIELDS.items() if getattr(plan.settings, name) != field.default]
+    values = {name: getattr(plan.settings, name) for name in given if name not in _OF_FILES}
     keywords = [f"{name}={(list(v) if isinstance(v, tuple) else v)!r}" for name, v in values.items()]
     return InputError(
         f"{advice} import binmetrics_spark as bm; from pyarrow import {module}; "

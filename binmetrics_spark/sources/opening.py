@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame
 from binmetrics_spark.errors import InputError, SettingsError, log
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import ArrowReader
 from binmetrics_spark.sources.catalog import list_table
@@ -23,26 +24,26 @@ if TYPE_CHECKING:
 
 
 def open_source(
-    job: str, engine: Engine, frame: Any, output: StoragePath | None, settings: Settings, use_hadoop: bool
+    job: str, engine: Engine, frame: Any, output: StoragePath | None, plan: Plan, use_hadoop: bool
 ) -> Source:
     """`use_hadoop` says that PyArrow has already failed to reach the files."""
     if is_spark_frame(frame):
-        return _spark_frame(engine, frame, "the DataFrame", settings)
+        return _spark_frame(engine, frame, "the DataFrame", plan)
     if frame is not None:
-        return FrameSource(MemoryFrame(frame, engine), settings)
-    walker, reader = _walker_and_reader(engine, settings, use_hadoop)
-    inputs = [locate(text, engine.session) for text in settings.input]
-    name = f"the table {settings.table}" if settings.table else ", ".join(map(str, inputs))
+        return FrameSource(MemoryFrame(frame, engine), plan)
+    walker, reader = _walker_and_reader(engine, plan.settings, use_hadoop)
+    inputs = [locate(text, engine.session) for text in plan.settings.input]
+    name = f"the table {plan.settings.table}" if plan.settings.table else ", ".join(map(str, inputs))
 
     def list_files() -> Listing | None:
-        if not settings.table:
+        if not plan.settings.table:
             listing: Listing | None = list_inputs(inputs, output, walker, engine)
         else:
             with as_input_error(name):
-                listing = list_table(engine.spark_to(f"read {name}"), settings.table, output, walker)
+                listing = list_table(engine.spark_to(f"read {name}"), plan.settings.table, output, walker)
         if not (listing and listing.table):
             return listing
-        refuse_output_inside(output, listing.table.root, name if settings.table else f"the input {name}")
+        refuse_output_inside(output, listing.table.root, name if plan.settings.table else f"the input {name}")
         if reader.name == "spark":
             raise NeedsConnectorError(listing.table)
         return list_snapshot(listing.table)
@@ -50,35 +51,35 @@ def open_source(
     try:
         listing = list_files()
     except NeedsConnectorError as need:
-        return _through_connector(engine, need, settings)
+        return _through_connector(engine, need, plan)
     # Given bare files, Spark would not know the columns' defaults.
     if listing is None or (listing.columns and reader.name == "spark"):
         what = f"{name}, which is not plain Parquet files"
         log.info("Spark reads %s", what)
         return _spark_frame(
-            engine, engine.spark_to(f"read {what}").table(settings.table or ""), what, settings
+            engine, engine.spark_to(f"read {what}").table(plan.settings.table or ""), what, plan
         )
     try:
         listing.review(name)
-        return FileSource(listing, list_files, reader, settings, [*map(str, inputs)])
+        return FileSource(listing, list_files, reader, plan, [*map(str, inputs)])
     except InputError as error:
-        raise csv_refusal(job, inputs, listing, settings) or error from None
+        raise csv_refusal(job, inputs, listing, plan) or error from None
 
 
-def _through_connector(engine: Engine, need: NeedsConnectorError, settings: Settings) -> Source:
-    what = f"the {need.table.format} table {settings.table or need.table.root}"
+def _through_connector(engine: Engine, need: NeedsConnectorError, plan: Plan) -> Source:
+    what = f"the {need.table.format} table {plan.settings.table or need.table.root}"
     explained = f"{what}. {need.why}".rstrip(". ")
-    if settings.reader == "arrow":
+    if plan.settings.reader == "arrow":
         raise SettingsError(f"only Spark can read {explained}. Use --reader auto")
     frame = read_table(engine.spark_to(f"read {explained}"), need.table, need.why)
     log.info("Spark reads %s", explained)
-    return _spark_frame(engine, frame, what, settings)
+    return _spark_frame(engine, frame, what, plan)
 
 
-def _spark_frame(engine: Engine, frame: DataFrame, subject: str, settings: Settings) -> Source:
+def _spark_frame(engine: Engine, frame: DataFrame, subject: str, plan: Plan) -> Source:
     from binmetrics_spark.sources.spark_reader import SparkFrame
 
-    return FrameSource(SparkFrame(frame, subject, engine.cores), settings)
+    return FrameSource(SparkFrame(frame, subject, engine.cores), plan)
 
 
 def _walker_and_reader(

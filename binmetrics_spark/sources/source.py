@@ -18,7 +18,7 @@ from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, quoted, warn
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan, Timing
 from binmetrics_spark.sources.arrow_reader import ArrowReader
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.columns import (
@@ -73,7 +73,7 @@ class Source(ABC):
     """It lists its partitions and yields their batches. A join or a pairing is a source around another."""
 
     reader: str
-    settings: Settings
+    plan: Plan
     # Every partition's files. A frame has one partition, without a name or files.
     partitions: dict[str, list[DataFile]]
     in_range: list[str]  # the partitions that `since`, `until` and `where` do not rule out
@@ -85,7 +85,7 @@ class Source(ABC):
 
     @abstractmethod
     def batches(
-        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+        self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         """`settings` may name fewer columns than the source's own."""
 
@@ -143,25 +143,25 @@ class _Unread(EntryAggregator[tuple[set[tuple[str, str]], Counter[str]]]):
 
 
 class FrameSource(Source):
-    def __init__(self, frame: "MemoryFrame | SparkFrame", settings: Settings) -> None:
-        if settings.reader not in ("auto", frame.name):
+    def __init__(self, frame: "MemoryFrame | SparkFrame", plan: Plan) -> None:
+        if plan.settings.reader not in ("auto", frame.name):
             raise SettingsError(f"only {frame.name.title()} can read {frame.subject}. Use --reader auto")
         available = frame.paths()
-        self.reader, self.settings = frame.name, with_types(fitted(settings, available), frame.types())
+        self.reader, self.plan = frame.name, with_types(fitted(plan, available), frame.types())
         self.partitions, self.in_range = {"": []}, [""]
         self._frame, self._paths = frame, dict[str, Path]()
-        for column in self.settings.columns:
+        for column in self.plan.reading.columns:
             if path := find(column, available, frame.subject):
                 self._paths[column] = path
-            elif column not in self.settings.optional_columns:
-                raise missing(column, available, frame.subject, self.settings)
+            elif column not in self.plan.reading.optional_columns:
+                raise missing(column, available, frame.subject, self.plan.reading)
 
     def batches(
-        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+        self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
-        return _matching(self._frame.batches(self._paths, self.settings), settings or self.settings)
+        return _matching(self._frame.batches(self._paths, self.plan), plan or self.plan)
 
     def reading(self) -> AbstractContextManager[None]:
         return self._frame.reading()
@@ -173,7 +173,7 @@ class FileSource(Source):
         listing: Listing,
         list_again: Callable[[], Listing | None],
         reader: "ArrowReader | SparkReader",
-        settings: Settings,
+        plan: Plan,
         places: Sequence[str],
     ) -> None:
         self.places = places
@@ -182,49 +182,49 @@ class FileSource(Source):
         self._paths_in = cache(reader.paths_in)
         self._table_paths = [column.path for column in listing.columns]
         self._read: set[DataFile] = set()
-        settings = with_types(with_calendar_parts(settings, self._folders), listing.types)
-        self.empty_files = [file for file in listing.empty if may_match(file.partition, settings)]
-        timely = [name for name in self.partitions if may_be_in_range(name, settings)]
-        self.in_range = [name for name in timely if may_match(name, settings)]
+        plan = with_types(with_calendar_parts(plan, self._folders), listing.types)
+        self.empty_files = [file for file in listing.empty if may_match(file.partition, plan.reading)]
+        timely = [name for name in self.partitions if may_be_in_range(name, plan.timing)]
+        self.in_range = [name for name in timely if may_match(name, plan.reading)]
         self.files_pruned = sum(len(self.partitions[name]) for name in {*timely} - {*self.in_range})
         # With nothing in range, history from stored counts may still be.
         files = files_of(self, self.in_range)
         of_snapshot = self._table_paths if self.snapshot else []
         available = self._available(files[-1]) if files else of_snapshot
-        settings, types = fitted(settings, available) if available else settings, listing.types
-        if settings.condition and files and not types:
+        plan, types = fitted(plan, available) if available else plan, listing.types
+        if plan.reading.condition and files and not types:
             types = {
                 path: kind
                 for path, kind in reader.text_types_in(files[-1]).items()
                 if not find_in_folders(path[0], self._folders)
             }
-        self.settings = with_types(settings, types)
+        self.plan = with_types(plan, types)
         if columns := tuple(self._wanted(listing.columns)):
             self.partitions = {
                 name: [file._replace(columns=columns) for file in its]
                 for name, its in self.partitions.items()
             }
         if not self.snapshot:  # `_wanted` has checked its columns
-            for name in self.settings.descriptive_columns:
+            for name in self.plan.reading.descriptive_columns:
                 self._require_somewhere(name, files[:: -(len(files) // _FILES_SEARCHED + 1)])
 
     def batches(
-        self, partitions: Collection[str], settings: Settings | None = None, without: Container[DataFile] = ()
+        self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         if not (files := files_of(self, sorted(partitions), without)):  # Spark cannot read an empty list
             return Dataset.of([])
         if not self.snapshot:
             _let_the_second_pass({*files} - self._read)
         self._read.update(files)
-        settings = settings or self.settings
-        return _matching(self._reader.batches(files, self._folders, settings), settings)
+        plan = plan or self.plan
+        return _matching(self._reader.batches(files, self._folders, plan.reading), plan)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         files, lacking = {str(file.location): file for file in self._read}, defaultdict(list)
         for name, where in sorted(blank):
             is_absent = self.reader == "arrow" or not find(name, self._available(files[where]), where)
-            if is_absent and not may_be_absent(name, self.settings, self._folders):
-                raise missing(name, self._available(files[where]), where, self.settings)
+            if is_absent and not may_be_absent(name, self.plan.reading, self._folders):
+                raise missing(name, self._available(files[where]), where, self.plan.reading)
             if is_absent and name.casefold() not in map(str.casefold, self._folders):
                 lacking[name].append(where)
         for name, locations in lacking.items():
@@ -257,20 +257,20 @@ class FileSource(Source):
 
     def _wanted(self, columns: Collection[TableColumn]) -> Iterator[TableColumn]:
         """Only these, so that a change to any other column keeps the stored counts."""
-        for name in sorted(self.settings.columns):
+        for name in sorted(self.plan.reading.columns):
             if column := table_column(name, columns):
                 yield column
-            elif self.snapshot and name in self.settings.optional_columns:
+            elif self.snapshot and name in self.plan.reading.optional_columns:
                 yield TableColumn((name,), ())  # old files may still have it
             elif self.snapshot:
-                raise missing(name, self._table_paths, "the table", self.settings)
+                raise missing(name, self._table_paths, "the table", self.plan.reading)
 
     def _require_somewhere(self, name: str, files: list[DataFile]) -> None:
         if not files or name.casefold() in map(str.casefold, self._folders):
             return
         if not any(find(name, self._available(file), str(file.location)) for file in files):
             available = (path for file in files for path in self._available(file))
-            raise missing(name, available, "the input", self.settings)
+            raise missing(name, available, "the input", self.plan.reading)
 
 
 def files_of(source: Source, partitions: Iterable[str], without: Container[DataFile] = ()) -> list[DataFile]:
@@ -283,32 +283,36 @@ def _let_the_second_pass(files: Iterable[DataFile]) -> None:
     time.sleep(min(max(newest + 1 + _CLOCK_SKEW_SECONDS - time.time(), 0), 1))
 
 
-def _matching(batches: Dataset[Batch], settings: Settings) -> Dataset[Batch]:
-    return batches.map(partial(filtered, settings)) if settings.condition else batches
+def _matching(batches: Dataset[Batch], plan: Plan) -> Dataset[Batch]:
+    return (
+        batches.map(partial(filtered, plan.reading, plan.without("where").reading.columns))
+        if plan.reading.condition
+        else batches
+    )
 
 
-def period_of_folder(partition: str, settings: Settings) -> str | None:
+def period_of_folder(partition: str, timing: Timing) -> str | None:
     """None if the folders' names do not tell."""
-    values, rule = segment_values(partition), PeriodRule(settings)
-    columns = [find_in_folders(name, values) for name in settings.period_columns]
+    values, rule = segment_values(partition), PeriodRule(timing)
+    columns = [find_in_folders(name, values) for name in timing.period_columns]
     if not columns or None in columns:
         return None
     return rule.of_parts([rule.of_text(values[column or ""]) for column in columns])
 
 
-def may_be_in_range(partition: str, settings: Settings) -> bool:
-    if not (settings.since or settings.until):
+def may_be_in_range(partition: str, timing: Timing) -> bool:
+    if not (timing.since or timing.until):
         return True
-    period = period_of_folder(partition, settings)
-    periods = _days_of_hidden(partition, settings) if period is None else [period]
-    return not periods or any(map(PeriodRule(settings).in_range, periods))
+    period = period_of_folder(partition, timing)
+    periods = _days_of_hidden(partition, timing) if period is None else [period]
+    return not periods or any(map(PeriodRule(timing).in_range, periods))
 
 
-def _days_of_hidden(partition: str, settings: Settings) -> list[str]:
+def _days_of_hidden(partition: str, timing: Timing) -> list[str]:
     """Those that Iceberg's `day(ts)` and its like may hold. They go by UTC, so each end has a day more."""
     values = segment_values(partition)
     for transform, unit in _HIDDEN_UNITS.items():
-        if text := values.get(find_in_folders(f"{transform}({settings.period})", values) or ""):
+        if text := values.get(find_in_folders(f"{transform}({timing.period})", values) or ""):
             with suppress(ValueError):
                 start = np.datetime64(text[:10]).astype(f"datetime64[{unit}]")
                 first, after = (edge.astype("datetime64[D]") for edge in (start, start + 1))

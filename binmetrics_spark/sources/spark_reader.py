@@ -20,7 +20,7 @@ from binmetrics_spark.engine.configuration import with_defaults
 from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan, Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders
@@ -60,13 +60,11 @@ class SparkReader:
         with as_input_error("the files", ARROW_ADVICE), with_defaults(self.spark, _HAND_OVER):
             yield
 
-    def batches(
-        self, files: Sequence[DataFile], folders: Sequence[str], settings: Settings
-    ) -> Dataset[Batch]:
+    def batches(self, files: Sequence[DataFile], folders: Sequence[str], reading: Reading) -> Dataset[Batch]:
         with as_input_error("the files as one table", ARROW_ADVICE):
             frame = self._read(files)
             available = list(paths_of_frame(frame.schema))
-        paths = {name: path for name in settings.columns if (path := find(name, available, "the files"))}
+        paths = {name: path for name in reading.columns if (path := find(name, available, "the files"))}
         _refuse_pandas_periods(files[-1], paths)
         frame = frame.select(*_selected(frame, paths.values()), F.col("_metadata.file_path").alias(_FILE))
         by_path = {file.location.path: file for file in files}
@@ -75,7 +73,7 @@ class SparkReader:
             for table in _joined(batches):
                 of_row = texts_of(table[_FILE].combine_chunks())
                 owners = of_row.map(lambda uri: by_path[path_of_uri(unquote(uri or ""))])
-                given = [in_folders(file, settings) for file in owners.values]
+                given = [in_folders(file, reading) for file in owners.values]
                 for hidden in sorted(set(given)):
                     rows = np.flatnonzero(np.array([names == hidden for names in given]).take(owners.codes))
                     part = table.take(rows) if len(rows) < len(table) else table
@@ -85,10 +83,10 @@ class SparkReader:
                     # Spark gives NULL for a column that a file lacks, so the driver looks at these files.
                     blank = frozenset(
                         (name, str(files.values[code].location))
-                        for name in {*settings.columns} - {*hidden}
+                        for name in {*reading.columns} - {*hidden}
                         for code in _all_null(columns.get(name), files.codes, len(files.values))
                     )
-                    yield batch_of_files(columns, files, settings, blank)
+                    yield batch_of_files(columns, files, reading, blank)
 
         return Dataset(frame, self.cores, (load,))
 
@@ -119,12 +117,14 @@ class SparkFrame:
         with as_input_error(self.subject), with_defaults(self.frame.sparkSession, _HAND_OVER):
             yield
 
-    def batches(self, paths: Mapping[str, Path], settings: Settings) -> Dataset[Batch]:
+    def batches(self, paths: Mapping[str, Path], plan: Plan) -> Dataset[Batch]:
         names = list(paths)
         with as_input_error(self.subject):
             frame = self.frame.select(*_selected(self.frame, paths.values()))
-            if len(settings.period_columns) == 1:
-                frame = _near_range(frame, frame.schema[names.index(settings.period_columns[0])], settings)
+            if len(plan.reading.period_columns) == 1:
+                frame = _near_range(
+                    frame, frame.schema[names.index(plan.reading.period_columns[0])], plan.timing
+                )
 
         def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
             return (Batch.of_table(table.rename_columns(names)) for table in _joined(batches))
@@ -200,9 +200,9 @@ def _selected(frame: DataFrame, paths: Iterable[Path]) -> Iterator[Column]:
         yield (F.unwrap_udt(column) if isinstance(kind, T.UserDefinedType) else column).alias(f"c{index}")
 
 
-def _near_range(frame: DataFrame, period: T.StructField, settings: Settings) -> DataFrame:
+def _near_range(frame: DataFrame, period: T.StructField, timing: Timing) -> DataFrame:
     """Let Spark prune partitions. The calendar decides exactly, so this only must not drop too much."""
-    rule, column = PeriodRule(settings), F.col(period.name)
+    rule, column = PeriodRule(timing), F.col(period.name)
     for bound, sign in ((rule.since, -1), (rule.until, 1)):
         if not (days := days_of(bound or "")):
             continue

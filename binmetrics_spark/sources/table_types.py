@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Reading
 from binmetrics_spark.sources.values import plain
 
 # By the column's path: a top-level column, then the struct fields below it.
@@ -43,14 +43,14 @@ def _types(struct: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[tuple[
             yield from _types(kind, path)
 
 
-def as_declared(column: pa.Array, name: str, settings: Settings) -> pa.Array:
+def as_declared(column: pa.Array, name: str, reading: Reading) -> pa.Array:
     """A file may be older than a widening of its column, or lack the flag that makes a time an instant."""
-    declared, kind = settings.column_types.get(name), getattr(column.type, "value_type", column.type)
+    declared, kind = reading.column_types.get(name), getattr(column.type, "value_type", column.type)
     if declared in ("timestamp", "timestamp_ntz") and not pa.types.is_nested(column.type):
         zone = "UTC" if declared == "timestamp" else None
         if pa.types.is_timestamp(kind) or (pa.types.is_date(kind) and not zone):
             return plain(column).cast(pa.timestamp(getattr(kind, "unit", "ms"), zone))
     # A score keeps the precision in which it met the thresholds.
-    if declared == "double" and column.type == pa.float32() and name not in settings.score:
+    if declared == "double" and column.type == pa.float32() and name not in reading.scores:
         return column.cast(pa.float64())
     return column

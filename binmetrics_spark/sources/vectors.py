@@ -11,18 +11,16 @@ from binmetrics_spark.counts.arrays import Ints, offsets_of
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.errors import counted
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 from binmetrics_spark.sources.values import UnsuitableColumnError
 
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 _SPARSE = 0
 
 
-def positive_element(
-    column: pa.Array, settings: Settings, labels: Categorical[str | None] | None
-) -> pa.Array:
+def positive_element(column: pa.Array, head: Head, labels: Categorical[str | None] | None) -> pa.Array:
     """Any other column comes back as it is. `labels` is None where they are not known yet."""
-    position_in = partial(_position, settings=settings, labels=labels)
+    position_in = partial(_position, head=head, labels=labels)
     if pa.types.is_struct(column.type) and [field.name for field in column.type] == _VECTOR_FIELDS:
         return _of_vectors(column, position_in)
     if pa.types.is_nested(column.type) and hasattr(column.type, "value_type"):
@@ -55,13 +53,13 @@ def _pick(lists: pa.Array, position: Ints | int, present: np.ndarray) -> pa.Arra
     return pc.list_flatten(lists).take(pa.array(offsets_of(_sizes(lists))[:-1] + position, mask=~present))
 
 
-def _position(sizes: Ints, settings: Settings, labels: Categorical[str | None] | None) -> int:
+def _position(sizes: Ints, head: Head, labels: Categorical[str | None] | None) -> int:
     lengths = set(np.unique(sizes[sizes > 0]).tolist())
-    if settings.score_element is not None:
-        if lengths and min(lengths) <= settings.score_element:
+    if head.score_element is not None:
+        if lengths and min(lengths) <= head.score_element:
             raise UnsuitableColumnError(f"has vectors of {min(lengths)} elements, so none at `score_element`")
-        return settings.score_element
-    rule = LabelRule.of(settings)
+        return head.score_element
+    rule = LabelRule.of(head)
     # Classifiers order their outputs by class, which says where the positive is only for classes 0 and 1.
     is_0_or_1 = {"0", "1"} <= rule.positive | rule.negative or (
         {*labels.rows_by_value()} <= {"0", "1", None} if labels else not (rule.positive or rule.negative)

@@ -19,7 +19,7 @@ from binmetrics_spark.counts.rows import FIRST_INVALID
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.layout import COUNTS, RunFolders
 from binmetrics_spark.store.ledger import Entry, Ledger, WrittenChunk
 from binmetrics_spark.store.parquet import checked_content, read_checksummed, write_checksummed
@@ -66,16 +66,16 @@ def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> tuple[WrittenCh
 
 
 def read_chunks(
-    engine: Engine, ledger: Ledger, tasks: int, settings: Settings, to_check: Mapping[str, int] | None = None
+    engine: Engine, ledger: Ledger, tasks: int, plan: Plan, to_check: Mapping[str, int] | None = None
 ) -> Dataset[Counts[Cell]]:
     """The cells of the ledger's entries, as these settings would have counted them.
 
     `to_check` has further files and their sizes. Their damage must show while the input can still repair it.
     """
-    shapes = sum_shapes(settings)
+    shapes = sum_shapes(plan)
 
     def as_wanted(counts: Counts[Cell], owner: _Owner) -> Counts[Cell]:
-        counts = restated(counts, owner.signature.settings, settings) if owner.is_expired else counts
+        counts = restated(counts, owner.signature.plan, plan) if owner.is_expired else counts
         sums = dict(counts.sums)
         for name in shapes.keys() - sums.keys():  # as zeros, a sum that history lacks would dilute the others
             sums[name] = np.full((len(counts), *shapes[name]), 0.0 if name in owner.sums else np.nan)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.counts.periods import PeriodRule, day_of, period_order
 from binmetrics_spark.errors import InputError, counted, log, quoted, some, warn
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan, Timing
 from binmetrics_spark.store.ledger import STALE, Entry, FileStamp
 from binmetrics_spark.store.signature import Signature
 
@@ -41,7 +41,7 @@ class Day(NamedTuple):
 
 class Tonight(NamedTuple):
     run_id: str
-    settings: Settings
+    plan: Plan
     signature: Signature
     counted: Sequence[Entry]  # the partitions in range, fresh or reused
     unread: Collection[str]  # the partitions outside `since` and `until`
@@ -51,13 +51,13 @@ class Tonight(NamedTuple):
 
 def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
     """Tonight's ledger."""
-    settings, days = tonight.settings, _Days([*earlier, *tonight.counted], tonight.settings)
-    if settings.keep_expired is False:
+    plan, days = tonight.plan, _Days([*earlier, *tonight.counted], tonight.plan.timing)
+    if plan.settings.keep_expired is False:
         if history := [entry for entry in earlier if entry.expired]:
             warn("discarded the history of %s", _described(days.rows(history)))
         return [*tonight.counted, *_waiting((entry for entry in earlier if not entry.set_aside), tonight)]
     conflicts = {
-        its: its.conflicts(tonight.signature, bool(settings.keep_expired))
+        its: its.conflicts(tonight.signature, bool(plan.settings.keep_expired))
         for its in {entry.signature for entry in earlier}
     }
     fitting = [entry for entry in earlier if not conflicts[entry.signature]]
@@ -71,7 +71,7 @@ def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
         days.rows(entry for entry in fitting if not (entry.expired or entry.set_aside)),
         days.rows(entry for entry in stored if entry.expired).keys(),
         {days.of(period) for period in tonight.written_to},
-        settings,
+        plan,
     )
     expired = night.expired_days()
     night.warn_of(expired)
@@ -116,8 +116,8 @@ def without_forgotten(entries: Sequence[Entry], patterns: Collection[str]) -> li
 
 
 class _Days:
-    def __init__(self, entries: Iterable[Entry], settings: Settings) -> None:
-        self._hourly = PeriodRule(settings).hourly
+    def __init__(self, entries: Iterable[Entry], timing: Timing) -> None:
+        self._hourly = PeriodRule(timing).hourly
         self._whole_days = {period for entry in entries for period in entry.rows_by_period}
 
     def of(self, period: str, entry: Entry | None = None) -> Day:
@@ -148,19 +148,21 @@ class _Night:
     were_present: Counter[Day]  # in the input of the run before
     were_expired: Set[Day]
     written_to: Set[Day]
-    settings: Settings
+    plan: Plan
 
     @cached_property
     def lost(self) -> Counter[Day]:
         return self.stored - self.present
 
     def expired_days(self) -> set[Day]:
-        lost, in_range = self.lost, PeriodRule(self.settings).in_range
+        lost, in_range = self.lost, PeriodRule(self.plan.timing).in_range
         dated = {day for day in lost if day.folder is None}
         expired = lost.keys() & self.were_expired | {day for day in dated if not self.present[day]}
         # A day that is out of range has not been read, so its rows may be in files that seem to be new.
         expired |= {
-            day for day in dated - self.written_to if self.settings.keep_expired or not in_range(day.period)
+            day
+            for day in dated - self.written_to
+            if self.plan.settings.keep_expired or not in_range(day.period)
         }
         return expired | lost.keys() & self._cut_by_retention(
             self._oldest_first(self.stored.keys() - expired)
@@ -168,7 +170,7 @@ class _Night:
 
     def warn_of(self, expired: Set[Day]) -> None:
         shown = [
-            day for day in expired if day.folder is None and PeriodRule(self.settings).in_range(day.period)
+            day for day in expired if day.folder is None and PeriodRule(self.plan.timing).in_range(day.period)
         ]
         if shown:
             log.info("keeping the history of %s", _described(shown))
@@ -182,7 +184,7 @@ class _Night:
             if self.present[day] > self.were_present[day] or not (is_usual or day in self.were_expired)
         }
         doubtful = {day for day in is_news if self.present[day]} | (
-            set() if self.settings.keep_expired else holes
+            set() if self.plan.settings.keep_expired else holes
         )
         if listed := sorted(doubtful, key=_order):
             sizes = (
@@ -259,7 +261,7 @@ def _size(entry: Entry) -> int:
 def _waiting(entries: Iterable[Entry], tonight: Tonight) -> list[Entry]:
     """Those out of range, even if outdated: they may become the only copy before they are read again."""
     waiting = (entry for entry in entries if not entry.expired and entry.partition in tonight.unread)
-    return [replace(entry, fingerprint=STALE) if tonight.settings.full else entry for entry in waiting]
+    return [replace(entry, fingerprint=STALE) if tonight.plan.settings.full else entry for entry in waiting]
 
 
 def _as_history(entry: Entry, folders: Collection[str]) -> Entry:

@@ -16,7 +16,7 @@ from binmetrics_spark.counts.restating import Gaps, lacking_models, lacking_slic
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats, rows_in
 from binmetrics_spark.errors import DamagedCountsError
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.layout import PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.paths import StoragePath
@@ -216,13 +216,13 @@ class Ledger:
     def chunk_sizes(self) -> dict[str, int]:
         return {chunk: size for entry in self.entries for chunk, size in entry.chunks.items()}
 
-    def gaps(self, calendar: Calendar, settings: Settings) -> Gaps:
+    def gaps(self, calendar: Calendar, plan: Plan) -> Gaps:
         gaps = Gaps()
         for entry in self.history:
             periods = {at for base in entry.periods for at in calendar.get(base, ())}
-            for model in lacking_models(entry.signature.settings, settings):
+            for model in lacking_models(entry.signature.plan.head, plan.head):
                 gaps.by_model.setdefault(model, set()).update(periods)
-            for slicing in lacking_slicings(entry.signature.settings, settings):
+            for slicing in lacking_slicings(entry.signature.plan.segmenting, plan.segmenting):
                 gaps.by_slicing.setdefault(tuple(dict.fromkeys(slicing)), set()).update(periods)
         return gaps
 

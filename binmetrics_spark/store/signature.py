@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.restating import lacking_models
-from binmetrics_spark.settings import FIELDS, Counted, Inferred, Settings
+from binmetrics_spark.plan import Plan
+from binmetrics_spark.settings import FIELDS, Counted, Settings
 
 _SHAPING = [name for name, field in FIELDS.items() if field.metadata["counts"] != Counted.REUSE]
 
@@ -21,27 +22,27 @@ class Signature:
     text: str  # JSON
 
     @classmethod
-    def of(cls, settings: Settings, places: Iterable[str] = ()) -> Self:
+    def of(cls, plan: Plan, places: Iterable[str] = ()) -> Self:
         """`places` are the absolute paths of the input."""
-        values = {name: getattr(settings, name) for name in _SHAPING}
-        rule = LabelRule.of(replace(settings, inferred=Inferred()))
+        values = {name: getattr(plan.settings, name) for name in _SHAPING}
+        rule = LabelRule.of(replace(plan.head, distinct_classes=()))
         for name in ("positive", "negative"):
             values[name] = sorted(text or "" for text in getattr(rule, name))
         values |= {
-            "where": settings.condition,
-            "baseline": settings.baseline if settings.shadow_models else None,
-            "inputs": [its for its in (input_name(settings), ", ".join(sorted(places))) if its],
+            "where": plan.reading.condition,
+            "baseline": plan.head.baseline if plan.head.shadow_models else None,
+            "inputs": [its for its in (input_name(plan.settings), ", ".join(sorted(places))) if its],
         }
         return cls(json.dumps(values, default=_literal_as_json))
 
     @cached_property
     def values(self) -> dict[str, Any]:
         """A setting that is newer than the counts had its default."""
-        return {**json.loads(Signature.of(Settings()).text), **json.loads(self.text)}
+        return {**json.loads(Signature.of(Plan()).text), **json.loads(self.text)}
 
     @cached_property
-    def settings(self) -> Settings:
-        return Settings.of_json(self.text)
+    def plan(self) -> Plan:
+        return Plan.of_json(self.text)
 
     @property
     def can_have_history(self) -> bool:
@@ -58,14 +59,17 @@ class Signature:
     def changes(self, now: "Signature") -> list[str]:
         """The settings that differ."""
         then = self.values
-        if then["score_element"] is None and now.settings.score_element == LabelRule.of(now.settings).element:
-            then = then | {"score_element": now.settings.score_element}  # naming the guess changes nothing
+        if (
+            then["score_element"] is None
+            and now.plan.head.score_element == LabelRule.of(now.plan.head).element
+        ):
+            then = then | {"score_element": now.plan.head.score_element}  # naming the guess changes nothing
         return [name for name in _SHAPING if then[name] != now.values[name]]
 
     def conflicts(self, now: "Signature", across_inputs: bool) -> list[str]:
         """The changes that make its counts answer another question, so that the two cannot be added."""
         found = [name for name in self.changes(now) if FIELDS[name].metadata["counts"] == Counted.SET_ASIDE]
-        if not found and lacking_models(self.settings, now.settings) == {*now.settings.models}:
+        if not found and lacking_models(self.plan.head, now.plan.head) == {*now.plan.head.models}:
             found = [name for name in self.changes(now) if name in ("score", "prediction")]
         is_same_input = across_inputs or {*self.values["inputs"]} & {*now.values["inputs"]}
         return found if is_same_input else [*found, "input"]
@@ -77,18 +81,20 @@ def input_name(settings: Settings) -> str:
     return name or "a frame" * bool(settings.keep_expired)
 
 
-def reading_of(settings: Settings) -> str:
+def reading_of(plan: Plan) -> str:
     """How rows are read, beyond the signature. A change recounts what is in the input, and keeps history.
 
     It is empty, as in counts of format version 2, only for settings with which that version read them right.
     """
-    rule = LabelRule.of(settings)
-    guesses = settings.score_element is None and bool(settings.score and (rule.positive or rule.negative))
-    types = sorted(pair for pair in settings.column_types.items() if pair[0] not in settings.score)
-    if not (settings.where or spellings_matter(settings) or settings.joins_labels or guesses or types):
+    rule = LabelRule.of(plan.head)
+    guesses = plan.head.score_element is None and bool(plan.head.score and (rule.positive or rule.negative))
+    types = sorted(pair for pair in plan.reading.column_types.items() if pair[0] not in plan.head.score)
+    if not (
+        plan.settings.where or spellings_matter(plan.head) or plan.joining.joins_labels or guesses or types
+    ):
         return ""
     classes = (sorted(filter(None, names)) for names in (rule.distinct, rule.positive, rule.negative))
-    return ascii([settings.condition, types, *classes])
+    return ascii([plan.reading.condition, types, *classes])
 
 
 def _literal_as_json(value: Decimal | date) -> float | str:

@@ -15,45 +15,49 @@ from binmetrics_spark.metrics.dominance import Dominance
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.metrics.intervals import normal_interval
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.spelling import percent
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.metric_rows import NO_LABELS, NOT_PROBABILITIES
 
 
 def comparison_table(
-    challengers: Counts[Group], dominance: Sequence[Dominance], settings: Settings
+    challengers: Counts[Group], dominance: Sequence[Dominance], plan: Plan
 ) -> Iterator[TablePart]:
-    for model in settings.scored_models[1:]:
+    for model in plan.head.scored_models[1:]:
         rows = np.flatnonzero([group.model == model for group in challengers.keys])
         if len(rows):
-            yield from _of_model(challengers.take(rows), [dominance[row] for row in rows.tolist()], settings)
+            yield from _of_model(challengers.take(rows), [dominance[row] for row in rows.tolist()], plan)
 
 
-def _of_model(
-    challengers: Counts[Group], dominance: Sequence[Dominance], settings: Settings
-) -> Iterator[TablePart]:
+def _of_model(challengers: Counts[Group], dominance: Sequence[Dominance], plan: Plan) -> Iterator[TablePart]:
     from scipy.special import ndtr
 
-    inputs, keys, groups = MetricInput(challengers, settings), Keys(challengers.keys), len(challengers)
+    inputs, keys, groups = (
+        MetricInput(challengers, plan.head, plan.measuring),
+        Keys(challengers.keys),
+        len(challengers),
+    )
     families = _families(challengers.keys)
-    for found in differences(inputs, settings.thresholds_of(challengers.keys[0].model)):
+    for found in differences(inputs, plan.head.thresholds_of(challengers.keys[0].model)):
         # No variance and no difference: the models agree on every row.
         z = np.where(found.test_variance == 0, np.where(found.difference == 0, 0, np.nan), 0)
         z = np.where(found.test_variance != 0, ratio(found.difference, np.sqrt(found.test_variance)), z)
         p_value = 2 * ndtr(-np.abs(z))
         p_adjusted = adjust_p_values(p_value, families)
         is_better = (found.difference > 0) == (METRICS[found.metric].better == "higher")
-        verdict = np.select([np.isnan(z), p_adjusted >= 1 - settings.confidence, is_better], [0, 1, 2], 3)
+        verdict = np.select(
+            [np.isnan(z), p_adjusted >= 1 - plan.measuring.confidence, is_better], [0, 1, 2], 3
+        )
         note = np.select([inputs.labelled_weight == 0, np.isnan(found.difference), np.isnan(z)], [1, 2, 3])
-        ci_lower, ci_upper = normal_interval(found.difference, found.variance, settings.confidence)
+        ci_lower, ci_upper = normal_interval(found.difference, found.variance, plan.measuring.confidence)
         notes = texts(
             [None, NO_LABELS, _undefined(found.metric), "too few rows to estimate a variance"], note
         )
         yield keys.part(
             "comparison",
             np.arange(groups),
-            baseline=pa.repeat(settings.first_model, groups),
+            baseline=pa.repeat(plan.head.first_model, groups),
             metric=pa.repeat(found.metric, groups),
             threshold=np.full(groups, found.threshold),
             rows=challengers.labelled_rows.astype(np.int64),

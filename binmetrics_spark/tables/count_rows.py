@@ -18,7 +18,7 @@ from binmetrics_spark.metrics.classes import class_figures
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.thinning import thinned
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import thresholds_of_model
 
@@ -50,15 +50,13 @@ def balance_columns(inputs: MetricInput) -> dict[str, NDArray[Any]]:
 
 
 def label_arrivals_table(
-    inputs: MetricInput, keys: Keys, open_periods: Container[tuple[str, str]]
+    inputs: MetricInput, keys: Keys, open_periods: Container[tuple[str, str]], are_dated: bool
 ) -> TablePart:
     """Only the ages that occur. A group without labels gets a row of zeros, to show its other columns."""
     counts, without = inputs.counts, np.flatnonzero(inputs.counts.arrivals.sizes == 0)
     by_age, names = counts.arrivals, ("positives", "negatives", "positive_weight", "negative_weight")
     kept = by_age.sum("rows") > 0  # the others hold only positives that were taken back
-    ages = np.append(
-        by_age.low[kept], np.full(len(without), 0 if inputs.settings.label_time else UNKNOWN_AGE)
-    )
+    ages = np.append(by_age.low[kept], np.full(len(without), 0 if are_dated else UNKNOWN_AGE))
     sums = {name: np.append(by_age.sum(name)[kept], np.zeros(len(without))) for name in names}
     items = Items(np.append(by_age.group_of_bin[kept], without), ages, ages, sums)
     by_age = build_histograms(items, len(counts), AGE_BINS)
@@ -74,7 +72,7 @@ def label_arrivals_table(
 
 
 def confusion_table(inputs: MetricInput, keys: Keys, model: str) -> TablePart:
-    thresholds, groups = thresholds_of_model(model, inputs.settings), len(inputs.counts)
+    thresholds, groups = thresholds_of_model(model, inputs.head), len(inputs.counts)
     cells = {name: values[:, : len(thresholds)] for name, values in vars(inputs.confusion).items()}
     group_of_row = np.repeat(np.arange(groups), len(thresholds))
     return keys.part("confusion", group_of_row, threshold=np.tile(thresholds, groups), **cells)
@@ -82,7 +80,7 @@ def confusion_table(inputs: MetricInput, keys: Keys, model: str) -> TablePart:
 
 def class_confusion_table(inputs: MetricInput, keys: Keys) -> TablePart:
     """Only the pairs that occur."""
-    rule = LabelRule.of(inputs.settings)
+    rule = LabelRule.of(inputs.head)
     has_two_negatives = inputs.is_binary and rule.status("0") == rule.status("-1") == Status.NEGATIVE
     per_group = [
         sorted((_with_one_negative(pairs) if has_two_negatives else pairs).items())
@@ -118,14 +116,14 @@ def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
     return keys.part(
         "score_distribution",
         ranges.group_of_bin,
-        **score_ranges(ranges, inputs.settings),
+        **score_ranges(ranges, inputs.head),
         positives=ranges.sum("positives"),
         negatives=ranges.sums.get("labelled_negatives", ranges.sum("negatives")),
         unlabelled=ranges.sums.get("unlabelled", np.zeros(len(ranges.low))),
     )
 
 
-def score_ranges(bins: Histograms, settings: Settings) -> dict[str, Floats]:
+def score_ranges(bins: Histograms, head: Head) -> dict[str, Floats]:
     """The ends of each bin, in the user's scale."""
-    low, high = np.sort(oriented(np.stack([bins.low, bins.high]), settings), axis=0)
+    low, high = np.sort(oriented(np.stack([bins.low, bins.high]), head), axis=0)
     return {"score_min": low, "score_max": high}

@@ -34,23 +34,23 @@ def blocks_of(counts: Counts[Group]) -> Iterator[Counts[Group]]:
 
 
 def wants_second_scan(inputs: MetricInput) -> Bools:
-    if inputs.is_exact.all() or inputs.settings.exact:
+    if inputs.is_exact.all() or inputs.measuring.exact:
         return ~inputs.is_exact
-    goals = [goal.is_loose(inputs) for goal in goals_of(inputs.settings) if goal.is_asked_for]
-    return np.asarray(np.any([roc_slack(inputs.corners) > inputs.settings.tolerance, *goals], axis=0))
+    goals = [goal.is_loose(inputs) for goal in goals_of(inputs.measuring) if goal.is_asked_for]
+    return np.asarray(np.any([roc_slack(inputs.corners) > inputs.measuring.tolerance, *goals], axis=0))
 
 
 def first_scan_tables(inputs: MetricInput, keys: Keys) -> Iterator[TablePart]:
     """The tables that a second scan would not change."""
-    model, settings = inputs.counts.keys[0].model, inputs.settings
+    model, head = inputs.counts.keys[0].model, inputs.head
     yield count_rows.class_balance_table(inputs, keys)
-    if settings.has_scores(model):
+    if head.has_scores(model):
         yield count_rows.score_distribution_table(inputs, keys)
-    if settings.column_of(model) == settings.prediction:
+    if head.column_of(model) == head.prediction:
         yield count_rows.class_confusion_table(inputs, keys)
     if not inputs.is_binary:
         yield count_rows.class_metrics_table(inputs, keys)
-    elif settings.models:
+    elif head.models:
         yield count_rows.confusion_table(inputs, keys, model)
 
 
@@ -59,7 +59,7 @@ def final_tables(inputs: MetricInput, keys: Keys | None = None) -> Iterator[Tabl
     columns = list(metric_columns(inputs, model))
     yield metrics_table(inputs, keys, columns, wants_second_scan(inputs))
     yield summary_table(inputs, keys, columns)
-    if inputs.settings.has_scores(model):
+    if inputs.head.has_scores(model):
         yield curve_rows.curves_table(inputs, keys)
         yield curve_rows.gains_table(inputs, keys)
         yield curve_rows.calibration_table(inputs, keys)

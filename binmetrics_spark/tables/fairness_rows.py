@@ -22,7 +22,7 @@ from binmetrics_spark.metrics.fairness import (
     measure,
 )
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Measuring, Plan, Segmenting
 from binmetrics_spark.tables.building import TablePart, part_of_records
 from binmetrics_spark.tables.metric_rows import thresholds_of_model
 
@@ -33,12 +33,12 @@ class ProtectedGroup(NamedTuple):
     is_provisional: bool
 
 
-def protected_groups(inputs: MetricInput) -> list[ProtectedGroup]:
-    keys, settings, wanted = inputs.counts.keys, inputs.settings, inputs.settings.protected_slicings
+def protected_groups(inputs: MetricInput, segmenting: Segmenting) -> list[ProtectedGroup]:
+    keys, wanted = inputs.counts.keys, segmenting.protected_slicings
     if not (rows := [row for row, key in enumerate(keys) if tuple(segment_values(key.segment)) in wanted]):
         return []
     inputs = replace(inputs, counts=inputs.counts.take(np.array(rows)))
-    metrics, provisional = measure(inputs, settings.has_scores(keys[0].model)), is_provisional(inputs)
+    metrics, provisional = measure(inputs, inputs.head.has_scores(keys[0].model)), is_provisional(inputs)
     return [
         ProtectedGroup(
             group,
@@ -49,32 +49,36 @@ def protected_groups(inputs: MetricInput) -> list[ProtectedGroup]:
     ]
 
 
-def fairness_table(found: Iterable[ProtectedGroup], settings: Settings) -> Iterator[TablePart]:
+def fairness_table(found: Iterable[ProtectedGroup], plan: Plan) -> Iterator[TablePart]:
     families = defaultdict(list)
     for member in sorted(found, key=lambda member: member.group):
         column = ",".join(segment_values(member.group.segment))
         families[member.group._replace(segment=ALL), column].append(member)
     for (group, column), members in sorted(families.items()):
-        refuse_above("max_protected_groups", len(members), f"column {quoted(column)} has", "values", settings)
+        refuse_above(
+            "max_protected_groups", len(members), f"column {quoted(column)} has", "values", plan.limits
+        )
         records = (
             (group, {"column": column} | record)
             for criterion, names in CRITERIA.items()
-            if not absence(criterion, settings) and {*names} <= members[0].metrics.keys()
-            for record in _records(criterion, members, settings)
+            if not absence(criterion, plan) and {*names} <= members[0].metrics.keys()
+            for record in _records(criterion, members, plan)
         )
         yield part_of_records("fairness", list(records))
 
 
-def _records(criterion: str, members: list[ProtectedGroup], settings: Settings) -> Iterator[dict[str, Any]]:
+def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Iterator[dict[str, Any]]:
     metrics = {
         name: Measured(*map(np.array, zip(*(member.metrics[name] for member in members), strict=True)))
         for name in CRITERIA[criterion]
     }
     titles = np.array([_title(member.group) for member in members], object)
-    judged = np.array([is_judged(measured, settings) for measured in metrics.values()])
-    thresholds = [np.nan] if CALIBRATION in metrics else thresholds_of_model(members[0].group.model, settings)
+    judged = np.array([is_judged(measured, plan.measuring) for measured in metrics.values()])
+    thresholds = (
+        [np.nan] if CALIBRATION in metrics else thresholds_of_model(members[0].group.model, plan.head)
+    )
     waits = criterion != "demographic_parity" and any(member.is_provisional for member in members)
-    for form, gap in gaps(metrics, settings).items():
+    for form, gap in gaps(metrics, plan.measuring).items():
         for index, threshold in enumerate(thresholds):
             record: dict[str, Any] = {
                 "metric": f"{criterion}_{form}",
@@ -85,7 +89,7 @@ def _records(criterion: str, members: list[ProtectedGroup], settings: Settings) 
             if np.isnan(gap.value[index]):
                 short = [n for n, its in zip(metrics, judged, strict=True) if its[:, index].sum() < 2]
                 is_infinite = judged[0, :, index] & np.isinf(next(iter(metrics.values())).value[:, index])
-                yield record | {"note": _why_undefined(short, titles[is_infinite].tolist(), settings)}
+                yield record | {"note": _why_undefined(short, titles[is_infinite].tolist(), plan.measuring)}
             else:
                 record |= {name: values[index] for name, values in gap._asdict().items()}
                 yield record | {name: titles[record[name]] for name in ("lowest", "highest")}
@@ -95,11 +99,11 @@ def _title(group: Group) -> str:
     return ",".join(NULL if value is None else value for value in segment_values(group.segment).values())
 
 
-def _why_undefined(short_of_groups: list[str], infinite: list[str], settings: Settings) -> str:
+def _why_undefined(short_of_groups: list[str], infinite: list[str], measuring: Measuring) -> str:
     if infinite:
         return f"the scores predict positives for {some(infinite, 5)}, and none came"
     if not short_of_groups:
         return "the rate is 0 in every group"
     name = short_of_groups[0]
     also = " and scores within [0, 1]" * (name == CALIBRATION)
-    return f"fewer than two groups have {settings.min_group_rows:,} {RESTS_ON[name]}{also}"
+    return f"fewer than two groups have {measuring.min_group_rows:,} {RESTS_ON[name]}{also}"

@@ -15,7 +15,7 @@ from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goals import Goal, Limit, goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.metric_rows import INEXACT_EXPIRED, NO_LABELS
 
@@ -25,7 +25,7 @@ _LOOSE = "a threshold inside one of the histogram's bins may do better; `exact` 
 
 
 def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
-    curve, goals = inputs.corners, list(goals_of(inputs.settings))
+    curve, goals = inputs.corners, list(goals_of(inputs.measuring))
     threshold, value, tp, fp = np.stack([goal.point(_candidates(goal, inputs)) for goal in goals], axis=2)
     point = Confusion(tp, fp, curve.all_positives - tp, curve.all_negatives - fp)
     unmet, is_loose = np.isnan(value), np.stack([goal.is_loose(inputs) for goal in goals], axis=1)
@@ -42,17 +42,17 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
             notes[note] = notes.get(note, False) | (applies & (np.arange(len(goals)) == index))
     notes |= {_LOOSE: is_loose, "flagging no row is best": np.isinf(threshold)}
     names = [(goal.name, goal.target) for goal in goals]
-    return _rows(keys, names, oriented(threshold, inputs.settings), value, point, notes)
+    return _rows(keys, names, oriented(threshold, inputs.head), value, point, notes)
 
 
-def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, settings: Settings) -> TablePart:
+def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, plan: Plan) -> TablePart:
     """The rows of `top_k`. Their `value` counts all rows, and their other columns the labelled ones."""
-    found = Budgets.of(all_scores, settings.top_k)
+    found = Budgets.of(all_scores, plan.measuring.top_k)
     positives, negatives = (
         Curve.of(all_scores).sum(name).cumsum(axis=1)[:, -1:] for name in ("positives", "labelled_negatives")
     )
     point = Confusion(found.tp, found.fp, positives - found.tp, negatives - found.fp)
-    unmet, is_loose = np.isnan(found.flagged), found.are_loose(settings)
+    unmet, is_loose = np.isnan(found.flagged), found.are_loose(plan.measuring)
     notes = {
         "no valid rows": all_scores.sizes[:, None] == 0,
         INEXACT_EXPIRED: is_loose & has_expired[:, None],
@@ -61,8 +61,8 @@ def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, settin
         _LOOSE: is_loose,
         NO_LABELS: positives + negatives == 0,
     }
-    names = [("top_k", budget) for budget in settings.top_k]
-    return _rows(keys, names, oriented(found.threshold, settings), found.flagged, point, notes)
+    names = [("top_k", budget) for budget in plan.measuring.top_k]
+    return _rows(keys, names, oriented(found.threshold, plan.head), found.flagged, point, notes)
 
 
 def _rows(
@@ -96,7 +96,7 @@ def _too_few(limit: Limit, point: Confusion, inputs: MetricInput) -> tuple[str, 
     rows = limit.rows + " rows" * (limit.rows == "flagged")
     if not limit.share:
         return "100% on these rows does not show that it holds on new ones", np.ones(point.tp.shape, bool)
-    needed = math.log1p(-inputs.settings.confidence) / math.log1p(-limit.share) if limit.share < 1 else 0
+    needed = math.log1p(-inputs.measuring.confidence) / math.log1p(-limit.share) if limit.share < 1 else 0
     # With weights, a row counts for as much as a typical error weighs.
     unseen, _ = inputs.unseen_confusion
     present = ratio(getattr(point, limit.rows), unseen.fn if limit.errors == Status.POSITIVE else unseen.fp)

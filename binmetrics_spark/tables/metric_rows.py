@@ -13,7 +13,7 @@ from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Estimate, Metric, rate_estimate
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
 OF_UNLABELLED_TOO = ("flagged_rate", "label_coverage")
@@ -36,22 +36,25 @@ class MetricColumn(NamedTuple):
     place: int = 0  # among the thresholds
 
 
-def metrics_of_model(model: str, settings: Settings, is_binary: bool) -> list[Metric]:
-    if not is_binary:
+def metrics_of_model(model: str, inputs: MetricInput) -> list[Metric]:
+    head = inputs.head
+    if not inputs.is_binary:
         means = (metric for metric in METRICS.values() if metric.kind == "classes")
         return [*(METRICS[name] for name in ("accuracy", "majority_accuracy", "label_coverage")), *means]
     chosen = [
-        metric for metric in METRICS.values() if not metric.absence(settings) and metric.kind != "classes"
+        metric
+        for metric in METRICS.values()
+        if not metric.absence(head, inputs.measuring) and metric.kind != "classes"
     ]
-    if settings.has_scores(model):
+    if head.has_scores(model):
         return chosen
-    kinds = ("threshold", "balance") if settings.column_of(model) == settings.prediction else ("balance",)
+    kinds = ("threshold", "balance") if head.column_of(model) == head.prediction else ("balance",)
     return [metric for metric in chosen if metric.kind in kinds]
 
 
-def thresholds_of_model(model: str, settings: Settings) -> list[float]:
+def thresholds_of_model(model: str, head: Head) -> list[float]:
     """Logged decisions have no threshold that we know of."""
-    return list(settings.thresholds_of(model)) if settings.has_scores(model) else [np.nan]
+    return list(head.thresholds_of(model)) if head.has_scores(model) else [np.nan]
 
 
 def metrics_table(
@@ -86,13 +89,13 @@ def metrics_table(
 
 
 def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
-    for metric in metrics_of_model(model, inputs.settings, inputs.is_binary):
+    for metric in metrics_of_model(model, inputs):
         many_classes = metric.name == "accuracy" and not inputs.is_binary
         numbers = _numbers(
             metric, _class_accuracy(inputs) if many_classes else metric.estimate(inputs), inputs
         )
         if metric.kind == "threshold":
-            for index, threshold in enumerate(thresholds_of_model(model, inputs.settings)):
+            for index, threshold in enumerate(thresholds_of_model(model, inputs.head)):
                 yield MetricColumn(metric, threshold, numbers[:, :, index], index)
         else:
             yield MetricColumn(metric, np.nan, numbers)

@@ -23,11 +23,11 @@ from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.diagnosis import search
 from binmetrics_spark.join import ids, index
 from binmetrics_spark.pipeline import counting
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from tests.counts.strategies import ANY_SCORES, seeded
 from tests.support.files import ROOT, assert_same_tables, predictions, run_of, write, write_days
+from tests.support.jobs import plan_of
 from tests.support.shapes import HARD_SHAPES, SHAPES
 
 FAULTY = st.sampled_from([None, float("nan"), float("inf")])
@@ -57,7 +57,7 @@ def assert_twins(columns, settings):
         with using(loops), pytest.MonkeyPatch.context() as patch:
             patch.setattr(kernel, "_GRID_BYTES", 0)  # running grids add in another order
             parts = [counts for rows in halves for counts in count_rows(rows, settings, loops)]
-            found.append(Counts.concat([*parts, merge(parts, settings.bins)]))
+            found.append(Counts.concat([*parts, merge(parts, settings.measuring.bins)]))
     ours, theirs = found
     assert ours.keys == theirs.keys
     assert ours.sums.keys() == theirs.sums.keys()
@@ -79,7 +79,7 @@ def assert_running_grids_change_no_bin(columns, settings, batches=4):
             *(counts for its in rows for counts in counter.add(replace(its, loops=loops))),
             *counter.close(),
         ]
-        whole = merge(parts, settings.bins)
+        whole = merge(parts, settings.measuring.bins)
         found.append(whole.take(np.array(sorted(range(len(whole)), key=whole.keys.__getitem__))))
     ours, theirs = (counts.labelled for counts in found)
     assert found[0].keys == found[1].keys
@@ -88,7 +88,7 @@ def assert_running_grids_change_no_bin(columns, settings, batches=4):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert [*ours.sums] == [*theirs.sums]
     for name, values in ours.sums.items():
-        rounding = 1e-12 if settings.weight or name == "score_sum" else 0
+        rounding = 1e-12 if settings.head.weight or name == "score_sum" else 0
         np.testing.assert_allclose(values, theirs.sums[name], rounding, rounding, err_msg=name)
     return sum(len(part) for part in parts if not part.sums["rows"].any())
 
@@ -108,7 +108,7 @@ def test_a_running_grid_gives_the_same_bins_for_every_shape_of_scores(shape, set
         "version": random.choice(["a", "b"], size),
     }
     assert_running_grids_change_no_bin(
-        columns, Settings(segment=("country",), period="day", bins=32, **settings), 7
+        columns, plan_of(segment=("country",), period="day", bins=32, **settings), 7
     )
 
 
@@ -118,7 +118,7 @@ def test_a_running_grid_takes_the_fine_scores_and_leaves_a_coarse_or_a_moved_seg
     score[country == "coarse"] = score[country == "coarse"].round(2)
     score[(country == "moved") & (np.arange(len(country)) > 12_000)] *= -300
     columns = {"label": random.integers(2, size=len(country)), "score": score, "country": country}
-    assert assert_running_grids_change_no_bin(columns, Settings(segment=("country",), bins=64)) == 2
+    assert assert_running_grids_change_no_bin(columns, plan_of(segment=("country",), bins=64)) == 2
 
 
 def test_a_table_of_pairs_is_added_up_alike():
@@ -168,7 +168,7 @@ def test_any_rows_are_counted_alike(settings, data, rows, bins):
         "country": column(st.sampled_from("xxxxy")),
         "version": column(st.sampled_from("ab")),
     }
-    assert_twins(columns, Settings(segment=("country",), bins=bins, **settings))
+    assert_twins(columns, plan_of(segment=("country",), bins=bins, **settings))
 
 
 @pytest.mark.parametrize("shape", SHAPES | HARD_SHAPES)
@@ -176,7 +176,7 @@ def test_every_shape_of_scores_is_counted_alike_in_groups_of_all_sizes(shape):
     labels, scores = (SHAPES | HARD_SHAPES)[shape](30_000)
     country = np.minimum(np.random.default_rng(0).zipf(1.5, len(labels)), 40)
     assert_twins(
-        {"label": labels, "score": scores, "country": country}, Settings(segment=("country",), bins=256)
+        {"label": labels, "score": scores, "country": country}, plan_of(segment=("country",), bins=256)
     )
 
 
@@ -204,7 +204,7 @@ def test_the_probe_finds_the_same_labels():
 @given(st.lists(ANY_SCORES, min_size=1, max_size=30), st.booleans(), st.sampled_from([2, 64]))
 def test_packing_loses_nothing(scores, is_weighted, bins):
     columns = {"label": np.arange(len(scores)) % 2, "score": scores, "weight": np.arange(len(scores)) / 7 + 1}
-    settings = Settings(weight="weight" if is_weighted else None, bins=bins)
+    settings = plan_of(weight="weight" if is_weighted else None, bins=bins)
     (counts,) = count_rows(decode(Batch.of_table(pa.table(columns)), settings), settings)
     packed = pickle.loads(pickle.dumps(counts.labelled.packed()))
     assert_same_bins(counts.labelled.unpacked(counts.labelled.offsets, packed), counts.labelled)

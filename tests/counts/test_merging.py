@@ -13,10 +13,10 @@ from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.counts.scan_stats import stats_of
 from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.counts.state import Counts, merge, merge_stream
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from tests.counts.strategies import WHOLE_WEIGHTS, samples, seeded
+from tests.support.jobs import plan_of
 from tests.support.shapes import HARD_SHAPES, SHAPES
 
 BINS = st.sampled_from([2, 3, 8, 64])
@@ -60,7 +60,7 @@ def naive_histogram(labels, scores, bins):
 
 
 def histogram(labels, scores, bins, partitions):
-    parts = counts_of_parts({"label": labels, "score": scores}, partitions, Settings(bins=bins))
+    parts = counts_of_parts({"label": labels, "score": scores}, partitions, plan_of(bins=bins))
     found = merge(parts, bins).labelled
     return list(zip(found.low, found.high, found.sum("positives"), found.sum("rows"), strict=True))
 
@@ -92,7 +92,7 @@ def test_any_split_merged_in_any_order_and_nesting_equals_the_whole(sample, bins
     }
     weight = None if sample.weights is None else "weight"
     columns |= {weight: sample.weights} if weight else {}
-    settings = Settings(
+    settings = plan_of(
         bins=bins, segment=("shop",), prediction="decision", weight=weight, threshold=(0.2, 0.5)
     )
     part_of_row = random.integers(0, 5, size)
@@ -104,23 +104,23 @@ def test_any_split_merged_in_any_order_and_nesting_equals_the_whole(sample, bins
 
 def test_empty_counts_change_nothing():
     labels, scores = SHAPES["balanced"](500)
-    (counts,) = counts_of_parts({"label": labels, "score": scores}, 1, Settings(bins=16))
+    (counts,) = counts_of_parts({"label": labels, "score": scores}, 1, plan_of(bins=16))
     assert_same_counts(merge([Counts.of(counts.keys, {}), counts], 16), counts)
 
 
 def test_a_batch_without_rows_counts_nothing():
     table = pa.table({"label": [1], "score": [0.5], "shop": ["a"], "weight": [1.0]}).slice(0, 0)
-    settings = Settings(segment=("shop",), weight="weight")
+    settings = plan_of(segment=("shop",), weight="weight")
     rows = decode(Batch.of_table(table), settings)
     assert [key for counts in count_rows(rows, settings) for key in counts.keys] == []
-    assert stats_of(rows, settings) == {}
+    assert stats_of(rows, settings.head) == {}
 
 
 def test_merging_in_little_memory_loses_nothing(monkeypatch):
     labels, scores = SHAPES["logit"](20_000)
     # Segments of very different sizes, so that one batch takes both the sort and the grid.
     shop = np.random.default_rng(0).geometric(0.4, len(labels))
-    columns, settings = {"label": labels, "score": scores, "shop": shop}, Settings(bins=32, segment=("shop",))
+    columns, settings = {"label": labels, "score": scores, "shop": shop}, plan_of(bins=32, segment=("shop",))
     (whole,) = counts_of_parts(columns, 1, settings)
     monkeypatch.setattr(state, "MERGE_BYTES", 20_000)
     streamed = list(merge_stream(counts_of_parts(columns, 9, settings), 32))

@@ -7,8 +7,7 @@ from sklearn.metrics import roc_auc_score
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import PeriodRule, build_calendar, period_order
 from binmetrics_spark.errors import InputError, SettingsError
-from binmetrics_spark.settings import Settings
-from tests.support.jobs import evaluate
+from tests.support.jobs import evaluate, plan_of
 from tests.support.shapes import SHAPES
 
 
@@ -27,7 +26,7 @@ def hours_from(start, count):
     ["2026-01-05", "2026/1/5", "2026.01.05", "20260105", "2026-01-05 23:59:59", "2026-01-06T00:30+01:00"],
 )
 def test_a_day_has_one_spelling(text):
-    assert PeriodRule(Settings()).of_text(text) == "2026-01-05"
+    assert PeriodRule(plan_of().timing).of_text(text) == "2026-01-05"
 
 
 @pytest.mark.parametrize("text", ["2016", "01/05/2026", "2026-02-30", "week 3"])
@@ -51,7 +50,7 @@ def test_other_values_stay_as_they_are(text):
     ],
 )
 def test_several_columns_make_one_period(parts, period):
-    assert PeriodRule(Settings(grain=("hour",))).of_parts(parts) == period
+    assert PeriodRule(plan_of(grain=("hour",)).timing).of_parts(parts) == period
 
 
 @pytest.mark.parametrize(("day", "hours"), [(date(2026, 3, 8), 23), (date(2026, 11, 1), 25)])
@@ -63,7 +62,7 @@ def test_days_follow_the_clock_changes_of_the_zone(day, hours):
 
 
 def test_the_repeated_hour_sorts_in_time_order():
-    rule = PeriodRule(Settings(timezone="Europe/Berlin", grain=("hour",)))
+    rule = PeriodRule(plan_of(timezone="Europe/Berlin", grain=("hour",)).timing)
     hours = [rule.of_time(instant) for instant in hours_from(datetime(2026, 10, 24, 22, tzinfo=UTC), 6)]
     assert len(set(hours)) == 6
     assert hours == sorted(hours) == sorted(hours, key=period_order)
@@ -149,7 +148,7 @@ def test_a_window_that_starts_before_the_range_is_marked_short(mode):
     ],
 )
 def test_since_and_until_are_inclusive(periods, limits, kept):
-    assert set(build_calendar(periods, Settings(period="at", **limits))) == {periods[at] for at in kept}
+    assert set(build_calendar(periods, plan_of(period="at", **limits).timing)) == {periods[at] for at in kept}
 
 
 def test_rows_out_of_range_are_neither_counted_nor_judged():
@@ -186,4 +185,4 @@ def test_a_day_that_does_not_exist_is_refused_before_the_scan():
     with pytest.raises(SettingsError, match="no such day"):
         rows_by_period(["2026-01-01"], until="2026-02-30")
     with pytest.raises(InputError, match="must look like the periods"):
-        build_calendar({"2026-01-01"}, Settings(period="at", until="2026-02-30"))
+        build_calendar({"2026-01-01"}, plan_of(period="at", until="2026-02-30").timing)

@@ -218,7 +218,10 @@ def monitor(
     stats = {
         StatKey("", at, "label", name): RowCount(rows, "") for at, rows in sizes.items() for name in "01"
     }
-    ledger = Ledger([Entry("", Signature.of(settings), stats=stats).with_chunks([written])], persisted)
+    ledger = Ledger(
+        [Entry("", Signature.of(jobs.plan_of(**vars(settings))), stats=stats).with_chunks([written])],
+        persisted,
+    )
     row = {"run_id": "simulated", "settings": settings.as_json(), "started_at": LONG_AFTER}
     row |= {"as_of": labels_at, "open_periods": open_periods}
     names = {Group(key.model, key.segment, ALL, ALL) for key in cells.keys}

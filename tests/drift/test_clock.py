@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from tests.drift.simulation import day, exactly, monitor
 
 DAYS = exactly(0, [5000] * 30)
@@ -119,7 +119,7 @@ def test_a_clock_that_cannot_work_is_refused(tmp_path):
     with pytest.raises(bm.SettingsError, match="needs periods that are dates"):
         monitor(exactly(0, [5] * 3, periods=["1", "2", "3"]), expect_within="6h")
     with pytest.raises(bm.SettingsError, match='`expect_within` cannot be "soon"'):
-        settings_for("monitor", {"expect_within": "soon"})
+        plan_for("monitor", {"expect_within": "soon"})
     (tmp_path / "both.toml").write_text('expect_within = "6H"\nas_of = 2026-01-31\n')
-    assert settings_for("monitor", {}, tmp_path / "both.toml").expect_within == "6h"
-    assert settings_for("evaluate", {}, tmp_path / "both.toml").as_of == "2026-01-31"
+    assert plan_for("monitor", {}, tmp_path / "both.toml").expect_within == "6h"
+    assert plan_for("evaluate", {}, tmp_path / "both.toml").as_of == "2026-01-31"

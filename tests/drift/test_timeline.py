@@ -7,13 +7,13 @@ from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import build_calendar
 from binmetrics_spark.drift.timeline import build_timelines
 from binmetrics_spark.errors import InputError, SettingsError
-from binmetrics_spark.settings import Settings
 from tests.drift.simulation import daily_rates, day, exactly, labelled, monitor, scored
+from tests.support.jobs import plan_of
 
 
 def periods_of(base_periods, **options) -> list[str]:
-    settings = Settings(period="day", **options)
-    (timeline,) = build_timelines(build_calendar(base_periods, settings), settings).values()
+    settings = plan_of(period="day", **options)
+    (timeline,) = build_timelines(build_calendar(base_periods, settings.timing), settings).values()
     return timeline.periods
 
 
@@ -121,6 +121,6 @@ def test_settings_that_cannot_be_met_are_refused(options, message):
 
 def test_periods_must_exist_and_have_an_order():
     with pytest.raises(SettingsError, match="--period"):
-        build_timelines(build_calendar([], Settings()), Settings())
+        build_timelines(build_calendar([], plan_of().timing), plan_of())
     with pytest.raises(InputError, match="ambiguous"):
         periods_of(["spring", "summer"])

@@ -10,10 +10,9 @@ from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.exact import ranks
 from binmetrics_spark.exact.ranges import SortedRun, merge_runs
 from binmetrics_spark.exact.rescan import Rescan
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
-from tests.support.jobs import evaluate_scores
+from tests.support.jobs import evaluate_scores, plan_of
 from tests.support.shapes import HARD_SHAPES, SHAPES
 
 SETTINGS = {"bins": 16, "range_rows": 500, "exact": True}
@@ -55,7 +54,7 @@ def test_other_rows_in_the_second_scan_are_refused(change, monkeypatch):
     original, rows = SHAPES["balanced"](2000), Rescan.rows
     other = Batch.of_table(pa.table(list(change(*original)), ["label", "score"]))
     monkeypatch.setattr(
-        Rescan, "rows", lambda *arguments: rows(*arguments).map(lambda _: decode(other, Settings()))
+        Rescan, "rows", lambda *arguments: rows(*arguments).map(lambda _: decode(other, plan_of()))
     )
     with pytest.raises(InputChangedError):
         evaluate_scores(*original, **SETTINGS)

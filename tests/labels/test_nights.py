@@ -23,7 +23,7 @@ class Warehouse:
     def __init__(self, folder, monkeypatch):
         self.folder, self.counted, self.probed = folder, set(), set()
         self.settings = SETTINGS | {"labels": folder / "labels", "label_window": "3d"}
-        read, place, placing = arrow_reader._Reading.parts_of, updating.scan, []
+        read, place, placing = arrow_reader._FileReader.parts_of, updating.scan, []
 
         def spy(reading, piece):
             if piece.file.partition.startswith("day="):
@@ -37,7 +37,7 @@ class Warehouse:
             finally:
                 placing.clear()
 
-        monkeypatch.setattr(arrow_reader._Reading, "parts_of", spy)
+        monkeypatch.setattr(arrow_reader._FileReader, "parts_of", spy)
         monkeypatch.setattr(updating, "scan", spy_on_placing)
 
     def log(self, paid):

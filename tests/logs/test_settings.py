@@ -12,7 +12,7 @@ from sklearn.metrics import confusion_matrix
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.demo import write_logs
 from tests.labels.chargebacks import arrow
 from tests.logs.scored import LONG, assert_values, expected_values, long_form, requests, write_log
@@ -257,7 +257,7 @@ def test_a_band_includes_its_lower_edge_whatever_the_type(kind):
 
 def test_days_ago_go_by_the_time_zone_and_by_as_of():
     def bounds(**given):
-        settings = settings_for("evaluate", {"period": "day", "since": "45D", "until": "Yesterday"} | given)
+        settings = plan_for("evaluate", {"period": "day", "since": "45D", "until": "Yesterday"} | given)
         return settings.since, settings.until
 
     assert bounds(as_of="2026-03-01") == ("2026-01-15", "2026-02-28")
@@ -303,7 +303,7 @@ def test_text_that_is_no_number_has_no_band():
 def test_thresholds_by_model_as_people_write_them(tmp_path):
     (tmp_path / "a.toml").write_text('model_column = "m"\n[threshold]\nv1.2 = 0.3\n"a=b" = [0.2, 0.1]\n')
     flags = LONG | {"threshold": ["a=b=0.1", "v1.2 = .3", "a=b=0.2"]}
-    for settings in (settings_for("evaluate", {}, tmp_path / "a.toml"), settings_for("evaluate", flags)):
+    for settings in (plan_for("evaluate", {}, tmp_path / "a.toml"), plan_for("evaluate", flags)):
         assert settings.thresholds == {"v1.2": (0.3,), "a=b": (0.1, 0.2), None: (0.5,)}
 
 

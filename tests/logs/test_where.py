@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.where.filtering import filtered
 from tests.support.files import predictions, row_of, rows_by, run_of, write
@@ -57,7 +57,7 @@ def table(rows=300):
 
 def kept(rows, where, **settings):
     rows = rows.flatten()
-    batch = filtered(settings_for("evaluate", {"where": where} | settings), Batch.of_table(rows))
+    batch = filtered(plan_for("evaluate", {"where": where} | settings), Batch.of_table(rows))
     return batch.array("label").to_pylist()
 
 
@@ -148,7 +148,7 @@ def test_values_that_cannot_be_compared_are_refused(where, message):
 )
 def test_nothing_but_a_condition_is_accepted(where, message):
     with pytest.raises(bm.SettingsError, match=message):
-        settings_for("evaluate", {"where": where})
+        plan_for("evaluate", {"where": where})
 
 
 def test_a_long_chain_is_not_deep():

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 
 import binmetrics_spark as bm
-from binmetrics_spark.config import settings_for
+from binmetrics_spark.config import plan_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.sources.opening import open_source
 from binmetrics_spark.sources.where.filtering import filtered, may_match
@@ -237,16 +237,16 @@ def assert_like_spark(frame, conditions, **source):
         "row", *(f"({with_padded_between(where)}) IS TRUE AS c{at}" for at, where in enumerate(conditions))
     )
     expected = expected.toArrow().sort_by("row")
-    settings = settings_for(
+    settings = plan_for(
         "evaluate", {"label": "row", "segment": [*COLUMNS, *FOLDERS], "timezone": ZONE} | source
     )
-    engine = choose_engine(settings)
+    engine = choose_engine(settings.settings)
     source = open_source("evaluate", engine, None, None, settings, use_hadoop=False)
     batches, wrong = engine.collect(source.batches(source.in_range)), []
     for where, is_met in zip(conditions, expected.columns[1:], strict=True):
-        settings = replace(source.settings, segment=(), condition=parse_condition(where))
-        opened = np.repeat([may_match(name, settings) for name in sorted(source.in_range, key=month_of)], 40)
-        rows = np.concatenate([filtered(settings, batch).array("row") for batch in batches])
+        reading = replace(source.plan.changed(segment=()), condition=parse_condition(where)).reading
+        opened = np.repeat([may_match(name, reading) for name in sorted(source.in_range, key=month_of)], 40)
+        rows = np.concatenate([filtered(reading, ["row"], batch).array("row") for batch in batches])
         if sorted(rows[opened[rows]]) != np.flatnonzero(is_met).tolist():
             wrong.append(where)
     assert not wrong

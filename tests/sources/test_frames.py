@@ -15,11 +15,10 @@ from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.engine.local import LocalEngine
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.frames import MemoryFrame
 from binmetrics_spark.tables.schemas import SCHEMAS
 from tests.support.files import assert_same_tables, predictions, row_of, write, write_days
-from tests.support.jobs import in_tasks
+from tests.support.jobs import in_tasks, plan_of
 
 SETTINGS = {"segment": "country", "period": "day", "weight": "weight"}
 LABELS, SCORES = [1, 0, 1, 0], [0.75, 0.5, 0.25, 0.125]
@@ -114,7 +113,7 @@ def test_what_goes_to_executors_holds_each_row_once(form):
     frame = pl.DataFrame({"user": users.cast(pl.Categorical) if "categorical" in form else users})
     table = pa.table(frame) if "views" in form else frame.to_arrow()
     with in_tasks(20):
-        shares = MemoryFrame(table, LocalEngine()).batches({"user": ("user",)}, Settings()).origin
+        shares = MemoryFrame(table, LocalEngine()).batches({"user": ("user",)}, plan_of()).origin
     sent = list(map(pickle.dumps, shares))
     assert sum(map(len, sent)) < 1.5 * table.nbytes
     assert [

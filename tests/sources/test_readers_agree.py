@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import binmetrics_spark as bm
-from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import read_pieces, split_evenly
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.store.paths import locate
 from tests.support.files import assert_same_tables, rows_of, write
+from tests.support.jobs import plan_of
 
 LABEL_TYPES = [pa.bool_(), pa.int8(), pa.uint8(), pa.int64(), pa.float32(), pa.string()]
 SCORE_TYPES = [
@@ -81,7 +81,9 @@ def test_tasks_read_every_row_once(tmp_path_factory, shapes, tasks):
         files.append(DataFile(locate(str(path), None), listed_size, 0, ""))
         total += rows
     batches = [
-        b for share in split_evenly(files, tasks) for b in read_pieces(iter(share), [], Settings(label=None))
+        b
+        for share in split_evenly(files, tasks)
+        for b in read_pieces(iter(share), [], plan_of(label=None).reading)
     ]
     assert sorted(score for batch in batches for score in batch.columns["score"].to_pylist()) == list(
         range(total)

@@ -9,7 +9,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.kernel import count_rows
-from binmetrics_spark.settings import FIELDS, REUSE, Settings
+from binmetrics_spark.settings import FIELDS, REUSE
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import FileSource
@@ -18,6 +18,7 @@ from binmetrics_spark.store.ledger import load_ledger, save_ledger
 from binmetrics_spark.store.paths import locate
 from binmetrics_spark.store.signature import Signature
 from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write, write_days
+from tests.support.jobs import plan_of
 
 
 def files(result):
@@ -146,14 +147,20 @@ def test_a_setting_that_shapes_the_counts_recounts(warehouse, change):
 def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
     read = set()
 
-    class Watched(Settings):
-        def __getattribute__(self, name):
+    class Watched:
+        def __init__(self, part):
+            self._part = part
+
+        def __getattr__(self, name):
             read.add(name)
-            return super().__getattribute__(name)
+            return getattr(self._part, name)
 
     rows = predictions(50).append_column("flag", [[0, 1] * 25]).append_column("day", [["2026-01-01"] * 50])
-    settings = Watched(prediction="flag", weight="weight", segment=("country",), period="day")
-    assert list(count_rows(decode(Batch.of_table(rows), settings), settings))
+    plan = plan_of(prediction="flag", weight="weight", segment=("country",), period="day")
+    parts = ("settings", "head", "timing", "segmenting", "joining", "reading", "measuring", "limits")
+    vars(plan).update({name: Watched(getattr(plan, name)) for name in parts})
+    assert list(count_rows(decode(Batch.of_table(rows), plan), plan))
+    assert {"bins", "weight", "timezone"} <= read
     reusing = {name for name in read & FIELDS.keys() if FIELDS[name].metadata["counts"] == REUSE}
     # Limits only refuse and `group` is for the second scan. The ledger lists a partition's hours and sums.
     accounted_for = {"group", "grain", "since", "until", "amount"}

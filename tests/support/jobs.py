@@ -13,7 +13,8 @@ import pytest
 import binmetrics_spark as bm
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import log
-from binmetrics_spark.settings import FIELDS
+from binmetrics_spark.plan import Plan
+from binmetrics_spark.settings import FIELDS, Settings
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 
@@ -66,6 +67,10 @@ def evaluate(columns: dict, partitions: int | Sequence[np.ndarray] = 1, **settin
 
 def compare(columns: dict, partitions: int = 1, **settings) -> Finished:
     return _run(bm.compare, columns, partitions, {"score": ("old", "new")} | settings)
+
+
+def plan_of(**settings) -> Plan:
+    return Plan(Settings(**settings))
 
 
 def settings_of(job: str, settings: dict) -> dict:

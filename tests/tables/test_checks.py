@@ -6,9 +6,8 @@ import pytest
 import binmetrics_spark as bm
 from binmetrics_spark.errors import SettingsError
 from binmetrics_spark.metrics.checks import Check
-from binmetrics_spark.settings import Settings
 from tests.support.files import predictions, write, write_days
-from tests.support.jobs import evaluate
+from tests.support.jobs import evaluate, plan_of
 
 # In DE the model is right in week 9 and wrong in week 10. FR has only negatives, and none in week 10.
 ROWS = {
@@ -192,7 +191,7 @@ def test_a_near_miss_is_not_rounded_onto_the_limit():
 )
 def test_a_faulty_check_is_refused_before_any_data_is_read(text, message):
     with pytest.raises(SettingsError, match=message):
-        Check.parse(text, Settings(segment=("country",)))
+        Check.parse(text, plan_of(segment=("country",)))
 
 
 @pytest.mark.parametrize("comparison", [">=", "<=", ">", "<"])

@@ -71,7 +71,7 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "models": [visible(model) for model in view.models],
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": wording.level(view.settings.confidence),
-        "isWeighted": view.settings.is_weighted,
+        "isWeighted": view.head.is_weighted,
         "olderMonitor": caveat_of(view, "monitor").prefix,
         "arrivals": arrival_chart(view),
         "grains": [

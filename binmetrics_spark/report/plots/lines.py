@@ -44,14 +44,14 @@ def listed(value: Any) -> list[Any]:
 
 
 def periods_of(view: View, wanted: Wanted) -> list[str]:
-    return _once(period_meant(period, wanted.grain, view.settings) for period in listed(wanted.period))
+    return _once(period_meant(period, wanted.grain, view.plan) for period in listed(wanted.period))
 
 
 def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Line]:
-    named = (model_meant(model, view.settings) for model in listed(wanted.model))
+    named = (model_meant(model, view.plan) for model in listed(wanted.model))
     models = _once(each for model in named for each in (view.models if model is None else [model]))
     segments = _once(
-        segment_meant(each, view.settings) for one in listed(wanted.segment) for each in _spread(one)
+        segment_meant(each, view.plan) for one in listed(wanted.segment) for each in _spread(one)
     )
     periods = periods_of(view, wanted)
     if wanted.threshold is not None and not by_threshold:
@@ -70,7 +70,7 @@ def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Lin
             raise SettingsError("there are no rows for model {}, segment {}, period {}".format(*key) + by)
         row = row_meant(found[key], ["grain"])
         thresholds = _thresholds(view, row["model"], wanted.threshold) if by_threshold else [None]
-        is_provisional = row["provisional"] and view.settings.has_labels
+        is_provisional = row["provisional"] and view.head.has_labels
         lines += [Line(_group_of(row), threshold, is_provisional) for threshold in thresholds]
     return lines
 
@@ -117,11 +117,11 @@ def _spread(segment: object) -> list[object]:
 
 
 def _thresholds(view: View, model: str, wanted: Any) -> list[float | None]:
-    if not view.settings.has_scores(model):
+    if not view.head.has_scores(model):
         return [None]
     if (wanted := wanted.get(model) if isinstance(wanted, Mapping) else wanted) is None:
         return [view.threshold_of(model)]
-    own = view.settings.thresholds_of(model)
+    own = view.head.thresholds_of(model)
     if unknown := [threshold for threshold in listed(wanted) if threshold not in own]:
         raise SettingsError(
             f"model {model} was evaluated at the thresholds {some(map(all_digits, own))}, "

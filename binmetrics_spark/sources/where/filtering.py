@@ -1,7 +1,7 @@
 """Which rows and which partitions meet a condition, in SQL's logic of true, false and NULL."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -15,7 +15,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.errors import InputError, first_line, quoted
 from binmetrics_spark.expression import CONNECTIVES, Expression
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.plan import Reading
 from binmetrics_spark.sources.batch import Batch, Column
 from binmetrics_spark.sources.columns import find_in_folders
 from binmetrics_spark.sources.values import UnsuitableColumnError
@@ -41,11 +41,10 @@ _ARITHMETIC = ("+", "-", "*", "/", "%")
 _ZERO = Expression("literal", (0,))
 
 
-def filtered(settings: Settings, batch: Batch) -> Batch:
+def filtered(reading: Reading, needed: Collection[str], batch: Batch) -> Batch:
     """Without the rows for which the condition is false or NULL, and the columns that only it needed."""
-    assert settings.condition
-    is_met = _truth(settings.condition, batch, settings).fill_null(False).to_numpy(zero_copy_only=False)
-    needed = replace(settings, condition=None).columns
+    assert reading.condition
+    is_met = _truth(reading.condition, batch, reading).fill_null(False).to_numpy(zero_copy_only=False)
     batch = replace(batch, columns={name: batch.columns[name] for name in needed if name in batch.columns})
     if is_met.all():
         return batch
@@ -54,7 +53,7 @@ def filtered(settings: Settings, batch: Batch) -> Batch:
     return replace(kept, filtered=removed)
 
 
-def may_match(partition: str, settings: Settings) -> bool:
+def may_match(partition: str, reading: Reading) -> bool:
     """False if the names of its folders rule out every row."""
     folders = segment_values(partition)
 
@@ -71,16 +70,16 @@ def may_match(partition: str, settings: Settings) -> bool:
             n: Categorical.constant(folders[at or ""], 1) for n, at in found.items()
         }
         place = Categorical.constant(partition, 1)
-        return _truth(condition, Batch(columns, place, place), settings)[0].as_py() is outcome
+        return _truth(condition, Batch(columns, place, place), reading)[0].as_py() is outcome
 
-    return not settings.condition or may_be(True, settings.condition)
+    return not reading.condition or may_be(True, reading.condition)
 
 
-def _truth(condition: Expression, batch: Batch, settings: Settings) -> pa.Array:
+def _truth(condition: Expression, batch: Batch, reading: Reading) -> pa.Array:
     if condition.operator in CONNECTIVES:
-        return _connected(condition.operator, [_truth(part, batch, settings) for part in condition.operands])
+        return _connected(condition.operator, [_truth(part, batch, reading) for part in condition.operands])
     try:
-        return _test(condition, batch, settings)
+        return _test(condition, batch, reading)
     except (UnsuitableColumnError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as problem:
         columns = " and ".join(map(quoted, condition.columns)) or "values"
         cause = problem if isinstance(problem, UnsuitableColumnError) else f"fails: {first_line(problem)}"
@@ -93,17 +92,17 @@ def _connected(connective: str, truths: Sequence[pa.Array]) -> pa.Array:
     return reduce(pc.and_kleene if connective == "and" else pc.or_kleene, truths)
 
 
-def _test(predicate: Expression, batch: Batch, settings: Settings) -> pa.Array:
+def _test(predicate: Expression, batch: Batch, reading: Reading) -> pa.Array:
     """A column of few values is tested once for each."""
 
     def on(columns: Mapping[str, Operand], rows: int) -> pa.Array:
-        found = _Evaluation(columns, settings.timezone).value(predicate)
+        found = _Evaluation(columns, reading.timezone).value(predicate)
         truths = types.truths(found.values)
         return pa.repeat(truths[0], rows) if found.is_literal else truths
 
     def operand(name: str, values: pa.Array) -> Operand:
         is_folder = isinstance(batch.columns[name], Categorical)
-        return types.of_column(values, settings.column_types.get(name, ""), is_folder)
+        return types.of_column(values, reading.column_types.get(name, ""), is_folder)
 
     names = predicate.columns
     columns = [batch.columns[name] for name in names]

@@ -1,0 +1,411 @@
+"""What the settings ask for, resolved once, in parts. Code below the jobs gets the part that it needs."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeVar
+
+from binmetrics_spark.expression import Expression
+from binmetrics_spark.settings import Settings
+
+Part = TypeVar("Part")
+
+
+class Inferred(NamedTuple):
+    """What only a whole scan can tell about how its rows must be read."""
+
+    distinct_classes: tuple[str, ...] = ()  # see `LabelRule`
+    labels_from: int | None = None  # the first step of the label window whose labels are all there
+
+    def as_json(self) -> str | None:
+        return json.dumps(self._asdict()) if self != Inferred() else None
+
+    @classmethod
+    def of_json(cls, text: str | None) -> Self:
+        stored = json.loads(text or "{}")
+        return cls(tuple(stored.get("distinct_classes", ())), stored.get("labels_from"))
+
+
+@dataclass(frozen=True)
+class Head:
+    """One binary question: which rows are positive, what they weigh, and the models with their thresholds."""
+
+    label: str | None
+    positive: tuple[str, ...]
+    negative: tuple[str, ...]
+    positives_only: bool
+    distinct_classes: tuple[str, ...]
+    weight: str | None
+    weight_kind: str
+    negatives_kept: float
+    amount: str | None
+    group: str | None
+    score: tuple[str, ...]
+    score_element: int | None
+    lower_is_positive: bool
+    negatives_kept_in_training: float
+    prediction: str | None
+    model_column: str | None
+    baseline: str | None
+    threshold: tuple[float | str, ...]
+    paired_models: Mapping[str, int] | None
+
+    @property
+    def models(self) -> list[str]:
+        """Those that are columns: of scores, then of logged decisions."""
+        return [*self.scored_models, *filter(None, [self.prediction])]
+
+    @property
+    def scored_models(self) -> list[str]:
+        """The baseline comes first."""
+        return sorted(self.paired_models or self.score, key=lambda model: model != self.baseline)
+
+    @property
+    def shadow_models(self) -> list[str]:
+        """Those whose NULL score is no fault, but a row that they were not asked about."""
+        return self.scored_models[1:] if self.baseline else []
+
+    @property
+    def is_long(self) -> bool:
+        """Whether each row is of one model, which `model_column` names."""
+        return bool(self.model_column) and not self.paired_models
+
+    def column_of(self, model: str) -> str:
+        return self.first_model if self.is_long else model
+
+    def score_column(self, model: str) -> str:
+        """A paired model may have any name, even that of a column which the batch has already."""
+        return f"{self.model_column}={model}" if self.paired_models else model
+
+    def has_own_rows(self, model: str) -> bool:
+        """Whether it is judged on only some of the input's rows."""
+        return bool(self.model_column) or model in self.shadow_models
+
+    def has_scores(self, model: str) -> bool:
+        return self.column_of(model) in self.scored_models
+
+    @cached_property
+    def thresholds(self) -> dict[str | None, tuple[float, ...]]:
+        """Of each model that has its own, and under None of the others. Those that flag more come first."""
+        found: dict[str | None, list[float]] = {}
+        for entry in self.threshold:
+            model, _, value = entry.rpartition("=") if isinstance(entry, str) else (None, "", entry)
+            found.setdefault(model, []).append(float(value))
+        found.setdefault(None, [float(value) for value in Settings.threshold])
+        return {model: tuple(sorted(its, reverse=self.lower_is_positive)) for model, its in found.items()}
+
+    def thresholds_of(self, model: str) -> tuple[float, ...]:
+        return self.thresholds.get(model, self.thresholds[None])
+
+    def padded_thresholds(self, model: str) -> tuple[float, ...]:
+        """A model with fewer than others repeats its last."""
+        own = self.thresholds_of(model)
+        return own + own[-1:] * (self.most_thresholds - len(own))
+
+    @property
+    def named_models(self) -> dict[str, str]:
+        """Each with the setting that names it."""
+        named = dict.fromkeys(self.thresholds, "threshold") | {self.baseline: "baseline"}
+        return {model: name for model, name in named.items() if model}
+
+    @property
+    def most_thresholds(self) -> int:
+        """Every model's counts have room for as many."""
+        return max(map(len, self.thresholds.values()))
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight) or self.negatives_kept < 1
+
+    @property
+    def first_model(self) -> str:
+        """Labels that are counted alone go by their column's name."""
+        return next(iter(self.models), self.label or "")
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.label or self.positives_only)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How rows fall into periods."""
+
+    period: str | None
+    grain: tuple[str, ...]
+    timezone: str
+    since: str | None
+    until: str | None
+    label_window: str | None
+
+    @property
+    def period_columns(self) -> tuple[str, ...]:
+        return tuple(_columns_in([self.period] if self.period else []))
+
+
+@dataclass(frozen=True)
+class Segmenting:
+    segment: tuple[str, ...]
+    band: tuple[str, ...]
+    protected: tuple[str, ...]
+
+    @cached_property
+    def slicings(self) -> list[tuple[str, ...]]:
+        """The columns of each `segment`."""
+        return [tuple(_columns_in([entry])) for entry in self.segment]
+
+    @property
+    def protected_slicings(self) -> list[tuple[str, ...]]:
+        """As `segment` spells them."""
+        wanted = set(map(slicing_key, self.protected))
+        return [
+            its
+            for entry, its in zip(self.segment, self.slicings, strict=True)
+            if slicing_key(entry) in wanted
+        ]
+
+    @property
+    def segment_columns(self) -> list[str]:
+        return list(dict.fromkeys(_columns_in(self.segment)))
+
+    @property
+    def bands(self) -> dict[str, list[float]]:
+        """The edges for each column, whose name is case-folded."""
+        entries = (entry.rpartition("=") for entry in self.band)
+        return {column.casefold(): list(map(float, edges.split(","))) for column, _, edges in entries}
+
+
+@dataclass(frozen=True)
+class Joining:
+    """How labels that are kept apart find their rows, and until when."""
+
+    joins_labels: bool
+    id: tuple[str, ...]
+    label_id: tuple[str, ...]
+    label_time: str | None
+    label_window: str | None
+    labels_from: int | None
+    as_of: str | None
+    period: str | None
+    timezone: str
+    probe_megabytes: float
+
+    @property
+    def id_columns(self) -> list[str]:
+        return _columns_in(self.id)
+
+    @property
+    def label_id_columns(self) -> list[str]:
+        return _columns_in(self.label_id or self.id)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which columns a scan reads, and which rows."""
+
+    required_columns: list[str]  # every file must have them
+    descriptive_columns: list[str]  # some file must, and in the others they are NULL
+    optional_columns: list[str]
+    period_columns: tuple[str, ...]
+    scores: tuple[str, ...]
+    varied_columns: frozenset[str]  # of numbers and ids, which are not worth a dictionary
+    advice: Mapping[str, str]  # by column, for when it is missing
+    condition: Expression | None
+    column_types: Mapping[str, str]
+    timezone: str
+
+    @cached_property
+    def columns(self) -> list[str]:
+        others = (*self.optional_columns, *self.period_columns, *self.descriptive_columns)
+        return list(dict.fromkeys([*self.required_columns, *others]))
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """How counts become metrics."""
+
+    confidence: float
+    beta: float
+    max_fpr: float | None
+    min_precision: tuple[float, ...]
+    min_recall: tuple[float, ...]
+    top_k: tuple[int, ...]
+    fp_cost: float | None
+    fn_cost: float | None
+    exact: bool
+    bins: int
+    tolerance: float
+    range_rows: int
+    curve_points: int
+    min_group_rows: int
+    min_label_coverage: float
+    open_periods: frozenset[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    confidence: float
+    baseline_periods: int
+    reference_since: str | None
+    reference_until: str | None
+    min_history: int
+    min_ratio: float
+    min_psi: float
+    production_threshold: float | None
+    false_discovery_rate: float
+    expect_within: str | None
+    expect_labels_within: str
+
+
+@dataclass(frozen=True)
+class Searching:
+    """For weak spots."""
+
+    confidence: float
+    feature: tuple[str, ...]
+    feature_sql: tuple[str, ...]
+    min_odds_ratio: float
+    max_spots: int
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return list(dict.fromkeys(_columns_in(self.feature)))
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_invalid: float
+    max_segments: int
+    max_protected_groups: int
+    max_feature_values: int
+    max_models: int
+    max_periods: int
+    max_groups: int
+    max_classes: int
+    max_value_length: int
+
+
+class _Compiled(cached_property[Part]):
+    """A part of the plan. Each of its fields is the setting, or the finding, of the same name."""
+
+    def __init__(self, kind: type[Part]) -> None:
+        def compiled(plan: "Plan") -> Part:
+            known = vars(plan.settings) | vars(plan) | plan.inferred._asdict()
+            return kind(**{its.name: known[its.name] for its in fields(kind)})  # type: ignore[arg-type]
+
+        super().__init__(compiled)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings = field(default_factory=Settings)  # as the run records them
+    # What the job has found out since.
+    condition: Expression | None = None  # `where`, parsed
+    column_types: Mapping[str, str] = field(default_factory=dict)  # where a table declares them
+    joins_labels: bool = False
+    inferred: Inferred = Inferred()  # noqa: RUF009 (a tuple)
+    open_periods: frozenset[tuple[str, str]] = frozenset()  # (grain, period) whose labels are still to come
+    feature_sql: tuple[str, ...] = ()  # how a condition names each `feature`
+    # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
+    paired_models: Mapping[str, int] | None = None
+    reads_labels: bool = False  # its source is `labels`
+    unread: frozenset[str] = frozenset()  # the settings whose columns a scan does without
+
+    head, timing, segmenting = _Compiled(Head), _Compiled(Timing), _Compiled(Segmenting)
+    joining, measuring, limits = _Compiled(Joining), _Compiled(Measuring), _Compiled(Limits)
+    monitoring, searching = _Compiled(Monitoring), _Compiled(Searching)
+
+    @classmethod
+    def of_json(cls, text: str) -> Self:
+        """From a `runs` row."""
+        return cls(Settings.of_json(text))
+
+    def changed(self, **settings: Any) -> Self:
+        return replace(self, settings=replace(self.settings, **settings))
+
+    def without(self, *settings: str) -> Self:
+        """For a scan that does not need their columns."""
+        return replace(self, unread=self.unread | {*settings})
+
+    @property
+    def of_labels(self) -> Self:
+        """For `labels`, which is read like any input."""
+        source = {"input": self.settings.labels, "table": self.settings.labels_table}
+        plan = self.changed(**source, score=(), segment=(), feature=(), period=None, since=None, until=None)
+        return replace(plan, condition=None, reads_labels=True)
+
+    @cached_property
+    def reading(self) -> Reading:
+        head, joining, optional = self.head, self.joining, []
+        if self.reads_labels:
+            optional = (
+                [head.label] if head.positives_only and head.label and head.label == Settings.label else []
+            )
+            required: dict[str, Sequence[str | None]] = {"label_id": joining.label_id_columns}
+            required |= {"label": [None if optional else head.label], "label_time": [joining.label_time]}
+        else:
+            required = {"id": joining.id_columns, "label": [None if self.joins_labels else head.label]}
+            required |= {"score": head.score}
+            required |= {
+                name: [getattr(head, name)]
+                for name in ("prediction", "model_column", "weight", "amount", "group")
+            }
+        descriptive = {"segment": self.segmenting.segment_columns, "feature": self.searching.feature_columns}
+        descriptive["where"] = [*self.condition.columns] if self.condition else []
+
+        def read(by_setting: Mapping[str, Iterable[str | None]]) -> list[str]:
+            return [
+                its
+                for name in by_setting
+                if name not in self.unread
+                for its in by_setting[name]
+                if its is not None
+            ]
+
+        varied = (
+            *head.score,
+            head.weight,
+            head.amount,
+            head.group,
+            *joining.id_columns,
+            *joining.label_id_columns,
+        )
+        return Reading(
+            [*filter(None, read(required))],
+            read(descriptive),
+            optional,
+            self.timing.period_columns,
+            head.score,
+            frozenset(filter(None, varied)),
+            self._advice,
+            self.condition,
+            self.column_types,
+            self.settings.timezone,
+        )
+
+    @property
+    def _advice(self) -> dict[str, str]:
+        head, joining = self.head, self.joining
+        if not self.reads_labels:
+            unnamed = {"label": head.label == "label", "score": "score" in head.score}
+            return {
+                name: f" Name the column with --{name}, or give --{name} '' if there is none."
+                for name in unnamed
+                if unnamed[name]
+            }
+        advice = dict.fromkeys([] if joining.label_id else joining.id_columns, " Name it with --label-id.")
+        if head.label and not head.positives_only:
+            advice[head.label] = (
+                " Name the column with --label, or give --positives-only if being listed means positive."
+            )
+        return advice
+
+
+def slicing_key(entry: str) -> frozenset[str]:
+    """The same for all ways to write one `segment`."""
+    return frozenset(_columns_in([entry.casefold()]))
+
+
+def _columns_in(entries: Iterable[str]) -> list[str]:
+    return [name.strip() for entry in entries for name in entry.split(",")]
