@@ -9,6 +9,7 @@ from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame, running_session
 from binmetrics_spark.errors import OutputChangedError, OutputError, SettingsError, log, warn
 from binmetrics_spark.extras import imported
+from binmetrics_spark.filesystems.paths import StoragePath, locate
 from binmetrics_spark.pipeline import compare as comparing
 from binmetrics_spark.pipeline import evaluate as evaluating
 from binmetrics_spark.pipeline.attempts import ScanJob, run_scan
@@ -18,7 +19,6 @@ from binmetrics_spark.result import Result
 from binmetrics_spark.signatures import with_settings
 from binmetrics_spark.sources.frames import as_table
 from binmetrics_spark.store.commits import RunRow, newest_runs
-from binmetrics_spark.store.paths import StoragePath, locate
 from binmetrics_spark.validation import require_source, with_ids
 
 __all__ = ["Result", "compare", "diagnose", "evaluate", "load", "monitor"]

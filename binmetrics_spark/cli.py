@@ -15,11 +15,11 @@ from binmetrics_spark.config import fields_of, is_list, plan_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
+from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.notify_urls import refuse_misplaced, without_urls
 from binmetrics_spark.progress import say, showing_progress
 from binmetrics_spark.report.terminal import print_summary
 from binmetrics_spark.settings import Settings, settings_by_topic
-from binmetrics_spark.store.paths import locate
 from binmetrics_spark.validation import require_source
 from binmetrics_spark.version import VERSION
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from binmetrics_spark.demo_logs import log_files
+from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.store.parquet import parquet_bytes
-from binmetrics_spark.store.paths import locate
 
 FOLDER = "binmetrics-demo"
 SETTINGS = {

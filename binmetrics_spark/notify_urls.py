@@ -9,7 +9,7 @@ from typing import Any
 
 from binmetrics_spark.errors import SettingsError
 from binmetrics_spark.extras import imported
-from binmetrics_spark.store.cloud_access import AZURE_SCHEMES, S3_SCHEMES
+from binmetrics_spark.filesystems.cloud_access import AZURE_SCHEMES, S3_SCHEMES
 
 _URL = re.compile(r"[a-z][\w+.-]*://\S+", re.IGNORECASE)
 _STORAGE = {"file", "dbfs", "hdfs", "gs", *S3_SCHEMES, *AZURE_SCHEMES}

@@ -93,7 +93,9 @@ class Head:
             model, _, value = entry.rpartition("=") if isinstance(entry, str) else (None, "", entry)
             found.setdefault(model, []).append(float(value))
         found.setdefault(None, [float(value) for value in Settings.threshold])
-        return {model: tuple(sorted(its, reverse=self.lower_is_positive)) for model, its in found.items()}
+        return {
+            model: tuple(sorted(values, reverse=self.lower_is_positive)) for model, values in found.items()
+        }
 
     def thresholds_of(self, model: str) -> tuple[float, ...]:
         return self.thresholds.get(model, self.thresholds[None])
@@ -160,8 +162,8 @@ class Segmenting:
         """As `segment` spells them."""
         wanted = set(map(slicing_key, self.protected))
         return [
-            its
-            for entry, its in zip(self.segment, self.slicings, strict=True)
+            slicing
+            for entry, slicing in zip(self.segment, self.slicings, strict=True)
             if slicing_key(entry) in wanted
         ]
 
@@ -292,7 +294,7 @@ class _Compiled(cached_property[Part]):
     def __init__(self, kind: type[Part]) -> None:
         def compiled(plan: "Plan") -> Part:
             known = vars(plan.settings) | vars(plan) | plan.inferred._asdict()
-            return kind(**{its.name: known[its.name] for its in fields(kind)})  # type: ignore[arg-type]
+            return kind(**{member.name: known[member.name] for member in fields(kind)})  # type: ignore[arg-type]
 
         super().__init__(compiled)
 
@@ -356,11 +358,11 @@ class Plan:
 
         def read(by_setting: Mapping[str, Iterable[str | None]]) -> list[str]:
             return [
-                its
+                column
                 for name in by_setting
                 if name not in self.unread
-                for its in by_setting[name]
-                if its is not None
+                for column in by_setting[name]
+                if column is not None
             ]
 
         varied = (

@@ -11,6 +11,7 @@ from binmetrics_spark.config import plan_for
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.engine.session import DataFrame, SparkSession, running_session, start_session
 from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
+from binmetrics_spark.filesystems.paths import has_scheme, locate
 from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
 from binmetrics_spark.report.selection import (
@@ -23,7 +24,6 @@ from binmetrics_spark.report.selection import (
 )
 from binmetrics_spark.report.view import View
 from binmetrics_spark.spelling import all_digits
-from binmetrics_spark.store.paths import has_scheme, locate
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
 

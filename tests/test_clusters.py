@@ -177,7 +177,7 @@ from binmetrics_spark.engine.dataset import Dataset, Shuffle
 from binmetrics_spark.settings import Settings
 
 sent = Dataset.of([[2_200_000_000]]).map(lambda size: Shuffle(0, b"ab" * (size // 2)))
-print(choose_engine(Settings()).collect(sent.shuffle(1).map(lambda slot: next(slot[1]).count(b"ab"))))
+print(choose_engine(Settings()).collect(sent.shuffle(1).map(lambda shard: next(shard[1]).count(b"ab"))))
 """
 
 
@@ -210,7 +210,7 @@ CONNECT_CLIENT = """
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
 from binmetrics_spark.ml import BinaryEvaluator
-from binmetrics_spark.store.paths import locate
+from binmetrics_spark.filesystems.paths import locate
 from pyspark.sql import SparkSession
 
 assert main(["evaluate", "--input", "in", "--output", "out", *{flags}]) == 0

@@ -4,12 +4,15 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
 from binmetrics_spark.cli import main
 from binmetrics_spark.config import plan_for
+from binmetrics_spark.counts.aggregators import AGGREGATORS
 from binmetrics_spark.demo import write_data, write_logs
+from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.settings import FIELDS, settings_by_topic
 from binmetrics_spark.tables.schemas import COMPARISON, DIAGNOSIS, EVALUATION, RUNS
 from tests.support.files import ROOT
@@ -31,6 +34,18 @@ def examples():
                 yield pytest.param(language, code, shown, id=f"{page.name}-{number}", marks=marks)
 
 
+@contextmanager
+def registries_restored():
+    """An example may add an aggregator or a metric."""
+    aggregators, metrics = len(AGGREGATORS), {*METRICS}
+    try:
+        yield
+    finally:
+        del AGGREGATORS[aggregators:]
+        for name in METRICS.keys() - metrics:
+            del METRICS[name]
+
+
 @pytest.fixture(scope="module")
 def demo_data(tmp_path_factory):
     write_data(folder := tmp_path_factory.mktemp("data"))
@@ -50,7 +65,8 @@ def test_an_example_prints_what_the_page_shows(
     monkeypatch.chdir(tmp_path)
     capsys.readouterr()
     if language == "python":
-        exec(code, {})
+        with registries_restored():
+            exec(code, {})
     else:
         for line in code.replace("\\\n", " ").splitlines():
             assert main(shlex.split(line, comments=True)[1:]) == 0, line

@@ -13,7 +13,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.store.paths import locate
+from binmetrics_spark.filesystems.paths import locate
 from tests.support.files import ROOT, assert_same_tables, predictions, row_of, run_of, write, write_days
 from tests.support.processes import SPARK_BIN, free_port, run, serving, wait_until, write_core_site
 
@@ -196,7 +196,7 @@ SECRETS_IN_CLOSURES = """
 import pickle
 from pyspark.sql import SparkSession
 import binmetrics_spark as bm
-from binmetrics_spark.store.paths import locate
+from binmetrics_spark.filesystems.paths import locate
 
 builder = SparkSession.builder.master("local[2]").config(map={{"spark.ui.enabled": False, **{more!r}}})
 spark = builder.getOrCreate()

@@ -17,8 +17,8 @@ class Aggregator(ABC, Generic[Item, State]):
     """Every task adds its items to a copy of it. The copies' states are then merged into this one."""
 
     state: State
-    # Above 0, it also sends `Shuffle`s to so many partitions, which is for what the driver could not hold.
-    partitions = 0
+    # Above 0, it also sends `Shuffle`s to so many shards, which is for what the driver could not hold.
+    shards = 0
     topic = ""  # under which the stages before it may `Collect` states for it
 
     @abstractmethod
@@ -29,8 +29,8 @@ class Aggregator(ABC, Generic[Item, State]):
         """Likewise, after a task's last item."""
         return ()
 
-    def reduce(self, partition: int, sent: Iterator[Any]) -> State:
-        """The state of all that was sent to one partition."""
+    def reduce(self, shard: int, sent: Iterator[Any]) -> State:
+        """The state of all that was sent to one shard."""
         raise NotImplementedError
 
     @abstractmethod

@@ -76,7 +76,7 @@ class Kernel(CellAggregator):
     def _closed(self) -> Iterator[Counts[Cell]]:
         for keys, histograms in (closed for grid in self._grids.values() for closed in grid.closed()):
             yield Counts.of(
-                keys, {name: np.zeros((len(keys), *its)) for name, its in self.sums.items()}, histograms
+                keys, {name: np.zeros((len(keys), *shape)) for name, shape in self.sums.items()}, histograms
             )
 
 

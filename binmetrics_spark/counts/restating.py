@@ -43,19 +43,22 @@ def lacking_slicings(then: Segmenting, now: Segmenting) -> set[tuple[str, ...]]:
     def is_alike(column: str) -> bool:
         return then.bands.get(column.casefold()) == now.bands.get(column.casefold())
 
-    return {its for its in now.slicings if its not in then.slicings or not all(map(is_alike, its))}
+    return {
+        slicing for slicing in now.slicings if slicing not in then.slicings or not all(map(is_alike, slicing))
+    }
 
 
 def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
     if models := lacking_models(now.head, then.head):
         counts = counts.where(lambda cell: now.head.column_of(cell.model) not in models)
     if slicings := {
-        then.segmenting.slicings.index(its) for its in lacking_slicings(now.segmenting, then.segmenting)
+        then.segmenting.slicings.index(slicing)
+        for slicing in lacking_slicings(now.segmenting, then.segmenting)
     }:
         counts = counts.where(lambda cell: cell.slicing == 0 or cell.slicing not in slicings)
         # The first slicing still adds up to the total.
         counts = counts.renamed(
-            [its._replace(segment=ALL) if its.slicing in slicings else its for its in counts.keys]
+            [cell._replace(segment=ALL) if cell.slicing in slicings else cell for cell in counts.keys]
         )
     if then.head.thresholds == now.head.thresholds or not len(counts):
         return counts
@@ -65,7 +68,7 @@ def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
 
 def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> Counts[Cell]:
     counts = counts.where(lambda cell: cell.model == model)
-    old, new = (oriented(np.array(its.head.padded_thresholds(model)), now.head) for its in (then, now))
+    old, new = (oriented(np.array(plan.head.padded_thresholds(model)), now.head) for plan in (then, now))
     if not now.head.has_scores(model):  # a logged decision is the same at every threshold
         old, new = np.zeros(len(old)), np.zeros(len(new))
     sums, is_new, place = (
@@ -88,7 +91,8 @@ def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> C
     by_age = counts.arrivals
     if not np.array_equal(old[: len(FLAGGED)], new[: len(FLAGGED)]):
         by_age = replace(
-            by_age, sums={name: its for name, its in by_age.sums.items() if name not in (SCORED, *FLAGGED)}
+            by_age,
+            sums={name: values for name, values in by_age.sums.items() if name not in (SCORED, *FLAGGED)},
         )
     return replace(counts, sums=sums, arrivals=by_age)
 

@@ -54,7 +54,10 @@ def count_parts(
 ) -> None:
     """Adds, for each candidate and lastly for all rows, to `SUMS` x owners x halves x bins of scores."""
     slices = [*(candidate.conditions for candidate in candidates), ()]
-    inside, near = (rows.memberships(its) for its in (slices, [widened(its, features) for its in slices]))
+    inside, near = (
+        rows.memberships(variant)
+        for variant in (slices, [widened(conditions, features) for conditions in slices])
+    )
     owners = np.frexp((near & -near).astype(np.float32))[1] - 1  # the lowest bit
     bins = (logits_of(rows.probabilities) + LOGIT_LIMIT) * _BINS_PER_LOGIT
     cells = (2 * owners + rows.halves) * _BINS + np.clip(bins, 0, _BINS - 1, out=bins).astype(np.int64)
@@ -105,7 +108,7 @@ class _Confirmation:
         tested = [(own.sum(axis=1), left.sum(axis=1))]
         tested += [] if rivals else [(own[:, CONFIRM], left[:, CONFIRM])]
         off, adjustment = [self._p_off(rows) for rows, _ in tested], self.tests * (rivals or 1)
-        apart = max(self._p_apart(*its, may_stand_alone=bool(self.spots)) for its in tested)
+        apart = max(self._p_apart(*test, may_stand_alone=bool(self.spots)) for test in tested)
         if (p_adjusted := max(*off, apart) * adjustment) <= self.level:
             self._accept(index, p_adjusted)
             is_free &= ~(_owners(part) & takes_owners)
@@ -124,7 +127,7 @@ class _Confirmation:
         if 2 * rows.information > self.everyone.information:
             self.spots = {index: _relative(spot, rows.correction) for index, spot in self.spots.items()}
         others, sound = (
-            tuple(self.candidates[at].conditions for at in its) for its in (self.spots, self.sound)
+            tuple(self.candidates[at].conditions for at in listed) for listed in (self.spots, self.sound)
         )
         self.spots[len(self.candidates)] = Spot((), p_adjusted, rows, rows, other_spots=others, sound=sound)
 
@@ -133,7 +136,9 @@ class _Confirmation:
         for index in kept:
             users[: index + 1] += _owners(self.parts[index])
         users[kept] = 0
-        return [its for index, its in enumerate(self.candidates) if index in kept and users.max() > 1]
+        return [
+            candidate for index, candidate in enumerate(self.candidates) if index in kept and users.max() > 1
+        ]
 
     def _accept(self, index: int, p_adjusted: float) -> None:
         conditions, by_owner = self.candidates[index].conditions, self.parts[index].sum(axis=2)
@@ -143,7 +148,7 @@ class _Confirmation:
             # If the same error goes on around an earlier spot, that was only a part of it.
             if self._p_apart(own, own + by_owner[:, at], may_stand_alone=False) > self.level:
                 is_own[at], p_adjusted = True, min(p_adjusted, self.spots.pop(at).p_adjusted)
-        rows, whole = (Outcomes.of(its.sum(axis=1)) for its in (by_owner[:, is_own], by_owner))
+        rows, whole = (Outcomes.of(table.sum(axis=1)) for table in (by_owner[:, is_own], by_owner))
         self.spots[index] = Spot(conditions, p_adjusted, rows, whole, bool(by_owner[:, ~is_own].any()))
 
     def _p_off(self, own: Floats) -> float:
@@ -158,7 +163,7 @@ class _Confirmation:
         if may_stand_alone and others.information < _FEW_OTHERS * rows.information:
             return 0.0
         total = max(rows.saving.total + others.saving.total - both.saving.total, 0)
-        # Where all rows need one stretch, the best shifts differ only because the scores do.
+        # Where all rows need one slope, the best shifts differ only because the scores do.
         by_shift = min(max(rows.saving.by_shift + others.saving.by_shift - both.saving.by_shift, 0), total)
         first, second = (side.corrected(both.correction).information for side in (rows, others))
         return self._p_value(Saving(by_shift, total - by_shift), first * second / (first + second or 1), rows)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.arrays import FEW_EDGES, Floats, Ints, cache_sized, edges_reached, offsets_of
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.diagnosis.survey import LARGEST, Survey
+from binmetrics_spark.diagnosis.profile import LARGEST, Profile
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import numbers_of, rounded_to, texts_of
@@ -57,12 +57,12 @@ class Feature:
     paired: list[int]  # the bins that are conditions of their own in pairs
 
     @staticmethod
-    def of(name: str, survey: Survey, plan: Plan) -> "Feature":
-        survey.refuse_id(name)
+    def of(name: str, profile: Profile, plan: Plan) -> "Feature":
+        profile.refuse_id(name)
         sql = plan.searching.feature_sql[plan.searching.feature_columns.index(name)]
-        if survey.texts or not len(survey.numbers.low):
-            return _of_texts(name, sql, survey.all_texts)
-        return _of_numbers(name, sql, survey, survey.lists_values(plan.limits))
+        if profile.texts or not len(profile.numbers.low):
+            return _of_texts(name, sql, profile.all_texts)
+        return _of_numbers(name, sql, profile, profile.lists_values(plan.limits))
 
     @property
     def size(self) -> int:
@@ -139,11 +139,11 @@ def _of_texts(name: str, sql: str, rows: Counter[str]) -> Feature:
     return Feature(name, sql, [f"'{text}'" for text in escaped], texts, np.empty(0), [], [], paired)
 
 
-def _of_numbers(name: str, sql: str, survey: Survey, lists_values: bool) -> Feature:
+def _of_numbers(name: str, sql: str, profile: Profile, lists_values: bool) -> Feature:
     def spelt(number: float) -> str:
-        return str((np.float32 if survey.is_float32 else float)(number + 0.0)).removesuffix(".0")
+        return str((np.float32 if profile.is_float32 else float)(number + 0.0)).removesuffix(".0")
 
-    distinct, rows, edges = survey.numbers.low, survey.numbers.sum("rows"), _round_edges(survey.numbers)
+    distinct, rows, edges = profile.numbers.low, profile.numbers.sum("rows"), _round_edges(profile.numbers)
     if not lists_values:
         cuts = list(range(len(edges) + 2))
         return Feature(name, sql, [None] * (len(edges) + 1), [], edges, list(map(spelt, edges)), cuts, [])

@@ -69,7 +69,7 @@ class Observations:
         """A row's bit i says whether it is in slice i."""
         everyone = np.uint64(2 ** len(slices) - 1)
         bits = np.full(len(self.probabilities), everyone)
-        for name in {condition.feature for its in slices for condition in its}:
+        for name in {condition.feature for conditions in slices for condition in conditions}:
             of_bin = np.full(int(self.bins[name].max()) + 1, everyone)
             for index, conditions in enumerate(slices):
                 for _, first, end in (condition for condition in conditions if condition.feature == name):
@@ -95,18 +95,26 @@ def observations_of(
             wanted &= rows.model.expand(model.__eq__, np.bool_)
         if wanted.any():
             chosen = rows_where(wanted)
-            yield Observations(model, rows, chosen, {name: its[chosen] for name, its in bins.items()}, plan)
+            yield Observations(
+                model, rows, chosen, {name: codes[chosen] for name, codes in bins.items()}, plan
+            )
 
 
 def text_of(slices: Sequence[Slice], features: Mapping[str, Feature]) -> str:
     """The condition for being in any of them."""
-    texts = [" AND ".join(features[name].condition(first, end) for name, first, end in its) for its in slices]
+    texts = [
+        " AND ".join(features[name].condition(first, end) for name, first, end in conditions)
+        for conditions in slices
+    ]
     return " OR ".join(f"({text})" if len(texts) > 1 and " AND " in text else text for text in texts)
 
 
 def contains(outer: Slice, inner: Slice) -> bool:
     return all(
-        any(name == its.feature and first <= its.first and its.end <= end for its in inner)
+        any(
+            name == condition.feature and first <= condition.first and condition.end <= end
+            for condition in inner
+        )
         for name, first, end in outer
     )
 

@@ -30,8 +30,8 @@ def weak_spots_table(
 ) -> TablePart:
     figures = dict(_figures(counts, plan))
     records = []
-    for model, its in spots.items():
-        for number, spot in enumerate(its):
+    for model, of_model in spots.items():
+        for number, spot in enumerate(of_model):
             inside, rest = (figures.get((model, side_name(number, side)), {}) for side in (True, False))
             condition, kind = _condition(spot, features), _kind(spot.own)
             record = inside | {f"rest_{name}": rest.get(name) for name in WEAK_SPOT_METRICS}
@@ -54,16 +54,19 @@ def _figures(counts: Counts[Group], plan: Plan) -> Iterator[tuple[tuple[str, str
     for row, group in enumerate(counts.keys):
         thresholds = plan.head.thresholds_of(group.model)
         shown = thresholds.index(most_usual(thresholds))
-        record = {name: its[row] if its.ndim == 1 else its[row, shown] for name, its in values.items()}
+        record = {
+            name: numbers[row] if numbers.ndim == 1 else numbers[row, shown]
+            for name, numbers in values.items()
+        }
         sizes = {"rows": counts.labelled_rows[row], "positives": counts.sums["rows"][row, Status.POSITIVE]}
         record |= {name: int(size) for name, size in sizes.items()}
         yield (group.model, group.segment), record | {"threshold": thresholds[shown]}
 
 
 def _kind(rows: Outcomes) -> str:
-    if rows.saving.by_shift >= rows.saving.by_stretch:
+    if rows.saving.by_shift >= rows.saving.by_slope:
         return "too high" if rows.shift_alone.shift < 0 else "too low"
-    return "badly ordered" if rows.correction.stretch < 0 else "too flat"
+    return "badly ordered" if rows.correction.slope < 0 else "too flat"
 
 
 def _condition(spot: Spot, features: Mapping[str, Feature]) -> str:

@@ -21,8 +21,8 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.diagnosis.confirmation import Spot, count_parts
 from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.observations import Observations, observations_of
+from binmetrics_spark.diagnosis.profile import Profile
 from binmetrics_spark.diagnosis.search import Candidate, Table, count_tables, search_table
-from binmetrics_spark.diagnosis.survey import Survey
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle
 from binmetrics_spark.engine.merge_tree import MergeTree
@@ -53,7 +53,7 @@ class Scans:
     def features(self) -> dict[str, Feature]:
         plan = self.source.plan.without("score", "weight", "label")
         profiler = _FeatureProfiler(plan, self.periods)
-        doing = f"listing the values of {counted(profiler.partitions, 'feature')}"
+        doing = f"listing the values of {counted(profiler.shards, 'feature')}"
         aggregate(self.engine, self._batches(plan), [profiler], doing)
         self.source.review_blank(profiler.state.blank)
         return profiler.state.features
@@ -77,7 +77,9 @@ class Scans:
     def parts(
         self, candidates: Mapping[str, Sequence[Candidate]], features: Mapping[str, Feature]
     ) -> dict[str, list[Floats]]:
-        keys = [(model, index) for model, its in candidates.items() for index in range(len(its) + 1)]
+        keys = [
+            (model, index) for model, of_model in candidates.items() for index in range(len(of_model) + 1)
+        ]
         found = self._summed(
             keys,
             self._observations(features, candidates),
@@ -90,12 +92,14 @@ class Scans:
     def counts(self, spots: Mapping[str, Sequence[Spot]], features: Mapping[str, Feature]) -> Counts[Group]:
         """The usual counts, inside each spot and outside it."""
         used = {
-            its.feature for spot in chain(*spots.values()) for its in chain(spot.conditions, *spot.without)
+            condition.feature
+            for spot in chain(*spots.values())
+            for condition in chain(spot.conditions, *spot.without)
         }
         observations = self._observations({name: features[name] for name in used}, spots)
         tree = MergeTree[Group](observations.tasks, 1, self.source.plan.measuring.bins)
         sides = observations.through(
-            lambda batches: chain.from_iterable(_count_sides(spots, its) for its in batches)
+            lambda batches: chain.from_iterable(_count_sides(spots, observations) for observations in batches)
         )
         merged = tree.gather(sides.through(tree.send_all))
         return Counts.concat(self.engine.collect(merged, "computing the metrics of the weak spots"))
@@ -135,7 +139,7 @@ class _FeatureProfiler(Aggregator[Batch, _Found]):
     def __init__(self, plan: Plan, periods: frozenset[str]) -> None:
         self.state, self._plan, self._periods = _Found({}, set()), plan, periods
         self._names = sorted(plan.searching.feature_columns)
-        self.partitions, self._profiles = len(self._names), [Survey() for _ in self._names]
+        self.shards, self._profiles = len(self._names), [Profile() for _ in self._names]
 
     def add(self, item: Batch) -> None:
         self.state.blank.update(item.blank)
@@ -144,14 +148,14 @@ class _FeatureProfiler(Aggregator[Batch, _Found]):
                 np.flatnonzero(periods_in(item, self._plan).expand(self._periods.__contains__, np.bool_))
             )
         for at, name in enumerate(self._names if len(item) else ()):
-            found = Survey.of(item, name, self._plan.limits)
+            found = Profile.of(item, name, self._plan.limits)
             self._profiles[at] = self._profiles[at].merged(found, name, self._plan.limits)
 
     def close(self) -> Iterator[Shuffle]:
-        return map(Shuffle, range(self.partitions), self._profiles)
+        return map(Shuffle, range(self.shards), self._profiles)
 
-    def reduce(self, partition: int, sent: Iterator[Survey]) -> _Found:
-        name = self._names[partition]
+    def reduce(self, shard: int, sent: Iterator[Profile]) -> _Found:
+        name = self._names[shard]
         whole = reduce(lambda total, part: total.merged(part, name, self._plan.limits), sent)
         return _Found({name: Feature.of(name, whole, self._plan)}, set())
 
@@ -169,7 +173,7 @@ class _Sums(Aggregator[Observations, dict[K, Any]]):
         count: Callable[[Observations, dict[K, Floats]], None],
         finish: Callable[[K, Floats], Any],
     ) -> None:
-        self.state, self.partitions = {}, len(keys)
+        self.state, self.shards = {}, len(keys)
         self._keys, self._count, self._finish, self._sums = keys, count, finish, dict[K, Floats]()
 
     def add(self, item: Observations) -> None:
@@ -178,8 +182,8 @@ class _Sums(Aggregator[Observations, dict[K, Any]]):
     def close(self) -> Iterator[Shuffle]:
         return (Shuffle(at, self._sums.pop(key)) for at, key in enumerate(self._keys) if key in self._sums)
 
-    def reduce(self, partition: int, sent: Iterator[Floats]) -> dict[K, Any]:
-        return {self._keys[partition]: self._finish(self._keys[partition], reduce(add, sent))}
+    def reduce(self, shard: int, sent: Iterator[Floats]) -> dict[K, Any]:
+        return {self._keys[shard]: self._finish(self._keys[shard], reduce(add, sent))}
 
     def merge(self, other: dict[K, Any]) -> None:
         self.state |= other

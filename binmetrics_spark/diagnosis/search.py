@@ -130,7 +130,7 @@ def count_tables(
             if number not in sums:
                 sums[number] = np.zeros(table.shape(features))
             at = [names.index(name) for name in table.features]
-            first, second = (at[0], len(names)) if len(at) == 1 else (len(names) + 1 + its for its in at)
+            first, second = (at[0], len(names)) if len(at) == 1 else (len(names) + 1 + index for index in at)
             for total, (layer, places, values) in zip(sums[number], sides, strict=True):
                 add_to_table(
                     layer, places[first], places[second], values, total.reshape(-1, *total.shape[2:])
@@ -161,7 +161,7 @@ def search_table(
     for _ in range(picks):
         came, expected = _of_each_slice(sums, axes)
         is_lopsided = np.maximum(*expected).sum(axis=0) > _LOPSIDED * expected.sum(axis=(0, 1))
-        came, expected = (its[SEARCH] + is_lopsided * its[CONFIRM] for its in (came, expected))
+        came, expected = (sums[SEARCH] + is_lopsided * sums[CONFIRM] for sums in (came, expected))
         harms = _harms(came, expected, is_high)
         # Rounded, so that of two conditions on the same rows the first wins, and not the last digit.
         merits = (harms - part * penalties).astype(np.float32)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.drift.causes import split_changes
-from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
+from binmetrics_spark.drift.findings import amended, equals, group_codes, numbers
 from binmetrics_spark.drift.wording import alert_sentence
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.plan import Plan

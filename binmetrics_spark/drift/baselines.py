@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, ratio, spans, sum_by
-from binmetrics_spark.drift.stack import Stack
+from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.plan import Monitoring
 
 WEEKDAYS = 7
@@ -23,9 +23,9 @@ _SEASONS = np.array([[0] * WEEKDAYS, [0, 0, 0, 0, 0, 1, 1], range(WEEKDAYS)])
 class Members:
     """Those of some distinct baselines, end to end. Seasons are numbered on from one baseline to the next."""
 
-    entry: Ints  # in the stack
+    entry: Ints  # in the panel
     sizes: Ints  # of each baseline
-    weekday: Ints  # of each entry of the stack
+    weekday: Ints  # of each entry of the panel
     is_by_weekday: Bools  # for each baseline
 
     def __len__(self) -> int:
@@ -105,7 +105,7 @@ class Members:
 
 @dataclass(frozen=True)
 class Baselines:
-    """For some entries of a stack. Many share theirs: all that are tested against a reference do."""
+    """For some entries of a panel. Many share theirs: all that are tested against a reference do."""
 
     members: Members
     tested: Ints  # the entries. The other arrays, and all results, have one value for each
@@ -117,7 +117,7 @@ class Baselines:
     @classmethod
     def of(
         cls,
-        stack: Stack,
+        panel: Panel,
         is_usable: Bools,
         monitoring: Monitoring,
         tested: Ints | None = None,
@@ -127,28 +127,28 @@ class Baselines:
     ) -> Self:
         """The reference, or the latest usable periods however far back they lie.
 
-        They lie `before` a position, by default that of the tested entry. An entry of the stack with a
+        They lie `before` a position, by default that of the tested entry. An entry of the panel with a
         `restart` above 0 looks back no further than that, where a new reference begins. A launch is a restart
         too, but borrowed periods serve until there are enough of its own.
         """
-        timeline, reference = stack.timeline, stack.timeline.in_reference
-        tested = np.arange(len(stack)) if tested is None else tested
-        restart = np.zeros(len(stack), np.int64) if restart is None else restart
-        before = stack.position[tested] if before is None else before
-        launch, may_serve = stack.launch[stack.series], is_usable & stack.is_complete
+        timeline, reference = panel.timeline, panel.timeline.in_reference
+        tested = np.arange(len(panel)) if tested is None else tested
+        restart = np.zeros(len(panel), np.int64) if restart is None else restart
+        before = panel.position[tested] if before is None else before
+        launch, may_serve = panel.launch[panel.series], is_usable & panel.is_complete
         if reference is not None:
-            may_serve &= reference[stack.position] | (restart > 0) | ((launch > 0) & ~stack.is_borrowed)
-        lane_start, usable = stack.lane * len(timeline), np.flatnonzero(may_serve)
-        usable = usable[np.argsort(lane_start[usable], kind="stable")]
-        places, least = (lane_start + stack.position)[usable], least_history(monitoring)
-        lane_start, restart, launch = lane_start[tested], restart[tested], launch[tested]
+            may_serve &= reference[panel.position] | (restart > 0) | ((launch > 0) & ~panel.is_borrowed)
+        phase_start, usable = panel.phase * len(timeline), np.flatnonzero(may_serve)
+        usable = usable[np.argsort(phase_start[usable], kind="stable")]
+        places, least = (phase_start + panel.position)[usable], least_history(monitoring)
+        phase_start, restart, launch = phase_start[tested], restart[tested], launch[tested]
 
         def between(first: Ints, before: Ints) -> tuple[Ints, Ints, Bools]:
-            start = np.searchsorted(places, lane_start + first)
-            stop = np.searchsorted(places, lane_start + np.maximum(before, first))
+            start = np.searchsorted(places, phase_start + first)
+            stop = np.searchsorted(places, phase_start + np.maximum(before, first))
             if reference is None:
                 return np.maximum(start, stop - monitoring.baseline_periods), stop, stop - start >= least
-            end = np.searchsorted(places, lane_start + np.flatnonzero(reference).max(initial=-1) + 1)
+            end = np.searchsorted(places, phase_start + np.flatnonzero(reference).max(initial=-1) + 1)
             stop = np.where(first > 0, np.minimum(stop, start + monitoring.baseline_periods), end)
             return start, stop, stop - start >= np.where(first > 0, least, 1)
 
@@ -159,12 +159,12 @@ class Baselines:
             is_borrowed = is_new & is_lent
             start, stop = np.where(is_borrowed, old_start, start), np.where(is_borrowed, old_stop, stop)
             is_enough |= is_borrowed | (is_new & (stop - start >= (least_after_launch or least)))
-        is_wanted = stack.position[tested] >= launch
+        is_wanted = panel.position[tested] >= launch
         start, sizes, is_enough = start * is_wanted, (stop - start) * is_wanted, is_enough & is_wanted
         _, first, baseline = np.unique(
-            start * (len(stack) + 1) + sizes, return_index=True, return_inverse=True
+            start * (len(panel) + 1) + sizes, return_index=True, return_inverse=True
         )
-        entry, weekday = usable[spans(start[first], sizes[first])], timeline.weekday[stack.position]
+        entry, weekday = usable[spans(start[first], sizes[first])], timeline.weekday[panel.position]
         members = Members(entry, sizes[first], weekday, np.zeros(len(first), bool))
         return cls(members, tested, baseline, sizes, is_enough, is_borrowed)
 
@@ -228,15 +228,15 @@ def least_history(monitoring: Monitoring) -> int:
     return min(monitoring.min_history, monitoring.baseline_periods)
 
 
-def history(stack: Stack, is_usable: Bools, start: int, monitoring: Monitoring, lag: int) -> Ints:
-    """The entries of one series that its baselines from `start` on can draw on. `lag` is within a lane."""
-    is_earlier, reference = stack.position < start, stack.timeline.in_reference
+def history(panel: Panel, is_usable: Bools, start: int, monitoring: Monitoring, lag: int) -> Ints:
+    """The entries of one series that its baselines from `start` on can draw on. `lag` is within a phase."""
+    is_earlier, reference = panel.position < start, panel.timeline.in_reference
     if reference is not None:
-        return np.flatnonzero(is_usable & (reference[stack.position] | is_earlier))
-    usable = np.flatnonzero(is_usable & stack.is_complete & is_earlier)
-    usable = usable[np.argsort(stack.lane[usable], kind="stable")]
-    lane = stack.lane[usable]
-    from_end = np.searchsorted(lane, lane, side="right") - np.arange(len(usable))
+        return np.flatnonzero(is_usable & (reference[panel.position] | is_earlier))
+    usable = np.flatnonzero(is_usable & panel.is_complete & is_earlier)
+    usable = usable[np.argsort(panel.phase[usable], kind="stable")]
+    phase = panel.phase[usable]
+    from_end = np.searchsorted(phase, phase, side="right") - np.arange(len(usable))
     return usable[from_end <= monitoring.baseline_periods + lag]
 
 

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from binmetrics_spark.counts.arrays import Floats, Ints, at_least, offsets_of, ratio, sum_by
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.drift.balance import Balance
-from binmetrics_spark.drift.columns import amended, equals, group_codes, numbers
-from binmetrics_spark.drift.findings import keyed_part
+from binmetrics_spark.drift.findings import amended, equals, group_codes, keyed_part, numbers
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.wording import CAUSE_SIGNALS, Row, split_sentence
 from binmetrics_spark.plan import Segmenting
@@ -32,24 +31,24 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
     # The total's entries x the model's series.
     share, positives = (
         ratio(
-            series.stack.laid_out(weight * ~series.stack.is_borrowed)[own][:, total.stack.position], whole
+            series.panel.laid_out(weight * ~series.panel.is_borrowed)[own][:, total.panel.position], whole
         ).T
         for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
     )
     expected_share, expected_positives = (
         test.baselines.mean_alike(values, test.observed.trials[:, None]) for values in (share, positives)
     )
-    is_wanted = ~total.lacks_labels & total.stack.is_complete
-    is_wanted &= ~total.stack.is_borrowed & ~test.baselines.is_borrowed
+    is_wanted = ~total.lacks_labels & total.panel.is_complete
+    is_wanted &= ~total.panel.is_borrowed & ~test.baselines.is_borrowed
     is_shown = is_wanted[:, None] & (share + expected_share > 0)
-    if (uncounted := series.watch.is_uncounted(series.keys)[own][:, total.stack.position].T).any():
+    if (uncounted := series.context.is_uncounted(series.keys)[own][:, total.panel.position].T).any():
         is_shown &= ~uncounted & (test.baselines.whole(uncounted.astype(float)) == 0)
     index, entry = np.nonzero(is_shown.T)
     return keyed_part(
         "drift_causes",
         series,
         own[index],
-        total.stack.position[entry],
+        total.panel.position[entry],
         slicing=texts([",".join(segment_values(series.keys[at].segment)) or ALL for at in own], index),
         share=share[entry, index],
         expected_share=expected_share[entry, index],

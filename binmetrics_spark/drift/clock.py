@@ -64,7 +64,7 @@ class LabelClock(NamedTuple):
         if not (grain and labels_at and plan.joining.label_time):
             return None
         step, timeline = timedelta(hours=1 if window.hourly else 24), timelines[grain]
-        steps = {name: _last_steps(its, window) for name, its in timelines.items()}
+        steps = {name: _last_steps(timeline, window) for name, timeline in timelines.items()}
 
         def last_whole(instant: int) -> int:
             return window.step_at(instant + (1 - WHOLE_STEP) * step // MICROSECOND) - 1
@@ -76,7 +76,7 @@ class LabelClock(NamedTuple):
             due = last_whole(window.as_of)
         patience = -(-duration_of("expect_labels_within", plan.monitoring.expect_labels_within) // step)
         newest = window.step_at(clock)
-        waiting = sum(its == grain for its, _ in plan.measuring.open_periods)
+        waiting = sum(open_grain == grain for open_grain, _ in plan.measuring.open_periods)
         wait = waiting if window.length is None else window.length
         return cls(grain, steps, wait, newest, last_whole(clock) == newest, due, patience)
 

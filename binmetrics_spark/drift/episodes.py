@@ -16,14 +16,14 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, run_starts
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines, history
+from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.drift.significance import Deviations, ShareTest
-from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.plan import Monitoring
 
 T = TypeVar("T")
 # (model, segment, grain, signal)
-ChartKey = tuple[str, str, str, str]
+DetectorKey = tuple[str, str, str, str]
 
 # The cumulative test pools this many periods, against a baseline that ends before the longest run begins.
 _RUNS = (3, 7, 14)
@@ -87,8 +87,8 @@ class Episode(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Chart(Generic[T]):
-    """One signal of a stack, as a test that any of its entries can be put to, against any baselines.
+class Detector(Generic[T]):
+    """One signal of a panel, as a test that any of its entries can be put to, against any baselines.
 
     `test` gets a view, which is some entries, and baselines within it. `deviations` gets the tested entries.
     """
@@ -114,8 +114,8 @@ class _Trigger(NamedTuple):
 class Search(Generic[T]):
     """All series are scanned at once. Only those that trigger are then followed, one at a time."""
 
-    chart: Chart[T]
-    stack: Stack
+    detector: Detector[T]
+    panel: Panel
     keys: Sequence[Group]  # of each series
     monitoring: Monitoring
     levels: Floats  # of each series
@@ -124,7 +124,7 @@ class Search(Generic[T]):
 
     def run(self) -> tuple[T, list[Episode]]:
         """The test of every entry, against baselines without the episodes."""
-        whole, is_usable = np.arange(len(self.stack)), self.chart.is_usable.copy()
+        whole, is_usable = np.arange(len(self.panel)), self.detector.is_usable.copy()
         found: dict[int, list[Episode]] = defaultdict(list)
 
         def follow(triggers: list[_Trigger]) -> None:
@@ -141,19 +141,19 @@ class Search(Generic[T]):
         for series in self._with_less_to_borrow(is_usable):
             is_changed = True
             found.pop(series, None)
-            follow(self._next_trigger(series, is_usable, int(self.stack.launch[series])))
+            follow(self._next_trigger(series, is_usable, int(self.panel.launch[series])))
         return self._test(whole, is_usable, whole) if is_changed else test, [*chain(*found.values())]
 
     def _with_less_to_borrow(self, is_usable: Bools) -> Iterator[int]:
         """The new models that must be searched again, since what they borrow had an episode or a restart."""
-        stack, new = self.stack, np.flatnonzero(self.stack.predecessor >= 0)
-        for series in new[np.argsort(stack.launch[new])].tolist():
-            own, copies = stack.entries_of(series), self._between(series, 0, stack.launch[series])
-            position = stack.position[copies]
-            originals = stack.first_from(stack.predecessor[[series]], position)
+        panel, new = self.panel, np.flatnonzero(self.panel.predecessor >= 0)
+        for series in new[np.argsort(panel.launch[new])].tolist():
+            own, copies = panel.entries_of(series), self._between(series, 0, panel.launch[series])
+            position = panel.position[copies]
+            originals = panel.first_from(panel.predecessor[[series]], position)
             is_lost = ~is_usable[originals] | (position < self._restart[originals].max(initial=0))
             if (is_lost & is_usable[copies]).any():
-                is_usable[own] = self.chart.is_usable[own]
+                is_usable[own] = self.detector.is_usable[own]
                 is_usable[copies[is_lost]] = False
                 yield series
 
@@ -164,29 +164,29 @@ class Search(Generic[T]):
         return next(filter(None, later), [])
 
     def _between(self, series: int, start: int, stop: int | None) -> Ints:
-        own, stop = self.stack.entries_of(series), len(self._timeline) if stop is None else stop
-        return own[slice(*np.searchsorted(self.stack.position[own], [start, stop]))]
+        own, stop = self.panel.entries_of(series), len(self._timeline) if stop is None else stop
+        return own[slice(*np.searchsorted(self.panel.position[own], [start, stop]))]
 
     def _views(self, series: int, is_usable: Bools, start: int) -> Iterator[Ints]:
         """Ever more periods from `start`, so that an episode does not cost a test of the whole series."""
-        own, ahead = self.stack.entries_of(series), self._between(series, start, None)
-        earlier, size = (own[history(self.stack.take(own), is_usable[own], start, self.monitoring, _LAG)], 0)
+        own, ahead = self.panel.entries_of(series), self._between(series, start, None)
+        earlier, size = (own[history(self.panel.take(own), is_usable[own], start, self.monitoring, _LAG)], 0)
         while size < len(ahead):
-            size += max(size, _FIRST_HORIZON * self._timeline.lanes)
+            size += max(size, _FIRST_HORIZON * self._timeline.phases)
             yield np.union1d(earlier, ahead[:size])
 
     def _test(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> T:
-        return self.chart.test(view, self._baselines(view, is_usable, tested, before))
+        return self.detector.test(view, self._baselines(view, is_usable, tested, before))
 
     def _baselines(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> Baselines:
-        stack, restart, least = self.stack.take(view), self._restart[view], self.chart.least_after_launch
-        return Baselines.of(stack, is_usable[view], self.monitoring, tested, restart, before, least)
+        panel, restart, least = self.panel.take(view), self._restart[view], self.detector.least_after_launch
+        return Baselines.of(panel, is_usable[view], self.monitoring, tested, restart, before, least)
 
     def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
         """The test of the view's entries from `cursor` on, and each series' first trigger."""
-        position = self.stack.position[view]
+        position = self.panel.position[view]
         tested = np.flatnonzero(position >= cursor)
-        if not self.chart.is_cumulative:
+        if not self.detector.is_cumulative:
             test = self._test(view, is_usable, tested)
             return test, self._triggers(view[tested], test, None)
         # Before the cursor, the lag counts only the periods that can serve.
@@ -201,34 +201,34 @@ class Search(Generic[T]):
 
     def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None) -> list[_Trigger]:
         """The first period of each series that is unlikely: alone, as two of three, or in a pooled run."""
-        alone = self.chart.deviations(entries, test)
-        level, stack = self._levels[entries], self.stack.take(entries)
+        alone = self.detector.deviations(entries, test)
+        level, panel = self._levels[entries], self.panel.take(entries)
         is_tested = self._is_tested[entries] & ~np.isnan(alone.p_value)
         flagged = np.flatnonzero(is_tested & alone.is_large & (alone.p_value <= _LAXER * level))
         signs = np.sign(alone.change[flagged])
-        is_repeated = np.abs(_run_sums(stack.take(flagged).runs(3), signs)) >= 2
+        is_repeated = np.abs(_run_sums(panel.take(flagged).runs(3), signs)) >= 2
         hits = flagged[(np.abs(signs) > 0) & ((alone.p_value <= level)[flagged] | is_repeated)]
         found = [(hits, alone.change[hits])]
         if lagged:
-            found += _pooled_hits(lagged, np.flatnonzero(is_tested & lagged.has_p_value), stack, level)
+            found += _pooled_hits(lagged, np.flatnonzero(is_tested & lagged.has_p_value), panel, level)
         tests, changes = map(np.concatenate, zip(*found, strict=True))
         # The sort is stable, so a period that is unlikely alone counts before the runs that end with it.
         order, triggers = np.argsort(tests, kind="stable"), []
-        for hit in order[run_starts(stack.series[tests[order]])]:
-            series, detected = int(stack.series[tests[hit]]), int(stack.position[tests[hit]])
-            back = np.arange(stack.offsets[series], tests[hit] + 1)[::-1]
-            back = back[is_tested[back] & (stack.position[back] > detected - self._lag)]
+        for hit in order[run_starts(panel.series[tests[order]])]:
+            series, detected = int(panel.series[tests[hit]]), int(panel.position[tests[hit]])
+            back = np.arange(panel.offsets[series], tests[hit] + 1)[::-1]
+            back = back[is_tested[back] & (panel.position[back] > detected - self._lag)]
             each = lagged.take(back).deviations if lagged and hit >= len(hits) else alone.take(back)
             is_known = ~np.isnan(each.change)
             change, noise = each.change[is_known], each.noise[is_known]
             length = self._change_point(change, noise, float(changes[hit])) if len(change) else 0
-            start = int(stack.position[back[is_known][length - 1]]) if length else detected
-            is_sudden = start == stack.launch[series] or self._is_step(change, noise, length)
+            start = int(panel.position[back[is_known][length - 1]]) if length else detected
+            is_sudden = start == panel.launch[series] or self._is_step(change, noise, length)
             triggers.append(_Trigger(series, start, detected, bool(is_sudden)))
         return triggers
 
     def _is_step(self, changes: Floats, noises: Floats, length: int) -> bool:
-        after, before = changes[:length], changes[length:][: WEEKDAYS * self._timeline.lanes]
+        after, before = changes[:length], changes[length:][: WEEKDAYS * self._timeline.phases]
         if not (len(after) and len(before)):
             return False
         step = abs(after.mean() - before.mean())
@@ -245,14 +245,14 @@ class Search(Generic[T]):
     def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int | None]:
         """Against the baseline of its first period. Also where baselines resume, if it is over."""
         series, start, timeline = trigger.series, trigger.start, self._timeline
-        frozen = is_usable & ((self.stack.position < start) | self._in_reference)
+        frozen = is_usable & ((self.panel.position < start) | self._in_reference)
         # Accepting a later episode ends this one.
         stop = int(np.searchsorted(_restarts(timeline, self.accepted.get(series, ())), start, side="right"))
         for view in self._views(series, frozen, start):
-            position = self.stack.position[view]
+            position = self.panel.position[view]
             tested = np.flatnonzero((position >= start) & (position < stop) & self._is_tested[view])
             position, baselines = position[tested], self._baselines(view, frozen, tested)
-            deviations = self.chart.deviations(view[tested], self.chart.test(view, baselines))
+            deviations = self.detector.deviations(view[tested], self.detector.test(view, baselines))
             seen = np.flatnonzero(~np.isnan(deviations.change))
             certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
             lasts, returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
@@ -264,10 +264,10 @@ class Search(Generic[T]):
         first, detected, last = (timeline.periods[at] for at in (start, trigger.detected, position[own[-1]]))
         step = _last_further_step(change, noise, self.monitoring) if is_open else 0
         lately = float(np.average(value[step:], weights=trials[step:]))
-        shown = [x if math.isfinite(x) else None for x in map(self.chart.shown, (now, before, lately))]
+        shown = [x if math.isfinite(x) else None for x in map(self.detector.shown, (now, before, lately))]
         episode = Episode(
             *self.keys[series][:3],
-            self.chart.signal,
+            self.detector.signal,
             first,
             detected,
             last,
@@ -278,7 +278,7 @@ class Search(Generic[T]):
             expected=shown[1],
             excess=float(np.nan_to_num((now - before) * trials.max())),
             is_sudden=trigger.is_sudden,
-            held_to=self.keys[self.stack.predecessor[series]].model if baselines.is_borrowed[0] else None,
+            held_to=self.keys[self.panel.predecessor[series]].model if baselines.is_borrowed[0] else None,
             worse_since=timeline.periods[position[own[step]]] if step else None,
             worse_value=shown[2] if step else None,
         )
@@ -307,39 +307,39 @@ class Search(Generic[T]):
 
     @property
     def _lag(self) -> int:
-        return _LAG * self._timeline.lanes
+        return _LAG * self._timeline.phases
 
     @property
     def _timeline(self) -> Timeline:
-        return self.stack.timeline
+        return self.panel.timeline
 
     def _inside(self, episodes: Mapping[int, Sequence[Episode]]) -> Bools:
-        is_inside = np.zeros(len(self.stack), bool)
-        for series, its in episodes.items():
-            for episode in its:
+        is_inside = np.zeros(len(self.panel), bool)
+        for series, of_series in episodes.items():
+            for episode in of_series:
                 span = self._timeline.between(episode.first, episode.last)
                 is_inside[self._between(series, span.start, span.stop)] = True
         return is_inside
 
     @cached_property
     def _restart(self) -> Ints:
-        return restarts(self.stack, self.accepted)
+        return restarts(self.panel, self.accepted)
 
     @cached_property
     def _in_reference(self) -> Bools:
         reference = self._timeline.in_reference
-        return np.zeros(len(self.stack), bool) if reference is None else reference[self.stack.position]
+        return np.zeros(len(self.panel), bool) if reference is None else reference[self.panel.position]
 
     @cached_property
     def _is_tested(self) -> Bools:
         # A day's first hours are not typical of it.
-        is_whole = (self._timeline.is_complete & ~self._timeline.is_running)[self.stack.position]
-        is_exempt = self._inside(self.accepted) | self._in_reference | self.stack.is_borrowed
-        return self.chart.is_tested & is_whole & ~is_exempt
+        is_whole = (self._timeline.is_complete & ~self._timeline.is_running)[self.panel.position]
+        is_exempt = self._inside(self.accepted) | self._in_reference | self.panel.is_borrowed
+        return self.detector.is_tested & is_whole & ~is_exempt
 
     @cached_property
     def _levels(self) -> Floats:
-        return self.levels[self.stack.series] * np.where(self._inside(self.known), _LAXER, 1.0)
+        return self.levels[self.panel.series] * np.where(self._inside(self.known), _LAXER, 1.0)
 
 
 def _last_further_step(changes: Floats, noises: Floats, monitoring: Monitoring) -> int:
@@ -361,12 +361,12 @@ def _last_further_step(changes: Floats, noises: Floats, monitoring: Monitoring) 
     return step
 
 
-def restarts(stack: Stack, accepted: Mapping[int, Sequence[Episode]]) -> Ints:
+def restarts(panel: Panel, accepted: Mapping[int, Sequence[Episode]]) -> Ints:
     """For each entry, the position at which the newest accepted level before it began, or 0."""
-    starts = np.zeros(len(stack), np.int64)
+    starts = np.zeros(len(panel), np.int64)
     for series, episodes in accepted.items():
-        own = stack.entries_of(series)
-        starts[own] = _restarts(stack.timeline, episodes)[stack.position[own]]
+        own = panel.entries_of(series)
+        starts[own] = _restarts(panel.timeline, episodes)[panel.position[own]]
     return starts
 
 
@@ -378,12 +378,12 @@ def _restarts(timeline: Timeline, accepted: Sequence[Episode]) -> Ints:
 
 
 def _pooled_hits(
-    lagged: ShareTest, tests: Ints, stack: Stack, level: Floats
+    lagged: ShareTest, tests: Ints, panel: Panel, level: Floats
 ) -> Iterator[tuple[Ints, Floats]]:
     """For each length, the tests that end an unlikely run of these, and the changes of those runs."""
     if not len(tests):
         return
-    each, runs = lagged.take(tests), stack.take(tests).runs(_LAG)
+    each, runs = lagged.take(tests), panel.take(tests).runs(_LAG)
     for length in _RUNS:
         run = each.pooled(partial(_run_sums, runs[:length]))
         if len(hits := np.flatnonzero(run.is_large & run.is_unlikely(level[tests]))):

@@ -11,8 +11,14 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.drift.balance import Balance
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.findings import DriftFinding, ends
-from binmetrics_spark.drift.score_grid import ScoreGrid, by_bin, mid_ranks
-from binmetrics_spark.drift.score_shift import bin_freedom, proportions, usual_distance
+from binmetrics_spark.drift.score_shift import (
+    ScoreGrid,
+    bin_freedom,
+    by_bin,
+    mid_ranks,
+    proportions,
+    usual_distance,
+)
 from binmetrics_spark.drift.series import Threshold
 from binmetrics_spark.drift.significance import Variation, distribution_variation
 from binmetrics_spark.drift.wording import Reason
@@ -57,7 +63,7 @@ def estimates(
     series, periods = balance.series, balance.final.baselines.periods
     m, late = series.inputs, series.lacks_labels
     own = balance.final.baselines.take(np.flatnonzero(late))
-    own = own.without(series.stack.is_borrowed[own.members.entry])
+    own = own.without(series.panel.is_borrowed[own.members.entry])
     grid = ScoreGrid.of(series, np.arange(len(late)), own)
     baselines, classes, entries = grid.baselines, grid.classes, grid.entries
 
@@ -123,7 +129,7 @@ def estimates(
         findings.append(
             DriftFinding(
                 f"estimated_{name}",
-                series.stack,
+                series.panel,
                 late,
                 periods,
                 numbers,
@@ -137,23 +143,23 @@ def estimates(
 
 def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Episode]) -> Bools:
     """By the first labels: their number, or their scores. Younger periods follow until their own can tell."""
-    series, stack, least = balance.series, balance.series.stack, balance.series.monitoring.min_ratio
+    series, panel, least = balance.series, balance.series.panel, balance.series.monitoring.min_ratio
     # Whatever the other labels will be, these positives have come.
     low = ratio(series.inputs.classes.hits, series.counts.sums["weights"].sum(axis=(1, 2)))
-    high, likely = np.ones(len(stack)), low
+    high, likely = np.ones(len(panel)), low
     if balance.projection and balance.is_projected.any():
         low, high = np.fmax(low, balance.projection.interval[0]), np.fmin(1, balance.projection.interval[1])
         likely = np.fmax(low, np.where(balance.is_projected, balance.projected.observed.value, np.nan))
     is_off = (low > estimate * least) | (high < estimate / least)
 
     def latest(holds: Bools) -> Ints:
-        return np.maximum.accumulate(np.where(holds, np.arange(len(stack)), -1))
+        return np.maximum.accumulate(np.where(holds, np.arange(len(panel)), -1))
 
     still_off = estimate * ratio(likely, estimate)[latest(is_off)]
     is_back = (low <= estimate) & (estimate <= high) & ((still_off < low) | (still_off > high))
-    is_off = latest(is_off) > np.maximum(latest(is_back), stack.offsets[stack.series] - 1)
+    is_off = latest(is_off) > np.maximum(latest(is_back), panel.offsets[panel.series] - 1)
     for episode in of_recall:
-        own = stack.entries_of(series.index_of(episode))
+        own = panel.entries_of(series.index_of(episode))
         last = own[-1] if episode.is_open else series.entry_at(episode, episode.last)
         is_off[series.entry_at(episode, episode.first) : last + 1] = True
     return np.asarray(is_off & ~np.isnan(estimate))
@@ -169,7 +175,7 @@ def implied_precision(
     numbers = dict(zip(rates, _precision_at(np.array([*rates.values()]), balance, threshold), strict=True))
     return DriftFinding(
         "implied_precision",
-        series.stack,
+        series.panel,
         series.is_present & ~np.isnan(numbers["value"]),
         balance.final.baselines.periods,
         {**numbers, "threshold": threshold.value},

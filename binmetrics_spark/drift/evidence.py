@@ -7,7 +7,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import spans, sum_by
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.episodes import Chart, Episode, restarts
+from binmetrics_spark.drift.episodes import Detector, Episode, restarts
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import ShareTest
 
@@ -35,12 +35,14 @@ class _Change(NamedTuple):
 
 
 def with_evidence(
-    episodes: Sequence[Episode], series: Series, charts: Mapping[str, Chart[ShareTest]]
+    episodes: Sequence[Episode], series: Series, detectors: Mapping[str, Detector[ShareTest]]
 ) -> Iterator[Episode]:
     if not episodes:
         return
     of_episodes = [_span_of(episode, series) for episode in episodes]
-    changes = {signal: _changes(sorted({*of_episodes}), series, chart) for signal, chart in charts.items()}
+    changes = {
+        signal: _changes(sorted({*of_episodes}), series, detector) for signal, detector in detectors.items()
+    }
     least = float(np.log(series.monitoring.min_ratio))
     for episode, span in zip(episodes, of_episodes, strict=True):
         for signal in _OF_RANKING:
@@ -75,18 +77,18 @@ def _span_of(episode: Episode, series: Series) -> _Span:
     return _Span(series.index_of(episode), periods.start, periods.stop)
 
 
-def _changes(wanted: list[_Span], series: Series, chart: Chart[ShareTest]) -> dict[_Span, _Change]:
+def _changes(wanted: list[_Span], series: Series, detector: Detector[ShareTest]) -> dict[_Span, _Change]:
     """All spans in one test. Those without a period that can be tested are left out."""
-    stack, watch = series.stack, series.watch
+    panel, context = series.panel, series.context
     index, starts, stops = np.transpose(wanted)
-    first, end = stack.first_from(index, starts), stack.first_from(index, stops)
+    first, end = panel.first_from(index, starts), panel.first_from(index, stops)
     entries, span = spans(first, end - first), np.repeat(np.arange(len(wanted)), end - first)
-    if not (is_tested := chart.is_tested[entries]).any():
+    if not (is_tested := detector.is_tested[entries]).any():
         return {}
     entries, span = entries[is_tested], span[is_tested]
-    restart = restarts(stack, watch.by_series(watch.accepted, series.keys, chart.signal))
-    baselines = Baselines.of(stack, chart.is_usable, series.monitoring, entries, restart, starts[span])
-    each = chart.test(np.arange(len(stack)), baselines)
+    restart = restarts(panel, context.by_series(context.accepted, series.keys, detector.signal))
+    baselines = Baselines.of(panel, detector.is_usable, series.monitoring, entries, restart, starts[span])
+    each = detector.test(np.arange(len(panel)), baselines)
     if not len(known := np.flatnonzero(each.has_p_value)):
         return {}
     entries, span = entries[known], span[known]

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, order_by_code, ratio
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.columns import amended
-from binmetrics_spark.drift.episodes import Chart, Episode
+from binmetrics_spark.drift.episodes import Detector, Episode
+from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import ShareTest
-from binmetrics_spark.drift.stack import Stack
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.tables.building import Keys, TablePart, texts
@@ -23,12 +23,53 @@ _NUMBERS = [column.name for column in SCHEMAS["drift"] if column.type == REAL]
 _NOTES: list[Reason | None] = [None, *Reason]
 
 
+def numbers(table: pa.Table, name: str) -> Floats:
+    """NULL becomes NaN."""
+    return np.asarray(table[name].to_numpy(), np.float64)
+
+
+def equals(table: pa.Table, name: str, value: str | bool) -> Bools:
+    return np.asarray(pc.equal(table[name], value).fill_null(False).to_numpy(), bool)
+
+
+def group_codes(table: pa.Table, *names: str) -> Ints:
+    """Consecutive numbers, equal for the rows that agree in these columns."""
+    codes = np.zeros(len(table), np.int64)
+    for name in names:
+        encoded = table[name].combine_chunks().dictionary_encode()
+        crossed = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
+        codes = pa.array(crossed).dictionary_encode().indices.to_numpy().astype(np.int64)
+    return codes
+
+
+def sorting_order(table: pa.Table, *names: str) -> Ints:
+    """For columns of few different texts, whose ranks sort much faster than they do."""
+    encoded = [table[name].combine_chunks().dictionary_encode() for name in reversed(names)]
+    ranks = [
+        pc.rank(column.dictionary)
+        .to_numpy()
+        .astype(np.min_scalar_type(len(column.dictionary)))
+        .take(column.indices.to_numpy())
+        for column in encoded
+    ]
+    return np.lexsort(ranks)
+
+
+def amended(table: pa.Table, **columns: Any) -> pa.Table:
+    """NaN becomes NULL."""
+    for name, values in columns.items():
+        field = table.schema.field(name)
+        array = values if isinstance(values, pa.Array) else pa.array(values, field.type, from_pandas=True)
+        table = table.set_column(table.schema.get_field_index(name), field, array)
+    return table
+
+
 @dataclass(frozen=True)
 class DriftFinding:
-    """Arrays have one value for each entry of the stack."""
+    """Arrays have one value for each entry of the panel."""
 
     signal: str
-    stack: Stack
+    panel: Panel
     is_reported: Bools
     baseline_periods: Ints
     numbers: dict[str, Floats | float]
@@ -38,12 +79,12 @@ class DriftFinding:
     lacks_labels: Bools | bool = False
     is_estimated: Bools | bool = False
     episodes: Sequence[Episode] = ()
-    chart: Chart[ShareTest] | None = None  # of those that tell an incident's cause
+    detector: Detector[ShareTest] | None = None  # of those that tell an incident's cause
 
 
 def with_alerts(
     signal: str,
-    stack: Stack,
+    panel: Panel,
     is_reported: Bools,
     baselines: Baselines,
     numbers: dict[str, Floats | float],
@@ -53,18 +94,18 @@ def with_alerts(
     episodes: Sequence[Episode] = (),
 ) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
-    reference, lacks_history = stack.timeline.in_reference, ~baselines.is_enough
-    notes = {Reason.INCOMPLETE: ~stack.is_complete, **(exemptions or {})}
+    reference, lacks_history = panel.timeline.in_reference, ~baselines.is_enough
+    notes = {Reason.INCOMPLETE: ~panel.is_complete, **(exemptions or {})}
     if reference is None:
         notes[Reason.TOO_LITTLE_HISTORY] = lacks_history
     else:
-        notes |= {Reason.NO_REFERENCE: lacks_history, Reason.REFERENCE: reference[stack.position]}
+        notes |= {Reason.NO_REFERENCE: lacks_history, Reason.REFERENCE: reference[panel.position]}
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
     return DriftFinding(
         signal,
-        stack,
+        panel,
         is_reported,
         baselines.periods,
         numbers,
@@ -89,15 +130,17 @@ def ends(interval: Interval) -> dict[str, Floats]:
 
 def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
     """Until `alerts` has seen the other segments, `alert` only means that a change is large enough."""
-    reported = [np.flatnonzero(f.is_reported & ~f.stack.is_borrowed) for f in findings]
+    reported = [np.flatnonzero(f.is_reported & ~f.panel.is_borrowed) for f in findings]
 
     def joined(columns: Iterable[Any]) -> Any:
         pairs = zip(columns, reported, strict=True)
-        return np.concatenate([its[at] if np.ndim(its) else np.full(len(at), its) for its, at in pairs])
+        return np.concatenate(
+            [values[at] if np.ndim(values) else np.full(len(at), values) for values, at in pairs]
+        )
 
     # By series, so that the order of the rows does not depend on where the blocks end.
-    of_row = joined(finding.stack.series for finding in findings)
-    order, _ = order_by_code(of_row, series.stack.count)
+    of_row = joined(finding.panel.series for finding in findings)
+    order, _ = order_by_code(of_row, series.panel.count)
 
     def column(columns: Iterable[Any]) -> Any:
         return joined(columns)[order]
@@ -109,14 +152,14 @@ def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
         "drift",
         series,
         of_row[order],
-        column(finding.stack.position for finding in findings),
+        column(finding.panel.position for finding in findings),
         signal=texts([finding.signal for finding in findings], column(range(len(findings)))),
         **numbers,
         baseline_periods=column(finding.baseline_periods for finding in findings),
         alert=pa.array(column(finding.is_large for finding in findings)),
         estimated=column(finding.is_estimated for finding in findings),
         provisional=column(
-            f.lacks_labels | ~f.stack.is_complete | f.notes.get(Reason.FILLING, False) for f in findings
+            f.lacks_labels | ~f.panel.is_complete | f.notes.get(Reason.FILLING, False) for f in findings
         ),
         message=texts([note and note.value for note in _NOTES], reasons),
         reason=texts([note and note.code for note in _NOTES], reasons),

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import AS_IS, period_order
 from binmetrics_spark.drift.baselines import least_history
+from binmetrics_spark.drift.context import Context, by_detector, detector_key
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.incidents import Incident, explains, kind_of, mixtures, precedence, share_rows
 from binmetrics_spark.drift.timeline import span_of
-from binmetrics_spark.drift.watch import Watch, by_chart, chart_key
 from binmetrics_spark.drift.wording import Reason
 
 _VAGUE_DAYS, _DAYS_TO_REOPEN = 7, 3
@@ -42,7 +42,7 @@ class _Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Grouping:
-    watch: Watch
+    context: Context
 
     def incidents(self, episodes: Iterable[Episode], earlier: Sequence[Incident]) -> list[Incident]:
         """Episodes stay with the incidents that had them, so that no regrouping reads as news."""
@@ -67,7 +67,7 @@ class Grouping:
             taken.add(incident.id)
         return [*found, *gone]
 
-    def knowing(self, earlier: Sequence[Incident]) -> Watch:
+    def knowing(self, earlier: Sequence[Incident]) -> Context:
         """For the tasks. A level is the usual one if it was accepted, or the range has nothing else left."""
         known, accepted = list[Episode](), list[Episode]()
         for incident in earlier:
@@ -79,14 +79,14 @@ class Grouping:
                     accepted.append(episode._replace(first=episode.returned, last=episode.returned))
                 else:
                     (accepted if is_usual and episode.is_open else known).append(episode)
-        head = self.watch.head
-        return replace(self.watch, known=by_chart(known, head), accepted=by_chart(accepted, head))
+        head = self.context.head
+        return replace(self.context, known=by_detector(known, head), accepted=by_detector(accepted, head))
 
     def span(self, grain: str, period: str) -> tuple[float, float]:
         """Periods that are no dates go by their place."""
         if grain != AS_IS:
             return span_of(grain, period)
-        place = self.watch.timelines[grain].place(period) if grain in self.watch.timelines else -1
+        place = self.context.timelines[grain].place(period) if grain in self.context.timelines else -1
         return place, place + 1
 
     def extent(self, episode: Episode, last: str | None = None) -> tuple[float, float]:
@@ -103,15 +103,16 @@ class Grouping:
         return start - _VAGUE_DAYS * (not cause.is_sudden), end
 
     def _is_before_range(self, incident: Incident) -> bool:
-        timeline = next(iter(self.watch.timelines.values()))
+        timeline = next(iter(self.context.timelines.values()))
         return self.extent(incident.lead)[1] <= self.span(timeline.grain, timeline.periods[0])[0]
 
     def _has_baseline(self, episode: Episode) -> bool:
-        timeline = self.watch.timelines.get(episode.grain)
+        timeline = self.context.timelines.get(episode.grain)
         if not timeline or timeline.in_reference is not None:
             return True
         least = max(
-            least_history(self.watch.monitoring) * timeline.lanes, episode.history * episode.outlasts_baseline
+            least_history(self.context.monitoring) * timeline.phases,
+            episode.history * episode.outlasts_baseline,
         )
         return timeline.place(episode.first) >= least
 
@@ -126,8 +127,10 @@ class Grouping:
             mixed.update(mixtures(total, alike))
 
         def history(episode: Episode) -> int:
-            timeline = self.watch.timelines[episode.grain]
-            return min(timeline.place(episode.first), self.watch.monitoring.baseline_periods * timeline.lanes)
+            timeline = self.context.timelines[episode.grain]
+            return min(
+                timeline.place(episode.first), self.context.monitoring.baseline_periods * timeline.phases
+            )
 
         return [episode._replace(is_mixed=episode in mixed, history=history(episode)) for episode in episodes]
 
@@ -138,17 +141,19 @@ class Grouping:
         taken out of `rest`.
         """
         episodes = [episode._replace(outlasts_baseline=True) for episode in old.episodes]
-        lead, head = old.lead._replace(outlasts_baseline=True), self.watch.head
+        lead, head = old.lead._replace(outlasts_baseline=True), self.context.head
         if not old.is_open or _is_outage(lead) or self._has_baseline(lead):
             return replace(old, is_gone=True, is_open=False)
-        members = {chart_key(e, e.signal, head): e for e in episodes if e.is_open}
+        members = {detector_key(e, e.signal, head): e for e in episodes if e.is_open}
         # A shift of the scores has no direction, so another signal must show the way back.
         signed = (
             lead
             if lead.signal != "score_psi"
             else min((e for e in episodes if e.signal != "score_psi"), key=precedence, default=None)
         )
-        later = [(e, members[chart]) for e in rest if (chart := chart_key(e, e.signal, head)) in members]
+        later = [
+            (e, members[detector]) for e in rest if (detector := detector_key(e, e.signal, head)) in members
+        ]
         back = next((e for e, member in later if member == signed and _left(member, e) <= _NEARLY_BACK), None)
         for episode, member in later:
             is_unsigned = back and episode.signal == "score_psi"
@@ -159,7 +164,7 @@ class Grouping:
         return replace(old, episodes=episodes, is_open=not back)
 
     def _ended(self, episode: Episode, back: Episode) -> Episode:
-        start, periods = self.extent(back)[0], self.watch.timelines[episode.grain].periods
+        start, periods = self.extent(back)[0], self.context.timelines[episode.grain].periods
         at = min(
             bisect_right(periods, start, key=lambda period: self.span(episode.grain, period)[1]),
             len(periods) - 1,
@@ -178,10 +183,12 @@ class Grouping:
         self, episodes: Sequence[Episode], earlier: Sequence[Incident]
     ) -> tuple[list[Incident], list[Episode]]:
         """The earlier incidents with what they have now, and the episodes that none of them had."""
-        head, members = self.watch.head, defaultdict(list)
+        head, members = self.context.head, defaultdict(list)
         for incident in earlier:
             for episode in incident.episodes:
-                members[chart_key(episode, episode.signal, head), episode.is_rise].append((episode, incident))
+                members[detector_key(episode, episode.signal, head), episode.is_rise].append(
+                    (episode, incident)
+                )
         now = {
             old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts, worse_since=old.worse_since)
             if old.is_accepted
@@ -193,7 +200,7 @@ class Grouping:
             start, end = self.extent(episode)
             owners = [
                 old
-                for member, old in members[chart_key(episode, episode.signal, head), episode.is_rise]
+                for member, old in members[detector_key(episode, episode.signal, head), episode.is_rise]
                 if start < self.extent(member)[1] and self.extent(member)[0] < end
             ]
             if not owners:
@@ -269,10 +276,10 @@ def _left(old: Episode, later: Episode) -> float:
 def _hand_over(incidents: Sequence[Incident]) -> None:
     """The total stays away from its level after one country has recovered, if another has not."""
     going_on = [incident for incident in incidents if incident.lead.is_open and not incident.is_accepted]
-    for ended in (its for its in incidents if not (its.lead.is_open or its.is_accepted)):
+    for ended in (incident for incident in incidents if not (incident.lead.is_open or incident.is_accepted)):
         for episode in [episode for episode in ended.episodes if episode.is_open]:
             gradual = episode._replace(is_sudden=False)
-            if heir := next((its for its in going_on if explains(its.lead, gradual)), None):
+            if heir := next((incident for incident in going_on if explains(incident.lead, gradual)), None):
                 ended.episodes.remove(episode)
                 heir.episodes.append(episode)
 

@@ -51,11 +51,14 @@ def incidents_part(
     incidents: Sequence[Incident], alerts: pa.Table, causes: pa.Table, grouping: Grouping
 ) -> TablePart:
     """Open ones first, then the newest. `causes` are the rows of `drift_causes` for the segment `all`."""
-    ordered = sorted(incidents, key=lambda its: (not its.is_open, -grouping.extent(its.lead)[0], its.id))
+    ordered = sorted(
+        incidents,
+        key=lambda incident: (not incident.is_open, -grouping.extent(incident.lead)[0], incident.id),
+    )
     records, totals = [], causes.drop_null().to_pylist()
     for incident, count in zip(ordered, _count_alerts(ordered, alerts, grouping), strict=True):
         lead = incident.lead
-        cause, why = cause_of(incident, grouping.watch.head)
+        cause, why = cause_of(incident, grouping.context.head)
         record = {
             "incident_id": incident.id,
             "signal": _signal_of(lead),
@@ -124,7 +127,7 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
 
 
 def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], grouping: Grouping) -> str:
-    lead, head = incident.lead, grouping.watch.head
+    lead, head = incident.lead, grouping.context.head
     row = {**lead._asdict(), **record, "reason": lead.note and Reason[lead.note].code}
     time = when(lead.grain, lead.first, lead.last, incident.is_open)
     sentences = [

@@ -12,13 +12,11 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, bundles, ratio
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines
-from binmetrics_spark.drift.episodes import Chart, Episode, T
-from binmetrics_spark.drift.launches import Located, with_predecessors
-from binmetrics_spark.drift.shares import Shares
-from binmetrics_spark.drift.significance import ShareTest
-from binmetrics_spark.drift.stack import Stack
+from binmetrics_spark.drift.context import Context
+from binmetrics_spark.drift.episodes import Detector, Episode, T
+from binmetrics_spark.drift.panel import Located, Panel, with_predecessors
+from binmetrics_spark.drift.significance import Shares, ShareTest
 from binmetrics_spark.drift.timeline import Timeline
-from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Confusion, Rate
@@ -36,25 +34,25 @@ _BINS_PER_PERIOD = 128
 
 @dataclass(frozen=True)
 class Series:
-    """Arrays have one value for each key of the counts, which are the entries of the stack."""
+    """Arrays have one value for each key of the counts, which are the entries of the panel."""
 
     keys: list[Group]  # one for each series, by segment and then by model
     counts: Counts[Group]
-    stack: Stack
-    watch: Watch
+    panel: Panel
+    context: Context
     is_cut_short: Bools | bool = False  # final in the evaluation, but the labels of its segment have stalled
 
     @property
     def timeline(self) -> Timeline:
-        return self.stack.timeline
+        return self.panel.timeline
 
     @property
     def monitoring(self) -> Monitoring:
-        return self.watch.monitoring
+        return self.context.monitoring
 
     @property
     def head(self) -> Head:
-        return self.watch.head
+        return self.context.head
 
     @property
     def has_scores(self) -> bool:
@@ -62,7 +60,7 @@ class Series:
 
     @cached_property
     def inputs(self) -> MetricInput:
-        return MetricInput(self.counts, self.head, self.watch.measuring)
+        return MetricInput(self.counts, self.head, self.context.measuring)
 
     @cached_property
     def rows(self) -> Floats:
@@ -94,34 +92,36 @@ class Series:
         """Under `negatives_kept`, what a row weighs is known only with its label."""
         return self.lacks_labels & (self.head.negatives_kept < 1)
 
-    def chart(self, signal: str, shares: Shares, is_usable: Bools) -> Chart[ShareTest]:
+    def detector(self, signal: str, shares: Shares, is_usable: Bools) -> Detector[ShareTest]:
         def test(view: Ints, baselines: Baselines) -> ShareTest:
             found = ShareTest.of(shares.take(view), baselines, self.monitoring)
             return replace(found, is_of_quality=signal in ("roc_auc", "precision", "recall"))
 
         is_usable = is_usable & ~np.isnan(shares.value)
-        return Chart(signal, test, lambda _, test: test.deviations, is_usable, is_usable, is_cumulative=True)
+        return Detector(
+            signal, test, lambda _, test: test.deviations, is_usable, is_usable, is_cumulative=True
+        )
 
-    def rate_chart(self, signal: str, rate: Rate, squares: Rate, is_usable: Bools) -> Chart[ShareTest]:
-        return self.chart(signal, Shares.of_rate(rate, squares, self.stack), is_usable)
+    def rate_detector(self, signal: str, rate: Rate, squares: Rate, is_usable: Bools) -> Detector[ShareTest]:
+        return self.detector(signal, Shares.of_rate(rate, squares, self.panel), is_usable)
 
-    def follow(self, chart: Chart[T]) -> tuple[T, list[Episode]]:
+    def follow(self, detector: Detector[T]) -> tuple[T, list[Episode]]:
         """An episode ends with its series, as when a model is retired."""
-        test, episodes = self.watch.follow(self.keys, self.stack, chart)
-        oldest = np.flatnonzero(~self.timeline.is_late)[-1] - WEEKDAYS * self.timeline.lanes
+        test, episodes = self.context.follow(self.keys, self.panel, detector)
+        oldest = np.flatnonzero(~self.timeline.is_late)[-1] - WEEKDAYS * self.timeline.phases
         return test, [
             episode._replace(is_open=False)
-            if self.stack.position[self._entries_of(episode)[-1]] < oldest
+            if self.panel.position[self._entries_of(episode)[-1]] < oldest
             else episode
             for episode in episodes
         ]
 
     def entry_at(self, episode: Episode, period: str) -> int:
         own = self._entries_of(episode)
-        return int(own[np.searchsorted(self.stack.position[own], self.timeline.position[period])])
+        return int(own[np.searchsorted(self.panel.position[own], self.timeline.position[period])])
 
     def _entries_of(self, episode: Episode) -> Ints:
-        return self.stack.entries_of(self.index_of(episode))
+        return self.panel.entries_of(self.index_of(episode))
 
     def index_of(self, episode: Episode) -> int:
         return self._index[episode.model, episode.segment]
@@ -136,62 +136,62 @@ def family_of(group: Group, head: Head) -> tuple[str, str, str]:
     return head.column_of(group.model), group.segment, group.grain
 
 
-def split_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
+def split_series(counts: Counts[Group], context: Context) -> Iterator[Series]:
     """In blocks of whole families. Groups on no timeline, such as the total of all time, are left out."""
     bins = (counts.labelled.sizes + counts.unlabelled.sizes).tolist()
 
     def size(family: list[Located]) -> float:
         its_bins = sum(bins[row] for series in family for at, row in series.pairs if at >= series.launch)
-        return len(family) * len(watch.timelines[family[0].key.grain]) + its_bins / _BINS_PER_PERIOD
+        return len(family) * len(context.timelines[family[0].key.grain]) + its_bins / _BINS_PER_PERIOD
 
-    for families in _families(counts, watch):
+    for families in _families(counts, context):
         for block in bundles(families, size, BLOCK_PERIODS):
-            yield _stacked(counts, [series for family in block for series in family], watch)
+            yield _as_panel(counts, [series for family in block for series in family], context)
 
 
-def single_series(counts: Counts[Group], watch: Watch) -> Iterator[Series]:
-    every = (series for families in _families(counts, watch) for family in families for series in family)
-    return (_stacked(counts, [series], watch) for series in every)
+def single_series(counts: Counts[Group], context: Context) -> Iterator[Series]:
+    every = (series for families in _families(counts, context) for family in families for series in family)
+    return (_as_panel(counts, [series], context) for series in every)
 
 
-def _located(counts: Counts[Group], watch: Watch) -> list[Located]:
-    positions = {grain: timeline.position for grain, timeline in watch.timelines.items()}
+def _located(counts: Counts[Group], context: Context) -> list[Located]:
+    positions = {grain: timeline.position for grain, timeline in context.timelines.items()}
     pairs: dict[tuple[str, str, str], list[tuple[int, int]]] = defaultdict(list)
     for row, (model, segment, grain, period) in enumerate(counts.keys):
         if grain in positions and period in positions[grain]:
             pairs[model, segment, grain].append((positions[grain][period], row))
-    return [Located(Group(*key, ALL), sorted(its)) for key, its in sorted(pairs.items())]
+    return [Located(Group(*key, ALL), sorted(located)) for key, located in sorted(pairs.items())]
 
 
-def _families(counts: Counts[Group], watch: Watch) -> Iterator[list[list[Located]]]:
+def _families(counts: Counts[Group], context: Context) -> Iterator[list[list[Located]]]:
     """By column of scores and grain."""
     families: dict[tuple[str, str], dict[str, list[Located]]] = defaultdict(lambda: defaultdict(list))
-    for series in _located(counts, watch):
-        column, segment, grain = family_of(series.key, watch.head)
+    for series in _located(counts, context):
+        column, segment, grain = family_of(series.key, context.head)
         families[column, grain][segment].append(series)
     rows = counts.sums["rows"].sum(axis=1)
     for (_, grain), by_segment in sorted(families.items()):
         yield [
-            with_predecessors(by_segment[segment], rows, watch.timelines[grain], watch.monitoring)
+            with_predecessors(by_segment[segment], rows, context.timelines[grain], context.monitoring)
             for segment in sorted(by_segment)
         ]
 
 
-def _stacked(counts: Counts[Group], block: list[Located], watch: Watch) -> Series:
+def _as_panel(counts: Counts[Group], block: list[Located], context: Context) -> Series:
     position, rows = np.array([*zip(*(pair for series in block for pair in series.pairs), strict=True)])
     keys, launch = [series.key for series in block], np.array([series.launch for series in block])
     index = np.repeat(np.arange(len(block)), [len(series.pairs) for series in block])
     index_of: dict[tuple[str | None, str], int] = {key[:2]: at for at, key in enumerate(keys)}
     predecessor = np.array([index_of.get((series.predecessor, series.key.segment), -1) for series in block])
-    stack = Stack(watch.timelines[keys[0].grain], len(block), index, position, launch, predecessor)
+    panel = Panel(context.timelines[keys[0].grain], len(block), index, position, launch, predecessor)
     counts = counts.take(rows)
     if launch.any():
         # Another model's scores may have another scale.
         labelled, unlabelled = (
-            bins.only(~stack.is_borrowed) for bins in (counts.labelled, counts.unlabelled)
+            bins.only(~panel.is_borrowed) for bins in (counts.labelled, counts.unlabelled)
         )
         counts = replace(counts, labelled=labelled, unlabelled=unlabelled)
-    return Series(keys, counts, stack, watch)
+    return Series(keys, counts, panel, context)
 
 
 class Threshold(NamedTuple):
@@ -203,7 +203,7 @@ class Threshold(NamedTuple):
     @classmethod
     def of(cls, head: Head, monitoring: Monitoring, model: str) -> Self:
         own, wanted = head.thresholds_of(model), monitoring.production_threshold
-        known = sorted({threshold for its in head.thresholds.values() for threshold in its})
+        known = sorted({threshold for of_model in head.thresholds.values() for threshold in of_model})
         if wanted is not None and wanted not in known:
             raise SettingsError(
                 f"production_threshold {all_digits(wanted)} is not one of the evaluation's thresholds: "

@@ -10,20 +10,18 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.balance import Balance
+from binmetrics_spark.drift.balance import Balance, Feed
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.causes import shares_part
+from binmetrics_spark.drift.context import Context
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision
 from binmetrics_spark.drift.evidence import with_evidence
-from binmetrics_spark.drift.feed import Feed
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
 from binmetrics_spark.drift.series import Series, Threshold, single_series, split_series
-from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
-from binmetrics_spark.drift.significance import ShareTest
+from binmetrics_spark.drift.significance import COUNT_TRIALS, Shares, ShareTest
 from binmetrics_spark.drift.volume import label_coverage, rows
-from binmetrics_spark.drift.watch import Watch
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval, wilson
@@ -44,21 +42,23 @@ class Total(NamedTuple):
     feeds: list[Feed]  # its one, at the grain that is projected, or none
 
 
-def totals_by_series(totals: Counts[Group], watch: Watch) -> dict[tuple[str, str], Total]:
+def totals_by_series(totals: Counts[Group], context: Context) -> dict[tuple[str, str], Total]:
     """By model and grain."""
-    found = {(its.keys[0].model, its.timeline.grain): its for its in single_series(totals, watch)}
-    clock, feeds = watch.label_clock, defaultdict[str, list[Feed]](list)
-    for (model, grain), its in found.items():
+    found = {
+        (series.keys[0].model, series.timeline.grain): series for series in single_series(totals, context)
+    }
+    clock, feeds = context.label_clock, defaultdict[str, list[Feed]](list)
+    for (model, grain), series in found.items():
         if clock and grain == clock.grain:
-            feeds[model] = Feed.of_each(its, clock)
-    return {key: Total(Balance.of(its, feeds[key[0]]), feeds[key[0]]) for key, its in found.items()}
+            feeds[model] = Feed.of_each(series, clock)
+    return {key: Total(Balance.of(series, feeds[key[0]]), feeds[key[0]]) for key, series in found.items()}
 
 
 def examine(
-    counts: Counts[Group], total_of: Mapping[tuple[str, str], Total], watch: Watch
+    counts: Counts[Group], total_of: Mapping[tuple[str, str], Total], context: Context
 ) -> Iterator[TablePart | Episode]:
-    """Drafts of both tables. `counts` is condensed, and holds all the periods of each of its families."""
-    for series in split_series(counts, watch):
+    """Drafts of both tables. `counts` is coarsened, and holds all the periods of each of its families."""
+    for series in split_series(counts, context):
         grain = series.timeline.grain
         balance = Balance.of(
             series, [feed for key in series.keys for feed in total_of[key.model, grain].feeds]
@@ -66,16 +66,16 @@ def examine(
         findings = list(_findings(balance))
         yield drift_part(series, findings)
         episodes = [episode for finding in findings for episode in finding.episodes]
-        charts = {finding.signal: finding.chart for finding in findings if finding.chart}
-        yield from with_evidence(episodes, balance.series, charts)
-        if watch.head.has_labels and watch.is_binary:
+        detectors = {finding.signal: finding.detector for finding in findings if finding.detector}
+        yield from with_evidence(episodes, balance.series, detectors)
+        if context.head.has_labels and context.is_binary:
             for model in sorted({key.model for key in series.keys}):
                 yield shares_part(series, model, total_of[model, grain].balance)
 
 
 def _findings(balance: Balance) -> Iterator[DriftFinding]:
     series = balance.series
-    head, is_binary = series.head, series.watch.is_binary
+    head, is_binary = series.head, series.context.is_binary
     of_rate = positive_rate(balance) if head.has_labels and is_binary else None
     of_data = [rows(series), head.has_labels and label_coverage(series, balance.feeds), of_rate]
     of_data += [projected_positive_rate(balance)] if balance.is_projected.any() else []
@@ -92,7 +92,7 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
     of_recall = list(_recalls(balance, threshold)) if of_rate else []
     if of_rate:
         yield from (_precision(series, threshold), *of_recall)
-    shifted_rate = np.full(len(series.stack), np.nan)
+    shifted_rate = np.full(len(series.panel), np.nan)
     if series.has_scores:
         yield from score_distances(series)
         if of_rate:
@@ -120,7 +120,7 @@ def positive_rate(balance: Balance) -> DriftFinding:
     episodes = [*map(noted, balance.episodes)]
     interval = wilson(series.inputs.classes, series.inputs.class_squares, series.monitoring.confidence)
     found = _of_rate("positive_rate", series, balance.final, episodes, interval, series.lacks_labels)
-    return replace(found, chart=balance.chart)
+    return replace(found, detector=balance.detector)
 
 
 def projected_positive_rate(balance: Balance) -> DriftFinding:
@@ -139,8 +139,8 @@ def _of_open_periods(
     exemptions: dict[Reason, Bools],
     reason: Reason,
 ) -> DriftFinding:
-    stack, is_open = balance.series.stack, balance.is_projected
-    found = with_alerts(signal, stack, is_open, test.baselines, numbers, test.is_large, exemptions, True)
+    panel, is_open = balance.series.panel, balance.is_projected
+    found = with_alerts(signal, panel, is_open, test.baselines, numbers, test.is_large, exemptions, True)
     notes = {note: where for note, where in found.notes.items() if note != Reason.NEW_MODEL}
     return replace(found, notes=notes | {reason: is_open}, is_estimated=True)
 
@@ -149,28 +149,28 @@ def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFindin
     signal, interval = "predicted_positive_rate", flagged_rate(series.inputs).interval
     assert interval
     rate, squares = (threshold.flagged(series.counts.sums[name]) for name in ("weights", "squares"))
-    followed = series.follow(series.rate_chart(signal, rate, squares, ~series.lacks_weights))
+    followed = series.follow(series.rate_detector(signal, rate, squares, ~series.lacks_weights))
     return _of_rate(signal, series, *followed, threshold.ends(interval), series.lacks_weights, threshold)
 
 
 def _precision(series: Series, threshold: Threshold) -> DriftFinding:
-    chart = series.chart("precision", _at_threshold(precision, series, threshold), ~series.lacks_labels)
+    detector = series.detector("precision", _at_threshold(precision, series, threshold), ~series.lacks_labels)
     interval = threshold.ends(confusion_interval(precision, series.inputs))
-    return _of_rate("precision", series, *series.follow(chart), interval, series.lacks_labels, threshold)
+    return _of_rate("precision", series, *series.follow(detector), interval, series.lacks_labels, threshold)
 
 
 def _recalls(balance: Balance, threshold: Threshold) -> Iterator[DriftFinding]:
     """The final one, whose episodes run on through the open periods, and the early one of those."""
     series, projection, is_open = balance.series, balance.projection, balance.is_projected
     shares = _at_threshold(recall, series, threshold)
-    closed = series.chart("recall", shares, ~series.lacks_labels)
+    closed = series.detector("recall", shares, ~series.lacks_labels)
 
     def test(view: Ints, baselines: Baselines) -> ShareTest:
         final = closed.test(view, baselines)
         return projection.with_early_recall(final, view, baselines) if projection else final
 
-    chart = replace(closed, test=test, is_tested=closed.is_tested | is_open)
-    early, episodes = series.follow(chart)
+    detector = replace(closed, test=test, is_tested=closed.is_tested | is_open)
+    early, episodes = series.follow(detector)
     episodes = [
         episode._replace(note=Reason.EARLY.name)
         if is_open[series.entry_at(episode, episode.first)]
@@ -182,7 +182,7 @@ def _recalls(balance: Balance, threshold: Threshold) -> Iterator[DriftFinding]:
         final = replace(ShareTest.against(shares, early.baselines, series.monitoring), is_of_quality=True)
     interval = threshold.ends(confusion_interval(recall, series.inputs))
     found = _of_rate("recall", series, final, episodes, interval, series.lacks_labels, threshold)
-    yield replace(found, chart=chart)
+    yield replace(found, detector=detector)
     if is_open.any():
         seen = Rate(*early.observed.table.T)
         numbers = share_numbers(early) | ends(wilson(seen, seen, series.monitoring.confidence))
@@ -195,7 +195,7 @@ def _at_threshold(formula: Callable[[Confusion], Rate], series: Series, threshol
     rate, squares = (
         formula(threshold.confusion(series.counts.sums[name])) for name in ("weights", "squares")
     )
-    return Shares.of_rate(rate, squares, series.stack)
+    return Shares.of_rate(rate, squares, series.panel)
 
 
 def _of_rate(
@@ -229,7 +229,7 @@ def _finding(
     exemptions = {Reason.PROVISIONAL: late} | exemptions
     return with_alerts(
         signal,
-        series.stack,
+        series.panel,
         series.is_present,
         test.baselines,
         numbers,
@@ -248,18 +248,18 @@ def roc_auc(series: Series) -> DriftFinding:
     is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
     trials = np.fmin(ratio(area * (1 - area), variance), most)
     shares = Shares(area, np.where(trials > 0, trials, most))
-    chart = series.chart("roc_auc", shares, ~late & ~is_sparse)
-    test, episodes = series.follow(chart)
+    detector = series.detector("roc_auc", shares, ~late & ~is_sparse)
+    test, episodes = series.follow(detector)
     numbers = share_numbers(test) | ends((low, high))
     found = _finding("roc_auc", series, test, episodes, numbers, late, {Reason.TOO_FEW_OF_A_CLASS: is_sparse})
-    return replace(found, chart=chart)
+    return replace(found, detector=detector)
 
 
 def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
     """The positives are tested as a count, with the sum of the scores as its exposure, and shown inverted."""
     m, late = series.inputs, series.lacks_labels
     exposure = series.counts.sums["score_sum"]
-    of_rate = Shares.of_rate(m.classes, m.class_squares, series.stack)
+    of_rate = Shares.of_rate(m.classes, m.class_squares, series.panel)
     trials = COUNT_TRIALS * ratio(exposure, m.labelled_weight) * of_rate.trials
     # Scores that are all but 0 have no ratio that a share of the trials can hold.
     shares = Shares(
@@ -271,11 +271,13 @@ def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
         trials,
     )
     # Another threshold says that the model before had another scale.
-    stack, cuts = series.stack, np.asarray(threshold.value)
-    chart = series.chart(
-        "calibration_ratio", shares, ~late & (cuts == cuts[stack.offsets[1:] - 1][stack.series])
+    panel, cuts = series.panel, np.asarray(threshold.value)
+    detector = series.detector(
+        "calibration_ratio", shares, ~late & (cuts == cuts[panel.offsets[1:] - 1][panel.series])
     )
-    test, episodes = series.follow(replace(chart, shown=lambda share: float(ratio(1, share * COUNT_TRIALS))))
+    test, episodes = series.follow(
+        replace(detector, shown=lambda share: float(ratio(1, share * COUNT_TRIALS)))
+    )
     numbers = share_numbers(test, COUNT_TRIALS)
     inverse_of = {
         "value": "value",
@@ -286,8 +288,8 @@ def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
     numbers |= {name: ratio(1, numbers[other]) for name, other in inverse_of.items()}
     is_sparse = np.isnan(numbers["value"] + numbers["expected"]) & test.baselines.is_enough
     found = _finding(
-        chart.signal, series, test, episodes, numbers, late, {Reason.TOO_FEW_OF_A_CLASS: is_sparse}
+        detector.signal, series, test, episodes, numbers, late, {Reason.TOO_FEW_OF_A_CLASS: is_sparse}
     )
     is_known = ~np.isnan(exposure)
-    is_awaited = late & ~is_known & (stack.total(is_known & ~stack.is_borrowed) > 0)
+    is_awaited = late & ~is_known & (panel.total(is_known & ~panel.is_borrowed) > 0)
     return replace(found, is_reported=found.is_reported & (is_known | is_awaited))

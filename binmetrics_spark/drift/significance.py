@@ -9,15 +9,121 @@ import numpy as np
 from scipy.special import expit, logit, ndtr, stdtr, stdtrit
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
-from binmetrics_spark.drift.baselines import ENOUGH_FREEDOM, Baselines
-from binmetrics_spark.drift.shares import Shares
-from binmetrics_spark.drift.spikes import ASSUMED_VARIATION, find_spikes
+from binmetrics_spark.drift.baselines import ENOUGH_FREEDOM, WEEKDAYS, Baselines, Members
+from binmetrics_spark.drift.panel import Panel
+from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.intervals import effective_rows
 from binmetrics_spark.plan import Monitoring
 
+# A count is a share of so many trials that its log-odds are its logarithm and its noise is Poisson's.
+COUNT_TRIALS = 2.0**50
+# The variation between periods, in log-odds, that is assumed where too few periods can show it.
+ASSUMED_VARIATION = 0.05
+_DEVIATIONS = 4.5
+_MEDIAN_ABSOLUTE_NORMAL = 0.6745
+# Wider than any log-odds, so that one sort orders a baseline by weekday and then by value.
+_WEEKDAY_GAP = 256.0
+# Up to this gap in log-odds a distance grows with the gap. Beyond it, the noise may grow faster.
+_GROWS_UP_TO = 4
 # The ends of the band are sought between these distances, in log-odds, to a few parts in a thousand.
 _NEAREST, _FARTHEST, _HALVINGS = 1e-3, 30.0, 11
 # A baseline of one period has no estimate of its variation whose error the test could allow for.
 _ASSUMED_FREEDOM = 1000.0
+
+
+class Shares(NamedTuple):
+    value: Floats
+    trials: Floats
+
+    @classmethod
+    def of_rate(cls, rate: Rate, squares: Rate, panel: Panel) -> Self:
+        """Each period is lent a typical hit and miss, in case it lacks heavy rows that earlier ones had."""
+        weights, squared = np.array(rate), np.array(squares)
+        all_weights, all_squared = (np.array([*map(panel.total_until, sides)]) for sides in (rate, squares))
+        of_either = ratio(all_squared.sum(axis=0), all_weights.sum(axis=0))
+        typical = np.where(all_weights == 0, of_either, ratio(all_squared, all_weights))
+        rows = effective_rows(Rate(*(weights + typical)), Rate(*(squared + typical**2)))
+        total = weights.sum(axis=0)
+        return cls(rate.value, np.where(total > 0, rows * total / (total + typical.sum(axis=0)), np.nan))
+
+    @classmethod
+    def of_count(cls, count: Floats) -> Self:
+        return cls(count / COUNT_TRIALS, np.full(len(count), COUNT_TRIALS))
+
+    def take(self, entries: Ints) -> Self:
+        return type(self)(self.value[entries], self.trials[entries])
+
+    @property
+    def table(self) -> Floats:
+        """Periods x [hits, misses]. It lies column by column, since NumPy is slow to sum short rows."""
+        return np.stack([self.value * self.trials, (1 - self.value) * self.trials]).T
+
+    @property
+    def inside(self) -> Floats:
+        """The value, kept half a trial away from 0 and 1 so that its log-odds are finite."""
+        margin = np.minimum(ratio(0.5, self.trials), 0.5)
+        return np.asarray(np.minimum(np.maximum(self.value, margin), 1 - margin))
+
+
+def find_spikes(shares: Shares, members: Members) -> Bools:
+    """For each member, whether it lies far from the median of its weekday."""
+    odds, is_spike = logit(shares.inside), np.zeros(len(members.entry), bool)
+    if not len(suspects := _wide_baselines(odds, shares.trials, members)):
+        return is_spike
+    places, members = members.places(suspects), members.take(suspects)
+    is_member = np.arange(members.sizes.max()) < members.sizes[:, None]
+    entry = np.zeros(is_member.shape, np.int64)
+    entry[is_member] = members.entry
+    values = np.where(is_member, odds[entry], np.nan)
+    residuals = values - _weekday_medians(values, members.weekday[entry], members.weekday_sizes.T)
+    distances = _distance(values, residuals, shares.trials[entry])
+    # A member that is its weekday's median says nothing about the spread.
+    spread = _row_medians(np.where(np.abs(residuals) > 1e-9, distances, np.nan)) / _MEDIAN_ABSOLUTE_NORMAL
+    is_spike[places] = (distances > _DEVIATIONS * np.fmax(spread, 1))[is_member]
+    return is_spike
+
+
+def _wide_baselines(odds: Floats, trials: Floats, members: Members) -> Ints:
+    """Medians are dear, and no member is further from one than its baseline's extremes are apart."""
+    filled = np.flatnonzero(members.sizes)
+    starts, values = members.offsets[filled], odds[members.entry]
+    high = np.fmax.reduceat(values, starts)
+    gap = high - np.fmin.reduceat(values, starts)
+    most = _distance(high, gap, np.fmax.reduceat(trials[members.entry], starts))
+    return filled[(most > _DEVIATIONS - 1e-6) | (gap > _GROWS_UP_TO)]
+
+
+def _distance(values: Floats, residuals: Floats, trials: Floats) -> Floats:
+    # Sampling noise is taken half-way to the median, since it is overstated at a count of zero.
+    noise = ratio(2 + 2 * np.cosh(values - residuals / 2), trials)
+    return np.asarray(np.abs(residuals) / np.sqrt(noise + ASSUMED_VARIATION**2))
+
+
+def _weekday_medians(values: Floats, weekday: Ints, sizes: Ints) -> Floats:
+    """Between two middle values the baseline's own median decides, so that one spike in two is found."""
+    ordered = np.sort(values + _WEEKDAY_GAP * weekday, axis=1)
+    middle = _middle(ordered, sizes.cumsum(axis=1) - sizes, sizes)
+    low, high = (side - _WEEKDAY_GAP * np.arange(WEEKDAYS) for side in middle)
+    return _in_rows(np.clip(_row_medians(values), low, high), weekday)
+
+
+def _row_medians(values: Floats) -> Floats:
+    """Like `nanmedian`, which is many times slower and warns of empty rows."""
+    sizes = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    low, high = _middle(np.sort(values, axis=1), np.zeros_like(sizes), sizes)
+    return (low + high) / 2
+
+
+def _middle(ordered: Floats, starts: Ints, sizes: Ints) -> tuple[Floats, Floats]:
+    low, high = (
+        _in_rows(ordered, np.minimum(np.maximum(starts + step, 0), ordered.shape[1] - 1))
+        for step in ((sizes - 1) // 2, sizes // 2)
+    )
+    return low, high
+
+
+def _in_rows(table: Floats, columns: Ints) -> Floats:
+    return np.asarray(table.take(columns + table.shape[1] * np.arange(len(table))[:, None]))
 
 
 class Variation(NamedTuple):

@@ -32,7 +32,7 @@ from binmetrics_spark.plan import Monitoring, Plan
 _COMPLETE = 0.9
 _YEAR_AND_MORE = re.compile(r"(19|20)\d{3,}")  # not a count: the quarter 20264 is followed by 20271
 _HOUR = timedelta(hours=1)
-_BLOCK_PERIODS = 28  # of each lane
+_BLOCK_PERIODS = 28  # of each phase
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Timeline:
     grain: str
     periods: list[str]
     weekday: Ints  # 0 for Monday, and for every period of a grain without weekdays
-    # Periods are compared only within a lane: the same hour of other days, or windows that do not overlap.
-    lane: Ints
+    # Periods are compared only within a phase: the same hour of other days, or windows that do not overlap.
+    phase: Ints
     is_complete: Bools
     in_reference: Bools | None  # None for a trailing baseline
     is_running: Bools  # it had not ended when it was read
@@ -58,18 +58,18 @@ class Timeline:
         return {period: index for index, period in enumerate(self.periods)}
 
     @cached_property
-    def lanes(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.lane)))
+    def phases(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.phase)))
 
     @property
     def block_length(self) -> int:
         """So many periods share a grid of scores, and their rows a file."""
-        return _BLOCK_PERIODS * self.lanes
+        return _BLOCK_PERIODS * self.phases
 
     @cached_property
-    def by_lane(self) -> Ints:
-        """Each period's rank when they go by lane, and then by time."""
-        return np.argsort(np.argsort(self.lane, kind="stable"))
+    def by_phase(self) -> Ints:
+        """Each period's rank when they go by phase, and then by time."""
+        return np.argsort(np.argsort(self.phase, kind="stable"))
 
     def place(self, period: str) -> int:
         """Its position, or the one that it would have."""
@@ -143,9 +143,13 @@ def build_timelines(calendar: Calendar, plan: Plan, deadline: Deadline | None = 
         raise SettingsError("`expect_within` needs periods that are dates or times")
     timelines: dict[str, Timeline] = {}
     for grain in sorted(base_periods, key=_fineness):
-        its = deadline or Deadline()
+        due_times = deadline or Deadline()
         timelines[grain] = _timeline(
-            grain, base_periods[grain], reference, its._replace(due_by=-np.inf) if timelines else its, plan
+            grain,
+            base_periods[grain],
+            reference,
+            due_times._replace(due_by=-np.inf) if timelines else due_times,
+            plan,
         )
     return timelines
 
@@ -181,11 +185,11 @@ def _timeline(
     periods = sorted([*base_periods, *_missing(grain, base_periods, plan), *late], key=period_order)
     last, position = len(periods) - len(late) - 1, np.arange(len(periods))
     window = int(match[1]) if (match := WINDOW.fullmatch(grain)) else 0
-    day = lane = np.zeros(len(periods), np.int64)
+    day = phase = np.zeros(len(periods), np.int64)
     if window or grain in ("hour", "day"):
         day = np.array([date.fromisoformat(period[:10]).toordinal() - 1 for period in periods])
     if grain == "hour":
-        lane = np.array([hour_of(period) for period in periods])
+        phase = np.array([hour_of(period) for period in periods])
 
     sizes = np.array([len(base_periods.get(period, ())) for period in periods])
     at_edge = day < day[0] + window - 1 if window else np.isin(position, [0, last])
@@ -199,7 +203,7 @@ def _timeline(
         inside = np.array([reference.issuperset(base_periods.get(period, [NULL])) for period in periods])
         in_reference = np.logical_or.accumulate(inside) & np.logical_or.accumulate(inside[::-1])[::-1]
     if window:
-        lane = day % window
+        phase = day % window
     is_running = is_filling = np.zeros(len(periods), bool)
     if grain != AS_IS:
         start, end = np.transpose([span_of(grain, period) for period in periods])
@@ -207,7 +211,7 @@ def _timeline(
         is_running = is_filling & (end > deadline.read_at)
     is_late = position > last
     return Timeline(
-        grain, periods, day % 7, lane, is_complete | is_late, in_reference, is_running, is_filling, is_late
+        grain, periods, day % 7, phase, is_complete | is_late, in_reference, is_running, is_filling, is_late
     )
 
 

@@ -8,15 +8,14 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, run_starts
 from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.drift.balance import Feed
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.episodes import Chart, Episode
-from binmetrics_spark.drift.feed import Feed
+from binmetrics_spark.drift.context import Context
+from binmetrics_spark.drift.episodes import Detector, Episode
 from binmetrics_spark.drift.findings import DriftFinding, ends, share_numbers, with_alerts
+from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.drift.series import Series
-from binmetrics_spark.drift.shares import COUNT_TRIALS, Shares
-from binmetrics_spark.drift.significance import Deviations, ShareTest
-from binmetrics_spark.drift.stack import Stack
-from binmetrics_spark.drift.watch import Watch
+from binmetrics_spark.drift.significance import COUNT_TRIALS, Deviations, Shares, ShareTest
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.balance import labelled_rate
 from binmetrics_spark.metrics.intervals import wilson
@@ -29,30 +28,30 @@ _CERTAIN_FALL, _NO_NOISE = -50.0, 0.01
 
 def rows(series: Series) -> DriftFinding:
     """A model expects its present share of the segment, and the one with the most rows raises alerts."""
-    timeline, by_model = series.timeline, series.stack.laid_out(series.rows * ~series.stack.is_borrowed)
+    timeline, by_model = series.timeline, series.panel.laid_out(series.rows * ~series.panel.is_borrowed)
     starts = run_starts(np.array([key.segment for key in series.keys], object))
     family = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(by_model)))
     together, largest = (join.reduceat(by_model, starts) for join in (np.add, np.maximum))
     # A rollout leaves the sum as it was, and a shadow model the largest, so both must move.
     counts = [together] if len(starts) == len(by_model) else [together, largest]
-    whole = _rows([series.keys[start] for start in starts], counts, series.watch)
+    whole = _rows([series.keys[start] for start in starts], counts, series.context)
 
     # A period without rows goes by the last that had any.
     last = np.maximum.accumulate(np.where(together > 0, np.arange(len(timeline)), 0), axis=1)[family]
     latest, of_all, most = (
         np.take_along_axis(table, last, axis=1) for table in (by_model, together[family], largest[family])
     )
-    index, stack = np.arange(len(by_model))[:, None], Stack.full(timeline, len(by_model))
+    index, panel = np.arange(len(by_model))[:, None], Panel.full(timeline, len(by_model))
     leader = np.minimum.reduceat(np.where(latest == most, index, len(by_model)), starts)
-    share, of_whole = ratio(latest, of_all).ravel(), family[stack.series] * len(timeline) + stack.position
+    share, of_whole = ratio(latest, of_all).ravel(), family[panel.series] * len(timeline) + panel.position
     numbers: dict[str, Floats | float] = {
         name: np.asarray(whole.numbers[name])[of_whole] * (1 if name == "p_value" else share)
         for name in ("expected", "expected_lower", "expected_upper", "p_value")
     }
-    leader_of = {series.keys[start].segment: its for start, its in zip(starts, leader, strict=True)}
+    leader_of = {series.keys[start].segment: model for start, model in zip(starts, leader, strict=True)}
     return DriftFinding(
         "rows",
-        stack,
+        panel,
         whole.is_reported[of_whole] & (share > 0),
         whole.baseline_periods[of_whole],
         numbers | {"value": by_model.ravel()},
@@ -65,14 +64,14 @@ def rows(series: Series) -> DriftFinding:
     )
 
 
-def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> DriftFinding:
+def _rows(keys: Sequence[Group], tables: Sequence[Floats], context: Context) -> DriftFinding:
     """A segment's history starts with its first rows. Only that period is held against the zeros before."""
-    timeline, monitoring = watch.timelines[keys[0].grain], watch.monitoring
-    stack, counts = Stack.full(timeline, len(keys)), [Shares.of_count(table.ravel()) for table in tables]
-    position, first = stack.position, (tables[0] > 0).argmax(axis=1)[stack.series]
-    is_known = ~watch.is_uncounted(keys).ravel()
+    timeline, monitoring = context.timelines[keys[0].grain], context.monitoring
+    panel, counts = Panel.full(timeline, len(keys)), [Shares.of_count(table.ravel()) for table in tables]
+    position, first = panel.position, (tables[0] > 0).argmax(axis=1)[panel.series]
+    is_known = ~context.is_uncounted(keys).ravel()
     is_present, is_filling = tables[0].ravel() > 0, timeline.is_filling[position]
-    is_overdue = timeline.is_late[position] & np.array([key.segment == ALL for key in keys])[stack.series]
+    is_overdue = timeline.is_late[position] & np.array([key.segment == ALL for key in keys])[panel.series]
 
     def tests(view: Ints, baselines: Baselines) -> list[ShareTest]:
         return [ShareTest.of(shares.take(view), baselines, monitoring) for shares in counts]
@@ -105,7 +104,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         exemptions = {Reason.FILLING: is_filling[at]}
         found = with_alerts(
             "rows",
-            stack.take(at),
+            panel.take(at),
             is_reported,
             test.baselines,
             numbers,
@@ -118,8 +117,8 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         (position >= first) & is_known & ~is_filling & ~timeline.is_late[position],
         (position > first) & is_known & ~is_filling,
     )
-    chart = Chart("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
-    followed, episodes = watch.follow(keys, stack, chart)
+    detector = Detector("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
+    followed, episodes = context.follow(keys, panel, detector)
     usual = finding(followed)
     if usual.notes[Reason.LATE].any():
         episodes = [
@@ -130,12 +129,12 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], watch: Watch) -> Drif
         return replace(usual, episodes=episodes)
 
     before = tests(
-        np.arange(len(stack)), Baselines.of(stack, (position < first) & is_known, monitoring, firsts)
+        np.arange(len(panel)), Baselines.of(panel, (position < first) & is_known, monitoring, firsts)
     )
     arrival, sizes = finding(before), deviations(firsts, before)
     for test in np.flatnonzero(arrival.is_large):
-        key, at = keys[stack.series[firsts[test]]], position[firsts[test]]
-        if np.asarray(arrival.numbers["p_value"])[test] <= watch.level(key, "rows"):
+        key, at = keys[panel.series[firsts[test]]], position[firsts[test]]
+        if np.asarray(arrival.numbers["p_value"])[test] <= context.level(key, "rows"):
             period, count = timeline.periods[at], float(tables[0].flat[firsts[test]])
             is_latest = bool(at == np.flatnonzero(timeline.is_complete)[-1])
             new = _episode(key, "rows", period, period, Reason.NEW, count, 0.0)
@@ -165,7 +164,7 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     late, monitoring = series.lacks_labels, series.monitoring
     sums, kept = series.counts.sums, series.head.negatives_kept
     rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
-    is_waiting = late & (series.stack.total_from(series.rows * ~late) < _LATER_ROWS)
+    is_waiting = late & (series.panel.total_from(series.rows * ~late) < _LATER_ROWS)
 
     def deviations(_: Ints, test: ShareTest) -> Deviations:
         """As ratios. In odds, 99.9% against 99.8% would be a large change."""
@@ -176,9 +175,9 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
             change=change, noise=noise, is_large=found.value <= found.expected / monitoring.min_ratio
         )
 
-    chart = series.rate_chart("label_coverage", rate, squares_rate, ~late)
+    detector = series.rate_detector("label_coverage", rate, squares_rate, ~late)
     test, episodes = series.follow(
-        replace(chart, deviations=deviations, is_tested=~is_waiting, is_cumulative=False)
+        replace(detector, deviations=deviations, is_tested=~is_waiting, is_cumulative=False)
     )
     least = test.expected.value / monitoring.min_ratio
     numbers = share_numbers(test) | ends(wilson(rate, squares_rate, monitoring.confidence))
@@ -186,7 +185,7 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     is_large, exemptions = rate.value <= least, {Reason.PROVISIONAL: is_waiting}
     found = with_alerts(
         "label_coverage",
-        series.stack,
+        series.panel,
         series.is_present,
         test.baselines,
         numbers,
@@ -200,16 +199,16 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
 
 def _with_stalls(found: DriftFinding, series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     """Each is told on the periods since the last labels, or on the latest one."""
-    assert series.watch.label_clock
-    stack, episodes = series.stack, [*found.episodes]
-    steps = series.watch.label_clock.steps[series.timeline.grain][stack.position]
-    is_stalled, p_values = np.zeros(len(stack), bool), np.full(len(stack), np.nan)
+    assert series.context.label_clock
+    panel, episodes = series.panel, [*found.episodes]
+    steps = series.context.label_clock.steps[series.timeline.grain][panel.position]
+    is_stalled, p_values = np.zeros(len(panel), bool), np.full(len(panel), np.nan)
     for index, (key, feed) in enumerate(zip(series.keys, feeds, strict=True)):
         if feed.is_stalled:
-            own = stack.entries_of(index)
+            own = panel.entries_of(index)
             told = own[(series.is_present[own] & (steps[own] > feed.through)) | (own == own[-1])]
             is_stalled[told], p_values[told] = True, feed.p_value
-            first, last = (series.timeline.periods[at] for at in stack.position[told[[0, -1]]])
+            first, last = (series.timeline.periods[at] for at in panel.position[told[[0, -1]]])
             episodes.append(
                 _episode(key, "label_coverage", first, last, Reason.STALLED, feed.arrived, feed.expected)
             )

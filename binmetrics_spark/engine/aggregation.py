@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any, TypeVar
 
 from binmetrics_spark.counts.aggregator import Aggregator
-from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Outputs, Shuffle, Slot
+from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Outputs, Shard, Shuffle
 
 Item = TypeVar("Item")
 _STATE = "state"
@@ -19,8 +19,8 @@ def aggregate(
     persists: bool = False,
 ) -> Outputs:
     """Leaves the state of all items in each of the `aggregators`."""
-    # Each one's partitions follow those of the one before it.
-    places = [(index, at) for index, its in enumerate(aggregators) for at in range(its.partitions)]
+    # Each one's shards follow those of the one before it.
+    places = [(index, at) for index, aggregator in enumerate(aggregators) for at in range(aggregator.shards)]
 
     def add_up(items: Iterator[Item]) -> Iterator[Any]:
         copies = deepcopy(aggregators)
@@ -32,12 +32,15 @@ def aggregate(
             yield Collect(_STATE, (index, copy.state))
 
     def passed_on(index: int, outputs: Any) -> Iterator[Any]:
-        first = sum(its.partitions for its in aggregators[:index])
-        return (Shuffle(first + its.slot, its.body) if isinstance(its, Shuffle) else its for its in outputs)
+        first = sum(aggregator.shards for aggregator in aggregators[:index])
+        return (
+            Shuffle(first + output.shard, output.body) if isinstance(output, Shuffle) else output
+            for output in outputs
+        )
 
-    def reduce(received: Slot) -> Collect:
-        index, partition = places[received[0]]
-        return Collect(_STATE, (index, aggregators[index].reduce(partition, received[1])))
+    def reduce(received: Shard) -> Collect:
+        index, shard = places[received[0]]
+        return Collect(_STATE, (index, aggregators[index].reduce(shard, received[1])))
 
     scan: Dataset[Any] = items.through(add_up)
     if places:

@@ -24,9 +24,9 @@ _TASK_INDEX = ContextVar("task_index", default=0)
 
 
 class Shuffle(NamedTuple):
-    """All bodies of one slot reach the same task, together and in a repeatable order."""
+    """All bodies of one shard reach the same task, together and in a repeatable order."""
 
-    slot: int
+    shard: int
     body: Any
 
 
@@ -41,9 +41,9 @@ class Persist(NamedTuple):
 
 
 Step = Callable[[Iterator[Any]], Iterable[Any]]
-# A slot and its bodies. A task gets its slots in ascending order.
-Slot = tuple[int, Iterator[Any]]
-Slots = Iterator[Slot]
+# A shard and its bodies. A task gets its shards in ascending order.
+Shard = tuple[int, Iterator[Any]]
+Shards = Iterator[Shard]
 # Topic -> bodies, in a repeatable order. A topic without any gives an empty list.
 Collected = dict[str, list[Any]]
 
@@ -63,7 +63,7 @@ class Shuffled:
 class Dataset(Generic[T]):
     """One stage of a plan: each task passes its part of the origin through the steps."""
 
-    # Each task's items, the slots of earlier stages, or the record batches of a frame that Spark reads.
+    # Each task's items, the shards of earlier stages, or the record batches of a frame that Spark reads.
     origin: list[Sequence[Any]] | Shuffled | DataFrame
     tasks: int
     steps: tuple[Step, ...] = ()
@@ -79,10 +79,10 @@ class Dataset(Generic[T]):
     def map(self, step: Callable[[T], U]) -> "Dataset[U]":
         return self.through(lambda items: map(step, items))
 
-    def shuffle(self, tasks: int, *others: "Dataset[Any]", in_turn: bool = False) -> "Dataset[Slot]":
-        """In each slot, this dataset's bodies come before those of the `others`.
+    def shuffle(self, tasks: int, *others: "Dataset[Any]", in_turn: bool = False) -> "Dataset[Shard]":
+        """In each shard, this dataset's bodies come before those of the `others`.
 
-        `in_turn` deals consecutive slots out evenly, which hashing a few large ones does not.
+        `in_turn` deals consecutive shards out evenly, which hashing a few large ones does not.
         """
         return Dataset(Shuffled((self, *others), in_turn), tasks)
 

@@ -98,10 +98,10 @@ class LocalEngine(Engine):
         received = _Spill()
         for parent in dataset.origin.parents:
             self._run_stage(parent, job, received)
-        slots = sorted(received)
+        shards = sorted(received)
         return [
-            ((slot, received.bodies(slot)) for slot in slots[first :: dataset.tasks])
-            for first in range(min(dataset.tasks, len(slots)))
+            ((shard, received.bodies(shard)) for shard in shards[first :: dataset.tasks])
+            for first in range(min(dataset.tasks, len(shards)))
         ]
 
 

@@ -10,18 +10,18 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import rows_by_code
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces, merge, merge_stream
-from binmetrics_spark.engine.dataset import Dataset, Shuffle, Slots, task_index
+from binmetrics_spark.engine.dataset import Dataset, Shards, Shuffle, task_index
 
 K = TypeVar("K", bound=Hashable)
 
 FAN_IN = 64
-# A task works through its slots one at a time, so more of them mean less memory and a more even load.
-_SLOTS_PER_TASK = 8
+# A task works through its shards one at a time, so more of them mean less memory and a more even load.
+_SHARDS_PER_TASK = 8
 
 
-def slot_of(key: object, slots: int) -> int:
+def shard_of(key: object, shards: int) -> int:
     """The same on every executor, which Python's own hash is not."""
-    return zlib.crc32(repr(key).encode()) % slots
+    return zlib.crc32(repr(key).encode()) % shards
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class MergeTree(Generic[K]):
     def send(self, counts: Counts[K]) -> Iterator[Shuffle]:
         branch = task_index() % self.senders // FAN_IN
         families = map(self.family, counts.keys) if self.family else counts.keys
-        slots = np.array([slot_of(family, self.slots) for family in families], np.int64)
-        for slot, rows in rows_by_code(slots, self.slots):
-            yield Shuffle(branch * self.slots + slot, counts.take(rows))
+        shards = np.array([shard_of(family, self.shards) for family in families], np.int64)
+        for shard, rows in rows_by_code(shards, self.shards):
+            yield Shuffle(branch * self.shards + shard, counts.take(rows))
 
     def send_all(self, parts: Iterable[Counts[K]]) -> Iterator[Shuffle]:
         return (routed for counts in merge_stream(parts, self.bins) for routed in self.send(counts))
@@ -52,15 +52,15 @@ class MergeTree(Generic[K]):
         return senders[0].shuffle(self.tasks, *senders[1:], in_turn=True).through(self._merged)
 
     @property
-    def slots(self) -> int:
-        return self.tasks * _SLOTS_PER_TASK
+    def shards(self) -> int:
+        return self.tasks * _SHARDS_PER_TASK
 
-    def _climb(self, slots: Slots) -> Iterator[Shuffle]:
-        for slot, parts in slots:
-            branch, own = divmod(slot, self.slots)
+    def _climb(self, shards: Shards) -> Iterator[Shuffle]:
+        for shard, parts in shards:
+            branch, own = divmod(shard, self.shards)
             for counts in merge_stream(parts, self.bins):
-                yield Shuffle(branch // FAN_IN * self.slots + own, counts)
+                yield Shuffle(branch // FAN_IN * self.shards + own, counts)
 
-    def _merged(self, slots: Slots) -> Iterator[Counts[K]]:
-        whole = (merge(list(merge_stream(parts, self.bins)), self.bins) for _, parts in slots)
+    def _merged(self, shards: Shards) -> Iterator[Counts[K]]:
+        whole = (merge(list(merge_stream(parts, self.bins)), self.bins) for _, parts in shards)
         return in_pieces(whole, MERGE_BYTES)

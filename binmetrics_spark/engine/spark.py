@@ -34,9 +34,9 @@ from binmetrics_spark.engine.dataset import (
     Engine,
     Outputs,
     Persist,
+    Shards,
     Shuffle,
     Shuffled,
-    Slots,
     Step,
     pickled,
     set_task_index,
@@ -54,7 +54,7 @@ _MOST_CORES_ASKED_FOR = 256
 _LOCAL_MASTER = re.compile(r"local(\[[^,]*(,(.*))?\])?")
 # A short job may end by itself, because Spark logs each task that it kills.
 _CANCEL_SECONDS = 1.5
-_MESSAGE = pa.schema({"kind": pa.string(), "slot": pa.int64(), "origin": pa.int64(), "body": pa.binary()})
+_MESSAGE = pa.schema({"kind": pa.string(), "shard": pa.int64(), "origin": pa.int64(), "body": pa.binary()})
 # What is persisted has its topic as its kind. A long body is shuffled in pieces, of which all but the last
 # are continued.
 _SHUFFLED, _CONTINUED, _COLLECTED, _FAILED = "_shuffled", "_continued", "_collected", "_failed"
@@ -62,7 +62,7 @@ _SHUFFLED, _CONTINUED, _COLLECTED, _FAILED = "_shuffled", "_continued", "_collec
 
 class _Message(NamedTuple):
     kind: str
-    slot: int  # negative for what only passes through
+    shard: int  # negative for what only passes through
     origin: int
     body: bytes | memoryview
 
@@ -158,10 +158,10 @@ class SparkEngine(Engine):
             ]
         )
         if origin.in_turn and _repartitions_by_id(sent):
-            shuffled = sent.repartitionById(tasks, F.pmod("slot", F.lit(tasks)).cast("int"))
+            shuffled = sent.repartitionById(tasks, F.pmod("shard", F.lit(tasks)).cast("int"))
         else:
-            shuffled = sent.repartition(tasks, "slot")
-        return shuffled.sortWithinPartitions("slot", "parent", "origin").drop("parent"), dataset.steps
+            shuffled = sent.repartition(tasks, "shard")
+        return shuffled.sortWithinPartitions("shard", "parent", "origin").drop("parent"), dataset.steps
 
     @cached_property
     def _attempts(self) -> int:
@@ -257,11 +257,11 @@ def _or_failure(messages: Iterator[_Message], stage: _Stage, has_retries: bool) 
 
 
 def _after_shuffle(
-    batches: Iterator[pa.RecordBatch], run: Callable[[Slots], Iterator[_Message]]
+    batches: Iterator[pa.RecordBatch], run: Callable[[Shards], Iterator[_Message]]
 ) -> Iterator[_Message]:
-    for is_shuffled, messages in groupby(_received(batches), lambda message: message.slot >= 0):
+    for is_shuffled, messages in groupby(_received(batches), lambda message: message.shard >= 0):
         if is_shuffled:
-            yield from run((slot, _bodies(sent)) for slot, sent in groupby(messages, lambda m: m.slot))
+            yield from run((shard, _bodies(sent)) for shard, sent in groupby(messages, lambda m: m.shard))
         else:
             yield from messages
 
@@ -280,12 +280,12 @@ def _messages(items: Iterable[Any], steps: Sequence[Step], piece_bytes: int) -> 
     origins = count(task << 32)
     for output in through_steps(items, steps):
         match output:
-            case Shuffle(slot, body):
+            case Shuffle(shard, body):
                 content = pickled(body)
                 step = piece_bytes if len(content) > _MOST_WHOLE_BYTES else len(content)
                 for start in range(0, len(content), step):
                     kind = _CONTINUED if start + step < len(content) else _SHUFFLED
-                    yield _Message(kind, slot, next(origins), content[start : start + step])
+                    yield _Message(kind, shard, next(origins), content[start : start + step])
             case Persist(topic, body):
                 yield _Message(topic, -1 - task, next(origins), pickled(body))
             case _:

@@ -40,21 +40,23 @@ class _Members(NamedTuple):
 def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[Group]]:
     plan = rescan.source.plan
     calendar = {
-        base: [period for period in its if period in periods] for base, its in rescan.calendar.items()
+        base: [period for period in of_base if period in periods] for base, of_base in rescan.calendar.items()
     }
     repeats = (len(plan.segmenting.segment) + 1) * len(plan.head.score) * max(map(len, calendar.values()))
-    slots = max(math.ceil(rescan.summary.rows * repeats / plan.measuring.range_rows), 4 * rescan.engine.cores)
+    shards = max(
+        math.ceil(rescan.summary.rows * repeats / plan.measuring.range_rows), 4 * rescan.engine.cores
+    )
 
     def scatter(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
-            yield from _scatter(rows, plan.head.score, calendar, slots)
+            yield from _scatter(rows, plan.head.score, calendar, shards)
 
     sent = rescan.rows(periods).through(scatter)
     tasks = rescan.engine.tasks_for(rescan.summary.rows * repeats * _ROW_BYTES)
-    return sent.shuffle(tasks).map(lambda slot: _sums(list(slot[1])))
+    return sent.shuffle(tasks).map(lambda shard: _sums(list(shard[1])))
 
 
-def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, slots: int) -> Iterator[Shuffle]:
+def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, shards: int) -> Iterator[Shuffle]:
     weight, every_row = rows.weights.values if rows.weights else np.ones(len(rows)), np.arange(len(rows))
     for name in models:
         if found := list(rows_by_group(rows, name, calendar)):
@@ -70,7 +72,7 @@ def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, slots: int) 
                 weight[row],
             )
             whole = _Members([group for group, _ in found], group, *columns)
-            yield from by_id(whole.member.cast(pa.large_binary()), slots, whole.take)
+            yield from by_id(whole.member.cast(pa.large_binary()), shards, whole.take)
 
 
 def _sums(parts: Sequence[_Members]) -> Counts[Group]:

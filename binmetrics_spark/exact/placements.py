@@ -30,8 +30,8 @@ from binmetrics_spark.counts.paired import Side, side_of
 from binmetrics_spark.counts.rows import Rows, Status, Weights
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import periods_in
-from binmetrics_spark.engine.dataset import Dataset, Shuffle, Slots, task_index
-from binmetrics_spark.engine.merge_tree import slot_of
+from binmetrics_spark.engine.dataset import Dataset, Shards, Shuffle, task_index
+from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.exact.ranges import (
     changed_between_scans,
     have_same_outline,
@@ -94,8 +94,8 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
     groups_of_a_row = (len(plan.segmenting.segment) + 1) * max(map(len, calendar.values()))
     rows_sent = rescan.summary.rows * groups_of_a_row * (len(plan.head.scored_models) - 1)
     tasks = rescan.engine.tasks_for(rows_sent * _ROW_BYTES)
-    shared_slots = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
-    routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_slots)
+    shared_shards = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
+    routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_shards)
 
     def by_baseline(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         turns = count(task_index())
@@ -108,20 +108,20 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
                 for group, members in rows_by_group(rows, Side(name, True).model, calendar):
                     yield from routes.send(group, both.take(members), next(turns))
 
-    def by_challenger(slots: Slots) -> Iterator[Shuffle]:
-        for turn, (slot, parts) in enumerate(slots, task_index()):
-            if routes.is_shared(slot):
-                yield Shuffle(slot, Counts.concat(list(_of_whole_groups(parts))))
+    def by_challenger(shards: Shards) -> Iterator[Shuffle]:
+        for turn, (shard, parts) in enumerate(shards, task_index()):
+            if routes.is_shared(shard):
+                yield Shuffle(shard, Counts.concat(list(_of_whole_groups(parts))))
             else:
-                group, rows, places = routes.placed(slot, parts)
+                group, rows, places = routes.placed(shard, parts)
                 yield from routes.send(side_of(group, False), rows.swapped(places), turn)
 
-    def add_up(slots: Slots) -> Iterator[Counts[Group]]:
-        for slot, parts in slots:
-            if routes.is_shared(slot):
+    def add_up(shards: Shards) -> Iterator[Counts[Group]]:
+        for shard, parts in shards:
+            if routes.is_shared(shard):
                 yield from parts
             else:
-                group, rows, places = routes.placed(slot, parts)
+                group, rows, places = routes.placed(shard, parts)
                 yield Counts.of([group], sum_placements(rows, places))
 
     sent = rescan.rows(periods_in(rescan.summary.calendar)).through(by_baseline)
@@ -143,8 +143,8 @@ def _of_whole_groups(parts: Iterable[tuple[Group, PairedRows]]) -> Iterator[Coun
     by_group = defaultdict(list)
     for group, part in parts:
         by_group[group].append(part)
-    for group, its in by_group.items():
-        rows = PairedRows.concat(its)
+    for group, of_group in by_group.items():
+        rows = PairedRows.concat(of_group)
         of_baseline, bins = _distinct_scores(rows)
         rows = rows.swapped(_terms(Curve.of(of_baseline), bins, rows.is_positive))
         of_model, bins = _distinct_scores(rows)
@@ -155,7 +155,7 @@ def _of_whole_groups(parts: Iterable[tuple[Group, PairedRows]]) -> Iterator[Coun
 
 def _pulls_from_below(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> dict[Group, Floats]:
     """Ranges x [negative, positive]: a row's pull on the precisions in all lower ranges. It takes a scan."""
-    pulls = {group: np.zeros((len(its.low), 2)) for group, its in ranges.items()}
+    pulls = {group: np.zeros((len(bins.low), 2)) for group, bins in ranges.items()}
 
     def own_pulls(found: SortedRange) -> tuple[Group, int, list[float]]:
         # Bins without a positive pull nothing, so each joins the nearest below it that has one.
@@ -163,7 +163,7 @@ def _pulls_from_below(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> dic
         at_the_top = [pull[0, 0] for pull in precision_pulls(Curve.of(scores, found.around))]
         return found.group, found.number, at_the_top
 
-    if several := {group: its for group, its in ranges.items() if len(its.low) > 1}:
+    if several := {group: bins for group, bins in ranges.items() if len(bins.low) > 1}:
         found = rescan.engine.collect(sorted_ranges(rescan, several).map(own_pulls), "sorting the scores")
         for group, number, own in found:
             pulls[group][number] = own
@@ -221,7 +221,7 @@ def sum_placements(rows: PairedRows, of_model: Floats) -> dict[str, Floats]:
 
 
 class _Routes:
-    """A slot for each score range, and after those some that whole groups share.
+    """A shard for each score range, and after those some that whole groups share.
 
     One score with very many rows needs no sorting, and gets several.
     """
@@ -236,21 +236,21 @@ class _Routes:
         self.widths = np.where(whole.low == whole.high, np.ceil(whole.sum("rows") / range_rows), 1).astype(
             int
         )
-        self.first_slot = offsets_of(self.widths)
+        self.first_shard = offsets_of(self.widths)
 
-    def is_shared(self, slot: int) -> bool:
-        return bool(slot >= self.first_slot[-1])
+    def is_shared(self, shard: int) -> bool:
+        return bool(shard >= self.first_shard[-1])
 
     def send(self, group: Group, rows: PairedRows, turn: int) -> Iterator[Shuffle]:
         if group not in self.ranges:
-            yield Shuffle(int(self.first_slot[-1]) + slot_of(group, self.shared), (group, rows))
+            yield Shuffle(int(self.first_shard[-1]) + shard_of(group, self.shared), (group, rows))
             return
         for index, part in rows.cut(self.ranges[group]):
             at = self.first_range[group] + index
-            yield Shuffle(int(self.first_slot[at] + turn % self.widths[at]), part)
+            yield Shuffle(int(self.first_shard[at] + turn % self.widths[at]), part)
 
-    def placed(self, slot: int, parts: Iterable[PairedRows]) -> tuple[Group, PairedRows, Floats]:
-        at = int(np.searchsorted(self.first_slot, slot, side="right")) - 1
+    def placed(self, shard: int, parts: Iterable[PairedRows]) -> tuple[Group, PairedRows, Floats]:
+        at = int(np.searchsorted(self.first_shard, shard, side="right")) - 1
         group, rows = self.groups[self.group_of_range[at]], PairedRows.concat(list(parts))
         index = at - self.first_range[group]
         return group, rows, place_rows(rows, self.ranges[group], index, self.pulls[group][index])

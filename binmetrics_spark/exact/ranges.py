@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, run_starts, sum_by
+from binmetrics_spark.counts.binning import score_keys
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.rows import Weights
-from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.metrics.curve import Surroundings
 

@@ -14,7 +14,7 @@ from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.periods import short_windows
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots
+from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards, Shuffle
 from binmetrics_spark.exact.ranges import (
     as_one_group,
     changed_between_scans,
@@ -26,16 +26,18 @@ from binmetrics_spark.exact.ranges import (
 )
 from binmetrics_spark.exact.rescan import Rescan, members_of, periods_of
 from binmetrics_spark.metrics.areas import Areas, measure_areas
-from binmetrics_spark.metrics.curve import Curve, Surroundings, corner_starts
-from binmetrics_spark.metrics.goals import goals_of
-from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.ranking import equal_error_point, separation
-from binmetrics_spark.metrics.thinning import (
+from binmetrics_spark.metrics.curve import (
     CALIBRATION_QUANTILES,
     GAINS_QUANTILES,
+    Curve,
+    Surroundings,
+    corner_starts,
     first_reaching,
     shape_points,
 )
+from binmetrics_spark.metrics.goals import goals_of
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.ranking import equal_error_point, separation
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.evaluation import final_tables
@@ -78,13 +80,13 @@ def exact_tables(rescan: Rescan, loose: Counts[Group], plan: Plan) -> Dataset[Ta
     def finish(found: SortedRange) -> Shuffle:
         return Shuffle(row_of[found.group], finish_range(found.scores, found.around, plan))
 
-    def finish_groups(slots: Slots) -> Iterator[TablePart | Collect]:
+    def finish_groups(shards: Shards) -> Iterator[TablePart | Collect]:
         def joined(row: int, parts: Sequence[FinishedRange]) -> tuple[int, FinishedRange]:
             if len(parts) != len(ranges[loose.keys[row]].low):
                 raise changed_between_scans()
             return row, join_ranges(parts)
 
-        groups = (joined(row, list(parts)) for row, parts in slots)
+        groups = (joined(row, list(parts)) for row, parts in shards)
         for _, of_model in groupby(groups, lambda group: loose.keys[group[0]].model):
             for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
                 yield from final_tables(
@@ -98,8 +100,8 @@ def exact_tables(rescan: Rescan, loose: Counts[Group], plan: Plan) -> Dataset[Ta
 
 def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset[SortedRange]:
     calendar, groups, whole = rescan.calendar, list(ranges), Histograms.concat(list(ranges.values()))
-    first_slots = whole.offsets
-    first_slot = dict(zip(groups, first_slots.tolist(), strict=False))
+    first_shards = whole.offsets
+    first_shard = dict(zip(groups, first_shards.tolist(), strict=False))
 
     def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
@@ -107,12 +109,12 @@ def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset
                 for index, run in cut_runs(
                     members.scores, members.is_positive, members.weights, ranges[group]
                 ):
-                    yield Shuffle(first_slot[group] + index, run)
+                    yield Shuffle(first_shard[group] + index, run)
 
-    def merge(slots: Slots) -> Iterator[SortedRange]:
-        for slot, runs in slots:
-            group = groups[int(np.searchsorted(first_slots, slot, side="right")) - 1]
-            scores, index = merge_runs(list(runs)), slot - first_slot[group]
+    def merge(shards: Shards) -> Iterator[SortedRange]:
+        for shard, runs in shards:
+            group = groups[int(np.searchsorted(first_shards, shard, side="right")) - 1]
+            scores, index = merge_runs(list(runs)), shard - first_shard[group]
             verify_rescan(scores, ranges[group].slice_bins(index, index + 1))
             yield SortedRange(group, index, scores, surroundings_of(ranges[group], index))
 

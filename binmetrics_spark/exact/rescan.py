@@ -29,7 +29,7 @@ from binmetrics_spark.exact.ranges import (
     too_heavy,
     verify_rescan,
 )
-from binmetrics_spark.metrics.budgets import unsettled_bins
+from binmetrics_spark.metrics.goals import unsettled_bins
 from binmetrics_spark.metrics.metric_input import by_label
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import Source
@@ -84,12 +84,14 @@ class Rescan:
         bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
         present, is_hourly = self.ledger.present, PeriodRule(plan.timing).hourly
         names = [
-            its.partition
-            for its in present
-            if (its.labelled_periods if needs_labels else its.periods) & bases
+            entry.partition
+            for entry in present
+            if (entry.labelled_periods if needs_labels else entry.periods) & bases
         ]
         self.partitions_read.update(names)
-        hidden = {(its.partition, at if is_hourly else day_of(at)) for its in present for at in its.hidden}
+        hidden = {
+            (entry.partition, at if is_hourly else day_of(at)) for entry in present for at in entry.hidden
+        }
         return self.source.batches(names).through(
             lambda batches: (prepare(_without(hidden, decode(batch, plan))) for batch in filter(len, batches))
         )

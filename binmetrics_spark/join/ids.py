@@ -83,15 +83,13 @@ def without_empty(ids: pa.Array) -> pa.Array:
 
 
 def by_id(
-    ids: pa.Array, partitions: int, body_of: Callable[[Ints], Any], hashes: Hashes | None = None
+    ids: pa.Array, shards: int, body_of: Callable[[Ints], Any], hashes: Hashes | None = None
 ) -> Iterator[Shuffle]:
-    """The one shuffle by id: it sends all rows of an id to one partition, and leaves out NULL ids."""
-    # Mixed again, because an index's filter needs the top bits to differ in a partition.
-    of_row = (mixed(hashes_of(ids) if hashes is None else hashes) % np.uint64(partitions)).astype(np.int64)
-    of_row[nulls_of(ids)] = partitions
-    return (
-        Shuffle(at, body_of(rows)) for at, rows in rows_by_code(of_row, partitions + 1) if at < partitions
-    )
+    """The one shuffle by id: it sends all rows of an id to one shard, and leaves out NULL ids."""
+    # Mixed again, because an index's filter needs the top bits to differ in a shard.
+    of_row = (mixed(hashes_of(ids) if hashes is None else hashes) % np.uint64(shards)).astype(np.int64)
+    of_row[nulls_of(ids)] = shards
+    return (Shuffle(at, body_of(rows)) for at, rows in rows_by_code(of_row, shards + 1) if at < shards)
 
 
 def id_ranges(ids: pa.Array, partition: Categorical[str]) -> dict[str, IdRange]:
@@ -100,8 +98,8 @@ def id_ranges(ids: pa.Array, partition: Categorical[str]) -> dict[str, IdRange]:
     if len(partition.values) > 1:
         found = rows_by_code(partition.codes, len(partition.values))
         parts = {partition.values[code]: ids.take(rows) for code, rows in found}
-    ends = {name: pc.min_max(its).as_py() for name, its in parts.items()}
-    return {name: IdRange(its["min"], its["max"]) for name, its in ends.items() if its["min"] is not None}
+    ends = {name: pc.min_max(of_partition).as_py() for name, of_partition in parts.items()}
+    return {name: IdRange(end["min"], end["max"]) for name, end in ends.items() if end["min"] is not None}
 
 
 def shown(value: int | bytes) -> str:

@@ -19,7 +19,7 @@ from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindo
 from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.rows import Arrivals, Status
 from binmetrics_spark.counts.scan_stats import EARLY, RowCount, StatKey
-from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots, task_index
+from binmetrics_spark.engine.dataset import Collect, Dataset, Shards, Shuffle, task_index
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.join.ids import by_id, hashes_of, id_ranges, ids_of, in_form
 from binmetrics_spark.join.index import LabelIndex, Matches
@@ -31,8 +31,8 @@ from binmetrics_spark.sources.batch import Batch, Joined
 from binmetrics_spark.sources.decoding import periods_in
 from binmetrics_spark.store.ledger import IdRange
 
-# Of the labels of one slot, and of the other columns of a batch that waits for its labels.
-_SLOT_BYTES = 16 << 20
+# Of the labels of one shard, and of the other columns of a batch that waits for its labels.
+_SHARD_BYTES = 16 << 20
 # A prime, so that batches are dealt out evenly to any number of tasks.
 _BATCHES_PER_TASK = 1_000_003
 
@@ -49,14 +49,14 @@ class Join:
     def by_shuffle(
         self, predictions: Dataset[Batch], labels: Dataset[Labels], label_bytes: int, tasks: int
     ) -> Dataset[Batch]:
-        """Ids meet their labels in the slot of their hash, and the answers meet their batch again.
+        """Ids meet their labels in the shard of their hash, and the answers meet their batch again.
 
         So the counting task sees a partition's rows together, and its counts stay as small as without a join.
         """
-        slots = max(math.ceil(label_bytes / _SLOT_BYTES), tasks)
-        sent = labels.through(partial(_send_labels, slots))
-        asked = predictions.through(partial(self._ask, slots))
-        answers = sent.shuffle(tasks, asked, in_turn=True).through(partial(self._answer, slots))
+        shards = max(math.ceil(label_bytes / _SHARD_BYTES), tasks)
+        sent = labels.through(partial(_send_labels, shards))
+        asked = predictions.through(partial(self._ask, shards))
+        answers = sent.shuffle(tasks, asked, in_turn=True).through(partial(self._answer, shards))
         return answers.shuffle(tasks, in_turn=True).through(self._reunite)
 
     def _probe(self, index: LabelIndex, batch: Batch) -> Batch:
@@ -66,12 +66,12 @@ class Join:
             batch, period, matches, Found({}, id_ranges(ids, batch.partition), matches=matched_rows)
         )
 
-    def _ask(self, slots: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
+    def _ask(self, shards: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         only_ids = {*self.plan.joining.id_columns} - {*self.plan.without("id", "where").reading.columns}
         parts = (
-            part for batch in batches for part in batch.cut(batch.columns.keys() - only_ids, 2 * _SLOT_BYTES)
+            part for batch in batches for part in batch.cut(batch.columns.keys() - only_ids, 2 * _SHARD_BYTES)
         )
-        for home, batch in enumerate(parts, slots + task_index() * _BATCHES_PER_TASK):
+        for home, batch in enumerate(parts, shards + task_index() * _BATCHES_PER_TASK):
             ids, period = self._ids(batch), periods_in(batch, self.plan)
             origins, hashes = cross(batch.partition, period), hashes_of(ids)
             checksum = zlib.crc32(hashes.data)
@@ -82,12 +82,12 @@ class Join:
             yield Shuffle(
                 home, _Waiting(rest, period, ranges, Counter({checksum: len(ids) - ids.null_count}))
             )
-            yield from by_id(ids, slots, partial(_question, home, checksum, ids, origins), hashes)
+            yield from by_id(ids, shards, partial(_question, home, checksum, ids, origins), hashes)
 
-    def _answer(self, slots: int, received: Slots) -> Iterator[Shuffle | Collect]:
-        for slot, bodies in received:
-            if slot >= slots:
-                yield from (Shuffle(slot, waiting) for waiting in bodies)
+    def _answer(self, shards: int, received: Shards) -> Iterator[Shuffle | Collect]:
+        for shard, bodies in received:
+            if shard >= shards:
+                yield from (Shuffle(shard, waiting) for waiting in bodies)
                 continue
             labels, questions = _labels_and_questions(bodies)
             index = LabelIndex.of(Labels.concat(labels, self.numeric), self.window)
@@ -101,7 +101,7 @@ class Join:
                 )
             yield Collect(JoinStatistics.topic, Found(counter.stats, {}, len(index)))
 
-    def _reunite(self, received: Slots) -> Iterator[Batch]:
+    def _reunite(self, received: Shards) -> Iterator[Batch]:
         for _, bodies in received:
             waiting, parts, answered = None, [], Counter[int]()
             for body in bodies:
@@ -164,7 +164,7 @@ class _Waiting(NamedTuple):
 
 
 class _Question(NamedTuple):
-    home: int  # the batch's slot
+    home: int  # the batch's shard
     checksum: int
     rows: Int32s
     ids: pa.Array
@@ -181,8 +181,8 @@ def _question(home: int, checksum: int, ids: pa.Array, origins: Origins, rows: I
     return _Question(home, checksum, rows.astype(np.int32), ids.take(rows), origins.take(rows))
 
 
-def _send_labels(slots: int, parts: Iterator[Labels]) -> Iterator[Shuffle]:
-    return (sent for labels in parts for sent in by_id(labels.ids, slots, labels.take))
+def _send_labels(shards: int, parts: Iterator[Labels]) -> Iterator[Shuffle]:
+    return (sent for labels in parts for sent in by_id(labels.ids, shards, labels.take))
 
 
 def _labels_and_questions(bodies: Iterator[Any]) -> tuple[list[Labels], Iterator[_Question]]:

@@ -21,7 +21,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.scan_stats import no_rows, refuse_above
 from binmetrics_spark.engine.aggregation import aggregate
-from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle, Slots
+from binmetrics_spark.engine.dataset import Dataset, Engine, Shards, Shuffle
 from binmetrics_spark.errors import InputChangedError, InputError, alternatives, quoted
 from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.plan import Plan
@@ -104,7 +104,7 @@ class _Scores(NamedTuple):
 class _Pairing:
     plan: Plan
     numeric: bool
-    slots: int
+    shards: int
 
     def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         plan = self.plan
@@ -124,10 +124,10 @@ class _Pairing:
                     if models.values[code] == plan.head.baseline
                     else _Scores(models.values[code], ids, scores, classes)
                 )
-                yield from by_id(ids.take(of_model), self.slots, partial(_part_of, whole, of_model))
+                yield from by_id(ids.take(of_model), self.shards, partial(_part_of, whole, of_model))
 
-    def pair(self, slots: Slots) -> Iterator[Batch]:
-        for _, bodies in slots:
+    def pair(self, shards: Shards) -> Iterator[Batch]:
+        for _, bodies in shards:
             by_types: dict[object, list[Batch]] = defaultdict(list)
             by_model: dict[str, list[_Scores]] = defaultdict(list)
             for body in bodies:
@@ -139,18 +139,18 @@ class _Pairing:
             ids = list(map(self._ids, batches))
             if ids:
                 self._require_unique(self.plan.head.first_model, pa.concat_arrays(ids))
-            for model, its in challengers.items():
-                self._require_unique(model, its.ids)
+            for model, scores in challengers.items():
+                self._require_unique(model, scores.ids)
             yield from (self._side_by_side(*pair, challengers) for pair in zip(batches, ids, strict=True))
 
     def _side_by_side(self, batch: Batch, ids: pa.Array, challengers: dict[str, _Scores]) -> Batch:
         plan, classes = self.plan, self._classes(batch)
         baseline, *others = plan.head.scored_models
         scores = {baseline: batch.columns[plan.head.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
-        for model, its in challengers.items():
-            at = pc.index_in(ids, its.ids)
-            scores[model], rows = its.scores.take(at), np.flatnonzero(~nulls_of(at))
-            both = cross(classes.take(rows), its.classes.take(at.drop_null().to_numpy()))
+        for model, challenger in challengers.items():
+            at = pc.index_in(ids, challenger.ids)
+            scores[model], rows = challenger.scores.take(at), np.flatnonzero(~nulls_of(at))
+            both = cross(classes.take(rows), challenger.classes.take(at.drop_null().to_numpy()))
             differing = rows[both.expand(lambda pair: None not in pair and pair[0] != pair[1], np.bool_)]
             if len(differing):
                 raise InputError(

@@ -13,13 +13,13 @@ from binmetrics_spark.counts.scan_stats import add_stats
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, counted, log
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.join.checksums import Checksums, Scope
-from binmetrics_spark.join.feed import last_final_step
+from binmetrics_spark.join.finality import finality_of, last_final_step, require_a_match, review_lost_labels
 from binmetrics_spark.join.ids import ids_of, shown
 from binmetrics_spark.join.index import LabelIndex
 from binmetrics_spark.join.labelling import Join
 from binmetrics_spark.join.retention import first_complete_step
-from binmetrics_spark.join.review import finality_of, require_a_match, review_lost_labels
 from binmetrics_spark.join.statistics import JoinStatistics
 from binmetrics_spark.join.table import Labels, labels_of, profile_labels
 from binmetrics_spark.plan import Plan
@@ -28,7 +28,6 @@ from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.opening import open_source
 from binmetrics_spark.sources.source import EntryAggregator, Finality, Scanned, Source, files_of
 from binmetrics_spark.store.ledger import Entry, LabelStamp, Ledger
-from binmetrics_spark.store.paths import StoragePath
 
 # About how much larger rows are in a shuffle than in Parquet.
 _DECODED = 3
@@ -88,9 +87,9 @@ class LabelledSource(Source):
 
     def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
         before = {
-            name: its.labels
-            for name, its in stored.items()
-            if its.labels and its.labels.numeric == self.profile.numeric
+            name: entry.labels
+            for name, entry in stored.items()
+            if entry.labels and entry.labels.numeric == self.profile.numeric
         }
         kept, to_relabel, hourly = {}, [], PeriodRule(self.plan.timing).hourly
         for name, entry in self.stamped({name: stored[name] for name in before}).items():
@@ -157,7 +156,7 @@ class LabelledSource(Source):
         if not (statistics := self._statistics):
             statistics, nothing = (
                 JoinStatistics(self.plan, None),
-                self.batches([]).map(lambda its: Scanned(its, None)),
+                self.batches([]).map(lambda batch: Scanned(batch, None)),
             )
             aggregate(self._engine, nothing, [statistics], "checking the labels")
         return self.profile.without_id + statistics.state.labels

@@ -32,7 +32,7 @@ Origins = Categorical[tuple[str, str]]
 Int32s = NDArray[np.int32]
 
 _IN_RANGE = 1 << 62
-_PARTITIONS = 16
+_SHARDS = 16
 
 
 class MatchedRows(NamedTuple):
@@ -44,9 +44,9 @@ class MatchedRows(NamedTuple):
     origins: Origins
 
     def sent(self) -> Iterator[Shuffle]:
-        """Each partition numbers its ids from 0."""
-        for at, rows in rows_by_code(self.ids % _PARTITIONS, _PARTITIONS):
-            ids = self.ids[rows] // _PARTITIONS
+        """Each shard numbers its ids from 0."""
+        for at, rows in rows_by_code(self.ids % _SHARDS, _SHARDS):
+            ids = self.ids[rows] // _SHARDS
             yield Shuffle(at, MatchedRows(ids, self.labels[rows], self.reach[rows], self.origins.take(rows)))
 
 
@@ -99,15 +99,15 @@ class JoinStatistics(EntryAggregator[Found]):
 
     def __init__(self, plan: Plan, indexed_ids: int | None) -> None:
         self.state, self._plan, self._ids = Found({}, {}), plan, indexed_ids or 0
-        self.partitions = 0 if indexed_ids is None else _PARTITIONS
+        self.shards = 0 if indexed_ids is None else _SHARDS
 
     def add(self, item: Scanned) -> Iterator[Shuffle]:
         if item.rows and item.batch.joined:
             self.merge(found := item.batch.joined.found)
             yield from found.matches.sent() if found.matches else ()
 
-    def reduce(self, partition: int, sent: Iterator[MatchedRows]) -> Found:
-        counter = LabelCounter(self._ids // _PARTITIONS + 1, self._plan.timing)
+    def reduce(self, shard: int, sent: Iterator[MatchedRows]) -> Found:
+        counter = LabelCounter(self._ids // _SHARDS + 1, self._plan.timing)
         for rows in sent:
             counter.add(rows)
         return Found(counter.stats, {})
@@ -120,6 +120,6 @@ class JoinStatistics(EntryAggregator[Found]):
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
         stats, ranges = by_partition(self.state.stats), self.state.id_ranges
         return [
-            replace(its, stats=its.stats | stats[its.partition], ids=ranges.get(its.partition))
-            for its in entries
+            replace(entry, stats=entry.stats | stats[entry.partition], ids=ranges.get(entry.partition))
+            for entry in entries
         ]

@@ -24,8 +24,7 @@ from binmetrics_spark.plan import Head, Joining, Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import classes_of, spellings_of
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.sources.times import instants_of, steps_of
-from binmetrics_spark.sources.values import NO_TIME, nulls_of
+from binmetrics_spark.sources.values import NO_TIME, instants_of, nulls_of, steps_of
 
 # A time without a zone may have been written where the clocks are furthest ahead.
 _MOST_AHEAD = timedelta(hours=14)

@@ -122,7 +122,9 @@ class Check:
             return f"{self.metric} {absence}"
         of_any = [*plan.head.thresholds] if plan.head.model_column else models
         lists = [plan.head.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
-        if self.threshold is not None and not (has_threshold and any(self.threshold in its for its in lists)):
+        if self.threshold is not None and not (
+            has_threshold and any(self.threshold in thresholds for thresholds in lists)
+        ):
             return f"{self.metric} is not computed at the threshold {all_digits(self.threshold)}"
         if self.model and self.model not in models and not plan.head.model_column:
             return (

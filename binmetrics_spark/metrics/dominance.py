@@ -87,7 +87,7 @@ def _leads(one: _Line, other: _Line) -> tuple[Floats, Floats]:
     """The false positive rates at which the lines differ, and by how much the first is higher."""
     knots = np.unique(np.concatenate([one.fpr, other.fpr]))
     wide = np.diff(knots) > _ROUNDING
-    # Both lines are straight between knots, so the two ends of each stretch decide it.
+    # Both lines are straight between knots, so the two ends of each piece decide it.
     fpr = np.stack([knots[:-1][wide], knots[1:][wide]], axis=1)
     (low, high), (other_low, other_high) = _envelope(one, fpr), _envelope(other, fpr)
     lead = (np.maximum(low - other_high, 0) - np.maximum(other_low - high, 0)).ravel()
@@ -95,10 +95,10 @@ def _leads(one: _Line, other: _Line) -> tuple[Floats, Floats]:
     return fpr.ravel()[decided], lead[decided]
 
 
-def _envelope(line: _Line, stretches: Floats) -> tuple[Floats, Floats]:
-    """The lowest and highest TPR that the line can have at the ends of each stretch of FPR."""
+def _envelope(line: _Line, pieces: Floats) -> tuple[Floats, Floats]:
+    """The lowest and highest TPR that the line can have at the ends of each piece of FPR."""
     fpr, tpr = line.fpr, line.tpr
-    end = np.searchsorted(fpr, stretches.mean(axis=1))[:, None]
-    along = tpr[end - 1] + (tpr[end] - tpr[end - 1]) * (stretches - fpr[end - 1]) / (fpr[end] - fpr[end - 1])
+    end = np.searchsorted(fpr, pieces.mean(axis=1))[:, None]
+    along = tpr[end - 1] + (tpr[end] - tpr[end - 1]) * (pieces - fpr[end - 1]) / (fpr[end] - fpr[end - 1])
     is_tie = line.is_tie[end - 1]
     return np.where(is_tie, along, tpr[end - 1]), np.where(is_tie, along, tpr[end])

@@ -113,8 +113,8 @@ class MetricInput:
         corners = (
             np.where(is_positive, ends[..., one], ends[..., other]) for one in (0, 1) for other in (0, 1)
         )
-        sums = ({"weights": by_thresholds_met(weights.sum(axis=2), its)} for its in corners)
-        return [replace(self, counts=replace(self.counts, sums=self.counts.sums | its)) for its in sums]
+        sums = ({"weights": by_thresholds_met(weights.sum(axis=2), flagged)} for flagged in corners)
+        return [replace(self, counts=replace(self.counts, sums=self.counts.sums | corner)) for corner in sums]
 
     @cached_property
     def unseen_confusion(self) -> tuple[Confusion, Confusion]:

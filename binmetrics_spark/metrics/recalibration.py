@@ -1,4 +1,4 @@
-"""How much log loss a shift and a stretch of the scores' logits would save: Cox's test of calibration.
+"""How much log loss a new intercept and slope of the scores' logits would save: Cox's test of calibration.
 
 For scores that are right it is nothing but noise, however hard the rows are and however many are positive.
 """
@@ -17,7 +17,7 @@ from binmetrics_spark.counts.losses import EPSILON
 from binmetrics_spark.metrics.metric_input import mean_scores
 
 SUMS = ("negatives", "positives", "negative_squares", "positive_squares", "score_sum")
-# A stretch goes by logits up to this, or a few scores of exactly 0 would decide it.
+# A slope goes by logits up to this, or a few scores of exactly 0 would decide it.
 LOGIT_LIMIT = 16
 _MOST_STEPS, _LONGEST_STEP, _PRECISION = 200, 4.0, 1e-12
 
@@ -28,21 +28,21 @@ def logits_of(probabilities: Floats) -> Floats:
 
 class Correction(NamedTuple):
     shift: float = 0.0
-    stretch: float = 0.0  # below 0, the scores differ more than the outcomes do
+    slope: float = 0.0  # below 0, the scores differ more than the outcomes do
 
     def applied(self, logits: Floats) -> Floats:
-        return logits + self.shift + self.stretch * np.clip(logits, -LOGIT_LIMIT, LOGIT_LIMIT)
+        return logits + self.shift + self.slope * np.clip(logits, -LOGIT_LIMIT, LOGIT_LIMIT)
 
 
 class Saving(NamedTuple):
-    """Of log loss: by the best shift, and by a stretch on top of that."""
+    """Of log loss: by the best shift, and by a slope on top of that."""
 
     by_shift: float
-    by_stretch: float
+    by_slope: float
 
     @property
     def total(self) -> float:
-        return self.by_shift + self.by_stretch
+        return self.by_shift + self.by_slope
 
     def odds_ratio(self, information: float) -> float:
         """By about what factor a typical row's odds are off."""
@@ -50,8 +50,8 @@ class Saving(NamedTuple):
 
     def p_value(self, dispersion: "Saving") -> float:
         """The likelihood ratio tests of a shift alone and of both, which share the error rate."""
-        shift, stretch = (saved / unit for saved, unit in zip(self, dispersion, strict=True))
-        return min(1.0, 2 * math.erfc(math.sqrt(shift)), 2 * math.exp(-shift - stretch))
+        shift, slope = (saved / unit for saved, unit in zip(self, dispersion, strict=True))
+        return min(1.0, 2 * math.erfc(math.sqrt(shift)), 2 * math.exp(-shift - slope))
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,8 @@ class Outcomes:
 
     @cached_property
     def saving(self) -> Saving:
-        before, shifted, stretched = map(self._loss, (Correction(), self.shift_alone, self.correction))
-        return Saving(before - shifted, shifted - stretched)
+        before, shifted, rescaled = map(self._loss, (Correction(), self.shift_alone, self.correction))
+        return Saving(before - shifted, shifted - rescaled)
 
     def _loss(self, correction: Correction) -> float:
         logits = correction.applied(self.logits)

@@ -17,6 +17,7 @@ from binmetrics_spark.errors import (
     UnreachableError,
     log,
 )
+from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.join.pairing import with_pairs
 from binmetrics_spark.join.source import with_labels
 from binmetrics_spark.pipeline.review import MisreadError
@@ -26,7 +27,6 @@ from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.frames import MOST_SENT_BYTES
 from binmetrics_spark.sources.opening import open_source
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.store.paths import locate
 
 _ATTEMPTS = 3
 ScanJob = Callable[[Transaction, Source], Run]

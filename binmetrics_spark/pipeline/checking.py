@@ -100,5 +100,7 @@ def _reaches_until(ledger: Ledger, timing: Timing) -> bool:
 
 def _newest(files: Collection[DataFile], source: Source) -> DataFile | None:
     """Iceberg's files have no time."""
-    last = max((file.modified for its in source.partitions.values() for file in its), default=0)
+    last = max(
+        (file.modified for of_partition in source.partitions.values() for file in of_partition), default=0
+    )
     return next((file for file in files if file.modified >= last and file.modified), None)

@@ -15,8 +15,8 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.paired import Side, of_challenger, paired, side_of, without_unscored
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.engine.dataset import Collect, Dataset, Shuffle, Slots
-from binmetrics_spark.engine.merge_tree import slot_of
+from binmetrics_spark.engine.dataset import Collect, Dataset, Shards, Shuffle
+from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import DamagedCountsError, InputError, SettingsError, quoted, warn
 from binmetrics_spark.exact.placements import placement_sums, verify_placed
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
@@ -37,7 +37,7 @@ from binmetrics_spark.tables.comparison_rows import comparison_table
 from binmetrics_spark.tables.reading import kept
 
 _HAS_ROWS, _TOTALS = "has_rows", "totals"
-_PERIOD_SLOTS, _GROUPS_AT_ONCE = 1024, 20_000
+_PERIOD_SHARDS, _GROUPS_AT_ONCE = 1024, 20_000
 
 
 def compare(run: Transaction, source: Source) -> Run:
@@ -106,16 +106,16 @@ def _pairs(measuring: Measuring, merged: Iterator[Counts[Group]]) -> Iterator[Sh
     """By period, because the p-values of a period's segments are adjusted together."""
     for counts in merged:
         row_of = {group: row for row, group in enumerate(counts.keys)}
-        by_slot = defaultdict(list)
+        by_shard = defaultdict(list)
         for row, group in enumerate(counts.keys):
             if not Side.of(group.model).is_baseline:
-                by_slot[slot_of((group.grain, group.period), _PERIOD_SLOTS)].append(row)
-        for slot, rows in by_slot.items():
+                by_shard[shard_of((group.grain, group.period), _PERIOD_SHARDS)].append(row)
+        for shard, rows in by_shard.items():
             own = counts.take(np.array(rows))
             baselines = [row_of.get(side_of(group, True)) for group in own.keys]
             if None in baselines:
                 raise changed_between_scans()
-            yield Shuffle(slot, _side_by_side(own, counts.take(np.array(baselines)), measuring))
+            yield Shuffle(shard, _side_by_side(own, counts.take(np.array(baselines)), measuring))
 
 
 def _side_by_side(challengers: Counts[Group], baselines: Counts[Group], measuring: Measuring) -> _Pairs:
@@ -124,18 +124,18 @@ def _side_by_side(challengers: Counts[Group], baselines: Counts[Group], measurin
         sides = [counts.labelled.group(row) for counts in (challengers, baselines)]
         verify_placed({name: sums[row : row + 1] for name, sums in challengers.sums.items()}, sides)
         curves = list(map(Curve.of, sides))
-        outside.append(sum(np.count_nonzero((its.low < 0) | (its.high > 1)) for its in sides))
+        outside.append(sum(np.count_nonzero((bins.low < 0) | (bins.high > 1)) for bins in sides))
         missed.append(missed_variance(curves))
         dominance.append(compare_curves(curves[0], curves[1], measuring.confidence))
     more = {"outside_unit_interval": np.array(outside, float), "missed_variance": np.concatenate(missed)}
     return _Pairs(Counts.of(list(map(of_challenger, challengers.keys)), challengers.sums | more), dominance)
 
 
-def _table(plan: Plan, slots: Slots) -> Iterator[TablePart | Collect]:
-    by_period = (list(parts) for _, parts in slots)
+def _table(plan: Plan, shards: Shards) -> Iterator[TablePart | Collect]:
+    by_period = (list(parts) for _, parts in shards)
     for bundle in bundles(by_period, lambda parts: sum(len(part.sums) for part in parts), _GROUPS_AT_ONCE):
         sums = Counts.concat([part.sums for part in chain(*bundle)])
-        dominance = [its for part in chain(*bundle) for its in part.dominance]
+        dominance = [relation for part in chain(*bundle) for relation in part.dominance]
         order = sorted(range(len(sums)), key=sums.keys.__getitem__)
         yield Collect(_HAS_ROWS, bool(sums.labelled_rows.any()))
         for part in comparison_table(sums.take(np.array(order)), [dominance[row] for row in order], plan):

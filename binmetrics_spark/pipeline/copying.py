@@ -7,9 +7,9 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
 from binmetrics_spark.pipeline.updating import earlier_ledger, ledger_of, needing_counts, store_ledger
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.count_files import copy_chunks
 from binmetrics_spark.store.history import set_aside
 from binmetrics_spark.store.ledger import Ledger
+from binmetrics_spark.store.state_files import copy_state_files
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 
 
@@ -35,5 +35,5 @@ def _copied(run: Transaction, ledger: Ledger, plan: Plan) -> Ledger:
     if any(entry.expired and not entry.set_aside for entry in earlier):
         warn("this result leaves out the history in %s. It is back when its own job runs again", run.output)
     ledger = ledger.within(validate(ledger.stats, plan).calendar)
-    copied = copy_chunks(run.engine, ledger, run.folders, ledger.chunk_sizes.keys())
+    copied = copy_state_files(run.engine, ledger, run.folders, ledger.state_file_sizes.keys())
     return Ledger([*copied.entries, *set_aside(earlier, run.run_id)], run.output)

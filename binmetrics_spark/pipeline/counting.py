@@ -33,10 +33,10 @@ from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import EntryAggregator, Scanned, Source, files_of
-from binmetrics_spark.store.count_files import write_chunk
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.ledger import Entry, FileStamp, Ledger, WrittenChunk
+from binmetrics_spark.store.ledger import Entry, FileStamp, Ledger, WrittenStateFile
 from binmetrics_spark.store.signature import Signature, reading_of
+from binmetrics_spark.store.state_files import write_state_file
 
 # For less, NumPy is done before Numba has loaded. A frame has no files, so each task goes by its rows.
 COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
@@ -83,7 +83,7 @@ class Profiler(EntryAggregator[Profile]):
 
 
 class _Written(NamedTuple):
-    chunks: list[WrittenChunk]
+    state_files: list[WrittenStateFile]
     segments: dict[int, set[str]]  # by slicing
 
 
@@ -115,22 +115,22 @@ class Stored(EntryAggregator[_Written]):
         yield from self._write(self._merger.close())
 
     def merge(self, other: _Written) -> None:
-        self.state.chunks.extend(other.chunks)
+        self.state.state_files.extend(other.state_files)
         for slicing, segments in other.segments.items():
             self.state.segments[slicing] |= segments
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
         require_few_segments(self.state.segments, self._plan)
-        chunks = defaultdict(list)
-        for chunk in self.state.chunks:
-            for partition in chunk.partitions:
-                chunks[partition].append(chunk)
-        return [entry.with_chunks(chunks[entry.partition]) for entry in entries]
+        state_files = defaultdict(list)
+        for state_file in self.state.state_files:
+            for partition in state_file.partitions:
+                state_files[partition].append(state_file)
+        return [entry.with_state_files(state_files[entry.partition]) for entry in entries]
 
     def _write(self, merged: Iterable[Counts[Cell]]) -> Iterator[Persist]:
         for counts in filter(len, merged):
-            written, to_persist = write_chunk(self._folders, counts)
-            self.state.chunks.append(written)
+            written, to_persist = write_state_file(self._folders, counts)
+            self.state.state_files.append(written)
             yield from to_persist
 
     def _refuse_too_many(self, cells: Iterable[Cell]) -> None:

@@ -48,7 +48,7 @@ def _references(
     """Of the models that can be searched."""
     in_total = {base: [(ALL, ALL)] for base in calendar}
     totals = merge_groups(
-        run.engine, ledger, in_total, plan, lambda merged: (Collect(ALL, its) for its in merged)
+        run.engine, ledger, in_total, plan, lambda merged: (Collect(ALL, part) for part in merged)
     )
     counts = Counts.concat(run.engine.run(totals, "merging the counts").collected[ALL])
     references, unsearched = {}, []
@@ -79,11 +79,11 @@ def _warn_of_missing_labels(ledger: Ledger, calendar: Calendar, plan: Plan) -> N
             rows[key.period] += count.rows
             labelled[key.period] += count.rows * (key.subject is not None)
     if waiting := sorted(
-        its for its in rows if 0 < labelled[its] < plan.measuring.min_label_coverage * rows[its]
+        period for period in rows if 0 < labelled[period] < plan.measuring.min_label_coverage * rows[period]
     ):
         warn(
             "only %s of the rows%s have a label. If one class's labels come first, right scores look wrong",
-            percent(sum(labelled[its] for its in waiting) / sum(rows[its] for its in waiting)),
+            percent(sum(labelled[period] for period in waiting) / sum(rows[period] for period in waiting)),
             f" of {some(waiting, 3)}" if plan.timing.period else "",
         )
 
@@ -105,31 +105,36 @@ def _search(
     names = [name for name in scans.source.plan.searching.feature_columns if features[name].values]
     for name in sorted(features.keys() - {*names}):
         warn("the `feature` %s is NULL in every row", quoted(name))
-    tables = tables_of((its for own in references.values() for its in own), names)
+    tables = tables_of((reference for own in references.values() for reference in own), names)
     found = scans.candidates(tables, features) if tables else []
     return {
-        model: shortlist((its for its in found if its.model == model), len(tables)) for model in references
+        model: shortlist((candidate for candidate in found if candidate.model == model), len(tables))
+        for model in references
     }
 
 
 def _confirmed(
     scans: Scans, candidates: Mapping[str, list[Candidate]], features: Mapping[str, Feature]
 ) -> dict[str, list[Spot]]:
-    plan, tests = scans.source.plan, sum(len(its) + 1 for its in candidates.values())
+    plan, tests = scans.source.plan, sum(len(of_model) + 1 for of_model in candidates.values())
     parts = scans.parts(candidates, features)
-    found = {model: confirm(its, parts[model], tests, plan, False) for model, its in candidates.items()}
-    if again := {model: its.again for model, its in found.items() if its.again}:
+    found = {
+        model: confirm(of_model, parts[model], tests, plan, False) for model, of_model in candidates.items()
+    }
+    if again := {model: confirmed.again for model, confirmed in found.items() if confirmed.again}:
         parts = scans.parts(again, features)
-        found |= {model: confirm(its, parts[model], tests, plan, True) for model, its in again.items()}
-    return {model: its.spots for model, its in found.items()}
+        found |= {
+            model: confirm(of_model, parts[model], tests, plan, True) for model, of_model in again.items()
+        }
+    return {model: confirmed.spots for model, confirmed in found.items()}
 
 
 def _worst(spots: Mapping[str, list[Spot]], searching: Searching) -> dict[str, list[Spot]]:
-    for model, its in spots.items():
-        if (more := len(its) - searching.max_spots) > 0:
+    for model, of_model in spots.items():
+        if (more := len(of_model) - searching.max_spots) > 0:
             warn("%s has %s. To list them, raise --max-spots", quoted(model), counted(more, "more weak spot"))
     return {
-        model: sorted(its, key=lambda spot: -spot.own.saving.total)[: searching.max_spots]
-        for model, its in spots.items()
-        if its
+        model: sorted(of_model, key=lambda spot: -spot.own.saving.total)[: searching.max_spots]
+        for model, of_model in spots.items()
+        if of_model
     }

@@ -20,8 +20,8 @@ from binmetrics_spark.errors import counted, log, quoted, warn
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
 from binmetrics_spark.exact.rescan import Rescan
-from binmetrics_spark.join.review import last_of
-from binmetrics_spark.metrics.budgets import Budgets, around_budgets
+from binmetrics_spark.join.finality import last_of
+from binmetrics_spark.metrics.goals import Budgets, around_budgets
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.checking import final_periods, write_checks
 from binmetrics_spark.pipeline.merging import merge_groups

@@ -1,4 +1,4 @@
-"""From chunks of cells to whole groups."""
+"""From files of cells to whole groups."""
 
 import math
 from collections import defaultdict
@@ -15,13 +15,13 @@ from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, Pieces
 from binmetrics_spark.counts.weeks import Period, periods_in
 from binmetrics_spark.engine.dataset import TASK_BYTES, Dataset, Engine
-from binmetrics_spark.engine.merge_tree import MergeTree, slot_of
+from binmetrics_spark.engine.merge_tree import MergeTree, shard_of
 from binmetrics_spark.plan import Plan
-from binmetrics_spark.store.count_files import CHECKING_COST, read_chunks
 from binmetrics_spark.store.ledger import Ledger
+from binmetrics_spark.store.state_files import CHECKING_COST, read_state_files
 
-# Enough for hashing to fill the slots evenly.
-_FAMILIES_PER_SLOT = 4
+# Enough for hashing to fill the shards evenly.
+_FAMILIES_PER_SHARD = 4
 _READER_BYTES = 4 * TASK_BYTES
 
 
@@ -40,23 +40,28 @@ def merge_groups(
 
     Without a `family`, `work` also runs before the shuffle, on groups that are whole already, unless it
     shuffles too. `more` holds further sums of the groups. The groups of one of the `weeks` go to few
-    tasks, which then write few files. Chunks that the calendar does not need are only checked for damage.
+    tasks, which then write few files. StateFiles that the calendar does not need are only checked for damage.
     """
-    every_chunk, ledger, bins = ledger.chunk_sizes, ledger.within(calendar), plan.measuring.bins
-    unread = {name: every_chunk[name] for name in sorted(every_chunk.keys() - ledger.chunk_sizes.keys())}
+    every_state_file, ledger, bins = ledger.state_file_sizes, ledger.within(calendar), plan.measuring.bins
+    unread = {
+        name: every_state_file[name]
+        for name in sorted(every_state_file.keys() - ledger.state_file_sizes.keys())
+    }
     size = ledger.rolled_up_bytes(calendar) + CHECKING_COST * sum(unread.values())
     tasks = engine.tasks_for(size)
-    # A reader holds one chunk at a time, so it can take more, and many chunks are shared out more evenly.
+    # A reader holds one file at a time, so it can take more, and many files are shared out more evenly.
     readers = max(engine.tasks_for(size, _READER_BYTES), min(tasks, engine.cores))
-    chunks = read_chunks(engine, ledger, readers, plan, unread)
-    tree = MergeTree(chunks.tasks, tasks, bins, family)
+    state_files = read_state_files(engine, ledger, readers, plan, unread)
+    tree = MergeTree(state_files.tasks, tasks, bins, family)
     if weeks and not family:
-        tree = replace(tree, family=_close_in_time(weeks, periods_in(calendar), tree.slots))
-    whole_already = set() if family or more or work_shuffles else _periods_within_one_chunk(ledger, calendar)
+        tree = replace(tree, family=_close_in_time(weeks, periods_in(calendar), tree.shards))
+    whole_already = (
+        set() if family or more or work_shuffles else _periods_within_one_state_file(ledger, calendar)
+    )
 
-    def roll_up_chunks(chunks: Iterator[Counts[Cell]]) -> Iterator[Any]:
+    def roll_up_state_files(state_files: Iterator[Counts[Cell]]) -> Iterator[Any]:
         merger, pieces = Merger[Group](bins), Pieces[Group](MERGE_BYTES / 2)
-        for counts in (part for chunk in chunks for part in roll_up(chunk, calendar, bins)):
+        for counts in (part for state_file in state_files for part in roll_up(state_file, calendar, bins)):
             is_whole = np.array([(group.grain, group.period) in whole_already for group in counts.keys], bool)
             if not is_whole.all():
                 for merged in merger.add(counts.take(np.flatnonzero(~is_whole))):
@@ -68,27 +73,29 @@ def merge_groups(
             yield from tree.send(merged)
 
     others = [more.through(tree.send_all)] if more else []
-    return tree.gather(chunks.through(roll_up_chunks), *others).through(work)
+    return tree.gather(state_files.through(roll_up_state_files), *others).through(work)
 
 
 def _close_in_time(
-    weeks: Mapping[Period, str], periods: Collection[Period], slots: int
+    weeks: Mapping[Period, str], periods: Collection[Period], shards: int
 ) -> Callable[[Group], object]:
-    """Families that keep each week in about its share of the slots."""
-    width = math.ceil(_FAMILIES_PER_SLOT * slots / len({weeks.get(period) for period in periods}))
+    """Families that keep each week in about its share of the shards."""
+    width = math.ceil(_FAMILIES_PER_SHARD * shards / len({weeks.get(period) for period in periods}))
 
     def family(group: Group) -> object:
         week = weeks.get((group.grain, group.period), ALL)
-        return group if week == ALL else (week, slot_of(group, width))
+        return group if week == ALL else (week, shard_of(group, width))
 
     return family
 
 
-def _periods_within_one_chunk(ledger: Ledger, calendar: Calendar) -> set[tuple[str, str]]:
-    """The (grain, period) pairs that are one base period in one chunk, and so need no shuffle."""
+def _periods_within_one_state_file(ledger: Ledger, calendar: Calendar) -> set[tuple[str, str]]:
+    """The (grain, period) pairs that are one base period in one file, and so need no shuffle."""
     sources: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
     for partition in ledger.entries:
         for base_period in partition.periods:
             for period in calendar.get(base_period, []):
-                sources[period].update((base_period, chunk) for chunk in islice(partition.chunks, 2))
+                sources[period].update(
+                    (base_period, state_file) for state_file in islice(partition.state_files, 2)
+                )
     return {period for period, found in sources.items() if len(found) == 1}

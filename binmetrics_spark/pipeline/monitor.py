@@ -18,9 +18,10 @@ from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.drift.alerts import conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
-from binmetrics_spark.drift.columns import group_codes, sorting_order
-from binmetrics_spark.drift.condensing import totals_of
+from binmetrics_spark.drift.coarsening import totals_of
+from binmetrics_spark.drift.context import Context
 from binmetrics_spark.drift.episodes import Episode
+from binmetrics_spark.drift.findings import group_codes, sorting_order
 from binmetrics_spark.drift.grouping import Grouping
 from binmetrics_spark.drift.incident_rows import ALERT_COLUMNS, CAUSE_COLUMNS, incidents_of, incidents_part
 from binmetrics_spark.drift.incidents import Incident
@@ -28,11 +29,10 @@ from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
 from binmetrics_spark.drift.strays import without_strays
 from binmetrics_spark.drift.timeline import Deadline, build_timelines
-from binmetrics_spark.drift.watch import Watch
-from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shuffle, Slots, pickled
-from binmetrics_spark.engine.merge_tree import slot_of
+from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards, Shuffle, pickled
+from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
-from binmetrics_spark.pipeline.condensed import Condensed
+from binmetrics_spark.pipeline.coarsened import Coarsened
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
 from binmetrics_spark.plan import Head, Plan
@@ -41,11 +41,11 @@ from binmetrics_spark.store.cache import save_cache
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import SCHEMAS
 
-# A task works through its slots one at a time. Each slot is sent the totals, so they cannot be many.
-_SLOTS_PER_TASK, _MOST_TASKS = 8, 256
+# A task works through its shards one at a time. Each shard is sent the totals, so they cannot be many.
+_SHARDS_PER_TASK, _MOST_TASKS = 8, 256
 # The rows of the drift table can weigh this many times more than the counts of labels alone.
 _GROWTH = 4
-# Smaller slots are concluded together, since each has a fixed cost.
+# Smaller shards are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
 _EPISODES, _ALERTS = "episodes", "alerts"
 _ORDER = ("grain", "period", "model", "segment", "slicing")
@@ -59,45 +59,45 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     summary = validate(ledger.stats, evaluation.plan)
     calendar = without_strays(summary.calendar, ledger.stats, plan, deadline.read_at)
     summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, plan))
-    ledger, watch = ledger.within(summary.calendar), _watch(evaluation, summary, plan, deadline)
-    run.weeks, grouping = _blocks(watch), Grouping(watch)
-    condensed = Condensed(run, ledger, summary, watch, plan)
+    ledger, context = ledger.within(summary.calendar), _context(evaluation, summary, plan, deadline)
+    run.weeks, grouping = _blocks(context), Grouping(context)
+    coarsened = Coarsened(run, ledger, summary, context, plan)
 
     known = _earlier_incidents(earlier)
     if _unknown_ids(
         known, earlier, plan.settings
     ):  # with no earlier run to name them, they must be found first
-        drafts = _drafts(run, condensed, grouping.knowing(known))
+        drafts = _drafts(run, coarsened, grouping.knowing(known))
         found = drafts.through(lambda items: (item for item in items if isinstance(item, Collect)))
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept_or_reopen(known, earlier, plan.settings)
-    drafts = _drafts(run, condensed, grouping.knowing(known))
+    drafts = _drafts(run, coarsened, grouping.knowing(known))
     tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, plan))
     collected = run.write_tables(tables, "looking for drift")
     run.complete_tables(["drift", "drift_causes"])
     if run.folders:
-        save_cache(run.folders, condensed.cached, collected)
+        save_cache(run.folders, coarsened.cached, collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
     rows = _write_incidents(run, incidents, collected, grouping, bool(plan.segmenting.segment))
     failures = rows.filter(rows["open"])["message"].to_pylist() if plan.settings.fail_on_alert else []
     return run.commit(plan, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
-def _blocks(watch: Watch) -> dict[Period, str]:
+def _blocks(context: Context) -> dict[Period, str]:
     """The files of an old block come out as they did the night before, and then take no new space."""
     return {
         (grain, period): f"{grain}-{position // timeline.block_length:03}"
-        for grain, timeline in watch.timelines.items()
+        for grain, timeline in context.timelines.items()
         for position, period in enumerate(timeline.periods)
     }
 
 
-def _drafts(run: Transaction, condensed: Condensed, watch: Watch) -> Dataset[Shuffle | Collect]:
-    tasks = min(run.engine.tasks_for(_GROWTH * condensed.nbytes), _MOST_TASKS)
-    slots = tasks * _SLOTS_PER_TASK
-    first, *others = condensed.datasets(partial(_send_series, slots, watch.head))
-    return first.shuffle(tasks, *others).through(partial(_test_series, slots, watch))
+def _drafts(run: Transaction, coarsened: Coarsened, context: Context) -> Dataset[Shuffle | Collect]:
+    tasks = min(run.engine.tasks_for(_GROWTH * coarsened.nbytes), _MOST_TASKS)
+    shards = tasks * _SHARDS_PER_TASK
+    first, *others = coarsened.datasets(partial(_send_series, shards, context.head))
+    return first.shuffle(tasks, *others).through(partial(_test_series, shards, context))
 
 
 def _open_periods(evaluation: Run) -> frozenset[Period]:
@@ -108,7 +108,7 @@ def _open_periods(evaluation: Run) -> frozenset[Period]:
     return frozenset((grain, period) for grain, _, period in (text.partition("=") for text in texts or ()))
 
 
-def _watch(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadline) -> Watch:
+def _context(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadline) -> Context:
     Threshold.of(
         plan.head, plan.monitoring, plan.head.first_model
     )  # refuses an unknown one before any task starts
@@ -118,7 +118,7 @@ def _watch(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadlin
         finest = "hour" if LabelWindow.of(plan.joining).hourly else "day"
         warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
     segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
-    return Watch(
+    return Context(
         timelines,
         plan.monitoring,
         plan.head,
@@ -178,30 +178,30 @@ def _write_incidents(
     return part.rows
 
 
-def _send_series(slots: int, head: Head, counts: Counts[Group]) -> Iterator[Shuffle]:
-    totals, slot_of_family = totals_of(counts), cache(partial(slot_of, slots=slots))
-    for_all = pickled(totals)  # once, and a task opens only those of one slot
-    slot_of_row = np.array([slot_of_family(family_of(group, head)) for group in counts.keys])
-    for slot, rows in enumerate(_rows_by_slot(slot_of_row, slots)):
+def _send_series(shards: int, head: Head, counts: Counts[Group]) -> Iterator[Shuffle]:
+    totals, shard_of_family = totals_of(counts), cache(partial(shard_of, shards=shards))
+    for_all = pickled(totals)  # once, and a task opens only those of one shard
+    shard_of_row = np.array([shard_of_family(family_of(group, head)) for group in counts.keys])
+    for shard, rows in enumerate(_rows_by_shard(shard_of_row, shards)):
         if len(rows) or len(totals):
-            yield Shuffle(slot, (counts.take(rows), for_all))
+            yield Shuffle(shard, (counts.take(rows), for_all))
 
 
-def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle | Collect]:
+def _test_series(shards: int, context: Context, received: Shards) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
     total_of: dict[tuple[str, str], Total] = {}
 
-    def of_slots() -> Iterator[Counts[Group]]:
+    def of_shards() -> Iterator[Counts[Group]]:
         for _, bodies in received:
             parts, totals = zip(*bodies, strict=True)
             if filled := [counts for counts in parts if len(counts)]:
-                if not total_of:  # every slot is sent the same
-                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), watch))
+                if not total_of:  # every shard is sent the same
+                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), context))
                 yield Counts.concat(filled)
 
     def drafts() -> Iterator[TablePart]:
-        for counts in in_pieces(of_slots(), MERGE_BYTES):
-            for found in examine(counts, total_of, watch):
+        for counts in in_pieces(of_shards(), MERGE_BYTES):
+            for found in examine(counts, total_of, context):
                 if isinstance(found, Episode):
                     episodes.append(found)
                 else:
@@ -210,22 +210,24 @@ def _test_series(slots: int, watch: Watch, received: Slots) -> Iterator[Shuffle 
     for bundle in bundles(drafts(), lambda draft: draft.rows.nbytes, MERGE_BYTES):
         for name in dict.fromkeys(draft.name for draft in bundle):
             rows = pa.concat_tables(draft.rows for draft in bundle if draft.name == name).combine_chunks()
-            yield from _send_periods(TablePart(name, rows), slots)
+            yield from _send_periods(TablePart(name, rows), shards)
     yield Collect(_EPISODES, episodes)
 
 
-def _send_periods(draft: TablePart, slots: int) -> Iterator[Shuffle]:
+def _send_periods(draft: TablePart, shards: int) -> Iterator[Shuffle]:
     keys = ["model", "grain", "period"]
     period_of_row = group_codes(draft.rows, *keys)
     periods = draft.rows.select(keys).take(np.unique(period_of_row, return_index=True)[1]).to_pylist()
-    slot_of_period = np.array([slot_of(period, slots) for period in periods], np.int64)
-    for slot, rows in rows_by_code(slot_of_period[period_of_row], slots):
-        yield Shuffle(slot, TablePart(draft.name, draft.rows.take(rows)))
+    shard_of_period = np.array([shard_of(period, shards) for period in periods], np.int64)
+    for shard, rows in rows_by_code(shard_of_period[period_of_row], shards):
+        yield Shuffle(shard, TablePart(draft.name, draft.rows.take(rows)))
 
 
-def _conclude_periods(plan: Plan, received: Slots) -> Iterator[TablePart | Collect]:
-    of_slots = ([*drafts] for _, drafts in received)
-    for bundle in bundles(of_slots, lambda drafts: sum(its.rows.nbytes for its in drafts), _CONCLUDED_BYTES):
+def _conclude_periods(plan: Plan, received: Shards) -> Iterator[TablePart | Collect]:
+    of_shards = ([*drafts] for _, drafts in received)
+    for bundle in bundles(
+        of_shards, lambda drafts: sum(draft.rows.nbytes for draft in drafts), _CONCLUDED_BYTES
+    ):
         for part in conclude(chain(*bundle), plan):
             if part.name == "drift":
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
@@ -233,6 +235,6 @@ def _conclude_periods(plan: Plan, received: Slots) -> Iterator[TablePart | Colle
             yield TablePart(part.name, part.rows.take(order))
 
 
-def _rows_by_slot(slot_of_row: Ints, slots: int) -> Iterable[Ints]:
-    order, offsets = order_by_code(slot_of_row, slots)
+def _rows_by_shard(shard_of_row: Ints, shards: int) -> Iterable[Ints]:
+    order, offsets = order_by_code(shard_of_row, shards)
     return np.split(order, offsets[1:-1])

@@ -56,11 +56,13 @@ class Changes:
         }
         run.reuse([file for week in kept.values() for file in week.files])
         calendar = {
-            base: [at for at in its if by_week.get(weeks[at]) not in kept] for base, its in whole.items()
+            base: [at for at in periods if by_week.get(weeks[at]) not in kept]
+            for base, periods in whole.items()
         }
         still_open = {base for base, periods in whole.items() if all(at in open_periods for at in periods)}
         closed = {
-            known.of(its, ROLLUP): its for its in rollups(whole, still_open | ledger.growing_periods(whole))
+            known.of(bases, ROLLUP): bases
+            for bases in rollups(whole, still_open | ledger.growing_periods(whole))
         }
         kept |= {key: cache[key] for key in closed.keys() & cache.keys()}
         cached = _use_rollups(calendar, closed, kept, plan)
@@ -88,7 +90,7 @@ def cache_rollups(run: RunFolders, counts: Counts[Group]) -> Iterator[Collect]:
     for key in sorted({group.period for group in counts.keys if group.grain == ROLLUP}):
         own = counts.where(lambda group: group.period == key)  # noqa: B023 (used at once)
         yield cache_counts(
-            run, key, own.renamed([Cell(key, its.model, -1, its.segment, key) for its in own.keys])
+            run, key, own.renamed([Cell(key, group.model, -1, group.segment, key) for group in own.keys])
         )
 
 
@@ -109,5 +111,5 @@ def _use_rollups(
         for base in bases:
             calendar[base] = [period for period in calendar[base] if period[0] not in (ALL, ROLLUP)]
         stats = {StatKey(key, key, ROLLUP, None): RowCount(0, "")}
-        entries.append(Entry(key, signature, chunks=kept[key].chunks, stats=stats))
+        entries.append(Entry(key, signature, state_files=kept[key].state_files, stats=stats))
     return entries

@@ -18,17 +18,17 @@ from binmetrics_spark.counts.scan_stats import (
 )
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import Period
-from binmetrics_spark.engine.dataset import Engine, Shuffle, Slot
-from binmetrics_spark.engine.merge_tree import slot_of
+from binmetrics_spark.engine.dataset import Engine, Shard, Shuffle
+from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import SettingsError, alternatives, quoted, warn
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.plan import Head, Inferred, Plan
 from binmetrics_spark.sources.source import Finality, Source
-from binmetrics_spark.store.count_files import read_chunks
 from binmetrics_spark.store.ledger import Ledger
+from binmetrics_spark.store.state_files import read_state_files
 
 _CELLS = "cells"  # in place of a grain
-_PERIOD_SLOTS = 256
+_PERIOD_SHARDS = 256
 
 
 class MisreadError(Exception):
@@ -65,7 +65,7 @@ def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary
         what = "where the labels begin" if is_of_labels else "which spellings are classes of their own"
         raise MisreadError(inferred, f"the scan has shown {what}")
     summary = validate(stats, plan)
-    for period in {at for its in ledger.present for at in its.periods if "hour" in plan.timing.grain} - {
+    for period in {at for entry in ledger.present for at in entry.periods if "hour" in plan.timing.grain} - {
         NULL
     }:
         if period in summary.calendar:
@@ -94,9 +94,9 @@ def _require_named_models(run: Transaction, head: Head, found: set[str]) -> None
     earlier = (Plan.of_json(row["settings"]) for row in run.earlier.values())
     accepted = {
         model
-        for its in earlier
-        if its.head.model_column == head.model_column
-        for model in its.head.named_models
+        for plan in earlier
+        if plan.head.model_column == head.model_column
+        for model in plan.head.named_models
     }
     for model, name in head.named_models.items():
         if model not in found | accepted:
@@ -114,25 +114,25 @@ def _limit_groups(engine: Engine, ledger: Ledger, calendar: Calendar, plan: Plan
     if sum(found.cells for found in ledger.entries) * periods_of_a_cell <= plan.limits.max_groups:
         return
 
-    def by_period(chunks: Iterator[Counts[Cell]]) -> Iterator[Shuffle]:
-        for chunk in chunks:
+    def by_period(state_files: Iterator[Counts[Cell]]) -> Iterator[Shuffle]:
+        for state_file in state_files:
             series = defaultdict(set)
-            for cell in chunk.keys:
+            for cell in state_file.keys:
                 series[cell.period].add((cell.model, cell.segment))
             for base in series.keys() & calendar.keys():
-                for period in [(_CELLS, base), *(its for its in calendar[base] if its[0] != ALL)]:
-                    yield Shuffle(slot_of(period, _PERIOD_SLOTS), (period, series[base]))
+                for period in [(_CELLS, base), *(at for at in calendar[base] if at[0] != ALL)]:
+                    yield Shuffle(shard_of(period, _PERIOD_SHARDS), (period, series[base]))
 
-    def count(slot: Slot) -> Counter[bool]:
+    def count(shard: Shard) -> Counter[bool]:
         series: dict[Period, set[tuple[str, str]]] = defaultdict(set)
         groups: Counter[bool] = Counter()
-        for period, found in slot[1]:
+        for period, found in shard[1]:
             series[period] |= found
         for (grain, _), found in series.items():
             groups[grain == _CELLS] += len(found)
         return groups
 
-    tasks = engine.tasks_for(sum(ledger.chunk_sizes.values()))
-    sent = read_chunks(engine, ledger, tasks, plan).through(by_period)
+    tasks = engine.tasks_for(sum(ledger.state_file_sizes.values()))
+    sent = read_state_files(engine, ledger, tasks, plan).through(by_period)
     found = engine.collect(sent.shuffle(tasks, in_turn=True).map(count), "counting the groups")
     require_few_groups(max(sum(found, Counter[bool]()).values(), default=0), plan)

@@ -13,14 +13,13 @@ from binmetrics_spark.engine.choice import Choice, choose_engine
 from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
 from binmetrics_spark.engine.session import SparkSession, start_session
 from binmetrics_spark.errors import OutputError, counted, log, quoted, recorded_warnings, some, warn
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error, locate
 from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.cache import Cache, ResultFile, load_cache, reuse_files
-from binmetrics_spark.store.commits import RunRow, newest_runs, write_commit
-from binmetrics_spark.store.heartbeat import heartbeat, require_live
+from binmetrics_spark.store.commits import RunRow, heartbeat, newest_runs, require_live, write_commit
 from binmetrics_spark.store.layout import RunFolders, new_run_id
 from binmetrics_spark.store.ledger import Ledger
-from binmetrics_spark.store.paths import StoragePath, as_output_error, locate
 from binmetrics_spark.store.result_tables import (
     WRITTEN,
     FileLayout,

@@ -28,11 +28,11 @@ from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
 from binmetrics_spark.store.commits import newest_runs
-from binmetrics_spark.store.count_files import compacted, damaged_chunks
 from binmetrics_spark.store.history import TOP_FOLDER, Tonight, with_history, without_forgotten
 from binmetrics_spark.store.ledger import Entry, Ledger, load_ledger, save_ledger
 from binmetrics_spark.store.result_tables import FolderTables
 from binmetrics_spark.store.signature import Signature, input_name
+from binmetrics_spark.store.state_files import compacted, damaged_state_files
 from binmetrics_spark.store.vacuum import newest_ledger
 
 
@@ -52,7 +52,7 @@ class _Work(NamedTuple):
 def updated_ledger(run: Transaction, source: Source) -> Update:
     plan, listed = source.plan, uncounted(source, source.partitions)
     earlier = earlier_ledger(run, plan)
-    damaged = set() if run.trusts_counts or not earlier.entries else damaged_chunks(run.engine, earlier)
+    damaged = set() if run.trusts_counts or not earlier.entries else damaged_state_files(run.engine, earlier)
     last = {entry.partition: entry for entry in earlier.present if not entry.set_aside}
     work = _work(source, listed, last, damaged)
     stamps = {file for entry in earlier.entries for file in entry.listing}
@@ -77,7 +77,7 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
         if entry.expired
         or entry.partition not in listed
         or entry.partition in entries
-        or (entry.partition in unread and damaged.isdisjoint(entry.chunks))
+        or (entry.partition in unread and damaged.isdisjoint(entry.state_files))
     ]
     whole = Ledger(with_history(stored, tonight), fresh.home)
     shown = shown_part(whole, plan)
@@ -128,7 +128,7 @@ def store_ledger(run: Transaction, ledger: Ledger) -> None:
     """Just before the commit. It would bury the history that another run has counted meanwhile."""
     if run.folders:
         seen, newest = (
-            its.get("evaluate", {}).get("run_id") for its in (run.earlier, newest_runs(run.folders.output))
+            runs.get("evaluate", {}).get("run_id") for runs in (run.earlier, newest_runs(run.folders.output))
         )
         if seen != newest:
             raise OutputChangedError(f"another evaluation was written to {run.output} during this one")
@@ -202,7 +202,7 @@ def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
         "because the grain changed to hours": wanted.hourly and not stored.hourly,
         "whose stored counts predate a metric": {*wanted.sums} - {*stored.sums},
         "whose rows are now read differently": stored.reading != wanted.reading,
-        "whose stored counts are damaged": damaged & stored.chunks.keys(),
+        "whose stored counts are damaged": damaged & stored.state_files.keys(),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -211,12 +211,12 @@ def _with_fresh_counts(
     run: Transaction, source: Source, work: _Work, fresh: Iterable[Entry]
 ) -> dict[str, Entry]:
     """Of every partition in range."""
-    whole = {its.partition: its.with_counts_of(work.reused.get(its.partition)) for its in fresh}
+    whole = {entry.partition: entry.with_counts_of(work.reused.get(entry.partition)) for entry in fresh}
     entries = work.reused | source.stamped(whole)
     # New labels for an open day are counted by their age. Its scores are not counted again.
     to_relabel = [
         replace(
-            entry.without_chunks(entry.arrival_chunks),
+            entry.without_state_files(entry.by_age),
             stats={key: rows for key, rows in entry.stats.items() if key.kind not in OF_THE_JOIN},
         )
         for entry in map(entries.__getitem__, work.to_relabel)
@@ -237,7 +237,9 @@ def _as_history(entry: Entry, head: Head) -> Entry:
 
 
 def _require_intact(history: Iterable[Entry], damaged: set[str]) -> None:
-    if lost := sorted({entry.folder or TOP_FOLDER for entry in history if damaged & entry.chunks.keys()}):
+    if lost := sorted(
+        {entry.folder or TOP_FOLDER for entry in history if damaged & entry.state_files.keys()}
+    ):
         raise OutputError(
             f"the history of {counted(len(lost), 'partition')} ({some(lost, 3)}) is damaged. "
             "Restore the folder `counts`, or discard that part with --forget PARTITION"

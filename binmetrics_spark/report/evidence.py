@@ -38,13 +38,15 @@ def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
         return {model: {} for model in view.models}
     totals = {model: _totals(view, model) for model in view.models}
     rows, balances = defaultdict(list), defaultdict[str, dict[str, Row]](dict)
-    for row in view.rows("metrics", grain=ALL, metric={name for its in totals.values() for name in its}):
+    for row in view.rows("metrics", grain=ALL, metric={name for total in totals.values() for name in total}):
         if row["segment"] != ALL and row["metric"] in totals[row["model"]] and view.is_shown(row):
             rows[row["model"], row["metric"]].append(row)
     for row in view.rows("class_balance", grain=ALL):
         balances[row["model"]][row["segment"]] = row | {"expected": 0.0}
     # A ratio is NULL without positives, and then only this table tells how many were expected.
-    empty = {segment for its in balances.values() for segment, row in its.items() if row["positives"] == 0}
+    empty = {
+        segment for balance in balances.values() for segment, row in balance.items() if row["positives"] == 0
+    }
     for row in view.rows("calibration", grain=ALL, segment=empty):
         balances[row["model"]][row["segment"]]["expected"] += row["count"] * (row["mean_score"] or 0)
 

@@ -39,25 +39,25 @@ def protected_columns(view: View) -> list[ProtectedColumn]:
             ],
         )
         for (model, column), rows in sorted(
-            found.items(), key=lambda its: (view.models.index(its[0][0]), its[0])
+            found.items(), key=lambda gap: (view.models.index(gap[0][0]), gap[0])
         )
     ]
 
 
 def sentence_of(view: View, protected: ProtectedColumn) -> str:
     """Of the rate whose gap is the widest for certain, and of calibration, which is on another scale."""
-    single = [its for its in protected.criteria if len(its.metrics) == 1]
-    judged = [its for its in single if its.difference["value"] is not None]
-    left_out = sorted({group for its in judged for group in its.difference["left_out"]})
+    single = [criterion for criterion in protected.criteria if len(criterion.metrics) == 1]
+    judged = [criterion for criterion in single if criterion.difference["value"] is not None]
+    left_out = sorted({group for criterion in judged for group in criterion.difference["left_out"]})
     start = f"{protected.model} by {protected.column}:"
     end = f" Too little data for some rate: {some(left_out, 5)}." if left_out else ""
     if not judged:
         return f"{start} {single[0].difference['note']}, so none is compared."
-    clear = [its for its in judged if its.difference["ci_lower"]]
-    rates = [its for its in clear if its.metrics != (CALIBRATION,)]
-    gaps = [f"the groups differ in {_gap(view, its)}" for its in clear if its not in rates]
+    clear = [criterion for criterion in judged if criterion.difference["ci_lower"]]
+    rates = [criterion for criterion in clear if criterion.metrics != (CALIBRATION,)]
+    gaps = [f"the groups differ in {_gap(view, criterion)}" for criterion in clear if criterion not in rates]
     if rates:
-        widest = max(rates, key=lambda its: its.difference["ci_lower"])
+        widest = max(rates, key=lambda criterion: criterion.difference["ci_lower"])
         gaps.insert(0, f"the clearest gap is in {_gap(view, widest)}")
     return f"{start} {'. Also, '.join(gaps) or _NO_GAP}.{end}"
 

@@ -11,9 +11,8 @@ from binmetrics_spark.drift.wording import TESTED_SIGNALS, Reason, signal_title
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import evidence, fairness, wording
-from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.caveats import caveat_of
-from binmetrics_spark.report.incidents import find_incidents
+from binmetrics_spark.report.incidents import Alerts, find_alerts, find_incidents
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Place, Row, View
 from binmetrics_spark.report.wording import readable
@@ -87,7 +86,8 @@ def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) ->
     if job == "evaluate":
         yield from (*_checks(view), *_model_warnings(view), *_standing_out(view))
         yield from (
-            Finding("fairness", fairness.sentence_of(view, its)) for its in fairness.protected_columns(view)
+            Finding("fairness", fairness.sentence_of(view, protected_column))
+            for protected_column in fairness.protected_columns(view)
         )
     elif job == "diagnose":
         yield from _weak_spots(view)
@@ -166,9 +166,17 @@ def _checks(view: View) -> Iterator[Finding]:
 
 
 def _standing_out(view: View) -> Iterator[Finding]:
-    found = (its for of_model in evidence.evidence_by_model(view).values() for its in of_model.values())
-    for its in sorted((its for its in found if its.stands_out), key=lambda its: -its.z):
-        yield Finding("segment", evidence.sentence_of(view, its), Place(its.row["model"], its.row["segment"]))
+    found = (
+        segment for of_model in evidence.evidence_by_model(view).values() for segment in of_model.values()
+    )
+    for segment in sorted(
+        (segment for segment in found if segment.stands_out), key=lambda segment: -segment.z
+    ):
+        yield Finding(
+            "segment",
+            evidence.sentence_of(view, segment),
+            Place(segment.row["model"], segment.row["segment"]),
+        )
 
 
 def weak_spots(view: View) -> list[Row]:

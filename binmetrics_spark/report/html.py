@@ -7,7 +7,6 @@ from markupsafe import Markup
 
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import segments, wording
-from binmetrics_spark.report.alerts import Alerts, find_alerts
 from binmetrics_spark.report.caveats import caveat_of, provisional_coverage
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
@@ -15,7 +14,7 @@ from binmetrics_spark.report.explanations import ADVICE, traced
 from binmetrics_spark.report.fairness import protected_columns
 from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
-from binmetrics_spark.report.incidents import Incident, find_incidents
+from binmetrics_spark.report.incidents import Alerts, Incident, find_alerts, find_incidents
 from binmetrics_spark.report.provenance import run_facts
 from binmetrics_spark.report.templating import asset, render
 from binmetrics_spark.report.verdicts import challengers, compared_at

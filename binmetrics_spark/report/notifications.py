@@ -11,13 +11,13 @@ from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.drift.wording import Cause
 from binmetrics_spark.errors import SettingsError, counted, quoted, warn
 from binmetrics_spark.extras import imported
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.notify_urls import service_of, unlogged
 from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import View
 from binmetrics_spark.report.wording import readable
 from binmetrics_spark.store.outbox import Mailbox, Notification, Outbox
-from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.tables.reading import Tables
 
 _MOST_OUTCOMES = 5  # of a check, in its message

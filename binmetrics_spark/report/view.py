@@ -76,7 +76,7 @@ class View:
         # Not by their rows alone, or the arms of an even split would swap places from night to night.
         def order(model: str) -> tuple[int, bool, bool, str]:
             since, rows = latest.get(model, (len(age), 0))
-            is_minor = 2 * rows < max((its for at, its in latest.values() if at == since), default=0)
+            is_minor = 2 * rows < max((size for at, size in latest.values() if at == since), default=0)
             return since, model != self.settings.baseline, is_minor, model
 
         return sorted(found, key=order)

@@ -171,7 +171,11 @@ class _FileReader:
             for name in wanted
         }
         paths = {name: path for name, path in found.items() if path}
-        defaults = {n: its.default for n, its in known.items() if n not in paths and its.default is not None}
+        defaults = {
+            n: table_column.default
+            for n, table_column in known.items()
+            if n not in paths and table_column.default is not None
+        }
         absent = tuple(name for name in wanted if name not in paths and name not in known)
         for name in absent:
             if not may_be_absent(name, reading, self.folders):

@@ -11,6 +11,7 @@ from binmetrics_spark.engine.configuration import spark_setting
 from binmetrics_spark.engine.session import SparkSession
 from binmetrics_spark.engine.sql import details, identifier, is_redacted, literal, properties
 from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.filesystems.paths import StoragePath, locate
 from binmetrics_spark.sources.formats.connectors import input_paths, lacks_connector
 from binmetrics_spark.sources.formats.detection import (
     DELTA,
@@ -23,7 +24,6 @@ from binmetrics_spark.sources.formats.detection import (
 from binmetrics_spark.sources.listing import Listing, data_files, refuse_output_inside
 from binmetrics_spark.sources.table_types import types_in
 from binmetrics_spark.sources.walking import Walker
-from binmetrics_spark.store.paths import StoragePath, locate
 
 _ICEBERG_SELECTOR = re.compile(r"(branch|tag)_.+|(snapshot_id|at_timestamp)_\d+")
 

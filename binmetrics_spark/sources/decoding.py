@@ -17,9 +17,16 @@ from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weig
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.plan import Plan
-from binmetrics_spark.sources.bands import bands_of
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.values import nulls_of, numbers_of, periods_of, rounded_to, spelled, texts_of
+from binmetrics_spark.sources.values import (
+    bands_of,
+    nulls_of,
+    numbers_of,
+    periods_of,
+    rounded_to,
+    spelled,
+    texts_of,
+)
 from binmetrics_spark.sources.vectors import positive_element
 
 T = TypeVar("T", bound=Hashable)

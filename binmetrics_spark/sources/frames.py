@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, first_line, quoted, some
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import FIELDS
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
@@ -21,7 +22,6 @@ from binmetrics_spark.sources.listing import Listing
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
 from binmetrics_spark.sources.table_types import TableTypes
 from binmetrics_spark.sources.values import own_copy
-from binmetrics_spark.store.paths import StoragePath
 
 # On Spark the rows travel inside the plan, and Spark Connect takes no plan above 128 MB.
 MOST_SENT_BYTES = 100 << 20

@@ -13,6 +13,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, some, warn
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.sources.formats.commit_markers import uncommitted_or_removed
 from binmetrics_spark.sources.formats.connectors import committed_by_stream
 from binmetrics_spark.sources.formats.detection import (
@@ -25,7 +26,6 @@ from binmetrics_spark.sources.formats.detection import (
 )
 from binmetrics_spark.sources.table_types import TableTypes
 from binmetrics_spark.sources.walking import Entry, Walker
-from binmetrics_spark.store.paths import StoragePath
 
 _BOOKKEEPING = re.compile(r"(^|/)(\.|_[^=/]*(/|$))|\._COPYING_$|_\$folder\$$")
 _DATA_NAME = re.compile(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.engine.session import DataFrame, is_spark_frame
 from binmetrics_spark.errors import InputError, SettingsError, log
+from binmetrics_spark.filesystems.paths import StoragePath, locate
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.arrow_reader import ArrowReader
@@ -17,7 +18,6 @@ from binmetrics_spark.sources.listing import Listing, list_inputs, refuse_output
 from binmetrics_spark.sources.source import FileSource, FrameSource, Source
 from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.walking import ArrowWalker, Walker
-from binmetrics_spark.store.paths import StoragePath, locate
 
 if TYPE_CHECKING:
     from binmetrics_spark.sources.spark_reader import SparkReader

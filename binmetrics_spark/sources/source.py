@@ -201,8 +201,8 @@ class FileSource(Source):
         self.plan = with_types(plan, types)
         if columns := tuple(self._wanted(listing.columns)):
             self.partitions = {
-                name: [file._replace(columns=columns) for file in its]
-                for name, its in self.partitions.items()
+                name: [file._replace(columns=columns) for file in of_partition]
+                for name, of_partition in self.partitions.items()
             }
         if not self.snapshot:  # `_wanted` has checked its columns
             for name in self.plan.reading.descriptive_columns:

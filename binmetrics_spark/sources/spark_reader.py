@@ -20,6 +20,7 @@ from binmetrics_spark.engine.configuration import with_defaults
 from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
 from binmetrics_spark.plan import Plan, Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
@@ -30,7 +31,6 @@ from binmetrics_spark.sources.spark_errors import as_input_error
 from binmetrics_spark.sources.table_types import TableTypes, of_special_text, types_in
 from binmetrics_spark.sources.values import nulls_of, texts_of
 from binmetrics_spark.sources.walking import Entry
-from binmetrics_spark.store.paths import StoragePath, path_of_uri
 
 ARROW_ADVICE = "The Arrow reader reads each file with its own schema: --reader arrow"
 _FILE = "file"

@@ -1,18 +1,20 @@
 """What a column's values mean, whichever type its writer chose."""
 
 import binascii
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values
+from binmetrics_spark.counts.arrays import Floats, Ints, edges_reached, enumerate_values
 from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.groups import NULL
-from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule
+from binmetrics_spark.counts.label_window import EPOCH, MICROSECOND, LabelWindow
+from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule, parse_time
 from binmetrics_spark.errors import quoted
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -21,6 +23,10 @@ TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 STEP_SECONDS = 15 * 60
 _INSTEAD_OF_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 NO_TIME = int(np.iinfo(np.int64).min)
+_PER_SECOND = TICKS_PER_SECOND["us"]
+_QUARTER_HOUR = STEP_SECONDS * _PER_SECOND
+# Placeholders beyond these would leave the calendar in some zones.
+_FIRST, _LAST = ((datetime(year, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND for year in (2, 9999))
 
 
 class UnsuitableColumnError(Exception):
@@ -201,3 +207,69 @@ def _hashable(column: pa.Array) -> pa.Array:
     if pa.types.is_decimal(column.type) and column.type.bit_width < 128:
         return column.cast(pa.decimal128(column.type.precision, column.type.scale))
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+
+
+def bands_of(column: pa.Array, edges: Sequence[float]) -> Categorical[str | None]:
+    values, precision = strict_numbers_of(column)
+    codes = edges_reached(values, rounded_to(precision, edges)).astype(np.int64)
+    texts = list(map(spelled_edge, edges))
+    names = [
+        f"under {texts[0]}",
+        *(f"{low} to {high}" for low, high in pairwise(texts)),
+        f"{texts[-1]} and over",
+    ]
+    if not (is_missing := np.isnan(values)).any():
+        return Categorical(codes, names)
+    codes[is_missing] = len(names)
+    return Categorical(codes, [*names, None])
+
+
+def spelled_edge(edge: float) -> str:
+    return repr(edge + 0.0).removesuffix(".0")
+
+
+def instants_of(column: pa.Array, window: LabelWindow) -> Ints:
+    """`NO_TIME` for NULL."""
+    column = plain(column)
+    if pa.types.is_date(column.type):
+        _refuse_dates(window)
+        column = column.cast(pa.timestamp("ms"))
+    if not pa.types.is_timestamp(column.type):
+        return texts_of(column).expand(lambda text: _of_text(text, window), np.int64)
+    ticks, per_second = column.view(pa.int64()).fill_null(0).to_numpy(), TICKS_PER_SECOND[column.type.unit]
+    if per_second > _PER_SECOND:
+        instants = ticks // (per_second // _PER_SECOND)
+    else:
+        factor = _PER_SECOND // per_second
+        instants = np.clip(ticks, _FIRST // factor, _LAST // factor) * factor
+    if not column.type.tz:
+        naive = EPOCH.replace(tzinfo=None)
+        instants += _by_quarter_hour(instants, lambda at: window.instant(naive + at * MICROSECOND) - at)
+    return np.where(nulls_of(column), NO_TIME, instants)
+
+
+def steps_of(instants: Ints, window: LabelWindow) -> Ints:
+    return _by_quarter_hour(instants, window.step_at)
+
+
+def _by_quarter_hour(instants: Ints, rule: Callable[[int], int]) -> Ints:
+    codes, quarters = enumerate_values(instants // _QUARTER_HOUR, DENSE_VALUES)
+    return np.array([rule(quarter * _QUARTER_HOUR) for quarter in quarters.tolist()], np.int64).take(codes)
+
+
+def _of_text(text: str | None, window: LabelWindow) -> int:
+    if not (text and text.strip()):
+        return NO_TIME
+    if not (moment := parse_time(text)):
+        raise UnsuitableColumnError(
+            f"has the value {quoted(text[:60])}, which is ambiguous or not a time. "
+            "Use a date or timestamp column, or text such as 2026-01-31"
+        )
+    if not isinstance(moment, datetime):
+        _refuse_dates(window)
+    return min(max(window.instant(moment), _FIRST), _LAST)
+
+
+def _refuse_dates(window: LabelWindow) -> None:
+    if window.hourly:
+        raise UnsuitableColumnError("holds dates, and a `label_window` in hours needs times")

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
-from binmetrics_spark.store.paths import StoragePath
+from binmetrics_spark.filesystems.paths import StoragePath
 
 
 class Entry(NamedTuple):

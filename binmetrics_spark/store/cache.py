@@ -20,12 +20,12 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Engine, share_out
 from binmetrics_spark.errors import DamagedCountsError, OutputChangedError
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.settings import FIELDS, Settings
-from binmetrics_spark.store.count_files import save_chunk
 from binmetrics_spark.store.layout import CACHE, RunFolders, week_of_file
 from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
-from binmetrics_spark.store.paths import StoragePath, as_output_error
+from binmetrics_spark.store.state_files import save_state_file
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB, TEXT, WHOLE
 from binmetrics_spark.version import VERSION
 
@@ -60,7 +60,7 @@ class Cached:
 
     files: list[ResultFile] = field(default_factory=list)
     inexact_groups: int = 0  # in those files, that cannot be made exact
-    chunks: dict[str, int] = field(default_factory=dict)  # as in the ledger
+    state_files: dict[str, int] = field(default_factory=dict)  # as in the ledger
 
 
 # By fingerprint.
@@ -76,7 +76,7 @@ class Fingerprints:
         self._calendar, self._sources = summary.calendar, defaultdict(list)
         for entry in ledger.entries:
             # A recount gives a partition's files of counts new names, so those stand for its rows.
-            source = _digest(entry.partition, entry.expired, sorted(entry.chunks))
+            source = _digest(entry.partition, entry.expired, sorted(entry.state_files))
             for base in entry.periods:
                 self._sources[base].append(source)
         chosen = [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
@@ -99,11 +99,11 @@ class Fingerprints:
 def save_cache(run: RunFolders, items: Cache, collected: Collected) -> None:
     """With the counts that tasks have cached."""
     new: Cache = defaultdict(Cached)
-    for fingerprint, chunk, size in collected[_CACHED]:
-        new[fingerprint].chunks[chunk] = size
+    for fingerprint, state_file, size in collected[_CACHED]:
+        new[fingerprint].state_files[state_file] = size
     rows = [
-        {**vars(its), "fingerprint": key, "counts": [*its.chunks.items()]}
-        for key, its in (items | new).items()
+        {**vars(cached), "fingerprint": key, "counts": [*cached.state_files.items()]}
+        for key, cached in (items | new).items()
     ]
     write_checksummed(run.folder(CACHE), pa.Table.from_pylist(rows, _SCHEMA))
 
@@ -114,19 +114,19 @@ def load_cache(run: RunFolders) -> Cache:
         row["fingerprint"]: Cached(
             [ResultFile(**file) for file in row["files"]],
             row["inexact_groups"],
-            {chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
+            {state_file["file"]: state_file["bytes"] for state_file in row["counts"]},
         )
         for row in _stored_rows(run)
     }
 
 
-def chunks_in_cache(run: RunFolders) -> set[str]:
-    return {chunk["file"] for row in _stored_rows(run, ["counts"]) for chunk in row["counts"]}
+def state_files_in_cache(run: RunFolders) -> set[str]:
+    return {state_file["file"] for row in _stored_rows(run, ["counts"]) for state_file in row["counts"]}
 
 
 def cache_counts(run: RunFolders, fingerprint: str, counts: Counts[Cell]) -> Collect:
     """For a task to yield."""
-    return Collect(_CACHED, (fingerprint, save_chunk(run, counts), counts.nbytes))
+    return Collect(_CACHED, (fingerprint, save_state_file(run, counts), counts.nbytes))
 
 
 def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:

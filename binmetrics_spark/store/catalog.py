@@ -12,9 +12,9 @@ from pyspark.sql import SparkSession
 from binmetrics_spark.engine.spark import spark_schema
 from binmetrics_spark.engine.sql import details, identifier, is_redacted, literal, properties
 from binmetrics_spark.errors import OutputError, first_line
+from binmetrics_spark.filesystems.paths import StoragePath, locate
 from binmetrics_spark.store.commits import committed
 from binmetrics_spark.store.layout import RUNS
-from binmetrics_spark.store.paths import StoragePath, locate
 from binmetrics_spark.tables import schemas
 
 _OWNER = "binmetrics.output"

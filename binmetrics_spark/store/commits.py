@@ -1,18 +1,23 @@
-"""The `runs` table. A run exists only if its row does."""
+"""A run exists only if its row in `runs` does. Until then it renews a marker, to show that it is alive."""
 
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from binmetrics_spark.errors import OutputError, first_line
-from binmetrics_spark.store.layout import RUN_ID, RUNS, RunFolders, file_name
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
+from binmetrics_spark.store.layout import LIVE, RUN_ID, RUNS, RunFolders, file_name
 from binmetrics_spark.store.parquet import parquet_bytes
-from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables import schemas
 
 RunRow = dict[str, Any]
+DEAD_AFTER_SECONDS = 3600
+_RENEWAL_SECONDS = 60
 
 
 def write_commit(run: RunFolders, row: Mapping[str, Any]) -> None:
@@ -52,3 +57,43 @@ def read_commit(run: RunFolders, job: str) -> RunRow:
             f"{schemas.FORMAT_VERSION}. Upgrade binmetrics-spark, or use another output folder"
         )
     return {"run_id": run.run_id, **dict.fromkeys(schemas.RUNS.names), **row}  # it may predate a column
+
+
+@contextmanager
+def heartbeat(run: RunFolders) -> Iterator[None]:
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_RENEWAL_SECONDS):
+            with suppress(OSError, OutputError):
+                if run.marker.exists():  # a run that was taken for dead has lost its files, and stays dead
+                    run.marker.put(b"")
+
+    run.marker.put(b"")
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        with suppress(OSError):
+            run.marker.remove()
+
+
+def require_live(run: RunFolders) -> None:
+    with as_output_error(run.output):
+        if not run.marker.exists():
+            raise OutputError("this run stood still for so long that another removed its files. Run it again")
+
+
+def live_runs(output: StoragePath) -> set[str]:
+    """Also removes the stale markers."""
+    live = set()
+    for info in (output / LIVE).children():
+        if RUN_ID.fullmatch(info.base_name):
+            if time.time() - info.mtime_ns / 1e9 < DEAD_AFTER_SECONDS:
+                live.add(info.base_name)
+            else:
+                RunFolders(output, info.base_name).marker.remove()
+    return live

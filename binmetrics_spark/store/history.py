@@ -57,12 +57,12 @@ def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
             warn("discarded the history of %s", _described(days.rows(history)))
         return [*tonight.counted, *_waiting((entry for entry in earlier if not entry.set_aside), tonight)]
     conflicts = {
-        its: its.conflicts(tonight.signature, bool(plan.settings.keep_expired))
-        for its in {entry.signature for entry in earlier}
+        signature: signature.conflicts(tonight.signature, bool(plan.settings.keep_expired))
+        for signature in {entry.signature for entry in earlier}
     }
     fitting = [entry for entry in earlier if not conflicts[entry.signature]]
     stored, spare = _fullest_versions(fitting, days, tonight)
-    adopted = {its: its.with_input_of(tonight.signature) for its in conflicts}
+    adopted = {signature: signature.with_input_of(tonight.signature) for signature in conflicts}
     stored = [replace(entry, signature=adopted[entry.signature]) for entry in stored]
     present = [*tonight.counted, *_waiting(stored, tonight)]
     night = _Night(
@@ -80,7 +80,10 @@ def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
     folders = {entry.partition for entry in present}
     return [
         *(_as_history(entry, folders) for entry in days.cut(stored, expired)),
-        *(replace(its, hidden=[at for at in its.periods if days.of(at, its) in expired]) for its in present),
+        *(
+            replace(entry, hidden=[at for at in entry.periods if days.of(at, entry) in expired])
+            for entry in present
+        ),
         *set_aside(days.cut(stored, replaced), _REPLACED),
         *set_aside(spare, tonight.run_id),
         *_of_other_settings(others, conflicts, tonight),
@@ -224,24 +227,29 @@ def _fullest_versions(
     versions = defaultdict(list)
     for entry in _without_redated(entries, tonight):
         versions[entry.set_aside or tonight.run_id].append(entry.shown)
-    rows, present = {name: days.rows(its) for name, its in versions.items()}, days.rows(tonight.counted)
+    rows, present = (
+        {name: days.rows(version) for name, version in versions.items()},
+        days.rows(tonight.counted),
+    )
     # If the days that shrank are whole again, the last run saw a half-written input.
     shrunk = rows.get(_REPLACED, Counter())
     if sum(1 if present[day] >= shrunk[day] else -1 for day in shrunk if present[day]) <= 0:
         rows.pop(_REPLACED, None)
-    offers = [(number, name, day) for name, its in rows.items() for day, number in its.items()]
+    offers = [(number, name, day) for name, by_day in rows.items() for day, number in by_day.items()]
     best = {day: name for _, name, day in sorted(offers, key=lambda offer: offer[:2])}
     stored, spare = [], []
-    for name, its in rows.items():
-        won = {day for day in its if best[day] == name}
+    for name, by_day in rows.items():
+        won = {day for day in by_day if best[day] == name}
         stored += [replace(entry, set_aside="", hidden=()) for entry in days.cut(versions[name], won)]
-        spare += [entry for entry in days.cut(versions[name], its.keys() - won) if entry.expired]
+        spare += [entry for entry in days.cut(versions[name], by_day.keys() - won) if entry.expired]
     return stored, spare
 
 
 def _without_redated(entries: Sequence[Entry], tonight: Tonight) -> list[Entry]:
     """Rows have not left the input if the very same files now give them another day, or fail `where`."""
-    places = Counter(file for _, file in {(its.partition, file) for its in entries for file in its.listing})
+    places = Counter(
+        file for _, file in {(entry.partition, file) for entry in entries for file in entry.listing}
+    )
     holders = {file: entry for entry in tonight.counted for file in entry.listing if places[file] == 1}
 
     def is_redated(entry: Entry) -> bool:
@@ -276,7 +284,10 @@ def _of_other_settings(
     present = {day_of(period) for entry in tonight.counted for period in entry.periods}
     leaving = [entry for entry in only_copies if entry.set_aside == tonight.run_id]
     if days := {
-        Day(day) for its in leaving for day in map(day_of, its.periods) if its.expired or day not in present
+        Day(day)
+        for entry in leaving
+        for day in map(day_of, entry.periods)
+        if entry.expired or day not in present
     }:
         changed = conflicts[leaving[0].signature]
         warn(
@@ -287,7 +298,7 @@ def _of_other_settings(
         )
     needed = {
         *sorted({entry.set_aside for entry in kept})[-_SPARE_SETTINGS:],
-        *(its.set_aside for its in only_copies),
+        *(entry.set_aside for entry in only_copies),
     }
     return [entry for entry in kept if entry.set_aside in needed]
 

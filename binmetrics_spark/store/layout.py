@@ -14,7 +14,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from binmetrics_spark.store.paths import StoragePath, as_output_error
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 COUNTS, PARTITIONS, CACHE, RUNS, LIVE = "counts", "partitions", "stretches", "runs", "_live"

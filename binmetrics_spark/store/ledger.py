@@ -16,10 +16,10 @@ from binmetrics_spark.counts.restating import Gaps, lacking_models, lacking_slic
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add_stats, rows_in
 from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.layout import PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
-from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.store.signature import Signature
 from binmetrics_spark.tables.schemas import FLAG, TEXT, TEXTS, WHOLE
 
@@ -29,12 +29,13 @@ _PLAIN = {
     **dict.fromkeys(("partition", "fingerprint", "reading", "set_aside"), TEXT),
     **dict.fromkeys(("files", "filtered", "cells"), WHOLE),
     **dict.fromkeys(("hourly", "expired"), FLAG),
-    **dict.fromkeys(("sums", "arrival_chunks", "hidden"), TEXTS),
+    **dict.fromkeys(("sums", "hidden"), TEXTS),
 }
 _SCHEMA = pa.schema(
     {
         **_PLAIN,
         "signature": TEXT,
+        "arrival_chunks": TEXTS,
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE, "own_bytes": WHOLE})),
         "tally": pa.list_(_STAT),
         "listing": pa.list_(pa.struct({"name": TEXT, "size": WHOLE, "modified": WHOLE, "deleted": WHOLE})),
@@ -81,7 +82,7 @@ class LabelStamp(NamedTuple):
     first_step: int | None = None  # before it, rows were left unlabelled
 
 
-class WrittenChunk(NamedTuple):
+class WrittenStateFile(NamedTuple):
     name: str
     size: int
     partitions: Mapping[str, int]  # each one's part of the size
@@ -103,9 +104,9 @@ class Entry:
     # The names of the sums that its cells have. By default those of format version 1.
     sums: Sequence[str] = ("rows", "weights", "squares", "log_loss", "brier", "calibration_gaps")
     # The files that hold its cells, and each one's whole size in memory. Small partitions share a file.
-    chunks: dict[str, int] = field(default_factory=dict)
+    state_files: dict[str, int] = field(default_factory=dict)
     own_bytes: dict[str, int] = field(default_factory=dict)  # its part of each; unknown in version 1
-    arrival_chunks: Sequence[str] = ()  # those of them that hold its labels by age, and nothing else
+    by_age: Sequence[str] = ()  # those of them that hold its labels by age, and nothing else
     cells: int = 0  # at most; unknown before version 3
     stats: ScanStats = field(default_factory=dict)  # cells of other periods than these are never read
     filtered: int = 0  # the rows that `where` took out
@@ -150,25 +151,32 @@ class Entry:
             fingerprint=STALE,
             stats={key: count for key, count in self.stats.items() if key.period in kept},
             own_bytes={
-                name: int(share * self.own_bytes.get(name, size)) for name, size in self.chunks.items()
+                name: int(share * self.own_bytes.get(name, size)) for name, size in self.state_files.items()
             },
         )
 
-    def without_chunks(self, names: Container[str]) -> Self:
+    def without_state_files(self, names: Container[str]) -> Self:
         return replace(
             self,
-            chunks={name: size for name, size in self.chunks.items() if name not in names},
-            arrival_chunks=[name for name in self.arrival_chunks if name not in names],
+            state_files={name: size for name, size in self.state_files.items() if name not in names},
+            by_age=[name for name in self.by_age if name not in names],
         )
 
-    def with_chunks(self, chunks: Sequence[WrittenChunk]) -> Self:
+    def with_state_files(self, state_files: Sequence[WrittenStateFile]) -> Self:
         """Beside its own. Only what a successful task reported is listed, so a retry counts no row twice."""
         return replace(
             self,
-            chunks=self.chunks | {chunk.name: chunk.size for chunk in chunks},
-            own_bytes=self.own_bytes | {chunk.name: chunk.partitions[self.partition] for chunk in chunks},
-            arrival_chunks=[*self.arrival_chunks, *(chunk.name for chunk in chunks if chunk.has_arrivals)],
-            cells=self.cells + sum(chunk.cells[self.partition] for chunk in chunks if not chunk.has_arrivals),
+            state_files=self.state_files | {state_file.name: state_file.size for state_file in state_files},
+            own_bytes=self.own_bytes
+            | {state_file.name: state_file.partitions[self.partition] for state_file in state_files},
+            by_age=[
+                *self.by_age,
+                *(state_file.name for state_file in state_files if state_file.has_arrivals),
+            ],
+            cells=self.cells
+            + sum(
+                state_file.cells[self.partition] for state_file in state_files if not state_file.has_arrivals
+            ),
         )
 
     def with_counts_of(self, old: Self | None) -> Self:
@@ -178,9 +186,9 @@ class Entry:
         ids = [part.ids for part in (old, self) if part.ids]
         return replace(
             self,
-            chunks=old.chunks | self.chunks,
+            state_files=old.state_files | self.state_files,
             own_bytes=old.own_bytes | self.own_bytes,
-            arrival_chunks=[*old.arrival_chunks, *self.arrival_chunks],
+            by_age=[*old.by_age, *self.by_age],
             cells=old.cells + self.cells,
             stats=add_stats([old.stats, self.stats]),
             filtered=old.filtered + self.filtered,
@@ -213,8 +221,8 @@ class Ledger:
         return sum(entry.files for entry in self.entries)
 
     @property
-    def chunk_sizes(self) -> dict[str, int]:
-        return {chunk: size for entry in self.entries for chunk, size in entry.chunks.items()}
+    def state_file_sizes(self) -> dict[str, int]:
+        return {state_file: size for entry in self.entries for state_file, size in entry.state_files.items()}
 
     def gaps(self, calendar: Calendar, plan: Plan) -> Gaps:
         gaps = Gaps()
@@ -238,7 +246,7 @@ class Ledger:
     def rolled_up_bytes(self, calendar: Calendar) -> float:
         """About how much all groups' counts weigh; rolling windows repeat each day many times."""
         repeats = sum(map(len, calendar.values())) / len(calendar) - 1
-        return sum(self.chunk_sizes.values()) * max(repeats, 1)
+        return sum(self.state_file_sizes.values()) * max(repeats, 1)
 
 
 def save_ledger(run: RunFolders, ledger: Ledger) -> None:
@@ -246,7 +254,11 @@ def save_ledger(run: RunFolders, ledger: Ledger) -> None:
         {
             **vars(entry),
             "signature": entry.signature.text,
-            "counts": [(chunk, size, entry.own_bytes.get(chunk)) for chunk, size in entry.chunks.items()],
+            "arrival_chunks": entry.by_age,
+            "counts": [
+                (state_file, size, entry.own_bytes.get(state_file))
+                for state_file, size in entry.state_files.items()
+            ],
             "ids": entry.ids and {"numbers" if isinstance(entry.ids.low, int) else "texts": entry.ids},
             "tally": [
                 (*key[1:], count.rows, count.example_file if key.kind in Status.__members__ else "")
@@ -269,7 +281,7 @@ def load_ledger(run: RunFolders, inputs: Sequence[str] = ()) -> Ledger:
     return Ledger(_with_hidden_days(entries) if shared else entries, run.output)
 
 
-def chunks_in_ledger(run: RunFolders) -> set[str]:
+def state_files_in_ledger(run: RunFolders) -> set[str]:
     return {*_stored(run).read(["counts"])["counts"].combine_chunks().flatten().field("file").to_pylist()}
 
 
@@ -283,10 +295,11 @@ def _entry(row: Mapping[str, Any], signature: Signature) -> Entry:
     return Entry(
         **{name: row[name] for name in _PLAIN if name in row},
         signature=signature,
+        by_age=row.get("arrival_chunks", ()),
         listing=tuple(FileStamp(**file) for file in row.get("listing", ())),
-        chunks={chunk["file"]: chunk["bytes"] for chunk in row["counts"]},
+        state_files={state_file["file"]: state_file["bytes"] for state_file in row["counts"]},
         own_bytes={
-            its["file"]: its["own_bytes"] for its in row["counts"] if its.get("own_bytes") is not None
+            file["file"]: file["own_bytes"] for file in row["counts"] if file.get("own_bytes") is not None
         },
         stats={
             StatKey(row["partition"], period, kind, subject): RowCount(*count)
@@ -299,7 +312,12 @@ def _entry(row: Mapping[str, Any], signature: Signature) -> Entry:
 
 def _with_hidden_days(entries: Iterable[Entry]) -> list[Entry]:
     """In format version 2, history with `//` in its name stood in for those days of its folder."""
-    days = {(its.folder, day_of(at)) for its in entries if its.folder != its.partition for at in its.periods}
+    days = {
+        (entry.folder, day_of(at))
+        for entry in entries
+        if entry.folder != entry.partition
+        for at in entry.periods
+    }
     return [
         replace(entry, hidden=[at for at in entry.periods if (entry.partition, day_of(at)) in days])
         for entry in entries

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 from pydantic import TypeAdapter
 
 from binmetrics_spark.errors import warn
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.store.layout import OUTBOX
-from binmetrics_spark.store.paths import StoragePath, as_output_error
 
 # A URL may hold a short password, so its fingerprint is salted and slow to guess.
 _ROUNDS = 100_000

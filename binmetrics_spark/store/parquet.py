@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.store.layout import file_name
-from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import FORMAT_VERSION
 
 

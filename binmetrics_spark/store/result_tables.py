@@ -17,9 +17,9 @@ from binmetrics_spark.counts.weeks import Period, is_dated
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out, task_index
 from binmetrics_spark.engine.session import DataFrame, SparkSession
 from binmetrics_spark.errors import OutputChangedError, OutputError, first_line, some, warn
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.store.layout import RunFolders, file_name, is_own, week_of_file
 from binmetrics_spark.store.parquet import parquet_bytes
-from binmetrics_spark.store.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.reading import Where, kept, matching
 from binmetrics_spark.tables.schemas import SCHEMAS
@@ -94,8 +94,8 @@ class _TableWriter:
             )
         by_week = defaultdict(list)
         for part in self._held.pop(name):
-            for week, its in _by_week(part.rows, self._weeks):
-                by_week[week].append(its)
+            for week, of_week in _by_week(part.rows, self._weeks):
+                by_week[week].append(of_week)
         texts = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
         keys = [*texts, "segment_values.key_value.key", "segment_values.key_value.value"]
         for week, parts in by_week.items():
@@ -154,7 +154,7 @@ def complete_tables(run: RunFolders, names: Sequence[str], written: Collection[s
     if lost := expected - present.keys():
         raise OutputChangedError(f"{min(lost)} was removed from {run.output} during this run")
     with as_output_error(run.output):
-        for name, file in (present[its] for its in present.keys() - expected):
+        for name, file in (present[listed] for listed in present.keys() - expected):
             (run.folder(name) / file).remove()
     # A table without rows still needs a file, or readers cannot tell its columns.
     for name in {*names} - {file.partition("/")[0] for file in expected}:
@@ -215,7 +215,7 @@ class FolderTables:
             raise OutputError(f"{folder} has been removed")
         if self.listed is not None:
             expected = {
-                file for table, _, file in (its.partition("/") for its in self.listed) if table == name
+                file for table, _, file in (listed.partition("/") for listed in self.listed) if table == name
             }
         if lost := sorted(expected - present):
             raise OutputError(f"{folder} lacks {some(lost, 3)}. Restore that, or run the job again")

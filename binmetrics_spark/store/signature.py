@@ -31,7 +31,7 @@ class Signature:
         values |= {
             "where": plan.reading.condition,
             "baseline": plan.head.baseline if plan.head.shadow_models else None,
-            "inputs": [its for its in (input_name(plan.settings), ", ".join(sorted(places))) if its],
+            "inputs": [name for name in (input_name(plan.settings), ", ".join(sorted(places))) if name],
         }
         return cls(json.dumps(values, default=_literal_as_json))
 

@@ -6,12 +6,11 @@ from itertools import pairwise
 from statistics import median
 
 from binmetrics_spark.errors import DamagedCountsError, counted, warn
-from binmetrics_spark.store.cache import ResultFile, chunks_in_cache, files_of_table
-from binmetrics_spark.store.commits import committed
-from binmetrics_spark.store.heartbeat import live_runs
+from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
+from binmetrics_spark.store.cache import ResultFile, files_of_table, state_files_in_cache
+from binmetrics_spark.store.commits import committed, live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
-from binmetrics_spark.store.ledger import chunks_in_ledger
-from binmetrics_spark.store.paths import StoragePath, as_output_error
+from binmetrics_spark.store.ledger import state_files_in_ledger
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 
 _SAMPLE = (0.5, 0.2, 0.8)  # places among the old runs
@@ -50,8 +49,10 @@ def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
         # Without a ledger to say which it needs, only the monitor's own counts are known to be unused.
         of_monitor = {run_id for run_id, job in runs.items() if job == "monitor"} | {*surplus}
         with suppress(DamagedCountsError):
-            ledgers = {its for its in (ledger, newest.get("evaluate")) if its}
-            used = set[str]().union(*map(chunks_in_ledger, ledgers), *map(chunks_in_cache, newest.values()))
+            ledgers = {run for run in (ledger, newest.get("evaluate")) if run}
+            used = set[str]().union(
+                *map(state_files_in_ledger, ledgers), *map(state_files_in_cache, newest.values())
+            )
             for run_id in folders[COUNTS] if ledger else folders[COUNTS] & of_monitor:
                 _remove(RunFolders(output, run_id).folder(COUNTS), used)
 

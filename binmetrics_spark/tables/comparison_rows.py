@@ -82,11 +82,11 @@ def _of_curves(dominance: Sequence[Dominance], notes: pa.Array) -> dict[str, Any
         )
 
     return {
-        "roc_relation": [its.relation for its in dominance],
-        "roc_crossings": [its.crossings for its in dominance],
+        "roc_relation": [curves.relation for curves in dominance],
+        "roc_crossings": [curves.crossings for curves in dominance],
         "note": [
-            note or (its.clear_leads and crossing(its.clear_leads))
-            for note, its in zip(notes.to_pylist(), dominance, strict=True)
+            note or (curves.clear_leads and crossing(curves.clear_leads))
+            for note, curves in zip(notes.to_pylist(), dominance, strict=True)
         ],
     }
 

@@ -15,9 +15,8 @@ from binmetrics_spark.counts.rows import Status, oriented
 from binmetrics_spark.counts.state import AGE_BINS, ClassPairs, add_pairs
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
 from binmetrics_spark.metrics.classes import class_figures
-from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.curve import Curve, thinned
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.thinning import thinned
 from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import thresholds_of_model

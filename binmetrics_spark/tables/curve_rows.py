@@ -7,9 +7,14 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats, Ints, ratio
 from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.rows import oriented
-from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.curve import (
+    CALIBRATION_QUANTILES,
+    GAINS_QUANTILES,
+    Curve,
+    first_reaching,
+    thinned,
+)
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.thinning import CALIBRATION_QUANTILES, GAINS_QUANTILES, first_reaching, thinned
 from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import score_ranges

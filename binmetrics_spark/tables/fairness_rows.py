@@ -42,7 +42,7 @@ def protected_groups(inputs: MetricInput, segmenting: Segmenting) -> list[Protec
     return [
         ProtectedGroup(
             group,
-            {name: Measured(*(values[row] for values in its)) for name, its in metrics.items()},
+            {name: Measured(*(values[row] for values in measured)) for name, measured in metrics.items()},
             bool(provisional[row]),
         )
         for row, group in enumerate(inputs.counts.keys)
@@ -87,7 +87,9 @@ def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Itera
             }
             record["left_out"] = titles[~judged[:, :, index].all(axis=0)].tolist()
             if np.isnan(gap.value[index]):
-                short = [n for n, its in zip(metrics, judged, strict=True) if its[:, index].sum() < 2]
+                short = [
+                    n for n, is_enough in zip(metrics, judged, strict=True) if is_enough[:, index].sum() < 2
+                ]
                 is_infinite = judged[0, :, index] & np.isinf(next(iter(metrics.values())).value[:, index])
                 yield record | {"note": _why_undefined(short, titles[is_infinite].tolist(), plan.measuring)}
             else:

@@ -9,10 +9,9 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Bools, Floats, at_least, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import Status, oriented
-from binmetrics_spark.metrics.budgets import Budgets
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
-from binmetrics_spark.metrics.goals import Goal, Limit, goals_of
+from binmetrics_spark.metrics.goals import Budgets, Goal, Limit, goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
 from binmetrics_spark.plan import Plan

@@ -124,10 +124,12 @@ def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[Metric
     """Where each column would have a value, if no expired counts lacked a sum."""
     sums = inputs.counts.sums
     if inputs.has_expired_rows.any() and (
-        "lacks_amounts" in sums or any(np.isnan(its).any() for its in sums.values())
+        "lacks_amounts" in sums or any(np.isnan(values).any() for values in sums.values())
     ):
         filled = {
-            name: np.where(np.isnan(its), 1.0, its) for name, its in sums.items() if name != "lacks_amounts"
+            name: np.where(np.isnan(values), 1.0, values)
+            for name, values in sums.items()
+            if name != "lacks_amounts"
         }
         columns = list(metric_columns(replace(inputs, counts=replace(inputs.counts, sums=filled)), model))
     return [~np.isnan(column.numbers[0]) for column in columns]

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from binmetrics_spark.counts import state
+from binmetrics_spark.counts.binning import score_keys
 from binmetrics_spark.counts.kernel import count_rows
 from binmetrics_spark.counts.scan_stats import stats_of
-from binmetrics_spark.counts.score_keys import score_keys
 from binmetrics_spark.counts.state import Counts, merge, merge_stream
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode

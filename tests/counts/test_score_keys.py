@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from binmetrics_spark.counts.score_keys import joining_level, score_keys
+from binmetrics_spark.counts.binning import joining_level, score_keys
 from tests.counts.strategies import ANY_SCORES, seeded
 
 KEYS = st.integers(-(2**63), 2**63 - 1)

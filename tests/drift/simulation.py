@@ -21,10 +21,10 @@ from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.local import LocalEngine
 from binmetrics_spark.pipeline.transaction import Run
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.count_files import write_chunk
 from binmetrics_spark.store.ledger import Entry, Ledger
 from binmetrics_spark.store.result_tables import MemoryTables, persist_parts
 from binmetrics_spark.store.signature import Signature
+from binmetrics_spark.store.state_files import write_state_file
 from binmetrics_spark.tables.building import part_of_records
 from tests.support import jobs
 from tests.support.files import run_of
@@ -210,7 +210,7 @@ def monitor(
     models = ("score",) if "model_column" in options else models
     slicings = ("country",) * (cells.keys[0].segment != ALL)
     settings = Settings(**({"score": models, "period": "day", "segment": slicings} | options))
-    written, to_persist = write_chunk(None, cells)
+    written, to_persist = write_state_file(None, cells)
     persisted = engine.run(Dataset.of([to_persist]), "keeping the counts", persists=True).persisted
     sizes = Counter()
     for key, rows in zip(cells.keys, cells.sums["rows"].sum(axis=1).tolist(), strict=True):
@@ -219,7 +219,7 @@ def monitor(
         StatKey("", at, "label", name): RowCount(rows, "") for at, rows in sizes.items() for name in "01"
     }
     ledger = Ledger(
-        [Entry("", Signature.of(jobs.plan_of(**vars(settings))), stats=stats).with_chunks([written])],
+        [Entry("", Signature.of(jobs.plan_of(**vars(settings))), stats=stats).with_state_files([written])],
         persisted,
     )
     row = {"run_id": "simulated", "settings": settings.as_json(), "started_at": LONG_AFTER}

@@ -15,8 +15,8 @@ from binmetrics_spark.engine.dataset import Collect, Dataset, Persist, Shuffle
 from binmetrics_spark.engine.local import LocalEngine
 from binmetrics_spark.engine.merge_tree import FAN_IN, MergeTree
 from binmetrics_spark.errors import BinmetricsError, DamagedCountsError, InputError, OutputError
+from binmetrics_spark.filesystems.paths import as_output_error
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.paths import as_output_error
 
 
 @pytest.fixture
@@ -24,14 +24,14 @@ def running(engine):
     return choose_engine(Settings(engine=engine))
 
 
-def test_a_slots_bodies_meet_in_one_task_in_the_order_of_their_senders(running):
+def test_a_shards_bodies_meet_in_one_task_in_the_order_of_their_senders(running):
     senders = Dataset.of([range(6), range(6, 9), range(9, 20)])
     sent = senders.through(
         lambda numbers: (each for n in numbers for each in (Shuffle(n % 5, n), Collect("early", n)))
     )
-    received = sent.shuffle(2).map(lambda slot: Collect("slots", (slot[0], list(slot[1]))))
+    received = sent.shuffle(2).map(lambda shard: Collect("shards", (shard[0], list(shard[1]))))
     collected = running.run(received, "sorting").collected
-    assert sorted(collected["slots"]) == [(slot, list(range(slot, 20, 5))) for slot in range(5)]
+    assert sorted(collected["shards"]) == [(shard, list(range(shard, 20, 5))) for shard in range(5)]
     assert collected["early"] == list(range(20))
     assert collected["nothing"] == []
 
@@ -41,7 +41,7 @@ def test_long_bodies_arrive_whole(running):
         return np.random.default_rng(seed).bytes(seed * 5_000_000)
 
     sent = Dataset.of([[9, 0, 4], [1, 7]]).map(lambda seed: Shuffle(seed % 2, body(seed)))
-    received = sent.shuffle(1).map(lambda slot: (slot[0], list(slot[1])))
+    received = sent.shuffle(1).map(lambda shard: (shard[0], list(shard[1])))
     assert running.collect(received) == [(0, [body(0), body(4)]), (1, [body(9), body(1), body(7)])]
 
 
@@ -78,7 +78,7 @@ def test_a_refusal_arrives_as_itself_although_a_later_stage_trips_over_the_gap(r
             raise DamagedCountsError("damaged")
         return Shuffle(0, number)
 
-    second = Dataset.of([[0], [1]]).map(send).shuffle(1).map(lambda slot: Collect("", list(slot[1])[1]))
+    second = Dataset.of([[0], [1]]).map(send).shuffle(1).map(lambda shard: Collect("", list(shard[1])[1]))
     with pytest.raises(DamagedCountsError, match=r"^damaged$"):
         running.run(second, "failing")
 
@@ -132,7 +132,7 @@ def test_a_refusal_stops_the_other_tasks(running):
 def test_a_large_local_shuffle_goes_to_disk_and_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "_SPILL_ABOVE_BYTES", 1000)
     sent = Dataset.of([range(50), range(50, 100)]).map(lambda n: Shuffle(n % 2, np.full(100, n)))
-    sums = sent.shuffle(2).map(lambda slot: sum(body.sum() for body in slot[1]))
+    sums = sent.shuffle(2).map(lambda shard: sum(body.sum() for body in shard[1]))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     assert LocalEngine().collect(sums) == [100 * sum(range(0, 100, 2)), 100 * sum(range(1, 100, 2))]
     assert list(tmp_path.iterdir()) == []

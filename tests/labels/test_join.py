@@ -45,7 +45,7 @@ def classes(predicted, labels, **settings):
 @pytest.mark.parametrize("as_of", [None, day(6)])
 def test_closed_days_equal_duckdbs_join_with_weights_and_exact_ranks(data, join, as_of, monkeypatch):
     paid, labels = data
-    monkeypatch.setattr(joining, "_SLOT_BYTES", 2_000)
+    monkeypatch.setattr(joining, "_SHARD_BYTES", 2_000)
     with in_tasks(3):
         settings = SETTINGS | WINDOW | join | {"weight": "weight", "bins": 8, "exact": True, "as_of": as_of}
         result = bm.evaluate(paid, labels=labels, **settings)

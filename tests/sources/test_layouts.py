@@ -10,9 +10,9 @@ from deltalake import write_deltalake
 
 import binmetrics_spark as bm
 from binmetrics_spark.engine.local import LocalEngine
+from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.sources.listing import list_inputs
 from binmetrics_spark.sources.walking import ArrowWalker
-from binmetrics_spark.store.paths import locate
 from tests.support.files import assert_same_tables, row_of, rows_by, rows_of, run_of, write, write_days
 
 TABLE = pa.table({"label": [1, 0], "score": [0.75, 0.25]})

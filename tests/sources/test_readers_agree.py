@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import binmetrics_spark as bm
+from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.sources.arrow_reader import read_pieces, split_evenly
 from binmetrics_spark.sources.listing import DataFile
-from binmetrics_spark.store.paths import locate
 from tests.support.files import assert_same_tables, rows_of, write
 from tests.support.jobs import plan_of
 

@@ -9,8 +9,8 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.weeks import rollups, weeks_of
-from binmetrics_spark.pipeline import condensed
-from binmetrics_spark.store import cache, count_files, vacuum
+from binmetrics_spark.pipeline import coarsened
+from binmetrics_spark.store import cache, state_files, vacuum
 from binmetrics_spark.tables.schemas import MONITORING
 from tests.store.nights import warnings
 from tests.support.files import assert_same_tables, documented_sql, predictions, run_of, write, write_days
@@ -46,15 +46,15 @@ def flip_a_bit(path):
 @pytest.fixture
 def loaded(monkeypatch):
     """The periods of an evaluation's cells that tasks of the local engine decode."""
-    periods, load = set(), count_files.load_chunk
+    periods, load = set(), state_files.load_state_file
 
     def watched(*place):
         counts = load(*place)
         periods.update(cell.period for cell in counts.keys)
         return counts
 
-    assert condensed.load_chunk is load  # imported already, so the monitor's own counts are not watched
-    monkeypatch.setattr(count_files, "load_chunk", watched)
+    assert coarsened.load_state_file is load  # imported already, so the monitor's own counts are not watched
+    monkeypatch.setattr(state_files, "load_state_file", watched)
     return periods
 
 
@@ -82,7 +82,7 @@ def test_the_total_decodes_no_day_of_a_rollup_until_one_is_rewritten(warehouse, 
         return days
 
     write_days(warehouse.input, days=150, rows=60)
-    with in_tasks(20):  # so that a chunk holds about a week
+    with in_tasks(20):  # so that a file holds about a week
         warehouse.run(**SLICED)
     add_day(warehouse, 150)
     assert min(days_decoded()) > "2026-05"
@@ -191,7 +191,7 @@ def test_a_mount_without_links_gets_copies(warehouse, monkeypatch):
     assert_same_tables(second, first)
 
 
-def test_late_rewrites_leave_no_chunk_mostly_unused(warehouse):
+def test_late_rewrites_leave_no_state_file_mostly_unused(warehouse):
     for night in range(8):
         for day in range(night, night + 6):
             add_day(warehouse, day, rows=4000 + night)

@@ -13,7 +13,7 @@ from pyspark import TaskContext
 
 import binmetrics_spark as bm
 from binmetrics_spark.engine.spark import SparkEngine
-from binmetrics_spark.store.heartbeat import DEAD_AFTER_SECONDS
+from binmetrics_spark.store.commits import DEAD_AFTER_SECONDS
 from tests.support.files import (
     ROOT,
     assert_same_tables,

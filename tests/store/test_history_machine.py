@@ -138,7 +138,8 @@ class Nights(RuleBasedStateMachine):
         if all((self.archive[name].user == user).any() for name in self.whole):
             self.log.delete(f"user == {user}")
             self.archive |= {name: self.archive[name].query(f"user != {user}") for name in self.whole}
-        self.night(**night)
+        # With only the oldest day out of range, it alone would shrink in the next run, as by retention.
+        self.night(**{name: value for name, value in night.items() if name != "since"})
 
     @rule(night=NIGHT)
     def half_write_the_input(self, night):

@@ -7,9 +7,9 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.engine.configuration import with_defaults
-from binmetrics_spark.store import filesystems
-from binmetrics_spark.store.cloud_access import options_of
-from binmetrics_spark.store.paths import locate
+from binmetrics_spark.filesystems import schemes
+from binmetrics_spark.filesystems.cloud_access import options_of
+from binmetrics_spark.filesystems.paths import locate
 from tests.support.files import assert_same_tables, predictions, write
 from tests.support.processes import write_core_site
 
@@ -179,7 +179,7 @@ def test_a_setting_that_the_platform_forbids_is_done_without(spark):
 def test_hdfs_without_a_host_is_the_default_namenode(spark):
     with with_defaults(spark, {"fs.defaultFS": "hdfs://nameservice1"}):
         assert locate("hdfs:///a", spark).uri == locate("/a", spark).uri == "hdfs://nameservice1/a"
-    hosts = [filesystems.namenode_of(authority) for authority in ("", "nameservice1", "nn:9000")]
+    hosts = [schemes.namenode_of(authority) for authority in ("", "nameservice1", "nn:9000")]
     assert hosts == [("default", 0), ("nameservice1", 0), ("nn", 9000)]
 
 
@@ -202,7 +202,7 @@ def databricks(tmp_path, monkeypatch):
     """Folders in place of its two mounts."""
     monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "16.4")
     for name, mount in (("DBFS_MOUNT", tmp_path / "dbfs"), ("VOLUMES", tmp_path / "Volumes")):
-        monkeypatch.setattr(filesystems, name, str(mount))
+        monkeypatch.setattr(schemes, name, str(mount))
         mount.mkdir()
     return tmp_path
 

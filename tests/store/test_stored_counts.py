@@ -9,13 +9,13 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.kernel import count_rows
+from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.settings import FIELDS, REUSE
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.source import FileSource
 from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.store.ledger import load_ledger, save_ledger
-from binmetrics_spark.store.paths import locate
 from binmetrics_spark.store.signature import Signature
 from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write, write_days
 from tests.support.jobs import plan_of

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from binmetrics_spark.cli import main
-from binmetrics_spark.store.paths import StoragePath
+from binmetrics_spark.filesystems.paths import StoragePath
 
 
 def die():

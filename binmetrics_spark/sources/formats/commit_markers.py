@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from binmetrics_spark.errors import InputChangedError, InputError, first_line
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.sources.walking import Entry
-from binmetrics_spark.store.paths import StoragePath
 
 _MARKER = re.compile(r"(?P<folder>.*)/_(?P<kind>started|committed)_(?P<id>\w+)", re.DOTALL)
 _OF_A_WRITE = re.compile(r"(?P<folder>.*)/[^/]*?-tid-(?P<id>\d+)-[^/]*", re.DOTALL)
@@ -33,7 +33,9 @@ def uncommitted_or_removed(storage: StoragePath, entries: Collection[Entry]) -> 
     for entry, commit in zip(finished, commits, strict=True):
         added[markers[entry].group("folder", "id")] = commit.added
     writes = filter(None, (_OF_A_WRITE.fullmatch(entry.path) for entry in entries))
-    failed = {its[0] for its in writes if its[0] not in added.get(its.group("folder", "id"), {its[0]})}
+    failed = {
+        write[0] for write in writes if write[0] not in added.get(write.group("folder", "id"), {write[0]})
+    }
     return failed.union(*(commit.removed for commit in commits))
 
 

@@ -4,8 +4,8 @@ from urllib.parse import unquote
 
 from binmetrics_spark.engine.session import DataFrame, SparkSession, release_of
 from binmetrics_spark.errors import InputError
+from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
 from binmetrics_spark.sources.formats.detection import DELTA, HUDI, ICEBERG, Managed
-from binmetrics_spark.store.paths import StoragePath, path_of_uri
 
 # By the first release of Spark that each serves.
 _PACKAGES = {

@@ -14,13 +14,13 @@ from deltalake.exceptions import DeltaError
 from binmetrics_spark.counts.groups import segment_name
 from binmetrics_spark.counts.periods import parse_time
 from binmetrics_spark.errors import first_line
+from binmetrics_spark.filesystems.cloud_access import AZURE_SCHEMES, S3_SCHEMES, options_of
+from binmetrics_spark.filesystems.paths import StoragePath, has_scheme, split_uri
 from binmetrics_spark.sources.formats.deleted_rows import packed
 from binmetrics_spark.sources.formats.detection import Managed, NeedsConnectorError
 from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
 from binmetrics_spark.sources.table_types import types_in
 from binmetrics_spark.sources.values import UnsuitableColumnError, spelled
-from binmetrics_spark.store.cloud_access import AZURE_SCHEMES, S3_SCHEMES, options_of
-from binmetrics_spark.store.paths import StoragePath, has_scheme, split_uri
 
 # Any other feature may change which rows count.
 _KNOWN_FEATURES = {
@@ -68,7 +68,7 @@ def _files(table: Managed, log: DeltaTable) -> list[DataFile]:
         _partition_values(pc.struct_field(added["partition"], [name]).combine_chunks(), name, log)
         for name in names
     ]
-    partitions = [segment_name(names, its) for its in zip(*(v.to_pylist() for v in values), strict=True)]
+    partitions = [segment_name(names, row) for row in zip(*(v.to_pylist() for v in values), strict=True)]
     if any(map(has_scheme, paths)):
         raise NeedsConnectorError(table, "It lists files outside its folder, as a shallow clone does.")
     # A path may also be absolute, without a scheme.

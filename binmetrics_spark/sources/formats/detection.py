@@ -7,8 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from binmetrics_spark.errors import InputError
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.sources.walking import Entry, Walker
-from binmetrics_spark.store.paths import StoragePath
 
 DELTA, HUDI, ICEBERG, STREAM = "Delta", "Hudi", "Iceberg", "streaming sink"
 ICEBERG_METADATA = (".metadata.json", ".metadata.json.gz")

@@ -26,11 +26,11 @@ from binmetrics_spark.counts.arrays import Ints, rows_by_code
 from binmetrics_spark.counts.groups import segment_name
 from binmetrics_spark.engine.session import running_session
 from binmetrics_spark.errors import BinmetricsError, InputError, first_line, log, some
+from binmetrics_spark.filesystems.paths import StoragePath, locate, split_uri
 from binmetrics_spark.sources.formats.deleted_rows import with_deleted
 from binmetrics_spark.sources.formats.detection import ICEBERG_METADATA, Managed, NeedsConnectorError
 from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
 from binmetrics_spark.sources.values import spelled, texts_of
-from binmetrics_spark.store.paths import StoragePath, locate, split_uri
 
 _SPARK_TYPES = {"timestamptz": "timestamp", "timestamp": "timestamp_ntz", "int": "integer"}
 _NUMBERED = re.compile(r"v?(\d+)[-.]")
@@ -187,7 +187,7 @@ def _positions(deletes: StoragePath, kind: FileFormat) -> Iterator[tuple[str, In
             pa.BufferReader(deletes.get()), columns=["file_path", "pos"], read_dictionary=["file_path"]
         )
         files, positions = texts_of(rows["file_path"].combine_chunks()), rows["pos"].to_numpy()
-        for code, its in rows_by_code(files.codes, len(files.values)):
-            yield files.values[code] or "", positions[its]
+        for code, of_file in rows_by_code(files.codes, len(files.values)):
+            yield files.values[code] or "", positions[of_file]
     else:
         raise NotImplementedError(f"it has delete files in {kind.name}")

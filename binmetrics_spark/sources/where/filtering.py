@@ -207,7 +207,7 @@ def _calculated(expression: Expression, given: list[Operand]) -> pa.Array:
         # Beside a decimal, a whole number that is written out has only the digits that it shows.
         if has_decimal and operand.operator == "literal" and type(number := operand.operands[0]) is int:
             sides[at] = pa.array([Decimal(number)])
-    rows = min((len(its.values) for its in given if not its.is_literal), default=1)
+    rows = min((len(operand.values) for operand in given if not operand.is_literal), default=1)
     return calculated(
         expression.operator, *(side if len(side) == rows else pa.repeat(side[0], rows) for side in sides)
     )

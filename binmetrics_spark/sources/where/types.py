@@ -16,10 +16,10 @@ from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.labels import class_name
 from binmetrics_spark.counts.periods import parse_time
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.sources.times import instants_of
 from binmetrics_spark.sources.values import (
     NO_TIME,
     UnsuitableColumnError,
+    instants_of,
     is_number,
     plain,
     spelled,
@@ -92,7 +92,9 @@ def comparable(operands: Sequence[Operand], timezone: str, is_ordered: bool = Fa
     arrays = in_common(operands, timezone, is_ordered)
     if arrays[0].type != pa.string() or any(operand.values.type == pa.null() for operand in operands):
         return arrays
-    if any(its.width for its in operands) and all(its.width or its.is_literal for its in operands):
+    if any(operand.width for operand in operands) and all(
+        operand.width or operand.is_literal for operand in operands
+    ):
         width = max(pc.max(pc.utf8_length(array)).as_py() or 0 for array in arrays)
         arrays = [pc.utf8_rpad(array, width) for array in arrays]
     return list(map(case_folded, arrays)) if collation_of(operands) else arrays
@@ -126,7 +128,9 @@ def in_common(operands: Sequence[Operand], timezone: str, is_ordered: bool = Fal
 
 def numbers(operands: Sequence[Operand]) -> list[pa.Array]:
     """Each in a type of its own. Text is a double beside a fraction, and else whole if it looks so."""
-    has_fraction = any(pa.types.is_decimal(its.values.type) and its.values.type.scale for its in operands)
+    has_fraction = any(
+        pa.types.is_decimal(operand.values.type) and operand.values.type.scale for operand in operands
+    )
 
     def of(operand: Operand) -> pa.Array:
         array = operand.values
@@ -201,7 +205,10 @@ def _as_times(operands: Sequence[Operand], timezone: str) -> list[pa.Array]:
     """Instants if any is one, else times without a zone if any is one, else days. Text loses the rest."""
     kinds = [operand.values.type for operand in operands if pa.types.is_timestamp(operand.values.type)]
     folders = (
-        text for its in operands if its.is_folder for text in its.values.unique().drop_null().to_pylist()
+        text
+        for operand in operands
+        if operand.is_folder
+        for text in operand.values.unique().drop_null().to_pylist()
     )
     if any(kind.tz for kind in kinds) or any(isinstance(parse_time(text), datetime) for text in folders):
         return [instants(operand.values, timezone) for operand in operands]
@@ -212,7 +219,8 @@ def _as_times(operands: Sequence[Operand], timezone: str) -> list[pa.Array]:
         return (moment.replace(tzinfo=None) if kinds else moment.date()).isoformat()
 
     arrays = (
-        _mapped(its.values, as_written) if its.values.type == pa.string() else its.values for its in operands
+        _mapped(operand.values, as_written) if operand.values.type == pa.string() else operand.values
+        for operand in operands
     )
     return [instants(array, "UTC").cast(pa.timestamp("us") if kinds else pa.date32()) for array in arrays]
 

@@ -23,7 +23,7 @@ _LEVELS = quantile_levels(500)
 _ROUNDING = 3e-10
 
 
-def condense(
+def coarsen(
     counts: Counts[Group], head: Head, measuring: Measuring, projected_grain: str | None
 ) -> Counts[Group]:
     sums = {name: counts.sums[name] for name in ("rows", "weights", "squares")}

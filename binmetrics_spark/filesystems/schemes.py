@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pyarrow.fs as pafs
 
 from binmetrics_spark.errors import UnreachableError, first_line
-from binmetrics_spark.store.cloud_access import S3_SCHEMES, Access, options_of
+from binmetrics_spark.filesystems.cloud_access import S3_SCHEMES, Access, options_of
 
 # Where Databricks mounts `dbfs:/`, and the one part of it that keeps its own name.
 DBFS_MOUNT, VOLUMES = "/dbfs", "/Volumes"

@@ -1,4 +1,4 @@
-"""Chunks of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column."""
+"""Files of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column."""
 
 import uuid
 from collections import Counter, defaultdict
@@ -19,25 +19,25 @@ from binmetrics_spark.counts.rows import FIRST_INVALID
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
+from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.layout import COUNTS, RunFolders
-from binmetrics_spark.store.ledger import Entry, Ledger, WrittenChunk
+from binmetrics_spark.store.ledger import Entry, Ledger, WrittenStateFile
 from binmetrics_spark.store.parquet import checked_content, read_checksummed, write_checksummed
-from binmetrics_spark.store.paths import StoragePath
 from binmetrics_spark.store.signature import Signature
 
 _PAIR = pa.struct(
     {"actual": pa.string(), "predicted": pa.string(), "weight": pa.float64(), "squares": pa.float64()}
 )
 _WIDE = 8  # bytes
-_CHUNK = "chunk"
-# Checking a chunk, as a part of what merging it costs.
+_STATE_FILE = "state_file"
+# Checking a file, as a part of what merging it costs.
 CHECKING_COST = 0.02
-# A chunk is written again once less than this part of it is in use.
+# A file is written again once less than this part of it is in use.
 _LEAST_IN_USE = 0.5
 
 
-class Chunk(NamedTuple):
+class StateFile(NamedTuple):
     name: str
     counts: Counts[Cell]
 
@@ -54,18 +54,18 @@ class _Owner(NamedTuple):
 _Owners = dict[_Owner, set[tuple[str, str]]]
 
 
-def write_chunk(run: RunFolders | None, counts: Counts[Cell]) -> tuple[WrittenChunk, list[Persist]]:
+def write_state_file(run: RunFolders | None, counts: Counts[Cell]) -> tuple[WrittenStateFile, list[Persist]]:
     """To the run's folder. Without one, the task must yield it for its engine to keep."""
-    name = save_chunk(run, counts) if run else uuid.uuid4().hex
+    name = save_state_file(run, counts) if run else uuid.uuid4().hex
     partitions: Counter[str] = Counter()
     for cell, size in zip(counts.keys, counts.bytes_per_key.tolist(), strict=True):
         partitions[cell.partition] += size
     cells = Counter(cell.partition for cell in counts.keys)
-    written = WrittenChunk(name, partitions.total(), partitions, cells, bool(len(counts.arrivals.low)))
-    return written, [] if run else [Persist(_CHUNK, Chunk(name, counts))]
+    written = WrittenStateFile(name, partitions.total(), partitions, cells, bool(len(counts.arrivals.low)))
+    return written, [] if run else [Persist(_STATE_FILE, StateFile(name, counts))]
 
 
-def read_chunks(
+def read_state_files(
     engine: Engine, ledger: Ledger, tasks: int, plan: Plan, to_check: Mapping[str, int] | None = None
 ) -> Dataset[Counts[Cell]]:
     """The cells of the ledger's entries, as these settings would have counted them.
@@ -83,32 +83,34 @@ def read_chunks(
             sums["expired_rows"] = sums["rows"][:, :FIRST_INVALID]
         return replace(counts, sums=sums)
 
-    def of_owners(chunk: Chunk, owners: _Owners) -> Counts[Cell]:
-        parts = [as_wanted(_cells_in(chunk.counts, places), owner) for owner, places in owners.items()]
+    def of_owners(state_file: StateFile, owners: _Owners) -> Counts[Cell]:
+        parts = [as_wanted(_cells_in(state_file.counts, places), owner) for owner, places in owners.items()]
         return Counts.concat([*filter(len, parts)] or parts[:1])
 
-    return _chunks(engine, ledger, tasks, to_check or {}).map(lambda pair: of_owners(*pair))
+    return _state_files(engine, ledger, tasks, to_check or {}).map(lambda pair: of_owners(*pair))
 
 
-def copy_chunks(engine: Engine, ledger: Ledger, run: RunFolders, names: Set[str]) -> Ledger:
+def copy_state_files(engine: Engine, ledger: Ledger, run: RunFolders, names: Set[str]) -> Ledger:
     """With these files replaced by files of this run, which hold only the cells that are in use."""
 
-    def save(chunk: Chunk, owners: _Owners) -> tuple[str, WrittenChunk | None]:
-        counts = _cells_in(chunk.counts, set().union(*owners.values()))
-        return chunk.name, write_chunk(run, counts)[0] if len(counts) else None
+    def save(state_file: StateFile, owners: _Owners) -> tuple[str, WrittenStateFile | None]:
+        counts = _cells_in(state_file.counts, set().union(*owners.values()))
+        return state_file.name, write_state_file(run, counts)[0] if len(counts) else None
 
-    moving = [entry.without_chunks(entry.chunks.keys() - names) for entry in ledger.entries]
+    moving = [entry.without_state_files(entry.state_files.keys() - names) for entry in ledger.entries]
     ledger_of_moving = replace(ledger, entries=moving)
-    chunks = _chunks(
-        engine, ledger_of_moving, engine.tasks_for(sum(ledger_of_moving.chunk_sizes.values())), {}
+    state_files = _state_files(
+        engine, ledger_of_moving, engine.tasks_for(sum(ledger_of_moving.state_file_sizes.values())), {}
     )
-    copies = dict(engine.collect(chunks.map(lambda pair: save(*pair)), "writing the counts"))
+    copies = dict(engine.collect(state_files.map(lambda pair: save(*pair)), "writing the counts"))
 
     def moved(entry: Entry) -> Entry:
         own = [
-            its for name in entry.chunks if (its := copies.get(name)) and entry.partition in its.partitions
+            copy
+            for name in entry.state_files
+            if (copy := copies.get(name)) and entry.partition in copy.partitions
         ]
-        return replace(entry.without_chunks(names).with_chunks(own), cells=entry.cells)
+        return replace(entry.without_state_files(names).with_state_files(own), cells=entry.cells)
 
     return Ledger([*map(moved, ledger.entries)], run.output)
 
@@ -117,31 +119,42 @@ def compacted(engine: Engine, ledger: Ledger, run: RunFolders, damaged: Set[str]
     """With new files for those that recounts have left mostly unused, and which the vacuum then removes."""
     in_use = Counter[str]()
     for entry in ledger.entries:
-        in_use.update({chunk: entry.own_bytes.get(chunk, size) for chunk, size in entry.chunks.items()})
-    sparse = {chunk for chunk, size in ledger.chunk_sizes.items() if in_use[chunk] < _LEAST_IN_USE * size}
-    return copy_chunks(engine, ledger, run, sparse - damaged) if sparse - damaged else ledger
+        in_use.update(
+            {
+                state_file: entry.own_bytes.get(state_file, size)
+                for state_file, size in entry.state_files.items()
+            }
+        )
+    sparse = {
+        state_file
+        for state_file, size in ledger.state_file_sizes.items()
+        if in_use[state_file] < _LEAST_IN_USE * size
+    }
+    return copy_state_files(engine, ledger, run, sparse - damaged) if sparse - damaged else ledger
 
 
-def _chunks(
+def _state_files(
     engine: Engine, ledger: Ledger, tasks: int, to_check: Mapping[str, int]
-) -> Dataset[tuple[Chunk, _Owners]]:
+) -> Dataset[tuple[StateFile, _Owners]]:
     owners: dict[str, _Owners] = defaultdict(lambda: defaultdict(set))
     for entry in ledger.entries:
         owner = _Owner(entry.signature, frozenset(entry.sums), entry.expired)
-        for chunk in entry.chunks:
-            owners[chunk][owner].update((entry.partition, period) for period in entry.rows_by_period)
+        for state_file in entry.state_files:
+            owners[state_file][owner].update((entry.partition, period) for period in entry.rows_by_period)
     if not isinstance(output := ledger.home, StoragePath):
-        held = engine.read([ledger.home], [_CHUNK], tasks)
-        return held.through(lambda chunks: ((its, owners[its.name]) for its in chunks if its.name in owners))
+        held = engine.read([ledger.home], [_STATE_FILE], tasks)
+        return held.through(
+            lambda state_files: ((file, owners[file.name]) for file in state_files if file.name in owners)
+        )
 
-    def read(share: Iterator[tuple[str, _Owners]]) -> Iterator[tuple[Chunk, _Owners]]:
-        for name, of_chunk in share:
-            if of_chunk:
-                yield Chunk(name, load_chunk(output, name)), of_chunk
+    def read(share: Iterator[tuple[str, _Owners]]) -> Iterator[tuple[StateFile, _Owners]]:
+        for name, of_state_file in share:
+            if of_state_file:
+                yield StateFile(name, load_state_file(output, name)), of_state_file
             else:
                 checked_content(output / COUNTS / name)
 
-    sizes = ledger.chunk_sizes | {name: CHECKING_COST * size for name, size in to_check.items()}
+    sizes = ledger.state_file_sizes | {name: CHECKING_COST * size for name, size in to_check.items()}
     shares = share_out([(name, dict(owners[name])) for name in sizes], list(sizes.values()), tasks)
     return Dataset.of(shares).through(read)
 
@@ -151,22 +164,22 @@ def _cells_in(counts: Counts[Cell], places: Set[tuple[str, str]]) -> Counts[Cell
     return counts.where(lambda cell: (cell.partition, cell.period) in places)
 
 
-def damaged_chunks(engine: Engine, ledger: Ledger) -> set[str]:
-    output, sizes = ledger.home, ledger.chunk_sizes
+def damaged_state_files(engine: Engine, ledger: Ledger) -> set[str]:
+    output, sizes = ledger.home, ledger.state_file_sizes
 
-    def check(chunks: Iterator[str]) -> Iterator[Collect]:
-        for chunk in chunks:
+    def check(state_files: Iterator[str]) -> Iterator[Collect]:
+        for state_file in state_files:
             try:
-                checked_content(output / COUNTS / chunk)
+                checked_content(output / COUNTS / state_file)
             except DamagedCountsError:
-                yield Collect("damaged", chunk)
+                yield Collect("damaged", state_file)
 
     shares = share_out(list(sizes), list(sizes.values()), engine.tasks_for(sum(sizes.values())))
     checks = Dataset.of(shares).through(check)
     return set(engine.run(checks, "checking the stored counts").collected["damaged"])
 
 
-def save_chunk(run: RunFolders, counts: Counts[Cell]) -> str:
+def save_state_file(run: RunFolders, counts: Counts[Cell]) -> str:
     """Returns the file's path below the folder of counts."""
     columns = {name: pa.array([key[at] for key in counts.keys]) for at, name in enumerate(Cell._fields)}
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
@@ -203,7 +216,7 @@ def _encodings(columns: Mapping[str, pa.Array]) -> dict[str, Any]:
     }
 
 
-def load_chunk(output: StoragePath, name: str) -> Counts[Cell]:
+def load_state_file(output: StoragePath, name: str) -> Counts[Cell]:
     table = read_checksummed(output / COUNTS / name).read(use_threads=False)
     families: dict[str, dict[str, pa.Array]] = defaultdict(dict)
     for column in table.column_names:

@@ -1,4 +1,4 @@
-"""What values a feature has. Surveys of parts merge into that of the whole, however the rows were split."""
+"""What values a feature has. Profiles of parts merge into that of the whole, however the rows were split."""
 
 import re
 from collections import Counter
@@ -31,7 +31,7 @@ _NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
-class Survey:
+class Profile:
     texts: Counter[str] = field(default_factory=Counter)
     numbers: Histograms = field(default_factory=lambda: Histograms.empty(1))
     is_whole: bool = True
@@ -72,18 +72,18 @@ class Survey:
         smallest = np.partition(hashes, min(_SKETCH_SIZE, len(hashes) - 1))[:_SKETCH_SIZE]
         return cls(Counter(), numbers, True, is_float32, np.sort(smallest))
 
-    def merged(self, other: "Survey", name: str, limits: Limits) -> "Survey":
+    def merged(self, other: "Profile", name: str, limits: Limits) -> "Profile":
         """It refuses too many values at once, before they fill the memory."""
         both = Histograms.concat([self.numbers, other.numbers])
-        survey = Survey(
+        profile = Profile(
             self.texts + other.texts,
             merge_histograms(both, np.arange(2), np.zeros(2, np.int64), 1, _bins(limits)),
             self.is_whole and other.is_whole,
             self.is_float32 and other.is_float32,
             np.union1d(self.sketch, other.sketch)[:_SKETCH_SIZE],
         )
-        is_of_names = survey.texts or (survey.is_whole and _NAMED_AS_ID.search(name))
-        if is_of_names and not survey.lists_values(limits):
+        is_of_names = profile.texts or (profile.is_whole and _NAMED_AS_ID.search(name))
+        if is_of_names and not profile.lists_values(limits):
             raise InputError(
                 f"the `feature` {quoted(name)} looks like an id: it has more than "
                 f"{limits.max_feature_values:,} values. Leave it out, or raise --max-feature-values"
@@ -92,7 +92,7 @@ class Survey:
         refuse_above(
             "max_value_length", longest, f"column {quoted(name)} has a value of", "characters", limits
         )
-        return survey
+        return profile
 
     def lists_values(self, limits: Limits) -> bool:
         """Whether they are few enough to be searched one by one."""

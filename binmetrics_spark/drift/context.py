@@ -10,13 +10,13 @@ from binmetrics_spark.counts.arrays import Bools
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.drift.clock import LabelClock
-from binmetrics_spark.drift.episodes import Chart, ChartKey, Episode, Search, T
-from binmetrics_spark.drift.stack import Stack
+from binmetrics_spark.drift.episodes import Detector, DetectorKey, Episode, Search, T
+from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.plan import Head, Measuring, Monitoring
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
-Episodes = Mapping[ChartKey, Sequence[Episode]]
+Episodes = Mapping[DetectorKey, Sequence[Episode]]
 
 # `false_discovery_rate` is the level of one test, and nine signals with several each can open an incident.
 # The positive rate gets the largest part.
@@ -24,7 +24,7 @@ _STRICTER_FOR_THE_RATE, _STRICTER = 10, 30
 
 
 @dataclass(frozen=True)
-class Watch:
+class Context:
     timelines: Mapping[str, Timeline]
     monitoring: Monitoring
     head: Head
@@ -55,26 +55,30 @@ class Watch:
         tests *= (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
         return self.monitoring.false_discovery_rate / tests
 
-    def follow(self, keys: Sequence[Group], stack: Stack, chart: Chart[T]) -> tuple[T, list[Episode]]:
-        levels = np.array([self.level(key, chart.signal) for key in keys])
-        known, accepted = (self.by_series(its, keys, chart.signal) for its in (self.known, self.accepted))
-        return Search(chart, stack, keys, self.monitoring, levels, known, accepted).run()
+    def follow(self, keys: Sequence[Group], panel: Panel, detector: Detector[T]) -> tuple[T, list[Episode]]:
+        levels = np.array([self.level(key, detector.signal) for key in keys])
+        known, accepted = (
+            self.by_series(episodes, keys, detector.signal) for episodes in (self.known, self.accepted)
+        )
+        return Search(detector, panel, keys, self.monitoring, levels, known, accepted).run()
 
     def by_series(
         self, episodes: Episodes, keys: Sequence[Group], signal: str
     ) -> dict[int, Sequence[Episode]]:
-        charts = (chart_key(key, signal, self.head) for key in keys) if episodes else ()
-        return {series: episodes[chart] for series, chart in enumerate(charts) if chart in episodes}
+        detectors = (detector_key(key, signal, self.head) for key in keys) if episodes else ()
+        return {
+            series: episodes[detector] for series, detector in enumerate(detectors) if detector in episodes
+        }
 
 
-def chart_key(series: Group | Episode, signal: str, head: Head) -> ChartKey:
+def detector_key(series: Group | Episode, signal: str, head: Head) -> DetectorKey:
     """Without the model where all models share the signal."""
     is_shared = signal == "rows" or (signal in OF_THE_DATA and not head.is_long)
     return "" if is_shared else series.model, series.segment, series.grain, signal
 
 
-def by_chart(episodes: Iterable[Episode], head: Head) -> Episodes:
+def by_detector(episodes: Iterable[Episode], head: Head) -> Episodes:
     found = defaultdict(list)
     for episode in episodes:
-        found[chart_key(episode, episode.signal, head)].append(episode)
+        found[detector_key(episode, episode.signal, head)].append(episode)
     return dict(found)

@@ -17,8 +17,8 @@ import pyarrow.fs as pafs
 from binmetrics_spark.engine.configuration import hadoop_setting
 from binmetrics_spark.engine.session import SparkSession
 from binmetrics_spark.errors import OutputError, SettingsError, UnreachableError, first_line
-from binmetrics_spark.store import filesystems
-from binmetrics_spark.store.cloud_access import AZURE_SCHEMES, S3_SCHEMES, Access, access_to
+from binmetrics_spark.filesystems import schemes
+from binmetrics_spark.filesystems.cloud_access import AZURE_SCHEMES, S3_SCHEMES, Access, access_to
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+):(?://(?P<authority>[^/]*)|(?=/))(?P<path>.*)", re.DOTALL)
 # A password before the host, or a secret in the query.
@@ -76,13 +76,13 @@ class StoragePath:
 
     @property
     def filesystem(self) -> pafs.FileSystem:
-        return filesystems.connect(self.scheme, self.authority, self.access)[0]
+        return schemes.connect(self.scheme, self.authority, self.access)[0]
 
     @property
     def arrow_path(self) -> str:
         if self.scheme == "dbfs":
-            return filesystems.mounted(self.path)
-        return filesystems.connect(self.scheme, self.authority, self.access)[1] + self.path
+            return schemes.mounted(self.path)
+        return schemes.connect(self.scheme, self.authority, self.access)[1] + self.path
 
     def contains(self, other: "StoragePath") -> bool:
         inside = f"{other.real_path}/".startswith(self.real_path.rstrip("/") + "/")
@@ -231,8 +231,8 @@ def has_scheme(text: str) -> bool:
 def _with_scheme(text: str, spark: SparkSession | None) -> str:
     scheme, authority = _default_filesystem(spark)
     if "DATABRICKS_RUNTIME_VERSION" in os.environ:
-        if text.startswith((f"{filesystems.VOLUMES}/", f"{filesystems.DBFS_MOUNT}/")):
-            return f"dbfs://{text.removeprefix(filesystems.DBFS_MOUNT)}"
+        if text.startswith((f"{schemes.VOLUMES}/", f"{schemes.DBFS_MOUNT}/")):
+            return f"dbfs://{text.removeprefix(schemes.DBFS_MOUNT)}"
         scheme = "file" if text.startswith("/Workspace/") else scheme
     if scheme == "file":
         return f"file://{os.path.abspath(os.path.expanduser(text))}"
