@@ -200,7 +200,7 @@ def add_to_grid(
 @_compiled
 def add_rows_to_grid(
     cells: Codes,
-    places: Codes,
+    slots: Codes,
     statuses: NDArray[np.int8],
     scores: Floats,
     to_sum: Floats,
@@ -212,11 +212,11 @@ def add_rows_to_grid(
 ) -> Ints:
     """Twin of `kernel.bin_sums` and `binning._in_cells`. Returns the labelled rows that are off the grid.
 
-    `grid` is places x cells x [low, high, each of the sums in the order of `histogram.WEIGHTED`].
+    `grid` is slots x cells x [low, high, each of the sums in the order of `histogram.WEIGHTED`].
     """
     width, size, flat = grid.shape[1], grid.shape[2], grid.reshape(-1)
     places, left, found = np.empty(_BLOCK, np.int32), np.empty(len(scores), np.int64), 0
-    starts = np.where(places < 0, _OFF_THE_GRID, places * width * size).astype(np.int32)
+    starts = np.where(slots < 0, _OFF_THE_GRID, slots * width * size).astype(np.int32)
     for first in range(0, len(scores), _BLOCK):
         block = slice(first, first + _BLOCK)
         cell, status, score, summed = cells[block], statuses[block], scores[block], to_sum[block]

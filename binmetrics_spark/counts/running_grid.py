@@ -28,7 +28,7 @@ class RunningGrid:
 
     def __init__(self, loops: ModuleType, bins: int, most_bytes: float) -> None:
         self._loops, self._bins, self._most_bytes = loops, bins, most_bytes
-        self._places: dict[Cell, int] = {}
+        self._slots: dict[Cell, int] = {}
         self._level = self._lowest = 0
         self._sums: Sequence[str] = PLAIN
         self._table = empty_table(0, 0, len(PLAIN))
@@ -48,16 +48,16 @@ class RunningGrid:
         assert model.scores is not None
         large = np.flatnonzero(sizes >= _LEAST_ROWS_PER_BIN * self._bins).tolist()
         large = [at for at in large if (keys[at].model, keys[at].segment) not in self._too_coarse]
-        is_new = sizes[large].sum() > 2 * sum(sizes[at] for at in large if keys[at] in self._places)
+        is_new = sizes[large].sum() > 2 * sum(sizes[at] for at in large if keys[at] in self._slots)
         if is_new:
             self.close()
             self._open([keys[at] for at in sorted(large, key=lambda at: -sizes[at])], model.scores, weights)
-        if not self._places:
+        if not self._slots:
             return None
-        places = np.array([self._places.get(key, -1) for key in keys], np.int32)
-        if (places < 0).all():
+        slots = np.array([self._slots.get(key, -1) for key in keys], np.int32)
+        if (slots < 0).all():
             return None
-        columns = (cell, places, model.status, model.scores, to_sum)
+        columns = (cell, slots, model.status, model.scores, to_sum)
         optional = (weights and weights.values, weights and weights.squares)
         left: Ints = self._loops.add_rows_to_grid(
             *(values if values is None else self._loops.frozen(values) for values in (*columns, *optional)),
@@ -71,15 +71,15 @@ class RunningGrid:
         self._coarsen()
         if not len(refused):
             return left
-        is_left = np.isin(places, refused).take(cell) & (model.status <= Status.POSITIVE.value)
+        is_left = np.isin(slots, refused).take(cell) & (model.status <= Status.POSITIVE.value)
         is_left[left] = True
         return np.flatnonzero(is_left)
 
     def close(self) -> None:
-        if self._places:
-            histograms = histograms_in(self._table, self._sums).take(np.array([*self._places.values()]))
-            self._closed.append(([*self._places], fit(histograms, self._bins)))
-        self._places, self._table = {}, self._table[:0].copy()
+        if self._slots:
+            histograms = histograms_in(self._table, self._sums).take(np.array([*self._slots.values()]))
+            self._closed.append(([*self._slots], fit(histograms, self._bins)))
+        self._slots, self._table = {}, self._table[:0].copy()
 
     def closed(self) -> Iterator[tuple[list[Cell], Histograms]]:
         """Each is handed out once."""
@@ -97,22 +97,22 @@ class RunningGrid:
         self._sums = WEIGHTED if weights else PLAIN
         # Scores that are all but one number need no grid.
         room = int(self._most_bytes / (8 * width * (2 + len(self._sums)))) if width > self._bins else 0
-        self._places = {key: place for place, key in enumerate(keys[:room])}
-        self._table = empty_table(len(self._places), width, len(self._sums))
+        self._slots = {key: slot for slot, key in enumerate(keys[:room])}
+        self._table = empty_table(len(self._slots), width, len(self._sums))
 
     def _refuse_too_coarse(self) -> Ints:
-        """Returns their places."""
+        """Returns their slots."""
         is_fine = self._exceed_the_budget()
         self._too_coarse |= {
-            (key.model, key.segment) for key, place in self._places.items() if not is_fine[place]
+            (key.model, key.segment) for key, slot in self._slots.items() if not is_fine[slot]
         }
-        self._places = {key: place for key, place in self._places.items() if is_fine[place]}
+        self._slots = {key: slot for key, slot in self._slots.items() if is_fine[slot]}
         return np.flatnonzero(~is_fine)
 
     def _coarsen(self) -> None:
         """As far as every cell would be anyway, since a small grid stays in the CPU's cache."""
         for _ in range(min(_MOST_HALVINGS, 63 - self._level)):
-            if not (self._places and self._exceed_the_budget()[[*self._places.values()]].all()):
+            if not (self._slots and self._exceed_the_budget()[[*self._slots.values()]].all()):
                 return
             even, odd = self._table[:, 0::2], self._table[:, 1::2]
             with np.errstate(over="ignore", invalid="ignore"):
