@@ -2,48 +2,43 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from binmetrics_spark.counts.groups import ALL, Cell, Group
+from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.scan_stats import InputSummary
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
 from binmetrics_spark.counts.weeks import periods_in, weeks_of
 from binmetrics_spark.drift.coarsening import coarsen
 from binmetrics_spark.drift.context import Context
-from binmetrics_spark.engine.dataset import Dataset, share_out
-from binmetrics_spark.errors import DamagedCountsError, OutputChangedError
-from binmetrics_spark.filesystems.paths import StoragePath
+from binmetrics_spark.engine.dataset import Collected, Dataset
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.plan import Plan
-from binmetrics_spark.store.cache import Fingerprints, cache_counts
 from binmetrics_spark.store.ledger import Ledger
-from binmetrics_spark.store.state_files import load_state_file
-
-Send = Callable[[Counts[Group]], Iterable[Any]]
 
 
 class Coarsened:
     def __init__(
         self, run: Transaction, ledger: Ledger, summary: InputSummary, context: Context, plan: Plan
     ) -> None:
-        calendar, self._plan = summary.calendar, plan
-        self._run, self._context, self._weeks = run, context, weeks_of(periods_in(calendar))
-        self._keys: dict[str, str] = {}  # the fingerprints of the weeks that are worth caching
-        if run.folders and isinstance(ledger.home, StoragePath):
-            growing = {self._weeks[at] for base in ledger.growing_periods(calendar) for at in calendar[base]}
-            known = Fingerprints(ledger, summary, plan.settings, context.projected_grain).by_week(self._weeks)
-            self._keys = {week: key for week, key in known.items() if week not in growing}
-        self.cached = {key: week for key, week in run.cache().items() if key in self._keys.values()}
+        calendar, self._engine, self._plan = summary.calendar, run.engine, plan
+        self._coarsen = partial(
+            coarsen, head=plan.head, measuring=plan.measuring, projected_grain=context.projected_grain
+        )
+        self._cache = run.cache(ledger, calendar, plan.settings, (summary.is_binary, context.projected_grain))
+        self._weeks = weeks = weeks_of(periods_in(calendar))
+        growing = {weeks[at] for base in ledger.growing_periods(calendar) for at in calendar[base]}
+        by_week = self._cache.of_weeks(weeks)
+        self._keys = {
+            at: by_week[week] for at, week in weeks.items() if week in by_week and week not in growing
+        }
+        self._kept = {key: week for key, week in self._cache.items.items() if key in self._keys.values()}
         self._state_files = {
-            state_file: size for week in self.cached.values() for state_file, size in week.state_files.items()
+            name: size for week in self._kept.values() for name, size in week.state_files.items()
         }
         left = {
-            base: [
-                at for at in periods if at[0] != ALL and self._keys.get(self._weeks[at]) not in self.cached
-            ]
+            base: [at for at in periods if at[0] != ALL and self._keys.get(at) not in self._kept]
             for base, periods in calendar.items()
         }
         self._to_merge = {base: periods for base, periods in left.items() if periods}
@@ -56,54 +51,32 @@ class Coarsened:
         whole = {base: [*periods, (ALL, ALL)] for base, periods in self._to_merge.items()}
         return sum(self._state_files.values()) + (self._ledger.rolled_up_bytes(whole) if whole else 0)
 
-    def datasets(self, send: Send) -> list[Dataset[Any]]:
+    def datasets(self, send: Callable[[Counts[Group]], Iterable[Any]]) -> list[Dataset[Any]]:
         """Every group passes through `send` once."""
-        engine, folders, state_files = self._run.engine, self._run.folders, self._state_files
-        context, weeks, keys = self._context, self._weeks, self._keys
+        coarsened, write = self._coarsen, self._cache.writer(self._keys)
 
-        def coarsen_and_send(merged: Iterator[Counts[Group]]) -> Iterator[Any]:
-            coarsened = (
-                coarsen(counts, context.head, context.measuring, context.projected_grain) for counts in merged
-            )
-            for counts in in_pieces(coarsened, MERGE_BYTES):
-                key_of_row = np.array([keys.get(weeks[group[2:]], "") for group in counts.keys])
-                for key in filter(None, np.unique(key_of_row).tolist()):
-                    assert folders
-                    yield cache_counts(
-                        folders, key, _as_cells(counts.take(np.flatnonzero(key_of_row == key)))
-                    )
+        def cache_and_send(merged: Iterator[Counts[Group]]) -> Iterator[Any]:
+            for counts in in_pieces(map(coarsened, merged), MERGE_BYTES):
+                yield from write(counts)
                 yield from send(counts)
 
+        def send_all(cached: Iterator[Counts[Group]]) -> Iterator[Any]:
+            return chain.from_iterable(map(send, in_pieces(cached, MERGE_BYTES)))
+
         merged = merge_groups(
-            engine,
+            self._engine,
             self._ledger,
             self._to_merge,
             self._plan,
-            coarsen_and_send,
-            weeks=weeks,
+            cache_and_send,
+            weeks=self._weeks,
             work_shuffles=True,
         )
-        if not (state_files and folders):
-            return [merged]
-        shares = share_out(
-            [*state_files], [*state_files.values()], engine.tasks_for(sum(state_files.values()))
+        return (
+            [merged, self._cache.read(self._engine, self._state_files).through(send_all)]
+            if self._state_files
+            else [merged]
         )
-        return [merged, Dataset.of(shares).through(partial(_load_and_send, folders.output, send))]
 
-
-def _load_and_send(output: StoragePath, send: Send, state_files: Iterator[str]) -> Iterator[Any]:
-    for counts in in_pieces((_loaded(output, state_file) for state_file in state_files), MERGE_BYTES):
-        yield from send(counts)
-
-
-def _as_cells(counts: Counts[Group]) -> Counts[Cell]:
-    """The grain takes the partition's place."""
-    return counts.renamed([Cell(grain, model, -1, segment, at) for model, segment, grain, at in counts.keys])
-
-
-def _loaded(output: StoragePath, state_file: str) -> Counts[Group]:
-    try:
-        counts = load_state_file(output, state_file)
-    except DamagedCountsError as error:  # unlike an evaluation's counts, these can be made again at once
-        raise OutputChangedError(str(error)) from None
-    return counts.renamed([Group(model, segment, grain, at) for grain, model, _, segment, at in counts.keys])
+    def save(self, collected: Collected) -> None:
+        self._cache.save(self._kept, collected)

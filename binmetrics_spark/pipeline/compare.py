@@ -17,7 +17,7 @@ from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shards, Shuffle
 from binmetrics_spark.engine.merge_tree import shard_of
-from binmetrics_spark.errors import DamagedCountsError, InputError, SettingsError, quoted, warn
+from binmetrics_spark.errors import InputError, OutputError, SettingsError, quoted, warn
 from binmetrics_spark.exact.placements import placement_sums, verify_placed
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.rescan import Rescan
@@ -29,9 +29,8 @@ from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.plan import Head, Measuring, Plan
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.ledger import load_ledger
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.comparison_rows import comparison_table
 from binmetrics_spark.tables.reading import kept
@@ -45,7 +44,7 @@ def compare(run: Transaction, source: Source) -> Run:
     _require_matching_thresholds(plan.head)
     with source.reading():
         to_count = partial(paired, head=plan.head, with_differences=True)
-        ledger, of_scan = count_input(engine, source, run.folders, plan, _scored, to_count)
+        ledger, of_scan = count_input(run, source, plan, _scored, to_count)
         summary, finality, of_review = review(run, source, ledger)
         if plan.head.positives_only and plan.joining.label_window and not finality.has_closed:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
@@ -54,7 +53,7 @@ def compare(run: Transaction, source: Source) -> Run:
     if not any(collected[_HAS_ROWS]):
         advice = ". Check --id" if plan.head.model_column else ""
         raise InputError(f"no labelled row has both the baseline's score and another{advice}")
-    _warn_of_history(run)
+    _warn_of_history(run, plan.settings)
     of_scan |= {"rows_read": sum(plan.head.paired_models.values())} if plan.head.paired_models else {}
     failures = _failures(chain(*collected[_TOTALS]), plan)
     return run.commit(plan, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
@@ -144,12 +143,10 @@ def _table(plan: Plan, shards: Shards) -> Iterator[TablePart | Collect]:
             yield Collect(_TOTALS, totals.to_pylist())
 
 
-def _warn_of_history(run: Transaction) -> None:
-    if run.output and (earlier := run.earlier.get("evaluate")):
-        with suppress(DamagedCountsError):  # the next evaluation deals with that
-            ledger = load_ledger(RunFolders(run.output, earlier["run_id"]))
-            if any(not entry.set_aside for entry in ledger.history):
-                warn("the comparison needs rows, so it leaves out the days that have expired")
+def _warn_of_history(run: Transaction, settings: Settings) -> None:
+    with suppress(OutputError):  # the next evaluation deals with a damaged ledger
+        if any(not entry.set_aside for entry in run.earlier_ledger(settings).history):
+            warn("the comparison needs rows, so it leaves out the days that have expired")
 
 
 def _failures(rows: Iterable[dict[str, Any]], plan: Plan) -> list[str]:

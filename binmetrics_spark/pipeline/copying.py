@@ -4,7 +4,7 @@ from binmetrics_spark.counts.scan_stats import validate
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import warn
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
-from binmetrics_spark.pipeline.updating import earlier_ledger, ledger_of, needing_counts, store_ledger
+from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.history import set_aside
@@ -22,7 +22,7 @@ def copy_run(engine: Engine, original: Run, target: Settings, source_run_id: str
         run.write_tables(original.tables.parts(engine, list(TABLES_OF_JOB[job])), "writing the tables")
         if job == "evaluate":
             replacing = plan.changed(keep_expired=target.keep_expired, forget=())
-            store_ledger(run, _copied(run, ledger_of(original), replacing))
+            run.store_ledger(_copied(run, ledger_of(original), replacing))
         columns = {name: value for name, value in original.row.items() if name != "settings"}
         columns["source_run_id"] = source_run_id
         return run.commit(plan, **columns)
@@ -31,7 +31,7 @@ def copy_run(engine: Engine, original: Run, target: Settings, source_run_id: str
 def _copied(run: Transaction, ledger: Ledger, plan: Plan) -> Ledger:
     """The folder's own counts are set aside, for the next evaluation that they fit."""
     assert run.folders
-    earlier = earlier_ledger(run, plan).entries if plan.settings.keep_expired is not False else []
+    earlier = run.earlier_ledger(plan.settings).entries if plan.settings.keep_expired is not False else []
     if any(entry.expired and not entry.set_aside for entry in earlier):
         warn("this result leaves out the history in %s. It is back when its own job runs again", run.output)
     ledger = ledger.within(validate(ledger.stats, plan).calendar)

@@ -26,8 +26,9 @@ from binmetrics_spark.counts.scan_stats import (
 )
 from binmetrics_spark.counts.state import Counts, Merger
 from binmetrics_spark.engine.aggregation import aggregate
-from binmetrics_spark.engine.dataset import Engine, Persist
+from binmetrics_spark.engine.dataset import Persist
 from binmetrics_spark.errors import counted, quoted
+from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
@@ -98,11 +99,8 @@ class Stored(EntryAggregator[_Written]):
     ) -> None:
         self.state, self._plan = _Written([], defaultdict(set)), cells.plan
         self._cells, self._folders, self._prepare = cells, folders, prepare
-        self._merger, self._seen, self._periods = (
-            Merger[Cell](cells.plan.measuring.bins),
-            set[object](),
-            set[str](),
-        )
+        self._merger = Merger[Cell](cells.plan.measuring.bins)
+        self._seen, self._periods = set[object](), set[str]()
 
     def add(self, item: Scanned) -> Iterator[Persist]:
         for counts in self._cells.add(self._prepare(item.rows)) if item.rows else ():
@@ -148,20 +146,19 @@ class Stored(EntryAggregator[_Written]):
 
 
 def scan(
-    engine: Engine,
+    run: Transaction,
     source: Source,
     entries: Sequence[Entry],
     aggregators: Sequence[EntryAggregator[Any]],
-    folders: RunFolders | None,
     plan: Plan | None = None,
     without: Container[DataFile] = (),
     prepare: Callable[[Rows], Rows] = lambda rows: rows,
     doing: str = "counting",
 ) -> Ledger:
-    """Adds what the aggregators find in the entries' partitions. `settings` may name fewer columns."""
+    """Adds what the aggregators find in the entries' partitions. `plan` may name fewer columns."""
     plan, partitions = plan or source.plan, [entry.partition for entry in entries]
     if not entries:
-        return Ledger([], folders and folders.output)
+        return Ledger([], run.output)
     files = files_of(source, partitions, without)
     is_large = sum(file.size for file in files) >= COMPILED_FROM_BYTES
 
@@ -175,16 +172,15 @@ def scan(
     aggregators = [*aggregators, *source.aggregators()]
     doing = f"{doing} {counted(len(files), 'file') if files else 'the rows'}"
     batches = source.batches(partitions, plan, without).through(decoded)
-    persisted = aggregate(engine, batches, aggregators, doing, persists=not folders).persisted
+    persisted = aggregate(run.engine, batches, aggregators, doing, persists=not run.output).persisted
     for aggregator in reversed(aggregators):  # a missing column explains more than a limit does
         entries = aggregator.record(entries)
-    return Ledger(entries, folders.output if folders else persisted)
+    return Ledger(entries, run.output or persisted)
 
 
 def count_input(
-    engine: Engine,
+    run: Transaction,
     source: Source,
-    folders: RunFolders | None,
     plan: Plan,
     validated: Callable[[Rows], Rows] = lambda rows: rows,
     to_count: Callable[[Rows], Rows] = lambda rows: rows,
@@ -192,8 +188,8 @@ def count_input(
     """For a job that builds on no earlier counts. Also its columns of `runs`."""
     entries = uncounted(source, {name: source.partitions[name] for name in source.in_range})
     # In the output, where there is one, because counts that an executor holds are lost with it.
-    profiler, cells = Profiler(plan), Stored(Kernel(plan), folders, to_count)
-    ledger = scan(engine, source, [*entries.values()], [profiler, cells], folders, plan, prepare=validated)
+    profiler, cells = Profiler(plan), Stored(Kernel(plan), run.folders, to_count)
+    ledger = scan(run, source, [*entries.values()], [profiler, cells], plan, prepare=validated)
     return ledger, profiler.columns | {"files_read": ledger.files}
 
 

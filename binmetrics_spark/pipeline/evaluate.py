@@ -1,7 +1,7 @@
 """The main job: count what is not stored yet, merge, write the tables, and rescan where that is needed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -25,13 +25,12 @@ from binmetrics_spark.metrics.goals import Budgets, around_budgets
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.checking import final_periods, write_checks
 from binmetrics_spark.pipeline.merging import merge_groups
-from binmetrics_spark.pipeline.reuse import ROLLUP, Changes, cache_rollups
+from binmetrics_spark.pipeline.reuse import ROLLUP, Changes
 from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
-from binmetrics_spark.pipeline.updating import store_ledger, updated_ledger
+from binmetrics_spark.pipeline.updating import updated_ledger
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.source import Finality, Source
-from binmetrics_spark.store.layout import RunFolders
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
@@ -48,7 +47,7 @@ def evaluate(run: Transaction, source: Source) -> Run:
         _write_tables(run, rescan, finality)
     failures = write_checks(run, source, shown, summary.calendar)
     columns = of_scan | of_review | _final_periods(run, finality, source.plan)
-    store_ledger(run, ledger)
+    run.store_ledger(ledger)
     return run.commit(source.plan, shown, failures=failures, files_rescanned=rescan.files_read, **columns)
 
 
@@ -67,14 +66,15 @@ def _final_periods(run: Transaction, finality: Finality, plan: Plan) -> dict[str
 def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
     """First all that the counts can tell, and then the groups that need a second scan."""
     plan, summary = replace(rescan.source.plan, open_periods=finality.provisional), rescan.summary
-    changes = Changes.of(run, rescan.ledger, summary, finality.open_periods, plan)
+    changes = Changes(run, rescan.ledger, summary, finality.open_periods, plan)
     work = _Tables(
         plan,
         summary.is_binary,
         short_windows(summary.calendar),
         summary.gaps,
         finality.open_periods,
-        run.folders,
+        changes.cache_rollups,
+        run.codes_keys,
     )
     more = member_sums(rescan, periods_in(changes.calendar)) if plan.head.group else None
     tables = merge_groups(
@@ -94,8 +94,7 @@ def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
         _make_exact(run, rescan, Counts.concat(collected["deferred"]), plan)
     if collected["budgets"]:
         _settle_budgets(run, rescan, dict(sorted(collected["budgets"], key=lambda pair: pair[0])))
-    if run.folders:
-        changes.save(run.folders, collected)
+    changes.save(collected)
 
 
 def _make_exact(run: Transaction, rescan: Rescan, loose: Counts[Group], plan: Plan) -> None:
@@ -136,17 +135,18 @@ class _Tables:
     short_windows: dict[Period, int]
     gaps: Gaps
     open_periods: frozenset[Period]
-    folders: RunFolders | None
+    cache_rollups: Callable[[Counts[Group]], Iterable[Collect]]
+    codes_keys: bool
 
     def of(self, merged: Iterator[Counts[Group]]) -> Iterator[TablePart | Collect]:
         head, measuring = self.plan.head, self.plan.measuring
         for counts in merged:
-            yield from cache_rollups(self.folders, counts) if self.folders else ()
+            yield from self.cache_rollups(counts)
             for block in blocks_of(counts.where(lambda group: group.grain != ROLLUP)):
                 inputs = MetricInput(
                     block, head, measuring, self.is_binary, None, self.short_windows, self.gaps
                 )
-                keys = Keys(block.keys, are_coded=bool(self.folders))
+                keys = Keys(block.keys, are_coded=self.codes_keys)
                 yield from self._of_counts(inputs, keys)
                 yield from _final_or_deferred(inputs, keys)
 

@@ -37,7 +37,6 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
 from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.cache import save_cache
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import SCHEMAS
 
@@ -76,8 +75,7 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, plan))
     collected = run.write_tables(tables, "looking for drift")
     run.complete_tables(["drift", "drift_causes"])
-    if run.folders:
-        save_cache(run.folders, coarsened.cached, collected)
+    coarsened.save(collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
     rows = _write_incidents(run, incidents, collected, grouping, bool(plan.segmenting.segment))
     failures = rows.filter(rows["open"])["message"].to_pylist() if plan.settings.fail_on_alert else []

@@ -1,25 +1,37 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.choice import Choice, choose_engine
-from binmetrics_spark.engine.dataset import Collected, Dataset, Engine, Step
+from binmetrics_spark.engine.dataset import Collected, Dataset, Engine
 from binmetrics_spark.engine.session import SparkSession, start_session
-from binmetrics_spark.errors import OutputError, counted, log, quoted, recorded_warnings, some, warn
+from binmetrics_spark.errors import (
+    DamagedCountsError,
+    OutputChangedError,
+    OutputError,
+    SettingsError,
+    counted,
+    log,
+    quoted,
+    recorded_warnings,
+    some,
+    warn,
+)
 from binmetrics_spark.filesystems.paths import StoragePath, as_output_error, locate
 from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import SCANS, Settings
-from binmetrics_spark.store.cache import Cache, ResultFile, load_cache, reuse_files
+from binmetrics_spark.store.cache import Cache, FolderCache, ResultFile, reuse_files
 from binmetrics_spark.store.commits import RunRow, heartbeat, newest_runs, require_live, write_commit
 from binmetrics_spark.store.layout import RunFolders, new_run_id
-from binmetrics_spark.store.ledger import Ledger
+from binmetrics_spark.store.ledger import Ledger, load_ledger, save_ledger
 from binmetrics_spark.store.result_tables import (
     WRITTEN,
     FileLayout,
@@ -30,7 +42,15 @@ from binmetrics_spark.store.result_tables import (
     persist_parts,
     write_parts,
 )
-from binmetrics_spark.store.vacuum import remove_counts, remove_run, surplus_runs, vacuum, warn_of_old_runs
+from binmetrics_spark.store.state_files import compacted
+from binmetrics_spark.store.vacuum import (
+    newest_ledger,
+    remove_counts,
+    remove_run,
+    surplus_runs,
+    vacuum,
+    warn_of_old_runs,
+)
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, SCHEMAS, TABLES_OF_FORMAT_1, TABLES_OF_JOB
 from binmetrics_spark.version import VERSION
@@ -60,73 +80,65 @@ def stored_run(output: StoragePath, row: RunRow) -> Run:
 
 
 class Transaction:
-    """A run that is at work. Without `folders`, its tables and counts stay with the engine."""
+    """A run that is at work, and whose tables and counts stay with the engine."""
 
-    def __init__(self, job: str, engine: Engine, output: StoragePath | None) -> None:
-        self.job, self.engine, self.output = job, engine, output
-        self.run_id = new_run_id(max((row["run_id"] for row in _newest(output).values()), default=None))
-        self.folders = RunFolders(output, self.run_id) if output else None
-        self.earlier: dict[str, RunRow] = {}  # each job's newest run in the output folder
+    output: StoragePath | None = None
+    folders: RunFolders | None = None  # where tasks write
+    previous: RunFolders | None = None  # the newest run of the same job
+    codes_keys = False  # as dictionaries, which pays only in files
+
+    def __init__(self, job: str, engine: Engine, after: str | None = None) -> None:
+        self.job, self.engine, self.run_id = job, engine, new_run_id(after)
+        self.earlier: dict[str, RunRow] = {}  # each job's newest run
         self.warnings: list[str] = []
-        self.is_guessing = True  # whether the settings' `inferred` has yet to be confirmed by a scan
+        self.is_guessing = True  # whether the plan's `inferred` has yet to be confirmed by a scan
         self.trusts_counts = True  # until an attempt has met a damaged file of them
-        self.files: set[str] = set()  # of results, as the commit lists them
         self.weeks: Mapping[Period, str] = {}  # by which the tables' files are laid out
-        self._started, self._stages, self._persisted = datetime.now(UTC), count(), list[Any]()
+        self._started, self._persisted = datetime.now(UTC), list[Any]()
 
     @property
     def tables(self) -> FolderTables | MemoryTables:
-        if self.folders:
-            return FolderTables(self.folders, self.files)
         return MemoryTables(self.engine, self._persisted)
-
-    @property
-    def previous(self) -> RunFolders | None:
-        """The newest run of the same job."""
-        row = self.earlier.get(self.job)
-        return RunFolders(self.output, row["run_id"]) if self.output and row else None
 
     def write_tables(self, dataset: Dataset[Any], doing: str) -> Collected:
         """Runs a dataset whose stages also yield `TablePart`s."""
-        outputs = self.engine.run(dataset.after_each_stage(self._table_step), doing, not self.folders)
-        if not self.folders:
-            self._persisted.append(outputs.persisted)
-        self.files.update(*outputs.collected[WRITTEN])
-        return outputs.collected
+        collected, persisted = self.engine.run(dataset.after_each_stage(lambda: persist_parts), doing, True)
+        self._persisted.append(persisted)
+        return collected
 
     def write_rows(self, parts: Sequence[TablePart], by_time: bool = False) -> None:
         """For the few rows that the driver makes. Those `by_time` are cached with their week."""
-        if self.folders:
-            layout = FileLayout(self.folders, self.weeks if by_time else {}, None)
-            written = write_parts(layout, next(self._stages), iter(parts))
-            self.files.update(*(files for _, files in written))
-        else:
-            self.write_tables(Dataset.of([parts]), "keeping the tables")
+        self.write_tables(Dataset.of([parts]), "keeping the tables")
 
-    def cache(self) -> Cache:
-        return load_cache(self.previous) if self.previous and self.trusts_counts else {}
+    def complete_tables(self, names: Sequence[str]) -> None:
+        """Before they are read."""
+
+    def cache(self, ledger: Ledger, calendar: Calendar, settings: Settings, more: object) -> Cache:
+        """`more` is whatever else the cached things are made from."""
+        return Cache()
 
     def reuse(self, files: Collection[ResultFile]) -> None:
         """Of the previous run."""
-        if files and self.previous and self.folders:
-            log.info("reusing %s of the tables", counted(len(files), "unchanged file"))
-            reuse_files(self.engine, files, self.previous, self.folders)
-            self.files.update(listed_name(file.table, file.name) for file in files)
 
-    def complete_tables(self, names: Sequence[str]) -> None:
-        if self.folders:
-            self.files.update(complete_tables(self.folders, names, self.files))
+    def earlier_ledger(self, settings: Settings) -> Ledger:
+        if settings.keep_expired:
+            raise SettingsError("`keep_expired` needs `output`, the folder that holds the history")
+        return Ledger([], None)
+
+    def compacted(self, ledger: Ledger, damaged: Set[str]) -> Ledger:
+        return ledger
+
+    def store_ledger(self, ledger: Ledger) -> None:
+        """Just before the commit."""
 
     def commit(self, plan: Plan, ledger: Ledger | None = None, **columns: Any) -> Run:
         """A job's last step. `columns` are those of the `runs` row that the job knows."""
+        return Run(self._row(plan, columns), self.tables, ledger)
+
+    def _row(self, plan: Plan, columns: Mapping[str, Any]) -> RunRow:
         engine = self.engine
-        if self.job in SCANS and (earlier := self.earlier.get(self.job)):
-            _warn_of_hiding(earlier, plan.head)
-        if self.output and not plan.settings.keep_runs:
-            with suppress(OutputError):  # as when another run is removing them
-                warn_of_old_runs(self.output, self.job)
-        row: RunRow = dict.fromkeys(RUNS.names) | {"inferred": plan.inferred.as_json()} | columns
-        row |= {
+        row: RunRow = {**dict.fromkeys(RUNS.names), "inferred": plan.inferred.as_json(), **columns}
+        return row | {
             "run_id": self.run_id,
             "job": self.job,
             "started_at": self._started,
@@ -139,34 +151,114 @@ class Transaction:
             "warnings": _shortened(list(dict.fromkeys([*(row["warnings"] or []), *self.warnings]))),
             "failures": _shortened(row["failures"] or []),
         }
-        if self.folders:
-            require_live(self.folders)  # first too, because it explains files that are gone
-            if self.job in ("compare", "diagnose"):  # no later run builds on their counts
-                remove_counts(self.folders)
-            self.complete_tables(list(TABLES_OF_JOB[self.job]))
-            row["result_files"] = sorted(self.files)
-            require_live(self.folders)
-            write_commit(self.folders, row)
-        return Run(row, self.tables, None if self.folders else ledger)
 
-    def _table_step(self) -> Step:
-        if not self.folders:
-            return persist_parts
-        return partial(write_parts, FileLayout(self.folders, self.weeks, self.previous), next(self._stages))
+
+class FolderTransaction(Transaction):
+    output: StoragePath
+    folders: RunFolders
+    codes_keys = True
+
+    def __init__(self, job: str, engine: Engine, output: StoragePath) -> None:
+        super().__init__(
+            job, engine, max((row["run_id"] for row in newest_runs(output).values()), default=None)
+        )
+        self.output, self.folders = output, RunFolders(output, self.run_id)
+        self._files, self._stages = set[str](), count()  # of results, as the commit lists them
+
+    def look_back(self) -> None:
+        """Once the run is marked as live: from then on, nobody removes the counts that it builds on."""
+        self.earlier = newest_runs(self.output)
+        if row := self.earlier.get(self.job):
+            self.previous = RunFolders(self.output, row["run_id"])
+
+    @property
+    def tables(self) -> FolderTables:
+        return FolderTables(self.folders, self._files)
+
+    def write_tables(self, dataset: Dataset[Any], doing: str) -> Collected:
+        layout = FileLayout(self.folders, self.weeks, self.previous)
+        writing = dataset.after_each_stage(lambda: partial(write_parts, layout, next(self._stages)))
+        collected = self.engine.run(writing, doing).collected
+        self._files.update(*collected[WRITTEN])
+        return collected
+
+    def write_rows(self, parts: Sequence[TablePart], by_time: bool = False) -> None:
+        layout = FileLayout(self.folders, self.weeks if by_time else {}, None)
+        self._files.update(*(files for _, files in write_parts(layout, next(self._stages), iter(parts))))
+
+    def complete_tables(self, names: Sequence[str]) -> None:
+        self._files.update(complete_tables(self.folders, names, self._files))
+
+    def cache(self, ledger: Ledger, calendar: Calendar, settings: Settings, more: object) -> Cache:
+        earlier = self.previous if self.trusts_counts else None
+        return FolderCache(self.folders, earlier, ledger, calendar, settings, more)
+
+    def reuse(self, files: Collection[ResultFile]) -> None:
+        if files and self.previous:
+            log.info("reusing %s of the tables", counted(len(files), "unchanged file"))
+            reuse_files(self.engine, files, self.previous, self.folders)
+            self._files.update(listed_name(file.table, file.name) for file in files)
+
+    def earlier_ledger(self, settings: Settings) -> Ledger:
+        if not (newest := newest_ledger(self.output)):
+            return Ledger([], self.output)
+        row = self.earlier.get("evaluate", {})
+        before = Settings.of_json(row["settings"]) if row.get("run_id") == newest.run_id else settings
+        try:
+            return load_ledger(newest, before)
+        except DamagedCountsError as error:
+            may_have_history = before.keep_expired or (before.period and before.keep_expired is None)
+            if may_have_history and settings.keep_expired is not False:
+                raise OutputError(
+                    f"{error}, and it may list history. Restore it, or start afresh with --no-keep-expired"
+                ) from None
+            warn("%s; recounting everything", error)
+            return Ledger([], self.output)
+
+    def compacted(self, ledger: Ledger, damaged: Set[str]) -> Ledger:
+        return compacted(self.engine, ledger, self.folders, damaged)
+
+    def store_ledger(self, ledger: Ledger) -> None:
+        """It must not bury the history that another run has counted meanwhile."""
+        if any(entry.expired or entry.signature.can_have_history for entry in ledger.entries):
+            seen, newest = (
+                runs.get("evaluate", {}).get("run_id") for runs in (self.earlier, newest_runs(self.output))
+            )
+            if seen != newest:
+                raise OutputChangedError(f"another evaluation was written to {self.output} during this one")
+        save_ledger(self.folders, ledger)
+
+    def commit(self, plan: Plan, ledger: Ledger | None = None, **columns: Any) -> Run:
+        if self.job in SCANS and (earlier := self.earlier.get(self.job)):
+            _warn_of_hiding(earlier, plan.head)
+        if not plan.settings.keep_runs:
+            with suppress(OutputError):  # as when another run is removing them
+                warn_of_old_runs(self.output, self.job)
+        require_live(self.folders)  # first too, because it explains files that are gone
+        if self.job in ("compare", "diagnose"):  # no later run builds on their counts
+            remove_counts(self.folders)
+        self.complete_tables(list(TABLES_OF_JOB[self.job]))
+        row = self._row(plan, columns) | {"result_files": sorted(self._files)}
+        require_live(self.folders)
+        write_commit(self.folders, row)
+        return Run(row, self.tables)
 
 
 @contextmanager
 def transaction(job: str, settings: Settings, engine: Engine) -> Iterator[Transaction]:
     """A block that fails leaves nothing behind."""
-    run = Transaction(job, engine, locate(settings.output, engine.session) if settings.output else None)
-    with heartbeat(run.folders) if run.folders else nullcontext():
+    if not settings.output:
+        in_memory = Transaction(job, engine)
+        with recorded_warnings() as in_memory.warnings:
+            yield in_memory
+        return
+    run = FolderTransaction(job, engine, locate(settings.output, engine.session))
+    with heartbeat(run.folders):
         with _removed_on_failure(run.folders), recorded_warnings() as run.warnings:
-            # Read now that the run is marked: from here on, nobody removes the counts that it builds on.
-            run.earlier = _newest(run.output)
-            database = _prepared_database(run, settings)
+            run.look_back()
+            database = _prepared_database(run, settings.database) if settings.database else None
             yield run
-        if run.folders:
-            _after_commit(run.folders, job, database, settings)
+        _after_commit(run.folders, job, database, settings)
 
 
 def engine_for(run: Run, settings: Settings, session: SparkSession | None) -> Engine:
@@ -178,19 +270,13 @@ def engine_for(run: Run, settings: Settings, session: SparkSession | None) -> En
     return choose_engine(settings, Choice(holder.name, why), holder.session)
 
 
-def _prepared_database(run: Transaction, settings: Settings) -> "Database | None":
-    if not (settings.database and run.output):
-        return None
+def _prepared_database(run: FolderTransaction, name: str) -> "Database":
     from binmetrics_spark.store.catalog import Database
 
     session = run.engine.session or start_session("`database` is in Spark's catalog")
-    database = Database(session, settings.database, run.output)
+    database = Database(session, name, run.output)
     database.prepare()
     return database
-
-
-def _newest(output: StoragePath | None) -> dict[str, RunRow]:
-    return newest_runs(output) if output else {}
 
 
 def _after_commit(run: RunFolders, name: str, database: "Database | None", settings: Settings) -> None:
@@ -228,12 +314,11 @@ def _shortened(messages: list[str]) -> list[str]:
 
 
 @contextmanager
-def _removed_on_failure(run: RunFolders | None) -> Iterator[None]:
+def _removed_on_failure(run: RunFolders) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        if run:
-            with suppress(OSError):
-                run.marker.remove()  # first, so that tasks that are still running stop writing
-                remove_run(run)
+        with suppress(OSError):
+            run.marker.remove()  # first, so that tasks that are still running stop writing
+            remove_run(run)
         raise

@@ -13,9 +13,7 @@ from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
 from binmetrics_spark.errors import (
     DamagedCountsError,
-    OutputChangedError,
     OutputError,
-    SettingsError,
     counted,
     log,
     some,
@@ -24,16 +22,15 @@ from binmetrics_spark.errors import (
 from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
-from binmetrics_spark.store.commits import newest_runs
 from binmetrics_spark.store.history import TOP_FOLDER, Tonight, with_history, without_forgotten
-from binmetrics_spark.store.ledger import Entry, Ledger, load_ledger, save_ledger
+from binmetrics_spark.store.ledger import Entry, Ledger, load_ledger
 from binmetrics_spark.store.result_tables import FolderTables
-from binmetrics_spark.store.signature import Signature, input_name
-from binmetrics_spark.store.state_files import compacted, damaged_state_files
-from binmetrics_spark.store.vacuum import newest_ledger
+from binmetrics_spark.store.signature import Signature
+from binmetrics_spark.store.state_files import damaged_state_files
 
 
 class Update(NamedTuple):
@@ -51,7 +48,7 @@ class _Work(NamedTuple):
 
 def updated_ledger(run: Transaction, source: Source) -> Update:
     plan, listed = source.plan, uncounted(source, source.partitions)
-    earlier = earlier_ledger(run, plan)
+    earlier = _earlier_ledger(run, plan.settings)
     damaged = set() if run.trusts_counts or not earlier.entries else damaged_state_files(run.engine, earlier)
     last = {entry.partition: entry for entry in earlier.present if not entry.set_aside}
     work = _work(source, listed, last, damaged)
@@ -59,9 +56,7 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
     profiler = Profiler(plan, frozenset(str(file.location) for file in to_read if stamp_of(file) in stamps))
     cells = [Stored(kind(plan), run.folders) for kind in AGGREGATORS]
-    fresh = scan(
-        run.engine, source, work.to_count, [profiler, *cells], run.folders, without=work.counted_files
-    )
+    fresh = scan(run, source, work.to_count, [profiler, *cells], without=work.counted_files)
     entries = _with_fresh_counts(run, source, work, fresh.entries)
     source.review_recount(last, entries)
 
@@ -79,12 +74,9 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
         or entry.partition in entries
         or (entry.partition in unread and damaged.isdisjoint(entry.state_files))
     ]
-    whole = Ledger(with_history(stored, tonight), fresh.home)
+    whole = run.compacted(Ledger(with_history(stored, tonight), fresh.home), damaged)
     shown = shown_part(whole, plan)
     _require_intact(shown.history, damaged)
-    if run.folders:
-        whole = compacted(run.engine, whole, run.folders, damaged)
-        shown = shown_part(whole, plan)
     _tell_of_gaps(shown, last.values(), plan)
     if reused := len(entries) - len(fresh.entries):
         log.info("reusing the stored counts of %s", counted(reused, "partition"))
@@ -96,43 +88,13 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     return Update(whole, shown, columns)
 
 
-def earlier_ledger(run: Transaction, plan: Plan) -> Ledger:
-    if plan.settings.keep_expired and not run.output:
-        raise SettingsError("`keep_expired` needs `output`, the folder that holds the history")
-    if plan.settings.keep_expired and not plan.timing.period:
+def _earlier_ledger(run: Transaction, settings: Settings) -> Ledger:
+    ledger = run.earlier_ledger(settings)
+    if settings.keep_expired and not settings.period:
         warn("rows that leave the input leave the results, since history is kept by day. Give --period")
-    if not (run.output and (newest := newest_ledger(run.output))):
-        return Ledger([], run.output)
-    row = run.earlier.get("evaluate", {})
-    before = Plan.of_json(row["settings"]) if row.get("run_id") == newest.run_id else plan
-    try:
-        ledger = load_ledger(newest, [input_name(before.settings)] if input_name(before.settings) else [])
-    except DamagedCountsError as error:
-        may_have_history = before.settings.keep_expired or (
-            before.timing.period and before.settings.keep_expired is None
-        )
-        if may_have_history and plan.settings.keep_expired is not False:
-            raise OutputError(
-                f"{error}, and it may list history. Restore it, or start afresh with --no-keep-expired"
-            ) from None
-        warn("%s; recounting everything", error)
-        return Ledger([], run.output)
-    return (
-        replace(ledger, entries=without_forgotten(ledger.entries, plan.settings.forget))
-        if plan.settings.forget
-        else ledger
-    )
-
-
-def store_ledger(run: Transaction, ledger: Ledger) -> None:
-    """Just before the commit. It would bury the history that another run has counted meanwhile."""
-    if run.folders:
-        seen, newest = (
-            runs.get("evaluate", {}).get("run_id") for runs in (run.earlier, newest_runs(run.folders.output))
-        )
-        if seen != newest:
-            raise OutputChangedError(f"another evaluation was written to {run.output} during this one")
-        save_ledger(run.folders, ledger)
+    if settings.forget and ledger.entries:
+        return replace(ledger, entries=without_forgotten(ledger.entries, settings.forget))
+    return ledger
 
 
 def shown_part(ledger: Ledger, plan: Plan) -> Ledger:
@@ -150,8 +112,7 @@ def ledger_of(evaluation: Run) -> Ledger:
     if evaluation.ledger:
         return evaluation.ledger
     assert isinstance(evaluation.tables, FolderTables)
-    name = input_name(evaluation.plan.settings)
-    return shown_part(load_ledger(evaluation.tables.run, [name] if name else []), evaluation.plan)
+    return shown_part(load_ledger(evaluation.tables.run, evaluation.plan.settings), evaluation.plan)
 
 
 @contextmanager
@@ -222,9 +183,7 @@ def _with_fresh_counts(
         for entry in map(entries.__getitem__, work.to_relabel)
     ]
     by_age, plan = (Stored(LabelAges(source.plan), run.folders), source.plan.without("group", "amount"))
-    relabelled = scan(
-        run.engine, source, to_relabel, [by_age], run.folders, plan, doing="adding new labels to"
-    )
+    relabelled = scan(run, source, to_relabel, [by_age], plan, doing="adding new labels to")
     return entries | {entry.partition: entry for entry in relabelled.entries}
 
 

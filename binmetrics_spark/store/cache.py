@@ -5,17 +5,17 @@ Losing it costs only time.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.groups import ALL, Cell
-from binmetrics_spark.counts.periods import short_windows
-from binmetrics_spark.counts.scan_stats import InputSummary
+from binmetrics_spark.counts.groups import ALL, Cell, Group
+from binmetrics_spark.counts.periods import Calendar, short_windows
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Engine, share_out
@@ -25,7 +25,7 @@ from binmetrics_spark.settings import FIELDS, Settings
 from binmetrics_spark.store.layout import CACHE, RunFolders, week_of_file
 from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
-from binmetrics_spark.store.state_files import save_state_file
+from binmetrics_spark.store.state_files import load_state_file, save_state_file
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB, TEXT, WHOLE
 from binmetrics_spark.version import VERSION
 
@@ -63,70 +63,90 @@ class Cached:
     state_files: dict[str, int] = field(default_factory=dict)  # as in the ledger
 
 
-# By fingerprint.
-Cache = dict[str, Cached]
+class Cache:
+    """That of a run without a folder. It gives nothing a fingerprint, and so holds nothing."""
+
+    def __init__(self) -> None:
+        self.items: dict[str, Cached] = {}  # by fingerprint
+
+    def of_weeks(self, weeks: Mapping[Period, str], open_periods: Collection[Period] = ()) -> dict[str, str]:
+        """The fingerprint of each week's groups. The total has none, since it is always made afresh."""
+        return {}
+
+    def of_rollups(self, rollups: Iterable[frozenset[str]]) -> dict[str, frozenset[str]]:
+        """The base periods of each, by its fingerprint."""
+        return {}
+
+    def writer(self, fingerprints: Mapping[Period, str]) -> Callable[[Counts[Group]], Iterable[Collect]]:
+        """For tasks. It caches the groups of these periods, and they must yield what it returns."""
+        return lambda counts: ()
+
+    def read(self, engine: Engine, state_files: Mapping[str, int]) -> Dataset[Counts[Group]]:
+        return Dataset.of([])
+
+    def save(self, kept: Mapping[str, Cached], collected: Collected) -> None:
+        """For the next run, with the counts that tasks have cached."""
 
 
-class Fingerprints:
-    """Whatever one leaves out could outlive a change, so it takes in the code and nearly every setting."""
+class FolderCache(Cache):
+    """What a fingerprint leaves out could outlive a change, so it has the code and nearly every setting."""
 
     def __init__(
-        self, ledger: Ledger, summary: InputSummary, settings: Settings, more: object = None
+        self,
+        run: RunFolders,
+        earlier: RunFolders | None,
+        ledger: Ledger,
+        calendar: Calendar,
+        settings: Settings,
+        more: object,
     ) -> None:
-        self._calendar, self._sources = summary.calendar, defaultdict(list)
+        self.items = {row["fingerprint"]: _cached(row) for row in _stored_rows(earlier)} if earlier else {}
+        self._run, self._calendar, self._sources = run, calendar, defaultdict(list)
         for entry in ledger.entries:
-            # A recount gives a partition's files of counts new names, so those stand for its rows.
+            # A recount gives a partition's state files new names, so those stand for its rows.
             source = _digest(entry.partition, entry.expired, sorted(entry.state_files))
             for base in entry.periods:
                 self._sources[base].append(source)
         chosen = [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
-        self._shared = _digest(_code(), chosen, summary.is_binary, more)
+        self._shared = _digest(_code(), chosen, more)
 
-    def of(self, base_periods: Iterable[str], more: object) -> str:
-        return _digest(self._shared, [(at, sorted(self._sources[at])) for at in sorted(base_periods)], more)
-
-    def by_week(self, weeks: Mapping[Period, str], open_periods: Collection[Period] = ()) -> dict[str, str]:
-        """Of each week's groups. The total has none, since it is always made afresh."""
+    def of_weeks(self, weeks: Mapping[Period, str], open_periods: Collection[Period] = ()) -> dict[str, str]:
         bases, periods, short = defaultdict(set), defaultdict(list), short_windows(self._calendar)
         for base, of_base in self._calendar.items():
             for period in weeks.keys() & of_base:
                 bases[weeks[period]].add(base)
         for period, week in sorted(weeks.items()):
             periods[week].append((period, period in open_periods, short.get(period)))
-        return {week: self.of(bases[week], (week, periods[week])) for week in sorted(bases.keys() - {ALL})}
+        return {week: self._of(bases[week], (week, periods[week])) for week in sorted(bases.keys() - {ALL})}
 
+    def of_rollups(self, rollups: Iterable[frozenset[str]]) -> dict[str, frozenset[str]]:
+        return {self._of(bases, "rollup"): bases for bases in rollups}
 
-def save_cache(run: RunFolders, items: Cache, collected: Collected) -> None:
-    """With the counts that tasks have cached."""
-    new: Cache = defaultdict(Cached)
-    for fingerprint, state_file, size in collected[_CACHED]:
-        new[fingerprint].state_files[state_file] = size
-    rows = [
-        {**vars(cached), "fingerprint": key, "counts": [*cached.state_files.items()]}
-        for key, cached in (items | new).items()
-    ]
-    write_checksummed(run.folder(CACHE), pa.Table.from_pylist(rows, _SCHEMA))
+    def writer(self, fingerprints: Mapping[Period, str]) -> Callable[[Counts[Group]], Iterable[Collect]]:
+        return partial(_write, self._run, fingerprints)
 
-
-def load_cache(run: RunFolders) -> Cache:
-    """Empty if the run has none, or a damaged one."""
-    return {
-        row["fingerprint"]: Cached(
-            [ResultFile(**file) for file in row["files"]],
-            row["inexact_groups"],
-            {state_file["file"]: state_file["bytes"] for state_file in row["counts"]},
+    def read(self, engine: Engine, state_files: Mapping[str, int]) -> Dataset[Counts[Group]]:
+        shares = share_out(
+            [*state_files], [*state_files.values()], engine.tasks_for(sum(state_files.values()))
         )
-        for row in _stored_rows(run)
-    }
+        return Dataset.of(shares).map(partial(_read, self._run.output))
+
+    def save(self, kept: Mapping[str, Cached], collected: Collected) -> None:
+        new: dict[str, Cached] = defaultdict(Cached)
+        for fingerprint, name, size in collected[_CACHED]:
+            new[fingerprint].state_files[name] = size
+        rows = [
+            {**vars(cached), "fingerprint": key, "counts": [*cached.state_files.items()]}
+            for key, cached in {**kept, **new}.items()
+        ]
+        write_checksummed(self._run.folder(CACHE), pa.Table.from_pylist(rows, _SCHEMA))
+
+    def _of(self, base_periods: Iterable[str], more: object) -> str:
+        return _digest(self._shared, [(at, sorted(self._sources[at])) for at in sorted(base_periods)], more)
 
 
 def state_files_in_cache(run: RunFolders) -> set[str]:
-    return {state_file["file"] for row in _stored_rows(run, ["counts"]) for state_file in row["counts"]}
-
-
-def cache_counts(run: RunFolders, fingerprint: str, counts: Counts[Cell]) -> Collect:
-    """For a task to yield."""
-    return Collect(_CACHED, (fingerprint, save_state_file(run, counts), counts.nbytes))
+    return {file["file"] for row in _stored_rows(run, ["counts"]) for file in row["counts"]}
 
 
 def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:
@@ -135,10 +155,10 @@ def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:
     return sorted(ResultFile(table, info.base_name, info.size, info.mtime_ns) for info in found)
 
 
-def files_by_week(run: RunFolders) -> dict[str | None, list[ResultFile]]:
+def files_by_week(run: RunFolders | None) -> dict[str | None, list[ResultFile]]:
     """Of an evaluation. A week without files gives an empty list."""
     by_week = defaultdict(list)
-    for file in (file for table in TABLES_OF_JOB["evaluate"] for file in files_of_table(run, table)):
+    for file in (file for table in TABLES_OF_JOB["evaluate"] if run for file in files_of_table(run, table)):
         by_week[week_of_file(file.name)].append(file)
     return by_week
 
@@ -167,7 +187,30 @@ def reuse_files(engine: Engine, wanted: Collection[ResultFile], earlier: RunFold
         engine.run(Dataset.of(shares).through(copy), "copying the unchanged tables")
 
 
+def _write(run: RunFolders, fingerprints: Mapping[Period, str], counts: Counts[Group]) -> Iterator[Collect]:
+    """As cells whose partition is the grain. With no first slicing, they do not add to `all` again."""
+    of_row = np.array([fingerprints.get(group[2:], "") for group in counts.keys])
+    for fingerprint in filter(None, np.unique(of_row).tolist()):
+        own = counts.take(np.flatnonzero(of_row == fingerprint))
+        cells = own.renamed([Cell(grain, model, -1, segment, at) for model, segment, grain, at in own.keys])
+        yield Collect(_CACHED, (fingerprint, save_state_file(run, cells), cells.nbytes))
+
+
+def _read(output: StoragePath, name: str) -> Counts[Group]:
+    try:
+        cells = load_state_file(output, name)
+    except DamagedCountsError as error:  # unlike the ledger's counts, these can be made again at once
+        raise OutputChangedError(str(error)) from None
+    return cells.renamed([Group(model, segment, grain, at) for grain, model, _, segment, at in cells.keys])
+
+
+def _cached(row: Mapping[str, Any]) -> Cached:
+    state_files = {file["file"]: file["bytes"] for file in row["counts"]}
+    return Cached([ResultFile(**file) for file in row["files"]], row["inexact_groups"], state_files)
+
+
 def _stored_rows(run: RunFolders, columns: list[str] | None = None) -> list[dict[str, Any]]:
+    """None if the run has no cache, or a damaged one."""
     try:
         tables = [read_checksummed(file).read(columns, use_threads=False) for file in run.files(CACHE)]
     except DamagedCountsError:

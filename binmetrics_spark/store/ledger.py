@@ -18,9 +18,10 @@ from binmetrics_spark.counts.scan_stats import RowCount, ScanStats, StatKey, add
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.plan import Plan
+from binmetrics_spark.settings import Settings
 from binmetrics_spark.store.layout import PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
-from binmetrics_spark.store.signature import Signature
+from binmetrics_spark.store.signature import Signature, input_name
 from binmetrics_spark.tables.schemas import FLAG, TEXT, TEXTS, WHOLE
 
 _STAT = pa.struct({"period": TEXT, "kind": TEXT, "subject": TEXT, "rows": WHOLE, "example_file": TEXT})
@@ -270,12 +271,12 @@ def save_ledger(run: RunFolders, ledger: Ledger) -> None:
     write_checksummed(run.folder(PARTITIONS), pa.Table.from_pylist(rows, _SCHEMA))
 
 
-def load_ledger(run: RunFolders, inputs: Sequence[str] = ()) -> Ledger:
-    """`inputs` name what the run read, which a ledger before format version 3 does not say."""
+def load_ledger(run: RunFolders, settings: Settings) -> Ledger:
+    """The run's `settings` name its input, which a ledger before format version 3 does not."""
     table, signature = _stored(run).read(), cache(Signature)
     rows = table.to_pylist()
     if shared := table.schema.metadata.get(b"signature"):
-        text = json.dumps(json.loads(shared) | {"inputs": inputs})
+        text = json.dumps(json.loads(shared) | {"inputs": [*filter(None, [input_name(settings)])]})
         rows = [row | {"signature": text} for row in rows]
     entries = [_entry(row, signature(row["signature"])) for row in rows]
     return Ledger(_with_hidden_days(entries) if shared else entries, run.output)

@@ -9,7 +9,6 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.weeks import rollups, weeks_of
-from binmetrics_spark.pipeline import coarsened
 from binmetrics_spark.store import cache, state_files, vacuum
 from binmetrics_spark.tables.schemas import MONITORING
 from tests.store.nights import warnings
@@ -53,7 +52,7 @@ def loaded(monkeypatch):
         periods.update(cell.period for cell in counts.keys)
         return counts
 
-    assert coarsened.load_state_file is load  # imported already, so the monitor's own counts are not watched
+    assert cache.load_state_file is load  # imported already, so the monitor's own counts are not watched
     monkeypatch.setattr(state_files, "load_state_file", watched)
     return periods
 

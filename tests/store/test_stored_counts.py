@@ -170,7 +170,7 @@ def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
 def test_counts_from_before_a_setting_existed_serve_its_default(warehouse):
     write_days(warehouse.input, days=1, rows=50)
     run = RunFolders(locate(str(warehouse.output), None), run_of(warehouse.run())["run_id"])
-    ledger, (path,) = load_ledger(run), warehouse.output.glob("partitions/*/*")
+    ledger, (path,) = load_ledger(run, plan_of().settings), warehouse.output.glob("partitions/*/*")
     (entry,) = ledger.entries
     older = {name: value for name, value in entry.signature.values.items() if name != "timezone"}
     path.unlink()
