@@ -11,14 +11,7 @@ from binmetrics_spark.counts.arrivals import LabelAges
 from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
-from binmetrics_spark.errors import (
-    DamagedCountsError,
-    OutputError,
-    counted,
-    log,
-    some,
-    warn,
-)
+from binmetrics_spark.errors import DamagedCountsError, OutputError, counted, log, some, warn
 from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.plan import Head, Plan
@@ -104,7 +97,7 @@ def shown_part(ledger: Ledger, plan: Plan) -> Ledger:
         for entry in ledger.entries
         if not entry.set_aside and may_be_in_range(entry.folder, plan.timing)
     )
-    shown = (_as_history(entry.shown, plan.head) if entry.expired else entry.shown for entry in entries)
+    shown = (_without_faults(entry.shown, plan.head) if entry.expired else entry.shown for entry in entries)
     return replace(ledger, entries=sorted(shown, key=lambda entry: entry.partition))
 
 
@@ -130,9 +123,8 @@ def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry]
         stored, wanted, known = last[name], listed[name], {*last[name].listing}
         if wanted.files > stored.files and wanted.hourly == stored.hourly:
             old_files[name] = [file for file in source.partitions[name] if stamp_of(file) in known]
-        if not stored.fingerprint or stored.fingerprint != (
-            fingerprint(old_files[name]) if name in old_files else wanted.fingerprint
-        ):
+        expected = fingerprint(old_files[name]) if name in old_files else wanted.fingerprint
+        if not stored.fingerprint or stored.fingerprint != expected:
             continue
         if reason := _why_recount(stored, wanted, damaged):
             reasons[reason] += 1
@@ -140,9 +132,8 @@ def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry]
             listing = stored.listing if name in old_files else wanted.listing
             reused[name] = replace(stored, signature=wanted.signature, listing=listing, hidden=())
     for reason, partitions in reasons.items():
-        (warn if "damaged" in reason else log.info)(
-            "recounting %s %s", counted(partitions, "partition"), reason
-        )
+        tell = warn if "damaged" in reason else log.info
+        tell("recounting %s %s", counted(partitions, "partition"), reason)
     reused, to_relabel = source.with_same_labels(reused)
     to_count = [listed[name] for name in source.in_range if name not in reused or name in old_files]
     counted_files = {file for name in reused.keys() & old_files.keys() for file in old_files[name]}
@@ -150,14 +141,9 @@ def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry]
 
 
 def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
-    then, now = stored.signature.plan, wanted.signature.plan
     changed = stored.signature.changes(wanted.signature)
-    if changed == ["threshold"]:  # one model's new threshold leaves the days without that model alone
-        models = filter(
-            now.head.has_scores, rows_by_subject(stored.stats, MODEL) if now.head.is_long else now.head.score
-        )
-        is_same = all(then.head.thresholds_of(model) == now.head.thresholds_of(model) for model in models)
-        changed *= not (is_same and then.head.most_thresholds == now.head.most_thresholds)
+    if changed == ["threshold"] and _has_same_thresholds(stored, wanted.signature.plan.head):
+        changed = []
     reasons = {
         f"because these settings changed: {some(changed)}": changed,
         "because the grain changed to hours": wanted.hourly and not stored.hourly,
@@ -166,6 +152,15 @@ def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
         "whose stored counts are damaged": damaged & stored.state_files.keys(),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _has_same_thresholds(stored: Entry, now: Head) -> bool:
+    """One model's new threshold leaves the days without that model alone."""
+    then = stored.signature.plan.head
+    models = filter(now.has_scores, rows_by_subject(stored.stats, MODEL) if now.is_long else now.score)
+    return then.most_thresholds == now.most_thresholds and all(
+        then.thresholds_of(model) == now.thresholds_of(model) for model in models
+    )
 
 
 def _with_fresh_counts(
@@ -187,8 +182,8 @@ def _with_fresh_counts(
     return entries | {entry.partition: entry for entry in relabelled.entries}
 
 
-def _as_history(entry: Entry, head: Head) -> Entry:
-    """Without the faults of its rows, which nobody can mend, and without decisions of another column."""
+def _without_faults(entry: Entry, head: Head) -> Entry:
+    """Nobody can mend the rows of history. Its decisions count only if they are of tonight's column."""
     then = entry.signature.plan
     dropped = {*Status.__members__, NO_AMOUNT}
     dropped |= {"prediction"} if then.head.prediction != head.prediction else set()
@@ -196,9 +191,8 @@ def _as_history(entry: Entry, head: Head) -> Entry:
 
 
 def _require_intact(history: Iterable[Entry], damaged: set[str]) -> None:
-    if lost := sorted(
-        {entry.folder or TOP_FOLDER for entry in history if damaged & entry.state_files.keys()}
-    ):
+    lost = sorted({entry.folder or TOP_FOLDER for entry in history if damaged & entry.state_files.keys()})
+    if lost:
         raise OutputError(
             f"the history of {counted(len(lost), 'partition')} ({some(lost, 3)}) is damaged. "
             "Restore the folder `counts`, or discard that part with --forget PARTITION"
@@ -213,7 +207,8 @@ def _tell_of_gaps(shown: Ledger, last: Collection[Entry], plan: Plan) -> None:
             *sorted(lacking_models(then.head, plan.head)),
             *map(",".join, lacking_slicings(then.segmenting, plan.segmenting)),
         ]
-        added += ["hour"] * ("hour" in plan.timing.grain and not any(entry.hourly for entry in last))
+        if "hour" in plan.timing.grain and not any(entry.hourly for entry in last):
+            added.append("hour")
         if added:
             warn(
                 "the figures by %s cover only the days in the input: history was counted without them",

@@ -167,14 +167,12 @@ class _Night:
             for day in dated - self.written_to
             if self.plan.settings.keep_expired or not in_range(day.period)
         }
-        return expired | lost.keys() & self._cut_by_retention(
-            self._oldest_first(self.stored.keys() - expired)
-        )
+        remaining = self._oldest_first(self.stored.keys() - expired)
+        return expired | lost.keys() & self._cut_by_retention(remaining)
 
     def warn_of(self, expired: Set[Day]) -> None:
-        shown = [
-            day for day in expired if day.folder is None and PeriodRule(self.plan.timing).in_range(day.period)
-        ]
+        in_range = PeriodRule(self.plan.timing).in_range
+        shown = [day for day in expired if day.folder is None and in_range(day.period)]
         if shown:
             log.info("keeping the history of %s", _described(shown))
         oldest = self._oldest_first(self.present.keys() - expired)[:1]
@@ -186,9 +184,9 @@ class _Night:
             for day in shown
             if self.present[day] > self.were_present[day] or not (is_usual or day in self.were_expired)
         }
-        doubtful = {day for day in is_news if self.present[day]} | (
-            set() if self.plan.settings.keep_expired else holes
-        )
+        doubtful = {day for day in is_news if self.present[day]}
+        if not self.plan.settings.keep_expired:
+            doubtful |= holes
         if listed := sorted(doubtful, key=_order):
             sizes = (
                 f"{self.present[day]:,} of the {self.stored[day]:,} rows of {day.period}" for day in listed
@@ -227,10 +225,8 @@ def _fullest_versions(
     versions = defaultdict(list)
     for entry in _without_redated(entries, tonight):
         versions[entry.set_aside or tonight.run_id].append(entry.shown)
-    rows, present = (
-        {name: days.rows(version) for name, version in versions.items()},
-        days.rows(tonight.counted),
-    )
+    rows = {name: days.rows(version) for name, version in versions.items()}
+    present = days.rows(tonight.counted)
     # If the days that shrank are whole again, the last run saw a half-written input.
     shrunk = rows.get(_REPLACED, Counter())
     if sum(1 if present[day] >= shrunk[day] else -1 for day in shrunk if present[day]) <= 0:

@@ -163,21 +163,14 @@ class Entry:
             by_age=[name for name in self.by_age if name not in names],
         )
 
-    def with_state_files(self, state_files: Sequence[WrittenStateFile]) -> Self:
+    def with_state_files(self, files: Sequence[WrittenStateFile]) -> Self:
         """Beside its own. Only what a successful task reported is listed, so a retry counts no row twice."""
         return replace(
             self,
-            state_files=self.state_files | {state_file.name: state_file.size for state_file in state_files},
-            own_bytes=self.own_bytes
-            | {state_file.name: state_file.partitions[self.partition] for state_file in state_files},
-            by_age=[
-                *self.by_age,
-                *(state_file.name for state_file in state_files if state_file.has_arrivals),
-            ],
-            cells=self.cells
-            + sum(
-                state_file.cells[self.partition] for state_file in state_files if not state_file.has_arrivals
-            ),
+            state_files=self.state_files | {file.name: file.size for file in files},
+            own_bytes=self.own_bytes | {file.name: file.partitions[self.partition] for file in files},
+            by_age=[*self.by_age, *(file.name for file in files if file.has_arrivals)],
+            cells=self.cells + sum(file.cells[self.partition] for file in files if not file.has_arrivals),
         )
 
     def with_counts_of(self, old: Self | None) -> Self:
@@ -223,7 +216,7 @@ class Ledger:
 
     @property
     def state_file_sizes(self) -> dict[str, int]:
-        return {state_file: size for entry in self.entries for state_file, size in entry.state_files.items()}
+        return {name: size for entry in self.entries for name, size in entry.state_files.items()}
 
     def gaps(self, calendar: Calendar, plan: Plan) -> Gaps:
         gaps = Gaps()
@@ -256,10 +249,7 @@ def save_ledger(run: RunFolders, ledger: Ledger) -> None:
             **vars(entry),
             "signature": entry.signature.text,
             "arrival_chunks": entry.by_age,
-            "counts": [
-                (state_file, size, entry.own_bytes.get(state_file))
-                for state_file, size in entry.state_files.items()
-            ],
+            "counts": [(name, size, entry.own_bytes.get(name)) for name, size in entry.state_files.items()],
             "ids": entry.ids and {"numbers" if isinstance(entry.ids.low, int) else "texts": entry.ids},
             "tally": [
                 (*key[1:], count.rows, count.example_file if key.kind in Status.__members__ else "")
@@ -298,7 +288,7 @@ def _entry(row: Mapping[str, Any], signature: Signature) -> Entry:
         signature=signature,
         by_age=row.get("arrival_chunks", ()),
         listing=tuple(FileStamp(**file) for file in row.get("listing", ())),
-        state_files={state_file["file"]: state_file["bytes"] for state_file in row["counts"]},
+        state_files={file["file"]: file["bytes"] for file in row["counts"]},
         own_bytes={
             file["file"]: file["own_bytes"] for file in row["counts"] if file.get("own_bytes") is not None
         },
