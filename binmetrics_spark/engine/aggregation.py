@@ -21,9 +21,11 @@ def aggregate(
     """Leaves the state of all items in each of the `aggregators`."""
     # Each one's shards follow those of the one before it.
     places = [(index, at) for index, aggregator in enumerate(aggregators) for at in range(aggregator.shards)]
+    # Threads fill the cached properties of what the originals share, which breaks a copy that is under way.
+    blank = deepcopy(aggregators)
 
     def add_up(items: Iterator[Item]) -> Iterator[Any]:
-        copies = deepcopy(aggregators)
+        copies = deepcopy(blank)
         for item in items:
             for index, copy in enumerate(copies):
                 yield from passed_on(index, copy.add(item) or ())

@@ -220,7 +220,7 @@ class FolderTransaction(Transaction):
 
     def store_ledger(self, ledger: Ledger) -> None:
         """It must not bury the history that another run has counted meanwhile."""
-        if any(entry.expired or entry.signature.can_have_history for entry in ledger.entries):
+        if any(entry.can_be_history for entry in ledger.entries):
             seen, newest = (
                 runs.get("evaluate", {}).get("run_id") for runs in (self.earlier, newest_runs(self.output))
             )

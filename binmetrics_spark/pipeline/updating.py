@@ -20,7 +20,7 @@ from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
 from binmetrics_spark.store.history import TOP_FOLDER, Tonight, with_history, without_forgotten
-from binmetrics_spark.store.ledger import Entry, Ledger, load_ledger
+from binmetrics_spark.store.ledger import STALE, Entry, Ledger, load_ledger
 from binmetrics_spark.store.result_tables import FolderTables
 from binmetrics_spark.store.signature import Signature
 from binmetrics_spark.store.state_files import damaged_state_files
@@ -200,17 +200,17 @@ def _require_intact(history: Iterable[Entry], damaged: set[str]) -> None:
 
 
 def _tell_of_gaps(shown: Ledger, last: Collection[Entry], plan: Plan) -> None:
-    """In the night of the change. From then on, the notes in `metrics` do."""
-    for signature in {entry.signature for entry in last} if shown.history else ():
-        then = signature.plan
-        added = [
-            *sorted(lacking_models(then.head, plan.head)),
-            *map(",".join, lacking_slicings(then.segmenting, plan.segmenting)),
-        ]
-        if "hour" in plan.timing.grain and not any(entry.hourly for entry in last):
-            added.append("hour")
-        if added:
-            warn(
-                "the figures by %s cover only the days in the input: history was counted without them",
-                some(added),
-            )
+    """In the night of the change. From then on, the notes in the tables do."""
+
+    def lacking(entries: Collection[Entry]) -> set[str]:
+        found = {"hour"} if "hour" in plan.timing.grain and not all(at.hourly for at in entries) else set()
+        for then in {entry.signature: entry.signature.plan for entry in entries}.values():
+            found |= lacking_models(then.head, plan.head)
+            found |= {*map(",".join, lacking_slicings(then.segmenting, plan.segmenting))}
+        return found
+
+    if added := lacking(shown.history) & lacking([entry for entry in last if entry.fingerprint != STALE]):
+        warn(
+            "the figures by %s cover only the days in the input: history was counted without them",
+            some(sorted(added)),
+        )

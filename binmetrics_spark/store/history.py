@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -24,8 +24,8 @@ from binmetrics_spark.store.signature import Signature
 TOP_FOLDER = "."  # as users name it
 # In place of a run's id: counts that gave way to fewer rows. They wait one run, and sort before all others.
 _REPLACED = "-"
-# Retention cuts at one point in time, so the oldest day loses this many times more rows than the next.
-_CUT_OFF = 10
+# Retention ends at one point in time, so the last day that it cuts loses this many times more than the next.
+_CUT_OFF = 2
 # Of the usual day's rows. An older day with fewer is a few wrong dates, which retention may not reach.
 _STRAY = 0.05
 # Of the counts that were set aside while all of their rows are still in the input.
@@ -86,13 +86,13 @@ def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
         ),
         *set_aside(days.cut(stored, replaced), _REPLACED),
         *set_aside(spare, tonight.run_id),
-        *_of_other_settings(others, conflicts, tonight),
+        *_of_other_settings(others, conflicts, {day_of(day.period) for day in expired}, tonight),
     ]
 
 
 def set_aside(entries: Iterable[Entry], since: str) -> list[Entry]:
     """Without those that could never become history."""
-    kept = (entry.shown for entry in entries if entry.expired or entry.signature.can_have_history)
+    kept = (entry.shown for entry in entries if entry.can_be_history)
     return [replace(entry, hidden=(), set_aside=entry.set_aside or since) for entry in kept if entry.stats]
 
 
@@ -188,29 +188,37 @@ class _Night:
         if not self.plan.settings.keep_expired:
             doubtful |= holes
         if listed := sorted(doubtful, key=_order):
-            sizes = (
-                f"{self.present[day]:,} of the {self.stored[day]:,} rows of {day.period}" for day in listed
-            )
             warn(
-                "the input has %s, so the results keep the stored counts. To count the input as it is, "
-                "give --forget %s once",
-                some(sizes, 3),
+                "the input has %s. The results keep the stored counts, which is right after retention. "
+                "After a correction, give --forget %s once",
+                some(map(self._size, listed), 3),
                 shlex.join(day.period for day in listed[:10]),
             )
+        if oldest == self._oldest_first(self.present) and oldest and oldest[0] in self.lost:
+            warn(
+                "the input has %s, and so have the results. If retention took the others, give a period "
+                "that is shorter than retention, since history is kept by whole periods",
+                self._size(oldest[0]),
+            )
+
+    def _size(self, day: Day) -> str:
+        return f"{self.present[day]:,} of the {self.stored[day]:,} rows of {day.period}"
 
     def _cut_by_retention(self, days: Sequence[Day]) -> Sequence[Day]:
         """Of the days that the input still has, the oldest first. A correction reaches newer ones too."""
         lost_files = [*takewhile(lambda day: day in self.lost and day not in self.written_to, days)]
-        # The newest day may have gained more rows than it lost, so it proves nothing.
-        if 0 < len(lost_files) < len(days) - 1:
-            return lost_files
         if len(days) < 2:
-            has_moved_on = any(day not in self.stored for day in self.present) or any(
-                day not in self.present for day in self.were_present
-            )
+            has_moved_on = self.present.keys() - self.stored or self.were_present.keys() - self.present
             return days if lost_files or has_moved_on else []
-        change = self.lost[days[1]] if len(days) == 2 else abs(self.stored[days[1]] - self.present[days[1]])
-        return days[:1] if self.lost[days[0]] > _CUT_OFF * change else []
+        # The newest day may have gained more rows than it lost, so it proves nothing.
+        cut = len(lost_files) if len(lost_files) < len(days) - 1 else 0
+        for place, (day, later) in enumerate(pairwise(days[:-1] if len(days) > 2 else days), 1):
+            change = self.lost[later] if later == days[-1] else abs(self.stored[later] - self.present[later])
+            if self.lost[day] > _CUT_OFF * change * max(1, self.stored[day] / self.stored[later]):
+                cut = max(cut, place)
+            elif self.lost[day] <= self.present[day]:  # late rows keep a little of several expired days
+                break
+        return days[:cut]
 
     def _oldest_first(self, days: Iterable[Day]) -> list[Day]:
         sizes = {day: self.stored[day] or self.present[day] for day in days if _order(day)}
@@ -273,25 +281,32 @@ def _as_history(entry: Entry, folders: Collection[str]) -> Entry:
 
 
 def _of_other_settings(
-    entries: Sequence[Entry], conflicts: Mapping[Signature, list[str]], tonight: Tonight
+    entries: Sequence[Entry], conflicts: Mapping[Signature, list[str]], history: Set[str], tonight: Tonight
 ) -> list[Entry]:
-    kept = set_aside(entries, tonight.run_id)
-    only_copies = [entry for entry in kept if entry.expired or not {*entry.listing} <= tonight.files]
     present = {day_of(period) for entry in tonight.counted for period in entry.periods}
+    # Every frame is another input, so only the days that leave are worth their room.
+    entries = [
+        entry
+        if entry.signature.values["inputs"] or entry.set_aside
+        else entry.only(lambda period: day_of(period) not in present)
+        for entry in entries
+    ]
+    kept = set_aside(entries, tonight.run_id)
+    only_copies = [
+        entry for entry in kept if entry.expired or not (entry.listing and {*entry.listing} <= tonight.files)
+    ]
     leaving = [entry for entry in only_copies if entry.set_aside == tonight.run_id]
-    if days := {
-        Day(day)
-        for entry in leaving
-        for day in map(day_of, entry.periods)
-        if entry.expired or day not in present
-    }:
+    days = {
+        day for entry in leaving for day in map(day_of, entry.periods) if entry.expired or day not in present
+    }
+    if days - history:
         changed = conflicts[leaving[0].signature]
-        warn(
-            "the history of %s is left out, because %s changed. It is back when you undo that%s",
-            _described(days),
-            some(f"`{name}`" for name in changed),
-            ", or give --keep-expired once" * (changed == ["input"]),
-        )
+        reason = f"{some(f'`{name}`' for name in changed)} changed. It is back when you undo that"
+        if changed == ["input"] and tonight.signature.values["inputs"]:
+            reason += ", or give --keep-expired once"
+        elif changed == ["input"]:
+            reason = "a DataFrame may hold other data. To keep it, give keep_expired=True on every run"
+        warn("the history of %s is left out, because %s", _described([*map(Day, days - history)]), reason)
     needed = {
         *sorted({entry.set_aside for entry in kept})[-_SPARE_SETTINGS:],
         *(entry.set_aside for entry in only_copies),

@@ -122,6 +122,10 @@ class Entry:
         """Format version 2 added `//` and an id to the name of history whose folder was still there."""
         return self.partition.partition("//")[0]
 
+    @property
+    def can_be_history(self) -> bool:
+        return self.expired or bool(self.signature.values["period"])
+
     @cached_property
     def rows_by_period(self) -> dict[str, int]:
         by_period: dict[str, ScanStats] = defaultdict(dict)

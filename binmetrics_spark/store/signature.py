@@ -44,10 +44,6 @@ class Signature:
     def plan(self) -> Plan:
         return Plan.of_json(self.text)
 
-    @property
-    def can_have_history(self) -> bool:
-        return bool(self.values["period"] and self.values["inputs"])
-
     def with_input_of(self, now: "Signature") -> "Signature":
         inputs = now.values["inputs"]
         return (

@@ -23,7 +23,7 @@ EXPIRED = "some of the group's partitions have expired, and this needs their row
 INEXACT_EXPIRED = "not exact: some of the group's partitions have expired"
 SHORT_WINDOW = "short window"
 FROM_HISTOGRAM = "not exact: this threshold is newer than some expired days, whose histograms stand in"
-NOT_COVERED = "covers only the days that were in the input when this segment or model was added"
+NOT_COVERED = "leaves out the days that had expired before its segment or model was added"
 PREDATED = "some of the group's partitions have expired, and their counts predate this metric"
 
 

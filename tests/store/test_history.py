@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 import binmetrics_spark as bm
-from tests.store.nights import LOGS, Folders, assert_holds, day, logged, total, warnings
+from tests.store.nights import LOGS, FlatDelta, Folders, assert_holds, day, logged, total, warnings
 from tests.support.files import assert_same_tables, row_of, rows_by, rows_of, run_of
 
 ROWS = pd.concat(map(logged, range(5)), ignore_index=True)
@@ -53,6 +53,45 @@ def test_a_day_that_retention_has_cut_is_kept_whole(log, minute):
         result, rows = log.run(), pd.concat([rows, new])
         assert_holds(result, rows)
         assert advice(result) == [day(0)] * (night == 0)  # until it is seen to do so every night
+
+
+@pytest.mark.parametrize("step", [-1, 1], ids=["late events", "late loads"])
+def test_retention_by_another_column_may_cut_several_days(tmp_path, step):
+    def load(number):
+        days = [day(number + 2 * step)] * 2 + [day(number + step)] * 10 + [day(number)] * 88
+        return logged(number).assign(day=days, load=number)
+
+    log = FlatDelta(tmp_path)
+    for last in range(6, 11):
+        rows = pd.concat(map(load, range(last + 1)))
+        log.reorganise(rows[rows.load > last - 7])
+        assert_holds(log.run(), rows)
+
+
+def test_retention_is_told_from_an_erasure_on_the_same_night(log):
+    log.delete(f"user == 7 or (day == '{day(0)}' and minute < 12)")
+    assert_holds(log.run(), ROWS[(ROWS.day == day(0)) | (ROWS.user != 7)])
+
+
+def test_a_period_that_outlasts_retention_is_warned_of(log):
+    rows = pd.concat([ROWS, logged(5, rows=60)]).assign(month="2026-01")
+    log.reorganise(rows[rows.day < day(5)])
+    log.run(period="month")
+    log.reorganise(rows[rows.day > day(0)])
+    assert "460 of the 500 rows of 2026-01, and so have the results" in warnings(log.run(period="month"))
+
+
+def test_the_days_that_leave_a_frame_are_set_aside_until_they_are_asked_for(tmp_path):
+    def run(first, **settings):
+        return bm.evaluate(
+            ROWS[ROWS.day >= day(first)], period="day", output=tmp_path, keep_runs=1, **settings
+        )
+
+    assert warnings(run(0)) == warnings(run(0)) == ""
+    for first in (1, 2):
+        assert_holds(result := run(first), ROWS[ROWS.day >= day(first)])
+        assert f"({day(first - 1)}) is left out, because a DataFrame may hold other data" in warnings(result)
+    assert_holds(run(3, keep_expired=True), ROWS)
 
 
 def test_a_day_in_the_middle_is_kept_with_a_warning(log):
@@ -157,7 +196,7 @@ def test_a_new_threshold_has_bounds_on_expired_days(log):
 
 def test_a_new_segment_and_model_cover_the_days_in_the_input(expired):
     result = expired.run(segment="country", score=["score", "other"])
-    assert "the figures by other, country cover only the days in the input" in warnings(result)
+    assert "the figures by country, other cover only the days in the input" in warnings(result)
     present = ROWS[ROWS.day >= day(2)]
     cases = {
         ("score", "all"): (ROWS, False),
@@ -194,7 +233,8 @@ def test_history_of_other_settings_is_set_aside_and_comes_back(expired, change):
     )
     expired.delete(f"day < '{day(3)}'")
     assert warnings(expired.run(**change)) == ""
-    assert_holds(expired.run(), ROWS)
+    assert_holds(result := expired.run(), ROWS)
+    assert warnings(result) == ""
     assert sorted(rows_by(expired.run(**change), "period")) == [day(2), day(3), day(4)]
 
 
