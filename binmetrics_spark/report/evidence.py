@@ -15,7 +15,7 @@ from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.metrics.intervals import critical_z
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import is_provisional
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.settings import Settings
 
 QUALITIES = ("roc_auc", "f1", "accuracy")  # a model is judged by the first that it has
@@ -37,10 +37,11 @@ def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
     if not (view.settings.segment and view.head.has_labels):
         return {model: {} for model in view.models}
     totals = {model: _totals(view, model) for model in view.models}
-    rows, balances = defaultdict(list), defaultdict[str, dict[str, Row]](dict)
-    for row in view.rows("metrics", grain=ALL, metric={name for total in totals.values() for name in total}):
-        if row["segment"] != ALL and row["metric"] in totals[row["model"]] and view.is_shown(row):
-            rows[row["model"], row["metric"]].append(row)
+    metrics = view.rows("metrics", grain=ALL, metric={name for total in totals.values() for name in total})
+    rows = rows_by(
+        (row for row in metrics if row["segment"] != ALL and view.is_shown(row)), "model", "metric"
+    )
+    balances: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in view.rows("class_balance", grain=ALL):
         balances[row["model"]][row["segment"]] = row | {"expected": 0.0}
     # A ratio is NULL without positives, and then only this table tells how many were expected.

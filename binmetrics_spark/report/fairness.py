@@ -1,12 +1,11 @@
 """The gaps between protected groups, over all periods."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
 from binmetrics_spark.errors import some
 from binmetrics_spark.metrics.fairness import CALIBRATION, CRITERIA
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Row, View, rows_by
 
 _NO_GAP = "no gap between the groups' rates is beyond chance"
 
@@ -25,22 +24,20 @@ class ProtectedColumn(NamedTuple):
 
 
 def protected_columns(view: View) -> list[ProtectedColumn]:
-    found: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
-    for row in filter(view.is_shown, view.totals("fairness") if view.settings.protected else ()):
-        found[row["model"], row["column"]][row["metric"]] = row
+    rows = filter(view.is_shown, view.totals("fairness") if view.settings.protected else ())
+    found = rows_by(rows, "model", "column")
     return [
-        ProtectedColumn(
-            model,
-            column,
-            [
-                Criterion(name, metrics, rows[f"{name}_difference"], rows[f"{name}_ratio"])
-                for name, metrics in CRITERIA.items()
-                if f"{name}_ratio" in rows
-            ],
-        )
-        for (model, column), rows in sorted(
-            found.items(), key=lambda gap: (view.models.index(gap[0][0]), gap[0])
-        )
+        ProtectedColumn(model, column, _criteria(found[model, column]))
+        for model, column in sorted(found, key=lambda key: (view.models.index(key[0]), key))
+    ]
+
+
+def _criteria(rows: list[Row]) -> list[Criterion]:
+    named = {row["metric"]: row for row in rows}
+    return [
+        Criterion(name, metrics, named[f"{name}_difference"], named[f"{name}_ratio"])
+        for name, metrics in CRITERIA.items()
+        if f"{name}_ratio" in named
     ]
 
 

@@ -1,7 +1,6 @@
 """A monitor's alerts and incidents, as the summaries tell of them."""
 
 import json
-from collections import defaultdict
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from binmetrics_spark.counts.periods import period_order
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.wording import TESTED_SIGNALS, Cause, Reason
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.view import Place, Row, View
+from binmetrics_spark.report.view import Place, Row, View, rows_by
 
 # `alert` cannot be filtered at the source, so finding alerts means reading rows.
 _MOST_ROWS_SEARCHED = 300_000
@@ -86,9 +85,7 @@ def _alerting(table: pa.Table) -> list[Row]:
 
 def _gather(rows: list[Row], periods: list[str]) -> list[Alert]:
     age = {period: len(periods) - 1 - at for at, period in enumerate(periods)}
-    series = defaultdict(list)
-    for row in sorted(rows, key=lambda row: (age[row["period"]], row["p_value"] or 0, row["segment"])):
-        series[row["model"], row["segment"], row["signal"]].append(row)
+    rows = sorted(rows, key=lambda row: (age[row["period"]], row["p_value"] or 0, row["segment"]))
     return [
         Alert(
             place=Place(*(newest[name] for name in Place._fields)),
@@ -96,7 +93,7 @@ def _gather(rows: list[Row], periods: list[str]) -> list[Alert]:
             age=age[newest["period"]],
             earlier=list(dict.fromkeys(row["period"] for row in older if row["period"] != newest["period"])),
         )
-        for newest, *older in series.values()
+        for newest, *older in rows_by(rows, "model", "segment", "signal").values()
     ]
 
 

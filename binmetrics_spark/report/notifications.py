@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlencode
@@ -15,7 +14,7 @@ from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.notify_urls import service_of, unlogged
 from binmetrics_spark.report.incidents import find_incidents
 from binmetrics_spark.report.text import visible
-from binmetrics_spark.report.view import View
+from binmetrics_spark.report.view import View, rows_by
 from binmetrics_spark.report.wording import readable
 from binmetrics_spark.store.outbox import Mailbox, Notification, Outbox
 from binmetrics_spark.tables.reading import Tables
@@ -124,12 +123,11 @@ def _incidents(view: View) -> dict[str, _Status]:
 
 def _checks(view: View) -> dict[str, _Status]:
     """A check fails as a whole, so that a new period or segment is no news."""
-    failures: dict[str, list[str]] = defaultdict(list)
     rows = view.rows("checks", ["check", "segment", "passed", "message"])
-    for row in sorted(rows, key=lambda row: (row["check"], row["segment"] != ALL, row["message"])):
-        failures[row["check"]] += [] if row["passed"] else [readable(row["message"], row["segment"])]
+    rows.sort(key=lambda row: (row["check"], row["segment"] != ALL, row["message"]))
     statuses = {}
-    for check, failed in failures.items():
+    for check, outcomes in rows_by(rows, "check").items():
+        failed = [readable(row["message"], row["segment"]) for row in outcomes if not row["passed"]]
         more = [f"and {rest:,} more"] if (rest := len(failed) - _MOST_OUTCOMES) > 0 else []
         body = "\n".join([*failed[:_MOST_OUTCOMES], *more]) or f"{visible(quoted(check))} passed."
         # Some services merge messages by their title, and not all of them escape a user's text in it.

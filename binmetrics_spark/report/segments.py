@@ -1,6 +1,5 @@
 """The table of segments, by the evidence against them, and which segments most deserve their charts."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -12,7 +11,7 @@ from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.evidence import CALIBRATION, QUALITIES, Evidence, evidence_by_model
 from binmetrics_spark.report.headline import Figure, figure_of
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Row, View, rows_by
 
 MOST_ROWS = 2000  # of all models' tables together
 _BESIDE = {
@@ -80,17 +79,13 @@ class SegmentTable:
 
 def segment_tables(view: View) -> list[SegmentTable]:
     """One for each model. None where the rows were not sliced."""
-    balances = defaultdict(list)
-    for row in view.rows("class_balance", ["model", "segment", "rows", "positives"], grain=ALL):
-        if row["segment"] != ALL:
-            balances[row["model"]].append(row)
+    sizes = view.rows("class_balance", ["model", "segment", "rows", "positives"], grain=ALL)
+    balances = rows_by((row for row in sizes if row["segment"] != ALL), "model")
     if not balances:
         return []
     metrics = view.read("metrics", _COLUMNS, grain=ALL, metric=_METRICS)
-    values: dict[str, dict[tuple[str, str], Row]] = defaultdict(dict)
     shown = pc.field("threshold").isin([None, *map(view.threshold_of, view.models)])
-    for row in filter(view.is_shown, metrics.filter(shown).to_pylist()):
-        values[row["model"]][row["segment"], row["metric"]] = row
+    values = rows_by(filter(view.is_shown, metrics.filter(shown).to_pylist()), "model")
     evidence = evidence_by_model(view)
     return [_table(model, balances[model], values[model], evidence[model]) for model in view.models]
 
@@ -107,10 +102,9 @@ def by_priority(tables: Sequence[SegmentTable], flagged: Sequence[str]) -> list[
     return list(dict.fromkeys([*(segment for segment in flagged if segment in known), *by_turns]))
 
 
-def _table(
-    model: str, balances: list[Row], values: dict[tuple[str, str], Row], evidence: dict[str, Evidence]
-) -> SegmentTable:
-    defined = {metric for (_, metric), row in values.items() if row["value"] is not None}
+def _table(model: str, balances: list[Row], rows: list[Row], evidence: dict[str, Evidence]) -> SegmentTable:
+    values = {(row["segment"], row["metric"]): row for row in rows}
+    defined = {row["metric"] for row in rows if row["value"] is not None}
     ranked_by = next((metric for metric in QUALITIES if metric in defined), None)
     rank_of = {segment: rank for rank, segment in enumerate(evidence)}
 

@@ -10,7 +10,7 @@ from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import data_of, is_stale
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.spelling import all_digits
 
 _RELATIONS = {
@@ -36,11 +36,11 @@ class Challenger(NamedTuple):
 
 
 def challengers(view: View) -> list[Challenger]:
-    totals, segments = _total_differences(view), _segment_differences(view)
-    return [
-        Challenger(model, *([row for row in rows if row["model"] == model] for rows in (totals, segments)))
-        for model in dict.fromkeys(row["model"] for row in totals)
-    ]
+    totals, segments = (
+        rows_by(_total_differences(view), "model"),
+        rows_by(_segment_differences(view), "model"),
+    )
+    return [Challenger(model, rows, segments[model]) for model, rows in totals.items()]
 
 
 def verdict_sentences(view: View) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """A result as the summaries and the report read it: a few rows at a time, and each total only once."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,6 +158,14 @@ class View:
         return {
             grain: periods[grain] for grain in sorted(grains, key=lambda g: (order.get(g, len(order)), g))
         }
+
+
+def rows_by(rows: Iterable[Row], *columns: str) -> defaultdict[Any, list[Row]]:
+    """By the value of one column, or by the tuple of several. The rows keep their order."""
+    found, key_of = defaultdict(list), itemgetter(*columns)
+    for row in rows:
+        found[key_of(row)].append(row)
+    return found
 
 
 def columns_of(rows: Sequence[Row], names: Iterable[str]) -> Columns:

@@ -14,7 +14,7 @@ from binmetrics_spark.report.charts.explorer import explorer_chart
 from binmetrics_spark.report.charts.score_axis import CLASSES, ScoreAxis, distribution_chart
 from binmetrics_spark.report.headline import Matrix, class_matrix
 from binmetrics_spark.report.text import visible
-from binmetrics_spark.report.view import Columns, Row, View
+from binmetrics_spark.report.view import Columns, Row, View, rows_by
 from binmetrics_spark.settings import Settings
 
 MOST_CLASSES = 25
@@ -30,10 +30,7 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
         return view.grouped(table, _KEYS, columns, segment=segments, grain=ALL)
 
     def records(table: str, **wanted: Sequence[str]) -> dict[tuple[str, ...], list[Row]]:
-        found: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-        for row in view.rows(table, None, segment=segments, grain=ALL, **wanted):
-            found[row["segment"], row["model"]].append(row)
-        return found
+        return rows_by(view.rows(table, None, segment=segments, grain=ALL, **wanted), *_KEYS)
 
     charts: dict[tuple[str, ...], Json] = defaultdict(dict)
     lower_is_positive = view.settings.lower_is_positive

@@ -1,6 +1,5 @@
 """A metric's course over time."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import plotly.graph_objects as go
@@ -15,7 +14,7 @@ from binmetrics_spark.report.caveats import is_provisional, partial_periods
 from binmetrics_spark.report.charts.budget import MOST_PERIODS
 from binmetrics_spark.report.plots.lines import Line, Wanted, as_text, captions, lines_of, periods_of
 from binmetrics_spark.report.plots.style import GREY, PERCENT, colour, line_style, titled
-from binmetrics_spark.report.view import Row, View, in_order
+from binmetrics_spark.report.view import Row, View, in_order, rows_by
 from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
 
 
@@ -64,14 +63,14 @@ def _periods(view: View, wanted: Wanted) -> tuple[str, list[str]]:
 def _rows(view: View, metric: str, grain: str, lines: Sequence[Line]) -> list[dict[str, Row]]:
     """Each line's, by period."""
     models, segments = {line.group.model for line in lines}, {line.group.segment for line in lines}
-    found: dict[tuple[object, ...], dict[str, Row]] = defaultdict(dict)
-    for row in view.rows("metrics", None, metric=metric, grain=grain, model=models, segment=segments):
-        found[row["model"], row["segment"], row["threshold"]][row["period"]] = row
-    series = [found[line.group.model, line.group.segment, line.threshold] for line in lines]
-    for line, rows in zip(lines, series, strict=True):
-        if not rows:
+    rows = view.rows("metrics", metric=metric, grain=grain, model=models, segment=segments)
+    found = rows_by(rows, "model", "segment", "threshold")
+    series = []
+    for line in lines:
+        if not (own := found[line.group.model, line.group.segment, line.threshold]):
             raise SettingsError(f"there is no {metric} for model {line.group.model}")
-    if not any(row["value"] is not None for rows in series for row in rows.values()):
+        series.append({row["period"]: row for row in own})
+    if not any(row["value"] is not None for by_period in series for row in by_period.values()):
         raise SettingsError(f"{metric} is undefined in every period: {min(series[0].items())[1]['note']}")
     return series
 

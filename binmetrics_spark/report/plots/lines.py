@@ -1,6 +1,5 @@
 """The lines of a figure: one for each model, segment, period and threshold that was asked for."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import product
@@ -12,7 +11,7 @@ from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.selection import model_meant, period_meant, row_meant, segment_meant
 from binmetrics_spark.report.text import visible
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.spelling import all_digits
 
 MOST_LINES = 50
@@ -60,9 +59,8 @@ def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Lin
     if not 0 < size <= MOST_LINES:
         raise SettingsError(f"a plot takes 1 to {MOST_LINES} lines, and this one would have {size:,}")
     grain = {"grain": wanted.grain} if wanted.grain else {}
-    found = defaultdict(list)
-    for row in view.rows("class_balance", None, model=models, segment=segments, period=periods, **grain):
-        found[row["model"], row["segment"], row["period"]].append(row)
+    balances = view.rows("class_balance", None, model=models, segment=segments, period=periods, **grain)
+    found = rows_by(balances, "model", "segment", "period")
     lines = []
     for key in product(models, segments, periods):
         if not found[key]:
@@ -71,16 +69,15 @@ def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Lin
         row = row_meant(found[key], ["grain"])
         thresholds = _thresholds(view, row["model"], wanted.threshold) if by_threshold else [None]
         is_provisional = row["provisional"] and view.head.has_labels
-        lines += [Line(_group_of(row), threshold, is_provisional) for threshold in thresholds]
+        group = Group(*(row[name] for name in Group._fields))
+        lines += [Line(group, threshold, is_provisional) for threshold in thresholds]
     return lines
 
 
 def rows_of(view: View, table: str, lines: Sequence[Line], **wanted: str) -> list[list[Row]]:
     """Those of each line, from one read."""
-    keys = zip(Group._fields, zip(*(line.group for line in lines), strict=True), strict=True)
-    found = defaultdict(list)
-    for row in view.rows(table, None, **{key: set(values) for key, values in keys}, **wanted):
-        found[_group_of(row)].append(row)
+    keys = {name: {getattr(line.group, name) for line in lines} for name in Group._fields}
+    found = rows_by(view.rows(table, None, **keys, **wanted), *Group._fields)
     return [found[line.group] for line in lines]
 
 
@@ -128,10 +125,6 @@ def _thresholds(view: View, model: str, wanted: Any) -> list[float | None]:
             f"not at {unknown[0]!r}. Give that to `evaluate`"
         )
     return _once(map(float, listed(wanted)))
-
-
-def _group_of(row: Row) -> Group:
-    return Group(*(row[key] for key in Group._fields))
 
 
 def _once(items: Iterable[Any]) -> list[Any]:
