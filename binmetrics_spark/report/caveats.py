@@ -43,8 +43,7 @@ def is_stale(view: View, job: str) -> bool:
     if not (evaluation and read_by and read_by < evaluation):  # ids sort by time
         return False
     # A night that runs `compare` before `evaluate` is in order.
-    agreements = _agreements(view) if job == "compare" else []
-    return not (agreements and all(agreements))
+    return not _agrees(view, job)
 
 
 def caveat_of(view: View, job: str) -> Caveat:
@@ -55,15 +54,14 @@ def caveat_of(view: View, job: str) -> Caveat:
         return Caveat(f"From an older run{when}{data_of(view, job)}: ", _RUN_AGAIN[job])
     if job not in ("compare", "diagnose") or not {job, "evaluate"} <= view.runs.keys():
         return Caveat()
-    agreements = _agreements(view) if job == "compare" else []
-    if agreements and all(agreements):
+    if agrees := _agrees(view, job):
         return Caveat()
     own, evaluated = view.settings_of(job), view.settings_of("evaluate")
     if differing := [f"`{name}`" for name in _CHOOSE_ROWS if getattr(own, name) != getattr(evaluated, name)]:
         prefix = f"With another {' and '.join(differing)} than the evaluation: "
         # A search is often narrowed on purpose, and none of its figures stands beside the evaluation's.
         return Caveat(prefix, _DISAGREE.format(f"differ in {some(differing)}") if job == "compare" else "")
-    if job == "compare" and (agreements or (own.input, own.table) != (evaluated.input, evaluated.table)):
+    if job == "compare" and (agrees is False or (own.input, own.table) != (evaluated.input, evaluated.table)):
         return Caveat("On other rows than the evaluation: ", _DISAGREE.format("read different rows"))
     return Caveat()
 
@@ -104,9 +102,11 @@ def partial_periods(view: View, grain: str) -> set[str]:
     return partial
 
 
-def _agreements(view: View) -> list[bool]:
-    compared = [row for row in view.totals("comparison") if row["threshold"] is None]
-    return [agrees for row in compared for agrees in _agreements_of(view, row)]
+def _agrees(view: View, job: str) -> bool | None:
+    """Whether a comparison's totals are the evaluation's. None where there are none to go by."""
+    compared = view.totals("comparison") if job == "compare" else []
+    agreements = [each for row in compared if row["threshold"] is None for each in _agreements_of(view, row)]
+    return all(agreements) if agreements else None
 
 
 def _agreements_of(view: View, compared: Row) -> Iterator[bool]:

@@ -85,7 +85,7 @@ def sentence_of(view: View, evidence: Evidence) -> str:
         return f"{start}: none of its {row['n_rows']:,} labelled rows is positive."
     value, usual = (wording.metric_value(metric, number) for number in (row["value"], evidence.usual))
     interval = wording.metric_interval(metric, row["ci_lower"], row["ci_upper"])
-    level = "provisional, " * is_provisional(row) + wording.level(view.settings.confidence)
+    level = "provisional, " * is_provisional(row) + view.level
     figure = f"{wording.metric_title(metric)} {value} ({level} interval {interval})"
     return f"{start}. {figure}, against a usual {usual}."
 

@@ -62,9 +62,8 @@ def sentence_of(view: View, protected: ProtectedColumn) -> str:
 def _gap(view: View, criterion: Criterion) -> str:
     row, (metric,) = criterion.difference, criterion.metrics
     high, low = (wording.metric_value(metric, row[f"{side}_value"]) for side in ("highest", "lowest"))
-    level = wording.level(view.settings.confidence)
     interval = wording.difference_interval(metric, row["ci_lower"], row["ci_upper"])
     return (
         f"{wording.metric_name(metric)}, {high} for {row['highest']} against {low} for {row['lowest']} "
-        f"({'provisional, ' * row['provisional']}{level} interval {interval})"
+        f"({'provisional, ' * row['provisional']}{view.level} interval {interval})"
     )

@@ -5,11 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from binmetrics_spark.counts.groups import ALL
+from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.drift.wording import TESTED_SIGNALS, Reason, signal_title
 from binmetrics_spark.errors import counted, some
-from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.caveats import caveat_of
 from binmetrics_spark.report.incidents import Alerts, find_alerts, find_incidents
@@ -127,7 +126,7 @@ def auc_meaning(view: View, model: str) -> str:
 
 def _auc_text(view: View, auc: Row) -> str:
     interval = wording.metric_interval("roc_auc", auc["ci_lower"], auc["ci_upper"])
-    within = f", {wording.level(view.settings.confidence)} interval {interval}" if interval else ""
+    within = f", {view.level} interval {interval}" if interval else ""
     return f"AUC {wording.metric_value('roc_auc', auc['value'])}{within}"
 
 
@@ -142,7 +141,7 @@ def _join_sentence(view: View, job: str) -> str:
         return f"{sentence}." + " No period is final yet." * bool(
             settings.label_window or run.get("open_periods")
         )
-    grain = next(iter(view.periods("class_balance")), ALL)
+    grain = view.finest_grain
     rows = view.rows("class_balance", ["period", "provisional"], segment=ALL, grain={grain} & {"hour", "day"})
     early = {row["period"] for row in rows if row["provisional"] and row["period"] < through}
     but = f", except for {counted(len(early), grain)} with too few labels" * bool(early)
@@ -156,27 +155,21 @@ def _where_sentence(run: Mapping[str, Any], settings: Settings) -> str:
 
 
 def _checks(view: View) -> Iterator[Finding]:
-    table = view.read("checks", [*Place._fields[:-1], "metric", "passed", "message"])
-    failed = [row for row in table.to_pylist() if not row["passed"]]
+    rows = view.rows("checks", [*Group._fields, "metric", "passed", "message"])
+    failed = [row for row in rows if not row["passed"]]
     for row in sorted(failed, key=lambda row: (row["segment"] != ALL, row["message"])):
         place = Place(row["model"], row["segment"], row["grain"], row["period"], row["metric"])
         yield Finding("failed", readable(row["message"], row["segment"]), place)
-    if passed := len(table) - len(failed):
-        yield Finding("ok", f"{passed:,} of {counted(len(table), 'check')} passed.")
+    if passed := len(rows) - len(failed):
+        yield Finding("ok", f"{passed:,} of {counted(len(rows), 'check')} passed.")
 
 
 def _standing_out(view: View) -> Iterator[Finding]:
-    found = (
-        segment for of_model in evidence.evidence_by_model(view).values() for segment in of_model.values()
-    )
-    for segment in sorted(
-        (segment for segment in found if segment.stands_out), key=lambda segment: -segment.z
-    ):
-        yield Finding(
-            "segment",
-            evidence.sentence_of(view, segment),
-            Place(segment.row["model"], segment.row["segment"]),
-        )
+    by_model = evidence.evidence_by_model(view).values()
+    found = (segment for of_model in by_model for segment in of_model.values() if segment.stands_out)
+    for segment in sorted(found, key=lambda segment: -segment.z):
+        place = Place(segment.row["model"], segment.row["segment"])
+        yield Finding("segment", evidence.sentence_of(view, segment), place)
 
 
 def weak_spots(view: View) -> list[Row]:
@@ -288,7 +281,7 @@ def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
 
 def _not_tested(view: View, alerts: Alerts) -> str:
     """A sentence, or nothing. Segments are named only for what their model's total was tested for."""
-    settings = view.settings_of("monitor")
+    plan = view.plan_of("monitor")
     of_totals = {(row["model"], row["signal"]) for row in alerts.untested if row["segment"] == ALL}
     found: dict[tuple[str | None, bool], list[Row]] = defaultdict(list)
     for row in sorted(alerts.untested, key=lambda row: (row["segment"] != ALL, row["segment"], row["model"])):
@@ -302,8 +295,8 @@ def _not_tested(view: View, alerts: Alerts) -> str:
         where = f" in {some(map(wording.segment_title, segments), _MOST_NAMES)}" * (not is_total)
         why = f" ({Reason[reason.upper()].value.removeprefix('not tested: ')})" if reason else ""
         parts.append(some(map(signal_title, signals)) + whose + where + why)
-    parts += ["all that needs labels"] * (not Plan(settings).head.has_labels)
-    parts += ["whether newer rows are late (set `expect_within`)"] * (not settings.expect_within)
+    parts += ["all that needs labels"] * (not plan.head.has_labels)
+    parts += ["whether newer rows are late (set `expect_within`)"] * (not plan.settings.expect_within)
     return f" Not tested: {'; '.join(parts)}." if parts else ""
 
 

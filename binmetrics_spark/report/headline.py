@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from binmetrics_spark.errors import counted, some
-from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import is_provisional
 from binmetrics_spark.report.findings import auc_meaning, range_beyond_probabilities
@@ -49,6 +48,10 @@ class Matrix(NamedTuple):
     counts: list[list[float]]
     classes_left_out: int = 0
 
+    @property
+    def remark(self) -> str:
+        return f"{self.classes_left_out:,} smaller classes are in the class_confusion table"
+
 
 class Headline(NamedTuple):
     model: str
@@ -89,7 +92,7 @@ def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
         shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
         yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
     absent = "has no calibration, log loss or Brier score: they need probabilities,"
-    for model in view.scored_models if Plan(settings).head.has_labels else ():
+    for model in view.scored_models if view.head.has_labels else ():
         if scores := range_beyond_probabilities(view, model):
             yield f"{model} {absent} and its scores run {scores}."
         elif settings.lower_is_positive:

@@ -83,7 +83,7 @@ def render_report(tables: Tables) -> str:
         view=view,
         scope=scope(view),
         span=wording.span(view.finest_periods("class_balance")),
-        level=wording.level(view.settings.confidence),
+        level=view.level,
         older={job: caveat_of(view, job).prefix for job in ("compare", "monitor", "diagnose")},
         titles=LEVELS,
         cards=cards,
@@ -134,7 +134,7 @@ def _places(findings: list[Finding]) -> list[Place]:
 def _alerted(alerts: Alerts) -> Iterator[Place]:
     """Each series' newest alert, and then the others."""
     yield from (alert.place for alert in alerts.found)
-    yield from (alert.place._replace(period=period) for alert in alerts.found for period in alert.earlier)
+    yield from (place for alert in alerts.found for place in alert.earlier)
 
 
 def _scripts() -> list[str]:

@@ -26,7 +26,7 @@ class Alert(NamedTuple):
     place: Place
     message: str
     age: int  # in periods; 0 for the latest
-    earlier: list[str]  # the other searched periods that have such an alert, the newest first
+    earlier: list[Place]  # such alerts in the other searched periods, the newest first
 
 
 class Alerts(NamedTuple):
@@ -54,7 +54,8 @@ def find_alerts(view: View) -> Alerts:
         affordable = _MOST_ROWS_SEARCHED // (len(periods) * max(len(rows), 1))
         searched[grain] = of_grain[-max(affordable, 1) :]
         earlier = view.read("drift", _COLUMNS, grain=grain, period=searched[grain][:-1])
-        found += _gather([*_alerting(earlier), *_alerting(rows)], searched[grain])
+        alerting = [row for table in (earlier, rows) for row in table.filter(table["alert"]).to_pylist()]
+        found += _gather(alerting, searched[grain])
         is_any_tested |= rows["p_value"].null_count < len(rows)
         if len(searched) == 1:
             untested = _untested(rows)
@@ -78,20 +79,15 @@ def _untested(latest: pa.Table) -> list[Row]:
     return rows
 
 
-def _alerting(table: pa.Table) -> list[Row]:
-    rows: list[Row] = table.filter(table["alert"]).to_pylist()
-    return rows
-
-
 def _gather(rows: list[Row], periods: list[str]) -> list[Alert]:
     age = {period: len(periods) - 1 - at for at, period in enumerate(periods)}
     rows = sorted(rows, key=lambda row: (age[row["period"]], row["p_value"] or 0, row["segment"]))
     return [
         Alert(
-            place=Place(*(newest[name] for name in Place._fields)),
+            place=Place.of(newest),
             message=newest["message"] or f"{newest['segment']}: {newest['signal']} on {newest['period']}",
             age=age[newest["period"]],
-            earlier=list(dict.fromkeys(row["period"] for row in older if row["period"] != newest["period"])),
+            earlier=list(dict.fromkeys(Place.of(row) for row in older if row["period"] != newest["period"])),
         )
         for newest, *older in rows_by(rows, "model", "segment", "signal").values()
     ]
@@ -146,12 +142,12 @@ class Incident(NamedTuple):
         series = self.start._replace(grain=ALL, period=ALL)
         own = (span for span in self.spans if span.start._replace(grain=ALL, period=ALL) == series)
         places = (
-            alert.place._replace(period=period)
+            place
             for span in own
             for alert in alerts.found
             if alert.place.segment == span.start.segment
-            for period in (alert.place.period, *alert.earlier)
-            if span.holds(alert.place._replace(period=period))
+            for place in (alert.place, *alert.earlier)
+            if span.holds(place)
         )
         return next(places, None)
 
@@ -164,7 +160,7 @@ def find_incidents(view: View) -> list[Incident]:
 
 
 def _incident(row: Row) -> Incident:
-    spans = [Span(Place(*(row[name] for name in Place._fields)), row["last_period"])]
+    spans = [Span(Place.of(row), row["last_period"])]
     for episode in (Episode(**fields) for fields in json.loads(row["episodes"])):
         start = Place(episode.model, episode.segment, episode.grain, episode.first, episode.signal)
         spans.append(Span(start, episode.last))

@@ -1,6 +1,5 @@
 """A result in a notebook: a small fragment with no script, which takes on the notebook's colours."""
 
-from binmetrics_spark.report import wording
 from binmetrics_spark.report.findings import findings_of, shortlist
 from binmetrics_spark.report.headline import headlines, scope
 from binmetrics_spark.report.templating import render
@@ -20,5 +19,5 @@ def render_summary(tables: Tables) -> str:
         findings=findings,
         findings_left_out=len(rest),
         headlines=headlines(view, _MOST_CLASSES),
-        level=wording.level(view.settings.confidence),
+        level=view.level,
     )

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.findings import Finding, findings_of, shortlist
-from binmetrics_spark.report.headline import Headline, Matrix, headlines, scope
+from binmetrics_spark.report.headline import Headline, headlines, scope
 from binmetrics_spark.report.view import View
 from binmetrics_spark.tables.reading import Tables
 
@@ -31,7 +31,6 @@ def print_summary(tables: Tables, job: str, console: Console) -> None:
     view = View(tables)
     models = headlines(view, _MOST_CLASSES) if job == "evaluate" else []
     findings, rest = shortlist(findings_of(view, job), _MOST_INCIDENTS)
-    level = wording.level(view.settings.confidence)
 
     # Rich looks for markup in strings but not in `Text`, so everything is passed as that.
     def print_line(text: str) -> None:
@@ -41,11 +40,11 @@ def print_summary(tables: Tables, job: str, console: Console) -> None:
         print_line(scope(view))
     if console.is_terminal:
         for headline in models:
-            console.print(*_drawn(headline, level))
+            console.print(*_drawn(headline, view.level))
         console.print(_findings_table(findings))
     else:
         for headline in models:
-            for line in _plain_lines(headline, level):
+            for line in _plain_lines(headline, view.level):
                 print_line(f"{headline.model}: {line}")
         for finding in findings:
             print_line(f"{finding.level}: {finding.text}")
@@ -68,7 +67,7 @@ def _plain_lines(headline: Headline, level: str) -> Iterator[str]:
             )
             yield f"actual {actual}: predicted {'; '.join(cells)}"
         if matrix.classes_left_out:
-            yield _left_out(matrix)
+            yield matrix.remark
 
 
 def _drawn(headline: Headline, level: str) -> Iterator[RenderableType]:
@@ -84,7 +83,7 @@ def _drawn(headline: Headline, level: str) -> Iterator[RenderableType]:
             table.add_row(Text(actual), *(Text(wording.count(size)) for size in counts))
         yield table
         if matrix.classes_left_out:
-            yield Text(_left_out(matrix))
+            yield Text(matrix.remark)
 
 
 def _table(first: str, *others: str) -> Table:
@@ -103,7 +102,3 @@ def _findings_table(findings: list[Finding]) -> Table:
     for finding in findings:
         table.add_row(Text(finding.level, _STYLES.get(finding.level, "bold")), Text(finding.text))
     return table
-
-
-def _left_out(matrix: Matrix) -> str:
-    return f"{matrix.classes_left_out:,} smaller classes are in the class_confusion table"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
 from binmetrics_spark.metrics.threshold import most_usual
-from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import data_of, is_stale
 from binmetrics_spark.report.view import Row, View, rows_by
@@ -46,15 +45,10 @@ def challengers(view: View) -> list[Challenger]:
 def verdict_sentences(view: View) -> Iterator[str]:
     """One for each challenger."""
     confidence = view.settings_of("compare").confidence
-    for challenger in challengers(view):
-        for row in challenger.totals:
+    for _, totals, segments in challengers(view):
+        for row in totals:
             if row["metric"] == "roc_auc":
-                yield (
-                    _overall(row, confidence)
-                    + _losses(view, row)
-                    + _curves(row)
-                    + _segments(challenger.segments)
-                )
+                yield _overall(row, confidence) + _losses(view, row) + _curves(row) + _segments(segments)
 
 
 def pairing_sentences(view: View) -> Iterator[str]:
@@ -76,10 +70,10 @@ def compared_at(view: View, row: Row) -> str:
 
 def _total_differences(view: View) -> list[Row]:
     """Those at one threshold or at none, AUC first."""
-    settings = view.settings_of("compare")
+    head = view.plan_of("compare").head
 
     def shown(model: str) -> float:
-        known = Plan(settings).head.thresholds_of(model)
+        known = head.thresholds_of(model)
         return view.threshold_of(model) if view.threshold_of(model) in known else most_usual(known)
 
     rows = [row for row in view.totals("comparison") if row["threshold"] in (None, shown(row["model"]))]
@@ -99,11 +93,10 @@ def _segment_differences(view: View) -> list[Row]:
 def _overall(row: Row, confidence: float) -> str:
     if row["verdict"] is None:
         return f"{row['model']} cannot be compared with {row['baseline']}: {row['note']}."
-    value, baseline = (wording.metric_value("roc_auc", row[name]) for name in ("value", "baseline_value"))
     interval = wording.difference_interval("roc_auc", row["ci_lower"], row["ci_upper"])
     change = wording.difference("roc_auc", row["difference"])
     return (
-        f"{row['model']} {_RELATIONS[row['verdict']]} {row['baseline']}: AUC {value} against {baseline} "
+        f"{row['model']} {_RELATIONS[row['verdict']]} {row['baseline']}: AUC {_values(row)} "
         f"({change}, {wording.level(confidence)} interval {interval})."
     )
 
@@ -115,12 +108,15 @@ def _losses(view: View, auc: Row) -> str:
     for row in sorted(rows, key=lambda row: (row["threshold"] is not None, _rank(row), row["threshold"])):
         if (metric := row["metric"]) != "roc_auc":
             at = "" if row["threshold"] is None else f" at {compared_at(view, row)}"
-            value, baseline = (
-                wording.metric_value(metric, row[name]) for name in ("value", "baseline_value")
-            )
-            losses.append(f"{wording.metric_name(metric)}{at} ({value} against {baseline})")
+            losses.append(f"{wording.metric_name(metric)}{at} ({_values(row)})")
     start = "It is also" if auc["verdict"] == "worse" else "But it is"
     return f" {start} clearly worse in {some(losses)}." if losses else ""
+
+
+def _values(row: Row) -> str:
+    return " against ".join(
+        wording.metric_value(row["metric"], row[name]) for name in ("value", "baseline_value")
+    )
 
 
 def _rank(row: Row) -> int:

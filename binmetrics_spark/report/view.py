@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from binmetrics_spark.counts.periods import GRAINS, period_order
 from binmetrics_spark.errors import InputError
 from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.report import wording
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.reading import Tables
 from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
@@ -33,6 +34,10 @@ class Place(NamedTuple):
     grain: str = ALL
     period: str = ALL
     signal: str | None = None  # or a metric
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls(*(row[name] for name in cls._fields))
 
 
 class View:
@@ -61,13 +66,18 @@ class View:
     def head(self) -> Head:
         return self.plan.head
 
+    @property
+    def level(self) -> str:
+        """Of the intervals, such as 95%."""
+        return wording.level(self.settings.confidence)
+
     @cached_property
     def models(self) -> list[str]:
         """The evaluated models as the user named them. Of `model_column`, those in use come first."""
         found = {row["model"] for row in self.totals("class_balance")}
         if not self.settings.model_column:
             return list(dict.fromkeys([*filter(found.__contains__, self.head.models), *sorted(found)]))
-        grain, latest = next(iter(self.periods("class_balance")), ALL), dict[str, tuple[int, int]]()
+        grain, latest = self.finest_grain, dict[str, tuple[int, int]]()
         age = {period: at for at, period in enumerate(reversed(self.finest_periods("class_balance")))}
         for row in self.rows(
             "class_balance", ["model", "period", "rows"], segment=ALL, grain=grain, period=age
@@ -144,20 +154,19 @@ class View:
     def periods(self, name: str) -> dict[str, list[str]]:
         """Grain -> the periods in a table, oldest first. The finest grain comes first."""
         if name not in self._periods:
-            self._periods[name] = self._read_periods(name)
+            found = self.grouped(name, ["grain"], ["period"], segment=ALL)
+            periods = {grain: in_order(set(of["period"]) - {NULL}) for (grain,), of in found.items()}
+            grains = sorted(periods.keys() - {ALL}, key=lambda grain: ([*GRAINS, grain].index(grain), grain))
+            self._periods[name] = {grain: periods[grain] for grain in grains if periods[grain]}
         return self._periods[name]
+
+    @property
+    def finest_grain(self) -> str:
+        """Of the evaluation. `ALL` if it has no periods."""
+        return next(iter(self.periods("class_balance")), ALL)
 
     def finest_periods(self, name: str) -> list[str]:
         return next(iter(self.periods(name).values()), [])
-
-    def _read_periods(self, name: str) -> dict[str, list[str]]:
-        found = self.grouped(name, ["grain"], ["period"], segment=ALL)
-        periods = {grain: in_order(set(of["period"]) - {NULL}) for (grain,), of in found.items()}
-        grains = [grain for grain in periods if grain != ALL and periods[grain]]
-        order = {grain: rank for rank, grain in enumerate(GRAINS)}
-        return {
-            grain: periods[grain] for grain in sorted(grains, key=lambda g: (order.get(g, len(order)), g))
-        }
 
 
 def rows_by(rows: Iterable[Row], *columns: str) -> defaultdict[Any, list[Row]]:

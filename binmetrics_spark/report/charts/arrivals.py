@@ -11,10 +11,8 @@ _WEIGHTS = {"positives": "positive_weight", "negatives": "negative_weight"}
 
 def arrival_chart(view: View) -> Json | None:
     """Of closed periods only: open ones have no old labels yet, and would make all of them look quick."""
-    grain = next(iter(view.periods("class_balance")), ALL)
-    table = view.read(
-        "label_arrivals", ["period", "age", "closed", *_WEIGHTS.values()], segment=ALL, grain=grain
-    )
+    columns = ["period", "age", "closed", *_WEIGHTS.values()]
+    table = view.read("label_arrivals", columns, segment=ALL, grain=view.finest_grain)
     sums = (
         table.filter(table["closed"])
         .drop_null()

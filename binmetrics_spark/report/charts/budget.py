@@ -70,7 +70,7 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
     data: Json = {
         "models": [visible(model) for model in view.models],
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
-        "confidence": wording.level(view.settings.confidence),
+        "confidence": view.level,
         "isWeighted": view.head.is_weighted,
         "olderMonitor": caveat_of(view, "monitor").prefix,
         "arrivals": arrival_chart(view),

@@ -18,16 +18,13 @@ from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 _NEED_LABELS = ("positive_rate", "roc_auc", "precision", "recall", "accuracy")
 _METRICS = (*_NEED_LABELS, "calibration_ratio", "label_coverage", "flagged_rate")
-# A signal of the drift table -> the series that it adds to.
-_SERIES_OF_SIGNAL = {
-    "predicted_positive_rate": "flagged_rate",
-    **{name: name for name in ("positive_rate", "roc_auc", "precision", "recall", "calibration_ratio")},
-    **{
-        name: name
-        for name in ("projected_positive_rate", "early_recall", "label_coverage", "rows", "score_psi")
-    },
-    **{f"estimated_{name}": f"estimated_{name}" for name in _NEED_LABELS},
-}
+# Each of these signals of the drift table adds to the series of its name, or to the one that is given here.
+_SERIES_OF_SIGNAL = {"predicted_positive_rate": "flagged_rate"}
+_SIGNALS = (
+    *("positive_rate", "roc_auc", "precision", "recall", "calibration_ratio", "predicted_positive_rate"),
+    *("projected_positive_rate", "early_recall", "label_coverage", "rows", "score_psi"),
+    *(f"estimated_{name}" for name in _NEED_LABELS),
+)
 _MEASURED = ("value", "ci_lower", "ci_upper")
 _BAND = ("expected_lower", "expected_upper")
 # A projection whose interval reaches this many times the expected rate would only flatten its chart.
@@ -35,12 +32,8 @@ _MOST_PROJECTED = 5
 
 
 def chart_of_signal(signal: str) -> str:
-    return (
-        _SERIES_OF_SIGNAL.get(signal, signal)
-        .removeprefix("projected_")
-        .removeprefix("estimated_")
-        .removeprefix("early_")
-    )
+    series = _SERIES_OF_SIGNAL.get(signal, signal)
+    return series.removeprefix("projected_").removeprefix("estimated_").removeprefix("early_")
 
 
 def timelines(
@@ -81,9 +74,8 @@ def timelines(
 def _lay_over_monitor(found: dict[tuple[str, ...], Json], reader: "_Reader", older: str) -> None:
     """The ranges and estimates of an older run may not fit the newer values, so they are left out."""
     columns = [*_MEASURED, *_BAND, "expected", "threshold", "alert", "message", "reason"]
-    signals = tuple(_SERIES_OF_SIGNAL)
-    for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=signals):
-        name = _SERIES_OF_SIGNAL[signal]
+    for (segment, model, signal), rows in reader.read("drift", ["signal"], columns, signal=_SIGNALS):
+        name = _SERIES_OF_SIGNAL.get(signal, signal)
         series, alerting = found[segment, model][name], rows["alert"].astype(bool)
         alerts = sorted(zip(rows["slot"][alerting].tolist(), rows["message"][alerting], strict=True))
         series["alerts"] = [[slot, older + readable(message or signal, segment)] for slot, message in alerts]

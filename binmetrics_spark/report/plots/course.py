@@ -41,7 +41,7 @@ def course(view: View, metric: str, wanted: Wanted) -> go.Figure:
     figure.update_xaxes(type="date" if are_dates else "category", title=_axis_title(grain))
     figure.update_yaxes(PERCENT if wording.is_share(metric) else {}, title=wording.metric_title(metric))
     has_intervals = any(any(trace.error_y.array or ()) for trace in figure.data)
-    intervals = f", with {wording.level(view.settings.confidence)} intervals" * has_intervals
+    intervals = f", with {view.level} intervals" * has_intervals
     return titled(figure, wording.metric_title(metric) + intervals, shared)
 
 
