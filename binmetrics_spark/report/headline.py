@@ -34,6 +34,7 @@ class Figure(NamedTuple):
     interval: str
     note: str
     is_provisional: bool = False
+    number: float | None = None  # the value before it was spelt
 
     @property
     def remark(self) -> str:
@@ -116,6 +117,7 @@ def figure_of(row: Row) -> Figure:
         wording.metric_interval(metric, row["ci_lower"], row["ci_upper"]),
         row["note"] or "",
         is_provisional(row),
+        row["value"],
     )
 
 

@@ -15,7 +15,7 @@ from binmetrics_spark.report.fairness import protected_columns
 from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
 from binmetrics_spark.report.incidents import Alerts, Incident, find_alerts, find_incidents
-from binmetrics_spark.report.provenance import run_facts
+from binmetrics_spark.report.provenance import run_facts, run_settings
 from binmetrics_spark.report.templating import asset, render
 from binmetrics_spark.report.verdicts import challengers, compared_at
 from binmetrics_spark.report.view import Place, Row, View
@@ -103,7 +103,7 @@ def render_report(tables: Tables) -> str:
         protected=protected_columns(view),
         class_tables=list(_class_tables(view)),
         all_metrics=list(_all_metrics(view)),
-        runs=run_facts(view),
+        runs=[(job, run_facts(view, job), run_settings(view, job)) for job in view.runs],
         left_out=[*charts.left_out, *_left_out(shown_of, alerts)],
         style=Markup(asset("report.css")),
         data=as_script_data(charts.data),

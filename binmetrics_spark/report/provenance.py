@@ -1,7 +1,6 @@
 """What was read, by which runs, and with which settings."""
 
 import json
-from typing import NamedTuple
 
 from binmetrics_spark.errors import counted
 from binmetrics_spark.report import wording
@@ -16,17 +15,7 @@ _ALWAYS_SHOWN = {
 }
 
 
-class RunFacts(NamedTuple):
-    job: str
-    facts: dict[str, str]
-    settings: dict[str, str]  # the main ones, and any that differ from their default
-
-
-def run_facts(view: View) -> list[RunFacts]:
-    return [RunFacts(job, _facts(view, job), _settings(view, job)) for job in view.runs]
-
-
-def _facts(view: View, job: str) -> dict[str, str]:
+def run_facts(view: View, job: str) -> dict[str, str]:
     run = view.runs[job]
     files = (
         f"{run[f'files_{how}']:,} {how}" for how in ("read", "reused", "rescanned") if run.get(f"files_{how}")
@@ -51,7 +40,8 @@ def _facts(view: View, job: str) -> dict[str, str]:
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def _settings(view: View, job: str) -> dict[str, str]:
+def run_settings(view: View, job: str) -> dict[str, str]:
+    """The main ones, and any that differ from their default."""
     chosen = view.settings_of(job)
     own = [field for field in FIELDS.values() if job in field.metadata["jobs"]]
     return {

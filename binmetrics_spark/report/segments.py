@@ -24,17 +24,12 @@ _METRICS = {"positive_rate", *QUALITIES, *chain(*_BESIDE.values())}
 _COLUMNS = ("model", "segment", "metric", "threshold", "value", "ci_lower", "ci_upper", "note", "provisional")
 
 
-class SegmentValue(NamedTuple):
-    value: float | None
-    figure: Figure
-
-
 class SegmentRow(NamedTuple):
     segment: str
     rows: int
     positives: int | None
     evidence: Evidence | None
-    cells: list[SegmentValue]
+    cells: list[Figure]
     bar: list[float]  # the interval's ends and the value of the ranking metric, as percent of the column
 
 
@@ -63,13 +58,9 @@ class SegmentTable:
             for balance, own_ends in zip(shown, ends, strict=True)
         ]
 
-    def _cell(self, segment: str, metric: str) -> SegmentValue:
+    def _cell(self, segment: str, metric: str) -> Figure:
         row = self.values.get((segment, metric))
-        return (
-            SegmentValue(row["value"], figure_of(row))
-            if row
-            else SegmentValue(None, Figure("", wording.UNDEFINED, "", ""))
-        )
+        return figure_of(row) if row else Figure("", wording.UNDEFINED, "", "")
 
     def _ends(self, segment: str) -> list[float]:
         row = self.values.get((segment, self.ranked_by or ""), {})

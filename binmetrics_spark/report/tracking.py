@@ -14,7 +14,7 @@ from binmetrics_spark.errors import OutputError, first_line, some, warn
 from binmetrics_spark.extras import imported
 from binmetrics_spark.report.caveats import caveat_of
 from binmetrics_spark.report.html import render_report
-from binmetrics_spark.report.provenance import run_facts
+from binmetrics_spark.report.provenance import run_settings
 from binmetrics_spark.report.view import Row, View
 from binmetrics_spark.tables.reading import Tables
 
@@ -31,20 +31,23 @@ def log_run(tables: Tables, experiment: str | None, prefix: str) -> str:
     mlflow, view = imported("mlflow", extra="mlflow"), View(tables)
     params = {
         # A later job may have judged other rows, so its settings must not pass for the first one's.
-        f"{prefix}{f'{run.job}.' if number else ''}{name}": text
-        for number, run in enumerate(run_facts(view))
-        for name, text in run.settings.items()
+        f"{prefix}{f'{job}.' if number else ''}{name}": text
+        for number, job in enumerate(view.runs)
+        for name, text in run_settings(view, job).items()
     }
     metrics = [mlflow.entities.Metric(prefix + key, *rest) for key, *rest in _points(view)]
     tags = [
         mlflow.entities.RunTag(f"binmetrics.{prefix}{job}", run["run_id"]) for job, run in view.runs.items()
     ]
     report = render_report(tables)
-    with _worded(), _few_retries(), _run_in(mlflow, client := mlflow.MlflowClient(), experiment) as run_id:
-        _require_unused(client.get_run(run_id).data, params, {metric.key for metric in metrics})
-        settings = [mlflow.entities.Param(*param) for param in params.items()]
-        client.log_batch(run_id, metrics, settings, tags, synchronous=True)
-        client.log_text(run_id, report, f"{prefix}report.html")
+    try:
+        with _few_retries(), _run_in(mlflow, client := mlflow.MlflowClient(), experiment) as run_id:
+            _require_unused(client.get_run(run_id).data, params, {metric.key for metric in metrics})
+            settings = [mlflow.entities.Param(*param) for param in params.items()]
+            client.log_batch(run_id, metrics, settings, tags, synchronous=True)
+            client.log_text(run_id, report, f"{prefix}report.html")
+    except Exception as error:  # each of MLflow's stores raises its own library's
+        raise OutputError(f"cannot log to MLflow: {_PASSWORD.sub('', first_line(error))}") from None
     return run_id
 
 
@@ -102,7 +105,7 @@ def _values(view: View, grain: str, periods: list[str]) -> Iterator[tuple[Row, s
     for row in view.rows("metrics", columns, segment=ALL, grain=grain, period=periods):
         if row["value"] is not None and view.is_shown(row):
             yield row, row["metric"], row["value"]
-    for row in view.rows("class_balance", None, segment=ALL, grain=grain, period=periods):
+    for row in view.rows("class_balance", segment=ALL, grain=grain, period=periods):
         yield from ((row, name, row[name]) for name in _COUNTS if row[name] is not None)
 
 
@@ -139,11 +142,3 @@ def _few_retries() -> Iterator[None]:
     finally:
         if is_ours:
             os.environ.pop(_RETRIES, None)
-
-
-@contextmanager
-def _worded() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each of MLflow's stores raises its own library's
-        raise OutputError(f"cannot log to MLflow: {_PASSWORD.sub('', first_line(error))}") from None
