@@ -10,7 +10,6 @@ from binmetrics_spark.report import segments, wording
 from binmetrics_spark.report.caveats import caveat_of, provisional_coverage
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
-from binmetrics_spark.report.explanations import ADVICE, traced
 from binmetrics_spark.report.fairness import protected_columns
 from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
@@ -53,7 +52,6 @@ class _Card(NamedTuple):
     incident: Incident
     place: Place
     source: str
-    advice: str
 
 
 def render_report(tables: Tables) -> str:
@@ -70,7 +68,7 @@ def render_report(tables: Tables) -> str:
         view, by_priority, [*_places(first), *filter(None, newest), *_places(folded), *_alerted(alerts)]
     )
     cards = [
-        _Card(incident, alert or incident.start, traced(alert, charts.explanations), ADVICE[incident.cause])
+        _Card(incident, alert or incident.start, charts.traced(alert))
         for incident, alert in zip(incidents, newest, strict=False)
     ]
     shown_of = {

@@ -18,6 +18,12 @@ from binmetrics_spark.report.view import Place, Row, View, rows_by
 _MOST_ROWS_SEARCHED = 300_000
 _COLUMNS = ("model", "segment", "grain", "period", "signal", "alert", "p_value", "message", "reason")
 _SIGNALS_FIRST = ("positive_rate", "roc_auc", "rows", "predicted_positive_rate")
+_ADVICE = {
+    Cause.TRAFFIC: "Review the threshold, and accept the incident if this traffic is here to stay.",
+    Cause.MODEL: "Look at the model's version and its features. Run diagnose to see where it is wrong.",
+    Cause.DATA: "Look at the jobs that write the predictions and the labels.",
+    Cause.UNKNOWN: "Do not assume that the model is sound. Look at what changed when it began.",
+}
 
 
 class Alert(NamedTuple):
@@ -128,6 +134,10 @@ class Incident(NamedTuple):
     @property
     def text(self) -> str:
         return f"{self.message} ({self.id})"
+
+    @property
+    def advice(self) -> str:
+        return _ADVICE[self.cause] if self.is_open else "Check that someone knows of it."
 
     @property
     def lead(self) -> str:

@@ -9,12 +9,11 @@ from binmetrics_spark.drift.timeline import outages
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import caveat_of, is_stale
 from binmetrics_spark.report.charts.arrivals import arrival_chart
-from binmetrics_spark.report.charts.causes import cause_charts, segment_causes
+from binmetrics_spark.report.charts.causes import Explanations
 from binmetrics_spark.report.charts.encoding import Json, as_script_data
 from binmetrics_spark.report.charts.explorer import MOST_POINTS
 from binmetrics_spark.report.charts.pooled import pooled_charts
 from binmetrics_spark.report.charts.timeline import chart_of_signal, timelines
-from binmetrics_spark.report.explanations import Explanations
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Place, View, in_order
 from binmetrics_spark.spelling import all_digits
@@ -52,20 +51,20 @@ class Charts(NamedTuple):
             "data-series": chart_of_signal(place.signal or ""),
         }
 
+    def traced(self, alert: Place | None) -> str:
+        """A sentence, or nothing. Only the positive rate can be traced, and only where it is beyond noise."""
+        if not alert or alert.signal != "positive_rate" or alert.grain not in self.explanations:
+            return ""
+        return self.explanations[alert.grain].sentence(alert.model, alert.segment, alert.period)
+
 
 def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) -> Charts:
     """`by_priority` holds every segment but the total, and `places` what most needs an explanation."""
     periods, shortened, left_out = _periods(view)
-    explanations = {
-        grain: Explanations(
-            view,
-            grain,
-            of_grain,
-            [place.period for place in places if place.grain == grain],
-            len(by_priority),
-        )
-        for grain, of_grain in periods.items()
-    }
+    explanations = {}
+    for grain, of_grain in periods.items():
+        first = [place.period for place in places if place.grain == grain]
+        explanations[grain] = Explanations(view, grain, of_grain, first, len(by_priority))
     candidates = [ALL, *by_priority[: CHART_BYTES // _typical_bytes(view, periods)]]
     data: Json = {
         "models": [visible(model) for model in view.models],
@@ -75,7 +74,12 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "olderMonitor": caveat_of(view, "monitor").prefix,
         "arrivals": arrival_chart(view),
         "grains": [
-            _grain(view, grain, of_grain, explanations[grain], is_to_scale=grain not in shortened)
+            {
+                "name": grain,
+                "periods": [wording.value_title(period) for period in of_grain],
+                "areDates": grain not in shortened and (grain == "day" or bool(WINDOW.fullmatch(grain))),
+                "causes": [explanations[grain].chart(model) for model in view.models],
+            }
             for grain, of_grain in periods.items()
         ],
     }
@@ -123,15 +127,6 @@ def _typical_bytes(view: View, periods: dict[str, list[str]]) -> int:
     return max(len(view.models), 1) * per_model + points * _BYTES_PER_POINT
 
 
-def _grain(view: View, grain: str, periods: list[str], explanations: Explanations, is_to_scale: bool) -> Json:
-    return {
-        "name": grain,
-        "periods": [wording.value_title(period) for period in periods],
-        "areDates": is_to_scale and (grain == "day" or bool(WINDOW.fullmatch(grain))),
-        "causes": cause_charts(explanations, view.models, periods),
-    }
-
-
 def _segment_charts(
     view: View, segments: list[str], periods: dict[str, list[str]], explanations: dict[str, Explanations]
 ) -> Iterator[Json]:
@@ -141,7 +136,7 @@ def _segment_charts(
     def of_model(segment: str, model: str) -> Json:
         series = {grain: over_time[grain].get((segment, model), {}) for grain in periods}
         causes = [
-            segment_causes(explanations[grain], segment, model, periods[grain], series[grain])
+            explanations[grain].of_segment(model, segment, series[grain])
             for grain in periods
             if segment != ALL
         ]
