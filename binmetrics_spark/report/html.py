@@ -29,7 +29,6 @@ _SCRIPTS = (
     "legend",
     "curves",
     "explorer",
-    "models",
     "quality",
     "matrix",
     "periods",

@@ -1,7 +1,46 @@
 // ROC and precision-recall curves, for the explorer and for the overlay of models.
 
-const hasRoc = (points) => points.recall[0] !== null && points.fpr[0] !== null;
-const hasPrecisionRecall = (points) => points.recall[0] !== null;
+const hasRoc = ({ charts }) => charts.explorer.recall[0] !== null && charts.explorer.fpr[0] !== null;
+const hasPrecisionRecall = ({ charts }) => charts.explorer.recall[0] !== null;
+
+function showModels(view) {
+  const scored = view.modelsWith("explorer");
+  plotRoc("models-roc-chart", scored.filter(hasRoc), view.isLogFpr);
+  plotPrecisionRecall("models-pr-chart", scored.filter(hasPrecisionRecall));
+}
+
+// The explorer gives one model, and the step to mark on its curve.
+function plotRoc(id, models, isLogarithmic, step) {
+  if (!models.length) return plot(id, []);
+  const decade = lowestDecade(models.flatMap(({ charts }) => charts.explorer.fpr));
+  const traces = [...models.map(rocTrace), chanceLine(decade)];
+  if (step !== undefined) {
+    const { fpr, recall } = models[0].charts.explorer;
+    // A logarithmic axis has no zero, so the point waits at its edge.
+    traces.push(chosenPoint(isLogarithmic ? Math.max(fpr[step], 10 ** decade) : fpr[step], recall[step]));
+  }
+  const scale = isLogarithmic
+    ? { type: "log", range: [decade - 0.1, 0.1], dtick: Math.ceil(-decade / 4), tickangle: 0 }
+    : { type: "linear", ...UNIT_RANGE };
+  plot(id, traces, {
+    xaxis: axis("False positive rate", { ...PERCENT, ...scale }),
+    yaxis: axis("Recall", { ...PERCENT, ...UNIT_RANGE }),
+  });
+}
+
+function plotPrecisionRecall(id, models, step) {
+  if (!models.length) return plot(id, []);
+  const traces = models.map(precisionRecallTrace);
+  if (step !== undefined) {
+    const { explorer, metrics } = models[0].charts;
+    const rate = metrics.positive_rate.value;
+    traces.push(guideLine([0, 1], [rate, rate], "guessing"), chosenPoint(explorer.recall[step], explorer.precision[step]));
+  }
+  plot(id, traces, {
+    xaxis: axis("Recall", { ...PERCENT, ...UNIT_RANGE }),
+    yaxis: axis("Precision", { ...PERCENT, ...UNIT_RANGE }),
+  });
+}
 
 function curveName(name, metric, charts) {
   const quoted = charts.metrics[metric];
@@ -9,26 +48,26 @@ function curveName(name, metric, charts) {
   return [name, quoted && `${title} ${quoted.text}`, quoted && charts.isProvisional && "provisional"].filter(Boolean).join(", ");
 }
 
-function rocTrace(charts, name, line) {
+function rocTrace({ charts, name, index }) {
   const { fpr, recall } = charts.explorer;
   return {
     x: [...fpr, 0],
     y: [...recall, 0],
     name: curveName(name, "roc_auc", charts),
     mode: "lines",
-    line,
+    line: modelLine(index),
     hovertemplate: "recall %{y}<br>false positive rate %{x}<extra></extra>",
   };
 }
 
-function precisionRecallTrace(charts, name, line) {
+function precisionRecallTrace({ charts, name, index }) {
   return {
     x: charts.explorer.recall,
     y: charts.explorer.precision,
     name: curveName(name, "average_precision", charts),
     mode: "lines",
     // In steps, as average precision sums them: a straight line would promise what no threshold gives.
-    line: { ...line, shape: "hv" },
+    line: { ...modelLine(index), shape: "hv" },
     hovertemplate: "precision %{y}<br>recall %{x}<extra></extra>",
   };
 }
@@ -38,30 +77,13 @@ function lowestDecade(rates) {
   return Math.floor(Math.log10(Math.min(0.01, ...rates.filter((rate) => rate > 0))));
 }
 
-function rocLayout(isLogarithmic, decade) {
-  const scale = isLogarithmic
-    ? { type: "log", range: [decade - 0.1, 0.1], dtick: Math.ceil(-decade / 4), tickangle: 0 }
-    : { type: "linear", ...UNIT_RANGE };
-  return {
-    xaxis: axis("False positive rate", { ...PERCENT, ...scale }),
-    yaxis: axis("Recall", { ...PERCENT, ...UNIT_RANGE }),
-  };
-}
-
 // In many steps, since a logarithmic axis bends it.
 function chanceLine(decade) {
   const rates = Array.from({ length: 61 }, (_, step) => 10 ** (decade * (1 - step / 60)));
   return guideLine(rates, rates, "guessing");
 }
 
-function precisionRecallLayout() {
-  return {
-    xaxis: axis("Recall", { ...PERCENT, ...UNIT_RANGE }),
-    yaxis: axis("Precision", { ...PERCENT, ...UNIT_RANGE }),
-  };
-}
-
-function positiveRateLine(charts) {
-  const rate = charts.metrics.positive_rate.value;
-  return guideLine([0, 1], [rate, rate], "guessing");
+function chosenPoint(x, y) {
+  const marker = { size: 12, color: COLOURS.ink, line: { color: COLOURS.card, width: 2 } };
+  return { x: [x], y: [y], marker, mode: "markers", hoverinfo: "skip", cliponaxis: false };
 }

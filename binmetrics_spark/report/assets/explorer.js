@@ -60,22 +60,9 @@ function showStep({ charts, isLogFpr, threshold, data }) {
   if (points) showNumbers(points, step);
   plotDistribution(charts.distribution, points?.position[step]);
 
-  const line = modelLine(0);
-  if (points && hasRoc(points)) {
-    const decade = lowestDecade(points.fpr);
-    // A logarithmic axis has no zero, so the point waits at its edge.
-    const fpr = isLogFpr ? Math.max(points.fpr[step], 10 ** decade) : points.fpr[step];
-    const traces = [rocTrace(charts, "", line), chanceLine(decade), chosenPoint(fpr, points.recall[step])];
-    plot("roc-chart", traces, rocLayout(isLogFpr, decade));
-  } else {
-    plot("roc-chart", []);
-  }
-  if (points && hasPrecisionRecall(points)) {
-    const chosen = chosenPoint(points.recall[step], points.precision[step]);
-    plot("pr-chart", [precisionRecallTrace(charts, "", line), positiveRateLine(charts), chosen], precisionRecallLayout());
-  } else {
-    plot("pr-chart", []);
-  }
+  const alone = points ? [{ charts, name: "", index: 0 }] : [];
+  plotRoc("roc-chart", alone.filter(hasRoc), isLogFpr, step);
+  plotPrecisionRecall("pr-chart", alone.filter(hasPrecisionRecall), step);
 }
 
 function showNumbers(points, step) {
@@ -100,11 +87,6 @@ function showCaveats({ explorer: { threshold, unlabelled }, isProvisional }, ste
     unlabelled && `These counts leave out ${rows}, of which ${flagged} would be flagged too.`,
     isProvisional && PROVISIONAL,
   );
-}
-
-function chosenPoint(x, y) {
-  const marker = { size: 12, color: COLOURS.ink, line: { color: COLOURS.card, width: 2 } };
-  return { x: [x], y: [y], marker, mode: "markers", hoverinfo: "skip", cliponaxis: false };
 }
 
 function plotDistribution({ shares, ticks, tickTexts, title }, position) {
