@@ -38,9 +38,8 @@ def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
         return {model: {} for model in view.models}
     totals = {model: _totals(view, model) for model in view.models}
     metrics = view.rows("metrics", grain=ALL, metric={name for total in totals.values() for name in total})
-    rows = rows_by(
-        (row for row in metrics if row["segment"] != ALL and view.is_shown(row)), "model", "metric"
-    )
+    of_segments = (row for row in metrics if row["segment"] != ALL and view.is_shown(row))
+    rows = rows_by(of_segments, "model", "metric")
     balances: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in view.rows("class_balance", grain=ALL):
         balances[row["model"]][row["segment"]] = row | {"expected": 0.0}

@@ -35,10 +35,8 @@ class Challenger(NamedTuple):
 
 
 def challengers(view: View) -> list[Challenger]:
-    totals, segments = (
-        rows_by(_total_differences(view), "model"),
-        rows_by(_segment_differences(view), "model"),
-    )
+    totals = rows_by(_total_differences(view), "model")
+    segments = rows_by(_segment_differences(view), "model")
     return [Challenger(model, rows, segments[model]) for model, rows in totals.items()]
 
 
@@ -114,9 +112,8 @@ def _losses(view: View, auc: Row) -> str:
 
 
 def _values(row: Row) -> str:
-    return " against ".join(
-        wording.metric_value(row["metric"], row[name]) for name in ("value", "baseline_value")
-    )
+    value, baseline = (wording.metric_value(row["metric"], row[name]) for name in ("value", "baseline_value"))
+    return f"{value} against {baseline}"
 
 
 def _rank(row: Row) -> int:
