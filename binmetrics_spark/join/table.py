@@ -78,7 +78,7 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
 
     def add(self, item: Batch) -> None:
         plan, window = self._plan, self._window
-        ids, spellings = _ids(item, plan), spellings_of(item, plan.head.label, plan)
+        ids, spellings = _ids(item, plan), spellings_of(item, plan.head.label, plan.limits)
         values = spellings.map(LabelRule.of(plan.head).name)
         classes, instants = _classes(values, plan.head), _instants(item, plan.joining, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
