@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, enumerate_values, offsets_of
-from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical, cross
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of
+from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
 from binmetrics_spark.counts.scan_stats import AGE, MATCHED, RowCount, ScanStats, StatKey
 from binmetrics_spark.join.table import LabelProfile
+from binmetrics_spark.sources.values import categorical_of
 
 # Of each period. Later ones would make the statistics much larger, and add little.
 _AGES_KEPT = 8
@@ -25,8 +26,7 @@ _STRAYS = 0.01
 
 def age_stats(partition: Categorical[str], period: Categorical[str], age: Ints) -> ScanStats:
     """Of the rows that have a label."""
-    codes, ages = enumerate_values(np.maximum(age, 0), DENSE_VALUES)
-    found = cross(partition, period, Categorical(codes, ages.tolist())).rows_by_value()
+    found = cross(partition, period, categorical_of(np.maximum(age, 0))).rows_by_value()
     return _youngest(
         {StatKey(name, at, AGE, str(steps)): RowCount(rows, "") for (name, at, steps), rows in found.items()}
     )

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.aggregator import Aggregator
-from binmetrics_spark.counts.arrays import Bools, Ints, enumerate_values
-from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
+from binmetrics_spark.counts.arrays import Bools, Ints
+from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter, validate_classes
 from binmetrics_spark.counts.rows import Status
@@ -24,7 +24,7 @@ from binmetrics_spark.plan import Head, Joining, Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import classes_of, spellings_of
 from binmetrics_spark.sources.source import Source
-from binmetrics_spark.sources.values import NO_TIME, instants_of, nulls_of, steps_of
+from binmetrics_spark.sources.values import NO_TIME, categorical_of, instants_of, nulls_of, steps_of
 
 # A time without a zone may have been written where the clocks are furthest ahead.
 _MOST_AHEAD = timedelta(hours=14)
@@ -143,8 +143,7 @@ def labels_of(plan: Plan, window: LabelWindow, numeric: bool, batch: Batch) -> L
 
 
 def _by_step(instants: Ints, window: LabelWindow) -> Counter[int]:
-    codes, steps = enumerate_values(steps_of(instants, window), DENSE_VALUES)
-    return Counter(Categorical(codes, steps.tolist()).rows_by_value())
+    return Counter(categorical_of(steps_of(instants, window)).rows_by_value())
 
 
 def _require_times(

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.engine.session import numbers_in
-from binmetrics_spark.sources.values import TICKS_PER_SECOND, nulls_of
+from binmetrics_spark.sources.values import TICKS_PER_SECOND, nulls_of, ticks_of
 
 _GREGORIAN_FROM = np.datetime64("1582-10-15").astype(np.int64)
 # Until then, Java's old calendar gave a zone its present standard offset, and not its local mean time.
@@ -37,13 +37,11 @@ class LegacyCalendar(NamedTuple):
         """With the dates and times that the writer's users saw."""
         kind, is_legacy = column.type, self.of_int96 if is_int96 else self.of_dates
         if is_legacy and pa.types.is_date32(kind):
-            days = column.view(pa.int32()).fill_null(0).to_numpy()
-            return pa.array(_gregorian(days.astype(np.int64)).astype(np.int32), mask=nulls_of(column)).view(
-                kind
-            )
+            days = _gregorian(ticks_of(column).astype(np.int64))
+            return pa.array(days.astype(np.int32), mask=nulls_of(column)).view(kind)
         if not (is_legacy and pa.types.is_timestamp(kind) and kind.tz):
             return column
-        ticks, per_second = column.view(pa.int64()).fill_null(0).to_numpy(), TICKS_PER_SECOND[kind.unit]
+        ticks, per_second = ticks_of(column), TICKS_PER_SECOND[kind.unit]
         if not len(old := np.flatnonzero(ticks < _SAME_OFFSETS_FROM * per_second)):
             return column
         ticks = ticks.copy()

@@ -33,12 +33,17 @@ class UnsuitableColumnError(Exception):
     """Its message continues a sentence that names the column and the file."""
 
 
+def categorical_of(numbers: Ints) -> Categorical[int]:
+    codes, distinct = enumerate_values(numbers, DENSE_VALUES)
+    return Categorical(codes, distinct.tolist())
+
+
 def texts_of(column: pa.Array) -> Categorical[str | None]:
     """One spelling for a value of any type: the integer 7, the double 7.0 and the decimal 7.00 are "7"."""
     kind = column.type
     if pa.types.is_nested(kind):
         raise UnsuitableColumnError(f"holds {kind}, not single values")
-    if pa.types.is_null(kind) or column.null_count == len(column):
+    if column.null_count == len(column):
         return Categorical.constant(None, len(column))
     if pa.types.is_boolean(kind) and not column.null_count:
         return Categorical(column.to_numpy(zero_copy_only=False).view(np.int8), ["false", "true"])
@@ -46,8 +51,7 @@ def texts_of(column: pa.Array) -> Categorical[str | None]:
         integers = column.to_numpy()
         if integers.view(f"u{integers.itemsize}").max() == 1:  # the usual label
             return Categorical(integers.astype(np.int8), ["0", "1"])
-        codes, numbers = enumerate_values(integers, DENSE_VALUES)
-        return Categorical(codes, [str(number) for number in numbers.tolist()])
+        return categorical_of(integers).map(str)
     if not pa.types.is_dictionary(kind):
         column = _hashable(column).dictionary_encode()
     values = spelled(column.dictionary).to_pylist()
@@ -118,7 +122,7 @@ def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
     if pa.types.is_nested(column.type) or not (pa.types.is_timestamp(kind) or pa.types.is_date32(kind)):
         return texts_of(column).map(rule.of_text)
     column, is_date = _undictionaried(column), pa.types.is_date32(kind)
-    ticks: Ints = column.view(pa.int32() if is_date else pa.int64()).fill_null(0).to_numpy()
+    ticks = ticks_of(column)
     steps = ticks.astype(np.int64) if is_date else ticks // (TICKS_PER_SECOND[kind.unit] * STEP_SECONDS)
     if column.null_count:
         steps[nulls_of(column)] = NO_TIME
@@ -133,8 +137,12 @@ def periods_of(column: pa.Array, rule: PeriodRule) -> Categorical[str]:
             return TOO_LATE if step > 0 else TOO_EARLY
         return moment.date().isoformat() if is_date else rule.of_time(moment)
 
-    codes, distinct = enumerate_values(steps, DENSE_VALUES)
-    return Categorical(codes, distinct.tolist()).map(period_of)
+    return categorical_of(steps).map(period_of)
+
+
+def ticks_of(column: pa.Array) -> Ints:
+    """The days or units since 1970 of dates or timestamps, and 0 for NULL."""
+    return np.asarray(column.view(f"int{column.type.bit_width}").fill_null(0).to_numpy())
 
 
 def nulls_of(column: pa.Array) -> NDArray[np.bool_]:
@@ -236,7 +244,7 @@ def instants_of(column: pa.Array, window: LabelWindow) -> Ints:
         column = column.cast(pa.timestamp("ms"))
     if not pa.types.is_timestamp(column.type):
         return texts_of(column).expand(lambda text: _of_text(text, window), np.int64)
-    ticks, per_second = column.view(pa.int64()).fill_null(0).to_numpy(), TICKS_PER_SECOND[column.type.unit]
+    ticks, per_second = ticks_of(column), TICKS_PER_SECOND[column.type.unit]
     if per_second > _PER_SECOND:
         instants = ticks // (per_second // _PER_SECOND)
     else:
@@ -253,8 +261,8 @@ def steps_of(instants: Ints, window: LabelWindow) -> Ints:
 
 
 def _by_quarter_hour(instants: Ints, rule: Callable[[int], int]) -> Ints:
-    codes, quarters = enumerate_values(instants // _QUARTER_HOUR, DENSE_VALUES)
-    return np.array([rule(quarter * _QUARTER_HOUR) for quarter in quarters.tolist()], np.int64).take(codes)
+    quarters = categorical_of(instants // _QUARTER_HOUR)
+    return quarters.expand(lambda quarter: rule(quarter * _QUARTER_HOUR), np.int64)
 
 
 def _of_text(text: str | None, window: LabelWindow) -> int:
