@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from binmetrics_spark.counts.arrays import bundles
+from binmetrics_spark.counts.arrays import Bools, bundles
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
@@ -24,7 +24,7 @@ from binmetrics_spark.sources.columns import (
     batch_of_files,
     field_at,
     find,
-    in_folders,
+    folder_values,
     may_be_absent,
     missing,
     paths_of,
@@ -62,7 +62,7 @@ class ArrowReader:
     name = "arrow"
 
     def paths_in(self, file: DataFile) -> list[Path]:
-        return list(paths_of(schema_of(file)))
+        return paths_of(schema_of(file))
 
     def text_types_in(self, file: DataFile) -> TableTypes:
         return text_types_in(schema_of(file).metadata)
@@ -131,7 +131,9 @@ class _FileReader:
     def parts_of(self, piece: Piece) -> Iterator[_Part]:
         with _opened(piece.file) as opened:
             metadata = pq.read_metadata(opened)
-            if not (groups := _row_groups(metadata, piece)):
+            # The footer's own total is not asked, because some writers leave it at 0.
+            sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+            if not (groups := _row_groups(sizes, piece)):
                 return
             layout = self._layout(piece.file, metadata)
             delta = {
@@ -154,7 +156,8 @@ class _FileReader:
             columns = [".".join(path) for path in layout.paths.values()] or [metadata.schema.column(0).path]
             batches = parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False)
             if piece.file.deleted:
-                batches = _without_deleted(batches, piece.file.deleted, metadata, groups[0])
+                kept = kept_rows(piece.file.deleted, sum(sizes))
+                batches = _without_deleted(batches, kept, sum(sizes[: groups[0]]))
             yield from (_Part(piece.file, layout, rows) for rows in batches if len(rows))
 
     def _layout(self, file: DataFile, metadata: pq.FileMetaData) -> _Layout:
@@ -163,8 +166,8 @@ class _FileReader:
         if self._last and self._last[0] == context and self._last[1].equals(schema):
             return self._last[2]
         reading, where, fields = self.reading, str(file.location), schema.to_arrow_schema()
-        available = list(paths_of(fields))
-        wanted = [name for name in reading.columns if name not in in_folders(file, reading)]
+        available, in_folders = paths_of(fields), folder_values(file.partition, reading.columns)
+        wanted = [name for name in reading.columns if name not in in_folders]
         known = {name: column for name in wanted if (column := table_column(name, file.columns))}
         found = {
             name: stored_path(known[name], fields, where) if name in known else find(name, available, where)
@@ -172,9 +175,9 @@ class _FileReader:
         }
         paths = {name: path for name, path in found.items() if path}
         defaults = {
-            n: table_column.default
-            for n, table_column in known.items()
-            if n not in paths and table_column.default is not None
+            name: column.default
+            for name, column in known.items()
+            if name not in paths and column.default is not None
         }
         absent = tuple(name for name in wanted if name not in paths and name not in known)
         for name in absent:
@@ -193,9 +196,8 @@ class _FileReader:
         return layout
 
 
-def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> list[int]:
-    """Those that have rows. The footer's own total is not asked, because some writers leave it at 0."""
-    sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+def _row_groups(sizes: Sequence[int], piece: Piece) -> list[int]:
+    """Those that have rows."""
     total = sum(sizes)
     return [
         index
@@ -204,11 +206,7 @@ def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> list[int]:
     ]
 
 
-def _without_deleted(
-    batches: Iterator[pa.RecordBatch], deleted: bytes, metadata: pq.FileMetaData, first_group: int
-) -> Iterator[pa.RecordBatch]:
-    sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
-    kept, start = kept_rows(deleted, sum(sizes)), sum(sizes[:first_group])
+def _without_deleted(batches: Iterator[pa.RecordBatch], kept: Bools, start: int) -> Iterator[pa.RecordBatch]:
     for rows in batches:
         yield rows.filter(kept[start : start + len(rows)])
         start += len(rows)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.errors import InputError, SettingsError, alternatives, quoted, some
 from binmetrics_spark.plan import Plan, Reading
 from binmetrics_spark.settings import Settings
@@ -21,11 +22,15 @@ Path = tuple[str, ...]
 _CALENDAR_PARTS = ("year", "month", "day", "hour")
 
 
-def paths_of(fields: Iterable[pa.Field], above: Path = ()) -> Iterator[Path]:
+def paths_of(schema: pa.Schema) -> list[Path]:
+    return [path for path, _ in _all_fields(schema)]
+
+
+def _all_fields(fields: Iterable[pa.Field], above: Path = ()) -> Iterator[tuple[Path, pa.Field]]:
     for field in fields:
-        yield (*above, field.name)
+        yield (*above, field.name), field
         if pa.types.is_struct(field.type):
-            yield from paths_of(field.type, (*above, field.name))
+            yield from _all_fields(field.type, (*above, field.name))
 
 
 def field_at(column: pa.Array, path: Path) -> pa.Array:
@@ -56,16 +61,14 @@ def stored_path(column: TableColumn, schema: pa.Schema, where: str) -> Path | No
         return by_id.get(column.field_id)
     if column.stored_as is None:
         raise InputError(f"{where} has no field ids, and its table no mapping of names")
-    available = list(paths_of(schema))
+    available = paths_of(schema)
     return next(filter(None, (find(".".join(path), available, where) for path in column.stored_as)), None)
 
 
-def _field_ids(fields: Iterable[pa.Field], above: Path = ()) -> Iterator[tuple[int, Path]]:
-    for field in fields:
+def _field_ids(schema: pa.Schema) -> Iterator[tuple[int, Path]]:
+    for path, field in _all_fields(schema):
         if number := (field.metadata or {}).get(b"PARQUET:field_id"):
-            yield int(number), (*above, field.name)
-        if pa.types.is_struct(field.type):
-            yield from _field_ids(field.type, (*above, field.name))
+            yield int(number), path
 
 
 def find_in_folders(name: str, folder_columns: Iterable[str]) -> str | None:
@@ -73,11 +76,21 @@ def find_in_folders(name: str, folder_columns: Iterable[str]) -> str | None:
     return found[0] if found else None
 
 
+def folder_values(partition: str, names: Iterable[str]) -> dict[str, str | None]:
+    """Of those columns that the partition's folders give. As in Spark, they hide a file's own."""
+    values = segment_values(partition)
+    return {name: values[column] for name in names if (column := find_in_folders(name, values))}
+
+
+def is_among(name: str, columns: Iterable[str]) -> bool:
+    return name.casefold() in map(str.casefold, columns)
+
+
 def may_be_absent(name: str, reading: Reading, folder_columns: Iterable[str]) -> bool:
     """Whether a file without the column is read with NULLs there, instead of being refused."""
     if name in reading.required_columns:
         return False
-    return name not in reading.period_columns or name.casefold() in map(str.casefold, folder_columns)
+    return name not in reading.period_columns or is_among(name, folder_columns)
 
 
 def missing(name: str, paths: Iterable[Path], where: str, reading: Reading) -> InputError:
@@ -101,7 +114,7 @@ def with_calendar_parts(plan: Plan, names: Iterable[str]) -> Plan:
 
 
 def fitted(plan: Plan, paths: Collection[Path]) -> Plan:
-    """The settings, with what they leave open decided by the input's columns."""
+    """The plan, with what its settings leave open decided by the input's columns."""
     if plan.head.prediction and plan.head.score == Settings.score and not find("score", paths, "the input"):
         plan = plan.changed(score=())
     if plan.head.model_column and plan.head.score and plan.head.prediction:
@@ -116,11 +129,6 @@ def with_types(plan: Plan, types: TableTypes) -> Plan:
     return replace(plan, column_types={name: types[path] for name, path in found.items() if path})
 
 
-def in_folders(file: DataFile, reading: Reading) -> tuple[str, ...]:
-    """The wanted columns that the file's folders give. As in Spark, they hide the file's own."""
-    return tuple(name for name in reading.columns if find_in_folders(name, file.folder_values))
-
-
 def batch_of_files(
     columns: Mapping[str, pa.Array],
     files: Categorical[DataFile],
@@ -129,10 +137,9 @@ def batch_of_files(
 ) -> Batch:
     """A wanted column that is not among `columns` comes from the folders, or is NULL."""
     partitions = files.map(lambda file: file.partition)
-    values = {file.partition: file.folder_values for file in files.values}
 
     def from_folders(name: str) -> Column:
-        return partitions.map(lambda at: values[at].get(find_in_folders(name, values[at]) or ""))
+        return partitions.map(lambda at: folder_values(at, [name]).get(name))
 
     filled = {
         name: as_declared(columns[name], name, reading) if name in columns else from_folders(name)

@@ -58,7 +58,7 @@ class MemoryFrame:
     subject = _SUBJECT
 
     def paths(self) -> list[Path]:
-        return list(paths_of(self.table.schema))
+        return paths_of(self.table.schema)
 
     def types(self) -> TableTypes:
         return {}

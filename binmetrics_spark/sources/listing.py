@@ -52,10 +52,6 @@ class DataFile(NamedTuple):
     deleted: bytes = b""  # the rows that its table has deleted
     columns: tuple[TableColumn, ...] = ()  # the wanted ones, where its table knows more of them than the file
 
-    @property
-    def folder_values(self) -> dict[str, str | None]:
-        return segment_values(self.partition)
-
 
 @dataclass
 class Listing:
@@ -104,7 +100,8 @@ class Listing:
             if files:
                 warn("skipped %s %s: %s", counted(len(files), "file"), what, some(sorted(files), 5))
         columns = len({column.casefold() for column in self.folder_columns})
-        if outside := [str(file.location) for file in self.files if len(file.folder_values) < columns]:
+        outside = [str(file.location) for file in self.files if len(segment_values(file.partition)) < columns]
+        if outside:
             warn(
                 "NULL partition values for %s outside the partition folders: %s",
                 counted(len(outside), "file"),

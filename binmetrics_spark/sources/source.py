@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from binmetrics_spark.counts.aggregator import Aggregator, State
-from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.weeks import Period
@@ -26,6 +25,8 @@ from binmetrics_spark.sources.columns import (
     find,
     find_in_folders,
     fitted,
+    folder_values,
+    is_among,
     may_be_absent,
     missing,
     table_column,
@@ -225,7 +226,7 @@ class FileSource(Source):
             is_absent = self.reader == "arrow" or not find(name, self._available(files[where]), where)
             if is_absent and not may_be_absent(name, self.plan.reading, self._folders):
                 raise missing(name, self._available(files[where]), where, self.plan.reading)
-            if is_absent and name.casefold() not in map(str.casefold, self._folders):
+            if is_absent and not is_among(name, self._folders):
                 lacking[name].append(where)
         for name, locations in lacking.items():
             number = counted(len(locations), "file")
@@ -266,7 +267,7 @@ class FileSource(Source):
                 raise missing(name, self._table_paths, "the table", self.plan.reading)
 
     def _require_somewhere(self, name: str, files: list[DataFile]) -> None:
-        if not files or name.casefold() in map(str.casefold, self._folders):
+        if not files or is_among(name, self._folders):
             return
         if not any(find(name, self._available(file), str(file.location)) for file in files):
             available = (path for file in files for path in self._available(file))
@@ -293,11 +294,10 @@ def _matching(batches: Dataset[Batch], plan: Plan) -> Dataset[Batch]:
 
 def period_of_folder(partition: str, timing: Timing) -> str | None:
     """None if the folders' names do not tell."""
-    values, rule = segment_values(partition), PeriodRule(timing)
-    columns = [find_in_folders(name, values) for name in timing.period_columns]
-    if not columns or None in columns:
+    values, rule = folder_values(partition, timing.period_columns), PeriodRule(timing)
+    if not values or values.keys() != {*timing.period_columns}:
         return None
-    return rule.of_parts([rule.of_text(values[column or ""]) for column in columns])
+    return rule.of_parts([rule.of_text(values[name]) for name in timing.period_columns])
 
 
 def may_be_in_range(partition: str, timing: Timing) -> bool:
@@ -310,9 +310,9 @@ def may_be_in_range(partition: str, timing: Timing) -> bool:
 
 def _days_of_hidden(partition: str, timing: Timing) -> list[str]:
     """Those that Iceberg's `day(ts)` and its like may hold. They go by UTC, so each end has a day more."""
-    values = segment_values(partition)
     for transform, unit in _HIDDEN_UNITS.items():
-        if text := values.get(find_in_folders(f"{transform}({timing.period})", values) or ""):
+        name = f"{transform}({timing.period})"
+        if text := folder_values(partition, [name]).get(name):
             with suppress(ValueError):
                 start = np.datetime64(text[:10]).astype(f"datetime64[{unit}]")
                 first, after = (edge.astype("datetime64[D]") for edge in (start, start + 1))

@@ -24,7 +24,7 @@ from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
 from binmetrics_spark.plan import Plan, Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
-from binmetrics_spark.sources.columns import Path, batch_of_files, find, in_folders
+from binmetrics_spark.sources.columns import Path, batch_of_files, find, folder_values
 from binmetrics_spark.sources.listing import DataFile, TableColumn
 from binmetrics_spark.sources.pandas_periods import period_frequencies
 from binmetrics_spark.sources.spark_errors import as_input_error
@@ -73,7 +73,7 @@ class SparkReader:
             for table in _joined(batches):
                 of_row = texts_of(table[_FILE].combine_chunks())
                 owners = of_row.map(lambda uri: by_path[path_of_uri(unquote(uri or ""))])
-                given = [in_folders(file, reading) for file in owners.values]
+                given = [tuple(folder_values(file.partition, reading.columns)) for file in owners.values]
                 for hidden in sorted(set(given)):
                     rows = np.flatnonzero(np.array([names == hidden for names in given]).take(owners.codes))
                     part = table.take(rows) if len(rows) < len(table) else table

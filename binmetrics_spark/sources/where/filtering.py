@@ -12,12 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from binmetrics_spark.counts.categorical import Categorical, cross
-from binmetrics_spark.counts.groups import segment_values
 from binmetrics_spark.errors import InputError, first_line, quoted
 from binmetrics_spark.expression import CONNECTIVES, Expression
 from binmetrics_spark.plan import Reading
 from binmetrics_spark.sources.batch import Batch, Column
-from binmetrics_spark.sources.columns import find_in_folders
+from binmetrics_spark.sources.columns import folder_values
 from binmetrics_spark.sources.values import UnsuitableColumnError
 from binmetrics_spark.sources.where import types
 from binmetrics_spark.sources.where.arithmetic import calculated, with_sign
@@ -55,7 +54,6 @@ def filtered(reading: Reading, needed: Collection[str], batch: Batch) -> Batch:
 
 def may_match(partition: str, reading: Reading) -> bool:
     """False if the names of its folders rule out every row."""
-    folders = segment_values(partition)
 
     def may_be(outcome: bool, condition: Expression) -> bool:
         if condition.operator == "not":
@@ -63,12 +61,10 @@ def may_match(partition: str, reading: Reading) -> bool:
         if condition.operator in CONNECTIVES:
             needs = all if outcome == (condition.operator == "and") else any
             return needs(may_be(outcome, operand) for operand in condition.operands)
-        found = {name: find_in_folders(name, folders) for name in condition.columns}
-        if None in found.values():
+        values = folder_values(partition, condition.columns)
+        if values.keys() != {*condition.columns}:
             return True
-        columns: dict[str, Column] = {
-            n: Categorical.constant(folders[at or ""], 1) for n, at in found.items()
-        }
+        columns: dict[str, Column] = {name: Categorical.constant(text, 1) for name, text in values.items()}
         place = Categorical.constant(partition, 1)
         return _truth(condition, Batch(columns, place, place), reading)[0].as_py() is outcome
 
@@ -94,37 +90,29 @@ def _connected(connective: str, truths: Sequence[pa.Array]) -> pa.Array:
 
 def _test(predicate: Expression, batch: Batch, reading: Reading) -> pa.Array:
     """A column of few values is tested once for each."""
+    names = predicate.columns
+    columns = [batch.columns[name] for name in names]
+    are_folders = [isinstance(column, Categorical) for column in columns]
 
-    def on(columns: Mapping[str, Operand], rows: int) -> pa.Array:
-        found = _Evaluation(columns, reading.timezone).value(predicate)
+    def on(arrays: Sequence[pa.Array], rows: int) -> pa.Array:
+        operands = {
+            name: types.of_column(values, reading.column_types.get(name, ""), is_folder)
+            for name, values, is_folder in zip(names, arrays, are_folders, strict=True)
+        }
+        found = _Evaluation(operands, reading.timezone).value(predicate)
         truths = types.truths(found.values)
         return pa.repeat(truths[0], rows) if found.is_literal else truths
 
-    def operand(name: str, values: pa.Array) -> Operand:
-        is_folder = isinstance(batch.columns[name], Categorical)
-        return types.of_column(values, reading.column_types.get(name, ""), is_folder)
-
-    names = predicate.columns
-    columns = [batch.columns[name] for name in names]
-    if columns and all(isinstance(column, Categorical) for column in columns):
+    if columns and all(are_folders):
         folders = cross(*columns)
-        truths = [
-            on(
-                {
-                    name: operand(name, pa.array([text], pa.string()))
-                    for name, text in zip(names, texts, strict=True)
-                },
-                1,
-            )
-            for texts in folders.values
-        ]
+        truths = [on([pa.array([text], pa.string()) for text in texts], 1) for texts in folders.values]
         return pa.concat_arrays(truths).take(np.array(folders.codes))
     if len(columns) == 1 and isinstance(only := columns[0], pa.DictionaryArray):
         distinct = pa.concat_arrays([only.dictionary, pa.nulls(1, only.dictionary.type)])
         codes = only.indices.cast(pa.int32()).fill_null(len(distinct) - 1)
         with suppress(UnsuitableColumnError):  # it may be a value that no row has
-            return on({names[0]: operand(names[0], distinct)}, len(distinct)).take(codes)
-    return on({name: operand(name, batch.array(name)) for name in names}, len(batch))
+            return on([distinct], len(distinct)).take(codes)
+    return on([batch.array(name) for name in names], len(batch))
 
 
 @dataclass(frozen=True)

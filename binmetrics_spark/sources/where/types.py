@@ -39,13 +39,14 @@ _SIGNED = {
     pa.uint64(): Digits(20, 0).type,
 }
 _DECLARED = {
-    **{"byte": pa.int8(), "short": pa.int16(), "integer": pa.int32(), "long": pa.int64()},
-    **{
-        "float": pa.float32(),
-        "double": pa.float64(),
-        "date": pa.date32(),
-        "timestamp_ntz": pa.timestamp("us"),
-    },
+    "byte": pa.int8(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "date": pa.date32(),
+    "timestamp_ntz": pa.timestamp("us"),
 }
 
 
@@ -57,7 +58,7 @@ class Operand(NamedTuple):
     collation: str = ""
 
 
-def of_column(column: pa.Array, declared: str, is_folder: bool = False) -> Operand:
+def of_column(column: pa.Array, declared: str, is_folder: bool) -> Operand:
     """Text in one type, and NULL for NaN, which is how pandas writes a missing number."""
     column = plain(column)
     if is_folder and (kind := _arrow_type(declared)):
