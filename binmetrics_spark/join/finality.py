@@ -96,9 +96,8 @@ def _labels_by_age(engine: Engine, plan: Plan, ledger: Ledger, place: dict[str, 
     if not wanted:
         return np.empty((4, 0))
     ledger = replace(ledger, entries=wanted)
-    state_files = read_state_files(
-        engine, ledger, engine.tasks_for(sum(ledger.state_file_sizes.values())), plan
-    )
+    tasks = engine.tasks_for(sum(ledger.state_file_sizes.values()))
+    state_files = read_state_files(engine, ledger, tasks, plan)
     return np.hstack(engine.collect(state_files.through(added_up), "checking how far the labels have come"))
 
 
@@ -126,17 +125,15 @@ def finality_of(
             "the labels seem to have stalled, so %s (%s) may lack positives. Those figures are not final, "
             "although their window has passed",
             counted(len(short), "period"),
-            " to ".join(dict.fromkeys([short[0], short[-1]])),
+            _span(short),
         )
     is_dated = window.length is not None or through != AFTER_ALL
     final = [period for period in closed - {*short} if is_dated and window.step_of(period) != UNDATED]
     final.sort(key=window.step_of)
     waiting = sorted(calendar.keys() - closed | {*short})
+    open_periods = periods_in({base: calendar[base] for base in waiting})
     # With `positives_only`, a period that has not closed adds no label to the total.
-    open_periods, is_total_final = (
-        periods_in({base: calendar[base] for base in waiting}),
-        plan.head.positives_only and not short,
-    )
+    is_total_final = plan.head.positives_only and not short
     columns = {
         "labels_matched": matched,
         "labels_late": late,
@@ -235,22 +232,21 @@ def require_a_match(
     calendar: Calendar,
     example_id: Callable[[], str],
 ) -> None:
-    present = ledger.present
+    joining, present = plan.joining, ledger.present
     periods = {period for found in present for period in found.periods} & calendar.keys()
     if not periods or _total(present, LISTED, calendar):
         return
     if not (profile.examples or profile.without_id):
-        warn("no label is known%s", f" as of {plan.joining.as_of}" if plan.joining.as_of else "")
+        warn("no label is known%s", f" as of {joining.as_of}" if joining.as_of else "")
         return
     example = next(iter(profile.examples), "NULL")
     problem = (
-        f"no label matches a prediction. Column {quoted(','.join(plan.joining.id_columns))} has ids such as "
-        f"{example_id()}, and {quoted(','.join(plan.joining.label_id_columns))} in `labels` has {example}"
+        f"no label matches a prediction. Column {quoted(','.join(joining.id_columns))} has ids such as "
+        f"{example_id()}, and {quoted(','.join(joining.label_id_columns))} in `labels` has {example}"
     )
     # Where older days are left out, the labels of a few recent ones may all be still to come.
-    if any(map(window.is_closed, periods)) or not (
-        plan.timing.since or plan.timing.until or periods != calendar.keys()
-    ):
+    is_narrowed = plan.timing.since or plan.timing.until or periods != calendar.keys()
+    if any(map(window.is_closed, periods)) or not is_narrowed:
         raise InputError(f"{problem}. Check --id and --label-id, and how each side spells its ids")
     warn("%s", problem)
 
@@ -262,8 +258,12 @@ def _warn_of_missing_labels(window: LabelWindow, present: Iterable[Entry], close
             "the rows of %s (%s) are left unlabelled, because `labels` begins too late for them: their "
             "positives may have been deleted, or never collected. Restore those, or give a later --since",
             counted(len(lacking), "period"),
-            " to ".join(dict.fromkeys([lacking[0], lacking[-1]])),
+            _span(lacking),
         )
+
+
+def _span(periods: Sequence[str]) -> str:
+    return " to ".join(dict.fromkeys([periods[0], periods[-1]]))
 
 
 def _total(partitions: Iterable[Entry], kind: str, periods: Container[str]) -> int:

@@ -62,9 +62,8 @@ class Join:
     def _probe(self, index: LabelIndex, batch: Batch) -> Batch:
         ids, period = self._ids(batch), periods_in(batch, self.plan)
         matches, matched_rows = index.probe(ids, cross(batch.partition, period), self.window)
-        return self._labelled(
-            batch, period, matches, Found({}, id_ranges(ids, batch.partition), matches=matched_rows)
-        )
+        found = Found({}, id_ranges(ids, batch.partition), matches=matched_rows)
+        return self._labelled(batch, period, matches, found)
 
     def _ask(self, shards: int, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         only_ids = {*self.plan.joining.id_columns} - {*self.plan.without("id", "where").reading.columns}
@@ -75,13 +74,9 @@ class Join:
             ids, period = self._ids(batch), periods_in(batch, self.plan)
             origins, hashes = cross(batch.partition, period), hashes_of(ids)
             checksum = zlib.crc32(hashes.data)
-            rest = replace(
-                batch, columns={n: column for n, column in batch.columns.items() if n not in only_ids}
-            )
-            ranges = id_ranges(ids, batch.partition)
-            yield Shuffle(
-                home, _Waiting(rest, period, ranges, Counter({checksum: len(ids) - ids.null_count}))
-            )
+            rest = {name: column for name, column in batch.columns.items() if name not in only_ids}
+            ranges, asked = id_ranges(ids, batch.partition), Counter({checksum: len(ids) - ids.null_count})
+            yield Shuffle(home, _Waiting(replace(batch, columns=rest), period, ranges, asked))
             yield from by_id(ids, shards, partial(_question, home, checksum, ids, origins), hashes)
 
     def _answer(self, shards: int, received: Shards) -> Iterator[Shuffle | Collect]:
@@ -95,10 +90,8 @@ class Join:
             for home, checksum, rows, ids, origins in questions:
                 matches, matched_rows = index.probe(ids, origins, self.window)
                 counter.add(matched_rows)
-                yield Shuffle(
-                    home,
-                    _Answer(checksum, len(rows), matches._replace(rows=rows[matches.rows].astype(np.int64))),
-                )
+                in_batch = matches._replace(rows=rows[matches.rows].astype(np.int64))
+                yield Shuffle(home, _Answer(checksum, len(rows), in_batch))
             yield Collect(JoinStatistics.topic, Found(counter.stats, {}, len(index)))
 
     def _reunite(self, received: Shards) -> Iterator[Batch]:
@@ -121,7 +114,8 @@ class Join:
         return in_form(ids_of(batch, self.plan.joining.id_columns, self.plan.limits), self.numeric)
 
     def _labelled(self, batch: Batch, period: Categorical[str], matches: Matches, found: Found) -> Batch:
-        rows, steps = matches.rows, period.take(matches.rows).expand(self.window.step_of, np.int64)
+        rows, matched_periods = matches.rows, period.take(matches.rows)
+        steps = matched_periods.expand(self.window.step_of, np.int64)
         has_age = (matches.steps != BEFORE_ALL) & (steps != UNDATED)
         age = np.where(has_age, np.maximum(matches.steps - steps, 0), UNKNOWN_AGE)
         early = rows[has_age & (matches.steps < steps)]
@@ -133,8 +127,8 @@ class Join:
         status = matches.classes.expand(LabelRule.of(self.plan.head).status, np.int8)
         arrivals = Arrivals(rows, status, age, np.clip(matches.overridden - steps, 0, np.maximum(age, 0)))
         if self.plan.head.positives_only:
-            stats |= age_stats(batch.partition.take(rows), period.take(rows), age)
-            kept = np.flatnonzero(~period.take(rows).expand(self.window.lacks_labels, np.bool_))
+            stats |= age_stats(batch.partition.take(rows), matched_periods, age)
+            kept = np.flatnonzero(~matched_periods.expand(self.window.lacks_labels, np.bool_))
             arrivals = Arrivals._make(values[kept] for values in arrivals)
         joined = Joined(period, self._classes(period, matches), arrivals, found._replace(stats=stats))
         return replace(batch, joined=joined)

@@ -28,7 +28,7 @@ from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.decoding import classes_of, models_in, periods_in
 from binmetrics_spark.sources.listing import DataFile
-from binmetrics_spark.sources.source import Source
+from binmetrics_spark.sources.source import Source, files_of
 from binmetrics_spark.sources.values import nulls_of, numbers_of
 from binmetrics_spark.sources.vectors import positive_element
 
@@ -40,7 +40,7 @@ class PairedSource(Source):
 
     def __init__(self, engine: Engine, log: Source) -> None:
         self.reader, self.files_pruned, self.empty_files = log.reader, log.files_pruned, log.empty_files
-        self.partitions = {"": [file for name in log.in_range for file in log.partitions[name]]}
+        self.partitions = {"": files_of(log, log.in_range)}
         self.in_range, self.snapshot, self._log = [""], log.snapshot, log
         models = _Models(log.plan)
         with log.reading():
@@ -76,11 +76,9 @@ class _Models(Aggregator[Batch, _Profile]):
         self.state, self._plan = _Profile(Counter(), True, 0, frozenset()), plan
 
     def add(self, item: Batch) -> None:
-        batch = _in_range(self._plan, item)
-        ids, models = (
-            ids_of(batch, self._plan.joining.id_columns, self._plan.limits),
-            models_in(batch, self._plan),
-        )
+        plan = self._plan
+        batch = _in_range(plan, item)
+        ids, models = ids_of(batch, plan.joining.id_columns, plan.limits), models_in(batch, plan)
         nbytes = ids.nbytes + _BYTES_BESIDE_ID * len(ids)
         self.merge(_Profile(Counter(models.rows_by_value()), is_numeric(ids), nbytes, batch.blank))
 
@@ -117,13 +115,10 @@ class _Pairing:
                 nothing = own.take(np.empty(0, np.int64))
                 yield Shuffle(0, replace(nothing, filtered=Counter({"": batch.filtered.total()})))
             classes = self._classes(batch)
-            scores = self._scores(batch, None if plan.joining.joins_labels else classes)
+            scores = self._scores(batch, None if plan.joins_labels else classes)
             for code, of_model in rows_by_code(models.codes, len(models.values)):
-                whole = (
-                    own
-                    if models.values[code] == plan.head.baseline
-                    else _Scores(models.values[code], ids, scores, classes)
-                )
+                model = models.values[code]
+                whole = own if model == plan.head.baseline else _Scores(model, ids, scores, classes)
                 yield from by_id(ids.take(of_model), self.shards, partial(_part_of, whole, of_model))
 
     def pair(self, shards: Shards) -> Iterator[Batch]:
@@ -144,9 +139,9 @@ class _Pairing:
             yield from (self._side_by_side(*pair, challengers) for pair in zip(batches, ids, strict=True))
 
     def _side_by_side(self, batch: Batch, ids: pa.Array, challengers: dict[str, _Scores]) -> Batch:
-        plan, classes = self.plan, self._classes(batch)
-        baseline, *others = plan.head.scored_models
-        scores = {baseline: batch.columns[plan.head.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
+        head, classes = self.plan.head, self._classes(batch)
+        baseline, *others = head.scored_models
+        scores = {baseline: batch.columns[head.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
         for model, challenger in challengers.items():
             at = pc.index_in(ids, challenger.ids)
             scores[model], rows = challenger.scores.take(at), np.flatnonzero(~nulls_of(at))
@@ -157,9 +152,8 @@ class _Pairing:
                     f"the id {shown(ids[differing[0]].as_py())} has different labels for {quoted(baseline)} "
                     f"and {quoted(model)}, so its rows may not be the same request. Check --id"
                 )
-        return replace(
-            batch, columns=batch.columns | {plan.head.score_column(m): s for m, s in scores.items()}
-        )
+        columns = {head.score_column(model): column for model, column in scores.items()}
+        return replace(batch, columns=batch.columns | columns)
 
     def _require_unique(self, model: str, ids: pa.Array) -> None:
         counts = pc.value_counts(ids)
@@ -171,12 +165,11 @@ class _Pairing:
             )
 
     def _ids(self, batch: Batch) -> pa.Array:
-        return without_empty(
-            in_form(ids_of(batch, self.plan.joining.id_columns, self.plan.limits), self.numeric)
-        )
+        ids = ids_of(batch, self.plan.joining.id_columns, self.plan.limits)
+        return without_empty(in_form(ids, self.numeric))
 
     def _classes(self, batch: Batch) -> Categorical[str | None]:
-        return classes_of(batch, None if self.plan.joining.joins_labels else self.plan.head.label, self.plan)
+        return classes_of(batch, None if self.plan.joins_labels else self.plan.head.label, self.plan)
 
     def _scores(self, batch: Batch, labels: Categorical[str | None] | None) -> pa.Array:
         with batch.reading(name := self.plan.head.score[0]):

@@ -40,13 +40,14 @@ class LabelledSource(Source):
         self.files_pruned, self.empty_files = predictions.files_pruned, predictions.empty_files
         self.snapshot, self.places = predictions.snapshot, predictions.places
         self._engine, self._predictions, self._label_source = engine, predictions, labels
-        window = LabelWindow.of(self.plan.joining)
+        joining = self.plan.joining
+        window = LabelWindow.of(joining)
         with _about_labels(), labels.reading():
             self.profile = profile = profile_labels(engine, labels, window)
             self._labels = labels.batches(labels.in_range).map(
                 partial(labels_of, labels.plan, window, profile.numeric)
             )
-            is_small = profile.nbytes <= self.plan.joining.probe_megabytes * 2**20
+            is_small = profile.nbytes <= joining.probe_megabytes * 2**20
             parts = engine.collect(self._labels) if is_small else []
         self._index = LabelIndex.of(Labels.concat(parts, profile.numeric), window) if is_small else None
         self.label_spellings = {text.strip() for text in profile.spellings if text}
@@ -54,9 +55,7 @@ class LabelledSource(Source):
         if not is_small:
             log.info("joining by a shuffle, because the labels exceed `probe_megabytes`")
         # The watermark is never the wall clock: a feed that has stalled must not close any day.
-        self.window = (
-            window if self.plan.joining.as_of else replace(window, as_of=max(profile.instants, default=None))
-        )
+        self.window = window if joining.as_of else replace(window, as_of=max(profile.instants, default=None))
 
     def batches(
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
@@ -82,7 +81,8 @@ class LabelledSource(Source):
             yield
 
     def aggregators(self) -> list[EntryAggregator[Any]]:
-        self._statistics = JoinStatistics(self.plan, None if self._index is None else len(self._index.ids))
+        indexed_ids = None if self._index is None else len(self._index.ids)
+        self._statistics = JoinStatistics(self.plan.timing, indexed_ids)
         return [self._statistics, *self._predictions.aggregators()]
 
     def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
@@ -121,10 +121,7 @@ class LabelledSource(Source):
             checksums.add(self._indexed_labels)
         elif wanted:
             aggregate(self._engine, self._labels, [checksums], "looking for new labels")
-        of_scope: dict[Scope | None, int] = {
-            None: 0,
-            **dict(zip(wanted, checksums.state.tolist(), strict=True)),
-        }
+        of_scope = {None: 0} | dict(zip(wanted, checksums.state.tolist(), strict=True))
         oldest = window.step_at(min(profile.instants)) if profile.instants else BEFORE_ALL
         shared = (profile.numeric, oldest, window.as_of, window.closed_through)
         return {
@@ -138,10 +135,10 @@ class LabelledSource(Source):
         review_lost_labels(self.plan, self.window, before, now)
 
     def labels_from(self, ledger: Ledger) -> int | None:
+        if not self.plan.head.positives_only:
+            return None
         stats = add_stats(entry.stats for entry in ledger.present)
-        return (
-            first_complete_step(stats, self.profile, self.window) if self.plan.head.positives_only else None
-        )
+        return first_complete_step(stats, self.profile, self.window)
 
     def finality(self, ledger: Ledger, calendar: Calendar) -> Finality:
         require_a_match(self.plan, self.window, self.profile, ledger, calendar, self._example_id)
@@ -154,10 +151,8 @@ class LabelledSource(Source):
         if self._index is not None:
             return self.profile.without_id + len(self._index)
         if not (statistics := self._statistics):
-            statistics, nothing = (
-                JoinStatistics(self.plan, None),
-                self.batches([]).map(lambda batch: Scanned(batch, None)),
-            )
+            statistics = JoinStatistics(self.plan.timing, None)
+            nothing = self.batches([]).map(lambda batch: Scanned(batch, None))
             aggregate(self._engine, nothing, [statistics], "checking the labels")
         return self.profile.without_id + statistics.state.labels
 
@@ -194,7 +189,7 @@ def with_labels(
 ) -> Source:
     """`frame` holds the labels, unless the settings say where they are."""
     plan = predictions.plan
-    if not plan.joining.joins_labels:
+    if not plan.joins_labels:
         return predictions
     # A frame has only one reader, whichever was chosen for the predictions.
     of_labels = (plan if frame is None else plan.changed(reader="auto")).of_labels

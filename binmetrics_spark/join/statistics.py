@@ -23,7 +23,7 @@ from binmetrics_spark.counts.scan_stats import (
     by_partition,
 )
 from binmetrics_spark.engine.dataset import Shuffle
-from binmetrics_spark.plan import Plan, Timing
+from binmetrics_spark.plan import Timing
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
 from binmetrics_spark.store.ledger import Entry, IdRange
 
@@ -97,8 +97,8 @@ class JoinStatistics(EntryAggregator[Found]):
 
     topic = "join"
 
-    def __init__(self, plan: Plan, indexed_ids: int | None) -> None:
-        self.state, self._plan, self._ids = Found({}, {}), plan, indexed_ids or 0
+    def __init__(self, timing: Timing, indexed_ids: int | None) -> None:
+        self.state, self._timing, self._ids = Found({}, {}), timing, indexed_ids or 0
         self.shards = 0 if indexed_ids is None else _SHARDS
 
     def add(self, item: Scanned) -> Iterator[Shuffle]:
@@ -107,7 +107,7 @@ class JoinStatistics(EntryAggregator[Found]):
             yield from found.matches.sent() if found.matches else ()
 
     def reduce(self, shard: int, sent: Iterator[MatchedRows]) -> Found:
-        counter = LabelCounter(self._ids // _SHARDS + 1, self._plan.timing)
+        counter = LabelCounter(self._ids // _SHARDS + 1, self._timing)
         for rows in sent:
             counter.add(rows)
         return Found(counter.stats, {})

@@ -77,28 +77,27 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
         self._future = window.instant(datetime.now(UTC) + _MOST_AHEAD)
 
     def add(self, item: Batch) -> None:
-        plan, window = self._plan, self._window
-        ids, spellings = _ids(item, plan), spellings_of(item, plan.head.label, plan.limits)
-        values = spellings.map(LabelRule.of(plan.head).name)
-        classes, instants = _classes(values, plan.head), _instants(item, plan.joining, window)
+        plan, head, window = self._plan, self._plan.head, self._window
+        ids, spellings = _ids(item, plan), spellings_of(item, head.label, plan.limits)
+        values = spellings.map(LabelRule.of(head).name)
+        classes, instants = _classes(values, head), _instants(item, plan.joining, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
         if plan.joining.label_time:
             _require_times(item, np.flatnonzero(is_known), instants, plan.joining, window, self._future)
         dated = instants[_has_class(classes) & (instants != NO_TIME)]
         usable = np.flatnonzero(is_known & has_id)
+        by_value = values.take(usable).rows_by_value()
         found = LabelProfile(
             len(ids),
             is_numeric(ids),
             len(usable) * (ids.nbytes // max(len(ids), 1) + _BYTES_PER_LABEL),
             int(np.count_nonzero(is_known & ~has_id)),
-            Counter(
-                {name: rows for name, rows in values.take(usable).rows_by_value().items() if name is not None}
-            ),
+            Counter({name: rows for name, rows in by_value.items() if name is not None}),
             [shown(value) for value in ids.take(usable[:1]).to_pylist()],
             [int(dated.min()), int(dated.max())] if len(dated) else [],
             set(item.blank),
-            _by_step(dated, window) if plan.head.positives_only else Counter(),
-            {*spellings.rows_by_value()} if spellings_matter(plan.head) else set(),
+            _by_step(dated, window) if head.positives_only else Counter(),
+            {*spellings.rows_by_value()} if spellings_matter(head) else set(),
         )
         self.merge(found)
 
@@ -133,10 +132,8 @@ def profile_labels(engine: Engine, source: Source, window: LabelWindow) -> Label
 
 def labels_of(plan: Plan, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
     ids = in_form(_ids(batch, plan), numeric)
-    classes, instants = (
-        _classes(classes_of(batch, plan.head.label, plan), plan.head),
-        _instants(batch, plan.joining, window),
-    )
+    classes = _classes(classes_of(batch, plan.head.label, plan), plan.head)
+    instants = _instants(batch, plan.joining, window)
     rows = np.flatnonzero(_is_known(classes, instants, window) & ~nulls_of(ids))
     steps = steps_of(instants[rows], window) if plan.joining.label_time else np.full(len(rows), BEFORE_ALL)
     return Labels(ids.take(rows), classes.take(rows).pruned().map(str), instants[rows], steps)

@@ -13,11 +13,7 @@ from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.rows import Arrivals
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.sources.values import (
-    UnsuitableColumnError,
-    concatenated,
-    own_copy,
-)
+from binmetrics_spark.sources.values import UnsuitableColumnError, concatenated, own_copy
 
 # Large enough that a batch's histograms are much smaller than its rows.
 BATCH_ROWS = 1 << 21

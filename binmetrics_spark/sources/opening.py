@@ -33,17 +33,18 @@ def open_source(
         return FrameSource(MemoryFrame(frame, engine), plan)
     walker, reader = _walker_and_reader(engine, plan.settings, use_hadoop)
     inputs = [locate(text, engine.session) for text in plan.settings.input]
-    name = f"the table {plan.settings.table}" if plan.settings.table else ", ".join(map(str, inputs))
+    table = plan.settings.table
+    name = f"the table {table}" if table else ", ".join(map(str, inputs))
 
     def list_files() -> Listing | None:
-        if not plan.settings.table:
+        if not table:
             listing: Listing | None = list_inputs(inputs, output, walker, engine)
         else:
             with as_input_error(name):
-                listing = list_table(engine.spark_to(f"read {name}"), plan.settings.table, output, walker)
+                listing = list_table(engine.spark_to(f"read {name}"), table, output, walker)
         if not (listing and listing.table):
             return listing
-        refuse_output_inside(output, listing.table.root, name if plan.settings.table else f"the input {name}")
+        refuse_output_inside(output, listing.table.root, name if table else f"the input {name}")
         if reader.name == "spark":
             raise NeedsConnectorError(listing.table)
         return list_snapshot(listing.table)
@@ -56,9 +57,7 @@ def open_source(
     if listing is None or (listing.columns and reader.name == "spark"):
         what = f"{name}, which is not plain Parquet files"
         log.info("Spark reads %s", what)
-        return _spark_frame(
-            engine, engine.spark_to(f"read {what}").table(plan.settings.table or ""), what, plan
-        )
+        return _spark_frame(engine, engine.spark_to(f"read {what}").table(table or ""), what, plan)
     try:
         listing.review(name)
         return FileSource(listing, list_files, reader, plan, [*map(str, inputs)])

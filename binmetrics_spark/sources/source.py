@@ -88,7 +88,7 @@ class Source(ABC):
     def batches(
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
-        """`settings` may name fewer columns than the source's own."""
+        """`plan` may name fewer columns than the source's own."""
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[None]:
@@ -162,7 +162,7 @@ class FrameSource(Source):
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
-        return _matching(self._frame.batches(self._paths, self.plan), plan or self.plan)
+        return _matching(self._frame.batches(self._paths, self.plan.timing), plan or self.plan)
 
     def reading(self) -> AbstractContextManager[None]:
         return self._frame.reading()
@@ -193,7 +193,7 @@ class FileSource(Source):
         of_snapshot = self._table_paths if self.snapshot else []
         available = self._available(files[-1]) if files else of_snapshot
         plan, types = fitted(plan, available) if available else plan, listing.types
-        if plan.reading.condition and files and not types:
+        if plan.condition and files and not types:
             types = {
                 path: kind
                 for path, kind in reader.text_types_in(files[-1]).items()
@@ -285,11 +285,9 @@ def _let_the_second_pass(files: Iterable[DataFile]) -> None:
 
 
 def _matching(batches: Dataset[Batch], plan: Plan) -> Dataset[Batch]:
-    return (
-        batches.map(partial(filtered, plan.reading, plan.without("where").reading.columns))
-        if plan.reading.condition
-        else batches
-    )
+    if not plan.condition:
+        return batches
+    return batches.map(partial(filtered, plan.reading, plan.without("where").reading.columns))
 
 
 def period_of_folder(partition: str, timing: Timing) -> str | None:

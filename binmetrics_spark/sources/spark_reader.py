@@ -21,7 +21,7 @@ from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
-from binmetrics_spark.plan import Plan, Reading, Timing
+from binmetrics_spark.plan import Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, folder_values
@@ -117,14 +117,12 @@ class SparkFrame:
         with as_input_error(self.subject), with_defaults(self.frame.sparkSession, _HAND_OVER):
             yield
 
-    def batches(self, paths: Mapping[str, Path], plan: Plan) -> Dataset[Batch]:
+    def batches(self, paths: Mapping[str, Path], timing: Timing) -> Dataset[Batch]:
         names = list(paths)
         with as_input_error(self.subject):
             frame = self.frame.select(*_selected(self.frame, paths.values()))
-            if len(plan.reading.period_columns) == 1:
-                frame = _near_range(
-                    frame, frame.schema[names.index(plan.reading.period_columns[0])], plan.timing
-                )
+            if len(timing.period_columns) == 1:
+                frame = _near_range(frame, frame.schema[names.index(timing.period_columns[0])], timing)
 
         def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
             return (Batch.of_table(table.rename_columns(names)) for table in _joined(batches))
