@@ -97,10 +97,9 @@ class Batch:
                 name: column.take(rows) if isinstance(column, Categorical) else own_copy(column[rows])
                 for name, column in self.columns.items()
             }
-            part = replace(
-                self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows)
-            )
-            yield replace(part, filtered=Counter()) if rows.start else part
+            file, partition = self.file.take(rows), self.partition.take(rows)
+            filtered = Counter() if rows.start else self.filtered
+            yield replace(self, columns=columns, file=file, partition=partition, filtered=filtered)
 
     @property
     def of_file(self) -> str:

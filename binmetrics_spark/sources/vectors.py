@@ -1,8 +1,5 @@
 """The positive class's element of a score that is an array or a Spark ML vector."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,20 +17,19 @@ _SPARSE = 0
 
 def positive_element(column: pa.Array, head: Head, labels: Categorical[str | None] | None) -> pa.Array:
     """Any other column comes back as it is. `labels` is None where they are not known yet."""
-    position_in = partial(_position, head=head, labels=labels)
     if pa.types.is_struct(column.type) and [field.name for field in column.type] == _VECTOR_FIELDS:
-        return _of_vectors(column, position_in)
+        return _of_vectors(column, head, labels)
     if pa.types.is_nested(column.type) and hasattr(column.type, "value_type"):
         sizes = _sizes(column)
-        return _pick(column, position_in(sizes), sizes > 0)
+        return _pick(column, _position(sizes, head, labels), sizes > 0)
     return column
 
 
-def _of_vectors(column: pa.Array, position_in: Callable[[Ints], int]) -> pa.Array:
+def _of_vectors(column: pa.Array, head: Head, labels: Categorical[str | None] | None) -> pa.Array:
     kind, size, indices, values = column.flatten()
     is_sparse = kind.fill_null(1).to_numpy() == _SPARSE
     sizes = np.where(is_sparse, size.fill_null(0).to_numpy(), _sizes(values))
-    position = position_in(sizes)
+    position = _position(sizes, head, labels)
     # A sparse vector stores only its non-zero elements, so the wanted one is wherever `indices` lists it.
     listed = np.flatnonzero(pc.list_flatten(indices).to_numpy() == position)
     starts = offsets_of(_sizes(indices))
