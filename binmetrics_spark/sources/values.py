@@ -51,7 +51,8 @@ def texts_of(column: pa.Array) -> Categorical[str | None]:
         integers = column.to_numpy()
         if integers.view(f"u{integers.itemsize}").max() == 1:  # the usual label
             return Categorical(integers.astype(np.int8), ["0", "1"])
-        return categorical_of(integers).map(str)
+        numbers = categorical_of(integers)
+        return Categorical(numbers.codes, list(map(str, numbers.values)))
     if not pa.types.is_dictionary(kind):
         column = _hashable(column).dictionary_encode()
     values = spelled(column.dictionary).to_pylist()
