@@ -57,7 +57,8 @@ def table(rows=300):
 
 def kept(rows, where, **settings):
     rows = rows.flatten()
-    batch = filtered(plan_for("evaluate", {"where": where} | settings), Batch.of_table(rows))
+    reading = plan_for("evaluate", {"where": where} | settings).reading
+    batch = filtered(reading, ["label"], Batch.of_table(rows))
     return batch.array("label").to_pylist()
 
 
