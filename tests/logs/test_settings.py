@@ -257,8 +257,8 @@ def test_a_band_includes_its_lower_edge_whatever_the_type(kind):
 
 def test_days_ago_go_by_the_time_zone_and_by_as_of():
     def bounds(**given):
-        settings = plan_for("evaluate", {"period": "day", "since": "45D", "until": "Yesterday"} | given)
-        return settings.since, settings.until
+        plan = plan_for("evaluate", {"period": "day", "since": "45D", "until": "Yesterday"} | given)
+        return plan.timing.since, plan.timing.until
 
     assert bounds(as_of="2026-03-01") == ("2026-01-15", "2026-02-28")
     assert bounds(as_of="2026-03-01T20:00Z", timezone="Asia/Tokyo") == ("2026-01-16", "2026-03-01")
@@ -303,8 +303,8 @@ def test_text_that_is_no_number_has_no_band():
 def test_thresholds_by_model_as_people_write_them(tmp_path):
     (tmp_path / "a.toml").write_text('model_column = "m"\n[threshold]\nv1.2 = 0.3\n"a=b" = [0.2, 0.1]\n')
     flags = LONG | {"threshold": ["a=b=0.1", "v1.2 = .3", "a=b=0.2"]}
-    for settings in (plan_for("evaluate", {}, tmp_path / "a.toml"), plan_for("evaluate", flags)):
-        assert settings.thresholds == {"v1.2": (0.3,), "a=b": (0.1, 0.2), None: (0.5,)}
+    for plan in (plan_for("evaluate", {}, tmp_path / "a.toml"), plan_for("evaluate", flags)):
+        assert plan.head.thresholds == {"v1.2": (0.3,), "a=b": (0.1, 0.2), None: (0.5,)}
 
 
 @pytest.mark.parametrize(
