@@ -35,7 +35,7 @@ def test_a_series_among_many_gets_the_rows_that_it_gets_alone(segments, options,
         with in_tasks(1):
             return [monitor(*segments, **options), monitor_night(late[:12], DAYS - 1, **options)]
 
-    monkeypatch.setattr("binmetrics_spark.pipeline.monitor._SLOTS_PER_TASK", 1)
+    monkeypatch.setattr("binmetrics_spark.pipeline.monitor._SHARDS_PER_TASK", 1)
     together = results()
     monkeypatch.setattr(series, "BLOCK_PERIODS", 1)
     for among, alone in zip(together, results(), strict=True):
