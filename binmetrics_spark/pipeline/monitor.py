@@ -1,7 +1,7 @@
 """The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -10,11 +10,11 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Ints, bundles, order_by_code, rows_by_code
+from binmetrics_spark.counts.arrays import bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.scan_stats import InputSummary, validate
-from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.drift.alerts import conclude
 from binmetrics_spark.drift.clock import LabelClock, deadline_of
@@ -42,8 +42,8 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 
 # A task works through its shards one at a time. Each shard is sent the totals, so they cannot be many.
 _SHARDS_PER_TASK, _MOST_TASKS = 8, 256
-# The rows of the drift table can weigh this many times more than the counts of labels alone.
-_GROWTH = 4
+# The result rows of one period of one series, which can weigh several times more than its counts.
+_PERIOD_BYTES = 3000
 # Smaller shards are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
 _EPISODES, _ALERTS = "episodes", "alerts"
@@ -92,7 +92,8 @@ def _blocks(context: Context) -> dict[Period, str]:
 
 
 def _drafts(run: Transaction, coarsened: Coarsened, context: Context) -> Dataset[Shuffle | Collect]:
-    tasks = min(run.engine.tasks_for(_GROWTH * coarsened.nbytes), _MOST_TASKS)
+    periods = (context.segments + 1) * sum(map(len, context.timelines.values()))
+    tasks = min(run.engine.tasks_for(coarsened.nbytes + periods * _PERIOD_BYTES), _MOST_TASKS)
     shards = tasks * _SHARDS_PER_TASK
     first, *others = coarsened.datasets(partial(_send_series, shards, context.head))
     return first.shuffle(tasks, *others).through(partial(_test_series, shards, context))
@@ -180,7 +181,8 @@ def _send_series(shards: int, head: Head, counts: Counts[Group]) -> Iterator[Shu
     totals, shard_of_family = totals_of(counts), cache(partial(shard_of, shards=shards))
     for_all = pickled(totals)  # once, and a task opens only those of one shard
     shard_of_row = np.array([shard_of_family(family_of(group, head)) for group in counts.keys])
-    for shard, rows in enumerate(_rows_by_shard(shard_of_row, shards)):
+    order, offsets = order_by_code(shard_of_row, shards)
+    for shard, rows in enumerate(np.split(order, offsets[1:-1])):
         if len(rows) or len(totals):
             yield Shuffle(shard, (counts.take(rows), for_all))
 
@@ -189,17 +191,17 @@ def _test_series(shards: int, context: Context, received: Shards) -> Iterator[Sh
     episodes: list[Episode] = []
     total_of: dict[tuple[str, str], Total] = {}
 
-    def of_shards() -> Iterator[Counts[Group]]:
+    def of_shards() -> Iterator[list[Counts[Group]]]:
         for _, bodies in received:
             parts, totals = zip(*bodies, strict=True)
             if filled := [counts for counts in parts if len(counts)]:
                 if not total_of:  # every shard is sent the same
                     total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), context))
-                yield Counts.concat(filled)
+                yield filled
 
     def drafts() -> Iterator[TablePart]:
-        for counts in in_pieces(of_shards(), MERGE_BYTES):
-            for found in examine(counts, total_of, context):
+        for bundle in bundles(of_shards(), lambda parts: sum(part.nbytes for part in parts), MERGE_BYTES):
+            for found in examine(Counts.concat([*chain(*bundle)]), total_of, context):
                 if isinstance(found, Episode):
                     episodes.append(found)
                 else:
@@ -231,8 +233,3 @@ def _conclude_periods(plan: Plan, received: Shards) -> Iterator[TablePart | Coll
                 yield Collect(_ALERTS, part.rows.select(ALERT_COLUMNS).filter(part.rows["alert"]))
             order = sorting_order(part.rows, *(name for name in _ORDER if name in part.rows.column_names))
             yield TablePart(part.name, part.rows.take(order))
-
-
-def _rows_by_shard(shard_of_row: Ints, shards: int) -> Iterable[Ints]:
-    order, offsets = order_by_code(shard_of_row, shards)
-    return np.split(order, offsets[1:-1])
