@@ -78,15 +78,15 @@ class ScoreGrid:
     @property
     def classes(self) -> tuple[Floats, Floats]:
         """The positives and the negatives."""
-        labelled, cell = self._placed[0]
+        labelled, (cell, _) = self.series.counts.labelled.take(self.entries), self._placed[0]
         return self._table(cell, labelled.sum("positives")), self._table(cell, labelled.sum("negatives"))
 
     @cached_property
     def scored(self) -> Floats:
         """Labelled or not."""
-        (labelled, cell), (unlabelled, unlabelled_cell) = self._placed
-        table = self._table(cell, _weights(labelled))
-        np.add.at(table.reshape(-1), unlabelled_cell, _weights(unlabelled))
+        labelled, unlabelled = self._placed
+        table = self._table(*labelled)
+        np.add.at(table.reshape(-1), *unlabelled)
         return table
 
     @cached_property
@@ -114,14 +114,14 @@ class ScoreGrid:
         return offsets_of(self.is_sampled.view(np.int8))[self._offsets]
 
     @cached_property
-    def _placed(self) -> list[tuple[Histograms, Ints]]:
-        """The labelled and the unlabelled bins, with their cells, numbered on from one copy to the next."""
+    def _placed(self) -> list[tuple[Ints, Floats]]:
+        """Each labelled and each unlabelled bin's cell, numbered on from copy to copy, and its weight."""
         parts = self.series.counts.labelled, self.series.counts.unlabelled
         sampled = self.entries[self.is_sampled]
         samples = (_by_grid(part.take(sampled), self._sample_offsets) for part in parts)
         edges = [_quantiles(*np.concatenate(both, axis=1)) for both in zip(*samples, strict=True)]
-        copies = (part.take(self.entries) for part in parts)
-        return [(bins, _cell_of_bin(bins, edges, self._offsets)) for bins in copies]
+        copies = (_as_points(part).take(self.entries) for part in parts)
+        return [(_cell_of_bin(points, edges, self._offsets), points.sum("weights")) for points in copies]
 
     def _table(self, cell: Ints, weights: Floats) -> Floats:
         return sum_by(cell, weights, len(self.entries) * _CELLS).reshape(-1, _CELLS)
@@ -182,13 +182,17 @@ def _quantiles(scores: Floats, weights: Floats) -> Floats:
     return np.union1d(edges, np.nextafter(edges[1:][is_repeated], np.inf)) if is_repeated.any() else edges
 
 
-def _cell_of_bin(histograms: Histograms, edges: list[Floats], offsets: Ints) -> Ints:
+def _as_points(histograms: Histograms) -> Histograms:
+    """Only each bin's middle and weight, since most bins are then copied for two grids."""
     low, high = histograms.low, histograms.high
     middle = low if high is low else low + (high / 2 - low / 2)
-    cell = np.repeat(np.arange(len(histograms)) * _CELLS, histograms.sizes)
-    for of_grid, (start, stop) in zip(edges, pairwise(histograms.offsets[offsets].tolist()), strict=True):
-        if start < stop:
-            cell[start:stop] += of_grid.searchsorted(middle[start:stop], side="right")
+    return Histograms(histograms.offsets, middle, middle, {"weights": _weights(histograms)})
+
+
+def _cell_of_bin(points: Histograms, edges: list[Floats], offsets: Ints) -> Ints:
+    cell = np.repeat(np.arange(len(points)) * _CELLS, points.sizes)
+    for of_grid, (start, stop) in zip(edges, pairwise(points.offsets[offsets].tolist()), strict=True):
+        cell[start:stop] += of_grid.searchsorted(points.low[start:stop], side="right")
     return cell
 
 
