@@ -18,7 +18,8 @@ from binmetrics_spark.counts.label_window import WHOLE_STEP, silent_steps
 from binmetrics_spark.counts.state import AGE_BINS
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.clock import LabelClock
-from binmetrics_spark.drift.episodes import Detector, Episode, restarts
+from binmetrics_spark.drift.episodes import Detector, Episode
+from binmetrics_spark.drift.panel import replaced
 from binmetrics_spark.drift.series import Series, Threshold
 from binmetrics_spark.drift.significance import Shares, ShareTest, Variation
 from binmetrics_spark.metrics.balance import labelled_rate
@@ -245,9 +246,7 @@ def _merged(
     """With other figures for these of its periods."""
 
     def merged(old: Floats, new: Floats) -> Floats:
-        result = old.copy()
-        result[periods] = new
-        return result
+        return replaced(old, periods, new)
 
     return replace(
         final,
@@ -321,17 +320,14 @@ class Balance:
 
     @cached_property
     def detector(self) -> Detector[ShareTest]:
-        series, panel, context = self.series, self.series.panel, self.series.context
+        series, panel = self.series, self.series.panel
         # An accepted level serves at once, or the early warning would be off until its periods close.
-        restart = restarts(panel, context.by_series(context.accepted, series.keys, "positive_rate"))
-        is_new = (restart > 0) & (
-            panel.position < restart + series.monitoring.baseline_periods * panel.timeline.phases
-        )
+        restart = series.restarts("positive_rate")
+        length = series.monitoring.baseline_periods * panel.timeline.phases
+        is_new = (restart > 0) & (panel.position < restart + length)
         detector = series.detector("positive_rate", self._shares, ~series.lacks_labels)
-        usable, tested = (
-            detector.is_usable | (self.is_projected & is_new),
-            detector.is_tested | self.is_projected,
-        )
+        usable = detector.is_usable | (self.is_projected & is_new)
+        tested = detector.is_tested | self.is_projected
         return replace(detector, test=self._test, is_usable=usable, is_tested=tested)
 
     def _test(self, view: Ints, baselines: Baselines) -> ShareTest:

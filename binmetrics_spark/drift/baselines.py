@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, ratio, spans, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, spans, sum_by
 from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.plan import Monitoring
 
@@ -137,7 +137,7 @@ class Baselines:
         before = panel.position[tested] if before is None else before
         launch, may_serve = panel.launch[panel.series], is_usable & panel.is_complete
         if reference is not None:
-            may_serve &= reference[panel.position] | (restart > 0) | ((launch > 0) & ~panel.is_borrowed)
+            may_serve &= panel.in_reference | (restart > 0) | ((launch > 0) & ~panel.is_borrowed)
         phase_start, usable = panel.phase * len(timeline), np.flatnonzero(may_serve)
         usable = usable[np.argsort(phase_start[usable], kind="stable")]
         places, least = (phase_start + panel.position)[usable], least_history(monitoring)
@@ -210,9 +210,6 @@ class Baselines:
         sums: Floats = self._seasons @ of_seasons
         return sums
 
-    def mean_alike(self, values: Floats, weights: Floats) -> Floats:
-        return ratio(self.alike(values * weights), self.alike(weights))
-
     @cached_property
     def _seasons(self) -> Any:
         """Tests x seasons."""
@@ -230,9 +227,9 @@ def least_history(monitoring: Monitoring) -> int:
 
 def history(panel: Panel, is_usable: Bools, start: int, monitoring: Monitoring, lag: int) -> Ints:
     """The entries of one series that its baselines from `start` on can draw on. `lag` is within a phase."""
-    is_earlier, reference = panel.position < start, panel.timeline.in_reference
-    if reference is not None:
-        return np.flatnonzero(is_usable & (reference[panel.position] | is_earlier))
+    is_earlier = panel.position < start
+    if panel.timeline.in_reference is not None:
+        return np.flatnonzero(is_usable & (panel.in_reference | is_earlier))
     usable = np.flatnonzero(is_usable & panel.is_complete & is_earlier)
     usable = usable[np.argsort(panel.phase[usable], kind="stable")]
     phase = panel.phase[usable]

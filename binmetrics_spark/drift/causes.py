@@ -35,8 +35,9 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
         ).T
         for weight in (series.inputs.labelled_weight, series.inputs.classes.hits)
     )
+    trials, alike = test.observed.trials[:, None], test.baselines.alike
     expected_share, expected_positives = (
-        test.baselines.mean_alike(values, test.observed.trials[:, None]) for values in (share, positives)
+        ratio(alike(values * trials), alike(trials)) for values in (share, positives)
     )
     is_wanted = ~total.lacks_labels & total.panel.is_complete
     is_wanted &= ~total.panel.is_borrowed & ~test.baselines.is_borrowed
@@ -97,7 +98,7 @@ def split_changes(shares: pa.Table, drift: pa.Table, segmenting: Segmenting) -> 
             "rate_effect": sum_by(group, rate_effect, groups),
         }
     rows = _total_rows(totals, leaders, drift)
-    return pa.concat_tables([rows, *([segments] * bool(segmenting.segment))])
+    return pa.concat_tables([rows, segments]) if segmenting.segment else rows
 
 
 def _total_rows(totals: dict[str, Floats], leaders: pa.Table, drift: pa.Table) -> pa.Table:
@@ -114,11 +115,8 @@ def _total_rows(totals: dict[str, Floats], leaders: pa.Table, drift: pa.Table) -
         keys.append(Group(model, ALL, grain, period))
         sentences.append(split_sentence(total, leader, signals[model, grain, period]))
     slicing = leaders["slicing"].combine_chunks()
-    return (
-        Keys(keys)
-        .part("drift_causes", np.arange(len(keys)), slicing=slicing, message=sentences, **totals)
-        .rows
-    )
+    part = Keys(keys).part("drift_causes", np.arange(len(keys)), slicing=slicing, message=sentences, **totals)
+    return part.rows
 
 
 def _ranks(values: Floats, group: Ints) -> Ints:

@@ -16,11 +16,8 @@ from binmetrics_spark.plan import Plan, Timing
 def deadline_of(plan: Plan, read_at: datetime, now: datetime) -> Deadline:
     """`read_at` is when the evaluation began. An explicit `as_of` stands in for both times."""
     window = LabelWindow.of(plan.joining)
-    grace = (
-        duration_of("expect_within", plan.monitoring.expect_within)
-        if plan.monitoring.expect_within
-        else timedelta()
-    )
+    expect_within = plan.monitoring.expect_within
+    grace = duration_of("expect_within", expect_within) if expect_within else timedelta()
     read, present = (
         window.instant(moment) if window.as_of is None else window.as_of + 1 for moment in (read_at, now)
     )
@@ -32,9 +29,7 @@ def deadline_of(plan: Plan, read_at: datetime, now: datetime) -> Deadline:
     # What `until` left out is not late, but an evaluation that has stopped running must still be noticed.
     due_by = min(due_by, _end_of_range(plan.timing) + (present - read) * MICROSECOND / timedelta(1))
     filling_before = days(read) + 1 if window.as_of is None else np.inf
-    return Deadline(
-        days(read), filling_after, filling_before, due_by if plan.monitoring.expect_within else -np.inf
-    )
+    return Deadline(days(read), filling_after, filling_before, due_by if expect_within else -np.inf)
 
 
 def _end_of_range(timing: Timing) -> float:

@@ -65,10 +65,8 @@ class Context:
     def by_series(
         self, episodes: Episodes, keys: Sequence[Group], signal: str
     ) -> dict[int, Sequence[Episode]]:
-        detectors = (detector_key(key, signal, self.head) for key in keys) if episodes else ()
-        return {
-            series: episodes[detector] for series, detector in enumerate(detectors) if detector in episodes
-        }
+        wanted = (detector_key(key, signal, self.head) for key in keys) if episodes else ()
+        return {series: episodes[key] for series, key in enumerate(wanted) if key in episodes}
 
 
 def detector_key(series: Group | Episode, signal: str, head: Head) -> DetectorKey:

@@ -157,20 +157,19 @@ class Search(Generic[T]):
                 is_usable[copies[is_lost]] = False
                 yield series
 
-    def _next_trigger(self, series: int, is_usable: Bools, cursor: int | None) -> list[_Trigger]:
-        if cursor is None:
-            return []
+    def _next_trigger(self, series: int, is_usable: Bools, cursor: int) -> list[_Trigger]:
         later = (self._scan(view, is_usable, cursor)[1] for view in self._views(series, is_usable, cursor))
         return next(filter(None, later), [])
 
-    def _between(self, series: int, start: int, stop: int | None) -> Ints:
-        own, stop = self.panel.entries_of(series), len(self._timeline) if stop is None else stop
+    def _between(self, series: int, start: int, stop: int) -> Ints:
+        own = self.panel.entries_of(series)
         return own[slice(*np.searchsorted(self.panel.position[own], [start, stop]))]
 
     def _views(self, series: int, is_usable: Bools, start: int) -> Iterator[Ints]:
         """Ever more periods from `start`, so that an episode does not cost a test of the whole series."""
-        own, ahead = self.panel.entries_of(series), self._between(series, start, None)
-        earlier, size = (own[history(self.panel.take(own), is_usable[own], start, self.monitoring, _LAG)], 0)
+        own, ahead = self.panel.entries_of(series), self._between(series, start, len(self._timeline))
+        earlier = own[history(self.panel.take(own), is_usable[own], start, self.monitoring, _LAG)]
+        size = 0
         while size < len(ahead):
             size += max(size, _FIRST_HORIZON * self._timeline.phases)
             yield np.union1d(earlier, ahead[:size])
@@ -242,10 +241,10 @@ class Search(Generic[T]):
             size = float(np.average(changes[:length], weights=weights[:length]))
         return length
 
-    def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int | None]:
-        """Against the baseline of its first period. Also where baselines resume, if it is over."""
+    def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int]:
+        """Against the baseline of its first period. Also where baselines resume, or the timeline's end."""
         series, start, timeline = trigger.series, trigger.start, self._timeline
-        frozen = is_usable & ((self.panel.position < start) | self._in_reference)
+        frozen = is_usable & ((self.panel.position < start) | self.panel.in_reference)
         # Accepting a later episode ends this one.
         stop = int(np.searchsorted(_restarts(timeline, self.accepted.get(series, ())), start, side="right"))
         for view in self._views(series, frozen, start):
@@ -284,10 +283,10 @@ class Search(Generic[T]):
         )
         if returned:
             stop = max(int(position[own[-1]]), trigger.detected) + 1
-        return episode, None if is_open else stop
+        return episode, stop
 
-    def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, int | None]:
-        """How many periods it lasts, and at which it is over: a CUSUM of the evidence for a return."""
+    def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, bool]:
+        """How many periods it lasts, and whether it is over: a CUSUM of the evidence for a return."""
         weights = noises**-2.0
         sums = np.cumsum(weights * changes)
         sizes = (sums / np.cumsum(weights) * np.sign(sums[certain - 1])).tolist()
@@ -297,9 +296,9 @@ class Search(Generic[T]):
             half_way = max(min(sizes[lasts - 1], _STILL_AWAY * noises[at]) / 2, self._no_change)
             evidence = max(evidence + 2 * half_way * (half_way - changes[at]) * weights[at], 0)
             if evidence >= _RETURNED:
-                return lasts, at
+                return lasts, True
             lasts = lasts if evidence else at + 1
-        return lasts, None
+        return lasts, False
 
     @property
     def _no_change(self) -> float:
@@ -326,15 +325,10 @@ class Search(Generic[T]):
         return restarts(self.panel, self.accepted)
 
     @cached_property
-    def _in_reference(self) -> Bools:
-        reference = self._timeline.in_reference
-        return np.zeros(len(self.panel), bool) if reference is None else reference[self.panel.position]
-
-    @cached_property
     def _is_tested(self) -> Bools:
         # A day's first hours are not typical of it.
-        is_whole = (self._timeline.is_complete & ~self._timeline.is_running)[self.panel.position]
-        is_exempt = self._inside(self.accepted) | self._in_reference | self.panel.is_borrowed
+        is_whole = self.panel.is_complete & ~self._timeline.is_running[self.panel.position]
+        is_exempt = self._inside(self.accepted) | self.panel.in_reference | self.panel.is_borrowed
         return self.detector.is_tested & is_whole & ~is_exempt
 
     @cached_property

@@ -145,7 +145,7 @@ def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Epi
     """By the first labels: their number, or their scores. Younger periods follow until their own can tell."""
     series, panel, least = balance.series, balance.series.panel, balance.series.monitoring.min_ratio
     # Whatever the other labels will be, these positives have come.
-    low = ratio(series.inputs.classes.hits, series.counts.sums["weights"].sum(axis=(1, 2)))
+    low = ratio(series.inputs.classes.hits, series.weight)
     high, likely = np.ones(len(panel)), low
     if balance.projection and balance.is_projected.any():
         low, high = np.fmax(low, balance.projection.interval[0]), np.fmin(1, balance.projection.interval[1])
@@ -159,8 +159,7 @@ def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Epi
     is_back = (low <= estimate) & (estimate <= high) & ((still_off < low) | (still_off > high))
     is_off = latest(is_off) > np.maximum(latest(is_back), panel.offsets[panel.series] - 1)
     for episode in of_recall:
-        own = panel.entries_of(series.index_of(episode))
-        last = own[-1] if episode.is_open else series.entry_at(episode, episode.last)
+        last = series.entries_of(episode)[-1] if episode.is_open else series.entry_at(episode, episode.last)
         is_off[series.entry_at(episode, episode.first) : last + 1] = True
     return np.asarray(is_off & ~np.isnan(estimate))
 
@@ -188,7 +187,7 @@ def implied_precision(
 def _precision_at(rate: Floats, balance: Balance, threshold: Threshold) -> Floats:
     """With the baseline's recall and false positive rate."""
     baselines = balance.final.baselines
-    cells = vars(threshold.confusion(balance.series.inputs.counts.sums["weights"])).values()
+    cells = vars(threshold.confusion(balance.series.counts.sums["weights"])).values()
     usual = Confusion(*baselines.whole(np.transpose([*cells])).T)
     tp, fp = rate * recall(usual).value, (1 - rate) * fpr(usual).value
     return precision(Confusion(tp, fp, rate - tp, 1 - rate - fp)).value
@@ -198,9 +197,8 @@ def _fits_label_shift(
     scored: _Sample, positives: _Sample, negatives: _Sample, rate: Floats, usual: Variation
 ) -> Bools:
     """Whether the best mix of the baseline's classes leaves no more than the usual noise."""
-    mix = rate[:, None] * proportions(positives.weights) + (1 - rate[:, None]) * proportions(
-        negatives.weights
-    )
+    share = rate[:, None]
+    mix = share * proportions(positives.weights) + (1 - share) * proportions(negatives.weights)
     now, mixed = map(proportions, _binned(scored.weights, mix))
     # Freeman and Tukey's chi-square distance, which bins with few rows do not inflate.
     left = 4 * ((np.sqrt(now) - np.sqrt(mixed)) ** 2).sum(axis=1)

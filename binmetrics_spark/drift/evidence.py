@@ -7,7 +7,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import spans, sum_by
 from binmetrics_spark.drift.baselines import Baselines
-from binmetrics_spark.drift.episodes import Detector, Episode, restarts
+from binmetrics_spark.drift.episodes import Detector, Episode
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import ShareTest
 
@@ -79,14 +79,14 @@ def _span_of(episode: Episode, series: Series) -> _Span:
 
 def _changes(wanted: list[_Span], series: Series, detector: Detector[ShareTest]) -> dict[_Span, _Change]:
     """All spans in one test. Those without a period that can be tested are left out."""
-    panel, context = series.panel, series.context
+    panel = series.panel
     index, starts, stops = np.transpose(wanted)
     first, end = panel.first_from(index, starts), panel.first_from(index, stops)
     entries, span = spans(first, end - first), np.repeat(np.arange(len(wanted)), end - first)
     if not (is_tested := detector.is_tested[entries]).any():
         return {}
     entries, span = entries[is_tested], span[is_tested]
-    restart = restarts(panel, context.by_series(context.accepted, series.keys, detector.signal))
+    restart = series.restarts(detector.signal)
     baselines = Baselines.of(panel, detector.is_usable, series.monitoring, entries, restart, starts[span])
     each = detector.test(np.arange(len(panel)), baselines)
     if not len(known := np.flatnonzero(each.has_p_value)):

@@ -89,17 +89,17 @@ def with_alerts(
     baselines: Baselines,
     numbers: dict[str, Floats | float],
     is_large: Bools,
-    exemptions: dict[Reason, Bools] | None = None,
+    exemptions: dict[Reason, Bools],
     lacks_labels: Bools | bool = False,
     episodes: Sequence[Episode] = (),
 ) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
-    reference, lacks_history = panel.timeline.in_reference, ~baselines.is_enough
-    notes = {Reason.INCOMPLETE: ~panel.is_complete, **(exemptions or {})}
-    if reference is None:
+    lacks_history = ~baselines.is_enough
+    notes = {Reason.INCOMPLETE: ~panel.is_complete} | exemptions
+    if panel.timeline.in_reference is None:
         notes[Reason.TOO_LITTLE_HISTORY] = lacks_history
     else:
-        notes |= {Reason.NO_REFERENCE: lacks_history, Reason.REFERENCE: reference[panel.position]}
+        notes |= {Reason.NO_REFERENCE: lacks_history, Reason.REFERENCE: panel.in_reference}
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
@@ -117,10 +117,12 @@ def with_alerts(
 
 
 def share_numbers(test: ShareTest, scale: float = 1) -> dict[str, Floats | float]:
-    names = ("value", "expected", "expected_lower", "expected_upper")
-    shares = (test.observed.value, test.expected.value, *test.band)
-    return {name: share * scale for name, share in zip(names, shares, strict=True)} | {
-        "p_value": test.p_value
+    return {
+        "value": test.observed.value * scale,
+        "expected": test.expected.value * scale,
+        "expected_lower": test.band[0] * scale,
+        "expected_upper": test.band[1] * scale,
+        "p_value": test.p_value,
     }
 
 

@@ -151,9 +151,7 @@ class Grouping:
             if lead.signal != "score_psi"
             else min((e for e in episodes if e.signal != "score_psi"), key=precedence, default=None)
         )
-        later = [
-            (e, members[detector]) for e in rest if (detector := detector_key(e, e.signal, head)) in members
-        ]
+        later = [(e, members[key]) for e in rest if (key := detector_key(e, e.signal, head)) in members]
         back = next((e for e, member in later if member == signed and _left(member, e) <= _NEARLY_BACK), None)
         for episode, member in later:
             is_unsigned = back and episode.signal == "score_psi"
@@ -186,9 +184,8 @@ class Grouping:
         head, members = self.context.head, defaultdict(list)
         for incident in earlier:
             for episode in incident.episodes:
-                members[detector_key(episode, episode.signal, head), episode.is_rise].append(
-                    (episode, incident)
-                )
+                key = detector_key(episode, episode.signal, head)
+                members[key, episode.is_rise].append((episode, incident))
         now = {
             old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts, worse_since=old.worse_since)
             if old.is_accepted

@@ -78,11 +78,9 @@ def incidents_part(
         }
         record["message"] = _message(incident, record, why, totals, grouping)
         records.append((Group(lead.model, lead.segment, lead.grain, lead.first), record))
-    return (
-        part_of_records("incidents", records)
-        if records
-        else TablePart("incidents", SCHEMAS["incidents"].empty_table())
-    )
+    if not records:
+        return TablePart("incidents", SCHEMAS["incidents"].empty_table())
+    return part_of_records("incidents", records)
 
 
 def _signal_of(episode: Episode) -> str:
@@ -130,10 +128,11 @@ def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], g
     lead, head = incident.lead, grouping.context.head
     row = {**lead._asdict(), **record, "reason": lead.note and Reason[lead.note].code}
     time = when(lead.grain, lead.first, lead.last, incident.is_open)
+    change = change_sentence(row, time, head)
+    if lead.held_to and lead.expected is not None and lead.value is not None:
+        change += f" of model {lead.held_to}"
     sentences = [
-        change_sentence(row, time, head)
-        + f" of model {lead.held_to}"
-        * bool(lead.held_to and lead.expected is not None and lead.value is not None),
+        change,
         f"Cause: {record['cause']}, because {why}",
         _worsening(incident),
         caveat_sentence(row),

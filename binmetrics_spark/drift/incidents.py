@@ -125,18 +125,16 @@ def explains(cause: Episode, effect: Episode) -> bool:
         return False
     is_within = abs(effect.change) - 2 * effect.noise <= _MOST_OF_ITS_CAUSE * abs(cause.change)
     if effect.signal == cause.signal:
-        is_within &= effect.grain != cause.grain or abs(effect.excess) <= _MOST_OF_ITS_CAUSE**2 * abs(
-            cause.excess
-        )
+        most = _MOST_OF_ITS_CAUSE**2 * abs(cause.excess)
+        is_within &= effect.grain != cause.grain or abs(effect.excess) <= most
         return is_within and effect.is_rise == cause.is_rise
     if cause.signal != "positive_rate":
         return (
             is_within and cause.signal not in OF_THE_DATA and effect.signal not in (*OF_THE_DATA, "roc_auc")
         )
     if effect.signal == "score_psi":
-        return (effect.value or 0.0) <= (
-            _SHIFT_PER_RATE * ((cause.value or 0.0) - (cause.expected or 0.0))
-        ) ** 2
+        change = (cause.value or 0.0) - (cause.expected or 0.0)
+        return (effect.value or 0.0) <= (_SHIFT_PER_RATE * change) ** 2
     return is_within and effect.signal in _FOLLOW_THE_RATE and effect.is_rise == cause.is_rise
 
 

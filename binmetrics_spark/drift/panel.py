@@ -7,7 +7,7 @@ It begins with copies of that model's periods, which serve in baselines and are 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Panel:
     count: int  # of series
     series: Ints
     position: Ints  # in the timeline
-    # Of each series: the position before which its entries are borrowed, and from which. See `launches`.
+    # Of each series: the position before which its entries are borrowed, and from which. See `Located`.
     launch: Ints
     predecessor: Ints  # -1 where the panel has none
 
@@ -71,6 +71,11 @@ class Panel:
     def is_complete(self) -> Bools:
         return self.timeline.is_complete[self.position]
 
+    @cached_property
+    def in_reference(self) -> Bools:
+        reference = self.timeline.in_reference
+        return np.zeros(len(self), bool) if reference is None else reference[self.position]
+
     def total(self, values: Floats | Bools) -> Floats:
         """For each entry, the sum over its series."""
         return sum_by(self.series, values, self.count)[self.series]
@@ -99,6 +104,13 @@ class Panel:
         entry = np.full(place.max() + 1, -1)
         entry[place] = np.arange(len(self))
         return entry[place - np.arange(length)[:, None]]
+
+
+def replaced(values: Any, entries: Ints, new: Any) -> Any:
+    """A copy, with other values at these entries."""
+    result = values.copy()
+    result[entries] = new
+    return result
 
 
 class Located(NamedTuple):

@@ -58,7 +58,8 @@ class ScoreGrid:
         starts, sizes, grid_of = _sources(series, view, baselines)
         of_tests = grid_of[baselines.baseline]
         sources, of_sources = spans(starts, sizes), np.repeat(np.arange(len(sizes)), sizes)
-        bins = sum_by(of_sources, series.bins[sources].astype(np.float64), len(sizes)).astype(np.int64)
+        of_entries = series.counts.labelled.sizes + series.counts.unlabelled.sizes
+        bins = sum_by(of_sources, of_entries[sources].astype(np.float64), len(sizes)).astype(np.int64)
         stride = 1 + np.maximum(bins // _SAMPLE_BINS, sizes // _SAMPLE_PERIODS)
         is_sampled = ((starts + sizes - 1)[of_sources] - sources) % stride[of_sources] == 0
         wanted = (
@@ -206,7 +207,7 @@ class _ShiftTest(NamedTuple):
 
 def score_distances(series: Series) -> list[DriftFinding]:
     monitoring, launch = series.monitoring, series.panel.launch[series.panel.series]
-    all_trials = series.counts.sums["weights"].sum(axis=(1, 2)) * series.trials_per_weight
+    all_trials = series.weight * series.trials_per_weight
 
     def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
         trials = all_trials[view[baselines.tested]]

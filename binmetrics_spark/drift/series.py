@@ -13,7 +13,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines
 from binmetrics_spark.drift.context import Context
-from binmetrics_spark.drift.episodes import Detector, Episode, T
+from binmetrics_spark.drift.episodes import Detector, Episode, T, restarts
 from binmetrics_spark.drift.panel import Located, Panel, with_predecessors
 from binmetrics_spark.drift.significance import Shares, ShareTest
 from binmetrics_spark.drift.timeline import Timeline
@@ -63,21 +63,20 @@ class Series:
         return MetricInput(self.counts, self.head, self.context.measuring)
 
     @cached_property
+    def weight(self) -> Floats:
+        """Of all valid rows, labelled or not."""
+        return np.asarray(self.counts.sums["weights"].sum(axis=(1, 2)))
+
+    @cached_property
     def rows(self) -> Floats:
-        sums = self.counts.sums
         if self.head.weight and self.head.weight_kind == "frequency":
-            return np.asarray(sums["weights"].sum(axis=(1, 2)))
-        return np.asarray(sums["rows"].sum(axis=1))
+            return self.weight
+        return np.asarray(self.counts.sums["rows"].sum(axis=1))
 
     @cached_property
     def trials_per_weight(self) -> Floats:
         """How many unweighted rows a unit of weight is worth."""
-        weights, squares = (self.counts.sums[name].sum(axis=(1, 2)) for name in ("weights", "squares"))
-        return np.nan_to_num(ratio(weights, squares))
-
-    @cached_property
-    def bins(self) -> Ints:
-        return self.counts.labelled.sizes + self.counts.unlabelled.sizes
+        return np.nan_to_num(ratio(self.weight, self.counts.sums["squares"].sum(axis=(1, 2))))
 
     @cached_property
     def is_present(self) -> Bools:
@@ -102,8 +101,8 @@ class Series:
             signal, test, lambda _, test: test.deviations, is_usable, is_usable, is_cumulative=True
         )
 
-    def rate_detector(self, signal: str, rate: Rate, squares: Rate, is_usable: Bools) -> Detector[ShareTest]:
-        return self.detector(signal, Shares.of_rate(rate, squares, self.panel), is_usable)
+    def restarts(self, signal: str) -> Ints:
+        return restarts(self.panel, self.context.by_series(self.context.accepted, self.keys, signal))
 
     def follow(self, detector: Detector[T]) -> tuple[T, list[Episode]]:
         """An episode ends with its series, as when a model is retired."""
@@ -111,16 +110,16 @@ class Series:
         oldest = np.flatnonzero(~self.timeline.is_late)[-1] - WEEKDAYS * self.timeline.phases
         return test, [
             episode._replace(is_open=False)
-            if self.panel.position[self._entries_of(episode)[-1]] < oldest
+            if self.panel.position[self.entries_of(episode)[-1]] < oldest
             else episode
             for episode in episodes
         ]
 
     def entry_at(self, episode: Episode, period: str) -> int:
-        own = self._entries_of(episode)
+        own = self.entries_of(episode)
         return int(own[np.searchsorted(self.panel.position[own], self.timeline.position[period])])
 
-    def _entries_of(self, episode: Episode) -> Ints:
+    def entries_of(self, episode: Episode) -> Ints:
         return self.panel.entries_of(self.index_of(episode))
 
     def index_of(self, episode: Episode) -> int:

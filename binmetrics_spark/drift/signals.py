@@ -77,8 +77,12 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
     series = balance.series
     head, is_binary = series.head, series.context.is_binary
     of_rate = positive_rate(balance) if head.has_labels and is_binary else None
-    of_data = [rows(series), head.has_labels and label_coverage(series, balance.feeds), of_rate]
-    of_data += [projected_positive_rate(balance)] if balance.is_projected.any() else []
+    of_data = [
+        rows(series),
+        label_coverage(series, balance.feeds) if head.has_labels else None,
+        of_rate,
+        projected_positive_rate(balance) if balance.is_projected.any() else None,
+    ]
     # Models that are columns see the same rows and labels, so only the first raises their alerts.
     is_first = head.column_of(series.keys[0].model) == head.first_model
     yield from (
@@ -89,21 +93,21 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         return
     threshold = Threshold.of_entries(series)
     yield predicted_positive_rate(series, threshold)
-    of_recall = list(_recalls(balance, threshold)) if of_rate else []
-    if of_rate:
-        yield from (_precision(series, threshold), *of_recall)
+    of_scores = score_distances(series) if series.has_scores else []
+    if not of_rate:
+        yield from of_scores
+        return
+    of_recall = list(_recalls(balance, threshold))
+    yield from (_precision(series, threshold), *of_recall, *of_scores)
     shifted_rate = np.full(len(series.panel), np.nan)
     if series.has_scores:
-        yield from score_distances(series)
-        if of_rate:
-            yield roc_auc(series)
-        if of_rate and not head.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
+        yield roc_auc(series)
+        if not head.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
-        if of_rate and (series.lacks_labels & ~series.lacks_weights).any():
+        if (series.lacks_labels & ~series.lacks_weights).any():
             estimated, shifted_rate = estimates(balance, threshold, of_rate, of_recall[0].episodes)
             yield from estimated
-    if of_rate:
-        yield implied_precision(balance, threshold, of_rate, shifted_rate)
+    yield implied_precision(balance, threshold, of_rate, shifted_rate)
 
 
 def positive_rate(balance: Balance) -> DriftFinding:
@@ -149,7 +153,8 @@ def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFindin
     signal, interval = "predicted_positive_rate", flagged_rate(series.inputs).interval
     assert interval
     rate, squares = (threshold.flagged(series.counts.sums[name]) for name in ("weights", "squares"))
-    followed = series.follow(series.rate_detector(signal, rate, squares, ~series.lacks_weights))
+    shares = Shares.of_rate(rate, squares, series.panel)
+    followed = series.follow(series.detector(signal, shares, ~series.lacks_weights))
     return _of_rate(signal, series, *followed, threshold.ends(interval), series.lacks_weights, threshold)
 
 
@@ -262,14 +267,8 @@ def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
     of_rate = Shares.of_rate(m.classes, m.class_squares, series.panel)
     trials = COUNT_TRIALS * ratio(exposure, m.labelled_weight) * of_rate.trials
     # Scores that are all but 0 have no ratio that a share of the trials can hold.
-    shares = Shares(
-        np.where(
-            exposure * COUNT_TRIALS > 2 * m.classes.hits,
-            ratio(m.classes.hits, exposure) / COUNT_TRIALS,
-            np.nan,
-        ),
-        trials,
-    )
+    has_ratio = exposure * COUNT_TRIALS > 2 * m.classes.hits
+    shares = Shares(np.where(has_ratio, ratio(m.classes.hits, exposure) / COUNT_TRIALS, np.nan), trials)
     # Another threshold says that the model before had another scale.
     panel, cuts = series.panel, np.asarray(threshold.value)
     detector = series.detector(

@@ -177,12 +177,8 @@ class _Scale(NamedTuple):
         # Counts are whole, so half a trial of the difference is forgiven. That also keeps a zero finite.
         value = np.minimum(np.maximum(centre, value - half_trial), value + half_trial)
         pooled = (value * trials + centre * expected_trials) / (trials + expected_trials)
-        hit, miss, pooled_hit, pooled_miss = (
-            np.log(value),
-            np.log1p(-value),
-            np.log(pooled),
-            np.log1p(-pooled),
-        )
+        hit, miss = np.log(value), np.log1p(-value)
+        pooled_hit, pooled_miss = np.log(pooled), np.log1p(-pooled)
         change = np.abs(hit - miss - self.odds)
         # The sampling variance that gives the likelihood-ratio test, whose tails hold for small counts too.
         deviance = 2 * (

@@ -142,15 +142,10 @@ def build_timelines(calendar: Calendar, plan: Plan, deadline: Deadline | None = 
     if plan.monitoring.expect_within and AS_IS in base_periods:
         raise SettingsError("`expect_within` needs periods that are dates or times")
     timelines: dict[str, Timeline] = {}
+    deadline = deadline or Deadline()
     for grain in sorted(base_periods, key=_fineness):
-        due_times = deadline or Deadline()
-        timelines[grain] = _timeline(
-            grain,
-            base_periods[grain],
-            reference,
-            due_times._replace(due_by=-np.inf) if timelines else due_times,
-            plan,
-        )
+        timelines[grain] = _timeline(grain, base_periods[grain], reference, deadline, plan)
+        deadline = deadline._replace(due_by=-np.inf)
     return timelines
 
 
@@ -190,6 +185,8 @@ def _timeline(
         day = np.array([date.fromisoformat(period[:10]).toordinal() - 1 for period in periods])
     if grain == "hour":
         phase = np.array([hour_of(period) for period in periods])
+    elif window:
+        phase = day % window
 
     sizes = np.array([len(base_periods.get(period, ())) for period in periods])
     at_edge = day < day[0] + window - 1 if window else np.isin(position, [0, last])
@@ -202,8 +199,6 @@ def _timeline(
     if reference is not None:
         inside = np.array([reference.issuperset(base_periods.get(period, [NULL])) for period in periods])
         in_reference = np.logical_or.accumulate(inside) & np.logical_or.accumulate(inside[::-1])[::-1]
-    if window:
-        phase = day % window
     is_running = is_filling = np.zeros(len(periods), bool)
     if grain != AS_IS:
         start, end = np.transpose([span_of(grain, period) for period in periods])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.context import Context
 from binmetrics_spark.drift.episodes import Detector, Episode
 from binmetrics_spark.drift.findings import DriftFinding, ends, share_numbers, with_alerts
-from binmetrics_spark.drift.panel import Panel
+from binmetrics_spark.drift.panel import Panel, replaced
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import COUNT_TRIALS, Deviations, Shares, ShareTest
 from binmetrics_spark.drift.wording import Reason
@@ -72,6 +71,8 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], context: Context) -> 
     is_known = ~context.is_uncounted(keys).ravel()
     is_present, is_filling = tables[0].ravel() > 0, timeline.is_filling[position]
     is_overdue = timeline.is_late[position] & np.array([key.segment == ALL for key in keys])[panel.series]
+    usable = (position >= first) & is_known & ~is_filling & ~timeline.is_late[position]
+    tested = (position > first) & is_known & ~is_filling
 
     def tests(view: Ints, baselines: Baselines) -> list[ShareTest]:
         return [ShareTest.of(shares.take(view), baselines, monitoring) for shares in counts]
@@ -97,9 +98,8 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], context: Context) -> 
     def finding(tests: list[ShareTest]) -> DriftFinding:
         test, at = tests[0], tests[0].baselines.tested
         both, late = deviations(at, tests), is_late(at, test)
-        numbers = share_numbers(test, COUNT_TRIALS) | {
-            "p_value": np.where(is_known[at], both.p_value, np.nan)
-        }
+        numbers = share_numbers(test, COUNT_TRIALS)
+        numbers["p_value"] = np.where(is_known[at], both.p_value, np.nan)
         is_reported = is_present[at] | late | (tested[at] & (test.expected.value > 0))
         exemptions = {Reason.FILLING: is_filling[at]}
         found = with_alerts(
@@ -113,10 +113,6 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], context: Context) -> 
         )
         return _with_rule(found, late, 0.0, Reason.LATE)
 
-    usable, tested = (
-        (position >= first) & is_known & ~is_filling & ~timeline.is_late[position],
-        (position > first) & is_known & ~is_filling,
-    )
     detector = Detector("rows", tests, deviations, usable, tested, shown=lambda share: share * COUNT_TRIALS)
     followed, episodes = context.follow(keys, panel, detector)
     usual = finding(followed)
@@ -144,17 +140,12 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], context: Context) -> 
                 )
             )
 
-    def merged(old: Any, new: Any) -> Any:
-        result = old.copy()
-        result[firsts] = new
-        return result
-
     return replace(
         usual,
-        baseline_periods=merged(usual.baseline_periods, arrival.baseline_periods),
-        numbers={name: merged(old, arrival.numbers[name]) for name, old in usual.numbers.items()},
+        baseline_periods=replaced(usual.baseline_periods, firsts, arrival.baseline_periods),
+        numbers={name: replaced(old, firsts, arrival.numbers[name]) for name, old in usual.numbers.items()},
         notes={Reason.NEW: is_first} | usual.notes,
-        is_large=merged(usual.is_large, arrival.is_large),
+        is_large=replaced(usual.is_large, firsts, arrival.is_large),
         episodes=episodes,
     )
 
@@ -175,7 +166,7 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
             change=change, noise=noise, is_large=found.value <= found.expected / monitoring.min_ratio
         )
 
-    detector = series.rate_detector("label_coverage", rate, squares_rate, ~late)
+    detector = series.detector("label_coverage", Shares.of_rate(rate, squares_rate, series.panel), ~late)
     test, episodes = series.follow(
         replace(detector, deviations=deviations, is_tested=~is_waiting, is_cumulative=False)
     )
