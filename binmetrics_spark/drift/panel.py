@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
 from binmetrics_spark.counts.groups import Group
@@ -106,9 +107,9 @@ class Panel:
         return entry[place - np.arange(length)[:, None]]
 
 
-def replaced(values: Any, entries: Ints, new: Any) -> Any:
+def replaced(values: Any, entries: Ints, new: Any) -> NDArray[Any]:
     """A copy, with other values at these entries."""
-    result = values.copy()
+    result = np.array(values)
     result[entries] = new
     return result
 
