@@ -121,5 +121,5 @@ def test_a_clock_that_cannot_work_is_refused(tmp_path):
     with pytest.raises(bm.SettingsError, match='`expect_within` cannot be "soon"'):
         plan_for("monitor", {"expect_within": "soon"})
     (tmp_path / "both.toml").write_text('expect_within = "6H"\nas_of = 2026-01-31\n')
-    assert plan_for("monitor", {}, tmp_path / "both.toml").expect_within == "6h"
-    assert plan_for("evaluate", {}, tmp_path / "both.toml").as_of == "2026-01-31"
+    assert plan_for("monitor", {}, tmp_path / "both.toml").monitoring.expect_within == "6h"
+    assert plan_for("evaluate", {}, tmp_path / "both.toml").joining.as_of == "2026-01-31"
