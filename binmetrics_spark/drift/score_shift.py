@@ -18,7 +18,7 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.drift.baselines import Baselines, least_history
 from binmetrics_spark.drift.episodes import Detector
 from binmetrics_spark.drift.findings import DriftFinding, with_alerts
-from binmetrics_spark.drift.series import Series, quantile_levels
+from binmetrics_spark.drift.series import Series, bin_weights, quantile_levels
 from binmetrics_spark.drift.significance import Deviations, Shares, distribution_variation, find_spikes
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.curve import dot
@@ -121,7 +121,7 @@ class ScoreGrid:
         sampled = self.entries[self.is_sampled]
         samples = (_by_grid(part.take(sampled), self._sample_offsets) for part in parts)
         edges = [_quantiles(*np.concatenate(both, axis=1)) for both in zip(*samples, strict=True)]
-        copies = (_as_points(part).take(self.entries) for part in parts)
+        copies = (points.take(self.entries) for points in self.series.points)
         return [(_cell_of_bin(points, edges, self._offsets), points.sum("weights")) for points in copies]
 
     def _table(self, cell: Ints, weights: Floats) -> Floats:
@@ -162,13 +162,9 @@ def _sources(series: Series, view: Ints, baselines: Baselines) -> tuple[Ints, In
     return starts[distinct], (stops - starts)[distinct], grid
 
 
-def _weights(histograms: Histograms) -> Floats:
-    return histograms.sum("positives") + histograms.sum("negatives")
-
-
 def _by_grid(histograms: Histograms, offsets: Ints) -> list[Floats]:
     """Each as [scores, weights] x bins."""
-    table = np.array([histograms.low, _weights(histograms)])
+    table = np.array([histograms.low, bin_weights(histograms)])
     return [table[:, start:stop] for start, stop in pairwise(histograms.offsets[offsets].tolist())]
 
 
@@ -181,13 +177,6 @@ def _quantiles(scores: Floats, weights: Floats) -> Floats:
     # A score that many rows share gets a cell to itself.
     is_repeated = edges[1:] == edges[:-1]
     return np.union1d(edges, np.nextafter(edges[1:][is_repeated], np.inf)) if is_repeated.any() else edges
-
-
-def _as_points(histograms: Histograms) -> Histograms:
-    """Only each bin's middle and weight, since most bins are then copied for two grids."""
-    low, high = histograms.low, histograms.high
-    middle = low if high is low else low + (high / 2 - low / 2)
-    return Histograms(histograms.offsets, middle, middle, {"weights": _weights(histograms)})
 
 
 def _cell_of_bin(points: Histograms, edges: list[Floats], offsets: Ints) -> Ints:

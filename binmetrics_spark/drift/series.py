@@ -10,6 +10,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, bundles, ratio
 from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.baselines import WEEKDAYS, Baselines
 from binmetrics_spark.drift.context import Context
@@ -79,6 +80,11 @@ class Series:
         return np.nan_to_num(ratio(self.weight, self.counts.sums["squares"].sum(axis=(1, 2))))
 
     @cached_property
+    def points(self) -> list[Histograms]:
+        """The labelled and the unlabelled bins as only their middle and weight, which are cheaper to copy."""
+        return [_as_points(self.counts.labelled), _as_points(self.counts.unlabelled)]
+
+    @cached_property
     def is_present(self) -> Bools:
         return self.rows > 0
 
@@ -128,6 +134,16 @@ class Series:
     @cached_property
     def _index(self) -> dict[tuple[str, str], int]:
         return {key[:2]: series for series, key in enumerate(self.keys)}
+
+
+def bin_weights(histograms: Histograms) -> Floats:
+    return histograms.sum("positives") + histograms.sum("negatives")
+
+
+def _as_points(histograms: Histograms) -> Histograms:
+    low, high = histograms.low, histograms.high
+    middle = low if high is low else low + (high / 2 - low / 2)
+    return Histograms(histograms.offsets, middle, middle, {"weights": bin_weights(histograms)})
 
 
 def family_of(group: Group, head: Head) -> tuple[str, str, str]:
