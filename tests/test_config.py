@@ -53,9 +53,9 @@ def test_a_faulty_file_names_the_key(tmp_path, saved, message):
 
 def test_flags_override_the_file_and_one_file_serves_every_job(tmp_path):
     content = b"table = 't'\nscore = ['a', 'b']\nbins = 100\nmin_ratio = 2"
-    settings = from_file(tmp_path, content, score=["c"], input=["x"])
+    settings = from_file(tmp_path, content, score=["c"], input=["x"]).settings
     assert (settings.score, settings.bins, settings.input, settings.table) == (("c",), 100, ("x",), None)
-    assert from_file(tmp_path, content, "monitor").min_ratio == 2
+    assert from_file(tmp_path, content, "monitor").settings.min_ratio == 2
 
 
 def test_keywords_take_pythons_own_types():
@@ -65,7 +65,8 @@ def test_keywords_take_pythons_own_types():
         "period": "d",
         "since": date(2026, 1, 2),
     }
-    settings = plan_for("evaluate", given | {"label": "", "positive": True, "timezone": "europe/berlin"})
+    given |= {"label": "", "positive": True, "timezone": "europe/berlin"}
+    settings = plan_for("evaluate", given).settings
     assert (settings.input, settings.threshold, settings.since) == (("a",), (0.1, 0.9), "2026-01-02")
     assert (settings.label, settings.positive, settings.timezone) == (None, ("True",), "Europe/Berlin")
 
@@ -100,7 +101,7 @@ def test_settings_that_cannot_be_right(given, message):
 @pytest.mark.parametrize("name", ["evaluate", "chargebacks", "compare", "monitor"])
 def test_the_example_files_are_valid(name):
     job = "evaluate" if name == "chargebacks" else name
-    assert plan_for(job, {}, ROOT / "conf" / f"{name}.toml").output
+    assert plan_for(job, {}, ROOT / "conf" / f"{name}.toml").settings.output
 
 
 @pytest.mark.parametrize(

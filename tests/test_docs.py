@@ -87,7 +87,7 @@ def test_every_example_that_writes_runs_limits_them():
     blocks_of_bash = (block.replace("\\\n", " ") for page in PAGES for block in blocks(page, "bash"))
     commands = [line for block in blocks_of_bash for line in block.splitlines() if "--output" in line]
     assert [line for line in commands if not re.search(r"--keep-runs|binmetrics (report|demo)", line)] == []
-    assert all(plan_for("monitor", {}, path).keep_runs for path in (ROOT / "conf").glob("*.toml"))
+    assert all(plan_for("monitor", {}, path).settings.keep_runs for path in (ROOT / "conf").glob("*.toml"))
 
 
 def test_the_settings_page_lists_every_setting():

@@ -88,7 +88,7 @@ def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
         warn(
             "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
         )
-    if expired := changes.inexact_groups(collected).total():
+    if plan.measuring.exact and (expired := changes.inexact_groups(collected).total()):
         warn("%s cannot be made exact, because some of their days have expired", counted(expired, "group"))
     if collected["deferred"]:
         _make_exact(run, rescan, Counts.concat(collected["deferred"]), plan)

@@ -52,7 +52,7 @@ _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 @needing_counts()
 def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) -> Run:
-    """`settings` are the evaluation's, with the monitor's own laid over them. `earlier` is its last run."""
+    """`plan` has the monitor's settings, laid over the evaluation's. `earlier` is its last run."""
     ledger, plan = ledger_of(evaluation), replace(plan, open_periods=_open_periods(evaluation))
     deadline = deadline_of(plan, evaluation.row["started_at"], datetime.now(UTC))
     summary = validate(ledger.stats, evaluation.plan)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.drift.wording import TESTED_SIGNALS, Reason, signal_title
 from binmetrics_spark.errors import counted, some
@@ -17,6 +17,7 @@ from binmetrics_spark.report.view import Place, Row, View
 from binmetrics_spark.report.wording import readable
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.spelling import all_digits, percent
+from binmetrics_spark.tables.metric_rows import NOT_COVERED
 
 Level = Literal[
     "failed",
@@ -196,6 +197,15 @@ def _model_warnings(view: View) -> Iterator[Finding]:
         ):
             if sentence:
                 yield Finding("warning", f"{model}: {sentence}")
+    lacking = view.rows("metrics", ["model", "segment"], grain=ALL, note=NOT_COVERED)
+    new_models = {row["model"] for row in lacking if row["segment"] == ALL}
+    columns = {",".join(segment_values(row["segment"])) for row in lacking if row["model"] not in new_models}
+    if added := [*sorted(new_models), *sorted(columns)]:
+        yield Finding(
+            "warning",
+            f"The totals by {some(added)} leave out the days that had expired before they were added. "
+            "Compare them with other figures period by period.",
+        )
     coverage = [row["label_coverage"] for row in view.totals("class_balance") if row["provisional"]]
     if coverage and min(coverage) >= view.settings.min_label_coverage:
         yield Finding("warning", "The latest periods still wait for labels, so the totals are provisional.")

@@ -24,13 +24,14 @@ from binmetrics_spark.metrics.fairness import (
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Measuring, Plan, Segmenting
 from binmetrics_spark.tables.building import TablePart, part_of_records
-from binmetrics_spark.tables.metric_rows import thresholds_of_model
+from binmetrics_spark.tables.metric_rows import NOT_COVERED, thresholds_of_model
 
 
 class ProtectedGroup(NamedTuple):
     group: Group
     metrics: dict[str, Measured]  # its own row of each
     is_provisional: bool
+    lacks_days: bool
 
 
 def protected_groups(inputs: MetricInput, segmenting: Segmenting) -> list[ProtectedGroup]:
@@ -44,6 +45,7 @@ def protected_groups(inputs: MetricInput, segmenting: Segmenting) -> list[Protec
             group,
             {name: Measured(*(values[row] for values in measured)) for name, measured in metrics.items()},
             bool(provisional[row]),
+            inputs.gaps.concern(group),
         )
         for row, group in enumerate(inputs.counts.keys)
     ]
@@ -84,6 +86,7 @@ def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Itera
                 "metric": f"{criterion}_{form}",
                 "threshold": threshold,
                 "provisional": waits,
+                "note": NOT_COVERED if members[0].lacks_days else None,
             }
             record["left_out"] = titles[~judged[:, :, index].all(axis=0)].tolist()
             if np.isnan(gap.value[index]):

@@ -206,9 +206,15 @@ def test_a_new_segment_and_model_cover_the_days_in_the_input(expired):
     for (model, segment), (rows, has_note) in cases.items():
         found = row_of(result, "metrics", metric="roc_auc", model=model, segment=segment)
         assert found["value"] == pytest.approx(roc_auc_score(rows.label, rows[model]))
-        assert ("covers only" in (found["note"] or "")) == has_note
+        assert ("leaves out the days" in (found["note"] or "")) == has_note
     assert row_of(result, "metrics", metric="roc_auc", model="other", period=day(2))["note"] is None
-    assert warnings(expired.run(segment="country", score=["score", "other"])) == ""
+    later = expired.run(protected="country", score=["score", "other"], check="roc_auc > 0 of other")
+    assert warnings(later) == ""
+    assert "The totals by other, country leave out the days" in later._repr_html_()
+    assert "leaves out the days" in rows_of(later, "checks")[0]["message"]
+    assert (
+        "leaves out the days" in rows_of(later, "fairness", metric="demographic_parity_difference")[0]["note"]
+    )
     expired.delete(f"day < '{day(3)}'")
     assert_same_tables(expired.run(), bm.evaluate(ROWS, period="day"))
 
@@ -234,7 +240,7 @@ def test_history_of_other_settings_is_set_aside_and_comes_back(expired, change):
     expired.delete(f"day < '{day(3)}'")
     assert warnings(expired.run(**change)) == ""
     assert_holds(result := expired.run(), ROWS)
-    assert warnings(result) == ""
+    assert "history" not in warnings(result)
     assert sorted(rows_by(expired.run(**change), "period")) == [day(2), day(3), day(4)]
 
 
