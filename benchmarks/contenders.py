@@ -18,7 +18,8 @@ from sklearn.metrics import roc_auc_score
 import binmetrics_spark as bm
 from binmetrics_spark.config import plan_for
 from binmetrics_spark.engine.spark import SparkEngine
-from binmetrics_spark.pipeline.counting import count_partitions
+from binmetrics_spark.pipeline.transaction import Transaction
+from binmetrics_spark.pipeline.updating import updated_ledger
 from binmetrics_spark.sources.opening import open_source
 
 BY_DAY_AND_COUNTRY = {"period": "day", "segment": "country"}
@@ -41,9 +42,9 @@ def command(path: Path, *flags: str) -> float:
 
 def counting_alone(spark: SparkSession, path: Path) -> int:
     """The first scan, with its counts kept in Spark's memory. Returns the positives."""
-    engine, settings = SparkEngine(spark), plan_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY})
-    source = open_source("evaluate", engine, None, None, settings, False)
-    stats = count_partitions(engine, source, source.in_range, None).stats
+    engine, plan = SparkEngine(spark), plan_for("evaluate", {"input": path, **BY_DAY_AND_COUNTRY})
+    source = open_source("evaluate", engine, None, None, plan, False)
+    stats = updated_ledger(Transaction("evaluate", engine, None), source).shown.stats
     return sum(count.rows for key, count in stats.items() if key.subject == "1")
 
 
