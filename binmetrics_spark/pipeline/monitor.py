@@ -42,8 +42,8 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 
 # A task works through its shards one at a time. Each shard is sent the totals, so they cannot be many.
 _SHARDS_PER_TASK, _MOST_TASKS = 8, 256
-# The result rows of one period of one series, which can weigh several times more than its counts.
-_PERIOD_BYTES = 3000
+# About the result rows of one period of one series, which can weigh several times more than its counts.
+_PERIOD_BYTES = 4 << 10
 # Smaller shards are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
 _EPISODES, _ALERTS = "episodes", "alerts"
@@ -63,9 +63,8 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     coarsened = Coarsened(run, ledger, summary, context, plan)
 
     known = _earlier_incidents(earlier)
-    if _unknown_ids(
-        known, earlier, plan.settings
-    ):  # with no earlier run to name them, they must be found first
+    # With no earlier run to name them, they must be found first.
+    if _unknown_ids(known, earlier, plan.settings):
         drafts = _drafts(run, coarsened, grouping.knowing(known))
         found = drafts.through(lambda items: (item for item in items if isinstance(item, Collect)))
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]

@@ -73,11 +73,12 @@ def test_retention_is_told_from_an_erasure_on_the_same_night(log):
     assert_holds(log.run(), ROWS[(ROWS.day == day(0)) | (ROWS.user != 7)])
 
 
-def test_a_period_that_outlasts_retention_is_warned_of(log):
+def test_a_period_that_outlasts_retention_is_warned_of(tmp_path):
+    log = Folders(tmp_path)
     rows = pd.concat([ROWS, logged(5, rows=60)]).assign(month="2026-01")
-    log.reorganise(rows[rows.day < day(5)])
+    log.add(rows[rows.day < day(5)])
     log.run(period="month")
-    log.reorganise(rows[rows.day > day(0)])
+    log.replace(f"day == '{day(0)}'", rows[rows.day == day(5)])
     assert "460 of the 500 rows of 2026-01, and so have the results" in warnings(log.run(period="month"))
 
 

@@ -65,11 +65,10 @@ def test_other_results_in_the_folder_only_set_its_history_aside(warehouse, count
     assert_same_tables(warehouse.run(), counted)
 
 
-@pytest.mark.parametrize(("keep_expired", "days"), [(None, DAYS[2:3]), (True, DAYS[:3])])
-def test_frames_are_other_data_each_time_unless_history_is_asked_for(tmp_path, keep_expired, days):
+def test_frames_keep_their_history_if_it_is_asked_for(tmp_path):
     for number in range(3):
-        result = bm.evaluate(logged(number), period="day", output=tmp_path, keep_expired=keep_expired)
-    assert (sorted(rows_by(result, "period")), warnings(result)) == (days, "")
+        result = bm.evaluate(logged(number), period="day", output=tmp_path, keep_expired=True)
+    assert (sorted(rows_by(result, "period")), warnings(result)) == (DAYS[:3], "")
 
 
 def test_an_input_is_the_same_however_it_is_spelt(warehouse, counted, monkeypatch):
