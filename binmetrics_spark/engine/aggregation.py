@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from binmetrics_spark.counts.aggregator import Aggregator
@@ -21,6 +22,7 @@ def aggregate(
     """Leaves the state of all items in each of the `aggregators`."""
     # Each one's shards follow those of the one before it.
     places = [(index, at) for index, aggregator in enumerate(aggregators) for at in range(aggregator.shards)]
+    first_shards = [0, *accumulate(aggregator.shards for aggregator in aggregators)]
     # Threads fill the cached properties of what the originals share, which breaks a copy that is under way.
     blank = deepcopy(aggregators)
 
@@ -34,9 +36,10 @@ def aggregate(
             yield Collect(_STATE, (index, copy.state))
 
     def passed_on(index: int, outputs: Any) -> Iterator[Any]:
-        first = sum(aggregator.shards for aggregator in aggregators[:index])
         return (
-            Shuffle(first + output.shard, output.body) if isinstance(output, Shuffle) else output
+            Shuffle(first_shards[index] + output.shard, output.body)
+            if isinstance(output, Shuffle)
+            else output
             for output in outputs
         )
 

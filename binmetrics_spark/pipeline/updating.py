@@ -203,8 +203,8 @@ def _tell_of_gaps(shown: Ledger, last: Collection[Entry], plan: Plan) -> None:
     """In the night of the change. From then on, the notes in the tables do."""
 
     def lacking(entries: Collection[Entry]) -> set[str]:
-        found = {"hour"} if "hour" in plan.timing.grain and not all(at.hourly for at in entries) else set()
-        for then in {entry.signature: entry.signature.plan for entry in entries}.values():
+        found = {"hour"} if "hour" in plan.timing.grain and not all(one.hourly for one in entries) else set()
+        for then in (signature.plan for signature in {entry.signature for entry in entries}):
             found |= lacking_models(then.head, plan.head)
             found |= {*map(",".join, lacking_slicings(then.segmenting, plan.segmenting))}
         return found

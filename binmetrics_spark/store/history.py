@@ -191,17 +191,17 @@ class _Night:
             warn(
                 "the input has %s. The results keep the stored counts, which is right after retention. "
                 "After a correction, give --forget %s once",
-                some(map(self._size, listed), 3),
+                some(map(self._share_left, listed), 3),
                 shlex.join(day.period for day in listed[:10]),
             )
         if oldest == self._oldest_first(self.present) and oldest and oldest[0] in self.lost:
             warn(
                 "the input has %s, and so have the results. If retention took the others, give a period "
                 "that is shorter than retention, since history is kept by whole periods",
-                self._size(oldest[0]),
+                self._share_left(oldest[0]),
             )
 
-    def _size(self, day: Day) -> str:
+    def _share_left(self, day: Day) -> str:
         return f"{self.present[day]:,} of the {self.stored[day]:,} rows of {day.period}"
 
     def _cut_by_retention(self, days: Sequence[Day]) -> Sequence[Day]:
