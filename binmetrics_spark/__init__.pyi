@@ -159,7 +159,8 @@ def evaluate(
         mlflow_experiment: Log the settings, metrics and report as a run of this MLflow experiment.
         keep_runs: Keep only this many runs of the job.
         full: Recount everything instead of reusing stored counts.
-        keep_expired: History is kept by default. `false` discards it; `true` keeps more.
+        keep_expired: History is kept by default. `false` discards it; `true` also keeps that of other
+            inputs.
         forget: Periods or partitions whose stored counts are discarded; `*` matches any text.
         max_segments: The most values of one `segment`.
         max_protected_groups: The most values of one `protected`.

@@ -246,7 +246,10 @@ class Settings:
     keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
     full: bool = setting(False, EVALUATE, REUSE, "Recount everything instead of reusing stored counts.")
     keep_expired: bool | None = setting(
-        None, EVALUATE, REUSE, "History is kept by default. `false` discards it; `true` keeps more."
+        None,
+        EVALUATE,
+        REUSE,
+        "History is kept by default. `false` discards it; `true` also keeps that of other inputs.",
     )
     forget: tuple[str, ...] = setting(
         (), EVALUATE, REUSE, "Periods or partitions whose stored counts are discarded; `*` matches any text."

@@ -189,15 +189,15 @@ class _Night:
             doubtful |= holes
         if listed := sorted(doubtful, key=_order):
             warn(
-                "the input has %s. The results keep the stored counts, which is right after retention. "
-                "After a correction, give --forget %s once",
+                "the input has %s. The results keep the stored counts, as they should if retention deleted "
+                "the others. If you removed them as a correction, give --forget %s once",
                 some(map(self._share_left, listed), 3),
                 shlex.join(day.period for day in listed[:10]),
             )
         if oldest == self._oldest_first(self.present) and oldest and oldest[0] in self.lost:
             warn(
-                "the input has %s, and so have the results. If retention took the others, give a period "
-                "that is shorter than retention, since history is kept by whole periods",
+                "the input has %s, and the results lose the others. History keeps only whole periods. "
+                "If retention deleted those rows, give a `period` that is shorter than retention",
                 self._share_left(oldest[0]),
             )
 

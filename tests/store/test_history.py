@@ -79,7 +79,9 @@ def test_a_period_that_outlasts_retention_is_warned_of(tmp_path):
     log.add(rows[rows.day < day(5)])
     log.run(period="month")
     log.replace(f"day == '{day(0)}'", rows[rows.day == day(5)])
-    assert "460 of the 500 rows of 2026-01, and so have the results" in warnings(log.run(period="month"))
+    assert "460 of the 500 rows of 2026-01, and the results lose the others" in warnings(
+        log.run(period="month")
+    )
 
 
 def test_the_days_that_leave_a_frame_are_set_aside_until_they_are_asked_for(tmp_path):
