@@ -73,7 +73,7 @@ def with_history(earlier: Sequence[Entry], tonight: Tonight) -> list[Entry]:
         {days.of(period) for period in tonight.written_to},
         plan,
     )
-    expired = night.expired_days()
+    expired = night.with_undated(night.expired_days(), days.by_folder(stored))
     night.warn_of(expired)
     replaced = {day for day in night.lost.keys() - expired if day.folder is None}
     others = [entry for entry in earlier if conflicts[entry.signature] and entry.set_aside != _REPLACED]
@@ -135,6 +135,13 @@ class _Days:
                 rows[self.of(period, entry)] += number
         return +rows
 
+    def by_folder(self, entries: Iterable[Entry]) -> dict[str | None, set[Day]]:
+        """The days that each has rows of."""
+        days: dict[str | None, set[Day]] = defaultdict(set)
+        for entry in entries:
+            days[entry.folder] |= {self.of(period) for period in entry.periods - {ALL, NULL}}
+        return days
+
     def cut(self, entries: Iterable[Entry], days: Collection[Day]) -> list[Entry]:
         """Their counts of these days."""
 
@@ -169,6 +176,15 @@ class _Night:
         }
         remaining = self._oldest_first(self.stored.keys() - expired)
         return expired | lost.keys() & self._cut_by_retention(remaining)
+
+    def with_undated(self, expired: set[Day], days_of: Mapping[str | None, set[Day]]) -> set[Day]:
+        """A folder's rows without a period are history as long as all of its days are."""
+        undated = {day for day in self.lost if day.period == NULL and days_of[day.folder]}
+        following = {day for day in undated if days_of[day.folder] <= expired}
+        # If other folders have lost theirs too, they may all have moved, and would count twice.
+        if undated - following - self.were_expired:
+            following &= self.were_expired
+        return expired - undated | following
 
     def warn_of(self, expired: Set[Day]) -> None:
         in_range = PeriodRule(self.plan.timing).in_range

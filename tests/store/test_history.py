@@ -73,6 +73,20 @@ def test_retention_is_told_from_an_erasure_on_the_same_night(log):
     assert_holds(log.run(), ROWS[(ROWS.day == day(0)) | (ROWS.user != 7)])
 
 
+@pytest.mark.parametrize("moved", ["never", "at once", "when the day is restored"])
+def test_rows_without_a_period_are_kept_with_their_folder_and_count_once(tmp_path, moved):
+    log, rows = Folders(tmp_path), ROWS.assign(event=ROWS.day.where(ROWS.user != 7))
+    log.add(rows)
+    log.run(period="event")
+    log.delete(f"day == '{day(0)}'")
+    if moved == "at once":
+        log.reorganise(rows[rows.event != day(0)])
+    assert [total(log.run(period="event")) for _ in range(2)] == [500, 500]
+    if moved == "when the day is restored":
+        log.reorganise(rows)
+        assert total(log.run(period="event")) == 500
+
+
 def test_a_period_that_outlasts_retention_is_warned_of(tmp_path):
     log = Folders(tmp_path)
     rows = pd.concat([ROWS, logged(5, rows=60)]).assign(month="2026-01")
