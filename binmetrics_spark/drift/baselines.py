@@ -124,12 +124,14 @@ class Baselines:
         restart: Ints | None = None,
         before: Ints | None = None,
         least_after_launch: int | None = None,
+        since: int = 0,
     ) -> Self:
         """The reference, or the latest usable periods however far back they lie.
 
         They lie `before` a position, by default that of the tested entry. An entry of the panel with a
         `restart` above 0 looks back no further than that, where a new reference begins. A launch is a restart
-        too, but borrowed periods serve until there are enough of its own.
+        too, but borrowed periods serve until there are enough of its own. Entries before the position
+        `since` get an empty baseline, which costs next to nothing.
         """
         timeline, reference = panel.timeline, panel.timeline.in_reference
         tested = np.arange(len(panel)) if tested is None else tested
@@ -159,7 +161,7 @@ class Baselines:
             is_borrowed = is_new & is_lent
             start, stop = np.where(is_borrowed, old_start, start), np.where(is_borrowed, old_stop, stop)
             is_enough |= is_borrowed | (is_new & (stop - start >= (least_after_launch or least)))
-        is_wanted = panel.position[tested] >= launch
+        is_wanted = panel.position[tested] >= np.maximum(launch, since)
         start, sizes, is_enough = start * is_wanted, (stop - start) * is_wanted, is_enough & is_wanted
         _, first, baseline = np.unique(
             start * (len(panel) + 1) + sizes, return_index=True, return_inverse=True

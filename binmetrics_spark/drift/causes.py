@@ -40,7 +40,7 @@ def shares_part(series: Series, model: str, balance: Balance) -> TablePart:
         ratio(alike(values * trials), alike(trials)) for values in (share, positives)
     )
     is_wanted = ~total.lacks_labels & total.panel.is_complete
-    is_wanted &= ~total.panel.is_borrowed & ~test.baselines.is_borrowed
+    is_wanted &= total.panel.gets_rows & ~test.baselines.is_borrowed
     is_shown = is_wanted[:, None] & (share + expected_share > 0)
     if (uncounted := series.context.is_uncounted(series.keys)[own][:, total.panel.position].T).any():
         is_shown &= ~uncounted & (test.baselines.whole(uncounted.astype(float)) == 0)

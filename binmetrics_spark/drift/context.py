@@ -10,9 +10,10 @@ from binmetrics_spark.counts.arrays import Bools
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.drift.clock import LabelClock
-from binmetrics_spark.drift.episodes import Detector, DetectorKey, Episode, Search, T
+from binmetrics_spark.drift.episodes import Detector, DetectorKey, Episode, Followed, Search, T
 from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.drift.timeline import Timeline
+from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.plan import Head, Measuring, Monitoring
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
@@ -35,6 +36,8 @@ class Context:
     gaps: Gaps
     known: Episodes = field(default_factory=dict)
     accepted: Episodes = field(default_factory=dict)
+    followed: Mapping[DetectorKey, Sequence[Followed]] = field(default_factory=dict)  # in reused blocks
+    trace: Trace = field(default_factory=Trace)  # each task has its own
 
     @property
     def projected_grain(self) -> str | None:
@@ -60,7 +63,15 @@ class Context:
         known, accepted = (
             self.by_series(episodes, keys, detector.signal) for episodes in (self.known, self.accepted)
         )
-        return Search(detector, panel, keys, self.monitoring, levels, known, accepted).run()
+        # The values of `model_column` share the search of their rows, whichever of them comes first.
+        name_of = self.head.column_of if detector.signal == "rows" else str
+        names = [(name_of(key.model), key.segment, key.grain, detector.signal) for key in keys]
+        earlier = {series: self.followed[name] for series, name in enumerate(names) if name in self.followed}
+        search = Search(detector, panel, keys, self.monitoring, levels, known, accepted)
+        test, found = search.run(earlier)
+        self.trace.followed |= {names[series]: of_series for series, of_series in found.items()}
+        self.trace.add_roles(names, panel, search.roles(found))
+        return test, [each.episode for of_series in found.values() for each in of_series]
 
     def by_series(
         self, episodes: Episodes, keys: Sequence[Group], signal: str

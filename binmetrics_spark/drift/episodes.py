@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -86,6 +86,14 @@ class Episode(NamedTuple):
         return abs(self.change) / self.noise
 
 
+class Followed(NamedTuple):
+    """An episode, and what the search needs to go on after it. The numbers are positions in the timeline."""
+
+    episode: Episode
+    stop: int  # where baselines resume, or the timeline's end
+    decided: int  # the last period that had a say in it
+
+
 @dataclass(frozen=True)
 class Detector(Generic[T]):
     """One signal of a panel, as a test that any of its entries can be put to, against any baselines.
@@ -122,27 +130,63 @@ class Search(Generic[T]):
     known: Mapping[int, Sequence[Episode]]  # by series, from the run before
     accepted: Mapping[int, Sequence[Episode]]
 
-    def run(self) -> tuple[T, list[Episode]]:
-        """The test of every entry, against baselines without the episodes."""
+    def run(self, earlier: Mapping[int, Sequence[Followed]]) -> tuple[T, dict[int, list[Followed]]]:
+        """The test of every entry that gets a row, against baselines without the episodes.
+
+        `earlier` has those that were detected in the periods whose rows are reused.
+        """
         whole, is_usable = np.arange(len(self.panel)), self.detector.is_usable.copy()
-        found: dict[int, list[Episode]] = defaultdict(list)
+        found: dict[int, list[Followed]] = defaultdict(list)
+        since, resumed = self._timeline.reused, dict[int, list[_Trigger]]()
+
+        def add(series: int, followed: Followed) -> None:
+            found[series].append(followed)
+            is_usable[self._entries_in(series, followed)] = False
 
         def follow(triggers: list[_Trigger]) -> None:
             while triggers:
                 trigger = triggers.pop()
-                episode, stop = self._followed(trigger, is_usable)
-                found[trigger.series].append(episode)
-                is_usable[self._between(trigger.series, trigger.start, stop)] = False
-                triggers += self._next_trigger(trigger.series, is_usable, stop)
+                if followed := self._followed(trigger, is_usable):
+                    add(trigger.series, followed)
+                    triggers += self._next_trigger(trigger.series, is_usable, followed.stop)
 
-        test, triggers = self._scan(whole, is_usable, 0)
+        for series, of_series in earlier.items():
+            for followed in takewhile(partial(self._is_final, series), of_series):
+                add(series, followed)
+            if unfinished := of_series[len(found[series]) :]:
+                episode, position = unfinished[0].episode, self._timeline.position
+                start, detected = position[episode.first], position[episode.detected]
+                resumed[series] = [_Trigger(series, start, detected, episode.is_sudden)]
+            elif (stop := of_series[-1].stop) > since - 2 * self._lag:  # its lagged baselines differ
+                resumed[series] = self._next_trigger(series, is_usable, stop)
+        test, triggers = self._scan(whole, is_usable, 0, since)
+        triggers = [*(new for new in triggers if new.series not in resumed), *chain(*resumed.values())]
         is_changed = bool(triggers)
         follow(triggers)
         for series in self._with_less_to_borrow(is_usable):
             is_changed = True
             found.pop(series, None)
             follow(self._next_trigger(series, is_usable, int(self.panel.launch[series])))
-        return self._test(whole, is_usable, whole) if is_changed else test, [*chain(*found.values())]
+        return self._test(whole, is_usable, whole, since=since) if is_changed else test, found
+
+    def roles(self, found: Mapping[int, Sequence[Followed]]) -> Ints:
+        """All that the search knows of each entry beside its counts, as one number."""
+        in_episode = np.zeros(len(self.panel), bool)
+        for series, of_series in found.items():
+            for followed in of_series:
+                in_episode[self._entries_in(series, followed)] = True
+        flags = (self._is_tested, self.detector.is_usable, self._inside(self.known), in_episode)
+        roles = sum((flag * 2**bit for bit, flag in enumerate(flags)), self._restart << len(flags))
+        return np.where(self.panel.is_borrowed, 0, roles)
+
+    def _is_final(self, series: int, followed: Followed) -> bool:
+        since = self._timeline.reused
+        if followed.episode.is_open:  # only if its series has ended
+            return followed.decided < since and not len(self._between(series, since, len(self._timeline)))
+        return max(followed.decided, followed.stop) < since
+
+    def _entries_in(self, series: int, followed: Followed) -> Ints:
+        return self._between(series, self._timeline.position[followed.episode.first], followed.stop)
 
     def _with_less_to_borrow(self, is_usable: Bools) -> Iterator[int]:
         """The new models that must be searched again, since what they borrow had an episode or a restart."""
@@ -174,31 +218,35 @@ class Search(Generic[T]):
             size += max(size, _FIRST_HORIZON * self._timeline.phases)
             yield np.union1d(earlier, ahead[:size])
 
-    def _test(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> T:
-        return self.detector.test(view, self._baselines(view, is_usable, tested, before))
+    def _test(
+        self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
+    ) -> T:
+        return self.detector.test(view, self._baselines(view, is_usable, tested, before, since))
 
-    def _baselines(self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None) -> Baselines:
+    def _baselines(
+        self, view: Ints, is_usable: Bools, tested: Ints, before: Ints | None = None, since: int = 0
+    ) -> Baselines:
         panel, restart, least = self.panel.take(view), self._restart[view], self.detector.least_after_launch
-        return Baselines.of(panel, is_usable[view], self.monitoring, tested, restart, before, least)
+        return Baselines.of(panel, is_usable[view], self.monitoring, tested, restart, before, least, since)
 
-    def _scan(self, view: Ints, is_usable: Bools, cursor: int) -> tuple[T, list[_Trigger]]:
-        """The test of the view's entries from `cursor` on, and each series' first trigger."""
-        position = self.panel.position[view]
+    def _scan(self, view: Ints, is_usable: Bools, cursor: int, since: int = 0) -> tuple[T, list[_Trigger]]:
+        """The test of the view's entries from `cursor` on, and each series' first trigger from `since` on."""
+        position, run_up = self.panel.position[view], since - self._lag
         tested = np.flatnonzero(position >= cursor)
         if not self.detector.is_cumulative:
-            test = self._test(view, is_usable, tested)
-            return test, self._triggers(view[tested], test, None)
+            test = self._test(view, is_usable, tested, since=run_up)
+            return test, self._triggers(view[tested], test, None, since)
         # Before the cursor, the lag counts only the periods that can serve.
         earlier, lagged = position[position < cursor], position[tested] - self._lag
         reached = np.append(0, earlier).take(len(earlier) + 1 + lagged - cursor, mode="clip")
         before = np.append(position[tested], np.where(lagged < cursor, reached, lagged))
         # As one test, since a period's lagged baseline is mostly the plain one of an earlier period.
-        both = self._test(view, is_usable, np.tile(tested, 2), before)
+        both = self._test(view, is_usable, np.tile(tested, 2), before, run_up)
         assert isinstance(both, ShareTest)
         plain, of_lagged = (both.take(half) for half in np.arange(len(before)).reshape(2, -1))
-        return plain, self._triggers(view[tested], plain, of_lagged)
+        return plain, self._triggers(view[tested], plain, of_lagged, since)
 
-    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None) -> list[_Trigger]:
+    def _triggers(self, entries: Ints, test: T, lagged: ShareTest | None, since: int) -> list[_Trigger]:
         """The first period of each series that is unlikely: alone, as two of three, or in a pooled run."""
         alone = self.detector.deviations(entries, test)
         level, panel = self._levels[entries], self.panel.take(entries)
@@ -213,6 +261,7 @@ class Search(Generic[T]):
         tests, changes = map(np.concatenate, zip(*found, strict=True))
         # The sort is stable, so a period that is unlikely alone counts before the runs that end with it.
         order, triggers = np.argsort(tests, kind="stable"), []
+        order = order[panel.position[tests[order]] >= since]
         for hit in order[run_starts(panel.series[tests[order]])]:
             series, detected = int(panel.series[tests[hit]]), int(panel.position[tests[hit]])
             back = np.arange(panel.offsets[series], tests[hit] + 1)[::-1]
@@ -241,8 +290,8 @@ class Search(Generic[T]):
             size = float(np.average(changes[:length], weights=weights[:length]))
         return length
 
-    def _followed(self, trigger: _Trigger, is_usable: Bools) -> tuple[Episode, int]:
-        """Against the baseline of its first period. Also where baselines resume, or the timeline's end."""
+    def _followed(self, trigger: _Trigger, is_usable: Bools) -> Followed | None:
+        """Against the baseline of its first period. None for an earlier run's that cannot be tested now."""
         series, start, timeline = trigger.series, trigger.start, self._timeline
         frozen = is_usable & ((self.panel.position < start) | self.panel.in_reference)
         # Accepting a later episode ends this one.
@@ -252,7 +301,8 @@ class Search(Generic[T]):
             tested = np.flatnonzero((position >= start) & (position < stop) & self._is_tested[view])
             position, baselines = position[tested], self._baselines(view, frozen, tested)
             deviations = self.detector.deviations(view[tested], self.detector.test(view, baselines))
-            seen = np.flatnonzero(~np.isnan(deviations.change))
+            if not len(seen := np.flatnonzero(~np.isnan(deviations.change))):
+                return None
             certain = max(int(np.searchsorted(position[seen], trigger.detected, side="right")), 1)
             lasts, returned = self._duration(deviations.change[seen], deviations.noise[seen], certain)
             if returned:
@@ -283,10 +333,10 @@ class Search(Generic[T]):
         )
         if returned:
             stop = max(int(position[own[-1]]), trigger.detected) + 1
-        return episode, stop
+        return Followed(episode, stop, int(position[seen[returned or -1]]))
 
-    def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, bool]:
-        """How many periods it lasts, and whether it is over: a CUSUM of the evidence for a return."""
+    def _duration(self, changes: Floats, noises: Floats, certain: int) -> tuple[int, int | None]:
+        """How many periods it lasts, and at which it is over: a CUSUM of the evidence for a return."""
         weights = noises**-2.0
         sums = np.cumsum(weights * changes)
         sizes = (sums / np.cumsum(weights) * np.sign(sums[certain - 1])).tolist()
@@ -296,9 +346,9 @@ class Search(Generic[T]):
             half_way = max(min(sizes[lasts - 1], _STILL_AWAY * noises[at]) / 2, self._no_change)
             evidence = max(evidence + 2 * half_way * (half_way - changes[at]) * weights[at], 0)
             if evidence >= _RETURNED:
-                return lasts, True
+                return lasts, at
             lasts = lasts if evidence else at + 1
-        return lasts, False
+        return lasts, None
 
     @property
     def _no_change(self) -> float:

@@ -61,7 +61,7 @@ def estimates(
     The first labels are seldom typical, so they can only withdraw an estimate.
     """
     series, periods = balance.series, balance.final.baselines.periods
-    m, late = series.inputs, series.lacks_labels
+    m, late = series.inputs, series.lacks_labels & series.panel.gets_rows
     own = balance.final.baselines.take(np.flatnonzero(late))
     own = own.without(series.panel.is_borrowed[own.members.entry])
     grid = ScoreGrid.of(series, np.arange(len(late)), own)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from binmetrics_spark.tables.schemas import REAL, SCHEMAS
 
 _NUMBERS = [column.name for column in SCHEMAS["drift"] if column.type == REAL]
 _NOTES: list[Reason | None] = [None, *Reason]
+_PENDING = (Reason.PROJECTED, Reason.STALLED, Reason.CONTRADICTED)
 
 
 def numbers(table: pa.Table, name: str) -> Floats:
@@ -81,6 +83,12 @@ class DriftFinding:
     episodes: Sequence[Episode] = ()
     detector: Detector[ShareTest] | None = None  # of those that tell an incident's cause
 
+    @property
+    def is_pending(self) -> Bools:
+        """Whether a row can change with the time, and with the labels of later periods."""
+        masks = (where for note, where in self.notes.items() if note in _PENDING)
+        return reduce(np.logical_or, masks, np.zeros(len(self.panel), bool))
+
 
 def with_alerts(
     signal: str,
@@ -132,7 +140,7 @@ def ends(interval: Interval) -> dict[str, Floats]:
 
 def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
     """Until `alerts` has seen the other segments, `alert` only means that a change is large enough."""
-    reported = [np.flatnonzero(f.is_reported & ~f.panel.is_borrowed) for f in findings]
+    reported = [np.flatnonzero(f.is_reported & f.panel.gets_rows) for f in findings]
 
     def joined(columns: Iterable[Any]) -> Any:
         pairs = zip(columns, reported, strict=True)

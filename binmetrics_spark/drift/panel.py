@@ -68,6 +68,14 @@ class Panel:
     def is_borrowed(self) -> Bools:
         return self.position < self.launch[self.series]
 
+    @cached_property
+    def block(self) -> Ints:
+        return self.position // self.timeline.block_length
+
+    @cached_property
+    def gets_rows(self) -> Bools:
+        return ~self.is_borrowed & (self.position >= self.timeline.reused)
+
     @property
     def is_complete(self) -> Bools:
         return self.timeline.is_complete[self.position]
@@ -81,7 +89,7 @@ class Panel:
         """For each entry, the sum over its series."""
         return sum_by(self.series, values, self.count)[self.series]
 
-    def total_until(self, values: Floats) -> Floats:
+    def total_until(self, values: Floats | Bools) -> Floats:
         """For each entry, the sum over itself and the earlier ones of its series."""
         return np.cumsum(self.laid_out(values), axis=1)[self.series, self.position]
 

@@ -58,6 +58,10 @@ class ScoreGrid:
         starts, sizes, grid_of = _sources(series, view, baselines)
         of_tests = grid_of[baselines.baseline]
         sources, of_sources = spans(starts, sizes), np.repeat(np.arange(len(sizes)), sizes)
+        tested_at, latest = series.panel.position[tested], np.zeros(len(sizes), np.int64)
+        np.maximum.at(latest, of_tests, tested_at)
+        served = np.append(latest[of_sources], tested_at)
+        series.context.trace.add_histograms(series.panel, np.append(sources, tested), served)
         of_entries = series.counts.labelled.sizes + series.counts.unlabelled.sizes
         bins = sum_by(of_sources, of_entries[sources].astype(np.float64), len(sizes)).astype(np.int64)
         stride = 1 + np.maximum(bins // _SAMPLE_BINS, sizes // _SAMPLE_PERIODS)

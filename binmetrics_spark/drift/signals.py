@@ -65,6 +65,8 @@ def examine(
         )
         findings = list(_findings(balance))
         yield drift_part(series, findings)
+        for finding in findings:
+            context.trace.add_pending(finding.panel, finding.is_pending)
         episodes = [episode for finding in findings for episode in finding.episodes]
         detectors = {finding.signal: finding.detector for finding in findings if finding.detector}
         yield from with_evidence(episodes, balance.series, detectors)
@@ -104,7 +106,7 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         yield roc_auc(series)
         if not head.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
-        if (series.lacks_labels & ~series.lacks_weights).any():
+        if (series.lacks_labels & ~series.lacks_weights & series.panel.gets_rows).any():
             estimated, shifted_rate = estimates(balance, threshold, of_rate, of_recall[0].episodes)
             yield from estimated
     yield implied_precision(balance, threshold, of_rate, shifted_rate)
@@ -290,5 +292,5 @@ def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
         detector.signal, series, test, episodes, numbers, late, {Reason.TOO_FEW_OF_A_CLASS: is_sparse}
     )
     is_known = ~np.isnan(exposure)
-    is_awaited = late & ~is_known & (panel.total(is_known & ~panel.is_borrowed) > 0)
+    is_awaited = late & ~is_known & (panel.total_until(is_known & ~panel.is_borrowed) > 0)
     return replace(found, is_reported=found.is_reported & (is_known | is_awaited))

@@ -49,6 +49,7 @@ class Timeline:
     is_running: Bools  # it had not ended when it was read
     is_filling: Bools  # that, or its rows may still have been on their way
     is_late: Bools  # it has no rows, none after it has, and `expect_within` has passed
+    reused: int = 0  # the first so many periods keep their rows of the run before
 
     def __len__(self) -> int:
         return len(self.periods)
@@ -65,6 +66,13 @@ class Timeline:
     def block_length(self) -> int:
         """So many periods share a grid of scores, and their rows a file."""
         return _BLOCK_PERIODS * self.phases
+
+    @cached_property
+    def blocks(self) -> list[str]:
+        return [f"{self.grain}-{number:03}" for number in range(-(-len(self) // self.block_length))]
+
+    def block_of(self, period: str) -> str:
+        return self.blocks[self.position[period] // self.block_length]
 
     @cached_property
     def by_phase(self) -> Ints:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import chain
 
 import numpy as np
@@ -29,15 +29,18 @@ from binmetrics_spark.drift.series import Threshold, family_of
 from binmetrics_spark.drift.signals import Total, examine, totals_by_series
 from binmetrics_spark.drift.strays import without_strays
 from binmetrics_spark.drift.timeline import Deadline, build_timelines
+from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards, Shuffle, pickled
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
+from binmetrics_spark.pipeline.blocks import Blocks, blocks_of
 from binmetrics_spark.pipeline.coarsened import Coarsened
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
 from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 # A task works through its shards one at a time. Each shard is sent the totals, so they cannot be many.
@@ -46,7 +49,7 @@ _SHARDS_PER_TASK, _MOST_TASKS = 8, 256
 _PERIOD_BYTES = 4 << 10
 # Smaller shards are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
-_EPISODES, _ALERTS = "episodes", "alerts"
+_EPISODES, _ALERTS, _TRACE = "episodes", "alerts", "trace"
 _ORDER = ("grain", "period", "model", "segment", "slicing")
 
 
@@ -59,8 +62,9 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     calendar = without_strays(summary.calendar, ledger.stats, plan, deadline.read_at)
     summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, plan))
     ledger, context = ledger.within(summary.calendar), _context(evaluation, summary, plan, deadline)
-    run.weeks, grouping = _blocks(context), Grouping(context)
-    coarsened = Coarsened(run, ledger, summary, context, plan)
+    cache = run.cache(ledger, calendar, plan.settings, (summary.is_binary, context.projected_grain))
+    run.weeks, grouping = blocks_of(context), Grouping(context)
+    coarsened = Coarsened.of(run, cache, ledger, calendar, plan)
 
     known = _earlier_incidents(earlier)
     # With no earlier run to name them, they must be found first.
@@ -70,31 +74,32 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept_or_reopen(known, earlier, plan.settings)
-    drafts = _drafts(run, coarsened, grouping.knowing(known))
-    tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, plan))
-    collected = run.write_tables(tables, "looking for drift")
-    run.complete_tables(["drift", "drift_causes"])
-    coarsened.save(collected)
+    blocks = Blocks(run, cache, grouping.knowing(known))
+    collected = _write_drift(run, coarsened, blocks, plan)
+    cache.save(coarsened.in_cache | blocks.to_cache(), collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
-    rows = _write_incidents(run, incidents, collected, grouping, bool(plan.segmenting.segment))
+    rows = _write_incidents(run, incidents, collected, blocks.context, bool(plan.segmenting.segment))
     failures = rows.filter(rows["open"])["message"].to_pylist() if plan.settings.fail_on_alert else []
     return run.commit(plan, source_run_id=evaluation.row["run_id"], failures=failures)
 
 
-def _blocks(context: Context) -> dict[Period, str]:
-    """The files of an old block come out as they did the night before, and then take no new space."""
-    return {
-        (grain, period): f"{grain}-{position // timeline.block_length:03}"
-        for grain, timeline in context.timelines.items()
-        for position, period in enumerate(timeline.periods)
-    }
+def _write_drift(run: Transaction, coarsened: Coarsened, blocks: Blocks, plan: Plan) -> Collected:
+    """Only the tests show whether later periods have changed an old block, so they may be repeated."""
+    while True:
+        drafts = _drafts(run, coarsened.without_histograms(blocks.without_histograms), blocks.context)
+        tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, plan))
+        collected = run.write_tables(tables, "looking for drift")
+        if blocks.confirm(Trace.join(collected[_TRACE])):
+            run.complete_tables(["drift", "drift_causes"])
+            return collected
+        run.discard_tables()
 
 
 def _drafts(run: Transaction, coarsened: Coarsened, context: Context) -> Dataset[Shuffle | Collect]:
     periods = (context.segments + 1) * sum(map(len, context.timelines.values()))
     tasks = min(run.engine.tasks_for(coarsened.nbytes + periods * _PERIOD_BYTES), _MOST_TASKS)
     shards = tasks * _SHARDS_PER_TASK
-    first, *others = coarsened.datasets(partial(_send_series, shards, context.head))
+    first, *others = coarsened.datasets(context, partial(_send_series, shards, context.head))
     return first.shuffle(tasks, *others).through(partial(_test_series, shards, context))
 
 
@@ -162,22 +167,26 @@ def _accept_or_reopen(known: list[Incident], earlier: Run | None, settings: Sett
 
 
 def _write_incidents(
-    run: Transaction, incidents: list[Incident], collected: Collected, grouping: Grouping, is_sliced: bool
+    run: Transaction, incidents: list[Incident], collected: Collected, context: Context, is_sliced: bool
 ) -> pa.Table:
     alerts = [SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]]
+    for grain, timeline in context.timelines.items():
+        if incidents and (reused := timeline.periods[: timeline.reused]):
+            where: Where = {"alert": [True], "grain": [grain], "period": reused}
+            alerts.append(run.tables.read("drift", where, ALERT_COLUMNS))
     causes = SCHEMAS["drift_causes"].empty_table()
     if is_sliced and any(
         (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
     ):
         causes = run.tables.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
-    part = incidents_part(incidents, pa.concat_tables(alerts), causes, grouping)
+    part = incidents_part(incidents, pa.concat_tables(alerts), causes, Grouping(context))
     if incidents:
         run.write_rows([part])
     return part.rows
 
 
 def _send_series(shards: int, head: Head, counts: Counts[Group]) -> Iterator[Shuffle]:
-    totals, shard_of_family = totals_of(counts), cache(partial(shard_of, shards=shards))
+    totals, shard_of_family = totals_of(counts), lru_cache(None)(partial(shard_of, shards=shards))
     for_all = pickled(totals)  # once, and a task opens only those of one shard
     shard_of_row = np.array([shard_of_family(family_of(group, head)) for group in counts.keys])
     order, offsets = order_by_code(shard_of_row, shards)
@@ -189,13 +198,15 @@ def _send_series(shards: int, head: Head, counts: Counts[Group]) -> Iterator[Shu
 def _test_series(shards: int, context: Context, received: Shards) -> Iterator[Shuffle | Collect]:
     episodes: list[Episode] = []
     total_of: dict[tuple[str, str], Total] = {}
+    # Every task tests the totals, but their trace is that of the one which has the segment `all`.
+    context, of_totals = replace(context, trace=Trace()), replace(context, trace=Trace())
 
     def of_shards() -> Iterator[list[Counts[Group]]]:
         for _, bodies in received:
             parts, totals = zip(*bodies, strict=True)
             if filled := [counts for counts in parts if len(counts)]:
                 if not total_of:  # every shard is sent the same
-                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), context))
+                    total_of.update(totals_by_series(Counts.concat([*map(pickle.loads, totals)]), of_totals))
                 yield filled
 
     def drafts() -> Iterator[TablePart]:
@@ -211,6 +222,7 @@ def _test_series(shards: int, context: Context, received: Shards) -> Iterator[Sh
             rows = pa.concat_tables(draft.rows for draft in bundle if draft.name == name).combine_chunks()
             yield from _send_periods(TablePart(name, rows), shards)
     yield Collect(_EPISODES, episodes)
+    yield Collect(_TRACE, context.trace)
 
 
 def _send_periods(draft: TablePart, shards: int) -> Iterator[Shuffle]:

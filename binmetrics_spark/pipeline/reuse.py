@@ -36,7 +36,7 @@ class Changes:
         self._by_week, cached = self._cache.of_weeks(weeks, open_periods), self._cache.items
         self.weeks = weeks if self._by_week else {}  # whose groups are worth keeping together
         # Files that were changed or removed since they were written are made again.
-        present = files_by_week(run.previous if cached else None)
+        present = files_by_week(run.previous if cached else None, run.job)
         self._kept = {
             key: cached[key]
             for week, key in self._by_week.items()
@@ -59,14 +59,14 @@ class Changes:
 
     def inexact_groups(self, collected: Collected) -> Counter[str]:
         """By the fingerprint of their week."""
-        groups = Counter({key: week.inexact_groups for key, week in self._kept.items()})
+        groups = Counter({key: week.facts or 0 for key, week in self._kept.items()})
         for period, number in (pair for of_block in collected["expired"] for pair in of_block.items()):
             groups[self._by_week.get(self.weeks.get(period, ""), "")] += number
         return groups
 
     def save(self, collected: Collected) -> None:
         """Once all result files are written."""
-        files, inexact = files_by_week(self._run.folders), self.inexact_groups(collected)
+        files, inexact = files_by_week(self._run.folders, self._run.job), self.inexact_groups(collected)
         weeks = {key: Cached(files[week], inexact[key]) for week, key in self._by_week.items()}
         self._cache.save(self._kept | weeks, collected)
 

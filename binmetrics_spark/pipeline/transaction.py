@@ -113,6 +113,9 @@ class Transaction:
     def complete_tables(self, names: Sequence[str]) -> None:
         """Before they are read."""
 
+    def discard_tables(self) -> None:
+        """Before they are written once more."""
+
     def cache(self, ledger: Ledger, calendar: Calendar, settings: Settings, more: object) -> Cache:
         """`more` is whatever else the cached things are made from."""
         return Cache()
@@ -188,6 +191,9 @@ class FolderTransaction(Transaction):
 
     def complete_tables(self, names: Sequence[str]) -> None:
         self._files.update(complete_tables(self.folders, names, self._files))
+
+    def discard_tables(self) -> None:
+        self._files.clear()
 
     def cache(self, ledger: Ledger, calendar: Calendar, settings: Settings, more: object) -> Cache:
         earlier = self.previous if self.trusts_counts else None

@@ -4,11 +4,13 @@ Losing it costs only time.
 """
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +35,8 @@ _SCHEMA = pa.schema(
     {
         "fingerprint": TEXT,
         "files": pa.list_(pa.struct({"table": TEXT, "name": TEXT, "size": WHOLE, "modified": WHOLE})),
-        "inexact_groups": WHOLE,
         "counts": pa.list_(pa.struct({"file": TEXT, "bytes": WHOLE})),
+        "facts": TEXT,
     }
 )
 # These choose rows and periods, which a fingerprint has anyway, or they reach no group's figures.
@@ -43,7 +45,6 @@ _HARMLESS = {
     *("full", "keep_expired", "forget", "output", "engine", "reader", "probe_megabytes", "keep_runs"),
     *("database", "check", "accept", "reopen", "mlflow_experiment"),
 }
-_CODE = ("counts", "metrics", "tables", "drift", "exact", "pipeline")
 _CACHED = "cached"
 
 
@@ -56,10 +57,10 @@ class ResultFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Cached:
-    """A week's result files, or counts."""
+    """Result files, or counts."""
 
     files: list[ResultFile] = field(default_factory=list)
-    inexact_groups: int = 0  # in those files, that cannot be made exact
+    facts: Any = None  # what else a job must know of them, in the types of JSON
     state_files: dict[str, int] = field(default_factory=dict)  # as in the ledger
 
 
@@ -104,11 +105,11 @@ class FolderCache(Cache):
         self._run, self._calendar, self._sources = run, calendar, defaultdict(list)
         for entry in ledger.entries:
             # A recount gives a partition's state files new names, so those stand for its rows.
-            source = _digest(entry.partition, entry.expired, sorted(entry.state_files))
+            source = digest(entry.partition, entry.expired, sorted(entry.state_files))
             for base in entry.periods:
                 self._sources[base].append(source)
         chosen = [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
-        self._shared = _digest(_code(), chosen, more)
+        self._shared = digest(_code(), chosen, more)
 
     def of_weeks(self, weeks: Mapping[Period, str], open_periods: Collection[Period] = ()) -> dict[str, str]:
         bases, periods, short = defaultdict(set), defaultdict(list), short_windows(self._calendar)
@@ -136,13 +137,18 @@ class FolderCache(Cache):
         for fingerprint, name, size in collected[_CACHED]:
             new[fingerprint].state_files[name] = size
         rows = [
-            {**vars(cached), "fingerprint": key, "counts": [*cached.state_files.items()]}
+            {
+                "fingerprint": key,
+                "files": cached.files,
+                "counts": [*cached.state_files.items()],
+                "facts": json.dumps(cached.facts),
+            }
             for key, cached in {**kept, **new}.items()
         ]
         write_checksummed(self._run.folder(CACHE), pa.Table.from_pylist(rows, _SCHEMA))
 
     def _of(self, base_periods: Iterable[str], more: object) -> str:
-        return _digest(self._shared, [(at, sorted(self._sources[at])) for at in sorted(base_periods)], more)
+        return digest(self._shared, [(at, sorted(self._sources[at])) for at in sorted(base_periods)], more)
 
 
 def state_files_in_cache(run: RunFolders) -> set[str]:
@@ -155,10 +161,10 @@ def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:
     return sorted(ResultFile(table, info.base_name, info.size, info.mtime_ns) for info in found)
 
 
-def files_by_week(run: RunFolders | None) -> dict[str | None, list[ResultFile]]:
-    """Of an evaluation. A week without files gives an empty list."""
+def files_by_week(run: RunFolders | None, job: str) -> dict[str | None, list[ResultFile]]:
+    """Or by block, for a monitor. One without files gives an empty list."""
     by_week = defaultdict(list)
-    for file in (file for table in TABLES_OF_JOB["evaluate"] if run for file in files_of_table(run, table)):
+    for file in (file for table in TABLES_OF_JOB[job] if run for file in files_of_table(run, table)):
         by_week[week_of_file(file.name)].append(file)
     return by_week
 
@@ -206,7 +212,9 @@ def _read(output: StoragePath, name: str) -> Counts[Group]:
 
 def _cached(row: Mapping[str, Any]) -> Cached:
     state_files = {file["file"]: file["bytes"] for file in row["counts"]}
-    return Cached([ResultFile(**file) for file in row["files"]], row["inexact_groups"], state_files)
+    return Cached(
+        [ResultFile(**file) for file in row["files"]], json.loads(row.get("facts", "null")), state_files
+    )
 
 
 def _stored_rows(run: RunFolders, columns: list[str] | None = None) -> list[dict[str, Any]]:
@@ -221,11 +229,16 @@ def _stored_rows(run: RunFolders, columns: list[str] | None = None) -> list[dict
 @cache
 def _code() -> str:
     """A release that corrects a metric must not reuse the wrong values."""
-    package = files("binmetrics_spark")
-    sources = {f"{name}/{file.name}": file for name in _CODE for file in (package / name).iterdir()}
-    modules = (sources[name].read_bytes() for name in sorted(sources) if name.endswith(".py"))
-    return _digest(VERSION, *(hashlib.sha256(module).digest() for module in modules))
+    return digest(VERSION, *_modules(files("binmetrics_spark")))
 
 
-def _digest(*parts: object) -> str:
+def _modules(folder: Traversable) -> Iterator[bytes]:
+    for item in sorted(folder.iterdir(), key=lambda item: item.name):
+        if item.is_dir():
+            yield from _modules(item)
+        elif item.name.endswith(".py"):
+            yield hashlib.sha256(item.read_bytes()).digest()
+
+
+def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
