@@ -296,11 +296,11 @@ def sorting_order(groups: Codes, scores: Floats, size: int) -> tuple[Ints, Ints]
                     start = end
                 continue
         for item in range(1, count):
-            moved, its_item, at = key[item], item_at[item], unsigned(item)
+            moved, moved_item, at = key[item], item_at[item], unsigned(item)
             while at and key[at - unsigned(1)] > moved:
                 key[at], item_at[at] = key[at - unsigned(1)], item_at[at - unsigned(1)]
                 at -= unsigned(1)
-            key[at], item_at[at] = moved, its_item
+            key[at], item_at[at] = moved, moved_item
     return order, offsets[:-1]
 
 

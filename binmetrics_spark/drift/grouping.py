@@ -234,9 +234,9 @@ class Grouping:
             start, end = self._onset(group.lead)
             explaining = (
                 incident
-                for (its_start, its_end), incident in causes
-                if its_start < end
-                and (start <= its_end or (incident.lead.is_open and not incident.is_accepted))
+                for (cause_start, cause_end), incident in causes
+                if cause_start < end
+                and (start <= cause_end or (incident.lead.is_open and not incident.is_accepted))
                 if all(explains(incident.lead, episode) for episode in group.episodes)
             )
             if incident := next(explaining, None):

@@ -156,8 +156,8 @@ def split_series(counts: Counts[Group], context: Context) -> Iterator[Series]:
     bins = (counts.labelled.sizes + counts.unlabelled.sizes).tolist()
 
     def size(family: list[Located]) -> float:
-        its_bins = sum(bins[row] for series in family for at, row in series.pairs if at >= series.launch)
-        return len(family) * len(context.timelines[family[0].key.grain]) + its_bins / _BINS_PER_PERIOD
+        in_use = sum(bins[row] for series in family for at, row in series.pairs if at >= series.launch)
+        return len(family) * len(context.timelines[family[0].key.grain]) + in_use / _BINS_PER_PERIOD
 
     for families in _families(counts, context):
         for block in bundles(families, size, BLOCK_PERIODS):

@@ -18,7 +18,7 @@ _WORTH_A_WARNING = 100e6  # bytes
 
 
 def surplus_runs(output: StoragePath, job: str, keep_runs: int | None) -> list[str]:
-    of_job = [run_id for run_id, its_job in committed(output).items() if its_job == job]
+    of_job = [run_id for run_id, name in committed(output).items() if name == job]
     return of_job[:-keep_runs] if keep_runs else []
 
 
@@ -59,7 +59,7 @@ def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
 
 def warn_of_old_runs(output: StoragePath, job: str) -> None:
     """By a sample of them, so that a night does not list the files of all earlier nights."""
-    runs = [RunFolders(output, run_id) for run_id, its_job in committed(output).items() if its_job == job]
+    runs = [RunFolders(output, run_id) for run_id, name in committed(output).items() if name == job]
     if not (pairs := list(pairwise(runs))):
         return
     estimates = []
