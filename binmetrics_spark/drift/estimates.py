@@ -19,7 +19,7 @@ from binmetrics_spark.drift.score_shift import (
     proportions,
     usual_distance,
 )
-from binmetrics_spark.drift.series import Threshold
+from binmetrics_spark.drift.series import Series, Threshold
 from binmetrics_spark.drift.significance import Variation, distribution_variation
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.areas import measure_areas
@@ -54,7 +54,7 @@ class _Sample(NamedTuple):
 
 
 def estimates(
-    balance: Balance, threshold: Threshold, of_rate: DriftFinding, of_recall: Sequence[Episode]
+    balance: Balance, threshold: Threshold, of_rate: DriftFinding, has_recall_moved: Bools
 ) -> tuple[list[DriftFinding], Floats]:
     """For provisional periods, by the assumption that their scores fit; and the rate under label shift.
 
@@ -102,8 +102,8 @@ def estimates(
     flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged[entries])
     before = _covariate_shift(known, calibrated, flagged_before)
     now = _covariate_shift(scored.weights, calibrated, threshold.flagged(m.counts.sums["weights"]).hits[late])
-    guess = np.select([is_label_shift, is_covariate_shift], [rate, now["positive_rate"]], np.nan)
-    is_withdrawn = _is_contradicted(placed(guess), balance, of_recall)
+    guess = placed(np.select([is_label_shift, is_covariate_shift], [rate, now["positive_rate"]], np.nan))
+    is_withdrawn = (_is_contradicted(guess, balance) | has_recall_moved) & ~np.isnan(guess)
     is_label_shift &= ~is_withdrawn[late]
     is_covariate_shift &= ~is_withdrawn[late]
     shifted_rate = placed(np.where(is_label_shift, rate, np.nan))
@@ -141,8 +141,20 @@ def estimates(
     return findings, shifted_rate
 
 
-def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Episode]) -> Bools:
-    """By the first labels: their number, or their scores. Younger periods follow until their own can tell."""
+def where_recall_moved(series: Series, episodes: Sequence[Episode]) -> Bools:
+    """The provisional periods within these. Later labels can change that, so it goes into the trace."""
+    has_moved = np.zeros(len(series.panel), bool)
+    for episode in episodes:
+        last = series.entries_of(episode)[-1] if episode.is_open else series.entry_at(episode, episode.last)
+        has_moved[series.entry_at(episode, episode.first) : last + 1] = True
+    has_moved &= series.lacks_labels
+    names = [(key.model, key.segment, key.grain, "estimates") for key in series.keys]
+    series.context.trace.add_roles(names, series.panel, has_moved.astype(np.int64))
+    return has_moved
+
+
+def _is_contradicted(estimate: Floats, balance: Balance) -> Bools:
+    """By the number of the first labels. Younger periods follow, until one's own labels can tell."""
     series, panel, least = balance.series, balance.series.panel, balance.series.monitoring.min_ratio
     # Whatever the other labels will be, these positives have come.
     low = ratio(series.inputs.classes.hits, series.weight)
@@ -157,11 +169,12 @@ def _is_contradicted(estimate: Floats, balance: Balance, of_recall: Sequence[Epi
 
     still_off = estimate * ratio(likely, estimate)[latest(is_off)]
     is_back = (low <= estimate) & (estimate <= high) & ((still_off < low) | (still_off > high))
+    is_back |= series.is_present & ~series.lacks_labels
     is_off = latest(is_off) > np.maximum(latest(is_back), panel.offsets[panel.series] - 1)
-    for episode in of_recall:
-        last = series.entries_of(episode)[-1] if episode.is_open else series.entry_at(episode, episode.last)
-        is_off[series.entry_at(episode, episode.first) : last + 1] = True
-    return np.asarray(is_off & ~np.isnan(estimate))
+    # A reused block has no estimates, so it could not pass this on to the next.
+    ends_block = (np.diff(panel.block, append=-1) != 0) | (np.diff(panel.series, append=-1) != 0)
+    series.context.trace.add_pending(panel, is_off & ends_block)
+    return np.asarray(is_off)
 
 
 def implied_precision(

@@ -22,7 +22,7 @@ from binmetrics_spark.tables.schemas import REAL, SCHEMAS
 
 _NUMBERS = [column.name for column in SCHEMAS["drift"] if column.type == REAL]
 _NOTES: list[Reason | None] = [None, *Reason]
-_PENDING = (Reason.PROJECTED, Reason.STALLED, Reason.CONTRADICTED)
+_PENDING = (Reason.PROJECTED, Reason.STALLED)
 
 
 def numbers(table: pa.Table, name: str) -> Floats:

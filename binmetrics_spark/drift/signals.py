@@ -15,7 +15,7 @@ from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.causes import shares_part
 from binmetrics_spark.drift.context import Context
 from binmetrics_spark.drift.episodes import Episode
-from binmetrics_spark.drift.estimates import estimates, implied_precision
+from binmetrics_spark.drift.estimates import estimates, implied_precision, where_recall_moved
 from binmetrics_spark.drift.evidence import with_evidence
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
@@ -106,8 +106,9 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         yield roc_auc(series)
         if not head.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
+        has_recall_moved = where_recall_moved(series, of_recall[0].episodes)
         if (series.lacks_labels & ~series.lacks_weights & series.panel.gets_rows).any():
-            estimated, shifted_rate = estimates(balance, threshold, of_rate, of_recall[0].episodes)
+            estimated, shifted_rate = estimates(balance, threshold, of_rate, has_recall_moved)
             yield from estimated
     yield implied_precision(balance, threshold, of_rate, shifted_rate)
 

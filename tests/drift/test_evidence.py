@@ -98,6 +98,15 @@ def test_an_estimate_that_the_first_labels_contradict_is_withdrawn(random, misse
         assert "assumed" in result.column("reason", "estimated_roc_auc", segment=BR)[-11:]
 
 
+def test_a_contradiction_passes_to_later_days_only_until_one_has_its_labels(random):
+    days = np.arange(40)
+    is_wrong, coverage = days == 20, np.select([days == 20, np.isin(days, [21, 39])], [0.6, 0], 1)
+    rates = np.where(is_wrong, 0.1, 0.02)
+    result = monitor(scored(random, 200_000, rates, missed=0.8 * is_wrong, coverage=coverage))
+    assert [*result.column("reason", "estimated_positive_rate")] == [*["contradicted"] * 2, "label_shift"]
+    assert result.row("estimated_positive_rate", day(39))["value"] == pytest.approx(0.02, rel=0.15)
+
+
 @pytest.mark.simulation
 @pytest.mark.parametrize(("missed", "right"), [(1, "model"), (0, "traffic")])
 def test_with_late_labels_the_cause_is_right_or_unknown(random, missed, right):

@@ -151,6 +151,18 @@ def test_later_labels_reopen_the_block_whose_labels_were_waited_for(engine, ware
     assert (incident["signal"], incident["first_period"]) == ("label_coverage", str(FIRST + 50))
 
 
+def test_an_old_estimate_that_was_withdrawn_does_not_keep_later_blocks_open(warehouse, passes):
+    log = Log(warehouse, seed=2, faults=())
+    log.faults = [("scores", "DE", 16, 27), ("no labels", "DE", 20, 23)]
+    for new in (58, 1):
+        log.add(new)
+        log.evaluate()
+        bm.monitor(warehouse.output)
+    result, of_night = checked_night(warehouse.output, passes)
+    assert "contradicted" in result.to_arrow("drift")["reason"].to_pylist()
+    assert of_night == [56]
+
+
 def test_a_segment_that_left_during_a_shift_and_returns_gets_its_old_histograms(
     warehouse, passes, monkeypatch
 ):
