@@ -34,9 +34,7 @@ class Blocks:
     def __init__(self, run: Transaction, cache: Cache, context: Context) -> None:
         self._run, self._context, self._trace = run, context, Trace()
         self._keys = dict(_fingerprints(context, cache.of_weeks(run.weeks, context.measuring.open_periods)))
-        present = files_by_week(run.previous if cache.items else None, run.job)
-        cached = {block: cache.items[key] for block, key in self._keys.items() if key in cache.items}
-        self._keep({block: found for block, found in cached.items() if found.files == present[block]})
+        self._keep(cache.intact_results(self._keys, run.previous, run.job))
         self.without_histograms = {
             block
             for timeline in self.context.timelines.values()

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -62,9 +62,9 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     calendar = without_strays(summary.calendar, ledger.stats, plan, deadline.read_at)
     summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, plan))
     ledger, context = ledger.within(summary.calendar), _context(evaluation, summary, plan, deadline)
-    cache = run.cache(ledger, calendar, plan.settings, (summary.is_binary, context.projected_grain))
+    cached = run.cache(ledger, calendar, plan.settings, (summary.is_binary, context.projected_grain))
     run.weeks, grouping = blocks_of(context), Grouping(context)
-    coarsened = Coarsened.of(run, cache, ledger, calendar, plan)
+    coarsened = Coarsened.of(run, cached, ledger, calendar, plan)
 
     known = _earlier_incidents(earlier)
     # With no earlier run to name them, they must be found first.
@@ -74,9 +74,9 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
         episodes = run.engine.run(found, "finding the incidents").collected[_EPISODES]
         known = grouping.incidents(chain(*episodes), known)
     _accept_or_reopen(known, earlier, plan.settings)
-    blocks = Blocks(run, cache, grouping.knowing(known))
+    blocks = Blocks(run, cached, grouping.knowing(known))
     collected = _write_drift(run, coarsened, blocks, plan)
-    cache.save(coarsened.in_cache | blocks.to_cache(), collected)
+    cached.save(coarsened.in_cache | blocks.to_cache(), collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
     rows = _write_incidents(run, incidents, collected, blocks.context, bool(plan.segmenting.segment))
     failures = rows.filter(rows["open"])["message"].to_pylist() if plan.settings.fail_on_alert else []
@@ -186,7 +186,7 @@ def _write_incidents(
 
 
 def _send_series(shards: int, head: Head, counts: Counts[Group]) -> Iterator[Shuffle]:
-    totals, shard_of_family = totals_of(counts), lru_cache(None)(partial(shard_of, shards=shards))
+    totals, shard_of_family = totals_of(counts), cache(partial(shard_of, shards=shards))
     for_all = pickled(totals)  # once, and a task opens only those of one shard
     shard_of_row = np.array([shard_of_family(family_of(group, head)) for group in counts.keys])
     order, offsets = order_by_code(shard_of_row, shards)

@@ -35,13 +35,8 @@ class Changes:
         run.weeks = weeks = weeks_of(periods_in(whole))
         self._by_week, cached = self._cache.of_weeks(weeks, open_periods), self._cache.items
         self.weeks = weeks if self._by_week else {}  # whose groups are worth keeping together
-        # Files that were changed or removed since they were written are made again.
-        present = files_by_week(run.previous if cached else None, run.job)
-        self._kept = {
-            key: cached[key]
-            for week, key in self._by_week.items()
-            if key in cached and cached[key].files == present[week]
-        }
+        intact = self._cache.intact_results(self._by_week, run.previous, run.job)
+        self._kept = {self._by_week[week]: found for week, found in intact.items()}
         run.reuse([file for week in self._kept.values() for file in week.files])
         left = {
             base: [at for at in periods if self._by_week.get(weeks[at]) not in self._kept]

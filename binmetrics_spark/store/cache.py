@@ -78,6 +78,12 @@ class Cache:
         """The base periods of each, by its fingerprint."""
         return {}
 
+    def intact_results(self, keys: Mapping[str, str], run: RunFolders | None, job: str) -> dict[str, Cached]:
+        """Of these weeks or blocks, the cached ones whose files `run` still has as they were written."""
+        present = files_by_week(run if self.items else None, job)
+        cached = {week: self.items[key] for week, key in keys.items() if key in self.items}
+        return {week: found for week, found in cached.items() if found.files == present[week]}
+
     def writer(self, fingerprints: Mapping[Period, str]) -> Callable[[Counts[Group]], Iterable[Collect]]:
         """For tasks. It caches the groups of these periods, and they must yield what it returns."""
         return lambda counts: ()
@@ -162,7 +168,7 @@ def files_of_table(run: RunFolders, table: str) -> list[ResultFile]:
 
 
 def files_by_week(run: RunFolders | None, job: str) -> dict[str | None, list[ResultFile]]:
-    """Or by block, for a monitor. One without files gives an empty list."""
+    """A monitor's files go by block instead. A week or block without files gives an empty list."""
     by_week = defaultdict(list)
     for file in (file for table in TABLES_OF_JOB[job] if run for file in files_of_table(run, table)):
         by_week[week_of_file(file.name)].append(file)
