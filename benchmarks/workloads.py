@@ -23,6 +23,7 @@ class Workload:
     # Later days are hard links to the first ones.
     distinct_days: int | None = None
     skewed: bool = False  # a country's share goes by 1 / its rank
+    users: int = 0  # above 0, there is a column `user`
 
     @property
     def path(self) -> Path:
@@ -55,7 +56,8 @@ class Workload:
         score = expit(random.normal(-5, 1.6, rows))
         label = (random.random(rows) < score).astype(np.int32)
         country = countries(random, rows, self.countries, self.skewed)
-        return pa.table({"score": score, "label": label, "country": country})
+        user = {"user": random.integers(self.users, size=rows)} if self.users else {}
+        return pa.table({"score": score, "label": label, "country": country} | user)
 
 
 def countries(

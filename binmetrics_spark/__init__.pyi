@@ -68,6 +68,7 @@ def evaluate(
     fn_cost: float | None = None,
     amount: _Text | None = None,
     group: _Text | None = None,
+    unit: _Text | None = None,
     beta: float = 2.0,
     confidence: float = 0.95,
     exact: bool = False,
@@ -146,6 +147,7 @@ def evaluate(
         fn_cost: The cost of a missed positive.
         amount: A column of money, for `amount_recall` and `amount_precision`.
         group: A column, such as a user id, for `group_auc`.
+        unit: The column, such as a user id, whose values are independent; by default `group`.
         beta: How many times more recall counts in `f_beta`.
         confidence: The level of intervals and tests.
         exact: Exact ranking metrics, by a second scan. `compare` is always exact.
@@ -213,6 +215,8 @@ def compare(
     until: _Text | None = None,
     as_of: _Text | None = None,
     threshold: _Named | Iterable[_Named] = (0.5,),
+    group: _Text | None = None,
+    unit: _Text | None = None,
     confidence: float = 0.95,
     exact: bool = False,
     bins: int = 4096,
@@ -268,6 +272,8 @@ def compare(
         until: The last period to include; also `today` or `yesterday`.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
+        group: A column, such as a user id, for `group_auc`.
+        unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.
         exact: Exact ranking metrics, by a second scan. `compare` is always exact.
         bins: The most bins in a group's histogram.
@@ -374,6 +380,8 @@ def diagnose(
     until: _Text | None = None,
     as_of: _Text | None = None,
     threshold: _Named | Iterable[_Named] = (0.5,),
+    group: _Text | None = None,
+    unit: _Text | None = None,
     confidence: float = 0.95,
     bins: int = 4096,
     feature: _Text | Iterable[_Text] | None = (),
@@ -428,6 +436,8 @@ def diagnose(
         until: The last period to include; also `today` or `yesterday`.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
+        group: A column, such as a user id, for `group_auc`.
+        unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.
         bins: The most bins in a group's histogram.
         feature: Columns to search for weak spots.

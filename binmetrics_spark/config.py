@@ -49,7 +49,12 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
     for alternatives in (("input", "table"), ("labels", "labels_table")):
         if any(map(given.get, alternatives)):
             from_file = {key: value for key, value in from_file.items() if key not in alternatives}
-    values = {key: _parsed(FIELDS[key], value) for key, value in {**from_file, **given}.items() if key in own}
+    chosen = {**from_file, **given}
+    if chosen.get("unit") is None:  # an empty one says that there is none
+        chosen["unit"] = chosen.get("group")
+    if job != "evaluate":
+        chosen.pop("group", None)
+    values = {key: _parsed(FIELDS[key], value) for key, value in chosen.items() if key in own}
     if "notify" in own and "notify" not in values and values.get("output"):
         values["notify"] = _urls(os.environ.get("BINMETRICS_NOTIFY"))
     settings = Settings(**values)

@@ -119,7 +119,7 @@ class BinaryEvaluator(
         if metric.kind != "classes":  # or labels of -1 and predictions of 0 would be two classes
             settings |= {"positive": 1, "negative": [0, -1]}
         settings |= self._model(metric, dataset.columns, "threshold" in settings) | self._accuracy(metric)
-        view = View(api.evaluate(dataset, **settings)._tables)
+        view = View(api.evaluate(dataset, unit="", **settings)._tables)  # it shows no interval
         if metric.kind == "threshold" and view.settings.score and "threshold" not in settings:
             _require_probabilities(view, metric)
         return self._value(metric, view)

@@ -41,6 +41,7 @@ class Head:
     negatives_kept: float
     amount: str | None
     group: str | None
+    unit: str | None
     score: tuple[str, ...]
     score_element: int | None
     lower_is_positive: bool
@@ -50,6 +51,7 @@ class Head:
     baseline: str | None
     threshold: tuple[float | str, ...]
     paired_models: Mapping[str, int] | None
+    unpaired: frozenset[str]
 
     @property
     def models(self) -> list[str]:
@@ -65,6 +67,10 @@ class Head:
     def shadow_models(self) -> list[str]:
         """Those whose NULL score is no fault, but a row that they were not asked about."""
         return self.scored_models[1:] if self.baseline else []
+
+    @property
+    def paired_challengers(self) -> list[str]:
+        return [model for model in self.scored_models[1:] if model not in self.unpaired]
 
     @property
     def is_long(self) -> bool:
@@ -311,6 +317,7 @@ class Plan:
     feature_sql: tuple[str, ...] = ()  # how a condition names each `feature`
     # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
     paired_models: Mapping[str, int] | None = None
+    unpaired: frozenset[str] = frozenset()  # the challengers that served other rows than the baseline
     reads_labels: bool = False  # its source is `labels`
     unread: frozenset[str] = frozenset()  # the settings whose columns a scan does without
 
@@ -325,6 +332,10 @@ class Plan:
 
     def changed(self, **settings: Any) -> Self:
         return replace(self, settings=replace(self.settings, **settings))
+
+    @property
+    def reads_units(self) -> bool:
+        return bool(self.head.unit) and "unit" not in self.unread
 
     def without(self, *settings: str) -> Self:
         """For a scan that does not need their columns."""
@@ -351,7 +362,7 @@ class Plan:
             required |= {"score": head.score}
             required |= {
                 name: [getattr(head, name)]
-                for name in ("prediction", "model_column", "weight", "amount", "group")
+                for name in ("prediction", "model_column", "weight", "amount", "group", "unit")
             }
         descriptive = {"segment": self.segmenting.segment_columns, "feature": self.searching.feature_columns}
         descriptive["where"] = [*self.condition.columns] if self.condition else []
@@ -370,6 +381,7 @@ class Plan:
             head.weight,
             head.amount,
             head.group,
+            head.unit,
             *joining.id_columns,
             *joining.label_id_columns,
         )

@@ -162,7 +162,11 @@ class Settings:
     amount: str | None = setting(
         None, EVALUATE, REUSE, "A column of money, for `amount_recall` and `amount_precision`."
     )
-    group: str | None = setting(None, EVALUATE, REUSE, "A column, such as a user id, for `group_auc`.")
+    group: str | None = setting(None, SCANS, REUSE, "A column, such as a user id, for `group_auc`.")
+    # As for `amount`.
+    unit: str | None = setting(
+        None, SCANS, REUSE, "The column, such as a user id, whose values are independent; by default `group`."
+    )
     beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", gt=0)
     confidence: float = setting(
         0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, le=0.999999999

@@ -159,10 +159,10 @@ def _check_comparison(plan: Plan) -> None:
             "a comparison needs a label and two scores: --score CHAMPION --score CHALLENGER, "
             "or one score and --model-column"
         )
-    if plan.head.model_column and not (plan.joining.id and plan.head.baseline):
+    if plan.head.model_column and not plan.head.baseline:
         raise SettingsError(
-            "with `model_column`, a comparison needs `id`, the columns that pair the models' rows, "
-            "and `baseline`, the model to test the others against"
+            "with `model_column`, a comparison needs `baseline`, the model to test the others against. "
+            "If the models scored the same requests, also give `id`, the columns that pair their rows"
         )
 
 

@@ -1,12 +1,21 @@
 """What `evaluate` counts for each cell."""
 
+from collections.abc import Sequence
+
 from binmetrics_spark.counts.aggregator import CellAggregator
 from binmetrics_spark.counts.arrivals import LabelAges
+from binmetrics_spark.counts.buckets import ByBucket
 from binmetrics_spark.counts.kernel import Kernel
 from binmetrics_spark.plan import Plan
 
 AGGREGATORS: list[type[CellAggregator]] = [Kernel, LabelAges]
 
 
+def aggregators_of(plan: Plan, kinds: Sequence[type[CellAggregator]] = AGGREGATORS) -> list[CellAggregator]:
+    """With `unit`, whatever has sums is also counted by bucket."""
+    whole = [kind(plan) for kind in kinds]
+    return whole + [ByBucket(type(each), plan) for each in whole if plan.reads_units and each.sums]
+
+
 def sum_shapes(plan: Plan) -> dict[str, tuple[int, ...]]:
-    return {name: shape for kind in AGGREGATORS for name, shape in kind(plan).sums.items()}
+    return {name: shape for aggregator in aggregators_of(plan) for name, shape in aggregator.sums.items()}

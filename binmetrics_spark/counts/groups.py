@@ -31,6 +31,17 @@ class Cell(NamedTuple):
     period: str
 
 
+class BucketCell(NamedTuple):
+    """The rows of a cell whose units fall in one bucket."""
+
+    partition: str
+    model: str
+    slicing: int
+    segment: str
+    period: str
+    bucket: int
+
+
 def segments_of(slicing: int, segment: str) -> list[str]:
     """The segments that a cell adds to. Every slicing covers all rows, so only the first feeds the total."""
     return [segment, ALL] if slicing == 0 and segment != ALL else [segment]

@@ -4,8 +4,9 @@ Each cell gets these sums, beside its histograms:
 
     rows              [negative, positive, unlabelled, invalid]
     weights, squares  [negative, positive, unlabelled] x [how many thresholds the score meets]
-    amounts_<column>  the same for weight x `amount`
+    amounts_<column>  the same for weight x `amount`; and squared_amounts_<column>, for its variance
     agreement         of a challenger: [weights, squares] x threshold x class x [baseline flags] x [it flags]
+    <term>_moments    of a challenger: class x sums of [weight x term, squares x term, squares x term^2]
     log_loss, brier   weighted sums over the labelled rows
     calibration_gaps  weighted sums of score - label, in ten equal-width bins
 """
@@ -20,10 +21,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binmetrics_spark.counts.aggregator import CellAggregator
-from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Selection, cache_sized, edges_reached, sum_by
+from binmetrics_spark.counts.arrays import (
+    Bools,
+    Codes,
+    Floats,
+    Selection,
+    cache_sized,
+    edges_reached,
+    enumerate_values,
+    sum_by,
+)
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical, cross
-from binmetrics_spark.counts.groups import Cell
+from binmetrics_spark.counts.groups import BucketCell, Cell
+from binmetrics_spark.counts.hashing import NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
@@ -102,11 +113,23 @@ def cells_of(
                 Cell(partition, model, slicing, segment, period)
                 for (partition, period, segment), model in cells.values
             ]
-            yield name, keys, np.ascontiguousarray(cells.codes, dtype)
+            codes = cells.codes
+            if rows.buckets is not None:
+                keys, codes = _by_bucket(keys, codes, rows.buckets[chosen])
+            yield name, keys, np.ascontiguousarray(codes, dtype)
 
 
-def amounts_name(head: Head) -> str:
-    return f"amounts_{head.amount}"
+def _by_bucket(cells: list[Cell], codes: Codes, buckets: Codes) -> tuple[list[Any], Codes]:
+    width = NO_UNIT + 1
+    codes, present = np.multiply(codes, width, dtype=np.int32), np.arange(len(cells) * width)
+    codes += buckets
+    if len(present) > len(codes):
+        codes, present = enumerate_values(codes, 0)
+    return [BucketCell(*cells[code // width], code % width) for code in present.tolist()], codes
+
+
+def amounts_names(head: Head) -> tuple[str, str]:
+    return f"amounts_{head.amount}", f"squared_amounts_{head.amount}"
 
 
 def bin_sums(scores: Floats, is_positive: Floats | Bools, weights: Weights | None) -> dict[str, Any]:
@@ -140,6 +163,10 @@ def thresholds_met(model: ModelRows) -> Codes:
         rows = reaching[codes == code]
         met[rows] = edges_reached(scores[rows], edges)
     return met
+
+
+def calibration_bin(probability: Floats) -> Codes:
+    return np.minimum((probability * CALIBRATION_BINS).astype(np.int8), CALIBRATION_BINS - 1)
 
 
 def _count_model(
@@ -217,10 +244,15 @@ def _sum_pairs(
     """Of a challenger beside its baseline."""
     assert model.baseline
     known = rows_where(model.status <= Status.POSITIVE.value)
-    cell, label, weights = cell[known], model.status[known], weights and weights.take(known)
+    by_class, weights = 2 * cell[known] + model.status[known], weights and weights.take(known)
     old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
-    sums = {"agreement": _count_agreement(2 * cell + label, cells, old, new, weights, head.most_thresholds)}
-    return sums | {name: sum_by(cell, values[known], cells) for name, values in model.extras.items()}
+    sums = {"agreement": _count_agreement(by_class, cells, old, new, weights, head.most_thresholds)}
+    for name, values in model.terms.items():
+        term = values[known]
+        first, second = (term * weights.values, term * weights.squares) if weights else (term, term)
+        moments = [sum_by(by_class, values, 2 * cells) for values in (first, second, second * term)]
+        sums[f"{name}_moments"] = np.stack(moments, axis=1).reshape(cells, 2, 3)
+    return sums
 
 
 def _sum_in_one_loop(
@@ -242,7 +274,7 @@ def _sum_in_one_loop(
         model.thresholds.codes.astype(np.int32, copy=False) if len(lists) > 1 else None,
     )
     optional = (weights and weights.values, weights and weights.squares, amounts)
-    decisions = np.zeros((4, cells, _KINDS, head.most_thresholds + 1))
+    decisions = np.zeros((5, cells, _KINDS, head.most_thresholds + 1))
     losses = np.zeros((cells, 2 + CALIBRATION_BINS))
     loops.sum_rows(
         *(values if values is None else loops.frozen(values) for values in (*columns, *optional)),
@@ -250,9 +282,9 @@ def _sum_in_one_loop(
         decisions,
         losses,
     )
-    rows, weight, squares, amount = decisions
+    rows, weight, squares, *of_amounts = decisions
     weighted = (weight, squares) if weights else (rows, rows)
-    sums = _named(rows, *weighted, None if amounts is None else amount, head)
+    sums = _named(rows, *weighted, [] if amounts is None else of_amounts, head)
     return sums | {"log_loss": losses[:, 0], "brier": losses[:, 1], "calibration_gaps": losses[:, 2:]}
 
 
@@ -273,21 +305,26 @@ def _count_decisions(
     def total(values: Floats | None) -> Floats:
         return sum_by(code, values, int(np.prod(shape))).reshape(shape)
 
+    of_amounts = []
     if amounts is not None:
         amounts = np.fmax(amounts, 0)  # a faulty one adds nothing
-        amounts = total(amounts * weights.values if weights else amounts)
+        weight, squares = (weights.values, weights.squares) if weights else (1, 1)
+        with np.errstate(over="ignore"):
+            of_amounts = [total(amounts * weight), total(amounts**2 * squares)]
     rows = total(None)
     weighted = (total(weights.values), total(weights.squares)) if weights else (rows, rows)
-    return _named(rows, *weighted, amounts, head)
+    return _named(rows, *weighted, of_amounts, head)
 
 
 def _named(
-    rows: Floats, weights: Floats, squares: Floats, amounts: Floats | None, head: Head
+    rows: Floats, weights: Floats, squares: Floats, of_amounts: list[Floats], head: Head
 ) -> dict[str, Floats]:
     """From tables of cells x kinds x thresholds met."""
-    valid = {"weights": weights, "squares": squares, amounts_name(head): amounts}
+    valid = {"weights": weights, "squares": squares} | dict(
+        zip(amounts_names(head), of_amounts, strict=False)
+    )
     return {"rows": rows[:, : FIRST_INVALID + 1].sum(axis=2)} | {
-        name: table[:, :FIRST_INVALID] for name, table in valid.items() if table is not None
+        name: table[:, :FIRST_INVALID] for name, table in valid.items()
     }
 
 
@@ -319,7 +356,7 @@ def _sum_losses(
     sums = {
         name: sum_by(cell, weighted(loss(probability, is_positive)), cells) for name, loss in LOSSES.items()
     }
-    band = np.minimum((probability * CALIBRATION_BINS).astype(np.int8), CALIBRATION_BINS - 1)
+    band = calibration_bin(probability)
     gaps = sum_by(
         cell * CALIBRATION_BINS + band, weighted(probability - is_positive), cells * CALIBRATION_BINS
     )

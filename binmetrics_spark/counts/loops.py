@@ -70,11 +70,11 @@ def sum_rows(
 ) -> None:
     """Twin of `kernel._count_decisions` and `kernel._sum_losses`. It adds to its last two arguments.
 
-    `decisions` is [rows, weights, squares, amounts] x cells x kinds x thresholds met.
+    `decisions` is [rows, weights, squares, amounts, their squares] x cells x kinds x thresholds met.
     `losses` is cells x [log loss, Brier's, the gap in each band].
     """
     kinds, width, most = np.int32(decisions.shape[2]), np.int32(losses.shape[1]), thresholds.shape[1]
-    totals, flat, bands = decisions.reshape(4, -1), losses.reshape(-1), losses.shape[1] - 2.0
+    totals, flat, bands = decisions.reshape(5, -1), losses.reshape(-1), losses.shape[1] - 2.0
     codes, starts, places = (
         np.empty(_BLOCK, np.uint32),
         np.empty(_BLOCK, np.uint32),
@@ -124,7 +124,9 @@ def sum_rows(
                 totals[1, code] += weight
                 totals[2, code] += squares[unsigned(first) + row]
             if amounts is not None:
-                totals[3, code] += np.fmax(amounts[unsigned(first) + row], 0) * weight
+                amount = np.fmax(amounts[unsigned(first) + row], 0)
+                totals[3, code] += amount * weight
+                totals[4, code] += amount**2 * (1.0 if squares is None else squares[unsigned(first) + row])
             if weights is not None:
                 flat[at] -= np.log(of_actual[row]) * weight
                 continue
@@ -345,7 +347,7 @@ def passing(hashes: Hashes, bits: NDArray[np.uint8], shift: int) -> Ints:
 
 @_compiled
 def text_hashes(offsets: Ints, text: NDArray[np.uint8], factor: np.uint64) -> Hashes:
-    """Twin of `ids._text_hashes`."""
+    """Twin of `hashing._text_hashes`."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(hashes)):
         at, stop = unsigned(offsets[row]), unsigned(offsets[row + 1])

@@ -1,4 +1,4 @@
-"""Two models on the rows that both scored."""
+"""The two sides of a comparison, each counted as a model of its own."""
 
 import json
 from collections.abc import Collection
@@ -39,41 +39,30 @@ def without_unscored(rows: Rows, names: Collection[str]) -> Rows:
     return replace(rows, models={name: without(m) if name in names else m for name, m in rows.models.items()})
 
 
-def paired(rows: Rows, head: Head, with_differences: bool) -> Rows:
+def paired(rows: Rows, head: Head, with_terms: bool) -> Rows:
+    """Each side has the labelled rows that both scored; or all of its own, if they are unpaired."""
     baseline, *challengers = head.scored_models
     models = {}
     for challenger in challengers:
         old, new = rows.models[baseline], rows.models[challenger]
-        status = np.maximum(old.status, new.status)
-        status[status == Status.UNLABELLED] = Status.IGNORED
-        if with_differences:
-            new = replace(new, extras=_differences(new, old, status == Status.POSITIVE, rows, head))
-        models[Side(challenger, True).model] = replace(old, status=status)
-        models[Side(challenger, False).model] = replace(new, status=status, baseline=old)
+        if challenger not in head.unpaired:
+            status = np.maximum(old.status, new.status)
+            terms = _terms(new, old, status == Status.POSITIVE, head) if with_terms else {}
+            old, new = replace(old, status=status), replace(new, status=status, baseline=old, terms=terms)
+        for is_baseline, model in ((True, old), (False, new)):
+            status = np.where(model.status == Status.UNLABELLED.value, np.int8(Status.IGNORED), model.status)
+            models[Side(challenger, is_baseline).model] = replace(model, status=status)
     return replace(rows, models=models)
 
 
-def _differences(
-    new: ModelRows, old: ModelRows, is_positive: Bools, rows: Rows, head: Head
-) -> dict[str, Floats]:
-    """Per row, the new loss minus the old: weighted, and as the two moments that its variance needs."""
-
-    def outcomes(model: ModelRows) -> dict[str, Floats]:
-        assert model.scores is not None
-        probability, label = probabilities(model.scores, head), is_positive.astype(np.float64)
-        return {name: loss(probability, label) for name, loss in LOSSES.items()}
-
-    before = outcomes(old)
-    extras: dict[str, Floats] = {}
-    weight, squares = (rows.weights.values, rows.weights.squares) if rows.weights else (1.0, 1.0)
-    for name, after in outcomes(new).items():
-        change = after - before[name]
-        extras |= {
-            f"{name}_change": weight * change,
-            f"{name}_first": squares * change,
-            f"{name}_second": squares * change**2,
-        }
-    return extras
+def _terms(new: ModelRows, old: ModelRows, is_positive: Bools, head: Head) -> dict[str, Floats]:
+    """Per row: the change in each loss and in the probability, and the sum of the two probabilities."""
+    assert new.scores is not None
+    assert old.scores is not None
+    after, before = probabilities(new.scores, head), probabilities(old.scores, head)
+    label = is_positive.astype(np.float64)
+    changes = {name: loss(after, label) - loss(before, label) for name, loss in LOSSES.items()}
+    return changes | {"score_change": after - before, "score_total": after + before}
 
 
 def side_of(group: Group, is_baseline: bool) -> Group:

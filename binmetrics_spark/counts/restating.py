@@ -15,8 +15,10 @@ from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.counts.arrivals import FLAGGED, SCORED
 from binmetrics_spark.counts.groups import ALL, Cell, Group, segment_values
 from binmetrics_spark.counts.rows import oriented
-from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.state import Counts, K
 from binmetrics_spark.plan import Head, Plan, Segmenting
+
+_OF_AMOUNTS = ("amounts_", "squared_amounts_")
 
 
 @dataclass(frozen=True)
@@ -71,19 +73,20 @@ def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> C
     old, new = (oriented(np.array(plan.head.padded_thresholds(model)), now.head) for plan in (then, now))
     if not now.head.has_scores(model):  # a logged decision is the same at every threshold
         old, new = np.zeros(len(old)), np.zeros(len(new))
-    sums, is_new, place = (
-        dict(counts.sums),
-        ~np.isin(new, old),
-        np.searchsorted(old, new).clip(max=len(old) - 1),
-    )
+    return _moved(counts, old, new, now.head)
+
+
+def _moved(counts: Counts[K], old: Floats, new: Floats, head: Head) -> Counts[K]:
+    sums, is_new = dict(counts.sums), ~np.isin(new, old)
+    place = np.searchsorted(old, new).clip(max=len(old) - 1)
     # A cell's sums and its bins may lie in different files, so neither may be corrected by the other.
-    for name in [name for name in sums if name in ("weights", "squares") or name.startswith("amounts_")]:
+    for name in [name for name in sums if name in ("weights", "squares") or name.startswith(_OF_AMOUNTS)]:
         at_least = np.cumsum(sums[name][..., ::-1], axis=-1)[..., ::-1]
         total, flagged = at_least[..., :1], at_least[..., place + 1]
-        if name.startswith("amounts_"):
+        if name.startswith(_OF_AMOUNTS):
             sums["lacks_amounts"] = np.tile(is_new * 1.0, (len(counts), 1))
         else:
-            lower, about, upper = _flagged_in_bins(counts, new, name, now.head)
+            lower, about, upper = _flagged_in_bins(counts, new, name, head)
             flagged = np.where(is_new, np.where(np.isclose(about, total, 1e-12, 0), total, about), flagged)
             if name == "weights":
                 sums["unsure"] = np.stack([about - lower, upper - about], -1) * is_new[:, None]
@@ -94,7 +97,8 @@ def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> C
             by_age,
             sums={name: values for name, values in by_age.sums.items() if name not in (SCORED, *FLAGGED)},
         )
-    return replace(counts, sums=sums, arrivals=by_age)
+    buckets = counts.buckets and replace(counts.buckets, parts=_moved(counts.buckets.parts, old, new, head))
+    return replace(counts, sums=sums, arrivals=by_age, buckets=buckets)
 
 
 def by_thresholds_met(total: Floats, flagged: Floats) -> Floats:
@@ -102,7 +106,7 @@ def by_thresholds_met(total: Floats, flagged: Floats) -> Floats:
     return np.asarray(-np.diff(flagged, prepend=total[..., None], append=0.0))
 
 
-def _flagged_in_bins(counts: Counts[Cell], thresholds: Floats, name: str, head: Head) -> Floats:
+def _flagged_in_bins(counts: Counts[K], thresholds: Floats, name: str, head: Head) -> Floats:
     """[At least, about, at most] x cells x [negative, positive, unlabelled] x thresholds."""
     suffix = "s" if name == "weights" else "_squares"
     kinds = ((counts.labelled, "negative"), (counts.labelled, "positive"), (counts.unlabelled, "negative"))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Floats, Ints, Selection
+from binmetrics_spark.counts.arrays import Codes, Floats, Hashes, Ints, Selection
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.plan import Head
 
@@ -63,8 +63,8 @@ class ModelRows:
     thresholds: Categorical[tuple[float, ...]] | None = None
     prediction: Categorical[str | None] | None = None
     predicted_positive: NDArray[np.bool_] | None = None
-    # Further values to sum over each cell's labelled rows, already weighted.
-    extras: dict[str, Floats] = field(default_factory=dict)
+    # Of a challenger: values whose moments `differences` needs.
+    terms: dict[str, Floats] = field(default_factory=dict)
     baseline: "ModelRows | None" = None  # of a challenger: the same rows as the other model scored them
     spellings: Categorical[str | None] | None = None  # of `prediction`, as the log has them
 
@@ -75,7 +75,7 @@ class ModelRows:
             self.thresholds and self.thresholds.take(rows),
             self.prediction and self.prediction.take(rows),
             None if self.predicted_positive is None else self.predicted_positive[rows],
-            {name: values[rows] for name, values in self.extras.items()},
+            {name: values[rows] for name, values in self.terms.items()},
             self.baseline and self.baseline.take(rows),
         )
 
@@ -114,6 +114,8 @@ class Rows:
     amounts: Floats | None = None  # NaN where faulty
     label_spellings: Categorical[str | None] | None = None  # only where they matter
     arrivals: Arrivals | None = None  # of labels that are kept apart
+    units: Hashes | None = None  # see `counts/units.py`
+    buckets: Codes | None = None  # if given, each cell is counted by these
     loops: ModuleType | None = None  # Numba's, where there are enough rows to be worth loading them
 
     def __len__(self) -> int:

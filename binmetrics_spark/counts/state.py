@@ -2,15 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, Ints, even_bundles, offsets_of
+from binmetrics_spark.counts.arrays import (
+    Floats,
+    Ints,
+    even_bundles,
+    offsets_of,
+    order_by_code,
+    run_starts,
+    spans,
+)
 from binmetrics_spark.counts.binning import merge_histograms
+from binmetrics_spark.counts.hashing import NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import Status
 
@@ -25,6 +34,7 @@ MERGE_BYTES = 24 << 20
 _BYTES_PER_KEY = 200
 # More than there are hours in the calendar, so every age keeps a bin of its own.
 AGE_BINS = 1 << 28
+BUCKET_BINS = 64
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class Counts(Generic[K]):
     class_pairs: list[ClassPairs]
     # Of labels that were kept apart, with their age in place of a score.
     arrivals: Histograms
+    buckets: "Buckets | None" = None  # with `unit`
 
     @staticmethod
     def of(keys: list[L], sums: dict[str, Floats], labelled: Histograms | None = None) -> "Counts[L]":
@@ -63,11 +74,12 @@ class Counts(Generic[K]):
             Histograms.concat([part.unlabelled for part in parts]),
             [pairs for part in parts for pairs in part.class_pairs],
             Histograms.concat([part.arrivals for part in parts]),
+            Buckets.of_all(parts),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Named tuples are pickled one Python call at a time, so the keys travel as plain ones."""
-        rest = (self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals)
+        rest = (self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals, self.buckets)
         if len(kinds := {*map(type, self.keys)}) == 1 and issubclass(kind := kinds.pop(), tuple):
             return _of_plain_keys, (kind, [*map(tuple, cast("list[Any]", self.keys))], *rest)
         return Counts, (self.keys, *rest)
@@ -87,7 +99,8 @@ class Counts(Generic[K]):
         fixed = _BYTES_PER_KEY + sum(values[:1].nbytes for values in self.sums.values())
         pairs = np.fromiter(map(len, self.class_pairs), np.int64, len(self)) * _BYTES_PER_KEY
         histograms = (self.labelled, self.unlabelled, self.arrivals)
-        return fixed + pairs + sum(part.sizes * part.bytes_per_bin for part in histograms)
+        of_buckets = self.buckets.bytes_per_key if self.buckets else 0
+        return fixed + pairs + of_buckets + sum(part.sizes * part.bytes_per_bin for part in histograms)
 
     @property
     def nbytes(self) -> int:
@@ -103,10 +116,11 @@ class Counts(Generic[K]):
             self.unlabelled.take(index),
             [self.class_pairs[row] for row in index.tolist()],
             self.arrivals.take(index),
+            self.buckets and self.buckets.take(index),
         )
 
     def renamed(self, keys: list[L]) -> "Counts[L]":
-        return Counts(keys, self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals)
+        return replace(cast("Counts[L]", self), keys=keys)
 
     def where(self, wanted: Callable[[K], bool]) -> "Counts[K]":
         return self.take(np.flatnonzero([wanted(key) for key in self.keys]))
@@ -125,23 +139,78 @@ class Counts(Generic[K]):
             yield self.take(np.array([copied[target] for target in targets])).renamed(targets)
         merged = [(target, sorted(rows)) for target, rows in sources.items() if len(rows) > 1]
         for bundle in even_bundles(merged, lambda item: sum(size[row] for row in item[1]), MERGE_BYTES):
-            yield self._add_up(dict(bundle), bins)
+            rows = np.array([row for _, rows in bundle for row in rows])
+            sizes = np.array([len(rows) for _, rows in bundle])
+            yield self.added([target for target, _ in bundle], rows, sizes, bins)
 
-    def _add_up(self, sources: dict[L, list[int]], bins: int) -> "Counts[L]":
-        sizes = np.array([len(rows) for rows in sources.values()])
-        rows = np.array([row for rows in sources.values() for row in rows])
-        targets, starts = np.repeat(np.arange(len(sources)), sizes), offsets_of(sizes)[:-1]
-        pairs: list[ClassPairs] = [{}] * len(sources)
+    def added(self, keys: list[L], rows: Ints, sizes: Ints, bins: int) -> "Counts[L]":
+        """Each new key is the sum of so many of these rows, in order: at least one."""
+        targets, starts = np.repeat(np.arange(len(keys)), sizes), offsets_of(sizes)[:-1]
+        pairs: list[ClassPairs] = [{}] * len(keys)
         if any(self.class_pairs):
-            pairs = [add_pairs(self.class_pairs[row] for row in rows) for rows in sources.values()]
+            pairs = [add_pairs(self.class_pairs[row] for row in own) for own in np.split(rows, starts[1:])]
         return Counts(
-            list(sources),
+            keys,
             {name: np.add.reduceat(values[rows], starts) for name, values in self.sums.items()},
-            merge_histograms(self.labelled, rows, targets, len(sources), bins),
-            merge_histograms(self.unlabelled, rows, targets, len(sources), bins),
+            merge_histograms(self.labelled, rows, targets, len(keys), bins),
+            merge_histograms(self.unlabelled, rows, targets, len(keys), bins),
             pairs,
-            merge_histograms(self.arrivals, rows, targets, len(sources), AGE_BINS),
+            merge_histograms(self.arrivals, rows, targets, len(keys), AGE_BINS),
+            self.buckets and self.buckets.added(rows, targets, len(keys)),
         )
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Key k owns `parts[offsets[k]:offsets[k + 1]]`. A part's key is its bucket. None is empty."""
+
+    offsets: Ints
+    parts: Counts[int]
+
+    @staticmethod
+    def of(parts: Counts[int], owners: Ints, keys: int) -> "Buckets":
+        order, offsets = order_by_code(owners, keys)
+        return Buckets(offsets, parts.take(order))
+
+    @staticmethod
+    def of_all(counts: Sequence[Counts[Any]]) -> "Buckets | None":
+        if not (parts := [each.buckets.parts for each in counts if each.buckets]):
+            return None
+        sizes = [each.buckets.sizes if each.buckets else np.zeros(len(each), np.int64) for each in counts]
+        return Buckets(offsets_of(np.concatenate(sizes)), Counts.concat(parts))
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> Ints:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def numbers(self) -> Ints:
+        return np.array(self.parts.keys, np.int64)
+
+    @property
+    def bytes_per_key(self) -> Ints:
+        return np.diff(offsets_of(self.parts.bytes_per_key)[self.offsets])
+
+    def take(self, keys: Ints) -> "Buckets":
+        sizes = self.sizes[keys]
+        return Buckets(offsets_of(sizes), self.parts.take(spans(self.offsets[keys], sizes)))
+
+    def added(self, sources: Ints, targets: Ints, keys: int) -> "Buckets | None":
+        sizes = self.sizes[sources]
+        if not len(rows := spans(self.offsets[sources], sizes)):
+            return None
+        codes = np.repeat(targets, sizes) * (NO_UNIT + 1) + self.numbers[rows]
+        order = np.argsort(codes, kind="stable")
+        starts = run_starts(codes[order])
+        owners, numbers = np.divmod(codes[order[starts]], NO_UNIT + 1)
+        parts = self.parts.added(
+            numbers.tolist(), rows[order], np.diff(starts, append=len(rows)), BUCKET_BINS
+        )
+        return Buckets.of(parts, owners, keys)
 
 
 def _of_plain_keys(kind: Any, keys: list[Any], *rest: Any) -> Counts[Any]:

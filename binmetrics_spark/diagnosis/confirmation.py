@@ -13,6 +13,8 @@ from binmetrics_spark.counts.arrays import Bools, Floats, sum_by
 from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.observations import CONFIRM, Observations, Slice, contains, widened
 from binmetrics_spark.diagnosis.search import Candidate
+from binmetrics_spark.diagnosis.units import BucketTerms, design_of_saving
+from binmetrics_spark.metrics.intervals import LEAST_FREEDOM
 from binmetrics_spark.metrics.recalibration import LOGIT_LIMIT, SUMS, Correction, Outcomes, Saving, logits_of
 from binmetrics_spark.plan import Plan
 
@@ -52,7 +54,10 @@ def count_parts(
     features: Mapping[str, Feature],
     sums: dict[tuple[str, int], Floats],
 ) -> None:
-    """Adds, for each candidate and lastly for all rows, to `SUMS` x owners x halves x bins of scores."""
+    """Adds, for each candidate and lastly for all rows, to `SUMS` x owners x halves x bins of scores.
+
+    With `unit`, the sums of `BucketTerms` follow the bins, so that they are added up in the same ways.
+    """
     slices = [*(candidate.conditions for candidate in candidates), ()]
     inside, near = (
         rows.memberships(variant)
@@ -60,7 +65,8 @@ def count_parts(
     )
     owners = np.frexp((near & -near).astype(np.float32))[1] - 1  # the lowest bit
     bins = (logits_of(rows.probabilities) + LOGIT_LIMIT) * _BINS_PER_LOGIT
-    cells = (2 * owners + rows.halves) * _BINS + np.clip(bins, 0, _BINS - 1, out=bins).astype(np.int64)
+    places, by_bucket = 2 * owners + rows.halves, BucketTerms.of(rows)
+    cells = places * _BINS + np.clip(bins, 0, _BINS - 1, out=bins).astype(np.int64)
     in_any = np.flatnonzero(inside != 1 << len(candidates))
     inside = inside.take(in_any)
     for index in range(len(slices)):
@@ -72,6 +78,9 @@ def count_parts(
         squares = sum_by(by_class, weights.squares, 2 * size) if weights else classes
         score_sums = sum_by(cell, scores * weights.values if weights else scores, size)
         found = np.concatenate([classes, squares, score_sums]).reshape(len(SUMS), -1, 2, _BINS)
+        if by_bucket:
+            of_buckets = by_bucket.sums(members, places[members], 2 * (index + 1))
+            found = np.concatenate([found, of_buckets.reshape(*found.shape[:-1], -1)], axis=-1)
         sums[rows.model, index] = sums.get((rows.model, index), 0) + found
 
 
@@ -96,7 +105,7 @@ class _Confirmation:
         self, candidates: Sequence[Candidate], parts: Sequence[Floats], tests: int, plan: Plan
     ) -> None:
         self.candidates, self.parts, self.tests, self.plan = candidates, parts, tests, plan
-        self.everyone, self.level = Outcomes.of(parts[-1].sum(axis=(1, 2))), 1 - plan.searching.confidence
+        self.everyone, self.level = _outcomes(parts[-1].sum(axis=(1, 2))), 1 - plan.searching.confidence
         self.spots: dict[int, Spot] = {}
         self.sound: list[int] = []  # those that differ from the other rows by being right
         self.is_free = np.ones(len(parts), bool)  # by owner
@@ -123,7 +132,7 @@ class _Confirmation:
         if (p_adjusted := self._p_off(remainder) * self.tests) > self.level:
             self.sound = []
             return
-        rows = Outcomes.of(remainder)
+        rows = _outcomes(remainder)
         if 2 * rows.information > self.everyone.information:
             self.spots = {index: _relative(spot, rows.correction) for index, spot in self.spots.items()}
         others, sound = (
@@ -148,31 +157,44 @@ class _Confirmation:
             # If the same error goes on around an earlier spot, that was only a part of it.
             if self._p_apart(own, own + by_owner[:, at], may_stand_alone=False) > self.level:
                 is_own[at], p_adjusted = True, min(p_adjusted, self.spots.pop(at).p_adjusted)
-        rows, whole = (Outcomes.of(table.sum(axis=1)) for table in (by_owner[:, is_own], by_owner))
+        rows, whole = (_outcomes(table.sum(axis=1)) for table in (by_owner[:, is_own], by_owner))
         self.spots[index] = Spot(conditions, p_adjusted, rows, whole, bool(by_owner[:, ~is_own].any()))
 
     def _p_off(self, own: Floats) -> float:
         """For scores that need no correction."""
-        rows = Outcomes.of(own)
-        return self._p_value(rows.saving, rows.information, rows)
+        rows = _outcomes(own)
+        return self._p_value(rows.saving, rows.information, rows, *self._design(own))
 
     def _p_apart(self, own: Floats, among: Floats, may_stand_alone: bool) -> float:
         """For scores that need the same correction as those of the other rows that they are `among`."""
-        rows, both = Outcomes.of(own), Outcomes.of(among)
-        others = Outcomes.of(np.where(among - own > _ROUNDING * among, among - own, 0))
+        rows, both = _outcomes(own), _outcomes(among)
+        others = _outcomes(rest := np.where(among - own > _ROUNDING * among, among - own, 0))
         if may_stand_alone and others.information < _FEW_OTHERS * rows.information:
             return 0.0
         total = max(rows.saving.total + others.saving.total - both.saving.total, 0)
         # Where all rows need one slope, the best shifts differ only because the scores do.
         by_shift = min(max(rows.saving.by_shift + others.saving.by_shift - both.saving.by_shift, 0), total)
         first, second = (side.corrected(both.correction).information for side in (rows, others))
-        return self._p_value(Saving(by_shift, total - by_shift), first * second / (first + second or 1), rows)
+        saving, both_sides = Saving(by_shift, total - by_shift), first + second or 1
+        # The side with less information makes most of the noise.
+        (own_effects, own_freedom), (effects, freedom) = self._design(own), self._design(rest)
+        effects = effects + (own_effects - effects) * second / both_sides
+        return self._p_value(saving, first * second / both_sides, rows, effects, min(own_freedom, freedom))
 
-    def _p_value(self, saving: Saving, information: float, rows: Outcomes) -> float:
+    def _design(self, sums: Floats) -> tuple[Floats, float]:
+        return design_of_saving(sums[:, _BINS:], _outcomes(sums), self.everyone)
+
+    def _p_value(
+        self, saving: Saving, information: float, rows: Outcomes, effects: Floats, freedom: float
+    ) -> float:
         """Among billions of rows any error is significant, so a small one counts as none."""
-        if saving.odds_ratio(information) <= self.plan.searching.min_odds_ratio:
+        if saving.odds_ratio(information) <= self.plan.searching.min_odds_ratio or freedom < LEAST_FREEDOM:
             return 1.0
-        return saving.p_value(rows.dispersion(self.everyone))
+        return saving.p_value(Saving(*(effects * rows.dispersion(self.everyone)).tolist()), freedom)
+
+
+def _outcomes(sums: Floats) -> Outcomes:
+    return Outcomes.of(sums[:, :_BINS])
 
 
 def _owners(part: Floats) -> Bools:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Selection, cache_sized, mixed
+from binmetrics_spark.counts.arrays import Bools, Floats, Hashes, Selection, cache_sized, mixed
 from binmetrics_spark.counts.losses import probabilities
 from binmetrics_spark.counts.rows import Rows, Status, Weights, rows_where
 from binmetrics_spark.diagnosis.features import Bins, Feature
@@ -55,7 +55,10 @@ class Observations:
 
     @cached_property
     def halves(self) -> NDArray[np.uint8]:
-        """By a hash of the score and the features. With the label in it, equal rows would split by class."""
+        """By a hash of the unit, or else of the score and the features.
+
+        With the label in it, equal rows would split by class.
+        """
         halves = np.empty(len(self.probabilities), np.uint8)
         for part in cache_sized(len(halves)):
             hashes = (self.probabilities[part] + 0.0).view(np.uint64)
@@ -63,7 +66,13 @@ class Observations:
                 hashes *= _ODD
                 hashes += self.bins[name][part]
             halves[part] = mixed(hashes) >> np.uint64(63)
-        return halves
+        if self.units is None:
+            return halves
+        return np.where(self.units == 0, halves, (self.units >> np.uint64(63)).astype(np.uint8))
+
+    @cached_property
+    def units(self) -> Hashes | None:
+        return None if self.batch.units is None else self.batch.units[self.chosen]
 
     def memberships(self, slices: Sequence[Slice]) -> NDArray[np.uint64]:
         """A row's bit i says whether it is in slice i."""

@@ -51,7 +51,7 @@ class Scans:
     compiles: bool
 
     def features(self) -> dict[str, Feature]:
-        plan = self.source.plan.without("score", "weight", "label")
+        plan = self.source.plan.without("score", "weight", "label", "unit")
         profiler = _FeatureProfiler(plan, self.periods)
         doing = f"listing the values of {counted(profiler.shards, 'feature')}"
         aggregate(self.engine, self._batches(plan), [profiler], doing)

@@ -216,9 +216,10 @@ class Projection:
 
     @cached_property
     def _positive_weight(self) -> Floats:
-        """That of a typical one of the series, so that sampling weights add no observations."""
+        """That of a typical one of the series, so that neither weights nor shared units add observations."""
         m, total = self.series.inputs, self.series.panel.total
-        return np.nan_to_num(ratio(total(m.class_squares.hits), total(m.classes.hits)), nan=1)
+        weight = np.nan_to_num(ratio(total(m.class_squares.hits), total(m.classes.hits)), nan=1)
+        return weight * _design_effect(self.series)
 
     @cached_property
     def _logged(self) -> tuple[Floats, Floats]:
@@ -238,6 +239,10 @@ class Projection:
         """From the positives' share of all logged rows."""
         odds = logit(np.clip(share / self._coverage[entries], 0, 1))
         return np.asarray(expit(odds + np.log(self.series.head.negatives_kept)))
+
+
+def _design_effect(series: Series) -> Floats:
+    return series.design_effect("positive_rate", np.all(series.inputs.classes, axis=0))
 
 
 def _merged(
@@ -308,10 +313,11 @@ class Balance:
     @cached_property
     def _shares(self) -> Shares:
         series = self.series
-        shares = Shares.of_rate(series.inputs.classes, series.inputs.class_squares, series.panel)
+        shares = series.shares("positive_rate", series.inputs.classes, series.inputs.class_squares)
         # So that a period without labels has the band that its labels will be held to.
+        trials = series.rows / _design_effect(series)
         return shares._replace(
-            trials=np.where(np.isnan(shares.trials) & series.is_present, series.rows, shares.trials)
+            trials=np.where(np.isnan(shares.trials) & series.is_present, trials, shares.trials)
         )
 
     @cached_property

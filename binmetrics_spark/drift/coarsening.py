@@ -9,11 +9,11 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.series import quantile_levels
+from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.areas import roc_slack
-from binmetrics_spark.metrics.intervals import delong_variance
+from binmetrics_spark.metrics.jackknife import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.probability import expected_positives
-from binmetrics_spark.metrics.ranking import roc_auc
 from binmetrics_spark.plan import Head, Measuring
 from binmetrics_spark.tables.evaluation import blocks_of
 
@@ -21,12 +21,21 @@ from binmetrics_spark.tables.evaluation import blocks_of
 _LEVELS = quantile_levels(500)
 # A bin often ends exactly on a level, and which groups share its batch must not decide on which side.
 _ROUNDING = 3e-10
+_TESTED = (
+    *("label_coverage", "positive_rate", "flagged_rate"),
+    *("precision", "recall", "roc_auc", "calibration_ratio"),
+)
 
 
 def coarsen(
     counts: Counts[Group], head: Head, measuring: Measuring, projected_grain: str | None
 ) -> Counts[Group]:
-    sums = {name: counts.sums[name] for name in ("rows", "weights", "squares")}
+    metrics = [METRICS[name] for name in _TESTED]
+    counts = with_designs(MetricInput(counts, head, measuring), metrics, of_scores=True).counts
+    kept = ("rows", "weights", "squares")
+    sums = {
+        name: values for name, values in counts.sums.items() if name in kept or name.startswith("design_")
+    }
     return Counts(
         counts.keys,
         sums | _of_histograms(counts, head, measuring),
@@ -41,7 +50,8 @@ def totals_of(counts: Counts[Group]) -> Counts[Group]:
     """The little that every series needs to know of the segment `all`: a few sums for each period."""
     rows = np.flatnonzero([key.segment == ALL for key in counts.keys])
     sums = {name: counts.sums[name][rows].sum(axis=2, keepdims=True) for name in ("weights", "squares")}
-    totals = Counts.of([counts.keys[row] for row in rows], sums | {"rows": counts.sums["rows"][rows]})
+    sums |= {name: counts.sums[name][rows] for name in counts.sums.keys() & {"rows", "design_positive_rate"}}
+    totals = Counts.of([counts.keys[row] for row in rows], sums)
     return replace(totals, arrivals=counts.arrivals.take(rows))
 
 
@@ -55,13 +65,12 @@ def _arrivals(counts: Counts[Group], grain: str | None) -> Histograms:
 def _of_histograms(counts: Counts[Group], head: Head, measuring: Measuring) -> dict[str, Floats]:
     """Before they shrink: the AUC with its variance and interval, and the sum of the probabilities."""
     areas, score_sums = np.full((len(counts), 4), np.nan), np.full(len(counts), np.nan)
-    row_of = {key: row for row, key in enumerate(counts.keys)}
+    row_of, auc = {key: row for row, key in enumerate(counts.keys)}, METRICS["roc_auc"]
     for block in blocks_of(counts) if len(counts.labelled.low) else ():
         m = MetricInput(block, head, measuring)
-        area, interval, _ = roc_auc(m)
-        assert interval
+        area, interval = auc.value(m), auc.interval(m)
         # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.
-        variance = delong_variance(area, m.classes, m.areas.placement_moments) + roc_slack(m.corners) ** 2
+        variance = auc.noise(m).variance + roc_slack(m.corners) ** 2
         rows = [row_of[key] for key in block.keys]
         areas[rows] = np.transpose([area, variance, *interval])
         score_sums[rows] = np.where(

@@ -25,7 +25,7 @@ from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.areas import measure_areas
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve, dot
-from binmetrics_spark.metrics.intervals import normal_interval
+from binmetrics_spark.metrics.intervals import critical_z, normal_interval
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
 
 # With fewer rows of a class, the calibration is mostly noise.
@@ -66,21 +66,24 @@ def estimates(
     own = own.without(series.panel.is_borrowed[own.members.entry])
     grid = ScoreGrid.of(series, np.arange(len(late)), own)
     baselines, classes, entries = grid.baselines, grid.classes, grid.entries
+    effects = series.design_effect("roc_auc", m.classes.hits > 0), series.score_effect
 
     def samples(total: Callable[[Floats], Floats]) -> list[_Sample]:
         return [
-            _Sample(total(cells), ratio(total(weight[entries]) ** 2, total(squares[entries])))
-            for cells, weight, squares in zip(classes, m.classes, m.class_squares, strict=True)
+            _Sample(total(cells), ratio(total(weight[entries]) ** 2, total((squares * effect)[entries])))
+            for cells, weight, squares, effect in zip(
+                classes, m.classes, m.class_squares, effects, strict=True
+            )
         ]
 
     positives, negatives = samples(baselines.whole)
     # The bulk of the scores differs by weekday. Positives are too few to be split that way.
     _, alike = samples(baselines.alike)
-    trials, known = grid.in_trials, positives.weights + negatives.weights
-    scored = _Sample(grid.scored[baselines.tested], trials[baselines.tested].sum(axis=1))
+    trials, known = grid.in_trials.sum(axis=1) / grid.effect, positives.weights + negatives.weights
+    scored = _Sample(grid.scored[baselines.tested], trials[baselines.tested])
     calibrated = _calibrate(positives, negatives, baselines.baseline)
     rate, variance = _label_shift(scored, positives, alike, calibrated)
-    interval = np.clip(normal_interval(rate, variance, series.monitoring.confidence), 0, 1)
+    interval = np.clip(normal_interval(rate, variance, critical_z(series.monitoring.confidence)), 0, 1)
     rate = np.clip(rate, 0, 1)
 
     usual = distribution_variation(grid.usual_deciles, baselines)

@@ -107,8 +107,15 @@ class ScoreGrid:
 
     @cached_property
     def usual_deciles(self) -> Floats:
-        """`in_trials`, by the deciles of `usual_ranks`."""
-        return by_bin(decile_of(self.usual_ranks)[self.grid], DECILES, self.in_trials)[0]
+        """`in_trials`, by the deciles of `usual_ranks`, as so many independent rows."""
+        return (
+            by_bin(decile_of(self.usual_ranks)[self.grid], DECILES, self.in_trials)[0] / self.effect[:, None]
+        )
+
+    @property
+    def effect(self) -> Floats:
+        """The design effect of each copy."""
+        return self.series.score_effect[self.entries]
 
     @cached_property
     def _offsets(self) -> Ints:
@@ -200,7 +207,7 @@ class _ShiftTest(NamedTuple):
 
 def score_distances(series: Series) -> list[DriftFinding]:
     monitoring, launch = series.monitoring, series.panel.launch[series.panel.series]
-    all_trials = series.weight * series.trials_per_weight
+    all_trials = series.weight * series.trials_per_weight / series.score_effect
 
     def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
         trials = all_trials[view[baselines.tested]]
@@ -261,7 +268,8 @@ def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
     place, spread = (find_spikes(shares, grid.baselines.members) for shares in _summaries(grid))
     monitoring, baselines = grid.series.monitoring, grid.baselines.without(place | spread)
     cells, expected_cells = grid.in_trials[baselines.tested], baselines.alike(grid.in_trials)
-    trials, expected_trials = cells.sum(axis=1), expected_cells.sum(axis=1)
+    independent = grid.in_trials.sum(axis=1) / grid.effect
+    trials, expected_trials = independent[baselines.tested], baselines.alike(independent)
     observed, expected = by_bin(decile_of(mid_ranks(expected_cells)), DECILES, cells, expected_cells)
     familiar = familiar_columns(observed, expected)
     is_sparse = _is_sparse(trials) | (_is_sparse(expected_trials) & (expected_trials.round(6) > 0))
@@ -300,7 +308,7 @@ def _summaries(grid: ScoreGrid) -> list[Shares]:
     cells, ranks = grid.in_trials, grid.usual_ranks
     trials = cells.sum(axis=1)
     return [
-        Shares(ratio(dot(cells, summary[grid.grid]), trials), _TRIALS_PER_RANK * trials)
+        Shares(ratio(dot(cells, summary[grid.grid]), trials), _TRIALS_PER_RANK * trials / grid.effect)
         for summary in (ranks, np.abs(2 * ranks - 1))
     ]
 

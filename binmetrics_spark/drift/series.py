@@ -19,6 +19,7 @@ from binmetrics_spark.drift.panel import Located, Panel, with_predecessors
 from binmetrics_spark.drift.significance import Shares, ShareTest
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.errors import SettingsError, some
+from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval
@@ -96,6 +97,33 @@ class Series:
     def lacks_weights(self) -> Bools:
         """Under `negatives_kept`, what a row weighs is known only with its label."""
         return self.lacks_labels & (self.head.negatives_kept < 1)
+
+    def design_effect(
+        self, name: str, is_measured: Bools | bool = True, at: "Threshold | None" = None
+    ) -> Floats:
+        """By what factor shared units raise a metric's sampling noise in each period.
+
+        One period tells that roughly, and a rate of 0 not at all, so it is at least the usual one so far.
+        """
+        if not self.head.unit:
+            return np.ones(len(self.panel))
+        own = np.asarray(self.inputs.design(name).effect)
+        own = np.where(is_measured, np.maximum(at.picked(own) if at else own, 1), np.nan)
+        usual = ratio(*map(self.panel.total_until, (np.nan_to_num(np.log(own)), ~np.isnan(own))))
+        return np.asarray(np.fmax(own, np.exp(np.nan_to_num(usual))))
+
+    @cached_property
+    def score_effect(self) -> Floats:
+        return self.design_effect("scores")
+
+    def shares(self, name: str, rate: Rate, squares: Rate, at: "Threshold | None" = None) -> Shares:
+        """Of the metric of that name."""
+        value, trials = Shares.of_rate(rate, squares, self.panel)
+        return Shares(value, trials / self.design_effect(name, (value > 0) & (value < 1), at))
+
+    def interval(self, name: str, at: "Threshold | None" = None) -> Interval:
+        low, high = METRICS[name].interval(self.inputs)
+        return (at.picked(low), at.picked(high)) if at else (low, high)
 
     def detector(self, signal: str, shares: Shares, is_usable: Bools) -> Detector[ShareTest]:
         def test(view: Ints, baselines: Baselines) -> ShareTest:
@@ -239,15 +267,12 @@ class Threshold(NamedTuple):
 
     def flagged(self, sums: Floats) -> Rate:
         """Of all valid rows, labelled or not, from the kernel's `weights` or `squares`."""
-        return Rate(*map(self._picked, flagged_rows(sums)))
-
-    def ends(self, interval: Interval) -> Interval:
-        return self._picked(interval[0]), self._picked(interval[1])
+        return Rate(*map(self.picked, flagged_rows(sums)))
 
     def confusion(self, sums: Floats) -> Confusion:
-        return Confusion(*map(self._picked, vars(Confusion.at_thresholds(sums)).values()))
+        return Confusion(*map(self.picked, vars(Confusion.at_thresholds(sums)).values()))
 
-    def _picked(self, table: Floats) -> Floats:
+    def picked(self, table: Floats) -> Floats:
         return np.asarray(table[np.arange(len(table)), self.column])
 
 

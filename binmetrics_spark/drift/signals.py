@@ -25,8 +25,7 @@ from binmetrics_spark.drift.volume import label_coverage, rows
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval, wilson
-from binmetrics_spark.metrics.registry import confusion_interval
-from binmetrics_spark.metrics.threshold import flagged_rate, precision, recall
+from binmetrics_spark.metrics.threshold import precision, recall
 from binmetrics_spark.tables.building import TablePart
 
 _LEAST_OF_A_CLASS = 5
@@ -125,7 +124,7 @@ def positive_rate(balance: Balance) -> DriftFinding:
         return episode._replace(note=note.name) if last else episode
 
     episodes = [*map(noted, balance.episodes)]
-    interval = wilson(series.inputs.classes, series.inputs.class_squares, series.monitoring.confidence)
+    interval = series.interval("positive_rate")
     found = _of_rate("positive_rate", series, balance.final, episodes, interval, series.lacks_labels)
     return replace(found, detector=balance.detector)
 
@@ -153,17 +152,16 @@ def _of_open_periods(
 
 
 def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
-    signal, interval = "predicted_positive_rate", flagged_rate(series.inputs).interval
-    assert interval
+    signal, interval = "predicted_positive_rate", series.interval("flagged_rate", threshold)
     rate, squares = (threshold.flagged(series.counts.sums[name]) for name in ("weights", "squares"))
-    shares = Shares.of_rate(rate, squares, series.panel)
+    shares = series.shares("flagged_rate", rate, squares, threshold)
     followed = series.follow(series.detector(signal, shares, ~series.lacks_weights))
-    return _of_rate(signal, series, *followed, threshold.ends(interval), series.lacks_weights, threshold)
+    return _of_rate(signal, series, *followed, interval, series.lacks_weights, threshold)
 
 
 def _precision(series: Series, threshold: Threshold) -> DriftFinding:
     detector = series.detector("precision", _at_threshold(precision, series, threshold), ~series.lacks_labels)
-    interval = threshold.ends(confusion_interval(precision, series.inputs))
+    interval = series.interval("precision", threshold)
     return _of_rate("precision", series, *series.follow(detector), interval, series.lacks_labels, threshold)
 
 
@@ -188,7 +186,7 @@ def _recalls(balance: Balance, threshold: Threshold) -> Iterator[DriftFinding]:
     final = early
     if is_open.any():
         final = replace(ShareTest.against(shares, early.baselines, series.monitoring), is_of_quality=True)
-    interval = threshold.ends(confusion_interval(recall, series.inputs))
+    interval = series.interval("recall", threshold)
     found = _of_rate("recall", series, final, episodes, interval, series.lacks_labels, threshold)
     yield replace(found, detector=detector)
     if is_open.any():
@@ -203,7 +201,7 @@ def _at_threshold(formula: Callable[[Confusion], Rate], series: Series, threshol
     rate, squares = (
         formula(threshold.confusion(series.counts.sums[name])) for name in ("weights", "squares")
     )
-    return Shares.of_rate(rate, squares, series.panel)
+    return series.shares(formula.__name__, rate, squares, threshold)
 
 
 def _of_rate(
@@ -255,7 +253,7 @@ def roc_auc(series: Series) -> DriftFinding:
     most = _MOST_TRIALS_PER_ROW / (1 / positives + 1 / negatives)
     is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
     trials = np.fmin(ratio(area * (1 - area), variance), most)
-    shares = Shares(area, np.where(trials > 0, trials, most))
+    shares = Shares(area, np.where(trials > 0, trials, most) / series.design_effect("roc_auc", ~is_sparse))
     detector = series.detector("roc_auc", shares, ~late & ~is_sparse)
     test, episodes = series.follow(detector)
     numbers = share_numbers(test) | ends((low, high))
@@ -269,6 +267,7 @@ def calibration_ratio(series: Series, threshold: Threshold) -> DriftFinding:
     exposure = series.counts.sums["score_sum"]
     of_rate = Shares.of_rate(m.classes, m.class_squares, series.panel)
     trials = COUNT_TRIALS * ratio(exposure, m.labelled_weight) * of_rate.trials
+    trials /= series.design_effect("calibration_ratio", m.classes.hits > 0)
     # Scores that are all but 0 have no ratio that a share of the trials can hold.
     has_ratio = exposure * COUNT_TRIALS > 2 * m.classes.hits
     shares = Shares(np.where(has_ratio, ratio(m.classes.hits, exposure) / COUNT_TRIALS, np.nan), trials)

@@ -16,8 +16,7 @@ from binmetrics_spark.drift.panel import Panel, replaced
 from binmetrics_spark.drift.series import Series
 from binmetrics_spark.drift.significance import COUNT_TRIALS, Deviations, Shares, ShareTest
 from binmetrics_spark.drift.wording import Reason
-from binmetrics_spark.metrics.balance import labelled_rate
-from binmetrics_spark.metrics.intervals import wilson
+from binmetrics_spark.metrics.balance import labelled_with_squares
 
 # Labels are overdue once later periods have this many labelled rows; fewer could be early by chance.
 _LATER_ROWS = 100
@@ -153,8 +152,7 @@ def _rows(keys: Sequence[Group], tables: Sequence[Floats], context: Context) -> 
 def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
     """The latest periods always wait for labels, so only a gap that later periods have overtaken counts."""
     late, monitoring = series.lacks_labels, series.monitoring
-    sums, kept = series.counts.sums, series.head.negatives_kept
-    rate, squares_rate = labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
+    rate, squares = labelled_with_squares(series.inputs)
     is_waiting = late & (series.panel.total_from(series.rows * ~late) < _LATER_ROWS)
 
     def deviations(_: Ints, test: ShareTest) -> Deviations:
@@ -166,12 +164,12 @@ def label_coverage(series: Series, feeds: Sequence[Feed]) -> DriftFinding:
             change=change, noise=noise, is_large=found.value <= found.expected / monitoring.min_ratio
         )
 
-    detector = series.detector("label_coverage", Shares.of_rate(rate, squares_rate, series.panel), ~late)
+    detector = series.detector("label_coverage", series.shares("label_coverage", rate, squares), ~late)
     test, episodes = series.follow(
         replace(detector, deviations=deviations, is_tested=~is_waiting, is_cumulative=False)
     )
     least = test.expected.value / monitoring.min_ratio
-    numbers = share_numbers(test) | ends(wilson(rate, squares_rate, monitoring.confidence))
+    numbers = share_numbers(test) | ends(series.interval("label_coverage"))
     numbers |= {"expected_lower": np.minimum(test.band[0], least), "expected_upper": 1 + 0 * least}
     is_large, exemptions = rate.value <= least, {Reason.PROVISIONAL: is_waiting}
     found = with_alerts(

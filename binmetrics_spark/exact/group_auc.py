@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, run_starts, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Hashes, Ints, ratio, run_starts, sum_by
 from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.hashing import NO_UNIT, buckets_of
 from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Rows, Status
-from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.state import Buckets, Counts
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Dataset, Shuffle
 from binmetrics_spark.exact.rescan import Rescan
@@ -30,11 +32,13 @@ class _Members(NamedTuple):
     scores: Floats
     is_positive: Bools
     weight: Floats
+    units: Hashes | None
 
     def take(self, rows: Ints) -> "_Members":
         present, group = np.unique(self.group[rows], return_inverse=True)
         columns = (self.member.take(rows), self.scores[rows], self.is_positive[rows], self.weight[rows])
-        return _Members([self.groups[at] for at in present], group, *columns)
+        units = None if self.units is None else self.units[rows]
+        return _Members([self.groups[at] for at in present], group, *columns, units)
 
 
 def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[Group]]:
@@ -70,6 +74,7 @@ def _scatter(rows: Rows, models: Sequence[str], calendar: Calendar, shards: int)
                 model.scores[row],
                 model.status[row] == Status.POSITIVE.value,
                 weight[row],
+                None if rows.units is None else rows.units[row],
             )
             whole = _Members([group for group, _ in found], group, *columns)
             yield from by_id(whole.member.cast(pa.large_binary()), shards, whole.take)
@@ -81,26 +86,33 @@ def _sums(parts: Sequence[_Members]) -> Counts[Group]:
         np.array([row_of.setdefault(g, len(row_of)) for g in part.groups]).take(part.group) for part in parts
     ]
     member = pa.concat_arrays([part.member for part in parts]).dictionary_encode().indices.to_numpy()
-    columns = (
+    scores, is_positive, weight = (
         np.concatenate([getattr(p, name) for p in parts]) for name in ("scores", "is_positive", "weight")
     )
-    return Counts.of(
-        list(row_of), sum_group_aucs(np.concatenate(rows), len(row_of), member.astype(np.int64), *columns)
+    units = None if parts[0].units is None else np.concatenate([part.units for part in parts])
+    return sum_group_aucs(
+        list(row_of), np.concatenate(rows), member.astype(np.int64), scores, is_positive, weight, units
     )
 
 
 def sum_group_aucs(
-    table_row: Ints, table_rows: int, member: Ints, scores: Floats, is_positive: Bools, weight: Floats
-) -> dict[str, Floats]:
-    """The sums behind `group_auc` for each `table_row`. All of a member's rows must be among these."""
-    unit = table_row * (int(member.max(initial=0)) + 1) + member
-    order = np.lexsort((scores, unit))
-    unit, weight, is_positive = unit[order], weight[order], is_positive[order]
-    ties = run_starts(unit, scores[order])
+    groups: list[Group],
+    group: Ints,
+    member: Ints,
+    scores: Floats,
+    is_positive: Bools,
+    weight: Floats,
+    units: Hashes | None = None,
+) -> Counts[Group]:
+    """The sums behind `group_auc`. All of a member's rows must be among these."""
+    member = group * (int(member.max(initial=0)) + 1) + member
+    order = np.lexsort((scores, member))
+    member, weight, is_positive = member[order], weight[order], is_positive[order]
+    ties = run_starts(member, scores[order])
     positives = np.add.reduceat(weight * is_positive, ties)
     negatives = np.add.reduceat(weight * ~is_positive, ties)
 
-    firsts = run_starts(unit[ties])
+    firsts = run_starts(member[ties])
     sizes = np.diff(firsts, append=len(ties))
     all_positives, all_negatives = np.add.reduceat(positives, firsts), np.add.reduceat(negatives, firsts)
     # One running sum serves all members. It adds shares, not weights, so a heavy member drowns no light one.
@@ -110,10 +122,21 @@ def sum_group_aucs(
     auc = ratio(np.add.reduceat(positives * placement, firsts), all_positives)
 
     used = (all_positives > 0) & (all_negatives > 0)
-    row, size = table_row[order[ties[firsts]]], all_positives + all_negatives
-    return {
-        "group_auc_sum": sum_by(row[used], (auc * size)[used], table_rows),
-        "group_auc_weight": sum_by(row[used], size[used], table_rows),
-        "group_auc_used": sum_by(row[used], None, table_rows),
-        "group_auc_skipped": sum_by(row[~used], None, table_rows),
-    }
+    owner, size = group[order[ties[firsts]]], (all_positives + all_negatives) * used
+    auc = np.where(used, auc, 0)
+
+    def sums_by(codes: Ints, keys: int) -> dict[str, Floats]:
+        terms = {"sum": auc * size, "weight": size, "used": used, "skipped": ~used}
+        moments = np.stack([sum_by(codes, size**2 * auc**power, keys) for power in range(3)], axis=1)
+        sums = {f"group_auc_{name}": sum_by(codes, values, keys) for name, values in terms.items()}
+        return sums | {"group_auc_moments": moments}
+
+    counts = Counts.of(groups, sums_by(owner, len(groups)))
+    if units is None:
+        return counts
+    # A member that has several units goes with one of them.
+    bucket = buckets_of(np.maximum.reduceat(units[order], ties[firsts]))
+    present, part = np.unique(owner * (NO_UNIT + 1) + bucket, return_inverse=True)
+    owners, numbers = np.divmod(present, NO_UNIT + 1)
+    parts = Counts.of(numbers.tolist(), sums_by(part, len(present)))
+    return replace(counts, buckets=Buckets.of(parts, owners, len(groups)))

@@ -6,6 +6,7 @@ That is its placement, for DeLong's test, and its influence on the average preci
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple, Self
 
@@ -14,6 +15,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import (
     WEIGHT_ROUNDING,
     Bools,
+    Codes,
     Floats,
     Ints,
     Selection,
@@ -23,12 +25,13 @@ from binmetrics_spark.counts.arrays import (
     sum_by,
 )
 from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.hashing import NO_UNIT, buckets_of
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.membership import rows_by_group
 from binmetrics_spark.counts.paired import Side, side_of
 from binmetrics_spark.counts.rows import Rows, Status, Weights
-from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.state import Buckets, Counts
 from binmetrics_spark.counts.weeks import periods_in
 from binmetrics_spark.engine.dataset import Dataset, Shards, Shuffle, task_index
 from binmetrics_spark.engine.merge_tree import shard_of
@@ -57,24 +60,27 @@ class PairedRows(NamedTuple):
     carried: Floats  # rows, or rows x [placement, influence]
     is_positive: Bools
     weights: Weights | None
+    buckets: Codes | None
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         scores, carried, is_positive = (np.concatenate([part[field] for part in parts]) for field in range(3))
         weights = [part.weights for part in parts if part.weights]
+        buckets = None if parts[0].buckets is None else np.concatenate([part[-1] for part in parts])
         if not weights:
-            return cls(scores, carried, is_positive, None)
+            return cls(scores, carried, is_positive, None, buckets)
         values, squares = (
             np.concatenate([w.values for w in weights]),
             np.concatenate([w.squares for w in weights]),
         )
-        return cls(scores, carried, is_positive, Weights(values, squares))
+        return cls(scores, carried, is_positive, Weights(values, squares), buckets)
 
     def take(self, rows: Selection) -> Self:
         weights = self.weights and self.weights.take(rows)
         # Indexing rows of two numbers is several times slower than taking them.
         carried = self.carried[rows] if isinstance(rows, slice) else self.carried.take(rows, axis=0)
-        return type(self)(self.scores[rows], carried, self.is_positive[rows], weights)
+        buckets = None if self.buckets is None else self.buckets[rows]
+        return type(self)(self.scores[rows], carried, self.is_positive[rows], weights, buckets)
 
     def swapped(self, terms: Floats) -> Self:
         """Once one model is ranked, for ranking the other."""
@@ -92,7 +98,7 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
     """
     plan, calendar = rescan.source.plan, rescan.calendar
     groups_of_a_row = (len(plan.segmenting.segment) + 1) * max(map(len, calendar.values()))
-    rows_sent = rescan.summary.rows * groups_of_a_row * (len(plan.head.scored_models) - 1)
+    rows_sent = rescan.summary.rows * groups_of_a_row * len(plan.head.paired_challengers)
     tasks = rescan.engine.tasks_for(rows_sent * _ROW_BYTES)
     shared_shards = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
     routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_shards)
@@ -100,11 +106,14 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
     def by_baseline(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         turns = count(task_index())
         for rows in batches:
-            for name in plan.head.scored_models[1:]:
+            buckets = None if rows.units is None else buckets_of(rows.units)
+            for name in plan.head.paired_challengers:
                 old, new = (rows.models[Side(name, is_baseline).model] for is_baseline in (True, False))
                 assert old.scores is not None
                 assert new.scores is not None
-                both = PairedRows(old.scores, new.scores, new.status == Status.POSITIVE, rows.weights)
+                both = PairedRows(
+                    old.scores, new.scores, new.status == Status.POSITIVE, rows.weights, buckets
+                )
                 for group, members in rows_by_group(rows, Side(name, True).model, calendar):
                     yield from routes.send(group, both.take(members), next(turns))
 
@@ -122,7 +131,7 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
                 yield from parts
             else:
                 group, rows, places = routes.placed(shard, parts)
-                yield Counts.of([group], sum_placements(rows, places))
+                yield sum_placements(group, rows, places)
 
     sent = rescan.rows(periods_in(rescan.summary.calendar)).through(by_baseline)
     sent = sent.shuffle(tasks, in_turn=True).through(by_challenger)
@@ -148,9 +157,11 @@ def _of_whole_groups(parts: Iterable[tuple[Group, PairedRows]]) -> Iterator[Coun
         of_baseline, bins = _distinct_scores(rows)
         rows = rows.swapped(_terms(Curve.of(of_baseline), bins, rows.is_positive))
         of_model, bins = _distinct_scores(rows)
-        sums = sum_placements(rows, _terms(Curve.of(of_model), bins, rows.is_positive))
+        counts = sum_placements(
+            side_of(group, False), rows, _terms(Curve.of(of_model), bins, rows.is_positive)
+        )
         outlines = np.array([[outline_of(of_model), outline_of(of_baseline)]])
-        yield Counts.of([side_of(group, False)], sums | {"outlines": outlines})
+        yield replace(counts, sums=counts.sums | {"outlines": outlines})
 
 
 def _pulls_from_below(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> dict[Group, Floats]:
@@ -201,7 +212,7 @@ def _terms(curve: Curve, bin_of_row: Ints, is_positive: Bools, from_below: Float
     return np.stack([np.hstack(terms)[0].take(at) for terms in (placements(curve), influences)], axis=1)
 
 
-def sum_placements(rows: PairedRows, of_model: Floats) -> dict[str, Floats]:
+def sum_placements(group: Group, rows: PairedRows, of_model: Floats) -> Counts[Group]:
     """Mergeable sums for one group, where `rows.carried` holds the baseline's terms."""
     # The two models' ranges add up the weights in different orders, and that rounding is no difference.
     of_model = np.where(np.abs(of_model - rows.carried) < WEIGHT_ROUNDING, rows.carried, of_model)
@@ -209,7 +220,7 @@ def sum_placements(rows: PairedRows, of_model: Floats) -> dict[str, Floats]:
     weights = rows.weights or Weights(*np.ones((2, len(label))))
     squares = np.stack([weights.squares * ~rows.is_positive, weights.squares * rows.is_positive])
     placed, influenced = (np.broadcast_to(change, squares.shape) for change in (of_model - rows.carried).T)
-    return {
+    sums = {
         "placed_rows": np.array([float(len(label))]),
         "model_placements": sum_by(label, weights.values * of_model[:, 0], 2)[1:],
         "baseline_placements": sum_by(label, weights.values * rows.carried[:, 0], 2)[1:],
@@ -218,6 +229,16 @@ def sum_placements(rows: PairedRows, of_model: Floats) -> dict[str, Floats]:
         "baseline_influences": np.array([(weights.values * rows.carried[:, 1]).sum()]),
         "influence_moments": moments(squares, influenced)[None],
     }
+    if rows.buckets is None:
+        return Counts.of([group], sums)
+    # For the jackknife, exactly: two models may differ by far less than a bucket's bins are wide.
+    codes, size = rows.buckets * np.int64(2) + label, 2 * (NO_UNIT + 1)
+    changes = {
+        name: sum_by(codes, weights.values * change[0], size).reshape(-1, 2)
+        for name, change in (("placement_changes", placed), ("influence_changes", influenced))
+    }
+    parts = Counts.of([*range(NO_UNIT + 1)], changes).take(np.flatnonzero(np.bincount(rows.buckets)))
+    return replace(Counts.of([group], sums), buckets=Buckets(np.array([0, len(parts)]), parts))
 
 
 class _Routes:

@@ -1,9 +1,9 @@
 """Exact ranking metrics: sorted runs, cut into score ranges that are each finished on their own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,6 @@ from binmetrics_spark.metrics.goals import goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.ranking import equal_error_point, separation
 from binmetrics_spark.plan import Plan
-from binmetrics_spark.tables.building import TablePart
-from binmetrics_spark.tables.evaluation import final_tables
 
 _GROUPS_PER_BLOCK = 32
 _BYTES_PER_GROUP = 256 << 10  # of the thresholds that are kept
@@ -70,8 +68,10 @@ def deferred(inputs: MetricInput, wanted: Bools) -> Counts[Group]:
     return Counts.of(counts.keys, counts.sums, Histograms.concat(ranges))
 
 
-def exact_tables(rescan: Rescan, loose: Counts[Group], plan: Plan) -> Dataset[TablePart | Collect]:
-    """The final tables of the `deferred` groups. What it collects is for `require_finished`."""
+def made_exact(
+    rescan: Rescan, loose: Counts[Group], plan: Plan, work: Callable[[MetricInput], Iterable[Any]]
+) -> Dataset[Any]:
+    """Hands the `deferred` groups to `work`. What it collects beside that is for `require_finished`."""
     engine, calendar, gaps = rescan.engine, rescan.calendar, rescan.summary.gaps
     loose = loose.take(np.array(sorted(range(len(loose)), key=loose.keys.__getitem__)))
     ranges = rescan.refine({group: loose.labelled.group(row) for row, group in enumerate(loose.keys)})
@@ -80,7 +80,7 @@ def exact_tables(rescan: Rescan, loose: Counts[Group], plan: Plan) -> Dataset[Ta
     def finish(found: SortedRange) -> Shuffle:
         return Shuffle(row_of[found.group], finish_range(found.scores, found.around, plan))
 
-    def finish_groups(shards: Shards) -> Iterator[TablePart | Collect]:
+    def finish_groups(shards: Shards) -> Iterator[Any]:
         def joined(row: int, parts: Sequence[FinishedRange]) -> tuple[int, FinishedRange]:
             if len(parts) != len(ranges[loose.keys[row]].low):
                 raise changed_between_scans()
@@ -89,7 +89,7 @@ def exact_tables(rescan: Rescan, loose: Counts[Group], plan: Plan) -> Dataset[Ta
         groups = (joined(row, list(parts)) for row, parts in shards)
         for _, of_model in groupby(groups, lambda group: loose.keys[group[0]].model):
             for block in bundles(of_model, lambda _: 1, _GROUPS_PER_BLOCK):
-                yield from final_tables(
+                yield from work(
                     replace(_metric_input(loose, dict(block), plan), short_windows=short, gaps=gaps)
                 )
                 yield Collect("finished", len(block))

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.aggregator import Aggregator
 from binmetrics_spark.counts.arrays import Hashes, mixed
-from binmetrics_spark.join.ids import hashes_of, is_numeric
+from binmetrics_spark.counts.hashing import hashes_of
+from binmetrics_spark.join.ids import is_numeric
 from binmetrics_spark.join.table import Labels
 from binmetrics_spark.store.ledger import IdRange
 

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.compiled import loaded_loops
+from binmetrics_spark.counts.hashing import hashes_of
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.errors import quoted
@@ -30,10 +29,6 @@ from binmetrics_spark.store.ledger import IdRange
 
 _TEXT = pa.large_binary()
 _WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,18})$"
-# Odd, so multiplying by it is one to one, and it spreads consecutive numbers over the top bits.
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_LOW_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
-_HASHED_AT_ONCE = 1 << 15
 
 
 def ids_of(batch: Batch, names: Sequence[str], limits: Limits) -> pa.Array:
@@ -64,17 +59,6 @@ def in_form(ids: pa.Array, numeric: bool) -> pa.Array:
     numbers, limits = digits.cast(pa.decimal128(19, 0)), np.iinfo(np.int64)
     fits = pc.and_(pc.greater_equal(numbers, limits.min), pc.less_equal(numbers, limits.max))
     return pc.if_else(fits, numbers, None).cast(pa.int64())
-
-
-def hashes_of(ids: pa.Array) -> Hashes:
-    """Equal for equal ids, on every machine. Different numbers have different hashes; texts may not."""
-    if is_numeric(ids):
-        return np.asarray((ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint64) * _GOLDEN)
-    if len(ids) and (loops := loaded_loops()):
-        return np.asarray(loops.text_hashes(*map(loops.frozen, _offsets_and_bytes(ids)), _GOLDEN))
-    starts = range(0, len(ids), _HASHED_AT_ONCE)
-    parts = (_text_hashes(ids.slice(start, _HASHED_AT_ONCE)) for start in starts)
-    return np.concatenate([np.empty(0, np.uint64), *parts])
 
 
 def without_empty(ids: pa.Array) -> pa.Array:
@@ -132,31 +116,3 @@ def _escaped(ids: pa.Array) -> pa.Array:
     if is_numeric(ids):
         return in_form(ids, False)
     return pc.replace_substring(pc.replace_substring(ids, "\\", "\\\\"), ",", "\\,")
-
-
-def _offsets_and_bytes(ids: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
-    _, offsets, data = ids.buffers()
-    own = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
-    return own, np.frombuffer(data or b"", np.uint8)
-
-
-def _text_hashes(ids: pa.Array) -> Hashes:
-    """Eight bytes of every id at a time, because Arrow exposes no hash function."""
-    offsets, data = _offsets_and_bytes(ids)
-    text = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
-    text[:-8] = data[offsets[0] : offsets[-1]]
-    words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
-    at, left = offsets[:-1] - offsets[0], np.diff(offsets)
-    hashes, rows = np.empty(len(ids), np.uint64), np.arange(len(ids))
-    running = left.astype(np.uint64) * _GOLDEN
-    while len(rows):
-        shortest = left.min()
-        running ^= words[at] if shortest >= 8 else words[at] & _LOW_BYTES[np.minimum(left, 8)]
-        running *= _GOLDEN
-        running ^= running >> np.uint64(32)
-        at, left = at + 8, left - 8
-        if shortest <= 8:
-            hashes[rows] = running * _GOLDEN
-            more = left > 0
-            rows, at, left, running = rows[more], at[more], left[more], running[more]
-    return hashes

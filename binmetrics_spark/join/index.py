@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.compiled import loaded_loops
+from binmetrics_spark.counts.hashing import hashes_of
 from binmetrics_spark.counts.label_window import AFTER_ALL, LabelWindow
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.join.ids import hashes_of, is_numeric, shown
+from binmetrics_spark.join.ids import is_numeric, shown
 from binmetrics_spark.join.statistics import Int32s, MatchedRows, Origins
 from binmetrics_spark.join.table import Labels
 from binmetrics_spark.sources.values import NO_TIME, nulls_of

@@ -15,13 +15,14 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.arrivals import UNKNOWN_AGE
 from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.hashing import hashes_of
 from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
 from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.rows import Arrivals, Status
 from binmetrics_spark.counts.scan_stats import EARLY, RowCount, StatKey
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shards, Shuffle, task_index
 from binmetrics_spark.errors import InputChangedError
-from binmetrics_spark.join.ids import by_id, hashes_of, id_ranges, ids_of, in_form
+from binmetrics_spark.join.ids import by_id, id_ranges, ids_of, in_form
 from binmetrics_spark.join.index import LabelIndex, Matches
 from binmetrics_spark.join.retention import age_stats
 from binmetrics_spark.join.statistics import Found, Int32s, JoinStatistics, LabelCounter, Origins

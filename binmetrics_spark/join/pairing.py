@@ -1,6 +1,7 @@
 """A log with a row for each request and model, as one with a row for each request and a score for each model.
 
-It has the baseline's rows, so their segments, periods and weights are the ones that count.
+It has the baseline's rows, so their segments, periods and weights are the ones that count. An unpaired
+challenger keeps its own rows, in which the other models have no score.
 """
 
 import math
@@ -21,7 +22,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.scan_stats import no_rows, refuse_above
 from binmetrics_spark.engine.aggregation import aggregate
-from binmetrics_spark.engine.dataset import Dataset, Engine, Shards, Shuffle
+from binmetrics_spark.engine.dataset import Dataset, Engine, Shards, Shuffle, task_index
 from binmetrics_spark.errors import InputChangedError, InputError, alternatives, quoted
 from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.plan import Plan
@@ -48,7 +49,10 @@ class PairedSource(Source):
             log.review_blank(models.state.blank)
         rows, numeric, nbytes, _ = models.state
         _require_models(rows, log.plan)
-        self.plan = replace(log.plan, paired_models=dict(sorted(rows.items())))
+        unpaired = (
+            log.plan.unpaired if log.plan.joining.id else frozenset(rows.keys() - {log.plan.head.baseline})
+        )
+        self.plan = replace(log.plan, paired_models=dict(sorted(rows.items())), unpaired=unpaired)
         self._tasks = engine.tasks_for(nbytes)
         self._pairing = _Pairing(self.plan, numeric, max(math.ceil(rows.total() / BATCH_ROWS), self._tasks))
 
@@ -57,7 +61,10 @@ class PairedSource(Source):
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
-        sent = self._log.batches(self._log.in_range).through(self._pairing.send)
+        batches = self._log.batches(self._log.in_range)
+        if not self.plan.head.paired_challengers:
+            return batches.map(self._pairing.widened)
+        sent = batches.through(self._pairing.send)
         return sent.shuffle(self._tasks, in_turn=True).through(self._pairing.pair)
 
     def reading(self) -> AbstractContextManager[None]:
@@ -78,7 +85,8 @@ class _Models(Aggregator[Batch, _Profile]):
     def add(self, item: Batch) -> None:
         plan = self._plan
         batch = _in_range(plan, item)
-        ids, models = ids_of(batch, plan.joining.id_columns, plan.limits), models_in(batch, plan)
+        ids = ids_of(batch, plan.joining.id_columns, plan.limits) if plan.joining.id else pa.nulls(0)
+        models = models_in(batch, plan)
         nbytes = ids.nbytes + _BYTES_BESIDE_ID * len(ids)
         self.merge(_Profile(Counter(models.rows_by_value()), is_numeric(ids), nbytes, batch.blank))
 
@@ -98,26 +106,53 @@ class _Scores(NamedTuple):
     classes: Categorical[str | None]
 
 
+class _Alone(NamedTuple):
+    """Rows that need no pairing."""
+
+    batch: Batch
+
+
 @dataclass(frozen=True)
 class _Pairing:
     plan: Plan
     numeric: bool
     shards: int
 
+    def widened(self, batch: Batch) -> Batch:
+        """Each row with its own model's score alone."""
+        head, batch = self.plan.head, _in_range(self.plan, batch)
+        own, models, scores = (
+            self._own(batch),
+            models_in(batch, self.plan).pruned(),
+            batch.array(head.score[0]),
+        )
+        if {*models.values} - {*head.scored_models}:
+            raise InputChangedError("the predictions changed while they were paired")
+        columns = {
+            head.score_column(model): scores.take(
+                pa.array(np.arange(len(batch)), mask=models.expand(model.__ne__, np.bool_))
+            )
+            for model in head.scored_models
+        }
+        filtered = Counter({"": batch.filtered.total()} if batch.filtered else {})
+        return replace(own, columns=own.columns | columns, filtered=filtered)
+
     def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         plan = self.plan
-        needed = plan.without("model_column", "where").reading.columns
-        for batch in map(partial(_in_range, plan), batches):
-            ids, models = self._ids(batch), models_in(batch, plan)
-            columns = {name: batch.columns[name] for name in needed}
-            own = Batch(columns, batch.file, Categorical.constant("", len(batch)))
-            if batch.filtered:
-                nothing = own.take(np.empty(0, np.int64))
-                yield Shuffle(0, replace(nothing, filtered=Counter({"": batch.filtered.total()})))
+        for turn, batch in enumerate(map(partial(_in_range, plan), batches), task_index()):
+            ids, models, own = self._ids(batch), models_in(batch, plan), self._own(batch)
+            is_alone = models.expand(plan.unpaired.__contains__, np.bool_)
+            if plan.unpaired:  # whose comparison also has the baseline's rows that lack an id
+                is_alone |= nulls_of(ids) & models.expand(plan.head.first_model.__eq__, np.bool_)
+            if batch.filtered or is_alone.any():
+                yield Shuffle(
+                    turn % self.shards, _Alone(self.widened(batch.take(np.flatnonzero(is_alone))).pruned())
+                )
             classes = self._classes(batch)
             scores = self._scores(batch, None if plan.joins_labels else classes)
             for code, of_model in rows_by_code(models.codes, len(models.values)):
-                model = models.values[code]
+                if (model := models.values[code]) in plan.unpaired:
+                    continue
                 whole = own if model == plan.head.baseline else _Scores(model, ids, scores, classes)
                 yield from by_id(ids.take(of_model), self.shards, partial(_part_of, whole, of_model))
 
@@ -126,16 +161,20 @@ class _Pairing:
             by_types: dict[object, list[Batch]] = defaultdict(list)
             by_model: dict[str, list[_Scores]] = defaultdict(list)
             for body in bodies:
-                (by_types[body.types] if isinstance(body, Batch) else by_model[body.model]).append(body)
+                if isinstance(body, _Alone):
+                    yield body.batch
+                else:
+                    (by_types[body.types] if isinstance(body, Batch) else by_model[body.model]).append(body)
             if by_model.keys() - {*self.plan.head.scored_models}:
                 raise InputChangedError("the predictions changed while they were paired")
             batches = list(map(Batch.concat, by_types.values()))
             challengers = {model: _joined(parts) for model, parts in by_model.items()}
             ids = list(map(self._ids, batches))
-            if ids:
-                self._require_unique(self.plan.head.first_model, pa.concat_arrays(ids))
-            for model, scores in challengers.items():
-                self._require_unique(model, scores.ids)
+            for model, scores in challengers.items() if ids else ():
+                self._require_unique(
+                    self.plan.head.first_model, of_baseline := pa.concat_arrays(ids), scores.ids
+                )
+                self._require_unique(model, scores.ids, of_baseline)
             yield from (self._side_by_side(*pair, challengers) for pair in zip(batches, ids, strict=True))
 
     def _side_by_side(self, batch: Batch, ids: pa.Array, challengers: dict[str, _Scores]) -> Batch:
@@ -155,14 +194,23 @@ class _Pairing:
         columns = {head.score_column(model): column for model, column in scores.items()}
         return replace(batch, columns=batch.columns | columns)
 
-    def _require_unique(self, model: str, ids: pa.Array) -> None:
+    def _require_unique(self, model: str, ids: pa.Array, others: pa.Array) -> None:
+        """Ids that the other model lacks may repeat, as users do in an arm of an A/B test."""
         counts = pc.value_counts(ids)
-        if len(counts) < len(ids):
-            example = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
+        repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        if len(repeated) and len(shared := repeated.filter(pc.is_in(repeated, others))):
+            example = shared[0].as_py()
             raise InputError(
                 f"{quoted(model)} has several rows with the id {shown(example)}, so they cannot be paired. "
-                "Add the columns that tell them apart to --id, or leave repeats out with --where"
+                "Add the columns that tell them apart to --id, or leave repeats out with --where. "
+                "To compare the models unpaired, give no --id"
             )
+
+    def _own(self, batch: Batch) -> Batch:
+        columns = {
+            name: batch.columns[name] for name in self.plan.without("model_column", "where").reading.columns
+        }
+        return Batch(columns, batch.file, Categorical.constant("", len(batch)))
 
     def _ids(self, batch: Batch) -> pa.Array:
         ids = ids_of(batch, self.plan.joining.id_columns, self.plan.limits)

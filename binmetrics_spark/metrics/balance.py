@@ -2,34 +2,50 @@
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, at_least, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, at_least
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.state import add_pairs
 from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.intervals import rate_noise
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.registry import Estimate, metric, rate_estimate
+from binmetrics_spark.metrics.registry import metric
 
 
-@metric("balance", better="neither")
-def positive_rate(m: MetricInput) -> Estimate:
+@metric("balance", better="neither", noise=lambda m: rate_noise(m.classes, m.class_squares))
+def positive_rate(m: MetricInput) -> Floats:
     """The share of labelled rows that are positive."""
-    return rate_estimate(m.classes, m.class_squares, m)
+    return m.classes.value
 
 
-@metric("balance", better="neither")
+def _largest_class(m: MetricInput) -> tuple[Rate, Rate]:
+    """Its weight and its squares, against those of the others."""
+    sums = np.array([m.classes, m.class_squares])
+    largest = np.where(m.classes.hits > m.classes.misses, sums, sums[:, ::-1])
+    for row, pairs in enumerate(() if m.is_binary else m.counts.class_pairs):
+        by_class = sorted(add_pairs({(actual, ""): both} for (actual, _), both in pairs.items()).values())
+        if by_class:
+            largest[:, 0, row], largest[:, 1, row] = by_class[-1], np.sum(by_class[:-1], axis=0)
+    return Rate(*largest[0]), Rate(*largest[1])
+
+
+@metric("balance", better="neither", noise=lambda m: rate_noise(*m.once(_largest_class)))
 def majority_accuracy(m: MetricInput) -> Floats:
     """The accuracy of always predicting the largest class."""
-    largest = np.maximum(*m.classes)
-    for row, pairs in enumerate(m.counts.class_pairs):
-        if pairs and not m.is_binary:
-            by_class = dict.fromkeys((actual for actual, _ in pairs), 0.0)
-            for (actual, _), (weight, _) in pairs.items():
-                by_class[actual] += weight
-            largest[row] = max(by_class.values())
-    return ratio(largest, m.labelled_weight)
+    return m.once(_largest_class)[0].value
 
 
-@metric("balance", better="higher", undefined="no valid rows")
+def labelled_with_squares(m: MetricInput) -> tuple[Rate, Rate]:
+    sums, kept = m.counts.sums, m.head.negatives_kept
+    return labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
+
+
+@metric(
+    "balance",
+    better="higher",
+    undefined="no valid rows",
+    noise=lambda m: rate_noise(*labelled_with_squares(m)),
+)
 def label_coverage(m: MetricInput) -> Floats:
     """The share of valid rows that have a label."""
     return labelled_rate(m.counts.sums["weights"], m.head.negatives_kept).value

@@ -7,7 +7,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.curve import Curve
-from binmetrics_spark.metrics.intervals import Interval, wilson
+from binmetrics_spark.metrics.intervals import Interval, rate_noise
 
 _MOST_CROSSINGS = 20
 _ROUNDING = 1e-9
@@ -32,9 +32,12 @@ class _Line(NamedTuple):
         return cls(np.append(0, curve.fpr[0]), np.append(0, curve.tpr[0]), (curve.low == curve.high)[0])
 
 
-def compare_curves(model: Curve, baseline: Curve, confidence: float) -> Dominance:
-    """Each curve is of one group. A lead counts only if no order inside the bins could undo it."""
-    if not (model.all_positives.item() and model.all_negatives.item()):
+def compare_curves(model: Curve, baseline: Curve, z: float) -> Dominance:
+    """Each curve is of one group. A lead counts only if no order inside the bins could undo it.
+
+    It is clear beyond `z` standard errors of independent rows, and never if that is NaN.
+    """
+    if not all(curve.all_positives.item() and curve.all_negatives.item() for curve in (model, baseline)):
         return Dominance(None, [])
     at, lead = _leads(_Line.of(model), _Line.of(baseline))
     if not len(lead):
@@ -46,16 +49,13 @@ def compare_curves(model: Curve, baseline: Curve, confidence: float) -> Dominanc
     # Where there are many, report those that end the widest leads.
     widest = np.maximum.reduceat(np.abs(lead), np.append(0, flips + 1))
     notable = np.argsort(-np.maximum(widest[:-1], widest[1:]), kind="stable")[:_MOST_CROSSINGS]
-    return Dominance(
-        "crosses", np.sort(crossings[notable]).tolist(), _clear_leads(model, baseline, confidence)
-    )
+    leads = None if np.isnan(z) else _clear_leads(model, baseline, z)
+    return Dominance("crosses", np.sort(crossings[notable]).tolist(), leads)
 
 
-def _clear_leads(model: Curve, baseline: Curve, confidence: float) -> tuple[float, float] | None:
+def _clear_leads(model: Curve, baseline: Curve, z: float) -> tuple[float, float] | None:
     """A lead is clear where the curves' bands part. Ignoring the pairing pays for searching every rate."""
-    (model_low, model_high), (baseline_low, baseline_high) = (
-        _band(curve, confidence) for curve in (model, baseline)
-    )
+    (model_low, model_high), (baseline_low, baseline_high) = (_band(curve, z) for curve in (model, baseline))
     places = []
     for floor, ceiling in ((model_low, baseline_high), (baseline_low, model_high)):
         at, lead = _leads(floor, ceiling)
@@ -65,7 +65,7 @@ def _clear_leads(model: Curve, baseline: Curve, confidence: float) -> tuple[floa
     return places[0], places[1]
 
 
-def _band(curve: Curve, confidence: float) -> tuple[_Line, _Line]:
+def _band(curve: Curve, z: float) -> tuple[_Line, _Line]:
     """The lines through the worst and the best corner of each point's two intervals."""
     line = _Line.of(curve)
 
@@ -73,7 +73,7 @@ def _band(curve: Curve, confidence: float) -> tuple[_Line, _Line]:
         # One effective size for all points, so that the ends rise with the rate.
         rows = weights.sum() ** 2 / squares.sum()
         rate = Rate(rows * rates, rows * (1 - rates))
-        return wilson(rate, rate, confidence)
+        return rate_noise(rate, rate).within(z)
 
     def completed(fpr: Floats, tpr: Floats) -> _Line:
         return _Line(np.r_[0, fpr, 1], np.r_[0, tpr, 1], np.r_[True, line.is_tie, True])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, at_least, ratio
-from binmetrics_spark.metrics.intervals import Share, critical_z
+from binmetrics_spark.metrics.intervals import LEAST_FREEDOM, Design, Share
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.probability import (
     calibration_ratio,
@@ -15,7 +15,13 @@ from binmetrics_spark.metrics.probability import (
     share_given_scores,
 )
 from binmetrics_spark.metrics.registry import confusion_share
-from binmetrics_spark.metrics.threshold import flagged_share, fpr, precision, recall
+from binmetrics_spark.metrics.threshold import (
+    flagged_with_squares,
+    fpr,
+    precision,
+    predicted_positive_rate,
+    recall,
+)
 from binmetrics_spark.plan import Measuring, Plan
 
 CALIBRATION = "calibration_ratio"
@@ -46,6 +52,8 @@ class Measured(NamedTuple):
     size: Floats  # of `RESTS_ON`, in effective rows
     share: Floats  # with `rows`, the `Share` that its interval comes from
     rows: Floats
+    effect: Floats  # with `freedom`, its `Design`
+    freedom: Floats
 
 
 class Gap(NamedTuple):
@@ -72,16 +80,21 @@ def absence(criterion: str, plan: Plan) -> str | None:
 
 
 def measure(m: MetricInput, has_scores: bool) -> dict[str, Measured]:
-    shares = {"flagged_rate": flagged_share(m)}
+    shares = {"flagged_rate": confusion_share(predicted_positive_rate, m, flagged_with_squares(m))}
     shares |= {formula.__name__: confusion_share(formula, m) for formula in (recall, fpr, precision)}
-    found = {name: Measured(share.value, share.rows, *share) for name, share in shares.items()}
+    found = {
+        name: Measured(*np.broadcast_arrays(share.value, share.rows, *share, *m.design(name)))
+        for name, share in shares.items()
+    }
     if has_scores:
         mean_score = np.where(m.are_probabilities, ratio(expected_positives(m), m.labelled_weight), np.nan)
         # A group is not small for lacking the positives that its scores predict. Its ratio is infinite.
         size = np.fmax(shares["recall"].rows[:, 0], shares["fpr"].rows[:, 0] * mean_score)
-        value = np.where((m.classes.hits == 0) & (mean_score > 0), np.inf, calibration_ratio(m).value)
+        value = np.where((m.classes.hits == 0) & (mean_score > 0), np.inf, calibration_ratio(m))
         columns = (np.where(m.are_probabilities, value, np.nan), size, *share_given_scores(m))
-        found[CALIBRATION] = Measured(*(column[:, None] for column in columns))
+        found[CALIBRATION] = Measured(
+            *(column[:, None] for column in np.broadcast_arrays(*columns, *m.design(CALIBRATION)))
+        )
     return found
 
 
@@ -96,16 +109,25 @@ def gaps(metrics: dict[str, Measured], measuring: Measuring) -> dict[str, Gap]:
     """
     sizes = np.array([is_judged(measured, measuring).sum(axis=0) for measured in metrics.values()])
     pairs = np.maximum((sizes * (sizes - 1) // 2).sum(axis=0), 1)
-    z = np.array([critical_z(1 - (1 - measuring.confidence) / number) for number in pairs.tolist()])
-    differences, ratios = zip(*(_gaps_in(*named, z, measuring) for named in metrics.items()), strict=True)
-    return {"difference": _worst(differences, 1), "ratio": _worst(ratios, -1)}
+    levels = 1 - (1 - measuring.confidence) / pairs
+    differences, ratios = zip(
+        *(_gaps_in(*named, levels, measuring) for named in metrics.items()), strict=True
+    )
+    is_known = np.all([least_freedom(each, measuring) >= LEAST_FREEDOM for each in metrics.values()], axis=0)
+    return {"difference": _worst(differences, 1, is_known), "ratio": _worst(ratios, -1, is_known)}
 
 
-def _gaps_in(name: str, measured: Measured, z: Floats, measuring: Measuring) -> tuple[Gap, Gap]:
+def least_freedom(measured: Measured, measuring: Measuring) -> Floats:
+    """Among the groups that are judged, for each threshold. NaN where history has no units."""
+    return np.asarray(np.where(is_judged(measured, measuring), measured.freedom, np.inf).min(axis=0))
+
+
+def _gaps_in(name: str, measured: Measured, levels: Floats, measuring: Measuring) -> tuple[Gap, Gap]:
     """A pair's interval joins its groups' own: Newcombe's for a difference, Donner and Zou's for a ratio."""
     judged = is_judged(measured, measuring)
     judged &= ~(judged & np.isinf(measured.value)).any(axis=0)
     value, share = np.where(judged, measured.value, np.nan), Share(measured.share, measured.rows)
+    z = Design(measured.effect, measured.freedom).critical(levels)
     low, high = ratio_interval(value, share, z) if name == CALIBRATION else share.within(z)
     # The lower end for each group against each other. The upper end is that of the opposite pair.
     one, other, one_low, other_high = value[:, None], value[None], low[:, None], high[None]
@@ -113,7 +135,7 @@ def _gaps_in(name: str, measured: Measured, z: Floats, measuring: Measuring) -> 
     minus = one - other - np.hypot(one - one_low, other_high - other)
     top, bottom = one_low * (2 * one - one_low), other_high * (2 * other - other_high)
     over = np.nan_to_num(ratio(top, one * other + np.sqrt(np.maximum((one * other) ** 2 - top * bottom, 0))))
-    minus, over = (np.where(is_pair, ends, np.nan).reshape(-1, len(z)) for ends in (minus, over))
+    minus, over = (np.where(is_pair, ends, np.nan).reshape(-1, len(levels)) for ends in (minus, over))
 
     lowest = np.where(judged, value, np.inf).argmin(axis=0)
     highest = len(value) - 1 - np.where(judged, value, -np.inf)[::-1].argmax(axis=0)  # another, in a tie
@@ -127,7 +149,7 @@ def _gaps_in(name: str, measured: Measured, z: Floats, measuring: Measuring) -> 
     )
 
 
-def _worst(found: Sequence[Gap], sign: int) -> Gap:
+def _worst(found: Sequence[Gap], sign: int, has_interval: Bools) -> Gap:
     """Each end by itself, and the groups of the worst value. A rate that is 0 in all groups has no gap."""
     stacked = Gap(*map(np.array, zip(*found, strict=True)))
     value, *ends = (sign * np.fmax.reduce(sign * numbers) for numbers in stacked[:3])
@@ -135,6 +157,6 @@ def _worst(found: Sequence[Gap], sign: int) -> Gap:
     worst = np.nan_to_num(sign * stacked.value, nan=-np.inf).argmax(axis=0)
     return Gap(
         value,
-        *(np.where(np.isnan(value), np.nan, end) for end in ends),
+        *(np.where(np.isnan(value) | ~has_interval, np.nan, end) for end in ends),
         *(np.choose(worst, numbers) for numbers in stacked[3:]),
     )

@@ -1,10 +1,10 @@
 """What is known of a block of groups: the one argument of every metric."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,14 +12,17 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.kernel import amounts_name
+from binmetrics_spark.counts.kernel import amounts_names
 from binmetrics_spark.counts.restating import Gaps, by_thresholds_met
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics.areas import Areas, measure_areas
 from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
 from binmetrics_spark.metrics.curve import BestCase, Curve, corner_starts
+from binmetrics_spark.metrics.intervals import Design
 from binmetrics_spark.plan import Head, Measuring
+
+T = TypeVar("T")
 
 
 class ClassBins(NamedTuple):
@@ -49,6 +52,21 @@ class MetricInput:
     exact_areas: Areas | None = None
     short_windows: Mapping[tuple[str, str], int] = field(default_factory=dict)  # (grain, period) -> days
     gaps: Gaps = field(default_factory=Gaps)
+
+    def once(self, formula: Callable[["MetricInput"], T]) -> T:
+        """For what several metrics need."""
+        if formula not in self._found:
+            self._found[formula] = formula(self)
+        found: T = self._found[formula]
+        return found
+
+    @cached_property
+    def _found(self) -> dict[object, Any]:
+        return {}
+
+    def design(self, name: str) -> Design:
+        """Of a metric. With `unit`, `jackknife.with_designs` has put it among the sums."""
+        return Design(*np.moveaxis(self.counts.sums[f"design_{name}"], -1, 0)) if self.head.unit else Design()
 
     @cached_property
     def curve(self) -> Curve:
@@ -98,9 +116,13 @@ class MetricInput:
 
     @cached_property
     def amounts(self) -> Confusion:
-        amounts = Confusion.at_thresholds(self.counts.sums[amounts_name(self.head)])
+        amounts = Confusion.at_thresholds(self.counts.sums[amounts_names(self.head)[0]])
         is_unknown = self.counts.sum("lacks_amounts", self.head.most_thresholds) > 0
         return Confusion(*(np.where(is_unknown, np.nan, cell) for cell in vars(amounts).values()))
+
+    @property
+    def amount_squares(self) -> Confusion:
+        return Confusion.at_thresholds(self.counts.sums[amounts_names(self.head)[1]])
 
     @cached_property
     def extremes(self) -> list["MetricInput"]:

@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, fdtrc, logit
 
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import EPSILON
+from binmetrics_spark.metrics.intervals import student_p_value
 from binmetrics_spark.metrics.metric_input import mean_scores
 
 SUMS = ("negatives", "positives", "negative_squares", "positive_squares", "score_sum")
@@ -48,10 +49,15 @@ class Saving(NamedTuple):
         """By about what factor a typical row's odds are off."""
         return math.exp(min(math.sqrt(2 * self.total / information), 100)) if information > 0 else 1.0
 
-    def p_value(self, dispersion: "Saving") -> float:
-        """The likelihood ratio tests of a shift alone and of both, which share the error rate."""
+    def p_value(self, dispersion: "Saving", freedom: float) -> float:
+        """The likelihood ratio tests of a shift alone and of both, which share the error rate.
+
+        `freedom` is that of the dispersion: infinite if it is known.
+        """
         shift, slope = (saved / unit for saved, unit in zip(self, dispersion, strict=True))
-        return min(1.0, 2 * math.erfc(math.sqrt(shift)), 2 * math.exp(-shift - slope))
+        alone = float(student_p_value(np.sqrt(2 * shift), freedom))
+        both = math.exp(-shift - slope) if math.isinf(freedom) else float(fdtrc(2, freedom, shift + slope))
+        return min(1.0, 2 * alone, 2 * both)
 
 
 @dataclass(frozen=True)

@@ -2,37 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar, cast
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.intervals import Interval, Share, critical_z, wilson
+from binmetrics_spark.metrics.intervals import Interval, Noise, Share, normal_noise, rate_variance
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Head, Measuring
 
 Kind = Literal["threshold", "ranking", "probability", "balance", "classes"]
 Better = Literal["higher", "lower", "neither"]
-
-
-class Estimate(NamedTuple):
-    """Arrays have one row per group and, for threshold metrics, one column per threshold."""
-
-    value: Floats
-    interval: Interval | None = None
-    bounds: Interval | None = None
+NoiseFormula = Callable[[MetricInput], Noise]
+BoundsFormula = Callable[[MetricInput], Interval]
+RateFormula = Callable[[Confusion], Rate]
 
 
 @dataclass(frozen=True)
 class Metric:
+    """Arrays have one row per group and, for threshold metrics, one column per threshold."""
+
     name: str
     description: str
     kind: Kind
     better: Better
-    undefined: str  # why the value can be NULL
-    needs: str | None  # a setting without which the metric is left out
-    estimate: Callable[[MetricInput], Estimate]
+    formula: Callable[[MetricInput], Floats]
+    undefined: str = ""  # why the value can be NULL
+    needs: str | None = None  # a setting without which the metric is left out
+    noise_formula: NoiseFormula | None = None  # without one, only `unit` gives it an interval
+    bounds: BoundsFormula | None = None  # where the bins leave the value uncertain
+    is_count: bool = False  # of these rows, and so no estimate of anything
 
     def absence(self, head: Head, measuring: Measuring) -> str | None:
         """Why a run with these settings leaves it out."""
@@ -42,72 +43,76 @@ class Metric:
             return "is for probabilities, which `lower_is_positive` rules out"
         return None
 
+    def value(self, m: MetricInput) -> Floats:
+        value = m.once(self.formula)
+        return np.where(m.are_probabilities, value, np.nan) if self.kind == "probability" else value
+
+    def noise(self, m: MetricInput) -> Noise:
+        if self.noise_formula:
+            return m.once(self.noise_formula)
+        # Against a variance of 1, the design effect is the jackknife's variance itself.
+        value = self.value(m)
+        return normal_noise(value, np.full(value.shape, 1.0 if m.head.unit and not self.is_count else np.nan))
+
+    def interval(self, m: MetricInput) -> Interval:
+        value, critical = self.value(m), m.design(self.name).critical(m.measuring.confidence)
+        low, high = self.noise(m).within(critical)
+        is_known = ~np.isnan(low + high + critical)
+        return np.where(is_known, np.minimum(low, value), np.nan), np.where(
+            is_known, np.maximum(high, value), np.nan
+        )
+
 
 METRICS: dict[str, Metric] = {}
 
-RateFormula = Callable[[Confusion], Rate]
-Formula = TypeVar("Formula", bound=Callable[..., object])
-
 
 def metric(
-    kind: Kind, better: Better, undefined: str = "", needs: str | None = None
-) -> Callable[[Formula], Formula]:
-    """Register a function of `MetricInput` that returns an array or an `Estimate`."""
+    kind: Kind,
+    better: Better,
+    undefined: str = "",
+    needs: str | None = None,
+    noise: NoiseFormula | None = None,
+    bounds: BoundsFormula | None = None,
+    is_count: bool = False,
+) -> Callable[[Callable[[MetricInput], Floats]], Callable[[MetricInput], Floats]]:
+    """Register a function of `MetricInput`."""
 
-    def register(formula: Formula) -> Formula:
-        _add(formula, kind, better, undefined, needs, formula)
+    def register(formula: Callable[[MetricInput], Floats]) -> Callable[[MetricInput], Floats]:
+        name, description = formula.__name__, _description(formula)
+        METRICS[name] = Metric(
+            name, description, kind, better, formula, undefined, needs, noise, bounds, is_count
+        )
         return formula
 
     return register
 
 
-def threshold_metric(better: Better, undefined: str = "") -> Callable[[Formula], Formula]:
-    """Register a function of a `Confusion`. One that returns a `Rate` gets Wilson's interval."""
+def threshold_metric(better: Better, undefined: str = "") -> Callable[[RateFormula], RateFormula]:
+    """Register a rate of the cells of a `Confusion`. It gets Wilson's interval."""
 
-    def register(formula: Formula) -> Formula:
-        def estimate(inputs: MetricInput) -> object:
-            value = formula(inputs.confusion)
-            if isinstance(value, Rate):
-                return Estimate(value.value, confusion_interval(cast("RateFormula", formula), inputs))
-            return value
+    def register(rate: RateFormula) -> RateFormula:
+        def formula(m: MetricInput) -> Floats:
+            return rate(m.confusion).value
 
-        _add(formula, "threshold", better, undefined, None, estimate)
-        return formula
+        name, noise = rate.__name__, partial(confusion_noise, rate)
+        METRICS[name] = Metric(name, _description(rate), "threshold", better, formula, undefined, None, noise)
+        return rate
 
     return register
 
 
-def rate_estimate(rate: Rate, squares: Rate, inputs: MetricInput) -> Estimate:
-    return Estimate(rate.value, wilson(rate, squares, inputs.measuring.confidence))
+def confusion_noise(formula: RateFormula, m: MetricInput, counted: tuple[Rate, Rate] | None = None) -> Noise:
+    counted = counted or (formula(m.confusion), formula(m.confusion_squares))
+    return Noise(rate_variance(*counted), confusion_share(formula, m, counted).within)
 
 
-def confusion_interval(formula: RateFormula, inputs: MetricInput) -> Interval:
-    return confusion_share(formula, inputs).within(critical_z(inputs.measuring.confidence))
-
-
-def confusion_share(
-    formula: RateFormula, inputs: MetricInput, counted: tuple[Rate, Rate] | None = None
-) -> Share:
+def confusion_share(formula: RateFormula, m: MetricInput, counted: tuple[Rate, Rate] | None = None) -> Share:
     """Of a rate of confusion cells. `counted` gives its weights and squares if other rows count too."""
-    rate, squares = counted or (formula(inputs.confusion), formula(inputs.confusion_squares))
-    unseen_weights, unseen_squares = map(formula, inputs.unseen_confusion)
+    rate, squares = counted or (formula(m.confusion), formula(m.confusion_squares))
+    unseen_weights, unseen_squares = map(formula, m.unseen_confusion)
     hit, miss = ratio(np.add(squares, unseen_squares), np.add(rate, unseen_weights))
     return Share(rate.value, ratio(rate.hits + rate.misses, hit * (1 - rate.value) + miss * rate.value))
 
 
-def _add(
-    formula: Callable[[Confusion], object] | Callable[[MetricInput], object],
-    kind: Kind,
-    better: Better,
-    undefined: str,
-    needs: str | None,
-    compute: Callable[[MetricInput], object],
-) -> None:
-    def estimate(inputs: MetricInput) -> Estimate:
-        result = compute(inputs)
-        return result if isinstance(result, Estimate) else Estimate(result)  # type: ignore[arg-type]
-
-    description = " ".join((formula.__doc__ or "").split())
-    METRICS[formula.__name__] = Metric(
-        formula.__name__, description, kind, better, undefined, needs, estimate
-    )
+def _description(formula: object) -> str:
+    return " ".join((formula.__doc__ or "").split())

@@ -16,10 +16,12 @@ from binmetrics_spark.errors import (
     SettingsError,
     UnreachableError,
     log,
+    some,
 )
 from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.join.pairing import with_pairs
 from binmetrics_spark.join.source import with_labels
+from binmetrics_spark.pipeline.arms import UnpairedError
 from binmetrics_spark.pipeline.review import MisreadError
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
 from binmetrics_spark.plan import Head, Inferred, Plan
@@ -51,6 +53,9 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
         except MisreadError as error:
             log.info("%s; starting again", error.why)
             inferred = error.inferred
+        except UnpairedError as error:
+            log.info("%s served other rows than the baseline; starting again", some(sorted(error.models)))
+            plan = replace(plan, unpaired=error.models)
         except NeedsSparkError as error:
             engine = choose_engine(plan.settings, Choice("spark", str(error)))
         except UnreachableError as error:

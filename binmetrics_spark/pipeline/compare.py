@@ -1,15 +1,16 @@
 """Each challenger against the baseline. The paired test ranks every row twice: once for each model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import bundles
+from binmetrics_spark.counts.arrays import Floats, bundles
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.paired import Side, of_challenger, paired, side_of, without_unscored
@@ -20,50 +21,53 @@ from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import InputError, OutputError, SettingsError, quoted, warn
 from binmetrics_spark.exact.placements import placement_sums, verify_placed
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
+from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
 from binmetrics_spark.exact.rescan import Rescan
-from binmetrics_spark.metrics.curve import Curve
-from binmetrics_spark.metrics.differences import missed_variance
-from binmetrics_spark.metrics.dominance import Dominance, compare_curves
+from binmetrics_spark.metrics.areas import Areas
+from binmetrics_spark.metrics.jackknife import in_parts
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.pipeline.arms import Overlap, splits_of, warn_of_mix
 from binmetrics_spark.pipeline.counting import count_input
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
-from binmetrics_spark.plan import Head, Measuring, Plan
+from binmetrics_spark.plan import Head, Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.tables.building import TablePart
-from binmetrics_spark.tables.comparison_rows import comparison_table
+from binmetrics_spark.tables.comparison_rows import Compared, comparison_table
+from binmetrics_spark.tables.evaluation import blocks_of, wants_second_scan
 from binmetrics_spark.tables.reading import kept
 
-_HAS_ROWS, _TOTALS = "has_rows", "totals"
+_HAS_ROWS, _TOTALS, _SPLITS, _LARGE, _LOOSE = "has_rows", "totals", "splits", "large", "loose"
 _PERIOD_SHARDS, _GROUPS_AT_ONCE = 1024, 20_000
+
+ExactAreas = Mapping[Group, tuple[Floats, ...]]
 
 
 def compare(run: Transaction, source: Source) -> Run:
     plan, engine = source.plan, run.engine
     _require_matching_thresholds(plan.head)
     with source.reading():
-        to_count = partial(paired, head=plan.head, with_differences=True)
-        ledger, of_scan = count_input(run, source, plan, _scored, to_count)
+        to_count, overlap = partial(paired, head=plan.head, with_terms=True), Overlap(plan)
+        ledger, of_scan = count_input(run, source, plan, _scored, to_count, [overlap])
+        overlap.require_pairs()
         summary, finality, of_review = review(run, source, ledger)
         if plan.head.positives_only and plan.joining.label_window and not finality.has_closed:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
         rescan = Rescan(engine, source, ledger, summary, lambda rows: paired(_scored(rows), plan.head, False))
         collected = run.write_tables(_comparison(rescan), "ranking the rows")
     if not any(collected[_HAS_ROWS]):
-        advice = ". Check --id" if plan.head.model_column else ""
-        raise InputError(f"no labelled row has both the baseline's score and another{advice}")
+        problem = "the baseline and another model do not both have labelled rows"
+        raise InputError(
+            problem if plan.head.unpaired else "no labelled row has both the baseline's score and another"
+        )
+    overlap.warn_of_shared_units()
+    warn_of_mix(chain(*collected[_SPLITS]), plan)
     _warn_of_history(run, plan.settings)
     of_scan |= {"rows_read": sum(plan.head.paired_models.values())} if plan.head.paired_models else {}
     failures = _failures(chain(*collected[_TOTALS]), plan)
     return run.commit(plan, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
-
-
-class _Pairs(NamedTuple):
-    """Groups of the challengers, each beside the baseline's."""
-
-    sums: Counts[Group]
-    dominance: list[Dominance]
 
 
 def _require_matching_thresholds(head: Head) -> None:
@@ -86,58 +90,91 @@ def _comparison(rescan: Rescan) -> Dataset[TablePart | Collect]:
         merge_groups, engine, rescan.ledger, rescan.summary.calendar, plan, family=lambda group: group[1:]
     )
     ranges: dict[Group, Histograms] = {}
-    if rescan.summary.rows > plan.measuring.range_rows:
-        large = engine.collect(
-            merged(partial(_large_groups, plan.measuring.range_rows)), "merging the counts"
-        )
-        ranges = rescan.refine(dict(sorted(large, key=lambda pair: pair[0])))
-    pairs = merged(partial(_pairs, plan.measuring), more=placement_sums(rescan, ranges))
-    return pairs.shuffle(pairs.tasks).through(partial(_table, plan))
+    exact: ExactAreas = {}
+    if plan.head.unpaired or rescan.summary.rows > plan.measuring.range_rows:
+        found = engine.run(merged(partial(_to_sort, plan)), "merging the counts").collected
+        ranges = rescan.refine(dict(sorted(found[_LARGE], key=lambda pair: pair[0])))
+        exact = _exact_areas(rescan, Counts.concat(found[_LOOSE])) if found[_LOOSE] else {}
+    placed = placement_sums(rescan, ranges) if plan.head.paired_challengers else None
+    compared = merged(partial(_compared, plan, exact), more=placed)
+    return compared.shuffle(compared.tasks).through(partial(_table, plan))
 
 
-def _large_groups(range_rows: int, merged: Iterator[Counts[Group]]) -> Iterator[tuple[Group, Histograms]]:
-    for counts in merged:
-        for row in np.flatnonzero(counts.labelled_rows > range_rows).tolist():
-            yield counts.keys[row], plan_ranges(counts.labelled.group(row), range_rows)
+def _to_sort(plan: Plan, merged: Iterator[Counts[Group]]) -> Iterator[Collect]:
+    """Paired groups that are too large for one task, and unpaired ones that their bins leave uncertain."""
+    most = plan.measuring.range_rows
+    for block in chain.from_iterable(map(blocks_of, merged)):
+        if Side.of(block.keys[0].model).challenger not in plan.head.unpaired:
+            for row in np.flatnonzero(block.labelled_rows > most).tolist():
+                yield Collect(_LARGE, (block.keys[row], plan_ranges(block.labelled.group(row), most)))
+        elif (is_loose := wants_second_scan(inputs := MetricInput(block, plan.head, plan.measuring))).any():
+            yield Collect(_LOOSE, deferred(inputs, is_loose))
 
 
-def _pairs(measuring: Measuring, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle]:
+def _exact_areas(rescan: Rescan, loose: Counts[Group]) -> ExactAreas:
+    def areas_of(inputs: MetricInput) -> list[Collect]:
+        return [
+            Collect(_LOOSE, pair)
+            for pair in zip(inputs.counts.keys, zip(*inputs.areas, strict=True), strict=True)
+        ]
+
+    sorting = made_exact(rescan, loose, rescan.source.plan, areas_of)
+    found = rescan.engine.run(sorting, "sorting the scores for exact metrics").collected
+    require_finished(found, loose)
+    return dict(found[_LOOSE])
+
+
+def _compared(plan: Plan, exact: ExactAreas, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle | Collect]:
     """By period, because the p-values of a period's segments are adjusted together."""
-    for counts in merged:
-        row_of = {group: row for row, group in enumerate(counts.keys)}
-        by_shard = defaultdict(list)
-        for row, group in enumerate(counts.keys):
-            if not Side.of(group.model).is_baseline:
-                by_shard[shard_of((group.grain, group.period), _PERIOD_SHARDS)].append(row)
-        for shard, rows in by_shard.items():
-            own = counts.take(np.array(rows))
-            baselines = [row_of.get(side_of(group, True)) for group in own.keys]
-            if None in baselines:
+    for sides in chain.from_iterable(_sides(plan.head, counts) for counts in merged):
+        groups = list(map(of_challenger, sides[0].keys))
+        model, baseline = (
+            _with_exact_areas(MetricInput(side, plan.head, plan.measuring), exact) for side in sides
+        )
+        if plan.head.unit and groups[0].model in plan.head.unpaired:
+            yield Collect(_SPLITS, list(splits_of(groups, model, baseline)))
+        compared, by_shard = Compared.of(groups, model, baseline), defaultdict(list)
+        for row, group in enumerate(groups):
+            by_shard[shard_of((group.grain, group.period), _PERIOD_SHARDS)].append(row)
+        yield from (Shuffle(shard, compared.take(rows)) for shard, rows in by_shard.items())
+
+
+def _sides(head: Head, counts: Counts[Group]) -> Iterator[tuple[Counts[Group], Counts[Group]]]:
+    """Some groups of one challenger, and the same of its baseline. An arm that lacks one gets zeros."""
+    row_of = {group: row for row, group in enumerate(counts.keys)}
+    padded = Counts.concat([counts, Counts.of(counts.keys[:1], {})]) if head.unpaired else counts
+    for challenger in head.scored_models[1:]:
+        names = [Side(challenger, is_baseline).model for is_baseline in (False, True)]
+        groups = list(dict.fromkeys(side_of(group, False) for group in counts.keys if group.model in names))
+        for part in in_parts(len(groups)) if groups else ():
+            keys = [[groups[at]._replace(model=name) for at in part.tolist()] for name in names]
+            if challenger not in head.unpaired and not all(key in row_of for key in chain(*keys)):
                 raise changed_between_scans()
-            yield Shuffle(shard, _side_by_side(own, counts.take(np.array(baselines)), measuring))
+            new, old = (
+                padded.take(np.array([row_of.get(key, len(counts)) for key in own])).renamed(own)
+                for own in keys
+            )
+            for row in () if challenger in head.unpaired else range(len(new)):
+                sums = {name: values[row : row + 1] for name, values in new.sums.items()}
+                verify_placed(sums, [new.labelled.group(row), old.labelled.group(row)])
+            yield new, old
 
 
-def _side_by_side(challengers: Counts[Group], baselines: Counts[Group], measuring: Measuring) -> _Pairs:
-    outside, missed, dominance = [], [], []
-    for row in range(len(challengers)):
-        sides = [counts.labelled.group(row) for counts in (challengers, baselines)]
-        verify_placed({name: sums[row : row + 1] for name, sums in challengers.sums.items()}, sides)
-        curves = list(map(Curve.of, sides))
-        outside.append(sum(np.count_nonzero((bins.low < 0) | (bins.high > 1)) for bins in sides))
-        missed.append(missed_variance(curves))
-        dominance.append(compare_curves(curves[0], curves[1], measuring.confidence))
-    more = {"outside_unit_interval": np.array(outside, float), "missed_variance": np.concatenate(missed)}
-    return _Pairs(Counts.of(list(map(of_challenger, challengers.keys)), challengers.sums | more), dominance)
+def _with_exact_areas(inputs: MetricInput, exact: ExactAreas) -> MetricInput:
+    if exact.keys().isdisjoint(inputs.counts.keys):
+        return inputs
+    rows = (
+        exact.get(group, binned) for group, *binned in zip(inputs.counts.keys, *inputs.areas, strict=True)
+    )
+    return replace(inputs, exact_areas=Areas(*map(np.array, zip(*rows, strict=True))))
 
 
 def _table(plan: Plan, shards: Shards) -> Iterator[TablePart | Collect]:
     by_period = (list(parts) for _, parts in shards)
     for bundle in bundles(by_period, lambda parts: sum(len(part.sums) for part in parts), _GROUPS_AT_ONCE):
-        sums = Counts.concat([part.sums for part in chain(*bundle)])
-        dominance = [relation for part in chain(*bundle) for relation in part.dominance]
-        order = sorted(range(len(sums)), key=sums.keys.__getitem__)
-        yield Collect(_HAS_ROWS, bool(sums.labelled_rows.any()))
-        for part in comparison_table(sums.take(np.array(order)), [dominance[row] for row in order], plan):
+        compared = Compared.concat([*chain(*bundle)])
+        yield Collect(_HAS_ROWS, bool(compared.sums.sums["rows"].all(axis=1).any()))
+        for part in comparison_table(compared, plan):
             yield part
             totals = kept(part.rows, {"metric": ["roc_auc"], "segment": [ALL], "period": [ALL]})
             yield Collect(_TOTALS, totals.to_pylist())

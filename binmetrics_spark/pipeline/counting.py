@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.aggregator import CellAggregator
-from binmetrics_spark.counts.aggregators import sum_shapes
+from binmetrics_spark.counts.aggregators import aggregators_of, sum_shapes
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.compiled import load_loops
 from binmetrics_spark.counts.groups import Cell
@@ -184,12 +184,14 @@ def count_input(
     plan: Plan,
     validated: Callable[[Rows], Rows] = lambda rows: rows,
     to_count: Callable[[Rows], Rows] = lambda rows: rows,
+    others: Sequence[EntryAggregator[Any]] = (),
 ) -> tuple[Ledger, dict[str, Any]]:
     """For a job that builds on no earlier counts. Also its columns of `runs`."""
     entries = uncounted(source, {name: source.partitions[name] for name in source.in_range})
     # In the output, where there is one, because counts that an executor holds are lost with it.
-    profiler, cells = Profiler(plan), Stored(Kernel(plan), run.folders, to_count)
-    ledger = scan(run, source, [*entries.values()], [profiler, cells], plan, prepare=validated)
+    cells = [Stored(aggregator, run.folders, to_count) for aggregator in aggregators_of(plan, [Kernel])]
+    profiler = Profiler(plan)
+    ledger = scan(run, source, [*entries.values()], [profiler, *cells, *others], plan, prepare=validated)
     return ledger, profiler.columns | {"files_read": ledger.files}
 
 

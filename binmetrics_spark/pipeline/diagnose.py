@@ -28,7 +28,7 @@ from binmetrics_spark.store.ledger import Ledger
 def diagnose(run: Transaction, source: Source) -> Run:
     plan, engine = source.plan, run.engine
     with source.reading():
-        ledger, of_scan = count_input(run, source, plan.without("feature"))
+        ledger, of_scan = count_input(run, source, plan.without("feature", "unit"))
         summary, _, of_review = review(run, source, ledger)
         _warn_of_missing_labels(ledger, summary.calendar, plan)
         references = _references(run, ledger, summary.calendar, plan)

@@ -18,10 +18,11 @@ from binmetrics_spark.counts.weeks import Period, periods_in
 from binmetrics_spark.engine.dataset import Collect
 from binmetrics_spark.errors import counted, log, quoted, warn
 from binmetrics_spark.exact.group_auc import member_sums
-from binmetrics_spark.exact.ranks import deferred, exact_tables, require_finished
+from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.join.finality import last_of
 from binmetrics_spark.metrics.goals import Budgets, around_budgets
+from binmetrics_spark.metrics.jackknife import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.checking import final_periods, write_checks
 from binmetrics_spark.pipeline.merging import merge_groups
@@ -36,6 +37,7 @@ from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
 from binmetrics_spark.tables.fairness_rows import fairness_table, protected_groups
 from binmetrics_spark.tables.goal_rows import budgets_table
+from binmetrics_spark.tables.metric_rows import metrics_of_model
 
 
 def evaluate(run: Transaction, source: Source) -> Run:
@@ -104,7 +106,9 @@ def _make_exact(run: Transaction, rescan: Rescan, loose: Counts[Group], plan: Pl
         else "their AUC bounds exceed `tolerance`, or those of a goal do"
     )
     log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
-    finished = run.write_tables(exact_tables(rescan, loose, plan), "sorting the scores for exact metrics")
+    finished = run.write_tables(
+        made_exact(rescan, loose, plan, final_tables), "sorting the scores for exact metrics"
+    )
     require_finished(finished, loose)
 
 
@@ -146,6 +150,7 @@ class _Tables:
                 inputs = MetricInput(
                     block, head, measuring, self.is_binary, None, self.short_windows, self.gaps
                 )
+                inputs = with_designs(inputs, metrics_of_model(block.keys[0].model, inputs))
                 keys = Keys(block.keys, are_coded=self.codes_keys)
                 yield from self._of_counts(inputs, keys)
                 yield from _final_or_deferred(inputs, keys)

@@ -80,7 +80,7 @@ def _review_models(run: Transaction, head: Head, summary: InputSummary, ledger: 
         _require_named_models(run, head, {*(head.paired_models or rows_by_subject(ledger.stats, MODEL))})
     for model in head.shadow_models:
         scored, rows = summary.rows_by_model[model], (head.paired_models or {}).get(model, 0)
-        if scored < rows:
+        if scored < rows and model not in head.unpaired:
             warn(
                 "%s of the %s rows of %s are paired. The others have no score, or no row of %s with their id",
                 *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(head.first_model)),

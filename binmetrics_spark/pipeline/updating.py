@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from binmetrics_spark.counts.aggregators import AGGREGATORS
+from binmetrics_spark.counts.aggregators import aggregators_of
 from binmetrics_spark.counts.arrivals import LabelAges
 from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
 from binmetrics_spark.counts.rows import Status
@@ -48,7 +48,7 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     stamps = {file for entry in earlier.entries for file in entry.listing}
     to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
     profiler = Profiler(plan, frozenset(str(file.location) for file in to_read if stamp_of(file) in stamps))
-    cells = [Stored(kind(plan), run.folders) for kind in AGGREGATORS]
+    cells = [Stored(aggregator, run.folders) for aggregator in aggregators_of(plan)]
     fresh = scan(run, source, work.to_count, [profiler, *cells], without=work.counted_files)
     entries = _with_fresh_counts(run, source, work, fresh.entries)
     source.review_recount(last, entries)
@@ -177,7 +177,8 @@ def _with_fresh_counts(
         )
         for entry in map(entries.__getitem__, work.to_relabel)
     ]
-    by_age, plan = (Stored(LabelAges(source.plan), run.folders), source.plan.without("group", "amount"))
+    by_age = Stored(LabelAges(source.plan), run.folders)
+    plan = source.plan.without("group", "unit", "amount")
     relabelled = scan(run, source, to_relabel, [by_age], plan, doing="adding new labels to")
     return entries | {entry.partition: entry for entry in relabelled.entries}
 

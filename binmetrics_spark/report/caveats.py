@@ -9,9 +9,11 @@ from binmetrics_spark.counts.periods import GRAINS, WINDOW, build_calendar
 from binmetrics_spark.drift.timeline import build_timelines
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.errors import some
+from binmetrics_spark.metrics.jackknife import OF_UNLABELLED_TOO
 from binmetrics_spark.report import wording
+from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
-from binmetrics_spark.tables.metric_rows import OF_UNLABELLED_TOO
+from binmetrics_spark.settings import SCANS
 
 _TABLE_WITH_PERIODS = {"compare": "comparison", "monitor": "drift"}
 _FINAL_WITHOUT_LABELS = (*OF_UNLABELLED_TOO, "rows", "score_psi")
@@ -70,6 +72,22 @@ def data_of(view: View, job: str) -> str:
     """The end of a clause. Empty where the job had no periods."""
     span = wording.span(view.finest_periods(_TABLE_WITH_PERIODS[job])) if job in _TABLE_WITH_PERIODS else ""
     return f", on the data of {span}" if span else ""
+
+
+def independence(view: View, job: str | None = None) -> str:
+    """What the intervals and tests of one job, or of all, take to be independent."""
+    units = {name: view.settings_of(name).unit for name in view.runs if name in SCANS and job in (None, name)}
+    sentences = []
+    for unit in dict.fromkeys(units.values()):
+        jobs = [f"`{name}`" for name in units if units[name] == unit]
+        subject = "Intervals and tests" + f" of {' and '.join(jobs)}" * (len(jobs) < len(units))
+        sentences.append(
+            f"{subject} allow for rows that share their {visible(unit)}."
+            if unit
+            else f"{subject} take rows to be independent. If a user, card or patient has many rows, "
+            "name that column in `unit`."
+        )
+    return " ".join(sentences)
 
 
 def waits_for_labels(metric: str) -> bool:

@@ -6,13 +6,14 @@ The most extreme of thousands of values is nearly always that of a small segment
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
-from binmetrics_spark.metrics.intervals import critical_z
+from binmetrics_spark.metrics.intervals import Design, critical_z, student_p_value
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import is_provisional
 from binmetrics_spark.report.view import Row, View, rows_by
@@ -49,6 +50,10 @@ def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
     }
     for row in view.rows("calibration", grain=ALL, segment=empty):
         balances[row["model"]][row["segment"]]["expected"] += row["count"] * (row["mean_score"] or 0)
+    for row in view.rows(
+        "metrics", grain=ALL, metric="positive_rate", segment=empty if view.head.unit else ()
+    ):
+        balances[row["model"]][row["segment"]]["rate"] = row
 
     def tests_of(model: str) -> Iterator[Evidence]:
         for name, total in totals[model].items():
@@ -100,12 +105,25 @@ def _of_quality(view: View, rows: list[Row], balances: dict[str, Row], total: fl
         usual = min(total, float(np.average([row["value"] for row in members], weights=sizes)))
         for row, size in zip(members, sizes, strict=True):
             value = row["value"]
-            error = max(row["ci_upper"] - value, 1e-12) / critical_z(view.settings.confidence)
-            z = (usual - value) / error
+            z = _as_normal(row, (usual - value) / max(row["ci_upper"] - value, 1e-12) * _critical(view, row))
             if row["metric"] == "roc_auc":  # a few positives that lie together fake a narrow interval
                 z = math.copysign(min(abs(z), _deviance_z(value, usual, size)), z)
             fault = "ranked worse" if row["metric"] == "roc_auc" else "decided worse"
             yield Evidence(z, fault, row, usual, usual - value >= _LEAST_DROP)
+
+
+def _critical(view: View, row: Row) -> float:
+    """How many standard errors the row's interval reaches."""
+    freedom, confidence = row["degrees_of_freedom"], view.settings.confidence
+    return float(Design(1.0, freedom).critical(confidence)) if freedom else critical_z(confidence)
+
+
+def _as_normal(row: Row, statistic: float) -> float:
+    """An error that was measured on few units makes a large statistic less rare."""
+    if not row["degrees_of_freedom"]:
+        return statistic
+    p_value = float(student_p_value(np.array(statistic), row["degrees_of_freedom"]))
+    return math.copysign(NormalDist().inv_cdf(max(p_value / 2, 1e-300)), statistic)
 
 
 def _size(view: View, row: Row, balance: Row) -> float:
@@ -130,9 +148,14 @@ def _of_calibration(
     for row in (row for row in rows if row["n_rows"] is not None):  # format version 1 has no interval either
         balance = balances[row["segment"]]
         rate, value = balance["positive_rate"], row["value"]
+        measured = balance.get("rate", row)  # the row whose interval shows the noise
+        if view.head.unit and measured["ci_upper"] is None:
+            continue
         if rate == 0 and balance["expected"] > 0:
             value, mean_score = math.inf, balance["expected"] / balance["negative_weight"]
             size = balance["negative_weight"] / _positive_weight(view, balance, balances[ALL])
+            if view.head.unit:  # Wilson's formula for a rate of 0, backwards
+                size = min(size, _critical(view, measured) ** 2 * (1 / measured["ci_upper"] - 1))
         elif value is not None:
             mean_score, size = value * rate, _effective_rows(view, row, rate)
         else:
@@ -144,7 +167,7 @@ def _of_calibration(
         nearer = min(max(expected, rate - 0.5 / size), rate + 0.5 / size)
         fault = "scored too high" if value > usual else "scored too low"
         is_large = not usual / _LEAST_RATIO < value < usual * _LEAST_RATIO
-        yield Evidence(_deviance_z(nearer, expected, size), fault, row, usual, is_large)
+        yield Evidence(_as_normal(measured, _deviance_z(nearer, expected, size)), fault, row, usual, is_large)
 
 
 def _effective_rows(view: View, row: Row, rate: float) -> float:
@@ -152,9 +175,7 @@ def _effective_rows(view: View, row: Row, rate: float) -> float:
     if not row["value"]:
         return float(row["n_rows"])
     lowest = rate * row["value"] / row["ci_upper"]
-    return float(
-        lowest * (1 - lowest) * (critical_z(view.settings.confidence) / max(rate - lowest, 1e-15)) ** 2
-    )
+    return float(lowest * (1 - lowest) * (_critical(view, row) / max(rate - lowest, 1e-15)) ** 2)
 
 
 def _positive_weight(view: View, own: Row, total: Row) -> float:

@@ -30,6 +30,7 @@ Level = Literal[
     "fairness",
     "verdict",
     "paired",
+    "unpaired",
     "labels",
     "filtered",
     "ok",
@@ -46,6 +47,7 @@ LEVELS: dict[Level, str] = {
     "fairness": "Fairness",
     "verdict": "Verdict",
     "paired": "Paired",
+    "unpaired": "Unpaired",
     "labels": "Labels",
     "filtered": "Filtered",
     "ok": "OK",
@@ -93,7 +95,7 @@ def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) ->
         yield from _weak_spots(view)
     elif job == "compare":
         yield from (Finding("verdict", sentence) for sentence in verdict_sentences(view))
-        yield from (Finding("paired", sentence) for sentence in pairing_sentences(view))
+        yield from (Finding(*pairing) for pairing in pairing_sentences(view))
         yield from (Finding("failed", sentence) for sentence in run.get("failures") or ())
     else:
         yield from _drift(view, alerts or find_alerts(view))

@@ -39,7 +39,7 @@ class Figure(NamedTuple):
     @property
     def remark(self) -> str:
         """The small print."""
-        return ", ".join(filter(None, ["provisional" * self.is_provisional, self.note or self.interval]))
+        return ", ".join(filter(None, ["provisional" * self.is_provisional, self.interval, self.note]))
 
 
 class Matrix(NamedTuple):

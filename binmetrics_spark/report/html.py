@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import segments, wording
-from binmetrics_spark.report.caveats import caveat_of, provisional_coverage
+from binmetrics_spark.report.caveats import caveat_of, independence, provisional_coverage
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
 from binmetrics_spark.report.fairness import protected_columns
@@ -91,6 +91,7 @@ def render_report(tables: Tables) -> str:
         provisional=provisional_coverage(view),
         headlines=(models := headlines(view, most_classes=0)),
         notes=list(reading_notes(view, models)),
+        independence=independence(view),
         compared_at=compared_at,
         charts=charts,
         challengers=challengers(view),

@@ -1,5 +1,6 @@
 """A result in a notebook: a small fragment with no script, which takes on the notebook's colours."""
 
+from binmetrics_spark.report.caveats import independence
 from binmetrics_spark.report.findings import findings_of, shortlist
 from binmetrics_spark.report.headline import headlines, scope
 from binmetrics_spark.report.templating import render
@@ -20,4 +21,5 @@ def render_summary(tables: Tables) -> str:
         findings_left_out=len(rest),
         headlines=headlines(view, _MOST_CLASSES),
         level=view.level,
+        independence=independence(view),
     )

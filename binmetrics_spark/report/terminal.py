@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from binmetrics_spark.report import wording
+from binmetrics_spark.report.caveats import independence
 from binmetrics_spark.report.findings import Finding, findings_of, shortlist
 from binmetrics_spark.report.headline import Headline, headlines, scope
 from binmetrics_spark.report.view import View
@@ -41,13 +42,19 @@ def print_summary(tables: Tables, job: str, console: Console) -> None:
     if console.is_terminal:
         for headline in models:
             console.print(*_drawn(headline, view.level))
+        if models:
+            print_line(independence(view, job))
         console.print(_findings_table(findings))
     else:
         for headline in models:
             for line in _plain_lines(headline, view.level):
                 print_line(f"{headline.model}: {line}")
+        if models:
+            print_line(independence(view, job))
         for finding in findings:
             print_line(f"{finding.level}: {finding.text}")
+    if job in ("compare", "diagnose"):
+        print_line(independence(view, job))
     if rest:
         print_line(f"and {len(rest):,} more, which the report and the result tables list")
 

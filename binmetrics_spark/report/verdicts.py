@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.errors import counted, some
@@ -11,6 +11,7 @@ from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import data_of, is_stale
 from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.spelling import all_digits
+from binmetrics_spark.tables.comparison_rows import CURVES_CROSS
 
 _RELATIONS = {
     "better": "ranks better than",
@@ -22,7 +23,10 @@ _CURVES = {
     "dominated": " Its ROC curve is never above the other.",
     "indistinguishable": " The ROC curves cannot be told apart.",
 }
-_METRIC_ORDER = ("roc_auc", "average_precision", "precision", "recall", "log_loss", "brier", "accuracy")
+_METRIC_ORDER = (
+    *("roc_auc", "average_precision", "precision", "recall"),
+    *("log_loss", "normalized_entropy", "brier", "calibration_distance", "accuracy"),
+)
 _MOST_NAMED_SEGMENTS = 5
 
 
@@ -49,12 +53,21 @@ def verdict_sentences(view: View) -> Iterator[str]:
                 yield _overall(row, confidence) + _losses(view, row) + _curves(row) + _segments(segments)
 
 
-def pairing_sentences(view: View) -> Iterator[str]:
+def pairing_sentences(view: View) -> Iterator[tuple[Literal["paired", "unpaired"], str]]:
     data = "" if is_stale(view, "compare") else data_of(view, "compare")  # a stale job's prefix says it
+    settings = view.settings_of("compare")
     for row in _total_differences(view):
         if row["metric"] == "roc_auc":
             rows = counted(row["rows"], "labelled row")
-            yield f"{row['model']} and {row['baseline']} both scored {rows}{data}."
+            both = f"{row['model']} and {row['baseline']}"
+            if row["paired"] is not False:  # older comparisons have NULL
+                yield "paired", f"{both} both scored {rows}{data}."
+                continue
+            sentence = f"{both} served different rows, {rows} in all{data}. So they are compared unpaired, "
+            sentence += "which is fair only if the traffic was split at random."
+            if settings.model_column and not settings.id:
+                sentence += " If they scored the same requests, give --id."
+            yield "unpaired", sentence
 
 
 def compared_at(view: View, row: Row) -> str:
@@ -123,7 +136,7 @@ def _rank(row: Row) -> int:
 def _curves(row: Row) -> str:
     """Most curves cross somewhere by chance. The row has a note only where that is not all."""
     if row["verdict"] and row["note"]:
-        return f" Beyond noise, {row['note']}."
+        return f" {'Beyond noise,' if row['note'].startswith(CURVES_CROSS) else 'But'} {row['note']}."
     return _CURVES.get(row["roc_relation"], "")
 
 

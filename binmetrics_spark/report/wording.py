@@ -22,6 +22,7 @@ _TITLES = {
     "ks": "KS",
     "mcc": "MCC",
     "ece": "Calibration error",
+    "calibration_distance": "Calibration ratio's distance from 1",
     "npv": "Negative predictive value",
     "fpr": "False positive rate",
     "fnr": "False negative rate",

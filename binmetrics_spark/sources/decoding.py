@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrays import Floats, Hashes
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, NULL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
@@ -26,6 +26,7 @@ from binmetrics_spark.sources.values import (
     rounded_to,
     spelled,
     texts_of,
+    unit_hashes,
 )
 from binmetrics_spark.sources.vectors import positive_element
 
@@ -60,6 +61,7 @@ def decode(batch: Batch, plan: Plan) -> Rows:
         _amounts(batch, head.amount) if head.amount and "amount" not in plan.unread else None,
         written if spellings_matter(head) and not joined else None,
         joined and joined.arrivals,
+        _units(batch, head.unit or "") if plan.reads_units else None,
     )
     return without_unscored(rows, head.shadow_models)
 
@@ -172,6 +174,11 @@ def _amounts(batch: Batch, name: str) -> Floats:
 def _members(batch: Batch, name: str) -> pa.Array:
     with batch.reading(name):
         return spelled(batch.array(name))
+
+
+def _units(batch: Batch, name: str) -> Hashes:
+    with batch.reading(name):
+        return unit_hashes(batch.array(name))
 
 
 def _segments(batch: Batch, columns: tuple[str, ...], plan: Plan) -> Categorical[str]:

@@ -1,10 +1,13 @@
-"""Files of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column."""
+"""Files of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column.
+
+The counts by bucket follow as further rows, each with its `bucket`, and the row of its cell as `owner`.
+"""
 
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +15,12 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.aggregators import sum_shapes
 from binmetrics_spark.counts.arrays import Floats, Ints
+from binmetrics_spark.counts.buckets import units_name
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms, Packed
 from binmetrics_spark.counts.restating import restated
 from binmetrics_spark.counts.rows import FIRST_INVALID
-from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.state import Buckets, Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.filesystems.paths import StoragePath
@@ -81,7 +85,8 @@ def read_state_files(
             sums[name] = np.full((len(counts), *shapes[name]), 0.0 if name in owner.sums else np.nan)
         if owner.is_expired:
             sums["expired_rows"] = sums["rows"][:, :FIRST_INVALID]
-        return replace(counts, sums=sums)
+        has_buckets = units_name(plan.head) in shapes.keys() & (owner.sums | counts.sums.keys())
+        return replace(counts, sums=sums, buckets=counts.buckets if has_buckets else None)
 
     def of_owners(state_file: StateFile, owners: _Owners) -> Counts[Cell]:
         parts = [as_wanted(_cells_in(state_file.counts, places), owner) for owner, places in owners.items()]
@@ -182,6 +187,12 @@ def damaged_state_files(engine: Engine, ledger: Ledger) -> set[str]:
 def save_state_file(run: RunFolders, counts: Counts[Cell]) -> str:
     """Returns the file's path below the folder of counts."""
     columns = {name: pa.array([key[at] for key in counts.keys]) for at, name in enumerate(Cell._fields)}
+    if buckets := counts.buckets:
+        cells, rows = pa.nulls(len(counts), pa.int64()), np.append(np.arange(len(counts)), buckets.owners)
+        columns = {name: column.take(rows) for name, column in columns.items()}
+        columns["owner"] = pa.concat_arrays([cells, pa.array(buckets.owners)])
+        columns["bucket"] = pa.concat_arrays([cells, pa.array(buckets.numbers)])
+        counts = Counts.concat([replace(counts, buckets=None), cast("Counts[Cell]", buckets.parts)])
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
     for kind in ("labelled", "unlabelled", *["arrivals"] * bool(len(counts.arrivals.low))):
         histograms: Histograms = getattr(counts, kind)
@@ -222,8 +233,10 @@ def load_state_file(output: StoragePath, name: str) -> Counts[Cell]:
     for column in table.column_names:
         family, _, member = column.partition("_")
         families[family][member] = table[column].combine_chunks()
-    return Counts(
-        list(map(Cell, *(table[field].to_pylist() for field in Cell._fields))),
+    cells = table["owner"].null_count if "owner" in families else len(table)
+    numbers = table["bucket"][cells:].to_pylist() if cells < len(table) else []
+    rows = Counts[Any](
+        [*map(Cell, *(table[field][:cells].to_pylist() for field in Cell._fields)), *numbers],
         {member: _unnested(values) for member, values in families["sum"].items()},
         _histograms(families["labelled"]),
         _histograms(families["unlabelled"]),
@@ -233,6 +246,10 @@ def load_state_file(output: StoragePath, name: str) -> Counts[Cell]:
         ],
         _histograms(families["arrivals"]) if "arrivals" in families else Histograms.empty(len(table)),
     )
+    if not numbers:
+        return rows
+    buckets = Buckets.of(rows.take(np.arange(cells, len(table))), table["owner"][cells:].to_numpy(), cells)
+    return replace(rows.take(np.arange(cells)), buckets=buckets)
 
 
 def _nested(values: Floats) -> pa.Array:

@@ -1,85 +1,129 @@
-"""The `comparison` table: paired differences between each challenger and the baseline."""
+"""The `comparison` table: differences between each challenger and the baseline."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Ints, ratio
+from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.metrics import METRICS
-from binmetrics_spark.metrics.differences import differences
-from binmetrics_spark.metrics.dominance import Dominance
+from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.differences import DISTANCE, Difference, differences, tests_of
+from binmetrics_spark.metrics.dominance import Dominance, compare_curves
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
-from binmetrics_spark.metrics.intervals import normal_interval
+from binmetrics_spark.metrics.intervals import Design, normal_interval, student_p_value
+from binmetrics_spark.metrics.jackknife import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.spelling import percent
 from binmetrics_spark.tables.building import Keys, TablePart, texts
-from binmetrics_spark.tables.metric_rows import NO_LABELS, NOT_PROBABILITIES
+from binmetrics_spark.tables.metric_rows import NO_LABELS, NOT_PROBABILITIES, freedom_notes
+
+CURVES_CROSS = "the ROC curves cross"
 
 
-def comparison_table(
-    challengers: Counts[Group], dominance: Sequence[Dominance], plan: Plan
-) -> Iterator[TablePart]:
+class Compared(NamedTuple):
+    """Groups of the challengers. It is all that the table needs, and small enough to shuffle."""
+
+    sums: Counts[Group]
+    dominance: list[Dominance]
+
+    @staticmethod
+    def of(groups: list[Group], model: MetricInput, baseline: MetricInput) -> "Compared":
+        """Of one challenger."""
+        is_paired, sides = groups[0].model not in model.head.unpaired, (model, baseline)
+        found = differences(model, baseline, is_paired)
+        sums = {
+            "differences": np.stack([np.stack(np.broadcast_arrays(*each), axis=1) for each in found], axis=1),
+            "rows": np.stack([side.counts.labelled_rows for side in sides], axis=1),
+            "are_probabilities": 1.0 * (model.are_probabilities & baseline.are_probabilities),
+        }
+        designs = (with_designs(side, [METRICS["roc_auc"]]).design("roc_auc") for side in sides)
+        of_model, of_baseline = (design.critical(model.measuring.confidence) for design in designs)
+        new, old = model.counts.labelled, baseline.counts.labelled
+        dominance = [
+            compare_curves(Curve.of(new.group(row)), Curve.of(old.group(row)), z)
+            for row, z in enumerate(np.broadcast_to(np.maximum(of_model, of_baseline), len(groups)).tolist())
+        ]
+        return Compared(Counts.of(groups, sums), dominance)
+
+    @staticmethod
+    def concat(parts: Sequence["Compared"]) -> "Compared":
+        dominance = [relation for part in parts for relation in part.dominance]
+        return Compared(Counts.concat([part.sums for part in parts]), dominance)
+
+    def take(self, rows: Sequence[int]) -> "Compared":
+        return Compared(self.sums.take(np.array(rows)), [self.dominance[row] for row in rows])
+
+
+def comparison_table(compared: Compared, plan: Plan) -> Iterator[TablePart]:
+    """It has all segments of each of its periods."""
+    groups = compared.sums.keys
     for model in plan.head.scored_models[1:]:
-        rows = np.flatnonzero([group.model == model for group in challengers.keys])
-        if len(rows):
-            yield from _of_model(challengers.take(rows), [dominance[row] for row in rows.tolist()], plan)
+        if rows := [row for row, group in enumerate(groups) if group.model == model]:
+            yield from _of_model(compared.take(sorted(rows, key=groups.__getitem__)), plan)
 
 
-def _of_model(challengers: Counts[Group], dominance: Sequence[Dominance], plan: Plan) -> Iterator[TablePart]:
-    from scipy.special import ndtr
-
-    inputs, keys, groups = (
-        MetricInput(challengers, plan.head, plan.measuring),
-        Keys(challengers.keys),
-        len(challengers),
-    )
-    families = _families(challengers.keys)
-    for found in differences(inputs, plan.head.thresholds_of(challengers.keys[0].model)):
-        # No variance and no difference: the models agree on every row.
-        z = np.where(found.test_variance == 0, np.where(found.difference == 0, 0, np.nan), 0)
-        z = np.where(found.test_variance != 0, ratio(found.difference, np.sqrt(found.test_variance)), z)
-        p_value = 2 * ndtr(-np.abs(z))
-        p_adjusted = adjust_p_values(p_value, families)
-        is_better = (found.difference > 0) == (METRICS[found.metric].better == "higher")
-        verdict = np.select(
-            [np.isnan(z), p_adjusted >= 1 - plan.measuring.confidence, is_better], [0, 1, 2], 3
-        )
-        note = np.select([inputs.labelled_weight == 0, np.isnan(found.difference), np.isnan(z)], [1, 2, 3])
-        ci_lower, ci_upper = normal_interval(found.difference, found.variance, plan.measuring.confidence)
-        notes = texts(
-            [None, NO_LABELS, _undefined(found.metric), "too few rows to estimate a variance"], note
-        )
+def _of_model(compared: Compared, plan: Plan) -> Iterator[TablePart]:
+    sums, head, confidence = compared.sums.sums, plan.head, plan.measuring.confidence
+    groups, model = compared.sums.keys, compared.sums.keys[0].model
+    keys, families, thresholds = Keys(groups), _families(groups), head.thresholds_of(model)
+    is_paired = model not in head.unpaired
+    for at, (name, place) in enumerate(tests_of(len(thresholds))):
+        if (metric := METRICS["calibration_ratio" if name == DISTANCE else name]).absence(
+            head, plan.measuring
+        ):
+            continue
+        found = Difference(*sums["differences"][:, at].T)
+        p_value = student_p_value(found.statistic, found.freedom)
+        p_adjusted, is_tested = adjust_p_values(p_value, families), ~np.isnan(p_value)
+        is_better = (found.difference > 0) == (metric.better == "higher")
+        verdict = np.select([~is_tested, p_adjusted >= 1 - confidence, is_better], [0, 1, 2], 3)
+        critical = Design(1.0, found.freedom).critical(confidence)
+        ci_lower, ci_upper = normal_interval(found.difference, found.variance, critical)
+        notes = _notes(metric, found, sums)
         yield keys.part(
             "comparison",
-            np.arange(groups),
-            baseline=pa.repeat(plan.head.first_model, groups),
-            metric=pa.repeat(found.metric, groups),
-            threshold=np.full(groups, found.threshold),
-            rows=challengers.labelled_rows.astype(np.int64),
+            np.arange(len(groups)),
+            baseline=pa.repeat(head.first_model, len(groups)),
+            metric=pa.repeat(name, len(groups)),
+            threshold=np.full(len(groups), np.nan if place is None else thresholds[place]),
+            rows=sums["rows"][:, : 1 if is_paired else 2].sum(axis=1).astype(np.int64),
             value=found.value,
             baseline_value=found.value - found.difference,
             difference=found.difference,
             ci_lower=ci_lower,
             ci_upper=ci_upper,
-            z=z,
+            z=found.statistic,
             p_value=p_value,
             p_adjusted=p_adjusted,
             verdict=texts([None, "no clear difference", "better", "worse"], verdict),
-            **(_of_curves(dominance, notes) if found.metric == "roc_auc" else {"note": notes}),
+            paired=np.full(len(groups), is_paired),
+            **(_of_curves(compared.dominance, notes) if name == "roc_auc" else {"note": notes}),
         )
+
+
+def _notes(metric: Metric, found: Difference, sums: dict[str, Floats]) -> pa.Array:
+    is_undefined = np.isnan(found.difference)
+    notes = {
+        NO_LABELS: ~sums["rows"].any(axis=1),
+        "only one of the models has labelled rows": ~sums["rows"].all(axis=1),
+        NOT_PROBABILITIES: (sums["are_probabilities"] == 0) & (metric.kind == "probability"),
+        "one of the models flags no row" if metric.name == "precision" else metric.undefined: is_undefined,
+        **freedom_notes(found.freedom),
+        "too few rows to estimate a variance": np.isnan(found.statistic),
+    }
+    return texts([None, *notes], np.select([*notes.values()], range(1, len(notes) + 1)))
 
 
 def _of_curves(dominance: Sequence[Dominance], notes: pa.Array) -> dict[str, Any]:
     def crossing(leads: tuple[float, float]) -> str:
         ahead, behind = map(percent, leads)
-        return (
-            f"the ROC curves cross: it is ahead at a false positive rate of {ahead}, and behind at {behind}"
-        )
+        return f"{CURVES_CROSS}: it is ahead at a false positive rate of {ahead}, and behind at {behind}"
 
     return {
         "roc_relation": [curves.relation for curves in dominance],
@@ -89,12 +133,6 @@ def _of_curves(dominance: Sequence[Dominance], notes: pa.Array) -> dict[str, Any
             for note, curves in zip(notes.to_pylist(), dominance, strict=True)
         ],
     }
-
-
-def _undefined(metric: str) -> str:
-    if metric == "precision":
-        return "one of the models flags no row"
-    return NOT_PROBABILITIES if METRICS[metric].kind == "probability" else METRICS[metric].undefined
 
 
 def _families(groups: Sequence[Group]) -> Ints:

@@ -14,7 +14,7 @@ from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.rows import Status, oriented
 from binmetrics_spark.counts.state import AGE_BINS, ClassPairs, add_pairs
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
-from binmetrics_spark.metrics.classes import class_figures
+from binmetrics_spark.metrics.classes import FIGURES
 from binmetrics_spark.metrics.curve import Curve, thinned
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Head
@@ -104,7 +104,8 @@ def _with_one_negative(pairs: ClassPairs) -> ClassPairs:
 
 def class_metrics_table(inputs: MetricInput, keys: Keys) -> TablePart:
     group, names, confusion = inputs.by_class
-    columns = {"class": names, "support": confusion.positives} | class_figures(inputs)
+    columns = {"class": names, "support": confusion.positives}
+    columns |= {name: figure(confusion) for name, figure in FIGURES.items()}
     return keys.part("class_metrics", group, **columns)
 
 

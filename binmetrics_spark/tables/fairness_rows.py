@@ -19,12 +19,13 @@ from binmetrics_spark.metrics.fairness import (
     absence,
     gaps,
     is_judged,
+    least_freedom,
     measure,
 )
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Measuring, Plan, Segmenting
 from binmetrics_spark.tables.building import TablePart, part_of_records
-from binmetrics_spark.tables.metric_rows import NOT_COVERED, thresholds_of_model
+from binmetrics_spark.tables.metric_rows import NOT_COVERED, freedom_notes, thresholds_of_model
 
 
 class ProtectedGroup(NamedTuple):
@@ -80,13 +81,15 @@ def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Itera
         [np.nan] if CALIBRATION in metrics else thresholds_of_model(members[0].group.model, plan.head)
     )
     waits = criterion != "demographic_parity" and any(member.is_provisional for member in members)
+    freedom = np.min([least_freedom(measured, plan.measuring) for measured in metrics.values()], axis=0)
     for form, gap in gaps(metrics, plan.measuring).items():
         for index, threshold in enumerate(thresholds):
+            notes = {NOT_COVERED: members[0].lacks_days, **freedom_notes(freedom[index])}
             record: dict[str, Any] = {
                 "metric": f"{criterion}_{form}",
                 "threshold": threshold,
                 "provisional": waits,
-                "note": NOT_COVERED if members[0].lacks_days else None,
+                "note": next((note for note, applies in notes.items() if applies), None),
             }
             record["left_out"] = titles[~judged[:, :, index].all(axis=0)].tolist()
             if np.isnan(gap.value[index]):

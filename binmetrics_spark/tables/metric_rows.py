@@ -10,13 +10,14 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
-from binmetrics_spark.metrics.confusion import Rate
+from binmetrics_spark.metrics.classes import CLASS_ACCURACY
+from binmetrics_spark.metrics.intervals import FEW_FREEDOM, LEAST_FREEDOM
+from binmetrics_spark.metrics.jackknife import OF_UNLABELLED_TOO
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.registry import Estimate, Metric, rate_estimate
+from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
-OF_UNLABELLED_TOO = ("flagged_rate", "label_coverage")
 NO_LABELS = "no labelled rows"
 NOT_PROBABILITIES = "some scores are outside [0, 1]"
 EXPIRED = "some of the group's partitions have expired, and this needs their rows"
@@ -25,6 +26,12 @@ SHORT_WINDOW = "short window"
 FROM_HISTOGRAM = "not exact: this threshold is newer than some expired days, whose histograms stand in"
 NOT_COVERED = "leaves out the days that had expired before its segment or model was added"
 PREDATED = "some of the group's partitions have expired, and their counts predate this metric"
+UNITS_PREDATED = "no interval: some of the group's days expired before `unit` was set"
+INTERVAL_PREDATED = "no interval: some of the group's days expired before this metric had one"
+TOO_FEW_UNITS = "no interval: there are too few units, or a few have most of the rows"
+FEW_UNITS = "the interval is rough: there are few units, or a few have many of the rows"
+NEEDS_UNIT = "its interval needs `unit`"
+_NUMBERS = ("value", "value_min", "value_max", "ci_lower", "ci_upper", "degrees_of_freedom")
 
 
 class MetricColumn(NamedTuple):
@@ -32,7 +39,7 @@ class MetricColumn(NamedTuple):
 
     metric: Metric
     threshold: float
-    numbers: Floats  # value, value_min, value_max, ci_lower, ci_upper
+    numbers: Floats  # each of `_NUMBERS`
     place: int = 0  # among the thresholds
 
 
@@ -40,7 +47,7 @@ def metrics_of_model(model: str, inputs: MetricInput) -> list[Metric]:
     head = inputs.head
     if not inputs.is_binary:
         means = (metric for metric in METRICS.values() if metric.kind == "classes")
-        return [*(METRICS[name] for name in ("accuracy", "majority_accuracy", "label_coverage")), *means]
+        return [CLASS_ACCURACY, METRICS["majority_accuracy"], METRICS["label_coverage"], *means]
     chosen = [
         metric
         for metric in METRICS.values()
@@ -71,6 +78,9 @@ def metrics_table(
             note_codes[row, note_codes[row] == 0] = notes.setdefault(note, len(notes))
     for row in (row for row, group in enumerate(inputs.counts.keys) if inputs.gaps.concern(group)):
         note_codes[row, note_codes[row] == 0] = notes.setdefault(NOT_COVERED, len(notes))
+    for at, column in enumerate(columns):
+        for note, applies in _interval_notes(column, inputs).items():
+            note_codes[applies & (note_codes[:, at] == 0), at] = notes.setdefault(note, len(notes))
     groups, width = note_codes.shape
     rows, labelled = inputs.counts.sums["rows"], inputs.counts.labelled_rows
     of_all = [column.metric.name in OF_UNLABELLED_TOO for column in columns]
@@ -80,7 +90,7 @@ def metrics_table(
         np.repeat(np.arange(groups), width),
         metric=texts([column.metric.name for column in columns], np.tile(np.arange(width), groups)),
         threshold=np.tile([column.threshold for column in columns], groups),
-        **dict(zip(("value", "value_min", "value_max", "ci_lower", "ci_upper"), numbers, strict=True)),
+        **dict(zip(_NUMBERS, numbers, strict=True)),
         note=texts(list(notes), note_codes),
         provisional=np.repeat(is_provisional(inputs), width),
         n_rows=rests_on.astype(np.int64),
@@ -90,10 +100,7 @@ def metrics_table(
 
 def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
     for metric in metrics_of_model(model, inputs):
-        many_classes = metric.name == "accuracy" and not inputs.is_binary
-        numbers = _numbers(
-            metric, _class_accuracy(inputs) if many_classes else metric.estimate(inputs), inputs
-        )
+        numbers = _numbers(metric, inputs)
         if metric.kind == "threshold":
             for index, threshold in enumerate(thresholds_of_model(model, inputs.head)):
                 yield MetricColumn(metric, threshold, numbers[:, :, index], index)
@@ -101,19 +108,18 @@ def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
             yield MetricColumn(metric, np.nan, numbers)
 
 
-def _numbers(metric: Metric, estimate: Estimate, inputs: MetricInput) -> Floats:
-    value = estimate.value
-    if metric.kind == "probability":
-        value = np.where(inputs.are_probabilities, value, np.nan)
-    unknown = np.full_like(value, np.nan)
+def _numbers(metric: Metric, inputs: MetricInput) -> Floats:
+    value, (low, high) = metric.value(inputs), metric.interval(inputs)
     bounds = np.stack([value, value])
-    if _is_binned(metric):
-        bounds = np.where(inputs.is_exact, bounds, estimate.bounds or unknown)
+    if _is_binned(metric) and not inputs.is_exact.all():
+        bounds = np.where(inputs.is_exact, bounds, inputs.once(metric.bounds) if metric.bounds else np.nan)
     if metric.kind == "threshold" and inputs.is_binary and inputs.extremes:
-        with np.errstate(invalid="ignore"):  # of their intervals
-            values = [value, *(metric.estimate(extreme).value for extreme in inputs.extremes)]
+        with np.errstate(invalid="ignore"):
+            values = [value, *map(metric.value, inputs.extremes)]
         bounds = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
-    return np.where(np.isnan(value), np.nan, [value, *bounds, *(estimate.interval or (unknown, unknown))])
+    freedom = inputs.design(metric.name).freedom
+    freedom = np.where(np.isnan(low) | np.isinf(freedom), np.nan, freedom)
+    return np.where(np.isnan(value), np.nan, [value, *bounds, low, high, freedom])
 
 
 def _is_binned(metric: Metric) -> bool:
@@ -160,9 +166,26 @@ def _notes(
     return np.select(list(reasons.values()), [codes.setdefault(reason, len(codes)) for reason in reasons])
 
 
-def _class_accuracy(inputs: MetricInput) -> Estimate:
-    sums = np.zeros((2, 2, len(inputs.counts), 1))  # [weight, squares] x [right, wrong]
-    for row, pairs in enumerate(inputs.counts.class_pairs):
-        for (actual, predicted), amounts in pairs.items():
-            sums[:, int(actual != predicted), row, 0] += amounts
-    return rate_estimate(Rate(*sums[0]), Rate(*sums[1]), inputs)
+def _interval_notes(column: MetricColumn, inputs: MetricInput) -> dict[str, Bools]:
+    """The first that applies counts."""
+    metric, (value, _, _, low, _, _) = column.metric, column.numbers
+    if metric.is_count:
+        return {}
+    has_value, notes = ~np.isnan(value), {}
+    if inputs.head.unit:
+        freedom = np.reshape(inputs.design(metric.name).freedom, (len(value), -1))[:, column.place]
+        notes = {note: applies & has_value for note, applies in freedom_notes(freedom).items()}
+    elif not metric.noise_formula:
+        notes = {NEEDS_UNIT: has_value}
+    if metric.needs == "amount":
+        notes[INTERVAL_PREDATED] = has_value & np.isnan(low) & inputs.has_expired_rows
+    return notes
+
+
+def freedom_notes(freedom: Floats | float) -> dict[str, Bools]:
+    """For a `Design`. The first that applies counts."""
+    return {
+        UNITS_PREDATED: np.isnan(freedom),
+        TOO_FEW_UNITS: np.less(freedom, LEAST_FREEDOM),
+        FEW_UNITS: np.less(freedom, FEW_FREEDOM),
+    }

@@ -36,6 +36,7 @@ EVALUATION = {
         # Not `rows` and `positives`, which would be ambiguous in users' joins with `class_balance`.
         n_rows=WHOLE,
         n_positives=WHOLE,
+        degrees_of_freedom=REAL,
     ),
     "confusion": _keyed(**_reals("threshold tp fp fn tn")),
     "class_confusion": _keyed(actual=TEXT, predicted=TEXT, count=REAL),
@@ -95,6 +96,7 @@ COMPARISON = {
         roc_relation=TEXT,
         roc_crossings=pa.list_(REAL),
         note=TEXT,
+        paired=FLAG,
     )
 }
 WEAK_SPOT_METRICS = ("positive_rate", "calibration_ratio", "roc_auc", "log_loss", "precision", "recall")

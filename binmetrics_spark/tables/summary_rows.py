@@ -25,7 +25,7 @@ def summary_table(inputs: MetricInput, keys: Keys, metrics: Iterable[MetricColum
     numbers = {each.metric.name: each.numbers for each in shown}
     columns: dict[str, Any] = {name: numbers[name][0] for name in SUMMARY_METRICS if name in numbers}
     if "roc_auc" in numbers:
-        columns["roc_auc_ci_lower"], columns["roc_auc_ci_upper"] = numbers["roc_auc"][-2:]
+        columns["roc_auc_ci_lower"], columns["roc_auc_ci_upper"] = numbers["roc_auc"][3:5]
     if inputs.is_binary and head.models:
         at = thresholds.index(threshold)
         columns |= {cell: values[:, at] for cell, values in vars(inputs.confusion).items()}

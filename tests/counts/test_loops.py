@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts import binning, compiled, kernel
+from binmetrics_spark.counts import binning, compiled, hashing, kernel
 from binmetrics_spark.counts.kernel import Kernel, count_rows
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.diagnosis import search
-from binmetrics_spark.join import ids, index
+from binmetrics_spark.join import index
 from binmetrics_spark.pipeline import counting
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
@@ -45,7 +45,7 @@ def using(loops):
     """These loops for the smallest arrays too, or with None only NumPy."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binning, "COMPILED_FROM_ITEMS", 1)
-        for module in (binning, ids, index, search):
+        for module in (binning, hashing, index, search):
             patch.setattr(module, "loaded_loops", lambda: loops)
         yield loops
 
@@ -185,9 +185,9 @@ def test_every_shape_of_scores_is_counted_alike_in_groups_of_all_sizes(shape):
 def test_texts_get_the_same_hashes(texts):
     column = pa.array(texts, pa.large_binary())[1:]
     with using(None):
-        expected = ids.hashes_of(column)
+        expected = hashing.hashes_of(column)
     with using(compiled.load_loops()):
-        assert ids.hashes_of(column).tolist() == expected.tolist()
+        assert hashing.hashes_of(column).tolist() == expected.tolist()
 
 
 def test_the_probe_finds_the_same_labels():

@@ -31,8 +31,8 @@ def test_a_million_groups_in_two_table_rows():
     pairs = np.random.default_rng(0).integers(0, 5, (1_000_000, 2)) / 5  # a negative's and a positive's score
     index = np.arange(pairs.size)
     sums = sum_group_aucs(
-        index // 1_000_000, 2, index // 2 % 500_000, pairs.ravel(), index % 2 == 1, index * 0 + 0.1
-    )
+        ["a", "b"], index // 1_000_000, index // 2 % 500_000, pairs.ravel(), index % 2 == 1, index * 0 + 0.1
+    ).sums
     expected = (np.sign(pairs[:, 1] - pairs[:, 0]).reshape(2, -1).mean(axis=1) + 1) / 2
     assert sums["group_auc_sum"] / sums["group_auc_weight"] == pytest.approx(expected, abs=1e-10)
     assert sums["group_auc_used"].tolist() == [500_000, 500_000]
@@ -40,5 +40,5 @@ def test_a_million_groups_in_two_table_rows():
 
 def test_no_rows_give_zero_sums():
     codes, numbers = np.empty(0, np.int64), np.empty(0)
-    sums = sum_group_aucs(codes, 2, codes, numbers, numbers > 0, numbers)
-    assert [values.tolist() for values in sums.values()] == [[0, 0]] * 4
+    sums = sum_group_aucs(["a", "b"], codes, codes, numbers, numbers > 0, numbers).sums
+    assert [(len(values), values.any()) for values in sums.values()] == [(2, False)] * 5

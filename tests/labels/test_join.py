@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from binmetrics_spark.join import ids
+from binmetrics_spark.counts import hashing
 from binmetrics_spark.join import labelling as joining
 from tests.labels.chargebacks import JOINS, SETTINGS, arrow, assert_agrees, day, joined, payments
 from tests.support.files import assert_same_tables, run_of, write
@@ -251,15 +251,15 @@ def test_an_id_of_several_columns(join):
 @JOINS
 def test_a_hash_alone_never_decides(join, monkeypatch):
     paid, labels = payments(days=6, rows=30, median_delay=1, ids=lambda numbers: [f"id{n}" for n in numbers])
-    hashes = ids._text_hashes
-    monkeypatch.setattr(ids, "_text_hashes", lambda texts: hashes(texts) & np.uint64(7 << 61))
+    hashes = hashing._text_hashes
+    monkeypatch.setattr(hashing, "_text_hashes", lambda texts: hashes(texts) & np.uint64(7 << 61))
     assert_agrees(bm.evaluate(paid, labels=labels, **SETTINGS | WINDOW | join), joined(paid, labels, 4))
 
 
 def test_a_texts_hash_depends_on_all_of_it_and_on_nothing_around_it():
     texts = sorted({b"x" * size + end for size in range(40) for end in (b"", b"\x00", b"a", b"b")})
-    together = ids.hashes_of(pa.array([b"before", *texts], pa.large_binary())[1:]).tolist()
-    assert together == [ids.hashes_of(pa.array([text], pa.large_binary())).item() for text in texts]
+    together = hashing.hashes_of(pa.array([b"before", *texts], pa.large_binary())[1:]).tolist()
+    assert together == [hashing.hashes_of(pa.array([text], pa.large_binary())).item() for text in texts]
     assert len(set(together)) == len(texts)
 
 

@@ -1,0 +1,62 @@
+"""Hashes of ids, which are whole numbers (`int64`) or the bytes of their text (`large_binary`)."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from binmetrics_spark.counts.arrays import Codes, Hashes, Ints
+from binmetrics_spark.counts.compiled import loaded_loops
+
+# Odd, so multiplying by it is one to one, and it spreads consecutive numbers over the top bits.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LOW_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
+_HASHED_AT_ONCE = 1 << 15
+
+# Stored counts depend on these, and on the hashes.
+BUCKETS = 32
+# Rows whose unit is NULL have the hash 0, and this bucket, after the others.
+NO_UNIT = BUCKETS
+
+
+def hashes_of(ids: pa.Array) -> Hashes:
+    """Equal for equal ids, on every machine. Different numbers have different hashes; texts may not."""
+    if ids.type == pa.int64():
+        return np.asarray((ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint64) * _GOLDEN)
+    if len(ids) and (loops := loaded_loops()):
+        return np.asarray(loops.text_hashes(*map(loops.frozen, _offsets_and_bytes(ids)), _GOLDEN))
+    starts = range(0, len(ids), _HASHED_AT_ONCE)
+    parts = (_text_hashes(ids.slice(start, _HASHED_AT_ONCE)) for start in starts)
+    return np.concatenate([np.empty(0, np.uint64), *parts])
+
+
+def buckets_of(units: Hashes) -> Codes:
+    buckets = units.astype(np.uint8) & np.uint8(BUCKETS - 1)
+    return buckets if units.all() else np.where(units == 0, np.uint8(NO_UNIT), buckets)
+
+
+def _offsets_and_bytes(ids: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
+    _, offsets, data = ids.buffers()
+    own = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    return own, np.frombuffer(data or b"", np.uint8)
+
+
+def _text_hashes(ids: pa.Array) -> Hashes:
+    """Eight bytes of every id at a time, because Arrow exposes no hash function."""
+    offsets, data = _offsets_and_bytes(ids)
+    text = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
+    text[:-8] = data[offsets[0] : offsets[-1]]
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
+    at, left = offsets[:-1] - offsets[0], np.diff(offsets)
+    hashes, rows = np.empty(len(ids), np.uint64), np.arange(len(ids))
+    running = left.astype(np.uint64) * _GOLDEN
+    while len(rows):
+        shortest = left.min()
+        running ^= words[at] if shortest >= 8 else words[at] & _LOW_BYTES[np.minimum(left, 8)]
+        running *= _GOLDEN
+        running ^= running >> np.uint64(32)
+        at, left = at + 8, left - 8
+        if shortest <= 8:
+            hashes[rows] = running * _GOLDEN
+            more = left > 0
+            rows, at, left, running = rows[more], at[more], left[more], running[more]
+    return hashes

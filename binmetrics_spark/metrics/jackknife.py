@@ -1,0 +1,187 @@
+"""What rows that share a `unit` do to any value's noise, by leaving out one bucket of units at a time.
+
+The buckets' histograms are coarse. So their variance is only set against that of independent rows in the same
+bins, and this design effect then widens the interval that the fine histogram gives.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Floats, Ints, offsets_of, ratio
+from binmetrics_spark.counts.buckets import units_name
+from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.hashing import BUCKETS, NO_UNIT
+from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.rows import FIRST_INVALID, Status
+from binmetrics_spark.counts.state import BUCKET_BINS, Buckets, ClassPairs, Counts
+from binmetrics_spark.metrics.intervals import Design
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.registry import Metric
+
+OF_UNLABELLED_TOO = ("flagged_rate", "label_coverage")
+_GROUPS_AT_ONCE = 256
+_NO_SPREAD = 1e-9  # as a design effect: only rounding
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """Of some groups. Their buckets may lack rows, as those of history do, and then nothing is known."""
+
+    m: MetricInput
+
+    @cached_property
+    def whole(self) -> MetricInput:
+        """The sum of each group's buckets."""
+        buckets, keys = self._buckets, self.m.counts.keys
+        # Each group also gets a part of zeros, since some have no other.
+        zeros = {name: np.zeros((1, *values.shape[1:])) for name, values in self.m.counts.sums.items()}
+        parts = Counts.concat([buckets.parts, Counts.of([0], zeros)])
+        rows = np.insert(np.arange(len(buckets.parts)), buckets.offsets[1:], len(buckets.parts))
+        return self._as_input(parts.added(keys, rows, buckets.sizes + 1, BUCKET_BINS))
+
+    @cached_property
+    def left_out(self) -> MetricInput:
+        """A row for each group and bucket: the group without that bucket. Rows without a unit always stay."""
+        whole, has_unit = self.whole.counts, np.flatnonzero(self._buckets.numbers != NO_UNIT)
+        rest, parts = (
+            whole.take(np.repeat(np.arange(len(whole)), BUCKETS)),
+            self._buckets.parts.take(has_unit),
+        )
+        rows = (self._buckets.owners * BUCKETS + self._buckets.numbers)[has_unit]
+        sums = rest.sums | {name: _less(rest.sums[name], rows, values) for name, values in parts.sums.items()}
+        pairs = [*rest.class_pairs]
+        for row, own in () if self.m.is_binary else zip(rows.tolist(), parts.class_pairs, strict=True):
+            pairs[row] = _pairs_without(pairs[row], own)
+        labelled = _bins_without(rest.labelled, rows, parts.labelled)
+        return self._as_input(replace(Counts.of(rest.keys, sums, labelled), class_pairs=pairs))
+
+    def design(self, metric: Metric) -> Design:
+        left_out, variance = metric.value(self.left_out), metric.noise(self.whole).variance
+        return design_of(left_out, variance, self.sizes, metric.name in OF_UNLABELLED_TOO)
+
+    def design_of_scores(self) -> Design:
+        """Of the mean rank of all rows' scores: the way in which units move their distribution the most."""
+        whole, parts = self.whole.all_scores, self._buckets.parts
+        weights, group = whole.sum("positives") + whole.sum("negatives"), whole.group_of_bin
+        # Each group adds one, so that the running sum keeps its digits whatever the groups weigh.
+        shares = ratio(weights, whole.total(weights)[group])
+        ranks = np.cumsum(shares) - shares / 2 - np.cumsum(whole.sizes > 0)[group] + 1 / 2
+        totals, squares = np.zeros((2, len(parts)))
+        for bins in (parts.labelled, parts.unlabelled):
+            own = ranks[_places(whole, self._buckets.owners, bins)]
+            totals += bins.total(own * (bins.sum("positives") + bins.sum("negatives")))
+            squares += bins.total(own**2 * (bins.sum("positive_squares") + bins.sum("negative_squares")))
+        left_out = self._by_bucket(totals)[:, :BUCKETS] * BUCKETS / (1 - BUCKETS)
+        return design_of(left_out, self._by_bucket(squares).sum(axis=1), self.sizes, of_unlabelled_too=True)
+
+    def _by_bucket(self, values: Floats) -> Floats:
+        """From a value for each part, to groups x [each bucket, no unit] x any further axes."""
+        table = np.zeros((len(self.m.counts), NO_UNIT + 1, *values.shape[1:]))
+        table[self._buckets.owners, self._buckets.numbers] = values
+        return table
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """[Weights, squares] x groups x [each bucket, no unit] x [negative, positive, unlabelled]."""
+        shape = FIRST_INVALID, self.m.head.most_thresholds + 1
+        sums = (self._buckets.parts.sum(name, *shape).sum(axis=2) for name in ("weights", "squares"))
+        is_known = self.m.counts.sum(units_name(self.m.head)) == 0
+        return np.where(is_known[:, None, None], np.array([*map(self._by_bucket, sums)]), np.nan)
+
+    @cached_property
+    def _buckets(self) -> Buckets:
+        return self.m.counts.buckets or Buckets(np.zeros(len(self.m.counts) + 1, np.int64), Counts.of([], {}))
+
+    def _as_input(self, counts: Counts[Group]) -> MetricInput:
+        return MetricInput(counts, self.m.head, self.m.measuring, self.m.is_binary)
+
+
+def design_of(left_out: Floats, variance: Floats, sizes: Floats, of_unlabelled_too: bool = False) -> Design:
+    """From a value's `left_out` rows, its variance if rows were independent, and the buckets' `sizes`."""
+    values = np.moveaxis(left_out.reshape(len(variance), BUCKETS, *variance.shape[1:]), 1, 0)
+    of_sizes = _of_sizes(*sizes[..., : FIRST_INVALID if of_unlabelled_too else Status.UNLABELLED])
+    without_unit, unit_rows, freedom = (each.reshape(-1, *[1] * (variance.ndim - 1)) for each in of_sizes)
+    with np.errstate(over="ignore", invalid="ignore"):
+        spread = (values - values.mean(axis=0)) ** 2
+        effect = ratio((BUCKETS - 1) * spread.mean(axis=0), variance) + without_unit
+        # Satterthwaite's, where a few buckets make all that the units add to the rows' own variance.
+        of_spread = (3 * _effective_number(spread) - 2) * ratio(effect, np.maximum(effect - 1, 0)) ** 2
+    # Where no bucket shows any noise, as for a rate of 0, a unit's rows may well be all alike.
+    effect = np.where(np.isfinite(effect) & (effect > _NO_SPREAD), effect, unit_rows)
+    of_spread = np.where(np.isfinite(values).all(axis=0), of_spread, 0)
+    return Design(effect, np.where(np.isnan(freedom), np.nan, np.fmin(freedom, of_spread)))
+
+
+def design_of_alike(sizes: Floats) -> Design:
+    """Of a value that is the same for all labelled rows of a unit."""
+    return Design(*_of_sizes(*sizes[..., : Status.UNLABELLED])[1:])
+
+
+def _of_sizes(weights: Floats, squares: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each group: the share of its rows without a unit, the rows of a row's unit, and the freedom."""
+    each, alone = weights[:, :NO_UNIT].sum(axis=2), squares[:, NO_UNIT].sum(axis=1)
+    # Each of those is a unit of its own, and adds its part of the variance. Either class may decide that.
+    without_unit = np.fmax.reduce(ratio(squares[:, NO_UNIT], squares.sum(axis=1)), axis=1)
+    # Buckets differ in size by chance, the more so the larger their units are.
+    unit_rows = np.maximum(ratio(BUCKETS * each.var(axis=1, ddof=1) + alone, squares.sum(axis=(1, 2))), 1)
+    # Carter, Schnepel and Steigerwald's effective number of clusters.
+    clusters = _effective_number(each.T**2) * (1 + ratio(alone, (each**2).sum(axis=1))) ** 2
+    return without_unit, unit_rows, np.where(each.any(axis=1), np.minimum(clusters, BUCKETS) - 1, np.inf)
+
+
+def _effective_number(shares: Floats) -> Floats:
+    """Along the first axis: all of them if they are equal, and 1 if one is everything."""
+    return ratio(1, (ratio(shares, shares.sum(axis=0)) ** 2).sum(axis=0))
+
+
+def in_parts(groups: int) -> list[Ints]:
+    """A few groups at a time, since each takes the room of all its buckets."""
+    return np.array_split(np.arange(groups), groups // _GROUPS_AT_ONCE + 1)
+
+
+def with_designs(m: MetricInput, metrics: Sequence[Metric], of_scores: bool = False) -> MetricInput:
+    """The buckets give way to each metric's `design`, and that of the "scores". Those take less room."""
+    if not m.head.unit:
+        return m
+    parts = defaultdict(list)
+    for rows in in_parts(len(m.counts)):
+        jackknife = Jackknife(replace(m, counts=m.counts.take(rows)))
+        designs = {metric.name: jackknife.design(metric) for metric in metrics}
+        for name, design in (
+            designs | ({"scores": jackknife.design_of_scores()} if of_scores else {})
+        ).items():
+            parts[f"design_{name}"].append(np.stack(design, axis=-1))
+    sums = {name: np.concatenate(designs) for name, designs in parts.items()}
+    return replace(m, counts=replace(m.counts, sums=m.counts.sums | sums, buckets=None))
+
+
+def _less(totals: Floats, rows: Ints, parts: Floats) -> Floats:
+    """Exactly 0 where a part is the whole, so that what is undefined without it stays so."""
+    rest = totals.copy()
+    with np.errstate(invalid="ignore"):
+        np.subtract.at(rest, rows, parts)
+    return np.where(np.abs(rest) <= WEIGHT_ROUNDING * np.abs(totals), 0, rest)
+
+
+def _pairs_without(whole: ClassPairs, part: ClassPairs) -> ClassPairs:
+    rest = whole | {pair: (whole[pair][0] - own[0], whole[pair][1] - own[1]) for pair, own in part.items()}
+    return {pair: sums for pair, sums in rest.items() if sums[0] > WEIGHT_ROUNDING * whole[pair][0]}
+
+
+def _places(whole: Histograms, rows: Ints, parts: Histograms) -> Ints:
+    """The bin of the whole in which each bin of its parts lies. `rows` has each part's group."""
+    # Complex numbers are ordered by their real part first.
+    starts, lows = whole.group_of_bin + 1j * whole.low, rows[parts.group_of_bin] + 1j * parts.low
+    return np.searchsorted(starts, lows, side="right") - 1
+
+
+def _bins_without(whole: Histograms, rows: Ints, parts: Histograms) -> Histograms:
+    at = _places(whole, rows, parts)
+    sums = {name: _less(values, at, parts.sum(name)) for name, values in whole.sums.items()}
+    kept = sums["negatives"] + sums["positives"] > 0
+    offsets = offsets_of(kept.view(np.int8))[whole.offsets]
+    return Histograms(offsets, whole.low[kept], whole.high[kept], {name: v[kept] for name, v in sums.items()})

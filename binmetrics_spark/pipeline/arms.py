@@ -1,0 +1,157 @@
+"""A/B tests: which challengers served other rows than the baseline, and whether the split looks fair."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from binmetrics_spark.counts.arrays import Hashes, ratio
+from binmetrics_spark.counts.groups import ALL, Group
+from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.errors import quoted, warn
+from binmetrics_spark.metrics.intervals import student_p_value
+from binmetrics_spark.metrics.jackknife import Jackknife, design_of_alike
+from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.plan import Plan
+from binmetrics_spark.sources.source import EntryAggregator, Scanned
+from binmetrics_spark.spelling import percent
+from binmetrics_spark.store.ledger import Entry
+
+# Two arms share a few rows by accident, as when a request is sent again.
+_MOST_SHARED = 0.01
+_SAMPLE_UNITS = 4096
+# Of the test of the mix, for all segments and periods together. It runs every night.
+_LEVEL = 0.01
+
+
+class UnpairedError(Exception):
+    """The scan paired these challengers' rows in vain, so the job must start again."""
+
+    def __init__(self, models: frozenset[str]) -> None:
+        self.models = models
+
+
+class _Scored(NamedTuple):
+    rows: Counter[str]
+    with_baseline: Counter[str]
+    units: dict[str, Hashes]  # the smallest hashes, which are the same sample of units for every model
+
+
+class Overlap(EntryAggregator[_Scored]):
+    """How many rows, and which units, each model shares with the baseline."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.state, self._plan = _Scored(Counter(), Counter(), {}), plan
+
+    def add(self, item: Scanned) -> None:
+        if not (rows := item.rows):
+            return
+        head, found = self._plan.head, _Scored(Counter(), Counter(), {})
+        in_range = rows.period.pruned().expand(PeriodRule(self._plan.timing).in_range, np.bool_)
+        scored = {
+            name: (model.status != Status.IGNORED.value) & in_range for name, model in rows.models.items()
+        }
+        for name, own in scored.items():
+            found.rows[name] = int(np.count_nonzero(own))
+            found.with_baseline[name] = int(np.count_nonzero(own & scored[head.first_model]))
+            if head.unpaired and rows.units is not None:
+                wanted = own & (rows.units != 0) & (rows.units <= _last(self.state.units.get(name)))
+                found.units[name] = pa.array(rows.units[wanted]).unique().to_numpy()
+        self.merge(found)
+
+    def merge(self, other: _Scored) -> None:
+        self.state.rows.update(other.rows)
+        self.state.with_baseline.update(other.with_baseline)
+        for name, units in other.units.items():
+            self.state.units[name] = np.union1d(self.state.units.get(name, units), units)[:_SAMPLE_UNITS]
+
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        return [*entries]
+
+    def require_pairs(self) -> None:
+        head = self._plan.head
+        rows = head.paired_models or self.state.rows
+        unpaired = {
+            model
+            for model in head.paired_challengers
+            if self.state.with_baseline[model] < _MOST_SHARED * min(rows[model], rows[head.first_model])
+        }
+        if unpaired:
+            raise UnpairedError(head.unpaired | unpaired)
+
+    def warn_of_shared_units(self) -> None:
+        head, units = self._plan.head, self.state.units
+        for model in sorted(head.unpaired & units.keys()):
+            own, other = units[model], units[head.first_model]
+            own = own[own <= _last(other)]
+            if shared := np.isin(own, other).sum():
+                warn(
+                    "the arms share units: about %s of the values of %s that %s served also have rows of %s. "
+                    "The intervals allow for that, but what one model did may have changed the other's rows",
+                    *(
+                        percent(shared / len(own)),
+                        quoted(head.unit or ""),
+                        quoted(model),
+                        quoted(head.first_model),
+                    ),
+                )
+
+
+def _last(sample: Hashes | None) -> np.uint64:
+    """Up to which hash it has every unit."""
+    return sample[-1] if sample is not None and len(sample) == _SAMPLE_UNITS else ~np.uint64(0)
+
+
+class Split(NamedTuple):
+    """Of one group's labelled rows between two arms."""
+
+    group: Group
+    weight: float
+    share: float  # the challenger's
+    units: float  # their effective number
+    freedom: float
+
+
+def splits_of(groups: list[Group], model: MetricInput, baseline: MetricInput) -> Iterator[Split]:
+    """Of the segments and of the periods, but not of each segment in each period."""
+    weight, squares = (
+        model.labelled_weight + baseline.labelled_weight,
+        np.sum([*model.class_squares, *baseline.class_squares], axis=0),
+    )
+    design = design_of_alike(Jackknife(model).sizes + Jackknife(baseline).sizes)
+    columns = (
+        weight,
+        ratio(model.labelled_weight, weight),
+        ratio(weight**2, squares * design.effect),
+        design.freedom,
+    )
+    found = map(Split, groups, *(np.asarray(column).tolist() for column in columns))
+    return (split for split in found if ALL in (split.group.segment, split.group.grain))
+
+
+def warn_of_mix(splits: Iterable[Split], plan: Plan) -> None:
+    """Had units been sent to the arms at random, each would have about the same share of every group."""
+    by_model = {model: list[Split]() for model in plan.head.unpaired}
+    for split in sorted(splits):
+        by_model[split.group.model].append(split)
+    for model, found in sorted(by_model.items()):
+        total = next((split for split in found if split.group[1:] == (ALL, ALL, ALL)), None)
+        if not (total and (parts := [split for split in found if 0 < split.weight < total.weight])):
+            continue
+        weight, share, units, freedom = np.array([split[1:] for split in parts]).T
+        variance = total.share * (1 - total.share) * (1 - weight / total.weight) / units
+        p_values = np.nan_to_num(
+            student_p_value(ratio(share - total.share, np.sqrt(variance)), freedom), nan=1
+        )
+        if p_values.min() * len(parts) < _LEVEL:
+            worst = parts[p_values.argmin()]
+            place = worst.group.period if worst.group.segment == ALL else worst.group.segment
+            warn(
+                "the arms' traffic differs beyond chance: %s has %s of the labelled rows of %s, "
+                "and %s of all. Its difference from %s may come from that. Go by single %s",
+                *(quoted(model), percent(worst.share), place, percent(total.share)),
+                *(quoted(plan.head.first_model), "periods" if worst.group.segment == ALL else "segments"),
+            )
