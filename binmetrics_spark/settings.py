@@ -172,7 +172,7 @@ class Settings:
         0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, le=0.999999999
     )
     exact: bool = setting(
-        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. `compare` is always exact."
+        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. Paired comparisons always are."
     )
     bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
     tolerance: float = setting(

@@ -21,6 +21,7 @@ from binmetrics_spark.tables.evaluation import blocks_of
 _LEVELS = quantile_levels(500)
 # A bin often ends exactly on a level, and which groups share its batch must not decide on which side.
 _ROUNDING = 3e-10
+_OF_TOTALS = {"rows", "design_positive_rate", "design_pattern_positive_rate"}
 _TESTED = (
     *("label_coverage", "positive_rate", "flagged_rate"),
     *("precision", "recall", "roc_auc", "calibration_ratio"),
@@ -31,7 +32,7 @@ def coarsen(
     counts: Counts[Group], head: Head, measuring: Measuring, projected_grain: str | None
 ) -> Counts[Group]:
     metrics = [METRICS[name] for name in _TESTED]
-    counts = with_designs(MetricInput(counts, head, measuring), metrics, of_scores=True).counts
+    counts = with_designs(MetricInput(counts, head, measuring), metrics, for_drift=True).counts
     kept = ("rows", "weights", "squares")
     sums = {
         name: values for name, values in counts.sums.items() if name in kept or name.startswith("design_")
@@ -50,7 +51,7 @@ def totals_of(counts: Counts[Group]) -> Counts[Group]:
     """The little that every series needs to know of the segment `all`: a few sums for each period."""
     rows = np.flatnonzero([key.segment == ALL for key in counts.keys])
     sums = {name: counts.sums[name][rows].sum(axis=2, keepdims=True) for name in ("weights", "squares")}
-    sums |= {name: counts.sums[name][rows] for name in counts.sums.keys() & {"rows", "design_positive_rate"}}
+    sums |= {name: counts.sums[name][rows] for name in counts.sums.keys() & _OF_TOTALS}
     totals = Counts.of([counts.keys[row] for row in rows], sums)
     return replace(totals, arrivals=counts.arrivals.take(rows))
 

@@ -93,6 +93,13 @@ class Panel:
         """For each entry, the sum over itself and the earlier ones of its series."""
         return np.cumsum(self.laid_out(values), axis=1)[self.series, self.position]
 
+    def total_before(self, values: Floats, periods: int) -> Floats:
+        """For each entry, the sum over those of its series in so many periods before it."""
+        running = np.concatenate([np.zeros_like(values[:1]), np.cumsum(values, axis=0)])
+        return np.asarray(
+            running[:-1] - running[self.first_from(self.series, (self.position - periods).clip(0))]
+        )
+
     def total_from(self, values: Floats | Bools) -> Floats:
         """For each entry, the sum over itself and the later ones of its series."""
         return np.cumsum(self.laid_out(values)[:, ::-1], axis=1)[:, ::-1][self.series, self.position]

@@ -207,7 +207,7 @@ class _ShiftTest(NamedTuple):
 
 def score_distances(series: Series) -> list[DriftFinding]:
     monitoring, launch = series.monitoring, series.panel.launch[series.panel.series]
-    all_trials = series.weight * series.trials_per_weight / series.score_effect
+    all_trials = series.weight * series.trials_per_weight
 
     def test_shift(view: Ints, baselines: Baselines) -> _ShiftTest:
         trials = all_trials[view[baselines.tested]]
@@ -268,14 +268,14 @@ def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
     place, spread = (find_spikes(shares, grid.baselines.members) for shares in _summaries(grid))
     monitoring, baselines = grid.series.monitoring, grid.baselines.without(place | spread)
     cells, expected_cells = grid.in_trials[baselines.tested], baselines.alike(grid.in_trials)
-    independent = grid.in_trials.sum(axis=1) / grid.effect
-    trials, expected_trials = independent[baselines.tested], baselines.alike(independent)
+    trials, expected_trials = cells.sum(axis=1), expected_cells.sum(axis=1)
     observed, expected = by_bin(decile_of(mid_ranks(expected_cells)), DECILES, cells, expected_cells)
     familiar = familiar_columns(observed, expected)
     is_sparse = _is_sparse(trials) | (_is_sparse(expected_trials) & (expected_trials.round(6) > 0))
 
     usual = distribution_variation(grid.usual_deciles, baselines)
-    sampling = ratio(1, trials) + ratio(1, expected_trials)
+    independent = grid.in_trials.sum(axis=1) / grid.effect
+    sampling = ratio(1, independent[baselines.tested]) + ratio(1, baselines.alike(independent))
     mean, freedom = usual_distance(sampling, bin_freedom(observed, expected), usual.variance)
     # The F distribution is dear, and NaN spares it where no result is shown.
     freedom = np.where(baselines.is_enough, freedom, np.nan)

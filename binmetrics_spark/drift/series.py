@@ -22,6 +22,7 @@ from binmetrics_spark.errors import SettingsError, some
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Confusion, Rate
+from binmetrics_spark.metrics.curve import dot
 from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
@@ -101,14 +102,18 @@ class Series:
     def design_effect(
         self, name: str, is_measured: Bools | bool = True, at: "Threshold | None" = None
     ) -> Floats:
-        """By what factor shared units raise a metric's sampling noise in each period.
+        """By what factor shared units raise the sampling noise of a metric's change in each period.
 
-        One period tells that roughly, and a rate of 0 not at all, so it is at least the usual one so far.
+        Units that were there before add nothing to a change. They show as the same pattern of buckets.
+        One period tells the factor roughly, and a rate of 0 not at all, so it is at least the usual one.
         """
         if not self.head.unit:
             return np.ones(len(self.panel))
-        own = np.asarray(self.inputs.design(name).effect)
-        own = np.where(is_measured, np.maximum(at.picked(own) if at else own, 1), np.nan)
+        own, pattern = np.asarray(self.inputs.design(name).effect), self.counts.sums[f"design_pattern_{name}"]
+        own, pattern = (at.picked(own), at.picked(pattern)) if at else (own, pattern)
+        before = self.panel.total_before(pattern, self.monitoring.baseline_periods * self.timeline.phases)
+        explained = ratio(np.maximum(dot(pattern, before), 0) ** 2, np.maximum(dot(before, before), 1))
+        own = np.where(is_measured, np.maximum(own * (1 - np.nan_to_num(explained)), 1), np.nan)
         usual = ratio(*map(self.panel.total_until, (np.nan_to_num(np.log(own)), ~np.isnan(own))))
         return np.asarray(np.fmax(own, np.exp(np.nan_to_num(usual))))
 

@@ -63,8 +63,8 @@ class Jackknife:
         left_out, variance = metric.value(self.left_out), metric.noise(self.whole).variance
         return design_of(left_out, variance, self.sizes, metric.name in OF_UNLABELLED_TOO)
 
-    def design_of_scores(self) -> Design:
-        """Of the mean rank of all rows' scores: the way in which units move their distribution the most."""
+    def of_ranks(self) -> tuple[Floats, Floats]:
+        """The rank sum of all rows' scores, left out and as a variance. Units move a distribution most so."""
         whole, parts = self.whole.all_scores, self._buckets.parts
         weights, group = whole.sum("positives") + whole.sum("negatives"), whole.group_of_bin
         # Each group adds one, so that the running sum keeps its digits whatever the groups weigh.
@@ -76,7 +76,7 @@ class Jackknife:
             totals += bins.total(own * (bins.sum("positives") + bins.sum("negatives")))
             squares += bins.total(own**2 * (bins.sum("positive_squares") + bins.sum("negative_squares")))
         left_out = self._by_bucket(totals)[:, :BUCKETS] * BUCKETS / (1 - BUCKETS)
-        return design_of(left_out, self._by_bucket(squares).sum(axis=1), self.sizes, of_unlabelled_too=True)
+        return left_out.ravel(), self._by_bucket(squares).sum(axis=1)
 
     def _by_bucket(self, values: Floats) -> Floats:
         """From a value for each part, to groups x [each bucket, no unit] x any further axes."""
@@ -143,20 +143,38 @@ def in_parts(groups: int) -> list[Ints]:
     return np.array_split(np.arange(groups), groups // _GROUPS_AT_ONCE + 1)
 
 
-def with_designs(m: MetricInput, metrics: Sequence[Metric], of_scores: bool = False) -> MetricInput:
-    """The buckets give way to each metric's `design`, and that of the "scores". Those take less room."""
+def with_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool = False) -> MetricInput:
+    """The buckets give way to each metric's `design`, which takes less room.
+
+    For drift, the "scores" get one too, and each gets a `pattern`: which buckets pull it up and down.
+    """
     if not m.head.unit:
         return m
     parts = defaultdict(list)
     for rows in in_parts(len(m.counts)):
         jackknife = Jackknife(replace(m, counts=m.counts.take(rows)))
         designs = {metric.name: jackknife.design(metric) for metric in metrics}
-        for name, design in (
-            designs | ({"scores": jackknife.design_of_scores()} if of_scores else {})
-        ).items():
+        if for_drift:
+            left_out = {metric.name: metric.value(jackknife.left_out) for metric in metrics}
+            left_out["scores"], variance = jackknife.of_ranks()
+            designs["scores"] = design_of(
+                left_out["scores"], variance, jackknife.sizes, of_unlabelled_too=True
+            )
+            for name, values in left_out.items():
+                parts[f"design_pattern_{name}"].append(_pattern(values))
+        for name, design in designs.items():
             parts[f"design_{name}"].append(np.stack(design, axis=-1))
-    sums = {name: np.concatenate(designs) for name, designs in parts.items()}
+    sums = {name: np.concatenate(found) for name, found in parts.items()}
     return replace(m, counts=replace(m.counts, sums=m.counts.sums | sums, buckets=None))
+
+
+def _pattern(left_out: Floats) -> Floats:
+    """The last axis has the buckets. Its length is 1, or 0 where they show nothing."""
+    values = np.moveaxis(left_out.reshape(-1, BUCKETS, *left_out.shape[1:]), 1, -1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        spread = values - values.mean(axis=-1, keepdims=True)
+        length = np.linalg.norm(spread, axis=-1, keepdims=True)
+        return np.where(length > WEIGHT_ROUNDING * np.abs(values[..., :1]), ratio(spread, length), 0)
 
 
 def _less(totals: Floats, rows: Ints, parts: Floats) -> Floats:

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, ratio, sum_by
+from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Floats, ratio, sum_by
 from binmetrics_spark.counts.kernel import CALIBRATION_BINS, calibration_bin
 from binmetrics_spark.counts.losses import LOSSES
+from binmetrics_spark.metrics.curve import corner_starts
 from binmetrics_spark.metrics.intervals import (
     Critical,
     Interval,
@@ -139,19 +140,21 @@ def expected_positives(m: MetricInput) -> Floats:
 def _ece_noise(m: MetricInput) -> Noise:
     """Noise alone opens a gap in every bin. The lower end takes all of that out, and the upper end half."""
     value, gaps, bins = m.once(ece), m.counts.sums["calibration_gaps"], m.corners.histograms
+    bins = bins.join_bins(np.flatnonzero(corner_starts(bins)))  # `corners` does so only where it pays
     scores, (negatives, positives) = (
         mean_scores(bins),
         map(bins.sum, ("negative_squares", "positive_squares")),
     )
-    place = bins.group_of_bin * CALIBRATION_BINS + calibration_bin(scores)
+    place = bins.group_of_bin * CALIBRATION_BINS + calibration_bin(scores + WEIGHT_ROUNDING)
     first, second = (
         sum_by(place, negatives * scores**power + positives * (scores - 1) ** power, gaps.size).reshape(
             gaps.shape
         )
         for power in (1, 2)
     )
+    signs = np.sign(gaps) * (gaps**2 > WEIGHT_ROUNDING * second)
     moments = m.once(_loss_moments)["brier"].sum(axis=1)
-    moments = np.stack([moments[:, 0], (np.sign(gaps) * first).sum(axis=1), moments[:, 1]], axis=1)
+    moments = np.stack([moments[:, 0], (signs * first).sum(axis=1), moments[:, 1]], axis=1)
     variance = variance_of_mean(value, m.labelled_weight, moments)
 
     def within(z: Critical) -> Interval:

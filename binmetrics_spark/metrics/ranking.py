@@ -116,13 +116,15 @@ def _separations(m: MetricInput) -> Floats:
 
 def _rates_at(curve: Curve, point: Ints) -> Floats:
     """[TPR, FPR] x groups."""
-    return np.array([curve.at(rates, point)[:, 0] for rates in (curve.tpr, curve.fpr)])
+    return ratio(
+        [curve.at(curve.tp, point), curve.at(curve.fp, point)], [curve.all_positives, curve.all_negatives]
+    )[..., 0]
 
 
 def _ks_noise(m: MetricInput) -> Noise:
     """That of the two rates at the widest gap. It is moved down for having been picked as the widest."""
     value, rows = m.once(ks), _class_rows(m)
-    rates = _rates_at(m.corners, m.once(_separations).argmax(axis=1, keepdims=True))
+    rates = _rates_at(m.corners, (m.once(_separations) >= value[:, None] - _ROUNDING).argmax(axis=1)[:, None])
     variance = ratio(rates * (1 - rates), rows).sum(axis=0)
     noise = share_noise(value, variance, rows.min(axis=0))
     choice = np.clip((m.counts.labelled.sizes - 2) / _MANY_SCORES, 0, 1)
@@ -150,7 +152,7 @@ def equal_error_point(curve: Curve) -> Ints:
 
 def _equal_error_noise(m: MetricInput) -> Noise:
     """The noise of both rates, mixed by the curve's slope over about the stretch that they could move."""
-    c, value, rows = m.corners, m.once(equal_error_rate), _class_rows(m)
+    c, value, rows = m.curve, m.once(equal_error_rate), _class_rows(m)
     reach = 2 * np.sqrt(ratio(value * (1 - value), rows.min(axis=0)))[:, None]
 
     def first_past(total: Floats) -> Ints:
@@ -185,7 +187,8 @@ def _partial_noise(m: MetricInput) -> Noise:
     """DeLong's, with the placements cut off at `max_fpr`."""
     c, most = m.corners, m.measuring.max_fpr or 1
     positives_above, negatives_below = placements(c)
-    inside = ratio(most * c.all_negatives - c.fp_above, np.maximum(c.negatives, 1e-300)).clip(0, 1)
+    room = most * c.all_negatives * (1 + _ROUNDING) - c.fp_above
+    inside = np.where(c.negatives > 0, ratio(room, c.negatives).clip(0, 1), room > 0)
     recall = ratio(dot(c.positives, inside), m.classes.hits)[:, None]
     variance = np.zeros(len(c))
     for weights, squares, values in (

@@ -56,6 +56,11 @@ def sentence_of(view: View, protected: ProtectedColumn) -> str:
     if rates:
         widest = max(rates, key=lambda criterion: criterion.difference["ci_lower"])
         gaps.insert(0, f"the clearest gap is in {_gap(view, widest)}")
+    untested = [
+        criterion.difference["note"] for criterion in judged if criterion.difference["ci_lower"] is None
+    ]
+    if untested:
+        gaps.append(f"{len(untested)} of the {len(judged)} gaps cannot be tested ({untested[0]})")
     return f"{start} {'. Also, '.join(gaps) or _NO_GAP}.{end}"
 
 

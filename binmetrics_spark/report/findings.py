@@ -17,7 +17,7 @@ from binmetrics_spark.report.view import Place, Row, View
 from binmetrics_spark.report.wording import readable
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.spelling import all_digits, percent
-from binmetrics_spark.tables.metric_rows import NOT_COVERED
+from binmetrics_spark.tables.metric_rows import NOT_COVERED, UNITS_PREDATED
 
 Level = Literal[
     "failed",
@@ -247,8 +247,10 @@ def _auc_warning(view: View, model: str) -> str | None:
             f"AUC is below 0.5 ({_auc_text(view, auc)}). The positive class may be swapped, "
             "or the score may be that of the other class: see `lower_is_positive`."
         )
+    if auc["note"] == UNITS_PREDATED:
+        return None  # the figure itself says so, and the periods have theirs
     if not has_interval:
-        return "AUC cannot be told from 0.5: there are too few rows for an interval."
+        return f"AUC cannot be told from 0.5: there are too few {'units' if view.head.unit else 'rows'} for an interval."
     if lower <= _CHANCE:
         return f"AUC cannot be told from 0.5, which is guessing ({_auc_text(view, auc)})."
     return None

@@ -14,7 +14,7 @@ from binmetrics_spark.errors import quoted, some
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.plan import Head
 from binmetrics_spark.spelling import all_digits
-from binmetrics_spark.tables.metric_rows import NOT_COVERED
+from binmetrics_spark.tables.metric_rows import FROM_HISTOGRAM, INEXACT_EXPIRED, NOT_COVERED
 
 Record = dict[str, Any]
 
@@ -78,7 +78,9 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]
     if value is not None and any(end is not None and check.holds_for(end) != passed for end in bounds):
-        finding += ", which is too close to call" + " without `exact`" * (not row["note"])
+        finding += ", which is too close to call" + " without `exact`" * (
+            row["note"] not in (INEXACT_EXPIRED, FROM_HISTOGRAM)
+        )
     if value is not None and row["note"] == NOT_COVERED:
         finding += f" (it {NOT_COVERED})"
     if row.get("lowest") is not None:

@@ -61,15 +61,13 @@ def test_rows_pair_across_types_and_the_run_says_how_many(tmp_path):
     ("rows", "settings", "message"),
     [
         (ROWS, {"baseline": "V1"}, '`baseline` is "V1".*Did you mean "v1"'),
-        (ROWS, {"baseline": None}, "needs `id`.*and `baseline`"),
-        (ROWS, {"id": None}, "needs `id`"),
+        (ROWS, {"baseline": None}, "needs `baseline`"),
         (ROWS, {"threshold": {"v3": 0.1}}, '`threshold` names the model "v3"'),
         (ROWS, {"threshold": [0.1, 0.2, "v2=0.3"]}, '"v2" needs as many as "v1"'),
         (ROWS, {"where": "version = 'v1'"}, "nothing to compare"),
         (ROWS, {"where": "age > 99"}, "`where` leaves no row"),
         (ROWS, {"model_column": "id", "max_models": 10}, "--max-models"),
         (ROWS.assign(id=ROWS.id // 2), {}, "has several rows with the id"),
-        (ROWS.assign(id=np.arange(len(ROWS))), {}, "no labelled row has both.*--id"),
         (ROWS.assign(label=(ROWS.version == "v1") * 1), {}, 'different labels for "v1" and "v2"'),
     ],
 )

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.tables.metric_rows import FEW_UNITS, TOO_FEW_UNITS
 from tests.counts.strategies import samples, seeded
 from tests.support.jobs import evaluate
 from tests.support.shapes import SHAPES
@@ -32,7 +33,8 @@ EVERYTHING = {
     "fp_cost": 1.0,
     "fn_cost": 3.0,
 }
-MODES = [{}, {"bins": 16, "tolerance": 1}, {"bins": 16, "exact": True, "range_rows": 100}]
+BINNINGS = [{}, {"bins": 16, "tolerance": 1}, {"bins": 16, "exact": True, "range_rows": 100}]
+MODES = [mode | {"unit": unit} for mode in BINNINGS for unit in ("", "user")]
 
 
 def numbers(columns, partitions=1, fields=NUMBERS, **settings):
@@ -57,7 +59,8 @@ def assert_well_formed(result):
             assert {row[field] for field in NUMBERS} == {None}, row
             continue
         assert np.isfinite(row["value"]), row
-        assert row["note"] is None, row
+        assert row["note"] in (None, FEW_UNITS, TOO_FEW_UNITS), row
+        assert row["note"] != TOO_FEW_UNITS or row["ci_lower"] is None, row
         for low, high in ((row["value_min"], row["value_max"]), (row["ci_lower"], row["ci_upper"])):
             assert (low, high) == (None, None) or low <= row["value"] <= high < np.inf, row
         if row["metric"] == "brier" and row["ci_upper"] is not None:
@@ -122,7 +125,8 @@ def test_a_better_model_moves_each_metric_in_its_declared_direction():
 
 
 def test_rescaling_scores_keeps_ranking_metrics_and_voids_probability_metrics():
-    before, after = numbers(ROWS), numbers(ROWS | {"score": 300 + 500 * SCORES})
+    # With units, the intervals also depend a little on where the coarse bins fall.
+    before, after = numbers(ROWS, unit=""), numbers(ROWS | {"score": 300 + 500 * SCORES}, unit="")
     for (name, field), value in after.items():
         if METRICS[name].kind not in ("threshold", "classes"):
             expected = None if METRICS[name].kind == "probability" else before[name, field]

@@ -22,7 +22,9 @@ def test_a_verdict_names_what_got_clearly_worse():
     text = printed(compared(rows, **MODELS), "compare")
     new, old = (sk.log_loss(rows["label"], rows[model]) for model in ("score", "old"))
     assert "verdict: score ranks better than old" in text
-    assert f"But it is clearly worse in log loss ({new:.3f} against {old:.3f}), Brier score (" in text
+    assert f"But it is clearly worse in log loss ({new:.3f} against {old:.3f}), normalized entropy (" in text
+    assert "Brier score (" in text
+    assert "calibration ratio's distance from 1 (" in text
     assert "precision at 0.5 (" in text
     assert "clearly worse" not in printed(compared(predictions(), **MODELS), "compare")
 

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -19,14 +20,29 @@ def holding(tables):
     return SimpleNamespace(_tables=SimpleNamespace(read=tables.get))
 
 
+def as_released(name, found, released):
+    """Without the columns, the tests and the intervals that the release did not have."""
+    found = found.select(released.column_names)
+    if name == "comparison":
+        return found.filter(~pc.field("metric").isin(["normalized_entropy", "calibration_distance"]))
+    if name == "metrics":
+        had_one = pc.is_in(found["metric"], released.filter(pc.field("ci_lower").is_valid())["metric"])
+        for end in ("ci_lower", "ci_upper"):
+            found = found.set_column(
+                found.column_names.index(end), end, pc.if_else(had_one, found[end], None)
+            )
+    return found
+
+
 @pytest.mark.parametrize("case", PINNED)
 def test_the_tables_are_those_of_the_release(case, tmp_path, monkeypatch):
     monkeypatch.chdir(FIXTURE)
     for command in PINNED[case]:
-        assert main([*shlex.split(command), "--output", str(tmp_path), "--engine", "local"]) == 0
+        flags = ["--output", str(tmp_path), "--engine", "local", "--unit", ""]
+        assert main([*shlex.split(command), *flags]) == 0
     expected = {path.stem: pq.read_table(path) for path in (FIXTURE / case).iterdir()}
     found = {
-        name: bm.load(tmp_path).to_arrow(name).select(rows.column_names) for name, rows in expected.items()
+        name: as_released(name, bm.load(tmp_path).to_arrow(name), rows) for name, rows in expected.items()
     }
     assert expected
     assert_same_tables(holding(found), holding(expected), expected)

@@ -75,7 +75,7 @@ def test_counts_by_the_hour_serve_a_second_scan_by_the_day(warehouse):
     hours = pa.array(np.datetime64("2026-01-01T00:00:00") + np.arange(300) % 30 * 3600)
     write(warehouse.input / "f.parquet", predictions(300).append_column("at", hours))
     warehouse.run(period="at", grain="hour", bins=16, tolerance=1)
-    by_day = {"period": "at", "bins": 16, "exact": True, "group": "user"}
+    by_day = {"period": "at", "bins": 16, "exact": True, "group": "user", "unit": ""}
     result = warehouse.run(**by_day)
     assert files(result) == (0, 1)
     assert_same_tables(result, warehouse.from_scratch(**by_day))
@@ -163,7 +163,7 @@ def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
     assert {"bins", "weight", "timezone"} <= read
     reusing = {name for name in read & FIELDS.keys() if FIELDS[name].metadata["counts"] == REUSE}
     # Limits only refuse and `group` is for the second scan. The ledger lists a partition's hours and sums.
-    accounted_for = {"group", "grain", "since", "until", "amount"}
+    accounted_for = {"group", "grain", "since", "until", "amount", "unit"}
     assert {name for name in reusing if not name.startswith("max_")} <= accounted_for
 
 

@@ -120,3 +120,56 @@ def coverage(found, truths):
     given = found[found.metric.isin(truths) & found.ci_lower.notna()]
     truth = given.metric.map(truths)
     return ((given.ci_lower <= truth) & (truth <= given.ci_upper)).groupby(given.metric).mean()
+
+
+def as_arms(rows):
+    """An A/B test: every other user is served by the new model."""
+    is_new = rows["user"] % 2 == 1
+    served = {"version": np.where(is_new, "new", "old"), "score": np.where(is_new, rows["new"], rows["old"])}
+    return {name: values for name, values in rows.items() if name not in ("old", "new")} | served
+
+
+def false_winners(rows, is_paired, **settings):
+    """For each metric, the share of the samples in which two equally good models differ at p < 0.05."""
+    models = {"score": ["old", "new"]} if is_paired else {"model_column": "version", "baseline": "old"}
+    table = pa.table(rows if is_paired else as_arms(rows))
+    result = bm.compare(table, engine="local", segment="sample", threshold=THRESHOLD, **models, **settings)
+    found = result.to_pandas("comparison").query("segment != 'all'")
+    assert (found.paired == is_paired).all()
+    return (found.p_value < 0.05).groupby(found.metric).mean()
+
+
+def days_of_users(seed, days, users, segments, returning=0.0, odds=1.0):
+    """Each segment has so many users a day, of whom that share comes every day. `odds` is of the last day."""
+    random, size = np.random.default_rng(seed), users * segments
+    regular, levels = np.arange(size) < returning * size, random.normal(size=(2, size))
+    sizes, parts = np.minimum(random.zipf(1.7, size), 300), []
+    for day in range(days):
+        own = np.where(regular, levels, random.normal(size=(2, size)))
+        user = np.repeat(np.arange(size), np.where(regular, sizes, np.minimum(random.zipf(1.7, size), 300)))
+        z = own[0, user] + random.normal(-2, 0.7, len(user))
+        rows = {
+            "day": np.full(len(user), np.datetime64("2026-01-05") + day),
+            "user": user + size * day * ~regular[user],
+            "shop": user % segments,
+            "label": random.random(len(z)) < expit(z + np.log(odds) * (day == days - 1)),
+            "score": expit(z + 0.8 * own[1, user] + random.normal(0, 0.4, len(z))),
+        }
+        parts.append(pa.table(rows))
+    return pa.concat_tables(parts)
+
+
+def calibrated_users(seed, users, odds=1.0):
+    """Scores that are right on average, but miss each user's own risk. `odds` is that of one country."""
+    random = np.random.default_rng(seed)
+    user = np.repeat(np.arange(users), np.minimum(random.zipf(1.7, users), 300))
+    rows = {"user": user, "score": expit(random.normal(-2.5, 0.7, len(user))) * 0.4}
+    rows |= {name: random.integers(size, size=users)[user] for name, size in (("country", 8), ("age", 60))}
+    risk = random.choice([0.25, 1.75], users)[user] * np.where(rows["country"] == 3, odds, 1)
+    return pa.table(
+        rows
+        | {
+            "hour": random.integers(24, size=len(user)),
+            "label": random.random(len(user)) < rows["score"] * risk,
+        }
+    )
