@@ -24,6 +24,7 @@ class Workload:
     distinct_days: int | None = None
     skewed: bool = False  # a country's share goes by 1 / its rank
     users: int = 0  # above 0, there is a column `user`
+    users_as_text: bool = False
 
     @property
     def path(self) -> Path:
@@ -56,8 +57,11 @@ class Workload:
         score = expit(random.normal(-5, 1.6, rows))
         label = (random.random(rows) < score).astype(np.int32)
         country = countries(random, rows, self.countries, self.skewed)
-        user = {"user": random.integers(self.users, size=rows)} if self.users else {}
-        return pa.table({"score": score, "label": label, "country": country} | user)
+        columns = {"score": score, "label": label, "country": country}
+        if self.users:
+            names = [f"user-{number}" if self.users_as_text else number for number in range(self.users)]
+            columns["user"] = pa.array(names).take(random.integers(self.users, size=rows))
+        return pa.table(columns)
 
 
 def countries(

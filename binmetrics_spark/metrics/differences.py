@@ -89,9 +89,9 @@ def _of_arms(name: str, model: MetricInput, baseline: MetricInput, sides: list[J
     design, confidence, difference = Design(), model.measuring.confidence, combined(model, baseline)
     if sides:
         variance = np.add(*(metric.noise(side.whole).variance for side in sides))
-        design = design_of(
-            combined(*(side.left_out for side in sides)), variance, sides[0].sizes + sides[1].sizes
-        )
+        left_out, sizes = combined(*(side.left_out for side in sides)), sides[0].sizes + sides[1].sizes
+        hidden = np.maximum(sides[0].hidden(metric), sides[1].hidden(metric))
+        design = design_of(left_out, variance, sizes, hidden=hidden)
         # Many units in one arm do not make up for few in the other.
         new_freedom, old_freedom = (side.design(metric).freedom for side in sides)
         design = design._replace(freedom=np.minimum(design.freedom, np.minimum(new_freedom, old_freedom)))

@@ -156,18 +156,19 @@ def log_interval(value: Floats, variance: Floats, z: Critical) -> Interval:
     return value / factor, value * factor
 
 
-def average_precision_noise(value: Floats, curve: Curve) -> Noise:
+def average_precision_noise(value: Floats, curve: Curve, confidence: float) -> Noise:
     """The delta method, with a lower end that allows for a negative that the sample missed at the top.
 
     A sample without one has both a high value and a small variance. With negatives down-sampled 1:20,
     the plain 95% interval covered 85% of the time.
     """
     one_negative = np.nan_to_num(ratio(curve.negative_squares.sum(axis=1), curve.all_negatives[:, 0]))
-    missed = _MISSED_NEGATIVES * (1 - value) * one_negative
-    lowered, plain = _step_sum(value, curve, missed[:, None]), _step_sum(value, curve, 0.0)
+    plain = _step_sum(value, curve, 0.0)
 
     def within(z: Critical) -> Interval:
-        return _logit_interval(*lowered, z)[0], _logit_interval(*plain, z)[1]
+        # Where units widen the interval, as many more of a unit's negatives may have been missed together.
+        missed = _MISSED_NEGATIVES * (1 - value) * one_negative * (z / critical_z(confidence)) ** 2
+        return _logit_interval(*_step_sum(value, curve, missed[:, None]), z)[0], _logit_interval(*plain, z)[1]
 
     return Noise(plain[1], within)
 

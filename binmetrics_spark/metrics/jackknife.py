@@ -18,12 +18,15 @@ from binmetrics_spark.counts.hashing import BUCKETS, NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import BUCKET_BINS, Buckets, ClassPairs, Counts
+from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.intervals import Design
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Metric
+from binmetrics_spark.plan import Head
 
 OF_UNLABELLED_TOO = ("flagged_rate", "label_coverage")
-_GROUPS_AT_ONCE = 256
+_GROUPS_AT_ONCE, _THRESHOLDS_AS_LARGE_AS_BINS = 256, 16
+_LABELLED_KINDS = 2 * Status.UNLABELLED
 _NO_SPREAD = 1e-9  # as a design effect: only rounding
 
 
@@ -47,10 +50,8 @@ class Jackknife:
     def left_out(self) -> MetricInput:
         """A row for each group and bucket: the group without that bucket. Rows without a unit always stay."""
         whole, has_unit = self.whole.counts, np.flatnonzero(self._buckets.numbers != NO_UNIT)
-        rest, parts = (
-            whole.take(np.repeat(np.arange(len(whole)), BUCKETS)),
-            self._buckets.parts.take(has_unit),
-        )
+        rest = whole.take(np.repeat(np.arange(len(whole)), BUCKETS))
+        parts = self._buckets.parts.take(has_unit)
         rows = (self._buckets.owners * BUCKETS + self._buckets.numbers)[has_unit]
         sums = rest.sums | {name: _less(rest.sums[name], rows, values) for name, values in parts.sums.items()}
         pairs = [*rest.class_pairs]
@@ -61,7 +62,13 @@ class Jackknife:
 
     def design(self, metric: Metric) -> Design:
         left_out, variance = metric.value(self.left_out), metric.noise(self.whole).variance
-        return design_of(left_out, variance, self.sizes, metric.name in OF_UNLABELLED_TOO)
+        return design_of(
+            left_out, variance, self.sizes, metric.name in OF_UNLABELLED_TOO, self.hidden(metric)
+        )
+
+    def hidden(self, metric: Metric) -> Floats | float:
+        """About what share of its variance lies in the order inside bins, as when outliers use them up."""
+        return np.nan_to_num(2 * roc_slack(self.whole.corners)) ** 2 if metric.is_binned else 0.0
 
     def of_ranks(self) -> tuple[Floats, Floats]:
         """The rank sum of all rows' scores, left out and as a variance. Units move a distribution most so."""
@@ -86,9 +93,13 @@ class Jackknife:
 
     @cached_property
     def sizes(self) -> Floats:
-        """[Weights, squares] x groups x [each bucket, no unit] x [negative, positive, unlabelled]."""
+        """[Weights, squares] x groups x [each bucket, no unit] x kinds of row.
+
+        The kinds are negative, positive and unlabelled, each first as passed and then as flagged.
+        """
         shape = FIRST_INVALID, self.m.head.most_thresholds + 1
-        sums = (self._buckets.parts.sum(name, *shape).sum(axis=2) for name in ("weights", "squares"))
+        by_threshold = (self._buckets.parts.sum(name, *shape) for name in ("weights", "squares"))
+        sums = (np.add.reduceat(each, [0, 1], axis=2).reshape(-1, 2 * FIRST_INVALID) for each in by_threshold)
         is_known = self.m.counts.sum(units_name(self.m.head)) == 0
         return np.where(is_known[:, None, None], np.array([*map(self._by_bucket, sums)]), np.nan)
 
@@ -100,31 +111,39 @@ class Jackknife:
         return MetricInput(counts, self.m.head, self.m.measuring, self.m.is_binary)
 
 
-def design_of(left_out: Floats, variance: Floats, sizes: Floats, of_unlabelled_too: bool = False) -> Design:
+def design_of(
+    left_out: Floats,
+    variance: Floats,
+    sizes: Floats,
+    of_unlabelled_too: bool = False,
+    hidden: Floats | float = 0.0,
+) -> Design:
     """From a value's `left_out` rows, its variance if rows were independent, and the buckets' `sizes`."""
     values = np.moveaxis(left_out.reshape(len(variance), BUCKETS, *variance.shape[1:]), 1, 0)
-    of_sizes = _of_sizes(*sizes[..., : FIRST_INVALID if of_unlabelled_too else Status.UNLABELLED])
+    of_sizes = _of_sizes(*sizes[..., : None if of_unlabelled_too else _LABELLED_KINDS])
     without_unit, unit_rows, freedom = (each.reshape(-1, *[1] * (variance.ndim - 1)) for each in of_sizes)
     with np.errstate(over="ignore", invalid="ignore"):
         spread = (values - values.mean(axis=0)) ** 2
         effect = ratio((BUCKETS - 1) * spread.mean(axis=0), variance) + without_unit
+        effect = np.maximum(effect, without_unit > 0)  # all the noise may lie in those rows
         # Satterthwaite's, where a few buckets make all that the units add to the rows' own variance.
         of_spread = (3 * _effective_number(spread) - 2) * ratio(effect, np.maximum(effect - 1, 0)) ** 2
-    # Where no bucket shows any noise, as for a rate of 0, a unit's rows may well be all alike.
+    # Where no bucket shows any noise, as for a rate of 0, or bins hide it, a unit's rows may be all alike.
     effect = np.where(np.isfinite(effect) & (effect > _NO_SPREAD), effect, unit_rows)
+    effect += hidden * np.maximum(unit_rows - effect, 0)
     of_spread = np.where(np.isfinite(values).all(axis=0), of_spread, 0)
     return Design(effect, np.where(np.isnan(freedom), np.nan, np.fmin(freedom, of_spread)))
 
 
 def design_of_alike(sizes: Floats) -> Design:
     """Of a value that is the same for all labelled rows of a unit."""
-    return Design(*_of_sizes(*sizes[..., : Status.UNLABELLED])[1:])
+    return Design(*_of_sizes(*sizes[..., :_LABELLED_KINDS])[1:])
 
 
 def _of_sizes(weights: Floats, squares: Floats) -> tuple[Floats, Floats, Floats]:
     """For each group: the share of its rows without a unit, the rows of a row's unit, and the freedom."""
     each, alone = weights[:, :NO_UNIT].sum(axis=2), squares[:, NO_UNIT].sum(axis=1)
-    # Each of those is a unit of its own, and adds its part of the variance. Either class may decide that.
+    # Each of those is a unit of its own, and adds its part of the variance. Any kind may decide that.
     without_unit = np.fmax.reduce(ratio(squares[:, NO_UNIT], squares.sum(axis=1)), axis=1)
     # Buckets differ in size by chance, the more so the larger their units are.
     unit_rows = np.maximum(ratio(BUCKETS * each.var(axis=1, ddof=1) + alone, squares.sum(axis=(1, 2))), 1)
@@ -138,9 +157,10 @@ def _effective_number(shares: Floats) -> Floats:
     return ratio(1, (ratio(shares, shares.sum(axis=0)) ** 2).sum(axis=0))
 
 
-def in_parts(groups: int) -> list[Ints]:
+def in_parts(groups: int, head: Head) -> list[Ints]:
     """A few groups at a time, since each takes the room of all its buckets."""
-    return np.array_split(np.arange(groups), groups // _GROUPS_AT_ONCE + 1)
+    step = max(_GROUPS_AT_ONCE // (1 + head.most_thresholds // _THRESHOLDS_AS_LARGE_AS_BINS), 1)
+    return np.split(np.arange(groups), range(step, groups, step))
 
 
 def with_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool = False) -> MetricInput:
@@ -151,7 +171,7 @@ def with_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool = Fa
     if not m.head.unit:
         return m
     parts = defaultdict(list)
-    for rows in in_parts(len(m.counts)):
+    for rows in in_parts(len(m.counts), m.head):
         jackknife = Jackknife(replace(m, counts=m.counts.take(rows)))
         designs = {metric.name: jackknife.design(metric) for metric in metrics}
         if for_drift:

@@ -80,7 +80,7 @@ def gini(m: MetricInput) -> Floats:
 
 
 def _precision_noise(m: MetricInput) -> Noise:
-    return average_precision_noise(m.once(average_precision), m.corners)
+    return average_precision_noise(m.once(average_precision), m.corners, m.measuring.confidence)
 
 
 @metric(

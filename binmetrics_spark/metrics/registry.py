@@ -43,6 +43,11 @@ class Metric:
             return "is for probabilities, which `lower_is_positive` rules out"
         return None
 
+    @property
+    def is_binned(self) -> bool:
+        """Whether its value comes from the histogram."""
+        return self.kind == "ranking" and self.needs != "group"
+
     def value(self, m: MetricInput) -> Floats:
         value = m.once(self.formula)
         return np.where(m.are_probabilities, value, np.nan) if self.kind == "probability" else value

@@ -146,7 +146,7 @@ def _sides(head: Head, counts: Counts[Group]) -> Iterator[tuple[Counts[Group], C
     for challenger in head.scored_models[1:]:
         names = [Side(challenger, is_baseline).model for is_baseline in (False, True)]
         groups = list(dict.fromkeys(side_of(group, False) for group in counts.keys if group.model in names))
-        for part in in_parts(len(groups)) if groups else ():
+        for part in in_parts(len(groups), head) if groups else ():
             keys = [[groups[at]._replace(model=name) for at in part.tolist()] for name in names]
             if challenger not in head.unpaired and not all(key in row_of for key in chain(*keys)):
                 raise changed_between_scans()

@@ -111,7 +111,7 @@ def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
 def _numbers(metric: Metric, inputs: MetricInput) -> Floats:
     value, (low, high) = metric.value(inputs), metric.interval(inputs)
     bounds = np.stack([value, value])
-    if _is_binned(metric) and not inputs.is_exact.all():
+    if metric.is_binned and not inputs.is_exact.all():
         bounds = np.where(inputs.is_exact, bounds, inputs.once(metric.bounds) if metric.bounds else np.nan)
     if metric.kind == "threshold" and inputs.is_binary and inputs.extremes:
         with np.errstate(invalid="ignore"):
@@ -120,10 +120,6 @@ def _numbers(metric: Metric, inputs: MetricInput) -> Floats:
     freedom = inputs.design(metric.name).freedom
     freedom = np.where(np.isnan(low) | np.isinf(freedom), np.nan, freedom)
     return np.where(np.isnan(value), np.nan, [value, *bounds, low, high, freedom])
-
-
-def _is_binned(metric: Metric) -> bool:
-    return metric.kind == "ranking" and metric.needs != "group"
 
 
 def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[MetricColumn]) -> list[Bools]:
@@ -160,7 +156,7 @@ def _notes(
         NO_LABELS: undefined & (inputs.labelled_weight == 0),
         NOT_PROBABILITIES: undefined & (metric.kind == "probability") & ~inputs.are_probabilities,
         metric.undefined: undefined,
-        INEXACT_EXPIRED: wanted_exact & _is_binned(metric),
+        INEXACT_EXPIRED: wanted_exact & metric.is_binned,
         FROM_HISTOGRAM: is_restated & (metric.kind == "threshold"),
     }
     return np.select(list(reasons.values()), [codes.setdefault(reason, len(codes)) for reason in reasons])

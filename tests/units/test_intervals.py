@@ -71,6 +71,13 @@ def test_the_error_of_auc_is_obuchowskis_within_the_jackknifes_noise():
     assert standard_error(evaluate(rows, **OLD).metric("roc_auc")) ** 2 < expected / 5
 
 
+def test_outliers_that_use_up_the_buckets_bins_leave_no_narrow_interval():
+    random, scores = np.random.default_rng(0), 0.3 + ROWS["old"] / 1000
+    scores = np.where(random.random(len(scores)) < 0.01, 10 ** random.uniform(-200, 0, len(scores)), scores)
+    found = standard_error(evaluate(ROWS | {"old": scores}, unit="user", **OLD).metric("roc_auc"))
+    assert found**2 >= obuchowski_variance(ROWS["user"], ROWS["label"], scores)
+
+
 @pytest.mark.parametrize("weight", [None, "amount"])
 def test_an_error_is_that_of_leaving_out_each_bucket(weight):
     rows = pd.DataFrame(repeated_users(np.random.default_rng(2), 6000, most_rows=30))
@@ -149,6 +156,17 @@ def test_rows_with_and_without_a_unit_add_their_noise():
     result = evaluate(twice | {"user": pa.array(twice["user"], mask=unit >= 10**6)}, unit="user", **OLD)
     expected = np.sqrt(residuals @ residuals) / len(unit)
     assert standard_error(result.metric("positive_rate")) == pytest.approx(expected, rel=0.25)
+
+
+def test_few_rows_without_a_unit_may_hold_all_the_noise():
+    random, is_anonymous = np.random.default_rng(7), np.arange(100_000) % 20 == 0
+    rows = {
+        "label": random.random(100_000) < 0.1,
+        "score": random.random(100_000) * (0.4 + 0.6 * is_anonymous),
+    }
+    rows["user"] = pa.array(np.arange(100_000), mask=is_anonymous)
+    plain, by_unit = (evaluate(rows, unit=unit).metric("fpr") for unit in ("", "user"))
+    assert standard_error(by_unit) == pytest.approx(standard_error(plain), rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,62 @@
+"""What `unit` adds to a job's time, and to its stored counts."""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks import contenders as run
+from benchmarks.measuring import bytes_on_disk, medians_by_turns, peak_megabytes, print_peaks, verdict
+from benchmarks.workloads import Workload
+
+_USERS = 1_000_000
+
+
+def units(spark):
+    for users_as_text in (False, True):
+        workload = Workload(100_000_000, 20, users=_USERS, users_as_text=users_as_text)
+        _compare(spark, workload, "text ids" if users_as_text else "numeric ids", rounds=5)
+    _compare(spark, Workload(10_000_000, 10, countries=1000, users=_USERS), "10,000 groups", rounds=3)
+
+
+def _compare(spark, workload: Workload, name: str, rounds: int) -> None:
+    path, auc = workload.path, run.rapid(workload.path)
+    for engine, reading in (("spark", partial(_read_on_spark, spark)), ("local", _read_locally)):
+        with peak_megabytes() as peaks:
+            plain, with_unit, column = medians_by_turns(
+                {
+                    f"the plain job, {engine}": (partial(run.job, path, engine=engine), auc),
+                    f"with unit, {name}": (partial(run.job, path, engine=engine, unit="user"), auc),
+                    "reading that column": (partial(reading, path), workload.rows, 0),
+                },
+                rounds,
+            ).values()
+        print_peaks(peaks)
+        verdict(
+            f"(with unit - reading its column) / plain, {engine}", (with_unit - column) / plain, at_most=1.6
+        )
+    without, by_bucket = (_stored_bytes(path, unit) for unit in ("", "user"))
+    verdict(f"stored counts, {by_bucket / 1e6:.1f} / {without / 1e6:.1f} MB", by_bucket / without, at_most=3)
+
+
+def _read_on_spark(spark, path: Path) -> int:
+    return spark.read.parquet(str(path)).selectExpr("count(user)").first()[0]
+
+
+def _read_locally(path: Path) -> int:
+    def rows_of(file: Path) -> int:
+        return sum(map(len, pq.ParquetFile(file).iter_batches(1 << 20, columns=["user"], use_threads=False)))
+
+    with ThreadPoolExecutor(2) as pool:
+        return sum(pool.map(rows_of, path.rglob("*.parquet")))
+
+
+def _stored_bytes(path: Path, unit: str) -> int:
+    with tempfile.TemporaryDirectory() as output:
+        run.job(path, output=output, engine="local", unit=unit)
+        return sum(bytes_on_disk(Path(output, "counts")).values())
+
+
+CASES = (units,)
