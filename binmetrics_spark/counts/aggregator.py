@@ -1,7 +1,7 @@
 """Whatever a scan finds out about its rows is an aggregator with a mergeable state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from binmetrics_spark.counts.groups import Cell
@@ -53,6 +53,10 @@ class CellAggregator(Aggregator[Rows, None]):
     @abstractmethod
     def add(self, item: Rows) -> Iterable[Counts[Cell]]:
         """A cell may come out more than once."""
+
+    def add_histograms(self, item: Rows, counted: Sequence[Counts[Cell]]) -> Iterable[Counts[Cell]]:
+        """In place of `add`, for rows whose sums are `counted` already."""
+        return ()
 
     def merge(self, other: None) -> None:
         """Counts merge by themselves."""

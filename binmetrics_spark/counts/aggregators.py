@@ -12,9 +12,9 @@ AGGREGATORS: list[type[CellAggregator]] = [Kernel, LabelAges]
 
 
 def aggregators_of(plan: Plan, kinds: Sequence[type[CellAggregator]] = AGGREGATORS) -> list[CellAggregator]:
-    """With `unit`, whatever has sums is also counted by bucket."""
-    whole = [kind(plan) for kind in kinds]
-    return whole + [ByBucket(type(each), plan) for each in whole if plan.reads_units and each.sums]
+    """With `unit`, whatever has sums is counted by bucket."""
+    aggregators = (kind(plan) for kind in kinds)
+    return [ByBucket(each) if plan.reads_units and each.sums else each for each in aggregators]
 
 
 def sum_shapes(plan: Plan) -> dict[str, tuple[int, ...]]:

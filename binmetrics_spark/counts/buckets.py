@@ -1,9 +1,9 @@
-"""The rows of one `unit`, such as a user, are alike. So cells are counted once more, by bucket of units.
+"""The rows of one `unit`, such as a user, are alike. So cells are also counted by bucket of units.
 
 Buckets are independent of each other, and merge across days. `metrics/jackknife.py` leaves out one at a time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.hashing import buckets_of
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import BUCKET_BINS, Buckets, Counts
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.plan import Head
 
 
 def units_name(head: Head) -> str:
@@ -23,28 +23,32 @@ def units_name(head: Head) -> str:
 
 
 class ByBucket(CellAggregator):
-    """The counts of another aggregator, with coarse histograms."""
+    """Another aggregator's counts by bucket, with coarse histograms. A cell's sums are its buckets'."""
 
-    def __init__(self, kind: type[CellAggregator], plan: Plan) -> None:
-        super().__init__(plan)
-        self._counting = kind(plan.changed(bins=BUCKET_BINS))
+    def __init__(self, whole: CellAggregator) -> None:
+        super().__init__(whole.plan)
+        self._whole, self._parts = whole, type(whole)(whole.plan.changed(bins=BUCKET_BINS))
 
     @property
     def sums(self) -> dict[str, tuple[int, ...]]:
-        return {units_name(self.plan.head): ()}
+        return {**self._whole.sums, units_name(self.plan.head): ()}
 
     def add(self, item: Rows) -> Iterator[Counts[Cell]]:
         assert item.units is not None
-        return _nested(self._counting.add(replace(item, buckets=buckets_of(item.units))))
+        found = [*map(_nested, filter(len, self._parts.add(replace(item, buckets=buckets_of(item.units)))))]
+        yield from found
+        yield from self._whole.add_histograms(item, found)
 
     def close(self) -> Iterator[Counts[Cell]]:
-        return _nested(self._counting.close())
+        yield from map(_nested, self._parts.close())
+        yield from self._whole.close()
 
 
-def _nested(found: Iterable[Counts[Any]]) -> Iterator[Counts[Cell]]:
+def _nested(parts: Counts[Any]) -> Counts[Cell]:
     """From a key for each `BucketCell`."""
-    for parts in found:
-        row_of: dict[tuple[Any, ...], int] = {}
-        rows = np.array([row_of.setdefault(key[:-1], len(row_of)) for key in parts.keys], np.int64)
-        buckets = Buckets.of(parts.renamed([key.bucket for key in parts.keys]), rows, len(row_of))
-        yield replace(Counts.of([*map(Cell._make, row_of)], {}), buckets=buckets)
+    row_of: dict[tuple[Any, ...], int] = {}
+    rows = np.array([row_of.setdefault(key[:-1], len(row_of)) for key in parts.keys], np.int64)
+    buckets = Buckets.of(parts.renamed([key.bucket for key in parts.keys]), rows, len(row_of))
+    sums = replace(Counts.of(buckets.parts.keys, buckets.parts.sums), class_pairs=buckets.parts.class_pairs)
+    cells = sums.added([*map(Cell._make, row_of)], np.arange(len(sums)), buckets.sizes, BUCKET_BINS)
+    return replace(cells, buckets=buckets)

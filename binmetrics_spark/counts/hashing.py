@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Codes, Hashes, Ints
+from binmetrics_spark.counts.arrays import Bools, Codes, Hashes, Ints, cache_sized, mixed
 from binmetrics_spark.counts.compiled import loaded_loops
 
 # Odd, so multiplying by it is one to one, and it spreads consecutive numbers over the top bits.
@@ -16,6 +17,8 @@ _HASHED_AT_ONCE = 1 << 15
 BUCKETS = 32
 # Rows whose unit is NULL have the hash 0, and this bucket, after the others.
 NO_UNIT = BUCKETS
+_NOT_ZERO = np.uint64(0xD1342543DE82EF95)  # or the unit 0 would get the hash of NULL
+_INT64_DIGITS = 19
 
 
 def hashes_of(ids: pa.Array) -> Hashes:
@@ -27,6 +30,42 @@ def hashes_of(ids: pa.Array) -> Hashes:
     starts = range(0, len(ids), _HASHED_AT_ONCE)
     parts = (_text_hashes(ids.slice(start, _HASHED_AT_ONCE)) for start in starts)
     return np.concatenate([np.empty(0, np.uint64), *parts])
+
+
+def hashes_of_units(ids: pa.Array) -> Hashes:
+    """Mixed, so that any bits will do. Text that spells a whole number has that number's hash."""
+    if ids.type == pa.int64():
+        numbers = (ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint64)
+        hashes = _mixed_from(numbers)
+    else:
+        (offsets, data), numbers = _offsets_and_bytes(ids), hashes_of(ids)
+        lengths = np.diff(offsets)
+        first = data.take(offsets[:-1], mode="clip") if len(data) else np.zeros(len(ids), np.uint8)
+        may_be_number = (first >= ord("-")) & (first <= ord("9")) & (lengths <= _INT64_DIGITS + 1)
+        if len(rows := np.flatnonzero(may_be_number)):
+            are_numbers, values = _whole_numbers(ids.take(rows))
+            numbers[rows[are_numbers]] = values
+        hashes = _mixed_from(numbers)
+        hashes[lengths == 0] = 0
+    if ids.null_count:
+        hashes[ids.is_null().to_numpy(zero_copy_only=False)] = 0
+    return hashes
+
+
+def _mixed_from(numbers: Hashes) -> Hashes:
+    if len(numbers) and (loops := loaded_loops()):
+        return np.asarray(loops.mixed_from(loops.frozen(numbers), _GOLDEN, _NOT_ZERO))
+    return np.concatenate([mixed(numbers[part] * _GOLDEN + _NOT_ZERO) for part in cache_sized(len(numbers))])
+
+
+def _whole_numbers(texts: pa.Array) -> tuple[Bools, Hashes]:
+    """Which texts spell one, and the bits of those. A regular expression would take several times as long."""
+    texts = texts.view(pa.large_string()).fill_null("")
+    digits = pc.ascii_ltrim(texts, "-")
+    is_whole = pc.and_(pc.ascii_is_decimal(digits), pc.less_equal(pc.binary_length(digits), _INT64_DIGITS))
+    sizes = digits.filter(is_whole).cast(pa.uint64()).to_numpy()
+    is_negative = pc.starts_with(texts, "-").filter(is_whole).to_numpy(zero_copy_only=False)
+    return is_whole.to_numpy(zero_copy_only=False), np.where(is_negative, -sizes, sizes)
 
 
 def buckets_of(units: Hashes) -> Codes:

@@ -11,7 +11,7 @@ Each cell gets these sums, beside its histograms:
     calibration_gaps  weighted sums of score - label, in ten equal-width bins
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from types import ModuleType
@@ -70,14 +70,35 @@ class Kernel(CellAggregator):
 
     def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
         """A large cell's histogram may come only with a later batch, or from `close`."""
-        plan, loops = self.plan, rows.loops
-        room = _GRID_BYTES / len(rows.slicings) / len(rows.models)
         for index, (name, keys, cell) in enumerate(cells_of(rows, rows.models, dtype=np.int32)):
-            if loops and index not in self._grids:
-                self._grids[index] = RunningGrid(loops, plan.measuring.bins, room)
-            counts = _count_model(keys, cell, rows, rows.models[name], plan, loops, self._grids.get(index))
-            yield from self._closed()
-            yield counts.take(np.flatnonzero(counts.sums["rows"].any(axis=1)))
+            counts = _sum_model(keys, cell, rows, rows.models[name], self.plan.head)
+            yield from self._with_histograms(index, counts, counts.sums["rows"], cell, rows, name)
+
+    def add_histograms(self, item: Rows, counted: Sequence[Counts[Cell]]) -> Iterator[Counts[Cell]]:
+        known = {
+            key: sizes
+            for counts in counted
+            for key, sizes in zip(counts.keys, counts.sums["rows"].tolist(), strict=True)
+            if any(sizes)
+        }
+        for index, (name, keys, cell) in enumerate(cells_of(item, item.models, dtype=np.int32)):
+            sizes = np.array([known.get(key, [0.0] * (FIRST_INVALID + 1)) for key in keys])
+            yield from self._with_histograms(index, Counts.of(keys, {}), sizes, cell, item, name)
+
+    def _with_histograms(
+        self, index: int, counts: Counts[Cell], sizes: Floats, cell: Codes, rows: Rows, name: str
+    ) -> Iterator[Counts[Cell]]:
+        """`sizes` is the sum `rows`, and `index` numbers the slicings and columns of scores."""
+        if rows.loops and index not in self._grids:
+            room = _GRID_BYTES / len(rows.slicings) / len(rows.models)
+            self._grids[index] = RunningGrid(rows.loops, self.plan.measuring.bins, room)
+        if (model := rows.models[name]).scores is not None:
+            found = _bin_scores(
+                counts.keys, sizes, cell, model, rows.weights, self.plan, self._grids.get(index)
+            )
+            counts = replace(counts, labelled=found[0], unlabelled=found[1])
+        yield from self._closed()
+        yield counts.take(np.flatnonzero(sizes.any(axis=1)))
 
     def close(self) -> Iterator[Counts[Cell]]:
         for grid in self._grids.values():
@@ -169,52 +190,57 @@ def calibration_bin(probability: Floats) -> Codes:
     return np.minimum((probability * CALIBRATION_BINS).astype(np.int8), CALIBRATION_BINS - 1)
 
 
-def _count_model(
-    keys: list[Cell],
-    cell: Codes,
-    rows: Rows,
-    model: ModelRows,
-    plan: Plan,
-    loops: ModuleType | None,
-    grid: RunningGrid | None,
-) -> Counts[Cell]:
+def _labelled(model: ModelRows) -> Selection:
+    return rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
+
+
+def _sum_model(keys: list[Cell], cell: Codes, rows: Rows, model: ModelRows, head: Head) -> Counts[Cell]:
     def sums_of(part: slice) -> dict[str, Floats]:
         amounts = None if rows.amounts is None else rows.amounts[part]
         weights = rows.weights and rows.weights.take(part)
-        return _sum_rows(cell[part], cells, model.take(part), weights, amounts, plan.head, loops)
+        return _sum_rows(cell[part], len(keys), model.take(part), weights, amounts, head, rows.loops)
+
+    step = 16 * len(keys) * (head.most_thresholds + 1)
+    # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
+    step = max(step, _LOOP_ROWS) if rows.loops and not (rows.weights or model.baseline) else step
+    parts = map(sums_of, cache_sized(len(cell), at_least=step))
+    counts = Counts.of(
+        keys, reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
+    )
+    if model.prediction is None:
+        return counts
+    pairs = _count_class_pairs(Categorical(cell, range(len(keys))), rows, model.prediction, _labelled(model))
+    return replace(counts, class_pairs=pairs)
+
+
+def _bin_scores(
+    keys: list[Cell],
+    sizes: Floats,
+    cell: Codes,
+    model: ModelRows,
+    weights: Weights | None,
+    plan: Plan,
+    grid: RunningGrid | None,
+) -> tuple[Histograms, Histograms]:
+    """Of the labelled rows that the `grid` does not take, and of the unlabelled ones."""
+    scores, cells, bins = model.scores, len(keys), plan.measuring.bins
+    assert scores is not None
 
     def items_of(chosen: Selection) -> Items:
-        assert model.scores is not None
-        scores, is_positive = model.scores[chosen], model.status[chosen] == Status.POSITIVE.value
-        sums = bin_sums(corrected(scores, plan.head), is_positive, rows.weights and rows.weights.take(chosen))
-        return Items(cell[chosen], scores, scores, sums)
+        own, is_positive = scores[chosen], model.status[chosen] == Status.POSITIVE.value
+        sums = bin_sums(corrected(own, plan.head), is_positive, weights and weights.take(chosen))
+        return Items(cell[chosen], own, own, sums)
 
-    def known() -> Selection:
-        return rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
-
-    cells = len(keys)
-    step = 16 * cells * (plan.head.most_thresholds + 1)
-    # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
-    step = max(step, _LOOP_ROWS) if loops and not (rows.weights or model.baseline) else step
-    parts = map(sums_of, cache_sized(len(cell), at_least=step))
-    sums = reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
     labelled = unlabelled = Histograms.empty(cells)
-    class_pairs: list[ClassPairs] = [{}] * cells
-    if model.prediction is not None:
-        class_pairs = _count_class_pairs(Categorical(cell, range(cells)), rows, model.prediction, known())
-    if model.scores is not None:
-        sizes = sums["rows"][:, : Status.UNLABELLED].sum(axis=1)
-        left = None
-        if grid:
-            left = grid.add(keys, sizes, cell, model, corrected(model.scores, plan.head), rows.weights)
-        if left is None:
-            labelled = build_histograms(items_of(known()), cells, plan.measuring.bins, sizes)
-        elif len(left):
-            labelled = build_histograms(items_of(left), cells, plan.measuring.bins)
-        if sums["rows"][:, Status.UNLABELLED].any():
-            unknown = rows_where(model.status == Status.UNLABELLED)
-            unlabelled = build_histograms(items_of(unknown), cells, plan.measuring.bins)
-    return Counts(keys, sums, labelled, unlabelled, class_pairs, Histograms.empty(cells))
+    known = sizes[:, : Status.UNLABELLED].sum(axis=1)
+    left = grid.add(keys, known, cell, model, corrected(scores, plan.head), weights) if grid else None
+    if left is None:
+        labelled = build_histograms(items_of(_labelled(model)), cells, bins, known)
+    elif len(left):
+        labelled = build_histograms(items_of(left), cells, bins)
+    if sizes[:, Status.UNLABELLED].any():
+        unlabelled = build_histograms(items_of(rows_where(model.status == Status.UNLABELLED)), cells, bins)
+    return labelled, unlabelled
 
 
 def _sum_rows(
@@ -231,7 +257,7 @@ def _sum_rows(
     if loops:
         sums = _sum_in_one_loop(cell, cells, model, weights, amounts, head, loops)
     else:
-        known = rows_where(model.status <= Status.POSITIVE.value)
+        known = _labelled(model)
         probability, label = probabilities(model.scores[known], head), model.status[known]
         sums = _count_decisions(cell, cells, model, weights, amounts, head)
         sums |= _sum_losses(cell[known], cells, probability, label, weights and weights.take(known))
@@ -243,7 +269,7 @@ def _sum_pairs(
 ) -> dict[str, Floats]:
     """Of a challenger beside its baseline."""
     assert model.baseline
-    known = rows_where(model.status <= Status.POSITIVE.value)
+    known = _labelled(model)
     by_class, weights = 2 * cell[known] + model.status[known], weights and weights.take(known)
     old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
     sums = {"agreement": _count_agreement(by_class, cells, old, new, weights, head.most_thresholds)}

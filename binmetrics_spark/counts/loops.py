@@ -368,6 +368,18 @@ def text_hashes(offsets: Ints, text: NDArray[np.uint8], factor: np.uint64) -> Ha
 
 
 @_compiled
+def mixed_from(numbers: Hashes, factor: np.uint64, shift: np.uint64) -> Hashes:
+    """Twin of `hashing._mixed_from`."""
+    hashes = np.empty(len(numbers), np.uint64)
+    for row in range(len(numbers)):
+        bits = numbers[row] * factor + shift
+        bits = (bits ^ bits >> unsigned(30)) * unsigned(0xBF58476D1CE4E5B9)
+        bits = (bits ^ bits >> unsigned(27)) * unsigned(0x94D049BB133111EB)
+        hashes[row] = bits ^ bits >> unsigned(31)
+    return hashes
+
+
+@_compiled
 def add_to_table(
     layers: NDArray[np.uint8],
     first: NDArray[np.uint16],

@@ -250,7 +250,8 @@ def _auc_warning(view: View, model: str) -> str | None:
     if auc["note"] == UNITS_PREDATED:
         return None  # the figure itself says so, and the periods have theirs
     if not has_interval:
-        return f"AUC cannot be told from 0.5: there are too few {'units' if view.head.unit else 'rows'} for an interval."
+        things = "units" if view.head.unit else "rows"
+        return f"AUC cannot be told from 0.5: there are too few {things} for an interval."
     if lower <= _CHANCE:
         return f"AUC cannot be told from 0.5, which is guessing ({_auc_text(view, auc)})."
     return None

@@ -14,14 +14,12 @@ from binmetrics_spark.counts.arrays import (
     Floats,
     Hashes,
     Ints,
-    cache_sized,
     edges_reached,
     enumerate_values,
-    mixed,
 )
 from binmetrics_spark.counts.categorical import DENSE_VALUES, Categorical
 from binmetrics_spark.counts.groups import NULL
-from binmetrics_spark.counts.hashing import hashes_of
+from binmetrics_spark.counts.hashing import hashes_of_units
 from binmetrics_spark.counts.label_window import EPOCH, MICROSECOND, LabelWindow
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule, parse_time
 from binmetrics_spark.errors import quoted
@@ -31,8 +29,6 @@ TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Every time zone's offset is a multiple of this, so all instants of one step share their local hour.
 STEP_SECONDS = 15 * 60
 _INSTEAD_OF_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
-_INT64_DIGITS = 19
-_NOT_ZERO = np.uint64(0xD1342543DE82EF95)  # or the unit 0 would get the hash of NULL
 NO_TIME = int(np.iinfo(np.int64).min)
 _PER_SECOND = TICKS_PER_SECOND["us"]
 _QUARTER_HOUR = STEP_SECONDS * _PER_SECOND
@@ -100,33 +96,10 @@ def unit_hashes(column: pa.Array) -> Hashes:
         return np.asarray(of_values.take(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
     column = plain(column)
     if pa.types.is_signed_integer(column.type):
-        hashes, is_missing = hashes_of(column.cast(pa.int64())), column.null_count and nulls_of(column)
-    else:
-        is_bytes = column.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(
-            column.type
-        )
-        texts = with_uuids_spelled((column if is_bytes else spelled(column)).cast(pa.large_binary()))
-        texts = texts.fill_null(b"")
-        hashes, is_missing = hashes_of(texts), pc.binary_length(texts).to_numpy() == 0
-        rows, numbers = _whole_numbers_in(texts)
-        hashes[rows] = hashes_of(numbers)
-    for part in cache_sized(len(hashes)):
-        hashes[part] += _NOT_ZERO
-        mixed(hashes[part])
-    if np.any(is_missing):
-        hashes[is_missing] = 0
-    return hashes
-
-
-def _whole_numbers_in(texts: pa.Array) -> tuple[Ints, pa.Array]:
-    """Their rows and values. A regular expression would take several times as long."""
-    texts = texts.view(pa.large_string())
-    is_negative = pc.starts_with(texts, "-")
-    digits = pc.ascii_ltrim(texts, "-") if pc.any(is_negative).as_py() else texts
-    is_whole = pc.and_(pc.ascii_is_decimal(digits), pc.less_equal(pc.binary_length(digits), _INT64_DIGITS))
-    rows = np.flatnonzero(is_whole.to_numpy(zero_copy_only=False))
-    numbers = digits.filter(is_whole).cast(pa.uint64()).to_numpy().view(np.int64)
-    return rows, pa.array(np.where(is_negative.to_numpy(zero_copy_only=False)[rows], -numbers, numbers))
+        return hashes_of_units(column.cast(pa.int64()))
+    if column.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(column.type):
+        return hashes_of_units(with_uuids_spelled(column.cast(pa.large_binary())))
+    return hashes_of_units(spelled(column).cast(pa.large_binary()))
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -121,6 +121,17 @@ def test_a_running_grid_takes_the_fine_scores_and_leaves_a_coarse_or_a_moved_seg
     assert assert_running_grids_change_no_bin(columns, plan_of(segment=("country",), bins=64)) == 2
 
 
+def test_buckets_of_units_are_counted_alike(tmp_path, monkeypatch):
+    write_days(tmp_path, days=2, rows=100_000)
+    settings = {"unit": "user", "segment": "country", "weight": "weight", "amount": "other", "bins": 256}
+    with using(None):
+        expected = bm.evaluate(tmp_path, **settings)
+    monkeypatch.setattr(counting, "COMPILED_FROM_BYTES", 0)
+    found = bm.evaluate(tmp_path, **settings)
+    assert (run_of(found)["kernel"], run_of(expected)["kernel"]) == ("numba", "numpy")
+    assert_same_tables(found, expected)
+
+
 def test_a_table_of_pairs_is_added_up_alike():
     random, tables = np.random.default_rng(0), []
     sizes = ((10, np.uint8), (300, np.uint16), (70, np.uint16))
@@ -188,6 +199,18 @@ def test_texts_get_the_same_hashes(texts):
         expected = hashing.hashes_of(column)
     with using(compiled.load_loops()):
         assert hashing.hashes_of(column).tolist() == expected.tolist()
+
+
+@seeded(60)
+@given(st.lists(st.one_of(st.none(), st.integers(-(2**63), 2**63 - 1))))
+def test_a_unit_gets_the_same_hash_as_a_number_and_as_text(numbers):
+    column = pa.array(numbers, pa.int64())
+    with using(None):
+        expected = hashing.hashes_of_units(column).tolist()
+    assert [found == 0 for found in expected] == [number is None for number in numbers]
+    with using(compiled.load_loops()):
+        for ids in (column, column.cast(pa.large_string()).cast(pa.large_binary())):
+            assert hashing.hashes_of_units(ids).tolist() == expected
 
 
 def test_the_probe_finds_the_same_labels():
