@@ -34,11 +34,11 @@ def _compare(spark, workload: Workload, name: str, rounds: int) -> None:
                 rounds,
             ).values()
         print_peaks(peaks)
-        subject, ratio = f"(with unit - reading its column) / plain, {engine}", (with_unit - column) / plain
         if workload.countries == Workload.countries:
-            verdict(subject, ratio, at_most=1.6)
+            allowed = 1.6 * plain + column
+            verdict(f"with unit / (1.6 x plain + reading), {engine}", with_unit / allowed, at_most=1)
         else:
-            print(f"{subject}: {ratio:.2f}")
+            print(f"with unit / plain, {engine}: {with_unit / plain:.2f}")
     without, by_bucket = (_stored_bytes(path, unit) for unit in ("", "user"))
     verdict(f"stored counts, {by_bucket / 1e6:.1f} / {without / 1e6:.1f} MB", by_bucket / without, at_most=3)
 

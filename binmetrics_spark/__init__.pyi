@@ -150,7 +150,7 @@ def evaluate(
         unit: The column, such as a user id, whose values are independent; by default `group`.
         beta: How many times more recall counts in `f_beta`.
         confidence: The level of intervals and tests.
-        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
+        exact: Exact ranking metrics, by a second scan. Paired comparisons always are.
         bins: The most bins in a group's histogram.
         tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
         range_rows: Rows that a task of the second scan sorts at once.
@@ -275,7 +275,7 @@ def compare(
         group: A column, such as a user id, for `group_auc`.
         unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.
-        exact: Exact ranking metrics, by a second scan. `compare` is always exact.
+        exact: Exact ranking metrics, by a second scan. Paired comparisons always are.
         bins: The most bins in a group's histogram.
         range_rows: Rows that a task of the second scan sorts at once.
         fail_margin: Exit with 3 if a challenger's AUC is significantly worse by more than this.
