@@ -98,6 +98,12 @@ def confirm(
     return Confirmed(list(confirmation.spots.values()), confirmation.to_test_again())
 
 
+def has_enough_units(parts: Sequence[Floats]) -> bool:
+    """Whether any slice of one model's rows could be confirmed."""
+    sums = parts[-1].sum(axis=(1, 2))
+    return design_of_saving(sums[:, _BINS:], _outcomes(sums), _outcomes(sums))[1] >= LEAST_FREEDOM
+
+
 class _Confirmation:
     """Arrays of rows are `SUMS` x bins. The last part is of all rows, and its number the remainder's."""
 

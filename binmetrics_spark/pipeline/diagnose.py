@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.diagnosis.confirmation import Spot, confirm
+from binmetrics_spark.diagnosis.confirmation import Spot, confirm, has_enough_units
 from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.rows import weak_spots_table
 from binmetrics_spark.diagnosis.scans import Scans
@@ -118,6 +119,7 @@ def _confirmed(
 ) -> dict[str, list[Spot]]:
     plan, tests = scans.source.plan, sum(len(of_model) + 1 for of_model in candidates.values())
     parts = scans.parts(candidates, features)
+    _require_units(parts, plan)
     found = {
         model: confirm(of_model, parts[model], tests, plan, False) for model, of_model in candidates.items()
     }
@@ -127,6 +129,15 @@ def _confirmed(
             model: confirm(of_model, parts[model], tests, plan, True) for model, of_model in again.items()
         }
     return {model: confirmed.spots for model, confirmed in found.items()}
+
+
+def _require_units(parts: Mapping[str, list[Floats]], plan: Plan) -> None:
+    lacking = [model for model, of_model in parts.items() if not has_enough_units(of_model)]
+    problem = f"column {quoted(plan.head.unit or '')} has too few values, or a few have most of the rows"
+    if len(lacking) == len(parts):
+        raise InputError(f"no weak spot could be confirmed: {problem}. Leave such a one out with --where")
+    for model in lacking:
+        warn("no weak spot of %s could be confirmed: %s", quoted(model), problem)
 
 
 def _worst(spots: Mapping[str, list[Spot]], searching: Searching) -> dict[str, list[Spot]]:

@@ -83,6 +83,18 @@ def test_history_keeps_its_buckets_through_a_new_threshold(tmp_path):
     assert found.ci_lower.tolist() == pytest.approx(wanted.ci_lower.tolist(), rel=0.01)
 
 
+def test_labels_that_are_kept_apart_give_the_intervals_of_joined_ones():
+    rows = DAYS.to_pandas().assign(id=np.arange(len(DAYS)))
+    labels = rows[rows.label].assign(known=lambda own: pd.to_datetime(own.day) + pd.Timedelta("1D"))
+    joining = {"id": "id", "positives_only": True, "label_time": "known", "label_window": "3d"}
+    result = bm.monitor(
+        bm.evaluate(rows.drop(columns="label"), labels=labels[["id", "known"]], **joining, **NIGHTLY)
+    )
+    expected = bm.evaluate(rows, **NIGHTLY)
+    assert width(result, period="2026-01-10") == pytest.approx(width(expected, period="2026-01-10"))
+    assert result.to_pandas("drift").query("signal == 'projected_positive_rate'").value.notna().any()
+
+
 def monitored(rows, unit):
     return bm.monitor(bm.evaluate(rows, engine="local", **NIGHTLY | {"unit": unit}))
 
@@ -132,6 +144,12 @@ def test_a_few_heavy_users_make_no_weak_spot_and_a_real_one_is_found():
     assert spots(0, 20_000, "")
     assert spots(0, 20_000, "user") == []
     assert spots(0, 20_000, "user", odds=2.2) == ["country = 3"]
+
+
+def test_a_diagnosis_of_too_few_units_is_refused_and_not_called_ok():
+    rows = calibrated_users(0, 1000, odds=2).to_pandas().assign(user=lambda rows: rows.user % 2)
+    with pytest.raises(bm.InputError, match='column "user" has too few values'):
+        bm.diagnose(rows, engine="local", feature="country", unit="user")
 
 
 @pytest.mark.simulation
