@@ -263,7 +263,10 @@ def rejection_rates(negative_weight, replicates=1000, rows=500):
 def test_equally_good_models_are_told_apart_3_to_7_percent_of_the_time(negative_weight):
     rates = rejection_rates(negative_weight)
     names = ["roc_auc", "average_precision", "log_loss", "brier", "accuracy", "precision", "recall"]
-    assert rates == pytest.approx(dict.fromkeys(names, 0.05), abs=0.02)
+    print(rates)
+    # Two tests must both reject, so near a ratio of 1 it errs less often.
+    assert rates.pop("calibration_distance") <= 0.07
+    assert rates == pytest.approx(dict.fromkeys([*names, "normalized_entropy"], 0.05), abs=0.02)
 
 
 def test_the_driver_gets_nothing_for_each_small_group(tmp_path, monkeypatch):
