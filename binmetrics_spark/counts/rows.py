@@ -114,7 +114,7 @@ class Rows:
     amounts: Floats | None = None  # NaN where faulty
     label_spellings: Categorical[str | None] | None = None  # only where they matter
     arrivals: Arrivals | None = None  # of labels that are kept apart
-    units: Hashes | None = None  # see `counts/units.py`
+    units: Hashes | None = None  # the hash of each row's `unit`; 0 if it has none
     buckets: Codes | None = None  # if given, each cell is counted by these
     loops: ModuleType | None = None  # Numba's, where there are enough rows to be worth loading them
 

@@ -162,7 +162,7 @@ class Counts(Generic[K]):
 
 @dataclass(frozen=True)
 class Buckets:
-    """Key k owns `parts[offsets[k]:offsets[k + 1]]`. A part's key is its bucket. None is empty."""
+    """Key k owns `parts[offsets[k]:offsets[k + 1]]`. A part's key is its bucket, which has rows."""
 
     offsets: Ints
     parts: Counts[int]

@@ -101,7 +101,8 @@ def confirm(
 def has_enough_units(parts: Sequence[Floats]) -> bool:
     """Whether any slice of one model's rows could be confirmed."""
     sums = parts[-1].sum(axis=(1, 2))
-    return design_of_saving(sums[:, _BINS:], _outcomes(sums), _outcomes(sums))[1] >= LEAST_FREEDOM
+    rows = _outcomes(sums)
+    return design_of_saving(sums[:, _BINS:], rows, rows)[1] >= LEAST_FREEDOM
 
 
 class _Confirmation:
@@ -169,7 +170,7 @@ class _Confirmation:
     def _p_off(self, own: Floats) -> float:
         """For scores that need no correction."""
         rows = _outcomes(own)
-        return self._p_value(rows.saving, rows.information, rows, *self._design(own))
+        return self._p_value(rows.saving, rows.information, rows, *self._design(own, rows))
 
     def _p_apart(self, own: Floats, among: Floats, may_stand_alone: bool) -> float:
         """For scores that need the same correction as those of the other rows that they are `among`."""
@@ -183,12 +184,12 @@ class _Confirmation:
         first, second = (side.corrected(both.correction).information for side in (rows, others))
         saving, both_sides = Saving(by_shift, total - by_shift), first + second or 1
         # The side with less information makes most of the noise.
-        (own_effects, own_freedom), (effects, freedom) = self._design(own), self._design(rest)
+        (own_effects, own_freedom), (effects, freedom) = self._design(own, rows), self._design(rest, others)
         effects = effects + (own_effects - effects) * second / both_sides
         return self._p_value(saving, first * second / both_sides, rows, effects, min(own_freedom, freedom))
 
-    def _design(self, sums: Floats) -> tuple[Floats, float]:
-        return design_of_saving(sums[:, _BINS:], _outcomes(sums), self.everyone)
+    def _design(self, sums: Floats, rows: Outcomes) -> tuple[Floats, float]:
+        return design_of_saving(sums[:, _BINS:], rows, self.everyone)
 
     def _p_value(
         self, saving: Saving, information: float, rows: Outcomes, effects: Floats, freedom: float

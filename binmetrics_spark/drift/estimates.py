@@ -25,7 +25,7 @@ from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.areas import measure_areas
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve, dot
-from binmetrics_spark.metrics.intervals import critical_z, normal_interval
+from binmetrics_spark.metrics.intervals import critical_z, kish_rows, normal_interval
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
 
 # With fewer rows of a class, the calibration is mostly noise.
@@ -70,7 +70,7 @@ def estimates(
 
     def samples(total: Callable[[Floats], Floats]) -> list[_Sample]:
         return [
-            _Sample(total(cells), ratio(total(weight[entries]) ** 2, total((squares * effect)[entries])))
+            _Sample(total(cells), kish_rows(total(weight[entries]), total((squares * effect)[entries])))
             for cells, weight, squares, effect in zip(
                 classes, m.classes, m.class_squares, effects, strict=True
             )

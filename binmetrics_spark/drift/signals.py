@@ -24,7 +24,7 @@ from binmetrics_spark.drift.significance import COUNT_TRIALS, Shares, ShareTest
 from binmetrics_spark.drift.volume import label_coverage, rows
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.intervals import Interval, wilson
+from binmetrics_spark.metrics.intervals import Interval, kish_rows, wilson
 from binmetrics_spark.metrics.threshold import precision, recall
 from binmetrics_spark.tables.building import TablePart
 
@@ -249,7 +249,7 @@ def _finding(
 def roc_auc(series: Series) -> DriftFinding:
     m, late = series.inputs, series.lacks_labels
     area, variance, low, high = series.counts.sums["area"].T
-    positives, negatives = (ratio(w**2, s) for w, s in zip(m.classes, m.class_squares, strict=True))
+    positives, negatives = map(kish_rows, m.classes, m.class_squares)
     most = _MOST_TRIALS_PER_ROW / (1 / positives + 1 / negatives)
     is_sparse = ~(np.minimum(positives, negatives) >= _LEAST_OF_A_CLASS)
     trials = np.fmin(ratio(area * (1 - area), variance), most)

@@ -77,13 +77,13 @@ def _noise(figure: str, by_support: bool, m: MetricInput) -> Noise:
 
 
 for _by_support, _prefix, _how in (
-    (False, "macro", "that occur or are predicted"),
-    (True, "weighted", "by their actual rows"),
+    (False, "macro", " that occur or are predicted"),
+    (True, "weighted", ", each counting by its actual rows"),
 ):
     for _figure in FIGURES:
         METRICS[f"{_prefix}_{_figure}"] = Metric(
             f"{_prefix}_{_figure}",
-            f"The mean {_figure} of the classes {_how}.",
+            f"The mean {_figure.replace('f1', 'F1')} of the classes{_how}.",
             "classes",
             "higher",
             partial(_mean, _figure, _by_support),

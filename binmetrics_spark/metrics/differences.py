@@ -47,11 +47,11 @@ def tests_of(thresholds: int) -> list[Test]:
     return [*((name, None) for name in (*_OF_SCORES, DISTANCE)), *at_thresholds]
 
 
-def differences(model: MetricInput, baseline: MetricInput, is_paired: bool) -> list[Difference]:
+def differences(model: Jackknife, baseline: Jackknife, is_paired: bool) -> list[Difference]:
     """One for each of `tests_of`. A paired model has the sums of `paired` and of the placements too."""
-    found = _paired(model, baseline) if is_paired else _unpaired(model, baseline)
+    found = _paired(model, baseline.m) if is_paired else _unpaired(model, baseline)
     found[DISTANCE, None] = _of_distances(found[_RATIO, None], found[_RATIOS, None])
-    return [found[test] for test in tests_of(model.head.most_thresholds)]
+    return [found[test] for test in tests_of(model.m.head.most_thresholds)]
 
 
 def _of_distances(change: Difference, both: Difference) -> Difference:
@@ -66,11 +66,10 @@ def _of_distances(change: Difference, both: Difference) -> Difference:
     )
 
 
-def _unpaired(model: MetricInput, baseline: MetricInput) -> dict[Test, Difference]:
+def _unpaired(model: Jackknife, baseline: Jackknife) -> dict[Test, Difference]:
     found: dict[Test, Difference] = {}
-    sides = [Jackknife(model), Jackknife(baseline)] if model.head.unit else []
     for name in (*_OF_SCORES, _RATIO, _RATIOS, *_OF_DECISIONS):
-        whole = _of_arms(name, model, baseline, sides)
+        whole = _of_arms(name, [model, baseline])
         if name in _OF_DECISIONS:
             by_place = zip(*(values.T for values in np.broadcast_arrays(*whole)), strict=True)
             found |= {(name, place): Difference(*values) for place, values in enumerate(by_place)}
@@ -79,15 +78,16 @@ def _unpaired(model: MetricInput, baseline: MetricInput) -> dict[Test, Differenc
     return found
 
 
-def _of_arms(name: str, model: MetricInput, baseline: MetricInput, sides: list[Jackknife]) -> Difference:
+def _of_arms(name: str, sides: list[Jackknife]) -> Difference:
     """The test joins the ends of the two intervals that face each other, as Newcombe's does."""
+    model, baseline = (side.m for side in sides)
     metric, sign, shift = (METRICS[_RATIO], 1, -2) if name == _RATIOS else (METRICS[name], -1, 0)
 
     def combined(new: MetricInput, old: MetricInput) -> Floats:
         return metric.value(new) + sign * metric.value(old) + shift
 
     design, confidence, difference = Design(), model.measuring.confidence, combined(model, baseline)
-    if sides:
+    if model.head.unit:
         variance = np.add(*(metric.noise(side.whole).variance for side in sides))
         left_out, sizes = combined(*(side.left_out for side in sides)), sides[0].sizes + sides[1].sizes
         hidden = np.maximum(sides[0].hidden(metric), sides[1].hidden(metric))
@@ -105,10 +105,10 @@ def _of_arms(name: str, model: MetricInput, baseline: MetricInput, sides: list[J
     return Difference(metric.value(model), difference, variance, test_variance, design.freedom)
 
 
-def _paired(model: MetricInput, baseline: MetricInput) -> dict[Test, Difference]:
+def _paired(jackknife: Jackknife, baseline: MetricInput) -> dict[Test, Difference]:
+    model = jackknife.m
     found = dict(_of_pairs(model))
     if model.head.unit:
-        jackknife = Jackknife(model)
         left_out = {test: each.difference for test, each in _of_pairs(jackknife.left_out)}
         left_out |= _first_order(jackknife.left_out)
         for test, each in found.items():

@@ -113,13 +113,14 @@ def gaps(metrics: dict[str, Measured], measuring: Measuring) -> dict[str, Gap]:
     differences, ratios = zip(
         *(_gaps_in(*named, levels, measuring) for named in metrics.items()), strict=True
     )
-    is_known = np.all([least_freedom(each, measuring) >= LEAST_FREEDOM for each in metrics.values()], axis=0)
+    is_known = least_freedom(metrics, measuring) >= LEAST_FREEDOM
     return {"difference": _worst(differences, 1, is_known), "ratio": _worst(ratios, -1, is_known)}
 
 
-def least_freedom(measured: Measured, measuring: Measuring) -> Floats:
+def least_freedom(metrics: dict[str, Measured], measuring: Measuring) -> Floats:
     """Among the groups that are judged, for each threshold. NaN where history has no units."""
-    return np.asarray(np.where(is_judged(measured, measuring), measured.freedom, np.inf).min(axis=0))
+    judged = [np.where(is_judged(each, measuring), each.freedom, np.inf) for each in metrics.values()]
+    return np.asarray(np.min(judged, axis=(0, 1)))
 
 
 def _gaps_in(name: str, measured: Measured, levels: Floats, measuring: Measuring) -> tuple[Gap, Gap]:

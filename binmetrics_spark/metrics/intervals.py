@@ -107,7 +107,7 @@ class Share(NamedTuple):
 
 
 def rate_noise(rate: Rate, squares: Rate) -> Noise:
-    return Noise(rate_variance(rate, squares), Share(rate.value, effective_rows(rate, squares)).within)
+    return share_noise(rate.value, rate_variance(rate, squares), kish_rows(np.add(*rate), np.add(*squares)))
 
 
 def share_noise(value: Floats, variance: Floats, rows: Floats) -> Noise:

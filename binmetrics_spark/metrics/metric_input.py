@@ -54,7 +54,7 @@ class MetricInput:
     gaps: Gaps = field(default_factory=Gaps)
 
     def once(self, formula: Callable[["MetricInput"], T]) -> T:
-        """For what several metrics need."""
+        """For what several metrics need. A result that refers to `self` would keep all its arrays alive."""
         if formula not in self._found:
             self._found[formula] = formula(self)
         found: T = self._found[formula]

@@ -155,11 +155,12 @@ def _ece_noise(m: MetricInput) -> Noise:
     signs = np.sign(gaps) * (gaps**2 > WEIGHT_ROUNDING * second)
     moments = m.once(_loss_moments)["brier"].sum(axis=1)
     moments = np.stack([moments[:, 0], (signs * first).sum(axis=1), moments[:, 1]], axis=1)
-    variance = variance_of_mean(value, m.labelled_weight, moments)
+    weight = m.labelled_weight
+    variance = variance_of_mean(value, weight, moments)
 
     def within(z: Critical) -> Interval:
         cleared = np.sqrt(np.maximum(gaps**2 - second * np.reshape(z / 2, (-1, 1)) ** 2, 0)).sum(axis=1)
-        cleared, reach = ratio(cleared, m.labelled_weight), z * np.sqrt(variance)
+        cleared, reach = ratio(cleared, weight), z * np.sqrt(variance)
         return cleared - reach, (cleared + value) / 2 + reach
 
     return Noise(variance, within).clipped()

@@ -39,11 +39,11 @@ def _auc_noise(m: MetricInput) -> Noise:
     The smaller class makes k independent pairs, which are all in order with a chance of at most AUC^k.
     """
     area, confidence = m.once(roc_auc), m.measuring.confidence
-    variance = delong_variance(area, m.classes, m.areas.placement_moments)
+    variance, pairs = delong_variance(area, m.classes, m.areas.placement_moments), _class_rows(m).min(axis=0)
 
     def within(z: Critical) -> Interval:
         low, high = normal_interval(area, variance, z)
-        limit = ((1 - confidence) / 2) ** ratio((z / critical_z(confidence)) ** 2, _class_rows(m).min(axis=0))
+        limit = ((1 - confidence) / 2) ** ratio((z / critical_z(confidence)) ** 2, pairs)
         limit = np.where(np.isnan(variance), np.nan, limit)
         low, high = np.where(area > 1 - _ROUNDING, limit, low), np.where(area < _ROUNDING, 1 - limit, high)
         return np.maximum(low, 0), np.minimum(high, 1)

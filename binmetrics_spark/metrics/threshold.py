@@ -1,6 +1,7 @@
 """Metrics of the decisions at a threshold."""
 
 from collections.abc import Callable, Iterable
+from functools import partial, wraps
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresho
 from binmetrics_spark.metrics.intervals import Critical, Interval, Noise, Share, rate_noise
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import confusion_noise, metric, threshold_metric
+
+_Formula = Callable[[Confusion], Floats]
 
 _NONE_POSITIVE = "no row is positive or predicted positive"
 # Tables of [as counted, with half a typical row more in each cell] x [as it is, with one more in a cell].
@@ -59,7 +62,7 @@ def f1(m: MetricInput) -> Floats:
     return f_score(m.confusion, 1)
 
 
-def _row_by_row(formula: Callable[[Confusion], Floats], m: MetricInput, lowest: float = 0) -> Noise:
+def _row_by_row(formula: _Formula, m: MetricInput, lowest: float = 0) -> Noise:
     """The jackknife with rows as units, of which there are only four kinds. The value lies below 1.
 
     The interval goes by a table with no empty cell, in which no variance is 0.
@@ -130,35 +133,28 @@ def balanced_accuracy(m: MetricInput) -> Floats:
     return (recall(m.confusion).value + specificity(m.confusion).value) / 2
 
 
-def _correlation(c: Confusion) -> Floats:
+def _agreement_metric(undefined: str) -> Callable[[_Formula], _Formula]:
+    """Register a function of a `Confusion` that runs from -1 to 1."""
+
+    def register(formula: _Formula) -> _Formula:
+        noise = partial(_row_by_row, formula, lowest=-1)
+        metric("threshold", "higher", undefined, noise=noise)(wraps(formula)(lambda m: formula(m.confusion)))
+        return formula
+
+    return register
+
+
+@_agreement_metric(undefined="only one class occurs or is predicted")
+def mcc(c: Confusion) -> Floats:
+    """Matthews' correlation between labels and decisions, from -1 to 1."""
     spread = np.sqrt(c.positives * c.negatives) * np.sqrt(c.flagged * (c.fn + c.tn))
     return np.clip(ratio(c.tp * c.tn - c.fp * c.fn, spread), -1, 1)
 
 
-@metric(
-    "threshold",
-    better="higher",
-    undefined="only one class occurs or is predicted",
-    noise=lambda m: _row_by_row(_correlation, m, lowest=-1),
-)
-def mcc(m: MetricInput) -> Floats:
-    """Matthews' correlation between labels and decisions, from -1 to 1."""
-    return _correlation(m.confusion)
-
-
-def _kappa(c: Confusion) -> Floats:
-    return ratio(2 * (c.tp * c.tn - c.fp * c.fn), c.flagged * c.negatives + c.positives * (c.fn + c.tn))
-
-
-@metric(
-    "threshold",
-    better="higher",
-    undefined="labels and decisions are all one class",
-    noise=lambda m: _row_by_row(_kappa, m, lowest=-1),
-)
-def cohen_kappa(m: MetricInput) -> Floats:
+@_agreement_metric(undefined="labels and decisions are all one class")
+def cohen_kappa(c: Confusion) -> Floats:
     """Agreement between labels and decisions beyond chance, from -1 to 1."""
-    return _kappa(m.confusion)
+    return ratio(2 * (c.tp * c.tn - c.fp * c.fn), c.flagged * c.negatives + c.positives * (c.fn + c.tn))
 
 
 @threshold_metric(better="neither")

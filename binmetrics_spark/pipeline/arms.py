@@ -12,9 +12,8 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.errors import quoted, warn
-from binmetrics_spark.metrics.intervals import student_p_value
+from binmetrics_spark.metrics.intervals import kish_rows, student_p_value
 from binmetrics_spark.metrics.jackknife import Jackknife, design_of_alike
-from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
 from binmetrics_spark.spelling import percent
@@ -115,17 +114,18 @@ class Split(NamedTuple):
     freedom: float
 
 
-def splits_of(groups: list[Group], model: MetricInput, baseline: MetricInput) -> Iterator[Split]:
+def splits_of(groups: list[Group], sides: Sequence[Jackknife]) -> Iterator[Split]:
     """Of the segments and of the periods, but not of each segment in each period."""
+    model, baseline = (side.m for side in sides)
     weight, squares = (
         model.labelled_weight + baseline.labelled_weight,
         np.sum([*model.class_squares, *baseline.class_squares], axis=0),
     )
-    design = design_of_alike(Jackknife(model).sizes + Jackknife(baseline).sizes)
+    design = design_of_alike(sides[0].sizes + sides[1].sizes)
     columns = (
         weight,
         ratio(model.labelled_weight, weight),
-        ratio(weight**2, squares * design.effect),
+        kish_rows(weight, squares * design.effect),
         design.freedom,
     )
     found = map(Split, groups, *(np.asarray(column).tolist() for column in columns))

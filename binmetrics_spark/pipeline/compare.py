@@ -24,7 +24,7 @@ from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.metrics.areas import Areas
-from binmetrics_spark.metrics.jackknife import in_parts
+from binmetrics_spark.metrics.jackknife import Jackknife, in_parts
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.arms import Overlap, splits_of, warn_of_mix
 from binmetrics_spark.pipeline.counting import count_input
@@ -126,14 +126,13 @@ def _exact_areas(rescan: Rescan, loose: Counts[Group]) -> ExactAreas:
 
 def _compared(plan: Plan, exact: ExactAreas, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle | Collect]:
     """By period, because the p-values of a period's segments are adjusted together."""
-    for sides in chain.from_iterable(_sides(plan.head, counts) for counts in merged):
-        groups = list(map(of_challenger, sides[0].keys))
-        model, baseline = (
-            _with_exact_areas(MetricInput(side, plan.head, plan.measuring), exact) for side in sides
-        )
+    for pair in chain.from_iterable(_sides(plan.head, counts) for counts in merged):
+        groups = list(map(of_challenger, pair[0].keys))
+        inputs = (MetricInput(counts, plan.head, plan.measuring) for counts in pair)
+        sides = [Jackknife(_with_exact_areas(each, exact)) for each in inputs]
         if plan.head.unit and groups[0].model in plan.head.unpaired:
-            yield Collect(_SPLITS, list(splits_of(groups, model, baseline)))
-        compared, by_shard = Compared.of(groups, model, baseline), defaultdict(list)
+            yield Collect(_SPLITS, list(splits_of(groups, sides)))
+        compared, by_shard = Compared.of(groups, sides), defaultdict(list)
         for row, group in enumerate(groups):
             by_shard[shard_of((group.grain, group.period), _PERIOD_SHARDS)].append(row)
         yield from (Shuffle(shard, compared.take(rows)) for shard, rows in by_shard.items())

@@ -15,8 +15,7 @@ from binmetrics_spark.metrics.differences import DISTANCE, Difference, differenc
 from binmetrics_spark.metrics.dominance import Dominance, compare_curves
 from binmetrics_spark.metrics.false_discoveries import adjust_p_values
 from binmetrics_spark.metrics.intervals import Design, normal_interval, student_p_value
-from binmetrics_spark.metrics.jackknife import with_designs
-from binmetrics_spark.metrics.metric_input import MetricInput
+from binmetrics_spark.metrics.jackknife import Jackknife
 from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.spelling import percent
@@ -33,16 +32,16 @@ class Compared(NamedTuple):
     dominance: list[Dominance]
 
     @staticmethod
-    def of(groups: list[Group], model: MetricInput, baseline: MetricInput) -> "Compared":
-        """Of one challenger."""
-        is_paired, sides = groups[0].model not in model.head.unpaired, (model, baseline)
-        found = differences(model, baseline, is_paired)
+    def of(groups: list[Group], sides: Sequence[Jackknife]) -> "Compared":
+        """Of one challenger. The sides are its own and the baseline's."""
+        model, baseline = (side.m for side in sides)
+        found = differences(sides[0], sides[1], groups[0].model not in model.head.unpaired)
         sums = {
             "differences": np.stack([np.stack(np.broadcast_arrays(*each), axis=1) for each in found], axis=1),
-            "rows": np.stack([side.counts.labelled_rows for side in sides], axis=1),
+            "rows": np.stack([side.m.counts.labelled_rows for side in sides], axis=1),
             "are_probabilities": 1.0 * (model.are_probabilities & baseline.are_probabilities),
         }
-        designs = (with_designs(side, [METRICS["roc_auc"]]).design("roc_auc") for side in sides)
+        designs = (side.design(METRICS["roc_auc"]) if model.head.unit else Design() for side in sides)
         of_model, of_baseline = (design.critical(model.measuring.confidence) for design in designs)
         new, old = model.counts.labelled, baseline.counts.labelled
         dominance = [

@@ -81,7 +81,7 @@ def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Itera
         [np.nan] if CALIBRATION in metrics else thresholds_of_model(members[0].group.model, plan.head)
     )
     waits = criterion != "demographic_parity" and any(member.is_provisional for member in members)
-    freedom = np.min([least_freedom(measured, plan.measuring) for measured in metrics.values()], axis=0)
+    freedom = least_freedom(metrics, plan.measuring)
     for form, gap in gaps(metrics, plan.measuring).items():
         for index, threshold in enumerate(thresholds):
             notes = {NOT_COVERED: members[0].lacks_days, **freedom_notes(freedom[index])}

@@ -1,5 +1,7 @@
 """Intervals when rows share a unit: against formulas, and how often they hold the truth."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,6 +11,7 @@ from sklearn import metrics as sk
 
 import binmetrics_spark as bm
 from binmetrics_spark.counts.hashing import buckets_of
+from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.report.html import render_report
 from binmetrics_spark.report.notebook import render_summary
 from binmetrics_spark.sources.values import unit_hashes
@@ -131,6 +134,17 @@ def test_only_intervals_change_and_unit_is_group_unless_it_is_empty():
         )
         assert (after["ci_lower"] is None) == (after["metric"] in ("group_auc_used", "group_auc_skipped"))
     assert standard_error(by_unit.metric("roc_auc")) > 2 * standard_error(plain.metric("roc_auc"))
+
+
+def test_a_blocks_arrays_are_freed_without_the_garbage_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is MetricInput for each in gc.get_objects())
+        evaluate(ROWS, group="user", amount="amount", max_fpr=0.1, **OLD)
+        assert sum(type(each) is MetricInput for each in gc.get_objects()) == before
+    finally:
+        gc.enable()
 
 
 def test_a_second_scan_keeps_the_design_effect():
