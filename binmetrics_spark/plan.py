@@ -337,6 +337,11 @@ class Plan:
     def reads_units(self) -> bool:
         return bool(self.head.unit) and "unit" not in self.unread
 
+    @property
+    def features(self) -> list[str]:
+        """Those that are read."""
+        return [] if "feature" in self.unread else self.searching.feature_columns
+
     def without(self, *settings: str) -> Self:
         """For a scan that does not need their columns."""
         return replace(self, unread=self.unread | {*settings})

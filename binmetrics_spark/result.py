@@ -73,6 +73,7 @@ class Result:
     operating_points, checks, label_arrivals = _Table(), _Table(), _Table()
     class_metrics, fairness, weak_spots, summary = _Table(), _Table(), _Table(), _Table()
     comparison, drift, drift_causes, incidents = _Table(), _Table(), _Table(), _Table()
+    feature_drift, incident_features = _Table(), _Table()
 
     def __init__(self, runs: Mapping[str, Run], spark: SparkSession | None) -> None:
         """Results come from `evaluate`, the other jobs and `load`; the arguments are not public."""

@@ -189,7 +189,9 @@ class Settings:
         200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10, le=10**9
     )
 
-    feature: tuple[str, ...] = setting((), DIAGNOSE, REUSE, "Columns to search for weak spots.")
+    feature: tuple[str, ...] = setting(
+        (), EVALUATE + DIAGNOSE, RECOUNT, "Columns for `monitor` to watch, and for `diagnose` to search."
+    )
     min_odds_ratio: float = setting(
         1.1, DIAGNOSE, REUSE, "The smallest factor by which a weak spot's odds are off.", ge=1
     )
@@ -261,12 +263,12 @@ class Settings:
 
     max_segments: int = setting(20_000, GROUPED, REUSE, "The most values of one `segment`.", ge=1)
     max_protected_groups: int = setting(100, EVALUATE, REUSE, "The most values of one `protected`.", ge=2)
-    max_features: int = setting(50, DIAGNOSE, REUSE, "The most columns in `feature`.", ge=1)
+    max_features: int = setting(50, EVALUATE + DIAGNOSE, REUSE, "The most columns in `feature`.", ge=1)
     max_feature_values: int = setting(
         10_000,
-        DIAGNOSE,
+        EVALUATE + DIAGNOSE,
         REUSE,
-        "The most values of a `feature` that are searched one by one.",
+        "The most values of a text `feature`, and the most numbers that are searched one by one.",
         ge=1,
         le=65_000,
     )
@@ -303,7 +305,7 @@ _TOPIC_FROM = {
     "period": "Periods",
     "threshold": "Thresholds and goals",
     "amount": "Metrics and their accuracy",
-    "feature": "Weak spots",
+    "feature": "Features and weak spots",
     "baseline_periods": "Drift",
     "check": "Failing the run",
     "database": "Publishing",

@@ -1,4 +1,4 @@
-"""How shares and thresholds are spelt, in the tables' messages and in every summary."""
+"""How numbers and ranges are spelt, in the tables' messages and in every summary."""
 
 import math
 
@@ -7,6 +7,7 @@ _ROUNDING = 0.003  # 0.0997% is spelt as 0.10% is, since it rounds to that
 _NEGLIGIBLE = 1e-12
 
 MISSING = "(missing)"
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
 def percents(*shares: float, extra_digits: int = 0) -> list[str]:
@@ -27,3 +28,17 @@ def percent(share: float, extra_digits: int = 0) -> str:
 def all_digits(threshold: float) -> str:
     """A rounded threshold could flag other rows than the one whose counts stand beside it."""
     return repr(float(threshold)).removesuffix(".0")
+
+
+def range_name(low: str | None, high: str | None) -> str:
+    """It includes its lower edge. None is no edge."""
+    if low and high:
+        return f"{low} to {high}"
+    return f"{low} and over" if low else f"under {high}" if high else "any number"
+
+
+def roundest(near: float, above: float, at_most: float) -> float:
+    near = float(near)
+    first = -math.ceil(math.log10(abs(near) or 1)) - 1
+    rounded = (round(near * parts, digits) / parts for digits in range(first, first + 17) for parts in (1, 2))
+    return next((number for number in rounded if above < number <= at_most), near)

@@ -132,11 +132,11 @@ def _check_models(job: str, plan: Plan) -> None:
         _check_comparison(plan)
     if job == "diagnose":
         _check_diagnosis(plan)
+    _check_features(plan)
 
 
 def _check_diagnosis(plan: Plan) -> None:
-    features = [name.casefold() for name in plan.searching.feature_columns]
-    if not features:
+    if not plan.features:
         raise SettingsError("say which columns to search: --feature COLUMN ...")
     if not (plan.head.has_labels and plan.head.score):
         raise SettingsError("`diagnose` needs a label and a score")
@@ -144,6 +144,10 @@ def _check_diagnosis(plan: Plan) -> None:
         raise SettingsError(
             "`diagnose` needs probabilities of a positive, which `lower_is_positive` rules out"
         )
+
+
+def _check_features(plan: Plan) -> None:
+    features = [name.casefold() for name in plan.features]
     if (plan.head.label or "").casefold() in features and not plan.joining.joins_labels:
         raise SettingsError(f"the label {quoted(plan.head.label or '')} cannot be a `feature`")
     if len(features) > plan.settings.max_features:

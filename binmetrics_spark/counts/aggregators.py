@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from binmetrics_spark.counts.aggregator import CellAggregator
 from binmetrics_spark.counts.arrivals import LabelAges
 from binmetrics_spark.counts.buckets import ByBucket
+from binmetrics_spark.counts.features import Features
 from binmetrics_spark.counts.kernel import Kernel
 from binmetrics_spark.plan import Plan
 
-AGGREGATORS: list[type[CellAggregator]] = [Kernel, LabelAges]
+AGGREGATORS: list[type[CellAggregator]] = [Kernel, LabelAges, Features]
 
 
 def aggregators_of(plan: Plan, kinds: Sequence[type[CellAggregator]] = AGGREGATORS) -> list[CellAggregator]:

@@ -71,6 +71,12 @@ class Items(NamedTuple):
     high: Floats
     sums: dict[str, Any]  # floats, or booleans for rows that weigh 1
 
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        group, low, high = (np.concatenate([part[at] for part in parts]) for at in range(3))
+        sums = {name: np.concatenate([part.sums[name] for part in parts]) for name in parts[0].sums}
+        return cls(group, low, high, sums)
+
     def of_groups(self, wanted: Bools) -> Self:
         return self.take(np.flatnonzero(wanted.take(self.group)))
 

@@ -132,8 +132,11 @@ class Histograms:
 
     def only(self, is_wanted: Bools) -> Self:
         """The other groups are left empty."""
-        kept = is_wanted[self.group_of_bin]
-        return self._with(offsets_of(self.sizes * is_wanted), lambda values: values[kept])
+        return self.with_bins(np.flatnonzero(is_wanted[self.group_of_bin]))
+
+    def with_bins(self, bins: Ints) -> Self:
+        """Only these, which ascend."""
+        return self._with(np.searchsorted(bins, self.offsets), lambda values: values.take(bins))
 
     def slice_bins(self, start: int, stop: int) -> Self:
         """Some consecutive bins, as one group."""

@@ -14,6 +14,7 @@ from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.plan import Head
 
 Statuses = NDArray[np.int8]
+FeatureValues = Floats | Categorical[str | None]  # a NULL number is NaN
 
 
 class Status(IntEnum):
@@ -115,6 +116,7 @@ class Rows:
     label_spellings: Categorical[str | None] | None = None  # only where they matter
     arrivals: Arrivals | None = None  # of labels that are kept apart
     units: Hashes | None = None  # the hash of each row's `unit`; 0 if it has none
+    features: dict[str, FeatureValues] = field(default_factory=dict)
     buckets: Codes | None = None  # if given, each cell is counted by these
     loops: ModuleType | None = None  # Numba's, where there are enough rows to be worth loading them
 

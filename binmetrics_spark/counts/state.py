@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, Generic, TypeVar, cast
@@ -19,6 +19,7 @@ from binmetrics_spark.counts.arrays import (
     spans,
 )
 from binmetrics_spark.counts.binning import merge_histograms
+from binmetrics_spark.counts.feature_bins import FeatureBins
 from binmetrics_spark.counts.hashing import NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import Status
@@ -53,6 +54,7 @@ class Counts(Generic[K]):
     # Of labels that were kept apart, with their age in place of a score.
     arrivals: Histograms
     buckets: "Buckets | None" = None  # with `unit`
+    features: FeatureBins | None = None
 
     @staticmethod
     def of(keys: list[L], sums: dict[str, Floats], labelled: Histograms | None = None) -> "Counts[L]":
@@ -75,11 +77,12 @@ class Counts(Generic[K]):
             [pairs for part in parts for pairs in part.class_pairs],
             Histograms.concat([part.arrivals for part in parts]),
             Buckets.of_all(parts),
+            FeatureBins.concat([part.features for part in parts], [*map(len, parts)]),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Named tuples are pickled one Python call at a time, so the keys travel as plain ones."""
-        rest = (self.sums, self.labelled, self.unlabelled, self.class_pairs, self.arrivals, self.buckets)
+        rest = [getattr(self, field.name) for field in fields(self)[1:]]
         if len(kinds := {*map(type, self.keys)}) == 1 and issubclass(kind := kinds.pop(), tuple):
             return _of_plain_keys, (kind, [*map(tuple, cast("list[Any]", self.keys))], *rest)
         return Counts, (self.keys, *rest)
@@ -98,7 +101,8 @@ class Counts(Generic[K]):
     def bytes_per_key(self) -> Ints:
         fixed = _BYTES_PER_KEY + sum(values[:1].nbytes for values in self.sums.values())
         pairs = np.fromiter(map(len, self.class_pairs), np.int64, len(self)) * _BYTES_PER_KEY
-        histograms = (self.labelled, self.unlabelled, self.arrivals)
+        histograms = [self.labelled, self.unlabelled, self.arrivals]
+        histograms += [self.features.bins] if self.features else []
         of_buckets = self.buckets.bytes_per_key if self.buckets else 0
         return fixed + pairs + of_buckets + sum(part.sizes * part.bytes_per_bin for part in histograms)
 
@@ -117,6 +121,7 @@ class Counts(Generic[K]):
             [self.class_pairs[row] for row in index.tolist()],
             self.arrivals.take(index),
             self.buckets and self.buckets.take(index),
+            self.features and self.features.take(index),
         )
 
     def renamed(self, keys: list[L]) -> "Counts[L]":
@@ -157,6 +162,7 @@ class Counts(Generic[K]):
             pairs,
             merge_histograms(self.arrivals, rows, targets, len(keys), AGE_BINS),
             self.buckets and self.buckets.added(rows, targets, len(keys)),
+            self.features and self.features.added(rows, targets, len(keys)),
         )
 
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.arrays import FEW_EDGES, Floats, Ints, cache_sized, edges_reached, offsets_of
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.diagnosis.profile import LARGEST, Profile
+from binmetrics_spark.diagnosis.profile import Profile
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.values import numbers_of, rounded_to, texts_of
+from binmetrics_spark.sources.values import LARGEST, numbers_of, rounded_to, texts_of
+from binmetrics_spark.spelling import roundest
 
 Bins = NDArray[np.uint16]
 
@@ -176,13 +177,6 @@ def _round_edges(numbers: Histograms) -> Floats:
         distance = np.abs(shares - quantile)
         nearest = int(distance.argmin())
         gaps = np.flatnonzero(distance <= max(leeway, distance[nearest]))
-        edge = _roundest(numbers.low[nearest + 1], numbers.high[gaps[0]], numbers.low[gaps[-1] + 1])
+        edge = roundest(numbers.low[nearest + 1], numbers.high[gaps[0]], numbers.low[gaps[-1] + 1])
         edges[int(np.searchsorted(numbers.low, edge))] = edge
     return np.array(sorted(edges.values()))
-
-
-def _roundest(near: float, above: float, at_most: float) -> float:
-    near = float(near)
-    first = -math.ceil(math.log10(abs(near) or 1)) - 1
-    rounded = (round(near * parts, digits) / parts for digits in range(first, first + 17) for parts in (1, 2))
-    return next((number for number in rounded if above < number <= at_most), near)

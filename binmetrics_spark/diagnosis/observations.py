@@ -95,7 +95,7 @@ def observations_of(
     periods: Collection[str],
     plan: Plan,
 ) -> Iterator[Observations]:
-    rows = decode(batch, plan)
+    rows = decode(batch, plan.without("feature"))
     bins = {name: feature.bins_of(batch) for name, feature in features.items()}
     in_range = rows.period.expand(periods.__contains__, np.bool_) if plan.timing.period else True
     for model in sorted(models):

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -13,21 +15,23 @@ from binmetrics_spark.counts.binning import Items, build_histograms, merge_histo
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
-from binmetrics_spark.counts.scan_stats import refuse_above
+from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.plan import Limits
+from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.values import UnsuitableColumnError, is_number, numbers_of, spelled, texts_of
+from binmetrics_spark.sources.decoding import feature_in
+from binmetrics_spark.sources.source import EntryAggregator, Scanned
+from binmetrics_spark.sources.values import spelled
+from binmetrics_spark.store.ledger import Entry
 
-# Infinite numbers count as this.
-LARGEST = 1e290
-_LARGEST_EXACT = 2**53
 _SKETCH_SIZE = 4096
 _LEAST_BINS = 4096
 _NAMED_AS_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
 # With fewer rows, honest values may well all differ.
 _FEW_ROWS = 1000
 _NEARLY_ALL = 0.9
+# Over twice the most that `max_feature_values` allows, so no honest text has a value for every two of them.
+_ROWS_TO_TELL = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -41,25 +45,19 @@ class Profile:
 
     @classmethod
     def of(cls, batch: Batch, name: str, limits: Limits) -> Self:
-        column = batch.columns[name]
-        with batch.reading(name):
-            if not isinstance(column, Categorical):
-                kind = getattr(column.type, "value_type", column.type)
-                if pa.types.is_temporal(kind) and not pa.types.is_date(kind):
-                    raise UnsuitableColumnError(f"holds {kind}. As a `feature`, give a date or a number")
-                if is_number(kind) and not pa.types.is_nested(column.type):
-                    values, precision = numbers_of(column)
-                    # Larger integers are names, which a double would round.
-                    if not pa.types.is_integer(kind) or np.fmax.reduce(np.abs(values)) < _LARGEST_EXACT:
-                        return cls._of_numbers(values, precision is not np.float64, limits)
-                column = texts_of(column)
-        rows = column.rows_by_value()
-        return cls(Counter({text: number for text, number in rows.items() if text is not None}))
+        values = feature_in(batch, name, limits)
+        if isinstance(values, Categorical):
+            return cls(
+                Counter({text: rows for text, rows in values.rows_by_value().items() if text is not None})
+            )
+        kind = batch.columns[name].type  # type: ignore[union-attr]
+        is_float32 = getattr(kind, "value_type", kind) in (pa.float32(), pa.float16())
+        return cls._of_numbers(
+            values[~np.isnan(values)] if np.isnan(values.min()) else values, is_float32, limits
+        )
 
     @classmethod
     def _of_numbers(cls, values: Floats, is_float32: bool, limits: Limits) -> Self:
-        if not -LARGEST <= values.min() <= values.max() <= LARGEST:
-            values = np.clip(values[~np.isnan(values)], -LARGEST, LARGEST)
         if not len(values):
             return cls()
         sums = bin_sums(values, np.zeros(len(values), bool), None)
@@ -88,10 +86,6 @@ class Profile:
                 f"the `feature` {quoted(name)} looks like an id: it has more than "
                 f"{limits.max_feature_values:,} values. Leave it out, or raise --max-feature-values"
             )
-        longest = max(map(len, other.texts), default=0)
-        refuse_above(
-            "max_value_length", longest, f"column {quoted(name)} has a value of", "characters", limits
-        )
         return profile
 
     def lists_values(self, limits: Limits) -> bool:
@@ -126,6 +120,57 @@ class Profile:
         if self.numbers.is_exact[0] or len(self.sketch) < _SKETCH_SIZE:
             return len(self.numbers.low)
         return (_SKETCH_SIZE - 1) * 2.0**64 / float(self.sketch[-1])
+
+
+class Profiles:
+    """Those of one task, which sends each feature's to a shard."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.names, self._limits = sorted(plan.features), plan.limits
+        self._profiles = dict.fromkeys(self.names, Profile())
+
+    def add(self, batch: Batch) -> None:
+        for name in self.names if len(batch) else ():
+            found = Profile.of(batch, name, self._limits)
+            self._profiles[name] = self._profiles[name].merged(found, name, self._limits)
+
+    def refuse_ids(self) -> None:
+        for name, profile in self._profiles.items():
+            profile.refuse_id(name)
+
+    def send(self) -> Iterator[Shuffle]:
+        return map(Shuffle, range(len(self.names)), self._profiles.values())
+
+    def whole(self, shard: int, sent: Iterator[Profile]) -> Profile:
+        return reduce(lambda total, part: total.merged(part, self.names[shard], self._limits), sent)
+
+
+class IdCheck(EntryAggregator[None]):
+    """Refuses the features that look like ids, by the first rows of each task."""
+
+    state = None
+
+    def __init__(self, plan: Plan) -> None:
+        self._profiles, self._wanted, self.shards = Profiles(plan), _ROWS_TO_TELL, len(plan.features)
+
+    def add(self, item: Scanned) -> None:
+        if rows := min(len(item.batch), self._wanted):
+            self._profiles.add(item.batch.take(np.arange(rows)))
+            self._wanted -= rows
+            if not self._wanted:
+                self._profiles.refuse_ids()
+
+    def close(self) -> Iterator[Shuffle]:
+        return self._profiles.send()
+
+    def reduce(self, shard: int, sent: Iterator[Profile]) -> None:
+        self._profiles.whole(shard, sent).refuse_id(self._profiles.names[shard])
+
+    def merge(self, other: None) -> None:
+        """It finds nothing but faults."""
+
+    def record(self, entries: Sequence[Entry]) -> list[Entry]:
+        return [*entries]
 
 
 def _bins(limits: Limits) -> int:

@@ -21,7 +21,7 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.diagnosis.confirmation import Spot, count_parts
 from binmetrics_spark.diagnosis.features import Feature
 from binmetrics_spark.diagnosis.observations import Observations, observations_of
-from binmetrics_spark.diagnosis.profile import Profile
+from binmetrics_spark.diagnosis.profile import Profile, Profiles
 from binmetrics_spark.diagnosis.search import Candidate, Table, count_tables, search_table
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shuffle
@@ -138,8 +138,7 @@ class _Found(NamedTuple):
 class _FeatureProfiler(Aggregator[Batch, _Found]):
     def __init__(self, plan: Plan, periods: frozenset[str]) -> None:
         self.state, self._plan, self._periods = _Found({}, set()), plan, periods
-        self._names = sorted(plan.searching.feature_columns)
-        self.shards, self._profiles = len(self._names), [Profile() for _ in self._names]
+        self.shards, self._profiles = len(plan.features), Profiles(plan)
 
     def add(self, item: Batch) -> None:
         self.state.blank.update(item.blank)
@@ -147,16 +146,13 @@ class _FeatureProfiler(Aggregator[Batch, _Found]):
             item = item.take(
                 np.flatnonzero(periods_in(item, self._plan).expand(self._periods.__contains__, np.bool_))
             )
-        for at, name in enumerate(self._names if len(item) else ()):
-            found = Profile.of(item, name, self._plan.limits)
-            self._profiles[at] = self._profiles[at].merged(found, name, self._plan.limits)
+        self._profiles.add(item)
 
     def close(self) -> Iterator[Shuffle]:
-        return map(Shuffle, range(self.shards), self._profiles)
+        return self._profiles.send()
 
     def reduce(self, shard: int, sent: Iterator[Profile]) -> _Found:
-        name = self._names[shard]
-        whole = reduce(lambda total, part: total.merged(part, name, self._plan.limits), sent)
+        name, whole = self._profiles.names[shard], self._profiles.whole(shard, sent)
         return _Found({name: Feature.of(name, whole, self._plan)}, set())
 
     def merge(self, other: _Found) -> None:

@@ -1,10 +1,12 @@
 """Cuts merged groups down to what the monitor needs, so that a year of hours fits one task."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.counts.feature_bins import FeatureBins
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
@@ -29,7 +31,11 @@ _TESTED = (
 
 
 def coarsen(
-    counts: Counts[Group], head: Head, measuring: Measuring, projected_grain: str | None
+    counts: Counts[Group],
+    head: Head,
+    measuring: Measuring,
+    projected_grain: str | None,
+    features: Sequence[str],
 ) -> Counts[Group]:
     metrics = [METRICS[name] for name in _TESTED]
     counts = with_designs(MetricInput(counts, head, measuring), metrics, for_drift=True).counts
@@ -37,6 +43,11 @@ def coarsen(
     sums = {
         name: values for name, values in counts.sums.items() if name in kept or name.startswith("design_")
     }
+    watched = _watched_features(counts, head)
+    if features:
+        sums["feature_weights"] = (
+            watched.weights_by_feature(features) if watched else np.zeros((len(counts), len(features)))
+        )
     return Counts(
         counts.keys,
         sums | _of_histograms(counts, head, measuring),
@@ -44,7 +55,17 @@ def coarsen(
         _thinned(counts.unlabelled),
         [{}] * len(counts),
         _arrivals(counts, projected_grain),
+        features=watched,
     )
+
+
+def _watched_features(counts: Counts[Group], head: Head) -> FeatureBins | None:
+    """Models that are columns see the same rows, so only the first has its features tested."""
+    if not (features := counts.features):
+        return None
+    is_first = np.array([head.column_of(key.model) == head.first_model for key in counts.keys])
+    features = features.with_bins(is_first[features.bins.group_of_bin])
+    return replace(features, bins=replace(features.bins, sums={"weight": features.bins.sum("weight")}))
 
 
 def totals_of(counts: Counts[Group]) -> Counts[Group]:

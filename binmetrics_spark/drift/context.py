@@ -34,6 +34,7 @@ class Context:
     segments: int  # of all models together
     label_clock: LabelClock | None
     gaps: Gaps
+    features: Sequence[str]
     known: Episodes = field(default_factory=dict)
     accepted: Episodes = field(default_factory=dict)
     followed: Mapping[DetectorKey, Sequence[Followed]] = field(default_factory=dict)  # in reused blocks

@@ -103,11 +103,7 @@ def with_alerts(
 ) -> DriftFinding:
     """A finding that may raise alerts. Exempt periods lose their p-value, and say why."""
     lacks_history = ~baselines.is_enough
-    notes = {Reason.INCOMPLETE: ~panel.is_complete} | exemptions
-    if panel.timeline.in_reference is None:
-        notes[Reason.TOO_LITTLE_HISTORY] = lacks_history
-    else:
-        notes |= {Reason.NO_REFERENCE: lacks_history, Reason.REFERENCE: panel.in_reference}
+    notes = untested(panel, baselines, exemptions)
     is_exempt = np.logical_or.reduce(list(notes.values()))
     hidden = {"p_value": is_exempt, "expected_lower": lacks_history, "expected_upper": lacks_history}
     numbers = numbers | {name: np.where(where, np.nan, numbers[name]) for name, where in hidden.items()}
@@ -122,6 +118,13 @@ def with_alerts(
         lacks_labels,
         episodes=episodes,
     )
+
+
+def untested(panel: Panel, baselines: Baselines, exemptions: dict[Reason, Bools]) -> dict[Reason, Bools]:
+    notes = {Reason.INCOMPLETE: ~panel.is_complete} | exemptions
+    if panel.timeline.in_reference is None:
+        return notes | {Reason.TOO_LITTLE_HISTORY: ~baselines.is_enough}
+    return notes | {Reason.NO_REFERENCE: ~baselines.is_enough, Reason.REFERENCE: panel.in_reference}
 
 
 def share_numbers(test: ShareTest, scale: float = 1) -> dict[str, Floats | float]:
@@ -157,7 +160,6 @@ def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
 
     numbers = {name: column(f.numbers.get(name, np.nan) for f in findings) for name in _NUMBERS}
     numbers["ratio"] = ratio(numbers["value"], numbers["expected"])
-    reasons = column(map(_note_codes, findings))
     return keyed_part(
         "drift",
         series,
@@ -171,8 +173,7 @@ def drift_part(series: Series, findings: Sequence[DriftFinding]) -> TablePart:
         provisional=column(
             f.lacks_labels | ~f.panel.is_complete | f.notes.get(Reason.FILLING, False) for f in findings
         ),
-        message=texts([note and note.value for note in _NOTES], reasons),
-        reason=texts([note and note.code for note in _NOTES], reasons),
+        **reason_columns(column(note_codes(finding.notes) for finding in findings)),
     )
 
 
@@ -182,6 +183,12 @@ def keyed_part(name: str, series: Series, of_row: Ints, position: Ints, **column
     return TablePart(name, amended(rows, period=texts(series.timeline.periods, position)))
 
 
-def _note_codes(finding: DriftFinding) -> Any:
-    codes = [_NOTES.index(note) for note in finding.notes]
-    return np.select(list(finding.notes.values()), codes) if codes else 0
+def note_codes(notes: dict[Reason, Bools]) -> Any:
+    return np.select(list(notes.values()), [*map(_NOTES.index, notes)]) if notes else 0
+
+
+def reason_columns(codes: Ints) -> dict[str, pa.Array]:
+    return {
+        "message": texts([note and note.value for note in _NOTES], codes),
+        "reason": texts([note and note.code for note in _NOTES], codes),
+    }

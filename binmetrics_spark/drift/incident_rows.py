@@ -21,6 +21,7 @@ from binmetrics_spark.drift.wording import (
     caveat_sentence,
     change_sentence,
     end_sentence,
+    feature_sentence,
     source_sentence,
     when,
     worse_sentence,
@@ -30,6 +31,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 
 ALERT_COLUMNS = ["segment", "grain", "period", "signal"]
 CAUSE_COLUMNS = ["model", "grain", "period", "slicing", "mix_effect", "rate_effect"]
+_OF_FEATURES = ["incident_id", "feature", "broken", "message"]
 _WHILE_OPEN = {"positive_rate": "projected_positive_rate", "recall": "early_recall"}
 
 
@@ -48,7 +50,7 @@ def incidents_of(table: pa.Table) -> list[Incident]:
 
 
 def incidents_part(
-    incidents: Sequence[Incident], alerts: pa.Table, causes: pa.Table, grouping: Grouping
+    incidents: Sequence[Incident], alerts: pa.Table, causes: pa.Table, features: pa.Table, grouping: Grouping
 ) -> TablePart:
     """Open ones first, then the newest. `causes` are the rows of `drift_causes` for the segment `all`."""
     ordered = sorted(
@@ -56,9 +58,15 @@ def incidents_part(
         key=lambda incident: (not incident.is_open, -grouping.extent(incident.lead)[0], incident.id),
     )
     records, totals = [], causes.drop_null().to_pylist()
+    named = defaultdict(list)
+    for row in features.filter(features["named"]).select(_OF_FEATURES).to_pylist():
+        named[row["incident_id"]].append(row)
+    examined = {*features["incident_id"].to_pylist()}
     for incident, count in zip(ordered, _count_alerts(ordered, alerts, grouping), strict=True):
         lead = incident.lead
-        cause, why = cause_of(incident, grouping.context.head)
+        behind = named[incident.id]
+        cause, why = cause_of(incident, grouping.context.head, bool(behind and behind[0]["broken"]))
+        why += f". {feature_sentence(behind)}" * (incident.id in examined)
         record = {
             "incident_id": incident.id,
             "signal": _signal_of(lead),
@@ -70,6 +78,7 @@ def incidents_part(
             "expected": lead.expected,
             "ratio": _ratio(lead.value, lead.expected),
             "cause": cause.value,
+            "feature": behind[0]["feature"] if behind else None,
             "worse_since": incident.worse_since,
             "alerts": max(count, incident.alerts),
             "episodes": json.dumps(

@@ -138,12 +138,14 @@ def explains(cause: Episode, effect: Episode) -> bool:
     return is_within and effect.signal in _FOLLOW_THE_RATE and effect.is_rise == cause.is_rise
 
 
-def cause_of(incident: Incident, head: Head) -> tuple[Cause, str]:
+def cause_of(incident: Incident, head: Head, has_broken_feature: bool) -> tuple[Cause, str]:
     """By its own segment and periods, with the reason as the end of a sentence."""
     lead, episodes = incident.lead, incident.episodes
     falls = {e.signal for e in episodes if not e.is_rise and (e.model, e.segment) == lead[:2]}
     if falls & {"rows", "label_coverage"}:
         return Cause.DATA, f"{'rows' if 'rows' in falls else 'labels'} are missing"
+    if has_broken_feature:
+        return Cause.DATA, "a feature is broken"
     if lead.has_held is False:
         return Cause.MODEL, ranking_sentence(lead._asdict())
     if "roc_auc" in falls:

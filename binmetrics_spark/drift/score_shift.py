@@ -22,6 +22,7 @@ from binmetrics_spark.drift.series import Series, bin_weights, quantile_levels
 from binmetrics_spark.drift.significance import Deviations, Shares, distribution_variation, find_spikes
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics.curve import dot
+from binmetrics_spark.plan import Monitoring
 
 DECILES = 10
 # About this many bins, from evenly spaced periods of at most so many, are enough to place the quantiles.
@@ -266,15 +267,24 @@ def _is_sparse(trials: Floats) -> Bools:
 def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
     """The numbers of each test, and whether it has too few rows."""
     place, spread = (find_spikes(shares, grid.baselines.members) for shares in _summaries(grid))
-    monitoring, baselines = grid.series.monitoring, grid.baselines.without(place | spread)
+    baselines = grid.baselines.without(place | spread)
     cells, expected_cells = grid.in_trials[baselines.tested], baselines.alike(grid.in_trials)
-    trials, expected_trials = cells.sum(axis=1), expected_cells.sum(axis=1)
     observed, expected = by_bin(decile_of(mid_ranks(expected_cells)), DECILES, cells, expected_cells)
+    numbers, is_sparse = psi_test(observed, expected, grid.usual_deciles, baselines, grid.series.monitoring)
+    numbers["score_js"] = jensen_shannon(observed, expected)
+    numbers["score_ks"] = kolmogorov_smirnov(cells, expected_cells)
+    return numbers, is_sparse
+
+
+def psi_test(
+    observed: Floats, expected: Floats, of_entries: Floats, baselines: Baselines, monitoring: Monitoring
+) -> tuple[dict[str, Floats], Bools]:
+    """From tests x bins of trials, and entries x bins of independent rows, which show the usual variation."""
+    trials, expected_trials = observed.sum(axis=1), expected.sum(axis=1)
     familiar = familiar_columns(observed, expected)
     is_sparse = _is_sparse(trials) | (_is_sparse(expected_trials) & (expected_trials.round(6) > 0))
 
-    usual = distribution_variation(grid.usual_deciles, baselines)
-    independent = grid.in_trials.sum(axis=1) / grid.effect
+    usual, independent = distribution_variation(of_entries, baselines), of_entries.sum(axis=1)
     sampling = ratio(1, independent[baselines.tested]) + ratio(1, baselines.alike(independent))
     mean, freedom = usual_distance(sampling, bin_freedom(observed, expected), usual.variance)
     # The F distribution is dear, and NaN spares it where no result is shown.
@@ -287,8 +297,6 @@ def _test_shift(grid: ScoreGrid) -> tuple[dict[str, Floats], Bools]:
         "expected_lower": 0 * mean,
         "expected_upper": critical,
         "p_value": np.asarray(p_value, np.float64),
-        "score_js": jensen_shannon(observed, expected),
-        "score_ks": kolmogorov_smirnov(cells, expected_cells),
     }
     return numbers, is_sparse
 

@@ -186,7 +186,8 @@ def family_of(group: Group, head: Head) -> tuple[str, str, str]:
 
 def split_series(counts: Counts[Group], context: Context) -> Iterator[Series]:
     """In blocks of whole families. Groups on no timeline, such as the total of all time, are left out."""
-    bins = (counts.labelled.sizes + counts.unlabelled.sizes).tolist()
+    of_features = counts.features.bins.sizes if counts.features else 0
+    bins = (counts.labelled.sizes + counts.unlabelled.sizes + of_features).tolist()
 
     def size(family: list[Located]) -> float:
         in_use = sum(bins[row] for series in family for at, row in series.pairs if at >= series.launch)

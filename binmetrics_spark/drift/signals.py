@@ -17,6 +17,7 @@ from binmetrics_spark.drift.context import Context
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision, where_recall_moved
 from binmetrics_spark.drift.evidence import with_evidence
+from binmetrics_spark.drift.features import feature_parts
 from binmetrics_spark.drift.findings import DriftFinding, drift_part, ends, share_numbers, with_alerts
 from binmetrics_spark.drift.score_shift import familiar_columns, score_distances
 from binmetrics_spark.drift.series import Series, Threshold, single_series, split_series
@@ -56,7 +57,7 @@ def totals_by_series(totals: Counts[Group], context: Context) -> dict[tuple[str,
 def examine(
     counts: Counts[Group], total_of: Mapping[tuple[str, str], Total], context: Context
 ) -> Iterator[TablePart | Episode]:
-    """Drafts of both tables. `counts` is coarsened, and holds all the periods of each of its families."""
+    """Drafts of the tables. `counts` is coarsened, and holds all the periods of each of its families."""
     for series in split_series(counts, context):
         grain = series.timeline.grain
         balance = Balance.of(
@@ -64,6 +65,7 @@ def examine(
         )
         findings = list(_findings(balance))
         yield drift_part(series, findings)
+        yield from feature_parts(series)
         for finding in findings:
             context.trace.add_pending(finding.panel, finding.is_pending)
         episodes = [episode for finding in findings for episode in finding.episodes]

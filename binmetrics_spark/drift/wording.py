@@ -146,6 +146,14 @@ def ranking_sentence(episode: Row) -> str:
     return f"the model {verb} {how} ({signal_title(episode['measure'])} {now} against {before})"
 
 
+def feature_sentence(named: Sequence[Row]) -> str:
+    """From an incident's rows of `incident_features` that explain it. One failed join can break several."""
+    if not named:
+        return "No feature was found to explain it"
+    others = some((row["feature"] for row in named[1:] if row["broken"]), _MOST_SEGMENTS)
+    return f"The feature behind it: {named[0]['message']}" + f". Also broken: {others}" * bool(others)
+
+
 def also_sentence(signals: Sequence[str], segments: Sequence[str]) -> str:
     places = [some(map(signal_title, signals)), some(segments, _MOST_SEGMENTS)]
     return f"It also shows in {', and in '.join(filter(None, places))}" if any(places) else ""

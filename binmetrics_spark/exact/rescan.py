@@ -80,7 +80,7 @@ class Rescan:
 
     def rows(self, periods: Collection[tuple[str, str]], needs_labels: bool = True) -> Dataset[Rows]:
         """Only the partitions that have such rows in these periods, and have not expired, are opened."""
-        plan, prepare = self.source.plan, self.prepare
+        plan, prepare = self.source.plan.without("feature"), self.prepare
         bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
         present, is_hourly = self.ledger.present, PeriodRule(plan.timing).hourly
         names = [
@@ -92,7 +92,7 @@ class Rescan:
         hidden = {
             (entry.partition, at if is_hourly else day_of(at)) for entry in present for at in entry.hidden
         }
-        return self.source.batches(names).through(
+        return self.source.batches(names, plan).through(
             lambda batches: (prepare(_without(hidden, decode(batch, plan))) for batch in filter(len, batches))
         )
 

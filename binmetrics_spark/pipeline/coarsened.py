@@ -64,7 +64,11 @@ class Coarsened:
     ) -> list[Dataset[Any]]:
         """Every group passes through `send` once."""
         coarsened = partial(
-            coarsen, head=context.head, measuring=context.measuring, projected_grain=context.projected_grain
+            coarsen,
+            head=context.head,
+            measuring=context.measuring,
+            projected_grain=context.projected_grain,
+            features=context.features,
         )
         new_sums = {
             at: key for at in self.sums_will_do if (key := self.keys_of_sums[at]) not in self.cache.items

@@ -67,7 +67,8 @@ def _final_periods(run: Transaction, finality: Finality, plan: Plan) -> dict[str
 
 def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
     """First all that the counts can tell, and then the groups that need a second scan."""
-    plan, summary = replace(rescan.source.plan, open_periods=finality.provisional), rescan.summary
+    plan = replace(rescan.source.plan.without("feature"), open_periods=finality.provisional)
+    summary = rescan.summary
     changes = Changes(run, rescan.ledger, summary, finality.open_periods, plan)
     work = _Tables(
         plan,

@@ -43,6 +43,7 @@ def merge_groups(
     tasks, which then write few files. StateFiles that the calendar does not need are only checked for damage.
     """
     every_state_file, ledger, bins = ledger.state_file_sizes, ledger.within(calendar), plan.measuring.bins
+    ledger = ledger if plan.features else ledger.without_features
     unread = {
         name: every_state_file[name]
         for name in sorted(every_state_file.keys() - ledger.state_file_sizes.keys())

@@ -33,6 +33,7 @@ from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards, Shuffle, pickled
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
+from binmetrics_spark.pipeline.attributing import incident_features
 from binmetrics_spark.pipeline.blocks import Blocks, blocks_of
 from binmetrics_spark.pipeline.coarsened import Coarsened
 from binmetrics_spark.pipeline.transaction import Run, Transaction
@@ -50,7 +51,7 @@ _PERIOD_BYTES = 4 << 10
 # Smaller shards are concluded together, since each has a fixed cost.
 _CONCLUDED_BYTES = 2 << 20
 _EPISODES, _ALERTS, _TRACE = "episodes", "alerts", "trace"
-_ORDER = ("grain", "period", "model", "segment", "slicing")
+_ORDER = ("grain", "period", "model", "segment", "slicing", "feature")
 
 
 @needing_counts()
@@ -76,9 +77,12 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     _accept_or_reopen(known, earlier, plan.settings)
     blocks = Blocks(run, cached, grouping.knowing(known))
     collected = _write_drift(run, coarsened, blocks, plan)
-    cached.save(coarsened.in_cache | blocks.to_cache(), collected)
     incidents = grouping.incidents(chain(*collected[_EPISODES]), known)
-    rows = _write_incidents(run, incidents, collected, blocks.context, bool(plan.segmenting.segment))
+    features, explained = incident_features(coarsened, incidents, earlier, context)
+    cached.save(coarsened.in_cache | blocks.to_cache() | explained, collected)
+    rows = _write_incidents(
+        run, incidents, features, collected, blocks.context, bool(plan.segmenting.segment)
+    )
     failures = rows.filter(rows["open"])["message"].to_pylist() if plan.settings.fail_on_alert else []
     return run.commit(plan, source_run_id=evaluation.row["run_id"], failures=failures)
 
@@ -90,7 +94,7 @@ def _write_drift(run: Transaction, coarsened: Coarsened, blocks: Blocks, plan: P
         tables = drafts.shuffle(drafts.tasks).through(partial(_conclude_periods, plan))
         collected = run.write_tables(tables, "looking for drift")
         if blocks.confirm(Trace.join(collected[_TRACE])):
-            run.complete_tables(["drift", "drift_causes"])
+            run.complete_tables(["drift", "drift_causes", "feature_drift"])
             return collected
         run.discard_tables()
 
@@ -130,6 +134,7 @@ def _context(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadl
         _rounded_up(int((segments != ALL).sum())),
         clock,
         summary.gaps,
+        plan.features,
     )
 
 
@@ -167,7 +172,12 @@ def _accept_or_reopen(known: list[Incident], earlier: Run | None, settings: Sett
 
 
 def _write_incidents(
-    run: Transaction, incidents: list[Incident], collected: Collected, context: Context, is_sliced: bool
+    run: Transaction,
+    incidents: list[Incident],
+    features: pa.Table,
+    collected: Collected,
+    context: Context,
+    is_sliced: bool,
 ) -> pa.Table:
     alerts = [SCHEMAS["drift"].empty_table().select(ALERT_COLUMNS), *collected[_ALERTS]]
     for grain, timeline in context.timelines.items():
@@ -179,9 +189,9 @@ def _write_incidents(
         (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
     ):
         causes = run.tables.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
-    part = incidents_part(incidents, pa.concat_tables(alerts), causes, Grouping(context))
+    part = incidents_part(incidents, pa.concat_tables(alerts), causes, features, Grouping(context))
     if incidents:
-        run.write_rows([part])
+        run.write_rows([part, *[TablePart("incident_features", features)] * bool(len(features))])
     return part.rows
 
 

@@ -109,7 +109,7 @@ def _require_named_models(run: Transaction, head: Head, found: set[str]) -> None
 
 def _limit_groups(engine: Engine, ledger: Ledger, calendar: Calendar, plan: Plan) -> None:
     """Of all tasks and nights together. They are counted only if there are enough cells to make too many."""
-    ledger = ledger.within(calendar)
+    ledger = ledger.within(calendar).without_features
     periods_of_a_cell = max(max(map(len, calendar.values())) - 1, 1)
     if sum(found.cells for found in ledger.entries) * periods_of_a_cell <= plan.limits.max_groups:
         return

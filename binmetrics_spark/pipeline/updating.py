@@ -11,6 +11,7 @@ from binmetrics_spark.counts.arrivals import LabelAges
 from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
+from binmetrics_spark.diagnosis.profile import IdCheck
 from binmetrics_spark.errors import DamagedCountsError, OutputError, counted, log, some, warn
 from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
 from binmetrics_spark.pipeline.transaction import Run, Transaction
@@ -49,7 +50,9 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
     profiler = Profiler(plan, frozenset(str(file.location) for file in to_read if stamp_of(file) in stamps))
     cells = [Stored(aggregator, run.folders) for aggregator in aggregators_of(plan)]
-    fresh = scan(run, source, work.to_count, [profiler, *cells], without=work.counted_files)
+    # One night's rows cannot tell an id, and a feature that breaks is for `monitor` to report.
+    checks = [IdCheck(plan)] if plan.features and not work.reused else []
+    fresh = scan(run, source, work.to_count, [profiler, *cells, *checks], without=work.counted_files)
     entries = _with_fresh_counts(run, source, work, fresh.entries)
     source.review_recount(last, entries)
 
@@ -178,7 +181,7 @@ def _with_fresh_counts(
         for entry in map(entries.__getitem__, work.to_relabel)
     ]
     by_age = Stored(LabelAges(source.plan), run.folders)
-    plan = source.plan.without("group", "unit", "amount")
+    plan = source.plan.without("group", "unit", "amount", "feature")
     relabelled = scan(run, source, to_relabel, [by_age], plan, doing="adding new labels to")
     return entries | {entry.partition: entry for entry in relabelled.entries}
 

@@ -43,6 +43,7 @@ _OPENING_BYTES = 64 << 10
 # Smaller files are not shared between tasks.
 _SPLIT_BYTES = 4 << 20
 _BUFFER_BYTES = 4 << 20
+_BATCH_VALUES = 16 << 20  # so that many features take no more memory than a few
 _ARROW_SCHEMA = b"ARROW:schema"
 # PyArrow cannot decode these into a dictionary.
 _DELTA_TEXT = frozenset({"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"})
@@ -154,7 +155,9 @@ class _FileReader:
             )
             # With every wanted column in the folders, one of the file's still has to count the rows.
             columns = [".".join(path) for path in layout.paths.values()] or [metadata.schema.column(0).path]
-            batches = parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False)
+            batches = parquet.iter_batches(
+                min(BATCH_ROWS, _BATCH_VALUES // len(columns)), groups, columns, use_threads=False
+            )
             if piece.file.deleted:
                 kept = kept_rows(piece.file.deleted, sum(sizes))
                 batches = _without_deleted(batches, kept, sum(sizes[: groups[0]]))

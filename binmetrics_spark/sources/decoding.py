@@ -13,13 +13,14 @@ from binmetrics_spark.counts.groups import ALL, NULL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.paired import without_unscored
 from binmetrics_spark.counts.periods import PeriodRule
-from binmetrics_spark.counts.rows import ModelRows, Rows, Status, Statuses, Weights, oriented
+from binmetrics_spark.counts.rows import FeatureValues, ModelRows, Rows, Status, Statuses, Weights, oriented
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
 from binmetrics_spark.plan import Head, Limits, Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import (
     bands_of,
+    feature_values,
     nulls_of,
     numbers_of,
     periods_of,
@@ -62,6 +63,7 @@ def decode(batch: Batch, plan: Plan) -> Rows:
         written if spellings_matter(head) and not joined else None,
         joined and joined.arrivals,
         _units(batch, head.unit or "") if plan.reads_units else None,
+        {name: feature_in(batch, name, limits) for name in plan.features},
     )
     return without_unscored(rows, head.shadow_models)
 
@@ -97,6 +99,13 @@ def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
     name = plan.head.model_column or ""
     models = _within("max_models", name, _texts(batch, name, plan.limits), plan.limits)
     return models.map(lambda text: text or NULL)
+
+
+def feature_in(batch: Batch, name: str, limits: Limits) -> FeatureValues:
+    column = batch.columns[name]
+    with batch.reading(name):
+        values = column if isinstance(column, Categorical) else feature_values(column)
+    return _short(name, values, limits) if isinstance(values, Categorical) else values
 
 
 def _scored(

@@ -22,9 +22,13 @@ from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.hashing import hashes_of_units
 from binmetrics_spark.counts.label_window import EPOCH, MICROSECOND, LabelWindow
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule, parse_time
+from binmetrics_spark.counts.rows import FeatureValues
 from binmetrics_spark.errors import quoted
+from binmetrics_spark.spelling import NUMBER, range_name
 
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+# A feature's infinite numbers count as this.
+LARGEST = 1e290
+_LARGEST_EXACT = 2**53
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Every time zone's offset is a multiple of this, so all instants of one step share their local hour.
 STEP_SECONDS = 15 * 60
@@ -118,8 +122,21 @@ def numbers_of(column: pa.Array) -> tuple[Floats, type[np.floating]]:
             raise UnsuitableColumnError(f"holds {kind}, not numbers")
         # Through text also for decimals: Arrow's own cast can miss the nearest double, and so a threshold.
         text = pc.utf8_trim_whitespace(spelled(column))
-        column = pc.if_else(pc.match_substring_regex(text, _NUMBER, ignore_case=True), text, None)
+        column = pc.if_else(pc.match_substring_regex(text, NUMBER, ignore_case=True), text, None)
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64
+
+
+def feature_values(column: pa.Array) -> FeatureValues:
+    kind = getattr(column.type, "value_type", column.type)
+    if pa.types.is_temporal(kind) and not pa.types.is_date(kind):
+        raise UnsuitableColumnError(f"holds {kind}. As a `feature`, give a date or a number")
+    if not is_number(kind) or pa.types.is_nested(column.type):
+        return texts_of(column)
+    values, _ = numbers_of(column)
+    size = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+    if pa.types.is_integer(kind) and size >= _LARGEST_EXACT:  # names, which a double would round
+        return texts_of(column)
+    return np.clip(values, -LARGEST, LARGEST) if size > LARGEST else values
 
 
 def rounded_to(precision: type[np.floating], limits: Sequence[float]) -> Floats:
@@ -241,12 +258,7 @@ def _hashable(column: pa.Array) -> pa.Array:
 def bands_of(column: pa.Array, edges: Sequence[float]) -> Categorical[str | None]:
     values, precision = strict_numbers_of(column)
     codes = edges_reached(values, rounded_to(precision, edges)).astype(np.int64)
-    texts = list(map(spelled_edge, edges))
-    names = [
-        f"under {texts[0]}",
-        *(f"{low} to {high}" for low, high in pairwise(texts)),
-        f"{texts[-1]} and over",
-    ]
+    names = [range_name(*ends) for ends in pairwise([None, *map(spelled_edge, edges), None])]
     if not (is_missing := np.isnan(values)).any():
         return Categorical(codes, names)
     codes[is_missing] = len(names)

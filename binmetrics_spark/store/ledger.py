@@ -30,7 +30,7 @@ _PLAIN = {
     **dict.fromkeys(("partition", "fingerprint", "reading", "set_aside"), TEXT),
     **dict.fromkeys(("files", "filtered", "cells"), WHOLE),
     **dict.fromkeys(("hourly", "expired"), FLAG),
-    **dict.fromkeys(("sums", "hidden"), TEXTS),
+    **dict.fromkeys(("sums", "hidden", "by_feature"), TEXTS),
 }
 _SCHEMA = pa.schema(
     {
@@ -89,6 +89,7 @@ class WrittenStateFile(NamedTuple):
     partitions: Mapping[str, int]  # each one's part of the size
     cells: Mapping[str, int]  # by partition
     has_arrivals: bool
+    has_features: bool
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Entry:
     state_files: dict[str, int] = field(default_factory=dict)
     own_bytes: dict[str, int] = field(default_factory=dict)  # its part of each; unknown in version 1
     by_age: Sequence[str] = ()  # those of them that hold its labels by age, and nothing else
+    by_feature: Sequence[str] = ()  # likewise for the bins of its features
     cells: int = 0  # at most; unknown before version 3
     stats: ScanStats = field(default_factory=dict)  # cells of other periods than these are never read
     filtered: int = 0  # the rows that `where` took out
@@ -165,16 +167,19 @@ class Entry:
             self,
             state_files={name: size for name, size in self.state_files.items() if name not in names},
             by_age=[name for name in self.by_age if name not in names],
+            by_feature=[name for name in self.by_feature if name not in names],
         )
 
     def with_state_files(self, files: Sequence[WrittenStateFile]) -> Self:
         """Beside its own. Only what a successful task reported is listed, so a retry counts no row twice."""
+        plain = (file for file in files if not (file.has_arrivals or file.has_features))
         return replace(
             self,
             state_files=self.state_files | {file.name: file.size for file in files},
             own_bytes=self.own_bytes | {file.name: file.partitions[self.partition] for file in files},
             by_age=[*self.by_age, *(file.name for file in files if file.has_arrivals)],
-            cells=self.cells + sum(file.cells[self.partition] for file in files if not file.has_arrivals),
+            by_feature=[*self.by_feature, *(file.name for file in files if file.has_features)],
+            cells=self.cells + sum(file.cells[self.partition] for file in plain),
         )
 
     def with_counts_of(self, old: Self | None) -> Self:
@@ -187,6 +192,7 @@ class Entry:
             state_files=old.state_files | self.state_files,
             own_bytes=old.own_bytes | self.own_bytes,
             by_age=[*old.by_age, *self.by_age],
+            by_feature=[*old.by_feature, *self.by_feature],
             cells=old.cells + self.cells,
             stats=add_stats([old.stats, self.stats]),
             filtered=old.filtered + self.filtered,
@@ -221,6 +227,11 @@ class Ledger:
     @property
     def state_file_sizes(self) -> dict[str, int]:
         return {name: size for entry in self.entries for name, size in entry.state_files.items()}
+
+    @property
+    def without_features(self) -> Self:
+        entries = (one.without_state_files(one.by_feature) if one.by_feature else one for one in self.entries)
+        return replace(self, entries=[*entries])
 
     def gaps(self, calendar: Calendar, plan: Plan) -> Gaps:
         gaps = Gaps()

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from binmetrics_spark.counts.aggregators import sum_shapes
 from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.buckets import units_name
+from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.feature_bins import FeatureBins, Value
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms, Packed
 from binmetrics_spark.counts.restating import restated
@@ -65,7 +67,8 @@ def write_state_file(run: RunFolders | None, counts: Counts[Cell]) -> tuple[Writ
     for cell, size in zip(counts.keys, counts.bytes_per_key.tolist(), strict=True):
         partitions[cell.partition] += size
     cells = Counter(cell.partition for cell in counts.keys)
-    written = WrittenStateFile(name, partitions.total(), partitions, cells, bool(len(counts.arrivals.low)))
+    holds = bool(len(counts.arrivals.low)), bool(counts.features)
+    written = WrittenStateFile(name, partitions.total(), partitions, cells, *holds)
     return written, [] if run else [Persist(_STATE_FILE, StateFile(name, counts))]
 
 
@@ -201,9 +204,34 @@ def save_state_file(run: RunFolders, counts: Counts[Cell]) -> str:
             columns[f"{kind}_{name}"] = pa.nulls(len(counts)) if values is None else _by_cell(offsets, values)
     pairs = [[(*pair, *amounts) for pair, amounts in cell.items()] for cell in counts.class_pairs]
     columns["class_pairs"] = pa.array(pairs, pa.list_(_PAIR))
+    if counts.features:
+        columns["features"] = _listed(counts.features)
     folder = run.folder(COUNTS)
     name = write_checksummed(folder, pa.table(columns), **_encodings(columns))
     return f"{folder.name}/{name}"
+
+
+def _listed(features: FeatureBins) -> pa.Array:
+    bins, values = features.bins, features.values
+    fields = (
+        pa.array(field).take(np.ascontiguousarray(values.codes)) for field in zip(*values.values, strict=True)
+    )
+    columns = dict(zip(Value._fields, fields, strict=True)) | {
+        "low": bins.low,
+        "high": bins.high,
+        **bins.sums,
+    }
+    structs = pa.StructArray.from_arrays([*columns.values()], [*columns])
+    return pa.ListArray.from_arrays(pa.array(bins.offsets, pa.int32()), structs)
+
+
+def _features(lists: pa.Array) -> FeatureBins:
+    columns = dict(zip(lists.type.value_type.names, lists.flatten().flatten(), strict=True))
+    coded = (columns.pop(name).dictionary_encode() for name in Value._fields)
+    values = cross(*(Categorical(field.indices.to_numpy(), field.dictionary.to_pylist()) for field in coded))
+    sums = {name: column.to_numpy() for name, column in columns.items()}
+    bins = Histograms(lists.offsets.to_numpy().astype(np.int64), sums.pop("low"), sums.pop("high"), sums)
+    return FeatureBins(bins, values.pruned().map(Value._make))
 
 
 def _by_cell(offsets: Ints, values: NDArray[Any]) -> pa.Array:
@@ -217,8 +245,9 @@ def _by_cell(offsets: Ints, values: NDArray[Any]) -> pa.Array:
 
 def _encodings(columns: Mapping[str, pa.Array]) -> dict[str, Any]:
     """Sorted scores share their leading bytes."""
+    of_structs = ("class_pairs", "features")
     lists = [
-        name for name, array in columns.items() if pa.types.is_list(array.type) and name != "class_pairs"
+        name for name, array in columns.items() if pa.types.is_list(array.type) and name not in of_structs
     ]
     return {
         "use_dictionary": [*Cell._fields],
@@ -245,6 +274,7 @@ def load_state_file(output: StoragePath, name: str) -> Counts[Cell]:
             for cell in table["class_pairs"].to_pylist()
         ],
         _histograms(families["arrivals"]) if "arrivals" in families else Histograms.empty(len(table)),
+        features=_features(families["features"][""]) if "features" in families else None,
     )
     if not numbers:
         return rows

@@ -113,6 +113,7 @@ DIAGNOSIS = {
         **{side + name: REAL for name in WEAK_SPOT_METRICS for side in ("", "rest_")},
     )
 }
+_DISTRIBUTION = {"bins": TEXTS, "shares": pa.list_(REAL), "expected_shares": pa.list_(REAL)}
 MONITORING = {
     "drift": _keyed(
         signal=TEXT,
@@ -141,6 +142,25 @@ MONITORING = {
         episodes=TEXT,
         cause=TEXT,
         worse_since=TEXT,
+        feature=TEXT,
+    ),
+    "feature_drift": _keyed(
+        feature=TEXT,
+        **_reals("null_rate expected_null_rate psi p_value p_adjusted"),
+        alert=FLAG,
+        message=TEXT,
+        reason=TEXT,
+        **_DISTRIBUTION,
+    ),
+    "incident_features": _keyed(
+        incident_id=TEXT,
+        rank=WHOLE,
+        feature=TEXT,
+        named=FLAG,
+        broken=FLAG,
+        **_reals("explained null_rate expected_null_rate psi"),
+        message=TEXT,
+        **_DISTRIBUTION,
     ),
 }
 # The signals of `drift` that need no model.

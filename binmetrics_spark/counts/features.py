@@ -1,0 +1,98 @@
+"""Each cell's `FeatureBins`. They are kept apart from its other counts, since only `monitor` reads them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from binmetrics_spark.counts.aggregator import CellAggregator
+from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values, sum_by
+from binmetrics_spark.counts.binning import Items, build_histograms
+from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value
+from binmetrics_spark.counts.groups import Cell
+from binmetrics_spark.counts.kernel import cells_of
+from binmetrics_spark.counts.losses import corrected
+from binmetrics_spark.counts.rows import FIRST_INVALID, FeatureValues, Rows, Status, rows_where
+from binmetrics_spark.counts.state import Counts
+
+_STATUSES = FIRST_INVALID.value
+
+
+class Features(CellAggregator):
+    def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
+        for column, model in rows.models.items() if rows.features else ():
+            if not len(status := model.status[valid := rows_where(model.status < _STATUSES)]):
+                continue
+            weight = rows.weights.values[valid] if rows.weights else np.ones(len(status))
+            if model.scores is not None:
+                score = corrected(model.scores[valid], self.plan.head)
+            else:  # a decision serves as a score of 0 or 1
+                score = (
+                    0 * weight if model.predicted_positive is None else 1.0 * model.predicted_positive[valid]
+                )
+            with np.errstate(over="ignore"):
+                sums = {"weight": weight, "scores": (scores := weight * score), "squares": scores * score}
+            for _, keys, cell in cells_of(rows, [column], valid):
+                # With the status in the group, three sums do for seven.
+                group = cell * _STATUSES + status
+                sizes = np.bincount(group, minlength=len(keys) * _STATUSES)
+                parts = [
+                    part
+                    for name, values in rows.features.items()
+                    for part in _counted(
+                        name, _taken(values, valid), Items(group, weight, weight, sums), sizes
+                    )
+                ]
+                items = _by_label(Items.concat([items for items, _ in parts]))
+                bins = FeatureBins.of(items, Categorical.concat([values for _, values in parts]), len(keys))
+                yield replace(Counts.of(keys, {}), features=bins).take(np.flatnonzero(bins.bins.sizes))
+
+
+def _taken(values: FeatureValues, rows: Ints | slice) -> FeatureValues:
+    return values.take(rows) if isinstance(values, Categorical) else values[rows]
+
+
+def _counted(
+    name: str, values: FeatureValues, rows: Items, sizes: Ints
+) -> Iterator[tuple[Items, Categorical[Value]]]:
+    if isinstance(values, Categorical):
+        yield _by_text(name, values, rows)
+        return
+    if (is_null := np.isnan(values)).any():
+        nulls, numbers = rows.take(np.flatnonzero(is_null)), np.flatnonzero(~is_null)
+        yield _by_text(name, Categorical.constant(None, len(nulls.group)), nulls)
+        rows, values = rows.take(numbers), values.take(numbers)
+        sizes = sizes - np.bincount(nulls.group, minlength=len(sizes))
+    bins = build_histograms(rows._replace(low=values, high=values), len(sizes), FEATURE_BINS, sizes)
+    found = Items(bins.group_of_bin, bins.low, bins.high, bins.sums)
+    yield found, Categorical.constant(Value(name, Kind.NUMBER), len(bins.low))
+
+
+def _by_text(name: str, texts: Categorical[str | None], rows: Items) -> tuple[Items, Categorical[Value]]:
+    width = len(texts.values)
+    code, codes = enumerate_values(rows.group * width + texts.codes, len(rows.group))
+    sums = {key: sum_by(code, values, len(codes)) for key, values in rows.sums.items()}
+    (group, text), nothing = np.divmod(codes, width), np.zeros(len(codes))
+    filled = np.flatnonzero(sums["weight"])
+    values = Categorical(text[filled], texts.values).pruned()
+    return (
+        Items(group, nothing, nothing, sums).take(filled),
+        values.map(lambda text: Value(name, Kind.NULL) if text is None else Value(name, Kind.TEXT, text)),
+    )
+
+
+def _by_label(items: Items) -> Items:
+    """From a group for each cell and status to one for each cell."""
+    (cell, status), sums = np.divmod(items.group, _STATUSES), items.sums
+
+    def only(name: str, is_wanted: np.ndarray) -> Floats:
+        return np.where(is_wanted, sums[name], 0)
+
+    is_labelled = status <= Status.POSITIVE
+    labelled = {f"labelled_{name}": only(name, is_labelled) for name in ("scores", "squares")}
+    labelled |= {
+        "labelled": only("weight", is_labelled),
+        "positives": only("weight", status == Status.POSITIVE),
+    }
+    return items._replace(group=cell, sums=sums | labelled)
