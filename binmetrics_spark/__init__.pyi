@@ -76,6 +76,7 @@ def evaluate(
     tolerance: float = 0.002,
     range_rows: int = 1000000,
     curve_points: int = 200,
+    feature: _Text | Iterable[_Text] | None = (),
     check: _Text | Iterable[_Text] | None = (),
     database: _Text | None = None,
     notify: _Text | Iterable[_Text] | None = (),
@@ -86,6 +87,8 @@ def evaluate(
     forget: _Text | Iterable[_Text] | None = (),
     max_segments: int = 20000,
     max_protected_groups: int = 100,
+    max_features: int = 50,
+    max_feature_values: int = 10000,
     max_models: int = 1000,
     max_periods: int = 20000,
     max_groups: int = 1000000,
@@ -155,6 +158,7 @@ def evaluate(
         tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
         range_rows: Rows that a task of the second scan sorts at once.
         curve_points: The most points kept of a group's curve.
+        feature: Columns for `monitor` to watch, and for `diagnose` to search.
         check: Conditions such as `roc_auc >= 0.8 in latest period`.
         database: Register the tables in this catalog database.
         notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
@@ -166,6 +170,9 @@ def evaluate(
         forget: Periods or partitions whose stored counts are discarded; `*` matches any text.
         max_segments: The most values of one `segment`.
         max_protected_groups: The most values of one `protected`.
+        max_features: The most columns in `feature`.
+        max_feature_values: The most values of a text `feature`, and the most numbers that are searched
+            one by one.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
@@ -440,13 +447,14 @@ def diagnose(
         unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.
         bins: The most bins in a group's histogram.
-        feature: Columns to search for weak spots.
+        feature: Columns for `monitor` to watch, and for `diagnose` to search.
         min_odds_ratio: The smallest factor by which a weak spot's odds are off.
         max_spots: The most weak spots listed for a model.
         database: Register the tables in this catalog database.
         keep_runs: Keep only this many runs of the job.
         max_features: The most columns in `feature`.
-        max_feature_values: The most values of a `feature` that are searched one by one.
+        max_feature_values: The most values of a text `feature`, and the most numbers that are searched
+            one by one.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.

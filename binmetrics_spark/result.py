@@ -124,19 +124,19 @@ class Result:
         period: object = ALL,
         grain: str | None = None,
         threshold: float | Iterable[float] | Mapping[str, float] | None = None,
+        incident: str | None = None,
     ) -> "go.Figure":
         """A Plotly figure. The keywords are those of `value`, and lists overlay.
 
         `kind` is roc, precision_recall, scores, calibration, gains or confusion, or the name of a metric
-        for its course over time.
+        for its course over time. `features` shows those of an `incident`, by default of the newest open one.
         """
         from binmetrics_spark.report.plots.kinds import plot
         from binmetrics_spark.report.plots.lines import Wanted
 
         self._evaluated("plots")
-        return plot(
-            View(self._tables), str(kind), Wanted(model, segment, period, grain and str(grain), threshold)
-        )
+        wanted = Wanted(model, segment, period, grain and str(grain), threshold, incident)
+        return plot(View(self._tables), str(kind), wanted)
 
     def log_mlflow(self, experiment: str | None = None, *, prefix: str = "") -> str:
         """Log the settings, the totals, each period's metrics and the report. Returns MLflow's run id.

@@ -143,7 +143,9 @@ class Distributions:
             shares = percents(share, usual)
             return f"{self.feature} is {what} in {shares[0]} of these rows, against {bound}{shares[1]}"
 
-        if 4 * abs(gains[NULL]) >= np.abs(gains).sum() > 0:  # half of the rows that moved
+        if not gains.round(9).any():
+            return Change(f"{self.feature} is as it was")
+        if 4 * abs(gains[NULL]) >= np.abs(gains).sum():  # half of the rows that moved
             return Change(told("NULL", now[NULL], before[NULL]), bool(gains[NULL] > 0))
         weights = self.bins.group(row).sum("weight")
         top, share = self.bins.offsets[row] + weights.argmax(), weights.max() / weights.sum()

@@ -11,6 +11,7 @@ from binmetrics_spark.report.caveats import caveat_of, independence, provisional
 from binmetrics_spark.report.charts.budget import chart_data
 from binmetrics_spark.report.charts.encoding import as_script_data
 from binmetrics_spark.report.fairness import protected_columns
+from binmetrics_spark.report.features import drifted_features, ranked_features
 from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
 from binmetrics_spark.report.incidents import Alerts, Incident, find_alerts, find_incidents
@@ -36,12 +37,14 @@ _SCRIPTS = (
     "timeline",
     "causes",
     "labels",
+    "features",
     "segments",
     "address",
     "print",
     "main",
 )
 _MOST_INCIDENTS = 4
+_MOST_WITH_FEATURES = 8
 _MOST_FOLDED = 200
 _MOST_COMPARED_SEGMENTS = 12
 _MOST_CLASSES = 50
@@ -70,10 +73,20 @@ def render_report(tables: Tables) -> str:
         _Card(incident, alert or incident.start, charts.traced(alert))
         for incident, alert in zip(incidents, newest, strict=False)
     ]
+    examined = {*view.read("incident_features", ["incident_id"])["incident_id"].to_pylist()}
+    with_features = [incident for incident in incidents if incident.id in examined][:_MOST_WITH_FEATURES]
+    features = [(incident, ranked_features(view, incident)) for incident in with_features]
+    of_features = {
+        f"{incident.id}-{row['rank']}-{at}": chart
+        for incident, ranked in features
+        for row, both in ranked
+        for at, chart in enumerate(both)
+    }
     shown_of = {
         "segments in the table": (len(listed), len(by_priority)),
         "findings": (len(first) + min(len(folded), _MOST_FOLDED), len(findings)),
         "incidents": (len(cards), len(incidents)),
+        "incidents with their features": (len(features), len(examined)),
     }
     return render(
         "report.html",
@@ -97,6 +110,8 @@ def render_report(tables: Tables) -> str:
         challengers=challengers(view),
         most_compared=_MOST_COMPARED_SEGMENTS,
         segment_tables=[(table, table.rows(listed)) for table in segment_tables],
+        features=features,
+        drifted=drifted_features(view),
         weak_spots=weak_spots(view),
         protected=protected_columns(view),
         class_tables=list(_class_tables(view)),
@@ -104,7 +119,7 @@ def render_report(tables: Tables) -> str:
         runs=[(job, run_facts(view, job), run_settings(view, job)) for job in view.runs],
         left_out=[*charts.left_out, *_left_out(shown_of, alerts)],
         style=Markup(asset("report.css")),
-        data=as_script_data(charts.data),
+        data=as_script_data(charts.data | {"features": of_features}),
         scripts=[Markup(script) for script in _scripts()] if view.models else [],
     )
 

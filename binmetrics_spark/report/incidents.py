@@ -126,6 +126,7 @@ class Incident(NamedTuple):
     spans: list[Span]  # the one that it is named after comes first
     cause: Cause
     worse_since: str | None
+    feature: str | None
 
     @property
     def start(self) -> Place:
@@ -137,7 +138,13 @@ class Incident(NamedTuple):
 
     @property
     def advice(self) -> str:
-        return _ADVICE[self.cause] if self.is_open else "Check that someone knows of it."
+        if not self.is_open:
+            return "Check that someone knows of it."
+        return (
+            f"Look at what changed in {self.feature}."
+            if self.feature and self.cause != Cause.TRAFFIC
+            else _ADVICE[self.cause]
+        )
 
     @property
     def lead(self) -> str:
@@ -176,4 +183,6 @@ def _incident(row: Row) -> Incident:
         spans.append(Span(start, episode.last))
     message = wording.readable(row["message"], *(span.start.segment for span in spans))
     cause = Cause(row["cause"] or Cause.UNKNOWN)
-    return Incident(row["incident_id"], row["open"], message, spans, cause, row["worse_since"])
+    return Incident(
+        row["incident_id"], row["open"], message, spans, cause, row["worse_since"], row["feature"]
+    )

@@ -116,6 +116,8 @@ def _incidents(view: View) -> dict[str, _Status]:
             news[incident.worse_since] = f"Incident {name} got worse"
         if incident.cause != Cause.UNKNOWN:
             news[incident.cause] = f"Incident {name} has the cause {incident.cause}"
+        if incident.feature:
+            news["feature"] = f"Incident {name} was traced to a feature"
         advice = f"If this is as it should be, give `monitor` --accept {name}."
         statuses[name] = _Status(True, f"Incident {name} opened", f"{text}\n{advice}", news)
     return statuses

@@ -23,7 +23,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
 
 Row = dict[str, Any]
 Columns = dict[str, NDArray[Any]]  # a NULL number is NaN
-Wanted = str | Collection[str]
+Wanted = str | Collection[str | bool]
 
 
 class Place(NamedTuple):

@@ -2,7 +2,7 @@
 
 const TOTAL = 0;
 const RARE = 0.02; // at a lower positive rate, all useful thresholds hug the ROC curve's left edge
-const SHOWN = [showExplorer, showModels, showQuality, showMatrix, showTimeline, showCauses, showArrivals, showOpenPeriods, showSegmentTable];
+const SHOWN = [showExplorer, showModels, showQuality, showMatrix, showTimeline, showCauses, showArrivals, showOpenPeriods, showFeatures, showSegmentTable];
 
 const view = {
   data: JSON.parse(byId("chart-data").textContent),
@@ -87,6 +87,7 @@ setUpChoices();
 setUpExplorer(view);
 setUpTimeline(view, choose);
 setUpCauses(choose);
+setUpFeatures(refresh);
 setUpSegmentTables();
 setUpPrinting(refresh);
 keepAddressOnLinks();

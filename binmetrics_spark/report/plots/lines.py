@@ -18,13 +18,14 @@ MOST_LINES = 50
 
 
 class Wanted(NamedTuple):
-    """The caller's arguments. All but `grain` may be lists."""
+    """The caller's arguments. All but `grain` and `incident` may be lists."""
 
-    model: object
-    segment: object
-    period: object
-    grain: str | None
-    threshold: Any
+    model: object = None
+    segment: object = ALL
+    period: object = ALL
+    grain: str | None = None
+    threshold: Any = None
+    incident: str | None = None
 
 
 class Line(NamedTuple):
