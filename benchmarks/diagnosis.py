@@ -15,7 +15,7 @@ from tests.diagnosis.planted import FEATURES, NAMES, calibrated, planted
 _FAULT = "channel = 'direct' AND browser = 'b7'"
 
 
-def _log(rows, days):
+def feature_log(rows, days):
     folder = DATA / f"features-{rows}"
     if not (folder / "_SUCCESS").exists():
         for index in range(days):
@@ -50,7 +50,7 @@ def _sliceline(path, found):
     return True
 
 
-def _bare_scan(spark, path):
+def bare_scan(spark, path):
     """It decodes every column that the job does. This was the quickest of three queries."""
     sums = (
         f"sum(octet_length({name}))" if name in NAMES else f"sum({name})"
@@ -61,7 +61,7 @@ def _bare_scan(spark, path):
 
 def weak_spots(spark):
     # On 2M rows, sliceline needs more than 22 GB.
-    small, large, found = _log(500_000, 2), _log(100_000_000, 20), []
+    small, large, found = feature_log(500_000, 2), feature_log(100_000_000, 20), []
     on_spark = median_seconds("diagnose on Spark, 500,000 rows", partial(_diagnose, small), True, 0, 3)
     local = median_seconds(
         "the same on the local engine", partial(_diagnose, small, engine="local"), True, 0, 3
@@ -71,12 +71,12 @@ def weak_spots(spark):
     verdict("sliceline / diagnose on Spark", sliceline / on_spark, at_least=1)
     verdict("sliceline / diagnose on the local engine", sliceline / local, at_least=1)
     for _ in range(2):  # the JVM compiles its reader only now
-        _bare_scan(spark, large)
+        bare_scan(spark, large)
     with peak_megabytes() as peaks:
         on_spark, bare = medians_by_turns(
             {
                 "diagnose on Spark, 100M rows": (partial(_diagnose, large), True, 0),
-                "Spark's bare scan": (partial(_bare_scan, spark, large), 100_000_000, 0),
+                "Spark's bare scan": (partial(bare_scan, spark, large), 100_000_000, 0),
             },
             rounds=3,
         ).values()

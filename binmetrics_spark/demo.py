@@ -42,8 +42,9 @@ _PRODUCTS = {"books": 0.2, "clothes": 0.3, "electronics": 0.2, "gift card": 0.1,
 # This share of the fraud goes to large gift cards, of which neither model knows.
 _CASHED_OUT, _LARGE_AMOUNT = 0.05, 100
 _INCIDENT_DAYS, _INCIDENT_RATIO = 4, 3.0
-# On the last days `device_risk` is missing for most of one country, which the models take for a low risk.
-_BROKEN_IN, _BROKEN_DAYS, _BROKEN_SHARE, _USUALLY_NULL, _LOW_RISK = "GB", 2, 0.85, 0.01, -1.0
+# For two days `device_risk` is missing in most of one country, which the models take for a low risk.
+_BROKEN_IN, _BROKEN_ON = "GB", (date(2026, 2, 24), date(2026, 2, 25))
+_BROKEN_SHARE, _USUALLY_NULL, _LOW_RISK = 0.85, 0.01, -1.0
 _LABELLED_ON_LAST_DAYS = {1: 0.1, 2: 0.6}
 _MEDIAN_DELAY_DAYS = 3
 
@@ -83,10 +84,10 @@ def _payments(day: date, days_left: int) -> tuple[pa.Table, pa.Table]:
         usual + random.normal(0, 0.05) + in_incident * np.log(_INCIDENT_RATIO)
     )
     shared_noise, risk_noise = random.normal(size=rows), np.random.default_rng([day.toordinal(), 2])
-    is_broken = (country == list(_COUNTRIES).index(_BROKEN_IN)) & (days_left <= _BROKEN_DAYS)
+    is_broken = (country == list(_COUNTRIES).index(_BROKEN_IN)) & (day in _BROKEN_ON)
     is_null = risk_noise.random(rows) < np.where(is_broken, _BROKEN_SHARE, _USUALLY_NULL)
     device_risk = pa.array(risk_noise.beta(2, 5, rows).round(3), mask=is_null)
-    shared_noise = np.where(is_broken & is_null, _LOW_RISK - fraud, shared_noise)
+    shared_noise = np.where(is_broken & is_null, _LOW_RISK, shared_noise)
 
     def score(skill: float) -> np.ndarray:
         """Bayes' rule on a noisy signal, so it is calibrated until the incident."""

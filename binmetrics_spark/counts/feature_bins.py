@@ -54,7 +54,7 @@ class FeatureBins:
 
     @staticmethod
     def of(items: Items, values: Categorical[Value], keys: int) -> "FeatureBins":
-        """Adds up the items of each key. Only which rare texts are kept depends on how the rows were split."""
+        """Adds up each key's items. Only which rare texts are kept depends on how the rows were split."""
         is_number = values.expand(lambda value: value.kind == Kind.NUMBER, np.bool_)
         numbers, others = (np.flatnonzero(side) for side in (is_number, ~is_number))
         parts = (

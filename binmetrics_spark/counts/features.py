@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from binmetrics_spark.counts.aggregator import CellAggregator
-from binmetrics_spark.counts.arrays import Floats, Ints, enumerate_values, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, enumerate_values, sum_by
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import cells_of
 from binmetrics_spark.counts.losses import corrected
-from binmetrics_spark.counts.rows import FIRST_INVALID, FeatureValues, Rows, Status, rows_where
+from binmetrics_spark.counts.rows import FIRST_INVALID, FeatureValues, ModelRows, Rows, Status, rows_where
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.plan import Head
 
 _STATUSES = FIRST_INVALID.value
 
@@ -25,12 +26,7 @@ class Features(CellAggregator):
             if not len(status := model.status[valid := rows_where(model.status < _STATUSES)]):
                 continue
             weight = rows.weights.values[valid] if rows.weights else np.ones(len(status))
-            if model.scores is not None:
-                score = corrected(model.scores[valid], self.plan.head)
-            else:  # a decision serves as a score of 0 or 1
-                score = (
-                    0 * weight if model.predicted_positive is None else 1.0 * model.predicted_positive[valid]
-                )
+            score = _scores(model.take(valid), self.plan.head)
             with np.errstate(over="ignore"):
                 sums = {"weight": weight, "scores": (scores := weight * score), "squares": scores * score}
             for _, keys, cell in cells_of(rows, [column], valid):
@@ -47,6 +43,14 @@ class Features(CellAggregator):
                 items = _by_label(Items.concat([items for items, _ in parts]))
                 bins = FeatureBins.of(items, Categorical.concat([values for _, values in parts]), len(keys))
                 yield replace(Counts.of(keys, {}), features=bins).take(np.flatnonzero(bins.bins.sizes))
+
+
+def _scores(model: ModelRows, head: Head) -> Floats:
+    """A decision serves as a score of 0 or 1."""
+    if model.scores is not None:
+        return corrected(model.scores, head)
+    decisions = model.predicted_positive
+    return np.zeros(len(model.status)) if decisions is None else decisions.astype(np.float64)
 
 
 def _taken(values: FeatureValues, rows: Ints | slice) -> FeatureValues:
@@ -86,7 +90,7 @@ def _by_label(items: Items) -> Items:
     """From a group for each cell and status to one for each cell."""
     (cell, status), sums = np.divmod(items.group, _STATUSES), items.sums
 
-    def only(name: str, is_wanted: np.ndarray) -> Floats:
+    def only(name: str, is_wanted: Bools) -> Floats:
         return np.where(is_wanted, sums[name], 0)
 
     is_labelled = status <= Status.POSITIVE

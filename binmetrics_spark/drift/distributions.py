@@ -22,6 +22,8 @@ NULL, OTHER = 0, 1  # the first two bins
 # A value gets a bin of its own if one set has it in this share of its rows, and in so many.
 LEAST_SHARE, _LEAST_ROWS = 0.01, 10
 _MOST_VALUES = 30
+# A broken feature's values are faulty in the bins that grew by this factor.
+GROWN = 2
 _MOST_CHARACTERS = 60
 # A value is stuck if the others had a tenth of the rows, and have kept no more than this part of theirs.
 _OTHERS_HAD, _OTHERS_KEEP = 0.1, 0.05
@@ -136,7 +138,7 @@ class Distributions:
         return np.transpose([sum_by(owner, weight * size**power, len(self.bins)) for power in range(3)])
 
     def change(self, row: int, now: Floats, before: Floats, sizes: Floats, sizes_before: Floats) -> Change:
-        """Of one set, from its shares of the bins and its `sizes`, and from those that it is compared with."""
+        """Of one set, from its shares of the bins and its `sizes`, and from those of its baseline."""
         layout, gains = self.layouts[self.grid[row]], now - before
 
         def told(what: str, share: float, usual: float, bound: str = "") -> str:
@@ -146,7 +148,8 @@ class Distributions:
         if not gains.round(9).any():
             return Change(f"{self.feature} is as it was")
         if 4 * abs(gains[NULL]) >= np.abs(gains).sum():  # half of the rows that moved
-            return Change(told("NULL", now[NULL], before[NULL]), bool(gains[NULL] > 0))
+            is_broken = bool(now[NULL] > GROWN * before[NULL] or 1 - now[NULL] < (1 - before[NULL]) / GROWN)
+            return Change(told("NULL", now[NULL], before[NULL]), is_broken)
         weights = self.bins.group(row).sum("weight")
         top, share = self.bins.offsets[row] + weights.argmax(), weights.max() / weights.sum()
         at, is_one = self.column[top], self.bins.low[top] == self.bins.high[top]
@@ -158,7 +161,8 @@ class Distributions:
                 )
             return Change(told(f"stuck at {layout.name(at, at + 1)}", now[at], before[at]), True)
         if factor := _unit_factor(sizes, sizes_before):
-            how = f"{float(f'{max(factor, 1 / factor):.1g}'):,.0f} times {'larger' if factor > 1 else 'smaller'}"
+            times = float(f"{max(factor, 1 / factor):.1g}")
+            how = f"{times:,.0f} times {'larger' if factor > 1 else 'smaller'}"
             return Change(
                 f"{self.feature} is about {how} than before, as if its unit had changed", True, True
             )
@@ -167,7 +171,7 @@ class Distributions:
         return Change(told(layout.name(first, end), now[first:end].sum(), before[first:end].sum()))
 
     def listed(self, rows: Ints, now: Floats, before: Floats) -> dict[str, pa.Array]:
-        """The columns that hold the distributions of these sets. They leave out bins that neither side has."""
+        """The columns with the distributions of these sets, without the bins that neither side has."""
         names = [layout.names for layout in self.layouts]
         row, column = np.nonzero(np.nan_to_num(now) + np.nan_to_num(before))
         offsets = pa.array(np.searchsorted(row, np.arange(len(rows) + 1)), pa.int32())
@@ -176,10 +180,14 @@ class Distributions:
             "bins": pa.array([name for of_grid in names for name in of_grid], pa.string()).take(
                 starts[row] + column
             ),
-            "shares": pa.array(now[row, column], from_pandas=True),
-            "expected_shares": pa.array(before[row, column], from_pandas=True),
+            "shares": pa.array(now[row, column]),
+            "expected_shares": pa.array(before[row, column]),
         }
-        return {name: pa.ListArray.from_arrays(offsets, values) for name, values in columns.items()}
+        masks = {"expected_shares": pa.array(np.isnan(before[:, NULL]))}  # it has no baseline
+        return {
+            name: pa.ListArray.from_arrays(offsets, values, mask=masks.get(name))
+            for name, values in columns.items()
+        }
 
 
 def _with_numbers_read(own: FeatureBins, grid: Ints, grids: int) -> tuple[Ints, Histograms]:

@@ -11,7 +11,8 @@ import pyarrow as pa
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.state import Counts, merge, merge_stream
-from binmetrics_spark.drift.attribution import BEFORE, DURING, EVE, FINAL_BEFORE, SIDES, Question, attributed
+from binmetrics_spark.drift.attribution.ranking import ranked_features
+from binmetrics_spark.drift.attribution.sides import BEFORE, DURING, EVE, FINAL_BEFORE, SIDES, Question
 from binmetrics_spark.drift.baselines import WEEKDAYS
 from binmetrics_spark.drift.context import Context
 from binmetrics_spark.drift.incidents import Incident
@@ -53,7 +54,7 @@ def incident_features(
 
 
 def _questions(incidents: Sequence[Incident], context: Context) -> Iterator[Question]:
-    """An incident is compared with the reference, or else with the week before it, or as long as it lasted."""
+    """An incident is compared with the reference, or else with as many whole weeks as it lasted."""
     episodes = defaultdict(list)
     for episode in (
         episode for incident in incidents if not incident.is_accepted for episode in incident.episodes
@@ -132,5 +133,5 @@ def _answer(questions: Sequence[Question], plan: Plan, received: Shards) -> Iter
         question, bins = questions[number], plan.measuring.bins
         pooled = merge([Counts.of([*SIDES], {}), *merge_stream(parts, bins)], bins)
         keys = [question.key._replace(period=str(side)) for side in SIDES]
-        if part := attributed(question, pooled.take(np.argsort(pooled.keys)).renamed(keys), plan):
-            yield Collect(_TABLE, part.rows)
+        if rows := ranked_features(question, pooled.take(np.argsort(pooled.keys)).renamed(keys), plan):
+            yield Collect(_TABLE, pa.concat_tables(rows).combine_chunks())

@@ -1,6 +1,5 @@
 """The features behind an incident, and those that drifted. The page and `plot` draw the same charts."""
 
-import textwrap
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -64,7 +63,7 @@ def _distribution(row: Row) -> Json:
         }
         for name, column, colour in (("before", "expected_shares", _BEFORE), ("during", "shares", _DURING))
     ]
-    ticks = [as_text(textwrap.wrap(name, _TICK_LETTERS, max_lines=1, placeholder="...")[0]) for name in names]
+    ticks = [as_text(name[:_TICK_LETTERS] + "..." * (len(name) > _TICK_LETTERS)) for name in names]
     return {
         "data": bars,
         "layout": {"xaxis": {"tickvals": places, "ticktext": ticks, "tickangle": -40}, "yaxis": _SHARES},

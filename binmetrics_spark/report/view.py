@@ -23,7 +23,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
 
 Row = dict[str, Any]
 Columns = dict[str, NDArray[Any]]  # a NULL number is NaN
-Wanted = str | Collection[str | bool]
+Wanted = str | Collection[str] | Collection[bool]
 
 
 class Place(NamedTuple):
@@ -125,7 +125,7 @@ class View:
         return next((row for row in named if self.is_shown(row)), None)
 
     def read(self, name: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> pa.Table:
-        where = {key: [values] if isinstance(values, str) else list(values) for key, values in wanted.items()}
+        where = {key: [values] if isinstance(values, str) else values for key, values in wanted.items()}
         columns = list(columns or (column for column in SCHEMAS[name].names if column != "segment_values"))
         # Each read may be a Spark job, so those that can find nothing are spared.
         if all(where.values()) and any(name in TABLES_OF_JOB[job] for job in self.runs):

@@ -25,12 +25,13 @@ SHARED = {
     "bins": 4,
     "range_rows": 300,
 }
-TESTED_APART = ("label_arrivals", "incidents", "class_metrics", "weak_spots")
+TESTED_APART = ("label_arrivals", "incidents", "class_metrics", "weak_spots", "incident_features")
 EVALUATION = SHARED | {
     "grain": ["day", "3d"],
     "prediction": "decision",
     "group": "user",
     "protected": "country",
+    "feature": ["weight", "country"],
     "min_recall": 0.9,
     "curve_points": 10,
     "check": "roc_auc >= 0.75 per country",

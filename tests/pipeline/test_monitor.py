@@ -121,13 +121,18 @@ def test_a_result_in_memory_with_scores_alone(spark):
     ]
 
 
-def test_the_demo_finds_its_incident_and_nothing_before_it(demo_output):
-    alerts = list(bm.load(demo_output).to_pandas("drift").query("alert").itertuples())
+def test_the_demo_finds_its_incidents_and_nothing_else(demo_output):
+    alerts = bm.load(demo_output).to_pandas("drift").query("alert")
+    closed, incident = bm.load(demo_output).to_pandas("incidents").sort_values("open").itertuples()
+    assert (closed.segment, closed.feature, closed.cause) == ("country=GB", "device_risk", "data")
+    assert (closed.first_period, closed.last_period, closed.open) == ("2026-02-24", "2026-02-25", False)
+    is_of_feature = alerts.period.between(closed.first_period, closed.last_period)
+    assert closed.alerts == is_of_feature.sum()
+    alerts = list(alerts[~is_of_feature].itertuples())
     of_rate = {row.period for row in alerts if (row.signal, row.segment) == ("positive_rate", "country=BR")}
     assert len(of_rate) == 2
     assert min(row.period for row in alerts) == min(of_rate)
     assert {row.segment for row in alerts if row.segment.startswith("country")} == {"country=BR"}
-    (incident,) = bm.load(demo_output).to_pandas("incidents").itertuples()
     assert (incident.segment, incident.signal, incident.open) == ("country=BR", "positive_rate", True)
     assert (incident.first_period, incident.alerts) == (min(of_rate), len(alerts))
 

@@ -107,7 +107,7 @@ def test_segments_start_worst_first_and_can_be_sorted_searched_and_chosen(page, 
 
 
 def test_the_summary_leads_with_the_incident_and_says_what_was_not_tested(page, rows_of):
-    (incident,) = rows_of("incidents", segment=None, period=None)
+    (incident,) = rows_of("incidents", segment="country=BR", period=None)
     card = page.locator("#summary > :first-child")
     assert card.locator("strong").inner_text() == (
         f"country=BR: positive rate {incident['value']:.2%} since {incident['first_period']}, "

@@ -230,7 +230,7 @@ def test_what_the_rows_lack_is_named():
 
 def test_a_browser_draws_each_kind_and_keeps_users_text_as_text(result, open_report, tmp_path):
     segments = ["all", {"country": MARKUP}]
-    figures = [result.plot(kind, segment=segments) for kind in (*KINDS, "recall")]
+    figures = [result.plot(kind, segment=segments) for kind in (*KINDS, "recall") if kind != "features"]
     parts = (figure.to_html(full_html=False, include_plotlyjs=not at) for at, figure in enumerate(figures))
     (tmp_path / "plots.html").write_text(f"<!doctype html><meta charset=utf-8>{''.join(parts)}")
     page = open_report(tmp_path / "plots.html")

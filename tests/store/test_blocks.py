@@ -24,6 +24,7 @@ KINDS = {
     "weighted": ({"weight": "weight", "grain": ["day", "2d"]}, {"fail_on_alert": True}),
     "versions": ({"model_column": "version"}, {}),
     "reference": ({}, {"reference_until": "2026-01-20"}),
+    "features": ({"feature": ["weight", "version"], "grain": ["day", "week"]}, {}),
     "late labels": (APART, {}),
 }
 
@@ -103,7 +104,7 @@ def checked_night(output, passes, **settings):
     expected = bm.monitor(twin, **settings | {"engine": "local"})
     passes.clear()
     result = bm.monitor(output, keep_runs=1, **settings)
-    assert_same_tables(result, expected, ["drift", "drift_causes"])
+    assert_same_tables(result, expected, ["drift", "drift_causes", "feature_drift", "incident_features"])
     assert incidents_of(result) == [
         pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
         for value in incidents_of(expected)
