@@ -73,7 +73,9 @@ def _beside_evidently(path: Path) -> None:
     """The second day against the first, without segments. It gets an environment of its own."""
     if not (python := DATA / "evidently/bin/python").exists():
         subprocess.run([sys.executable, "-m", "venv", DATA / "evidently"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "evidently", "pyarrow"], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "evidently", "pandas<3", "pyarrow"], check=True
+        )
     days = [path / f"day={day_name(index)}" for index in range(2)]
 
     def ours() -> int:

@@ -17,7 +17,7 @@ from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, UnreachableError, first_line
 from binmetrics_spark.plan import Reading
-from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
+from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.calendars import LegacyCalendar
 from binmetrics_spark.sources.columns import (
     Path,
@@ -43,7 +43,6 @@ _OPENING_BYTES = 64 << 10
 # Smaller files are not shared between tasks.
 _SPLIT_BYTES = 4 << 20
 _BUFFER_BYTES = 4 << 20
-_BATCH_VALUES = 16 << 20  # so that many features take no more memory than a few
 _ARROW_SCHEMA = b"ARROW:schema"
 # PyArrow cannot decode these into a dictionary.
 _DELTA_TEXT = frozenset({"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"})
@@ -102,7 +101,7 @@ def read_pieces(pieces: Iterator[Piece], folders: Sequence[str], reading: Readin
     reader = _FileReader(folders, reading)
     parts = (part for piece in pieces for part in reader.parts_of(piece))
     for (layout, _), alike in groupby(parts, lambda part: (part.layout, part.rows.schema)):
-        for bundle in bundles(alike, lambda part: len(part.rows), BATCH_ROWS / 4):
+        for bundle in bundles(alike, lambda part: len(part.rows), batch_rows(len(layout.paths)) / 4):
             yield _joined(bundle, layout, reading)
 
 
@@ -155,9 +154,7 @@ class _FileReader:
             )
             # With every wanted column in the folders, one of the file's still has to count the rows.
             columns = [".".join(path) for path in layout.paths.values()] or [metadata.schema.column(0).path]
-            batches = parquet.iter_batches(
-                min(BATCH_ROWS, _BATCH_VALUES // len(columns)), groups, columns, use_threads=False
-            )
+            batches = parquet.iter_batches(batch_rows(len(columns)), groups, columns, use_threads=False)
             if piece.file.deleted:
                 kept = kept_rows(piece.file.deleted, sum(sizes))
                 batches = _without_deleted(batches, kept, sum(sizes[: groups[0]]))

@@ -17,9 +17,15 @@ from binmetrics_spark.sources.values import UnsuitableColumnError, concatenated,
 
 # Large enough that a batch's histograms are much smaller than its rows.
 BATCH_ROWS = 1 << 21
+_BATCH_VALUES = 1 << 24
 
 # Text that came from folder names is coded already.
 Column: TypeAlias = pa.Array | Categorical[str | None]
+
+
+def batch_rows(columns: int) -> int:
+    """Fewer of many columns, so that 50 features take no more memory than a few."""
+    return min(BATCH_ROWS, _BATCH_VALUES // max(columns, 1))
 
 
 class Joined(NamedTuple):

@@ -16,7 +16,7 @@ from binmetrics_spark.errors import InputError, first_line, quoted, some
 from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.plan import Plan, Timing
 from binmetrics_spark.settings import FIELDS
-from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
+from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
 from binmetrics_spark.sources.listing import Listing
 from binmetrics_spark.sources.pandas_periods import named_periods, period_frequencies
@@ -69,8 +69,9 @@ class MemoryFrame:
     def batches(self, paths: Mapping[str, Path], timing: Timing) -> Dataset[Batch]:
         table = pa.table({name: field_at(self.table[path[0]], path) for name, path in paths.items()})
         cuts = np.linspace(0, len(table), self.engine.tasks_for(table.nbytes) + 1).astype(int).tolist()
+        rows = batch_rows(table.num_columns)
         shares = [
-            [_Slice(table.slice(at, min(BATCH_ROWS, stop - at))) for at in range(start, stop, BATCH_ROWS)]
+            [_Slice(table.slice(at, min(rows, stop - at))) for at in range(start, stop, rows)]
             for start, stop in pairwise(cuts)
         ]
         return Dataset.of(shares).map(lambda part: Batch.of_table(part.rows))

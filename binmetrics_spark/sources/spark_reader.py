@@ -23,7 +23,7 @@ from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
 from binmetrics_spark.plan import Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
-from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
+from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, folder_values
 from binmetrics_spark.sources.listing import DataFile, TableColumn
 from binmetrics_spark.sources.pandas_periods import period_frequencies
@@ -217,7 +217,7 @@ def _near_range(frame: DataFrame, period: T.StructField, timing: Timing) -> Data
 
 
 def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    for bundle in bundles(batches, len, BATCH_ROWS):
+    for bundle in bundles(batches, lambda rows: len(rows) / batch_rows(rows.num_columns), 1):
         if len(table := pa.Table.from_batches(bundle)):
             yield table
 

@@ -85,7 +85,7 @@ def test_delta_partition_values_and_nested_columns(tmp_path, mode):
 def test_deleted_rows_of_a_file_that_tasks_share(tmp_path, monkeypatch):
     monkeypatch.setattr(arrow_reader, "_SPLIT_BYTES", 0)
     monkeypatch.setattr(arrow_reader, "_TASK_BYTES", 20_000)
-    monkeypatch.setattr(arrow_reader, "BATCH_ROWS", 70)
+    monkeypatch.setattr("binmetrics_spark.sources.batch.BATCH_ROWS", 70)
     lake, rows = Delta(tmp_path / "t", enableDeletionVectors="true"), scored(1, 2000)
     lake.append(rows, writer_properties=WriterProperties(max_row_group_size=150))
     gone = [*range(100, 500), *np.random.default_rng(0).choice(np.arange(500, 1900), 200, False).tolist()]
