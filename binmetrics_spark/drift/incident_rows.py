@@ -31,7 +31,7 @@ from binmetrics_spark.tables.schemas import SCHEMAS
 
 ALERT_COLUMNS = ["segment", "grain", "period", "signal"]
 CAUSE_COLUMNS = ["model", "grain", "period", "slicing", "mix_effect", "rate_effect"]
-_OF_FEATURES = ["incident_id", "feature", "broken", "message"]
+_OF_FEATURES = ["incident_id", "feature", "broken", "explained", "message"]
 _WHILE_OPEN = {"positive_rate": "projected_positive_rate", "recall": "early_recall"}
 
 

@@ -151,7 +151,8 @@ def feature_sentence(named: Sequence[Row]) -> str:
     if not named:
         return "No feature was found to explain it"
     others = some((row["feature"] for row in named[1:] if row["broken"]), _MOST_SEGMENTS)
-    return f"The feature behind it: {named[0]['message']}" + f". Also broken: {others}" * bool(others)
+    likely = " likely" * (named[0]["explained"] is None)
+    return f"The feature{likely} behind it: {named[0]['message']}" + f". Also broken: {others}" * bool(others)
 
 
 def also_sentence(signals: Sequence[str], segments: Sequence[str]) -> str:

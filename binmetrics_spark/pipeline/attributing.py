@@ -97,6 +97,8 @@ def _answers(
     wanted = {
         base: own for base, of_base in calendar.items() if (own := [at for at in of_base if at in periods])
     }
+    if not wanted:  # they are all of periods without rows
+        return []
     send = partial(_send_sides, questions, plan)
     sent = merge_groups(run.engine, ledger.within(wanted), wanted, plan, send, work_shuffles=True)
     answers = sent.shuffle(min(sent.tasks, len(questions)), in_turn=True).through(

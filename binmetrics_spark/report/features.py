@@ -14,7 +14,7 @@ from binmetrics_spark.report.view import Row, View, in_order, rows_by
 
 MOST_FEATURES = 10
 _MOST_PERIODS, _PERIODS_AFTER, _LISTED_PERIODS = 90, 14, 28
-_TICK_LETTERS = 22
+_TICK_LETTERS, _FEW_BINS = 22, 8
 # They suit a light page and a dark one.
 _BEFORE, _DURING, _LINE = "#8a94a3", "#d55e00", "#3a94c9"
 _SHARES = {"tickformat": ".3~p", "hoverformat": ".3~p", "rangemode": "tozero"}
@@ -66,7 +66,14 @@ def _distribution(row: Row) -> Json:
     ticks = [as_text(name[:_TICK_LETTERS] + "..." * (len(name) > _TICK_LETTERS)) for name in names]
     return {
         "data": bars,
-        "layout": {"xaxis": {"tickvals": places, "ticktext": ticks, "tickangle": -40}, "yaxis": _SHARES},
+        "layout": {
+            "xaxis": {
+                "tickvals": places,
+                "ticktext": ticks,
+                "tickangle": -90 if len(names) > _FEW_BINS else -40,
+            },
+            "yaxis": _SHARES,
+        },
     }
 
 

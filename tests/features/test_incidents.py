@@ -31,7 +31,8 @@ def test_it_is_named_without_labels(fault, cause, sentence):
     result = monitored(log(0, fault, labels=False), feature=FEW)
     (incident,) = result.to_arrow("incidents").to_pylist()
     assert (incident["feature"], incident["cause"]) == (fault.feature, cause)
-    assert sentence in incident["message"].partition("The feature behind it: ")[2]
+    assert sentence in incident["message"].partition(" behind it: ")[2]
+    assert ("likely behind it" in incident["message"]) == (cause == "data")  # no sound rows are left
     alerts = result.to_pandas("feature_drift").query("alert and segment == 'country=BR'")
     own = alerts[alerts.feature == fault.feature]
     assert own.period.tolist() == [*map(day, range(DAYS - FAULTY_DAYS, DAYS))]
@@ -143,6 +144,7 @@ SETTINGS = {
         {"score": ["old", "score"], "baseline": "old"},
     ),
     "versions": (lambda t, r: _with(t, version=r.choice(["a", "b"], len(t))), {"model_column": "version"}),
+    "the score as a feature": (lambda t, _: t, {"feature": ["score", "x4"]}),
     "reference": (lambda t, _: t, {"reference_until": day(9)}),
     "hours": (_hours, {"grain": ["hour", "day", "week"]}),
     "only hours": (_hours, {"grain": "hour"}),

@@ -29,8 +29,10 @@ def ranked_features(question: Question, counts: Counts[Group], plan: Plan) -> li
         return []
     inputs = with_designs(MetricInput(counts, plan.head, plan.measuring), [METRICS["positive_rate"]], True)
     sides, keys = Sides(question, inputs), Keys([question.key])
+    # A score explains every change of itself.
+    names = [name for name in plan.features if name.casefold() not in map(str.casefold, plan.head.models)]
     with np.errstate(over="ignore", invalid="ignore"):  # the squares of huge scores then explain nothing
-        found = [*filter(None, map(partial(_examined, sides, counts.features, plan), plan.features))]
+        found = [*filter(None, map(partial(_examined, sides, counts.features, plan), names))]
     part = partial(keys.part, "incident_features", np.zeros(1, np.int64), incident_id=[question.incident_id])
     return [part(rank=[rank], **columns).rows for rank, (_, columns) in enumerate(sorted(found), 1)]
 
