@@ -1,4 +1,4 @@
-"""One feature of several sets of rows on the same few bins, and the sentence for how two of them differ.
+"""One feature of several sets of rows on the same few bins.
 
 The stored histograms nest, so every edge lies between two of their bins, and each row's bin is exact.
 """
@@ -11,24 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, sum_by
 from binmetrics_spark.counts.binning import Items, build_histograms
-from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind
+from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.spelling import NUMBER, percents, range_name, roundest
+from binmetrics_spark.spelling import NUMBER, all_digits, range_name, roundest
 
 NULL, OTHER = 0, 1  # the first two bins
 # A value gets a bin of its own if one set has it in this share of its rows, and in so many.
 LEAST_SHARE, _LEAST_ROWS = 0.01, 10
 _MOST_VALUES = 30
-# A broken feature's values are faulty in the bins that grew by this factor.
-GROWN = 2
 _MOST_CHARACTERS = 60
-# A value is stuck if the others had a tenth of the rows, and have kept no more than this part of theirs.
-_OTHERS_HAD, _OTHERS_KEEP = 0.1, 0.05
-# Another unit changes the size of the numbers by this factor, and their spread in logarithms by less.
-_UNIT_FACTOR, _SAME_SPREAD = 5, 1.5
 # A bin often ends exactly on a level, and rounding must not decide on which side.
 _ROUNDING = 3e-10
 
@@ -66,12 +61,6 @@ class Layout(NamedTuple):
         return (end == first + 1 and self.numbers[first]) or range_name(self.edges[first], self.edges[end])
 
 
-class Change(NamedTuple):
-    sentence: str
-    is_broken: bool = False  # it is NULL, stuck or in another unit
-    is_rescaled: bool = False
-
-
 @dataclass(frozen=True)
 class Distributions:
     feature: str
@@ -95,31 +84,21 @@ class Distributions:
         own, grids = stored.of_feature(feature), int(grid.max()) + 1
         owner, weight = own.bins.group_of_bin, own.bins.sum("weight")
         kind, bins = _with_numbers_read(own, grid[owner], grids)
-        is_common = weight >= LEAST_SHARE * sum_by(owner, weight, len(bins))[owner]
-        is_common &= weight * trials_per_weight[owner] >= _LEAST_ROWS
-        sums = {str(at): weight * guide[owner] for at, guide in enumerate(guides)} | {
-            "common": is_common * 1.0
-        }
+        share = (weight / sum_by(owner, weight, len(bins))[owner]).round(12)
+        common = share * ((share >= LEAST_SHARE) & (weight * trials_per_weight[owner] >= _LEAST_ROWS))
+        sums = {str(at): weight * guide[owner] for at, guide in enumerate(guides)}
         numbers, texts = (np.flatnonzero(kind == wanted) for wanted in (Kind.NUMBER, Kind.TEXT))
-        items = Items(grid[owner], bins.low, bins.high, sums).take(numbers)
+        items = Items(grid[owner], bins.low, bins.high, sums | {"common": common}).take(numbers)
         shared, column, layouts = build_histograms(items, grids, 2 * FEATURE_BINS), kind.astype(np.int64), []
         of_grids = (
-            np.split(rows, np.searchsorted(grid[owner[rows]], range(1, grids))) for rows in (numbers, texts)
+            np.split(rows, grid[owner[rows]].searchsorted(range(1, grids))) for rows in (numbers, texts)
         )
         for index, (numbers, texts) in enumerate(zip(*of_grids, strict=True)):
             layout, lows = _ranges(shared.group(index), levels) if len(numbers) else (Layout([], [], []), [])
             column[numbers] = OTHER + np.searchsorted(lows, bins.low[numbers], side="right")
-            if len(texts):
-                codes, known = own.values.codes[texts], own.values.values
-                totals = sum_by(codes, weight[texts], len(known))
-                common = sorted({*codes[is_common[texts]].tolist()}, key=lambda at: (-totals[at], known[at]))
-                common, of_code = common[:_MOST_VALUES], np.full(len(known), OTHER)
-                of_code[common] = layout.ranges.stop + np.arange(len(common))
-                column[texts], layout = (
-                    of_code[codes],
-                    layout._replace(texts=[known[at].text for at in common]),
-                )
-            layouts.append(layout)
+            names, place = _common_texts(own.values.take(texts), common[texts])
+            column[texts] = np.where(place < 0, OTHER, layout.ranges.stop + place)
+            layouts.append(layout._replace(texts=names))
         return cls(feature, bins, kind == Kind.NUMBER, column, layouts, grid)
 
     def table(self, name: str = "weight") -> Floats:
@@ -136,39 +115,6 @@ class Distributions:
         size, weight = (np.log(low[rows]) + np.log(high[rows])) / 2, self.bins.sum("weight")[rows]
         owner = self.bins.group_of_bin[rows]
         return np.transpose([sum_by(owner, weight * size**power, len(self.bins)) for power in range(3)])
-
-    def change(self, row: int, now: Floats, before: Floats, sizes: Floats, sizes_before: Floats) -> Change:
-        """Of one set, from its shares of the bins and its `sizes`, and from those of its baseline."""
-        layout, gains = self.layouts[self.grid[row]], now - before
-
-        def told(what: str, share: float, usual: float, bound: str = "") -> str:
-            shares = percents(share, usual)
-            return f"{self.feature} is {what} in {shares[0]} of these rows, against {bound}{shares[1]}"
-
-        if not gains.round(9).any():
-            return Change(f"{self.feature} is as it was")
-        if 4 * abs(gains[NULL]) >= np.abs(gains).sum():  # half of the rows that moved
-            is_broken = bool(now[NULL] > GROWN * before[NULL] or 1 - now[NULL] < (1 - before[NULL]) / GROWN)
-            return Change(told("NULL", now[NULL], before[NULL]), is_broken)
-        weights = self.bins.group(row).sum("weight")
-        top, share = self.bins.offsets[row] + weights.argmax(), weights.max() / weights.sum()
-        at, is_one = self.column[top], self.bins.low[top] == self.bins.high[top]
-        others_had, others_have = 1 - before[NULL] - before[at], 1 - now[NULL] - share
-        if at > OTHER and others_had >= _OTHERS_HAD and others_have <= _OTHERS_KEEP * others_had:
-            if self.is_number[top] and is_one and not layout.numbers[at - layout.ranges.start]:
-                return Change(
-                    told(f"stuck at {_spelled(self.bins.low[top])}", share, before[at], "at most "), True
-                )
-            return Change(told(f"stuck at {layout.name(at, at + 1)}", now[at], before[at]), True)
-        if factor := _unit_factor(sizes, sizes_before):
-            times = float(f"{max(factor, 1 / factor):.1g}")
-            how = f"{times:,.0f} times {'larger' if factor > 1 else 'smaller'}"
-            return Change(
-                f"{self.feature} is about {how} than before, as if its unit had changed", True, True
-            )
-        totals = np.append(0, np.cumsum(gains)).round(9)
-        first, end = max(layout.runs, key=lambda run: totals[run[1]] - totals[run[0]])
-        return Change(told(layout.name(first, end), now[first:end].sum(), before[first:end].sum()))
 
     def listed(self, rows: Ints, now: Floats, before: Floats) -> dict[str, pa.Array]:
         """The columns with the distributions of these sets, without the bins that neither side has."""
@@ -218,24 +164,23 @@ def _ranges(shared: Histograms, levels: Floats) -> tuple[Layout, list[float]]:
         is_start[1:] |= np.diff(np.searchsorted(levels, ranks - _ROUNDING)) > 0
     starts = np.flatnonzero(is_start)
     lows, highs = shared.low[starts].tolist(), shared.high[np.append(starts[1:], len(is_start)) - 1].tolist()
-    edges = [_spelled(roundest(low, high, low), 17) for high, low in zip(highs, lows[1:], strict=False)]
-    numbers = [_spelled(low) if low == high else None for low, high in zip(lows, highs, strict=True)]
+    edges = [all_digits(roundest(low, high, low) + 0.0) for high, low in zip(highs, lows[1:], strict=False)]
+    numbers = [spelled_value(low) if low == high else None for low, high in zip(lows, highs, strict=True)]
     return Layout([None, *edges, None], numbers, []), lows
 
 
-def _spelled(number: float, digits: int = 0) -> str:
+def _common_texts(values: Categorical[Value], shares: Floats) -> tuple[list[str], Ints]:
+    """And each bin's place among them, or -1. They go by their largest share, so that a new one shows."""
+    largest, places = np.zeros(len(values.values)), np.full(len(values.values), -1)
+    np.maximum.at(largest, values.codes, shares)
+    common = sorted(np.flatnonzero(largest).tolist(), key=lambda at: (-largest[at], values.values[at]))
+    common = common[:_MOST_VALUES]
+    places[common] = np.arange(len(common))
+    return [values.values[at].text for at in common], places[values.codes]
+
+
+def spelled_value(number: float) -> str:
+    """A float32's 0.1 is 0.1."""
     with np.errstate(over="ignore"):
-        is_float32 = not digits and float(np.float32(number)) == number and not float(number).is_integer()
-    return str((np.float32 if is_float32 else float)(number + 0.0)).removesuffix(".0")
-
-
-def _unit_factor(now: Floats, before: Floats) -> float | None:
-    means, squares = (ratio([now[power], before[power]], [now[0], before[0]]) for power in (1, 2))
-    # The bins alone blur a logarithm by this much.
-    spreads = np.sqrt(np.maximum(squares - means**2, 0)) + 0.1
-    is_alike = spreads.max() <= _SAME_SPREAD * spreads.min()
-    return (
-        float(np.exp(step))
-        if is_alike and np.log(_UNIT_FACTOR) <= abs(step := means[0] - means[1]) < 100
-        else None
-    )
+        is_float32 = float(np.float32(number)) == number and not float(number).is_integer()
+    return str(np.float32(number)) if is_float32 else all_digits(number + 0.0)

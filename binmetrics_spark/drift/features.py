@@ -9,6 +9,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, at_least, ratio
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.distributions import LEAST_SHARE, NULL, Distributions
+from binmetrics_spark.drift.feature_changes import change_of
 from binmetrics_spark.drift.findings import keyed_part, note_codes, reason_columns, untested
 from binmetrics_spark.drift.score_shift import DECILES, proportions, psi_test
 from binmetrics_spark.drift.series import Series
@@ -70,7 +71,8 @@ def _part(series: Series, name: str, baselines: Baselines) -> Iterator[TablePart
     reasons = reason_columns(note_codes(notes))
     messages = reasons["message"].to_pylist()
     for at in np.flatnonzero(may_alert):
-        messages[at] = found.change(rows[at], now[at], before[at], sizes[rows[at]], sizes_before[at]).sentence
+        both = np.array([sizes[rows[at]], sizes_before[at]])
+        messages[at] = change_of(found, rows[at], now[at], before[at], both).sentence
     yield keyed_part(
         "feature_drift",
         series,

@@ -101,6 +101,19 @@ def test_size_alone_raises_no_alert():
     assert not rows.alert.any()
 
 
+def test_a_new_category_shows_among_many_and_alerts_until_it_is_usual():
+    random, days = np.random.default_rng(12), np.repeat(np.arange(70), 2000)
+    codes = np.where((days >= 27) & (random.random(len(days)) < 0.2), 99, random.integers(40, size=len(days)))
+    table = pa.table({"t": codes.astype(str), "score": random.random(len(days)), "day": [*map(day, days)]})
+    first, whole = (
+        monitored(rows, feature="t", segment=[]).to_pandas("feature_drift").query("alert")
+        for rows in (table[: 28 * 2000], table)
+    )
+    assert first.message.str.startswith('t is "99" in ').tolist() == [True]
+    assert whole.period.iloc[0] == day(27)
+    assert day(30) <= whole.period.iloc[-1] <= day(27 + 14)
+
+
 def test_one_failed_join_breaks_several():
     table = log(8, NULL, labels=False)
     table = table.append_column("twin", pc.if_else(table["x4"].is_null(), None, table["x10"]))

@@ -13,6 +13,7 @@ from binmetrics_spark.drift.attribution.outcomes import by_outcomes
 from binmetrics_spark.drift.attribution.sides import ALL_ROWS, BEFORE, DURING, SIDES, Question, Sides, Verdict
 from binmetrics_spark.drift.attribution.values import by_values
 from binmetrics_spark.drift.distributions import NULL, Distributions
+from binmetrics_spark.drift.feature_changes import change_of
 from binmetrics_spark.drift.score_shift import proportions, psi
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.jackknife import with_designs
@@ -46,8 +47,8 @@ def _examined(
     table = (found.table() * sides.trials_per_weight[:, None])[ALL_ROWS]
     if not table.any(axis=1).all():  # history may predate the feature
         return None
-    (before, now), sizes, order = proportions(table), found.sizes, partial(_order, sides.question)
-    change = found.change(DURING, now, before, sizes[DURING], sizes[BEFORE])
+    (before, now), order = proportions(table), partial(_order, sides.question)
+    change = change_of(found, DURING, now, before, found.sizes[[DURING, BEFORE]])
     verdict = min(filter(None, [by_values(sides, found, change), by_outcomes(sides, found, plan)]), key=order)
     distance = float(psi(table[[DURING]], table[[BEFORE]])[0])
     return (order(verdict), -round(distance, 9), name), {

@@ -6,7 +6,8 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.drift.attribution.sides import ALL_ROWS, BEFORE, DURING, EVE, FINAL, Sides, Verdict
-from binmetrics_spark.drift.distributions import GROWN, Change, Distributions
+from binmetrics_spark.drift.distributions import Distributions
+from binmetrics_spark.drift.feature_changes import GROWN, Change
 from binmetrics_spark.drift.score_shift import proportions
 
 # Of the rows. Fewer with comparable values are no fair sample of the others.
