@@ -102,7 +102,7 @@ class Drifted(NamedTuple):
     """In the latest periods of the finest grain."""
 
     periods: list[str]  # of those, the ones in which a feature was tested
-    rows: list[Row]  # each feature's newest alert, with its `first` one's period and its `other` segments
+    rows: list[Row]  # each feature's newest alert, with the `span` of its alerts, and its count of `others`
 
 
 def drifted_features(view: View) -> Drifted | None:

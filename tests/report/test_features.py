@@ -58,7 +58,7 @@ def test_harmless_drift_is_listed_there_and_not_in_the_summary(result, open_repo
 
 
 @pytest.mark.parametrize(
-    ("days", "sentence"), [(9, "None, in 2026-01-12 to 2026-01-13."), (3, "That is unknown")]
+    ("days", "sentence"), [(9, "No feature drifted in 2026-01-12 to 2026-01-13."), (3, "That is unknown")]
 )
 def test_no_drift_is_told_from_no_test(open_report, days, sentence):
     page = open_report(monitored(log(1, rows=500, days=days), feature="x0")._tables)
