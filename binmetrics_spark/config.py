@@ -21,7 +21,8 @@ from binmetrics_spark.filesystems.paths import refuse_secrets
 from binmetrics_spark.notify_urls import refuse_misplaced
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import FIELDS, SCANS, Settings, settings_by_topic
-from binmetrics_spark.sources.values import spelled, spelled_edge
+from binmetrics_spark.sources.values import spelled
+from binmetrics_spark.spelling import spelled_edge
 from binmetrics_spark.validation import check_clock, completed, known_zones
 
 # Up to here whole numbers are exact as doubles, and no square or product of settings overflows.

@@ -30,6 +30,10 @@ def all_digits(threshold: float) -> str:
     return repr(float(threshold)).removesuffix(".0")
 
 
+def spelled_edge(edge: float) -> str:
+    return all_digits(edge + 0.0)  # adding zero turns -0.0 into 0.0
+
+
 def range_name(low: str | None, high: str | None) -> str:
     """It includes its lower edge. None is no edge."""
     if low and high:

@@ -6,10 +6,10 @@ Each bin has these sums, of which `squares` is that of the squared scores:
     labelled, labelled_scores, labelled_squares, positives    of those that have a label
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from binmetrics_spark.counts.arrays import (
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.histogram import Histograms
+
+T = TypeVar("T", bound=Hashable)
 
 # Numbers around zero spread over some 80 powers of two, and each of those should keep a bin.
 FEATURE_BINS = 128
@@ -59,7 +61,7 @@ class FeatureBins:
         numbers, others = (np.flatnonzero(side) for side in (is_number, ~is_number))
         parts = (
             _merged_numbers(items.take(numbers), values.take(numbers)),
-            _most_common(*_merged_values(items.take(others), values.take(others))),
+            _most_common(*merged_values(items.take(others), values.take(others))),
         )
         return _in_key_order(parts, keys)
 
@@ -105,10 +107,12 @@ class FeatureBins:
 _Part = tuple[Items, Categorical[Value]]
 
 
-def _pairs(items: Items, values: Categorical[Value]) -> tuple[Ints, Ints, Ints]:
+def _pairs(items: Items, values: Categorical[T], dense_limit: int = 0) -> tuple[Ints, Ints, Ints]:
     """Each item's pair of a key and a value, and each pair's key and value."""
     width = max(len(values.values), 1)
-    pair, pairs = enumerate_values(np.multiply(items.group, width, dtype=np.int64) + values.codes, 0)
+    pair, pairs = enumerate_values(
+        np.multiply(items.group, width, dtype=np.int64) + values.codes, dense_limit
+    )
     return pair, *np.divmod(pairs, width)
 
 
@@ -119,8 +123,9 @@ def _merged_numbers(items: Items, values: Categorical[Value]) -> _Part:
     return Items(key[pair], bins.low, bins.high, bins.sums), Categorical(value[pair], values.values)
 
 
-def _merged_values(items: Items, values: Categorical[Value]) -> _Part:
-    pair, key, value = _pairs(items, values)
+def merged_values(items: Items, values: Categorical[T], dense_limit: int = 0) -> tuple[Items, Categorical[T]]:
+    """One item for each key and value. With a `dense_limit` it is quicker, and some may be empty."""
+    pair, key, value = _pairs(items, values, dense_limit)
     sums, nothing = {name: sum_by(pair, of, len(key)) for name, of in items.sums.items()}, np.zeros(len(key))
     return Items(key, nothing, nothing, sums), Categorical(value, values.values)
 
@@ -138,7 +143,7 @@ def _most_common(items: Items, values: Categorical[Value]) -> _Part:
         np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order))) >= MOST_TEXTS
     )
     codes = np.where(is_rare, len(values.values) + rest.codes, values.codes)
-    return _merged_values(items, Categorical(codes, [*values.values, *rest.values]).map(lambda value: value))
+    return merged_values(items, Categorical(codes, [*values.values, *rest.values]).map(lambda value: value))
 
 
 def _in_key_order(parts: Sequence[_Part], keys: int) -> FeatureBins:

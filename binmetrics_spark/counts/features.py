@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from binmetrics_spark.counts.aggregator import CellAggregator
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, enumerate_values, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value
+from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value, merged_values
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import cells_of
 from binmetrics_spark.counts.losses import corrected
@@ -74,14 +74,11 @@ def _counted(
 
 
 def _by_text(name: str, texts: Categorical[str | None], rows: Items) -> tuple[Items, Categorical[Value]]:
-    width = len(texts.values)
-    code, codes = enumerate_values(rows.group * width + texts.codes, len(rows.group))
-    sums = {key: sum_by(code, values, len(codes)) for key, values in rows.sums.items()}
-    (group, text), nothing = np.divmod(codes, width), np.zeros(len(codes))
-    filled = np.flatnonzero(sums["weight"])
-    values = Categorical(text[filled], texts.values).pruned()
+    items, texts = merged_values(rows, texts, dense_limit=len(rows.group))
+    filled = np.flatnonzero(items.sums["weight"])
+    values = texts.take(filled).pruned()
     return (
-        Items(group, nothing, nothing, sums).take(filled),
+        items.take(filled),
         values.map(lambda text: Value(name, Kind.NULL) if text is None else Value(name, Kind.TEXT, text)),
     )
 

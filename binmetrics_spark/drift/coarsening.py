@@ -10,7 +10,7 @@ from binmetrics_spark.counts.feature_bins import FeatureBins
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.series import quantile_levels
+from binmetrics_spark.drift.series import LEVEL_ROUNDING, quantile_levels
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.jackknife import with_designs
@@ -21,8 +21,6 @@ from binmetrics_spark.tables.evaluation import blocks_of
 
 # Five times finer than the grid that a series' periods are later put on.
 _LEVELS = quantile_levels(500)
-# A bin often ends exactly on a level, and which groups share its batch must not decide on which side.
-_ROUNDING = 3e-10
 _OF_TOTALS = {"rows", "design_positive_rate", "design_pattern_positive_rate"}
 _TESTED = (
     *("label_coverage", "positive_rate", "flagged_rate"),
@@ -108,7 +106,7 @@ def _thinned(histograms: Histograms) -> Histograms:
     # Each group adds one, so that the running sum keeps its digits whatever the groups weigh.
     shares = ratio(weights, np.bincount(group, weights)[group])
     groups_before = np.cumsum(histograms.sizes > 0)[group] - 1
-    level = np.searchsorted(_LEVELS, np.cumsum(shares) - groups_before - _ROUNDING)
+    level = np.searchsorted(_LEVELS, np.cumsum(shares) - groups_before - LEVEL_ROUNDING)
     spans_level = np.diff(level, prepend=0) != 0
     starts = spans_level | np.roll(spans_level, 1) | (histograms.sizes <= 2 * len(_LEVELS))[group]
     starts[histograms.offsets[:-1][histograms.sizes > 0]] = True

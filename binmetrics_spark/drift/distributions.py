@@ -16,16 +16,15 @@ from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.drift.series import LEVEL_ROUNDING
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.spelling import NUMBER, all_digits, range_name, roundest
+from binmetrics_spark.spelling import NUMBER, range_name, roundest, spelled_edge
 
 NULL, OTHER = 0, 1  # the first two bins
 # A value gets a bin of its own if one set has it in this share of its rows, and in so many.
 LEAST_SHARE, _LEAST_ROWS = 0.01, 10
 _MOST_VALUES = 30
 _MOST_CHARACTERS = 60
-# A bin often ends exactly on a level, and rounding must not decide on which side.
-_ROUNDING = 3e-10
 
 
 class Layout(NamedTuple):
@@ -161,10 +160,10 @@ def _ranges(shared: Histograms, levels: Floats) -> tuple[Layout, list[float]]:
         is_start[1:] = is_common[1:] | is_common[:-1]
     for weights in guides:
         ranks = (np.cumsum(weights) - weights / 2) / weights.sum()
-        is_start[1:] |= np.diff(np.searchsorted(levels, ranks - _ROUNDING)) > 0
+        is_start[1:] |= np.diff(np.searchsorted(levels, ranks - LEVEL_ROUNDING)) > 0
     starts = np.flatnonzero(is_start)
     lows, highs = shared.low[starts].tolist(), shared.high[np.append(starts[1:], len(is_start)) - 1].tolist()
-    edges = [all_digits(roundest(low, high, low) + 0.0) for high, low in zip(highs, lows[1:], strict=False)]
+    edges = [spelled_edge(roundest(low, high, low)) for high, low in zip(highs, lows[1:], strict=False)]
     numbers = [spelled_value(low) if low == high else None for low, high in zip(lows, highs, strict=True)]
     return Layout([None, *edges, None], numbers, []), lows
 
@@ -183,4 +182,4 @@ def spelled_value(number: float) -> str:
     """A float32's 0.1 is 0.1."""
     with np.errstate(over="ignore"):
         is_float32 = float(np.float32(number)) == number and not float(number).is_integer()
-    return str(np.float32(number)) if is_float32 else all_digits(number + 0.0)
+    return str(np.float32(number)) if is_float32 else spelled_edge(number)

@@ -33,6 +33,8 @@ from binmetrics_spark.spelling import all_digits
 BLOCK_PERIODS = 1 << 13
 # So many bins take about the room of a period on that grid.
 _BINS_PER_PERIOD = 128
+# A bin often ends exactly on a quantile, and which groups share its batch must not decide on which side.
+LEVEL_ROUNDING = 3e-10
 
 
 @dataclass(frozen=True)

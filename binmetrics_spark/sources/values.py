@@ -24,7 +24,7 @@ from binmetrics_spark.counts.label_window import EPOCH, MICROSECOND, LabelWindow
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, PeriodRule, parse_time
 from binmetrics_spark.counts.rows import FeatureValues
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.spelling import NUMBER, range_name
+from binmetrics_spark.spelling import NUMBER, range_name, spelled_edge
 
 # A feature's infinite numbers count as this.
 LARGEST = 1e290
@@ -263,10 +263,6 @@ def bands_of(column: pa.Array, edges: Sequence[float]) -> Categorical[str | None
         return Categorical(codes, names)
     codes[is_missing] = len(names)
     return Categorical(codes, [*names, None])
-
-
-def spelled_edge(edge: float) -> str:
-    return repr(edge + 0.0).removesuffix(".0")
 
 
 def instants_of(column: pa.Array, window: LabelWindow) -> Ints:
