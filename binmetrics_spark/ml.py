@@ -149,7 +149,7 @@ class BinaryEvaluator(
 
     def _value(self, metric: Metric, view: View) -> float:
         """Never NaN, which a validator would take for the best value."""
-        if not (row := view.metric(model := view.head.first_model, metric.name)):
+        if not (row := view.metric(model := view.heads.first_model, metric.name)):
             raise InputError(
                 f"{metric.name} is for more than two classes. Use {metric.name.partition('_')[2]}"
             )
@@ -169,7 +169,7 @@ def _metric_named(name: str) -> Metric:
 
 def _require_probabilities(view: View, metric: Metric) -> None:
     """For the default threshold to mean anything."""
-    model = view.head.first_model
+    model = view.heads.first_model
     if scores := range_beyond_probabilities(view, model):
         raise SettingsError(f"{model} runs {scores}, so {metric.name} needs the parameter `threshold`")
     warn(

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 from binmetrics_spark.expression import Expression
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.settings import Settings
 
 Part = TypeVar("Part")
@@ -25,115 +26,6 @@ class Inferred(NamedTuple):
     def of_json(cls, text: str | None) -> Self:
         stored = json.loads(text or "{}")
         return cls(tuple(stored.get("distinct_classes", ())), stored.get("labels_from"))
-
-
-@dataclass(frozen=True)
-class Head:
-    """One binary question: which rows are positive, what they weigh, and the models with their thresholds."""
-
-    label: str | None
-    positive: tuple[str, ...]
-    negative: tuple[str, ...]
-    positives_only: bool
-    distinct_classes: tuple[str, ...]
-    weight: str | None
-    weight_kind: str
-    negatives_kept: float
-    amount: str | None
-    group: str | None
-    unit: str | None
-    score: tuple[str, ...]
-    score_element: int | None
-    lower_is_positive: bool
-    negatives_kept_in_training: float
-    prediction: str | None
-    model_column: str | None
-    baseline: str | None
-    threshold: tuple[float | str, ...]
-    paired_models: Mapping[str, int] | None
-    unpaired: frozenset[str]
-
-    @property
-    def models(self) -> list[str]:
-        """Those that are columns: of scores, then of logged decisions."""
-        return [*self.scored_models, *filter(None, [self.prediction])]
-
-    @property
-    def scored_models(self) -> list[str]:
-        """The baseline comes first."""
-        return sorted(self.paired_models or self.score, key=lambda model: model != self.baseline)
-
-    @property
-    def shadow_models(self) -> list[str]:
-        """Those whose NULL score is no fault, but a row that they were not asked about."""
-        return self.scored_models[1:] if self.baseline else []
-
-    @property
-    def paired_challengers(self) -> list[str]:
-        return [model for model in self.scored_models[1:] if model not in self.unpaired]
-
-    @property
-    def is_long(self) -> bool:
-        """Whether each row is of one model, which `model_column` names."""
-        return bool(self.model_column) and not self.paired_models
-
-    def column_of(self, model: str) -> str:
-        return self.first_model if self.is_long else model
-
-    def score_column(self, model: str) -> str:
-        """A paired model may have any name, even that of a column which the batch has already."""
-        return f"{self.model_column}={model}" if self.paired_models else model
-
-    def has_own_rows(self, model: str) -> bool:
-        """Whether it is judged on only some of the input's rows."""
-        return bool(self.model_column) or model in self.shadow_models
-
-    def has_scores(self, model: str) -> bool:
-        return self.column_of(model) in self.scored_models
-
-    @cached_property
-    def thresholds(self) -> dict[str | None, tuple[float, ...]]:
-        """Of each model that has its own, and under None of the others. Those that flag more come first."""
-        found: dict[str | None, list[float]] = {}
-        for entry in self.threshold:
-            model, _, value = entry.rpartition("=") if isinstance(entry, str) else (None, "", entry)
-            found.setdefault(model, []).append(float(value))
-        found.setdefault(None, [float(value) for value in Settings.threshold])
-        return {
-            model: tuple(sorted(values, reverse=self.lower_is_positive)) for model, values in found.items()
-        }
-
-    def thresholds_of(self, model: str) -> tuple[float, ...]:
-        return self.thresholds.get(model, self.thresholds[None])
-
-    def padded_thresholds(self, model: str) -> tuple[float, ...]:
-        """A model with fewer than others repeats its last."""
-        own = self.thresholds_of(model)
-        return own + own[-1:] * (self.most_thresholds - len(own))
-
-    @property
-    def named_models(self) -> dict[str, str]:
-        """Each with the setting that names it."""
-        named = dict.fromkeys(self.thresholds, "threshold") | {self.baseline: "baseline"}
-        return {model: name for model, name in named.items() if model}
-
-    @property
-    def most_thresholds(self) -> int:
-        """Every model's counts have room for as many."""
-        return max(map(len, self.thresholds.values()))
-
-    @property
-    def is_weighted(self) -> bool:
-        return bool(self.weight) or self.negatives_kept < 1
-
-    @property
-    def first_model(self) -> str:
-        """Labels that are counted alone go by their column's name."""
-        return next(iter(self.models), self.label or "")
-
-    @property
-    def has_labels(self) -> bool:
-        return bool(self.label or self.positives_only)
 
 
 @dataclass(frozen=True)
@@ -321,7 +213,7 @@ class Plan:
     reads_labels: bool = False  # its source is `labels`
     unread: frozenset[str] = frozenset()  # the settings whose columns a scan does without
 
-    head, timing, segmenting = _Compiled(Head), _Compiled(Timing), _Compiled(Segmenting)
+    heads, timing, segmenting = _Compiled(Heads), _Compiled(Timing), _Compiled(Segmenting)
     joining, measuring, limits = _Compiled(Joining), _Compiled(Measuring), _Compiled(Limits)
     monitoring, searching = _Compiled(Monitoring), _Compiled(Searching)
 
@@ -335,7 +227,7 @@ class Plan:
 
     @property
     def reads_units(self) -> bool:
-        return bool(self.head.unit) and "unit" not in self.unread
+        return bool(self.heads.unit) and "unit" not in self.unread
 
     @property
     def features(self) -> list[str]:
@@ -355,18 +247,20 @@ class Plan:
 
     @cached_property
     def reading(self) -> Reading:
-        head, joining, optional = self.head, self.joining, []
+        heads, joining, optional = self.heads, self.joining, []
         if self.reads_labels:
             optional = (
-                [head.label] if head.positives_only and head.label and head.label == Settings.label else []
+                [heads.label]
+                if heads.positives_only and heads.label and heads.label == Settings.label
+                else []
             )
             required: dict[str, Sequence[str | None]] = {"label_id": joining.label_id_columns}
-            required |= {"label": [None if optional else head.label], "label_time": [joining.label_time]}
+            required |= {"label": [None if optional else heads.label], "label_time": [joining.label_time]}
         else:
-            required = {"id": joining.id_columns, "label": [None if self.joins_labels else head.label]}
-            required |= {"score": head.score}
+            required = {"id": joining.id_columns, "label": [None if self.joins_labels else heads.label]}
+            required |= {"score": heads.score}
             required |= {
-                name: [getattr(head, name)]
+                name: [getattr(heads, name)]
                 for name in ("prediction", "model_column", "weight", "amount", "group", "unit")
             }
         descriptive = {"segment": self.segmenting.segment_columns, "feature": self.searching.feature_columns}
@@ -382,11 +276,11 @@ class Plan:
             ]
 
         varied = (
-            *head.score,
-            head.weight,
-            head.amount,
-            head.group,
-            head.unit,
+            *heads.score,
+            heads.weight,
+            heads.amount,
+            heads.group,
+            heads.unit,
             *joining.id_columns,
             *joining.label_id_columns,
         )
@@ -395,7 +289,7 @@ class Plan:
             read(descriptive),
             optional,
             self.timing.period_columns,
-            head.score,
+            heads.score,
             frozenset(filter(None, varied)),
             self._advice,
             self.condition,
@@ -405,17 +299,17 @@ class Plan:
 
     @property
     def _advice(self) -> dict[str, str]:
-        head, joining = self.head, self.joining
+        heads, joining = self.heads, self.joining
         if not self.reads_labels:
-            unnamed = {"label": head.label == "label", "score": "score" in head.score}
+            unnamed = {"label": heads.label == "label", "score": "score" in heads.score}
             return {
                 name: f" Name the column with --{name}, or give --{name} '' if there is none."
                 for name in unnamed
                 if unnamed[name]
             }
         advice = dict.fromkeys([] if joining.label_id else joining.id_columns, " Name it with --label-id.")
-        if head.label and not head.positives_only:
-            advice[head.label] = (
+        if heads.label and not heads.positives_only:
+            advice[heads.label] = (
                 " Name the column with --label, or give --positives-only if being listed means positive."
             )
         return advice

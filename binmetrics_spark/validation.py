@@ -83,7 +83,7 @@ def with_ids(job: str, plan: Plan, has_label_frame: bool) -> Plan:
         return replace(plan.changed(labels=(), labels_table=None), joins_labels=True)
     if plan.joining.joins_labels or not plan.joining.id:
         return plan
-    if not plan.head.model_column or any(getattr(plan.settings, name) for name in _OF_THE_JOIN):
+    if not plan.heads.model_column or any(getattr(plan.settings, name) for name in _OF_THE_JOIN):
         raise SettingsError("`id` needs the labels to join: --labels PATH or --labels-table NAME")
     return plan if job == "compare" else plan.changed(id=())
 
@@ -108,25 +108,25 @@ def _require_dated_labels(joining: Joining) -> None:
 
 
 def _check_models(job: str, plan: Plan) -> None:
-    if plan.head.model_column and len(plan.head.score) > 1:
+    if plan.heads.model_column and len(plan.heads.score) > 1:
         raise SettingsError(
-            f"with `model_column` a row has one score, not {some(map(quoted, plan.head.score))}"
+            f"with `model_column` a row has one score, not {some(map(quoted, plan.heads.score))}"
         )
-    for model, name in plan.head.named_models.items():
-        if not plan.head.model_column and model not in plan.head.score:
-            advice = suggestion(model, plan.head.score) or " For a value of a column, give --model-column."
+    for model, name in plan.heads.named_models.items():
+        if not plan.heads.model_column and model not in plan.heads.score:
+            advice = suggestion(model, plan.heads.score) or " For a value of a column, give --model-column."
             raise SettingsError(f"`{name}` names the model {quoted(model)}, which is no `score`.{advice}")
-    if plan.head.negatives_kept_in_training < 1 and (plan.head.lower_is_positive or not plan.head.score):
+    if plan.heads.negatives_kept_in_training < 1 and (plan.heads.lower_is_positive or not plan.heads.score):
         raise SettingsError(
             "`negatives_kept_in_training` needs a score that is the probability of a positive"
         )
-    if plan.head.lower_is_positive and not plan.head.score:
+    if plan.heads.lower_is_positive and not plan.heads.score:
         raise SettingsError("`lower_is_positive` needs a score")
-    if plan.head.negatives_kept < 1 and not plan.head.has_labels:
+    if plan.heads.negatives_kept < 1 and not plan.heads.has_labels:
         raise SettingsError("`negatives_kept` needs a label")
-    if plan.head.amount and not (plan.head.has_labels and plan.head.models):
+    if plan.heads.amount and not (plan.heads.has_labels and plan.heads.models):
         raise SettingsError("`amount` needs a label, and a score or a prediction")
-    if plan.segmenting.protected and not plan.head.models:
+    if plan.segmenting.protected and not plan.heads.models:
         raise SettingsError("`protected` needs a score or a prediction")
     if job == "compare":
         _check_comparison(plan)
@@ -138,9 +138,9 @@ def _check_models(job: str, plan: Plan) -> None:
 def _check_diagnosis(plan: Plan) -> None:
     if not plan.features:
         raise SettingsError("say which columns to search: --feature COLUMN ...")
-    if not (plan.head.has_labels and plan.head.score):
+    if not (plan.heads.has_labels and plan.heads.score):
         raise SettingsError("`diagnose` needs a label and a score")
-    if plan.head.lower_is_positive:
+    if plan.heads.lower_is_positive:
         raise SettingsError(
             "`diagnose` needs probabilities of a positive, which `lower_is_positive` rules out"
         )
@@ -148,8 +148,8 @@ def _check_diagnosis(plan: Plan) -> None:
 
 def _check_features(plan: Plan) -> None:
     features = [name.casefold() for name in plan.features]
-    if (plan.head.label or "").casefold() in features and not plan.joining.joins_labels:
-        raise SettingsError(f"the label {quoted(plan.head.label or '')} cannot be a `feature`")
+    if (plan.heads.label or "").casefold() in features and not plan.joining.joins_labels:
+        raise SettingsError(f"the label {quoted(plan.heads.label or '')} cannot be a `feature`")
     if len(features) > plan.settings.max_features:
         raise SettingsError(
             f"{len(features):,} features are more than {plan.settings.max_features:,}. "
@@ -158,12 +158,12 @@ def _check_features(plan: Plan) -> None:
 
 
 def _check_comparison(plan: Plan) -> None:
-    if not plan.head.has_labels or len(plan.head.score) < (1 if plan.head.model_column else 2):
+    if not plan.heads.has_labels or len(plan.heads.score) < (1 if plan.heads.model_column else 2):
         raise SettingsError(
             "a comparison needs a label and two scores: --score CHAMPION --score CHALLENGER, "
             "or one score and --model-column"
         )
-    if plan.head.model_column and not plan.head.baseline:
+    if plan.heads.model_column and not plan.heads.baseline:
         raise SettingsError(
             "with `model_column`, a comparison needs `baseline`, the model to test the others against. "
             "If the models scored the same requests, also give `id`, the columns that pair their rows"
@@ -171,14 +171,14 @@ def _check_comparison(plan: Plan) -> None:
 
 
 def _check_columns(plan: Plan) -> None:
-    rule = LabelRule.of(plan.head)
+    rule = LabelRule.of(plan.heads)
     if plan.settings.input and plan.settings.table:
         raise SettingsError("give `input` or `table`, not both")
-    if not (plan.head.has_labels or plan.head.score or plan.head.prediction):
+    if not (plan.heads.has_labels or plan.heads.score or plan.heads.prediction):
         raise SettingsError("give at least one of `label`, `score` and `prediction`")
-    if plan.head.prediction in plan.head.score:
+    if plan.heads.prediction in plan.heads.score:
         raise SettingsError("the same column cannot be both `score` and `prediction`")
-    if plan.head.group and not (plan.head.has_labels and plan.head.score):
+    if plan.heads.group and not (plan.heads.has_labels and plan.heads.score):
         raise SettingsError("`group` needs a label and a score")
     if rule.positive & rule.negative or {None, OTHERS} & rule.positive:
         raise SettingsError("`positive` must name a label value, and one that is not also `negative`")
@@ -199,7 +199,7 @@ def _check_labels(plan: Plan) -> None:
     ids, label_ids = plan.joining.id_columns, plan.joining.label_id_columns
     if "" in (*ids, *label_ids) or len(ids) != len(label_ids):
         raise SettingsError("`id` and `label_id` take column names, the same number of each")
-    if not plan.head.has_labels and (plan.joining.joins_labels or not plan.head.model_column):
+    if not plan.heads.has_labels and (plan.joining.joins_labels or not plan.heads.model_column):
         raise SettingsError("`labels` needs `label`, its column of classes, or `positives_only`")
     if plan.joining.label_window and not plan.timing.period:
         raise SettingsError("`label_window` needs `period`, the column that dates the predictions")
@@ -209,9 +209,9 @@ def _check_labels(plan: Plan) -> None:
 
 
 def _check_numbers(plan: Plan) -> None:
-    if not plan.head.threshold:
+    if not plan.heads.threshold:
         raise SettingsError("`threshold` needs at least one value")
-    for name, size in (("thresholds", len(plan.head.threshold)), ("bins", plan.measuring.bins)):
+    for name, size in (("thresholds", len(plan.heads.threshold)), ("bins", plan.measuring.bins)):
         if size > (limit := getattr(plan.settings, f"max_{name}")):
             raise SettingsError(
                 f"{size:,} {name} are more than {limit:,}. If that is intended, raise --max-{name}"

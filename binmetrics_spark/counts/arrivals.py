@@ -12,7 +12,8 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import cells_of, thresholds_met
 from binmetrics_spark.counts.rows import FIRST_INVALID, Arrivals, ModelRows, Rows, Status
 from binmetrics_spark.counts.state import AGE_BINS, Counts
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Plan
 
 # Of a label without a time, or of one whose prediction has none.
 UNKNOWN_AGE = -1
@@ -46,21 +47,21 @@ def _by_age(rows: Rows, arrivals: Arrivals, plan: Plan) -> Iterator[Counts[Cell]
         "positive_weight": weight * is_positive,
         "withdrawn_weight": weight * withdrawn,
     }
-    columns = [name for name in plan.head.models if name not in plan.head.shadow_models]
+    columns = [name for name in plan.heads.models if name not in plan.heads.shadow_models]
     labelled, shown = arrivals.rows[kept], weight * (is_positive + withdrawn)
     of_scores = {
-        name: _flagged(rows.models[name].take(labelled), shown, plan.head)
+        name: _flagged(rows.models[name].take(labelled), shown, plan.heads)
         for name in (columns if plan.joining.label_time else ())
     }
-    for name, keys, cell in cells_of(rows, columns or [plan.head.first_model], labelled):
+    for name, keys, cell in cells_of(rows, columns or [plan.heads.first_model], labelled):
         by_age = build_histograms(Items(cell, age, age, sums | of_scores.get(name, {})), len(keys), AGE_BINS)
         yield replace(Counts.of(keys, {}), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
 
 
-def _flagged(model: ModelRows, weight: Floats, head: Head) -> dict[str, Floats]:
+def _flagged(model: ModelRows, weight: Floats, heads: Heads) -> dict[str, Floats]:
     met = model.predicted_positive if model.scores is None else thresholds_met(model)
     if met is None:
         return {}
     scored = weight * (model.status < FIRST_INVALID)
-    names = FLAGGED[: head.most_thresholds]
+    names = FLAGGED[: heads.most_thresholds]
     return {SCORED: scored} | {name: scored * (met > index) for index, name in enumerate(names)}

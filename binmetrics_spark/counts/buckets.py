@@ -14,12 +14,12 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.hashing import buckets_of
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import BUCKET_BINS, Buckets, Counts
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 
 
-def units_name(head: Head) -> str:
+def units_name(heads: Heads) -> str:
     """Of a sum that is 0, or NaN where stored counts have no buckets of this column."""
-    return f"units_{head.unit}"
+    return f"units_{heads.unit}"
 
 
 class ByBucket(CellAggregator):
@@ -31,7 +31,7 @@ class ByBucket(CellAggregator):
 
     @property
     def sums(self) -> dict[str, tuple[int, ...]]:
-        return {**self._whole.sums, units_name(self.plan.head): ()}
+        return {**self._whole.sums, units_name(self.plan.heads): ()}
 
     def add(self, item: Rows) -> Iterator[Counts[Cell]]:
         assert item.units is not None

@@ -15,7 +15,7 @@ from binmetrics_spark.counts.kernel import cells_of
 from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.rows import FIRST_INVALID, FeatureValues, ModelRows, Rows, Status, rows_where
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 
 _STATUSES = FIRST_INVALID.value
 
@@ -26,7 +26,7 @@ class Features(CellAggregator):
             if not len(status := model.status[valid := rows_where(model.status < _STATUSES)]):
                 continue
             weight = rows.weights.values[valid] if rows.weights else np.ones(len(status))
-            score = _scores(model.take(valid), self.plan.head)
+            score = _scores(model.take(valid), self.plan.heads)
             with np.errstate(over="ignore"):
                 sums = {"weight": weight, "scores": (scores := weight * score), "squares": scores * score}
             for _, keys, cell in cells_of(rows, [column], valid):
@@ -45,10 +45,10 @@ class Features(CellAggregator):
                 yield replace(Counts.of(keys, {}), features=bins).take(np.flatnonzero(bins.bins.sizes))
 
 
-def _scores(model: ModelRows, head: Head) -> Floats:
+def _scores(model: ModelRows, heads: Heads) -> Floats:
     """A decision serves as a score of 0 or 1."""
     if model.scores is not None:
-        return corrected(model.scores, head)
+        return corrected(model.scores, heads)
     decisions = model.predicted_positive
     return np.zeros(len(model.status)) if decisions is None else decisions.astype(np.float64)
 

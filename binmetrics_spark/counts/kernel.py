@@ -40,7 +40,8 @@ from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
 from binmetrics_spark.counts.running_grid import RunningGrid
 from binmetrics_spark.counts.state import ClassPairs, Counts
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Plan
 
 CALIBRATION_BINS = 10
 # Invalid rows share one kind. Ignored rows get another, which is dropped.
@@ -61,17 +62,17 @@ class Kernel(CellAggregator):
         """They are found by counting no rows, so that none can be left out."""
         plan, nothing = self.plan, np.empty(0)
         model = ModelRows(
-            np.empty(0, np.int8), nothing if plan.head.score else None, Categorical.constant((), 0)
+            np.empty(0, np.int8), nothing if plan.heads.score else None, Categorical.constant((), 0)
         )
         sums = _sum_rows(
-            np.empty(0, np.int64), 1, model, None, nothing if plan.head.amount else None, plan.head
+            np.empty(0, np.int64), 1, model, None, nothing if plan.heads.amount else None, plan.heads
         )
         return {name: values.shape[1:] for name, values in sums.items()}
 
     def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
         """A large cell's histogram may come only with a later batch, or from `close`."""
         for index, (name, keys, cell) in enumerate(cells_of(rows, rows.models, dtype=np.int32)):
-            counts = _sum_model(keys, cell, rows, rows.models[name], self.plan.head)
+            counts = _sum_model(keys, cell, rows, rows.models[name], self.plan.heads)
             yield from self._with_histograms(index, counts, counts.sums["rows"], cell, rows, name)
 
     def add_histograms(self, item: Rows, counted: Sequence[Counts[Cell]]) -> Iterator[Counts[Cell]]:
@@ -149,8 +150,8 @@ def _by_bucket(cells: list[Cell], codes: Codes, buckets: Codes) -> tuple[list[An
     return [BucketCell(*cells[code // width], code % width) for code in present.tolist()], codes
 
 
-def amounts_names(head: Head) -> tuple[str, str]:
-    return f"amounts_{head.amount}", f"squared_amounts_{head.amount}"
+def amounts_names(heads: Heads) -> tuple[str, str]:
+    return f"amounts_{heads.amount}", f"squared_amounts_{heads.amount}"
 
 
 def bin_sums(scores: Floats, is_positive: Floats | Bools, weights: Weights | None) -> dict[str, Any]:
@@ -194,13 +195,13 @@ def _labelled(model: ModelRows) -> Selection:
     return rows_where(model.status <= Status.POSITIVE.value)  # the enum itself would widen every status
 
 
-def _sum_model(keys: list[Cell], cell: Codes, rows: Rows, model: ModelRows, head: Head) -> Counts[Cell]:
+def _sum_model(keys: list[Cell], cell: Codes, rows: Rows, model: ModelRows, heads: Heads) -> Counts[Cell]:
     def sums_of(part: slice) -> dict[str, Floats]:
         amounts = None if rows.amounts is None else rows.amounts[part]
         weights = rows.weights and rows.weights.take(part)
-        return _sum_rows(cell[part], len(keys), model.take(part), weights, amounts, head, rows.loops)
+        return _sum_rows(cell[part], len(keys), model.take(part), weights, amounts, heads, rows.loops)
 
-    step = 16 * len(keys) * (head.most_thresholds + 1)
+    step = 16 * len(keys) * (heads.most_thresholds + 1)
     # The loop needs no short parts for the cache's sake. Sums of weights do, to keep their digits.
     step = max(step, _LOOP_ROWS) if rows.loops and not (rows.weights or model.baseline) else step
     parts = map(sums_of, cache_sized(len(cell), at_least=step))
@@ -228,12 +229,12 @@ def _bin_scores(
 
     def items_of(chosen: Selection) -> Items:
         own, is_positive = scores[chosen], model.status[chosen] == Status.POSITIVE.value
-        sums = bin_sums(corrected(own, plan.head), is_positive, weights and weights.take(chosen))
+        sums = bin_sums(corrected(own, plan.heads), is_positive, weights and weights.take(chosen))
         return Items(cell[chosen], own, own, sums)
 
     labelled = unlabelled = Histograms.empty(cells)
     known = sizes[:, : Status.UNLABELLED].sum(axis=1)
-    left = grid.add(keys, known, cell, model, corrected(scores, plan.head), weights) if grid else None
+    left = grid.add(keys, known, cell, model, corrected(scores, plan.heads), weights) if grid else None
     if left is None:
         labelled = build_histograms(items_of(_labelled(model)), cells, bins, known)
     elif len(left):
@@ -249,30 +250,30 @@ def _sum_rows(
     model: ModelRows,
     weights: Weights | None,
     amounts: Floats | None,
-    head: Head,
+    heads: Heads,
     loops: ModuleType | None = None,
 ) -> dict[str, Floats]:
     if model.scores is None:
-        return _count_decisions(cell, cells, model, weights, amounts, head)
+        return _count_decisions(cell, cells, model, weights, amounts, heads)
     if loops:
-        sums = _sum_in_one_loop(cell, cells, model, weights, amounts, head, loops)
+        sums = _sum_in_one_loop(cell, cells, model, weights, amounts, heads, loops)
     else:
         known = _labelled(model)
-        probability, label = probabilities(model.scores[known], head), model.status[known]
-        sums = _count_decisions(cell, cells, model, weights, amounts, head)
+        probability, label = probabilities(model.scores[known], heads), model.status[known]
+        sums = _count_decisions(cell, cells, model, weights, amounts, heads)
         sums |= _sum_losses(cell[known], cells, probability, label, weights and weights.take(known))
-    return sums | _sum_pairs(cell, cells, model, weights, head) if model.baseline else sums
+    return sums | _sum_pairs(cell, cells, model, weights, heads) if model.baseline else sums
 
 
 def _sum_pairs(
-    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, head: Head
+    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, heads: Heads
 ) -> dict[str, Floats]:
     """Of a challenger beside its baseline."""
     assert model.baseline
     known = _labelled(model)
     by_class, weights = 2 * cell[known] + model.status[known], weights and weights.take(known)
     old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
-    sums = {"agreement": _count_agreement(by_class, cells, old, new, weights, head.most_thresholds)}
+    sums = {"agreement": _count_agreement(by_class, cells, old, new, weights, heads.most_thresholds)}
     for name, values in model.terms.items():
         term = values[known]
         first, second = (term * weights.values, term * weights.squares) if weights else (term, term)
@@ -287,7 +288,7 @@ def _sum_in_one_loop(
     model: ModelRows,
     weights: Weights | None,
     amounts: Floats | None,
-    head: Head,
+    heads: Heads,
     loops: ModuleType,
 ) -> dict[str, Floats]:
     assert model.thresholds
@@ -300,24 +301,24 @@ def _sum_in_one_loop(
         model.thresholds.codes.astype(np.int32, copy=False) if len(lists) > 1 else None,
     )
     optional = (weights and weights.values, weights and weights.squares, amounts)
-    decisions = np.zeros((5, cells, _KINDS, head.most_thresholds + 1))
+    decisions = np.zeros((5, cells, _KINDS, heads.most_thresholds + 1))
     losses = np.zeros((cells, 2 + CALIBRATION_BINS))
     loops.sum_rows(
         *(values if values is None else loops.frozen(values) for values in (*columns, *optional)),
-        float(head.negatives_kept_in_training),
+        float(heads.negatives_kept_in_training),
         decisions,
         losses,
     )
     rows, weight, squares, *of_amounts = decisions
     weighted = (weight, squares) if weights else (rows, rows)
-    sums = _named(rows, *weighted, [] if amounts is None else of_amounts, head)
+    sums = _named(rows, *weighted, [] if amounts is None else of_amounts, heads)
     return sums | {"log_loss": losses[:, 0], "brier": losses[:, 1], "calibration_gaps": losses[:, 2:]}
 
 
 def _count_decisions(
-    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, amounts: Floats | None, head: Head
+    cell: Codes, cells: int, model: ModelRows, weights: Weights | None, amounts: Floats | None, heads: Heads
 ) -> dict[str, Floats]:
-    kind, thresholds = model.status, head.most_thresholds
+    kind, thresholds = model.status, heads.most_thresholds
     if kind.max(initial=0) > FIRST_INVALID:
         kind = np.minimum(kind, np.int8(FIRST_INVALID)) + (kind == np.int8(Status.IGNORED))
     shape = (cells, _KINDS, thresholds + 1)
@@ -339,15 +340,15 @@ def _count_decisions(
             of_amounts = [total(amounts * weight), total(amounts**2 * squares)]
     rows = total(None)
     weighted = (total(weights.values), total(weights.squares)) if weights else (rows, rows)
-    return _named(rows, *weighted, of_amounts, head)
+    return _named(rows, *weighted, of_amounts, heads)
 
 
 def _named(
-    rows: Floats, weights: Floats, squares: Floats, of_amounts: list[Floats], head: Head
+    rows: Floats, weights: Floats, squares: Floats, of_amounts: list[Floats], heads: Heads
 ) -> dict[str, Floats]:
     """From tables of cells x kinds x thresholds met."""
     valid = {"weights": weights, "squares": squares} | dict(
-        zip(amounts_names(head), of_amounts, strict=False)
+        zip(amounts_names(heads), of_amounts, strict=False)
     )
     return {"rows": rows[:, : FIRST_INVALID + 1].sum(axis=2)} | {
         name: table[:, :FIRST_INVALID] for name, table in valid.items()

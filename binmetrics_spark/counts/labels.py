@@ -9,7 +9,7 @@ from typing import Self
 
 from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.errors import InputError, counted, quoted, some, warn
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 
 OTHERS = "*"
 _SPELLINGS = {"true": "1", "false": "0", "": None, "nan": None}
@@ -37,13 +37,13 @@ class LabelRule:
     distinct: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, head: Head) -> Self:
-        named = [text.strip() for text in (*head.positive, *head.negative)]
-        on_both_sides = {*map(class_name, head.positive)} & {*map(class_name, head.negative)}
+    def of(cls, heads: Heads) -> Self:
+        named = [text.strip() for text in (*heads.positive, *heads.negative)]
+        on_both_sides = {*map(class_name, heads.positive)} & {*map(class_name, heads.negative)}
         evidence = [text for text in named if class_name(text) in {None, *on_both_sides} - _SIGNS]
-        distinct = frozenset({*head.distinct_classes, *_kept_apart(evidence)})
+        distinct = frozenset({*heads.distinct_classes, *_kept_apart(evidence)})
         name = cls(frozenset(), frozenset(), distinct).name
-        return cls(frozenset(map(name, head.positive)), frozenset(map(name, head.negative)), distinct)
+        return cls(frozenset(map(name, heads.positive)), frozenset(map(name, heads.negative)), distinct)
 
     def name(self, text: str | None) -> str | None:
         """Its class. None means unlabelled."""
@@ -83,14 +83,14 @@ class LabelRule:
         return any(names <= pair for pair in _INFERRED_PAIRS)
 
 
-def spellings_matter(head: Head) -> bool:
+def spellings_matter(heads: Heads) -> bool:
     """Whether `distinct_classes` could change a result. Other jobs are spared counting the spellings."""
-    return bool(head.prediction) or any(map(_is_fraction, (*head.positive, *head.negative)))
+    return bool(heads.prediction) or any(map(_is_fraction, (*heads.positive, *heads.negative)))
 
 
-def distinct_classes(labels: Set[str], by_model: Collection[Set[str]], head: Head) -> tuple[str, ...]:
+def distinct_classes(labels: Set[str], by_model: Collection[Set[str]], heads: Heads) -> tuple[str, ...]:
     """For `LabelRule`, from all spellings. In a log of many classes, each of a model's is a class."""
-    rule = LabelRule.of(replace(head, distinct_classes=()))
+    rule = LabelRule.of(replace(heads, distinct_classes=()))
     names = {*filter(None, map(rule.name, chain(labels, *by_model)))}
     # Labels are typed in many ways, but nobody writes one fraction with and without a last 0.
     distinct = _kept_apart(filter(_is_fraction, labels))
@@ -99,9 +99,9 @@ def distinct_classes(labels: Set[str], by_model: Collection[Set[str]], head: Hea
     return tuple(sorted(distinct - {_NAN} if _are_numbers(names) else distinct))
 
 
-def warn_of_spellings(labels: Set[str], by_model: Collection[Set[str]], head: Head) -> None:
+def warn_of_spellings(labels: Set[str], by_model: Collection[Set[str]], heads: Heads) -> None:
     """Where the log leaves it open what a spelling means."""
-    rule, predictions = LabelRule.of(head), {*chain(*by_model)}
+    rule, predictions = LabelRule.of(heads), {*chain(*by_model)}
     actual, predicted = ({*filter(None, map(rule.name, side))} for side in (labels, predictions))
     if _NAN in predicted - rule.positive - rule.negative:
         warn('the text "nan" counts as a class, because it is predicted. Store a missing value as NULL')
@@ -116,7 +116,7 @@ def warn_of_spellings(labels: Set[str], by_model: Collection[Set[str]], head: He
         )
     for spellings in by_model:
         ways = sorted(text for text in spellings if rule.name(text) in rule.positive - _SIGNS)
-        if len({*map(rule.name, ways)}) < len(ways) and not {*ways} <= {*head.positive}:
+        if len({*map(rule.name, ways)}) < len(ways) and not {*ways} <= {*heads.positive}:
             warn(
                 "the predictions %s all count as positive. If one is not, name it in --negative",
                 some(map(quoted, ways)),
@@ -143,34 +143,34 @@ def _family(name: str) -> str:
     return _NUMBERS if _NUMBER.fullmatch(name) else name
 
 
-def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], head: Head) -> bool:
+def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], heads: Heads) -> bool:
     """Whether the classes are binary, given the rows of each value. Refuses if they must be but are not."""
-    rule = LabelRule.of(head)
+    rule = LabelRule.of(heads)
     names = {*labels, *predictions}
     are_pairs = all(any({*side} <= pair for pair in _INFERRED_PAIRS) for side in (labels, predictions))
     if are_pairs and "0" in names and rule.status("0") == rule.status("-1") == Status.NEGATIVE:
         names -= {"-1"}  # the labels and the decisions each have their own name for the negative class
     if rule.splits_in_two(names):
         if rule.positive and labels and not rule.positive & names:
-            warn("no row has the positive label: %s", describe_values(head.label, labels))
+            warn("no row has the positive label: %s", describe_values(heads.label, labels))
         return True
-    if head.positives_only and predictions:
+    if heads.positives_only and predictions:
         raise InputError(
-            f"{describe_values(head.prediction, predictions)}. With `positives_only`, name both of its "
+            f"{describe_values(heads.prediction, predictions)}. With `positives_only`, name both of its "
             "classes: --positive VALUE --negative VALUE"
         )
-    found = describe_values(head.label, labels)
+    found = describe_values(heads.label, labels)
     if predictions and not set(predictions) <= set(labels):
-        found += f", and {describe_values(head.prediction, predictions)}"
+        found += f", and {describe_values(heads.prediction, predictions)}"
     rarest = min(labels or predictions, key=lambda name: (labels.get(name, 0), name))
-    example = next(iter(head.positive), "1" if "1" in names and len(names) > 2 else rarest)
+    example = next(iter(heads.positive), "1" if "1" in names and len(names) > 2 else rarest)
     if len(names) <= 2 and not rule.positive:
         advice = f"Say which is positive: --positive {example}"
     else:
         advice = f"Say which is positive and which negative: --positive {example} --negative VALUE"
         advice += f" (or --negative '{OTHERS}' for all others)"
     has_matrix = set(predictions) & set(labels) or len(names) <= 2 or not labels
-    if head.score or rule.positive or rule.negative or not predictions or not has_matrix:
+    if heads.score or rule.positive or rule.negative or not predictions or not has_matrix:
         raise InputError(f"{found}. {advice}")
     if len(names) <= 2:
         warn("only the metrics of the class matrix are computed: %s. %s", found, advice)

@@ -5,22 +5,22 @@ from collections.abc import Callable
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 
 EPSILON = np.finfo(np.float64).eps
 
 
-def corrected(scores: Floats, head: Head) -> Floats:
+def corrected(scores: Floats, heads: Heads) -> Floats:
     """What a model that was trained on a share of the negatives would say of all of them."""
-    if head.negatives_kept_in_training == 1:
+    if heads.negatives_kept_in_training == 1:
         return scores
     inside = np.clip(scores, 0, 1)
-    return inside / (inside + (1 - inside) / head.negatives_kept_in_training)
+    return inside / (inside + (1 - inside) / heads.negatives_kept_in_training)
 
 
-def probabilities(scores: Floats, head: Head) -> Floats:
+def probabilities(scores: Floats, heads: Heads) -> Floats:
     """Whether the scores are probabilities is decided on the merged histogram; here they only stay finite."""
-    return np.clip(corrected(scores, head), 0, 1)
+    return np.clip(corrected(scores, heads), 0, 1)
 
 
 def log_loss(probability: Floats, is_positive: Floats | float) -> Floats:

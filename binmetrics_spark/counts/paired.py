@@ -11,7 +11,7 @@ from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.losses import LOSSES, probabilities
 from binmetrics_spark.counts.rows import ModelRows, Rows, Status
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 
 
 class Side(NamedTuple):
@@ -39,15 +39,15 @@ def without_unscored(rows: Rows, names: Collection[str]) -> Rows:
     return replace(rows, models={name: without(m) if name in names else m for name, m in rows.models.items()})
 
 
-def paired(rows: Rows, head: Head, with_terms: bool) -> Rows:
+def paired(rows: Rows, heads: Heads, with_terms: bool) -> Rows:
     """Each side has the labelled rows that both scored; or all of its own, if they are unpaired."""
-    baseline, *challengers = head.scored_models
+    baseline, *challengers = heads.scored_models
     models = {}
     for challenger in challengers:
         old, new = rows.models[baseline], rows.models[challenger]
-        if challenger not in head.unpaired:
+        if challenger not in heads.unpaired:
             status = np.maximum(old.status, new.status)
-            terms = _terms(new, old, status == Status.POSITIVE, head) if with_terms else {}
+            terms = _terms(new, old, status == Status.POSITIVE, heads) if with_terms else {}
             old, new = replace(old, status=status), replace(new, status=status, baseline=old, terms=terms)
         for is_baseline, model in ((True, old), (False, new)):
             status = np.where(model.status == Status.UNLABELLED.value, np.int8(Status.IGNORED), model.status)
@@ -55,11 +55,11 @@ def paired(rows: Rows, head: Head, with_terms: bool) -> Rows:
     return replace(rows, models=models)
 
 
-def _terms(new: ModelRows, old: ModelRows, is_positive: Bools, head: Head) -> dict[str, Floats]:
+def _terms(new: ModelRows, old: ModelRows, is_positive: Bools, heads: Heads) -> dict[str, Floats]:
     """Per row: the change in each loss and in the probability, and the sum of the two probabilities."""
     assert new.scores is not None
     assert old.scores is not None
-    after, before = probabilities(new.scores, head), probabilities(old.scores, head)
+    after, before = probabilities(new.scores, heads), probabilities(old.scores, heads)
     label = is_positive.astype(np.float64)
     changes = {name: loss(after, label) - loss(before, label) for name, loss in LOSSES.items()}
     return changes | {"score_change": after - before, "score_total": after + before}

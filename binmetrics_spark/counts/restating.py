@@ -16,7 +16,8 @@ from binmetrics_spark.counts.arrivals import FLAGGED, SCORED
 from binmetrics_spark.counts.groups import ALL, Cell, Group, segment_values
 from binmetrics_spark.counts.rows import oriented
 from binmetrics_spark.counts.state import Counts, K
-from binmetrics_spark.plan import Head, Plan, Segmenting
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Plan, Segmenting
 
 _OF_AMOUNTS = ("amounts_", "squared_amounts_")
 
@@ -36,7 +37,7 @@ class Gaps:
         return (group.grain, group.period) in self.periods_of(group.model, group.segment)
 
 
-def lacking_models(then: Head, now: Head) -> set[str]:
+def lacking_models(then: Heads, now: Heads) -> set[str]:
     """The columns of scores or decisions that `now` has, and `then` did not count so."""
     return {*now.score} - {*then.score} | {*filter(None, {now.prediction} - {then.prediction})}
 
@@ -51,8 +52,8 @@ def lacking_slicings(then: Segmenting, now: Segmenting) -> set[tuple[str, ...]]:
 
 
 def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
-    if models := lacking_models(now.head, then.head):
-        counts = counts.where(lambda cell: now.head.column_of(cell.model) not in models)
+    if models := lacking_models(now.heads, then.heads):
+        counts = counts.where(lambda cell: now.heads.column_of(cell.model) not in models)
     if slicings := {
         then.segmenting.slicings.index(slicing)
         for slicing in lacking_slicings(now.segmenting, then.segmenting)
@@ -62,7 +63,7 @@ def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
         counts = counts.renamed(
             [cell._replace(segment=ALL) if cell.slicing in slicings else cell for cell in counts.keys]
         )
-    if then.head.thresholds == now.head.thresholds or not len(counts):
+    if then.heads.thresholds == now.heads.thresholds or not len(counts):
         return counts
     models = {cell.model for cell in counts.keys}
     return Counts.concat([_at_thresholds(counts, model, then, now) for model in sorted(models)])
@@ -70,13 +71,13 @@ def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
 
 def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> Counts[Cell]:
     counts = counts.where(lambda cell: cell.model == model)
-    old, new = (oriented(np.array(plan.head.padded_thresholds(model)), now.head) for plan in (then, now))
-    if not now.head.has_scores(model):  # a logged decision is the same at every threshold
+    old, new = (oriented(np.array(plan.heads.padded_thresholds(model)), now.heads) for plan in (then, now))
+    if not now.heads.has_scores(model):  # a logged decision is the same at every threshold
         old, new = np.zeros(len(old)), np.zeros(len(new))
-    return _moved(counts, old, new, now.head)
+    return _moved(counts, old, new, now.heads)
 
 
-def _moved(counts: Counts[K], old: Floats, new: Floats, head: Head) -> Counts[K]:
+def _moved(counts: Counts[K], old: Floats, new: Floats, heads: Heads) -> Counts[K]:
     sums, is_new = dict(counts.sums), ~np.isin(new, old)
     place = np.searchsorted(old, new).clip(max=len(old) - 1)
     # A cell's sums and its bins may lie in different files, so neither may be corrected by the other.
@@ -86,7 +87,7 @@ def _moved(counts: Counts[K], old: Floats, new: Floats, head: Head) -> Counts[K]
         if name.startswith(_OF_AMOUNTS):
             sums["lacks_amounts"] = np.tile(is_new * 1.0, (len(counts), 1))
         else:
-            lower, about, upper = _flagged_in_bins(counts, new, name, head)
+            lower, about, upper = _flagged_in_bins(counts, new, name, heads)
             flagged = np.where(is_new, np.where(np.isclose(about, total, 1e-12, 0), total, about), flagged)
             if name == "weights":
                 sums["unsure"] = np.stack([about - lower, upper - about], -1) * is_new[:, None]
@@ -97,7 +98,7 @@ def _moved(counts: Counts[K], old: Floats, new: Floats, head: Head) -> Counts[K]
             by_age,
             sums={name: values for name, values in by_age.sums.items() if name not in (SCORED, *FLAGGED)},
         )
-    buckets = counts.buckets and replace(counts.buckets, parts=_moved(counts.buckets.parts, old, new, head))
+    buckets = counts.buckets and replace(counts.buckets, parts=_moved(counts.buckets.parts, old, new, heads))
     return replace(counts, sums=sums, arrivals=by_age, buckets=buckets)
 
 
@@ -106,7 +107,7 @@ def by_thresholds_met(total: Floats, flagged: Floats) -> Floats:
     return np.asarray(-np.diff(flagged, prepend=total[..., None], append=0.0))
 
 
-def _flagged_in_bins(counts: Counts[K], thresholds: Floats, name: str, head: Head) -> Floats:
+def _flagged_in_bins(counts: Counts[K], thresholds: Floats, name: str, heads: Heads) -> Floats:
     """[At least, about, at most] x cells x [negative, positive, unlabelled] x thresholds."""
     suffix = "s" if name == "weights" else "_squares"
     kinds = ((counts.labelled, "negative"), (counts.labelled, "positive"), (counts.unlabelled, "negative"))
@@ -120,6 +121,6 @@ def _flagged_in_bins(counts: Counts[K], thresholds: Floats, name: str, head: Hea
             is_sure, may_be = bins.low >= threshold, bins.high >= min(threshold, rounded)
             share = np.clip(np.nan_to_num(ratio(bins.high - threshold, bins.high - bins.low)), 0, 1)
             about = weights * np.where(is_sure | (bins.low == rounded), 1, share)
-            about = about if head.is_weighted else np.rint(about)
+            about = about if heads.is_weighted else np.rint(about)
             flagged[:, :, kind, index] = [*map(bins.total, (weights * is_sure, about, weights * may_be))]
     return flagged

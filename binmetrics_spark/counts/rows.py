@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Codes, Floats, Hashes, Ints, Selection
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 
 Statuses = NDArray[np.int8]
 FeatureValues = Floats | Categorical[str | None]  # a NULL number is NaN
@@ -127,9 +127,9 @@ class Rows:
         return self.model or Categorical.constant(column, len(self))
 
 
-def oriented(scores: Floats, head: Head) -> Floats:
+def oriented(scores: Floats, heads: Heads) -> Floats:
     """From the user's scale to one on which higher means positive, or back."""
-    return 0.0 - scores if head.lower_is_positive else scores
+    return 0.0 - scores if heads.lower_is_positive else scores
 
 
 def rows_where(wanted: NDArray[np.bool_]) -> Selection:

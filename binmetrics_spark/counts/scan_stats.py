@@ -16,7 +16,8 @@ from binmetrics_spark.counts.periods import Calendar, build_calendar
 from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, Status
 from binmetrics_spark.errors import InputError, counted, quoted, warn
-from binmetrics_spark.plan import Head, Limits, Plan
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.settings import Settings
 
 # Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
@@ -54,7 +55,7 @@ class InputSummary:
     gaps: Gaps = field(default_factory=Gaps)
 
 
-def stats_of(rows: Rows, head: Head) -> ScanStats:
+def stats_of(rows: Rows, heads: Heads) -> ScanStats:
     stats: ScanStats = {}
     origin = cross(rows.file, rows.partition, rows.period)
 
@@ -88,14 +89,14 @@ def stats_of(rows: Rows, head: Head) -> ScanStats:
         has_weight = rows.weights.values != 0 if rows.weights else np.ones(len(rows), bool)
         record_spellings(has_weight, Categorical.constant(None, len(rows)), rows.label_spellings)
     if rows.amounts is not None and (is_faulty := np.isnan(rows.amounts)).any():
-        record_only(is_faulty, Categorical.constant((NO_AMOUNT, head.amount), len(rows)))
+        record_only(is_faulty, Categorical.constant((NO_AMOUNT, heads.amount), len(rows)))
     for name, model in rows.models.items():
         if model.prediction is not None:
             record_classes("prediction", model.prediction)
         names = rows.model_of_rows(name)
         if model.spellings is not None:
             record_spellings(model.status != Status.IGNORED.value, names, model.spellings)
-        if head.has_own_rows(name):
+        if heads.has_own_rows(name):
             record_only(model.status != Status.IGNORED.value, names.map(lambda name: (MODEL, name)))
         if model.status.max(initial=0) >= FIRST_INVALID:
             reasons = [status.name if status in INVALID_REASONS else None for status in Status]
@@ -175,23 +176,23 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
     refuse_above(
         "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", plan.limits
     )
-    is_binary = validate_classes(labels, predictions, plan.head)
+    is_binary = validate_classes(labels, predictions, plan.heads)
     for name in () if is_binary else ("amount", "negatives_kept", "protected"):
         if getattr(plan.settings, name) != getattr(Settings, name):
-            raise InputError(f"`{name}` needs two classes, and {describe_values(plan.head.label, labels)}")
+            raise InputError(f"`{name}` needs two classes, and {describe_values(plan.heads.label, labels)}")
     models = rows_by_subject(in_range, MODEL)
-    if plan.head.model_column:
+    if plan.heads.model_column:
         refuse_above(
-            "max_models", len(models), f"column {quoted(plan.head.model_column)} has", "values", plan.limits
+            "max_models", len(models), f"column {quoted(plan.heads.model_column)} has", "values", plan.limits
         )
     if NULL in models:
         warn("%s no value in `model_column`, and count as the model %s", _rows_have(models[NULL]), NULL)
     for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
         _validate_invalid_share(
-            model, in_range, models[model] or rows, plan, lambda: describe_values(plan.head.label, labels)
+            model, in_range, models[model] or rows, plan, lambda: describe_values(plan.heads.label, labels)
         )
-    if faulty := rows_by_subject(in_range, NO_AMOUNT)[plan.head.amount or ""]:
-        column = quoted(plan.head.amount or "")
+    if faulty := rows_by_subject(in_range, NO_AMOUNT)[plan.heads.amount or ""]:
+        column = quoted(plan.heads.amount or "")
         problem = f"{_rows_have(faulty)} a NULL, NaN, infinite or negative value in {column}"
         _refuse_invalid(
             problem, faulty / rows, "Leave them out with --where, or count them as 0", plan.limits
@@ -217,7 +218,7 @@ def require_few_segments(by_slicing: Mapping[int, Collection[str]], plan: Plan) 
 
 def require_few_groups(groups: int, plan: Plan) -> None:
     columns = map(
-        quoted, filter(None, [plan.head.model_column, *plan.segmenting.segment, plan.timing.period])
+        quoted, filter(None, [plan.heads.model_column, *plan.segmenting.segment, plan.timing.period])
     )
     refuse_above("max_groups", groups, f"slicing by {', '.join(columns)} gives", "groups", plan.limits)
 
@@ -256,9 +257,9 @@ def _validate_invalid_share(
             if status == Status.UNKNOWN_LABEL:
                 reasons[-1] += f" ({labels()})"
     summary = f"{counted(invalid, 'invalid row')} of {rows:,} for {quoted(model)}: {'; '.join(reasons)}"
-    may_be_shadow = model in plan.head.score[1:] and INVALID_REASONS[Status.NULL_SCORE] in summary
+    may_be_shadow = model in plan.heads.score[1:] and INVALID_REASONS[Status.NULL_SCORE] in summary
     advice = (
-        f"If it scores only some rows, give --baseline {plan.head.first_model}. Else fix"
+        f"If it scores only some rows, give --baseline {plan.heads.first_model}. Else fix"
         if may_be_shadow
         else "Fix"
     )

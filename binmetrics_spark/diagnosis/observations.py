@@ -40,13 +40,13 @@ class Observations:
 
     @cached_property
     def probabilities(self) -> Floats:
-        scores = self.batch.models[self.plan.head.column_of(self.model)].scores
+        scores = self.batch.models[self.plan.heads.column_of(self.model)].scores
         assert scores is not None
-        return probabilities(scores[self.chosen], self.plan.head)
+        return probabilities(scores[self.chosen], self.plan.heads)
 
     @cached_property
     def is_positive(self) -> Bools:
-        status = self.batch.models[self.plan.head.column_of(self.model)].status
+        status = self.batch.models[self.plan.heads.column_of(self.model)].status
         return np.asarray(status[self.chosen] == Status.POSITIVE.value)
 
     @cached_property
@@ -99,7 +99,7 @@ def observations_of(
     bins = {name: feature.bins_of(batch) for name, feature in features.items()}
     in_range = rows.period.expand(periods.__contains__, np.bool_) if plan.timing.period else True
     for model in sorted(models):
-        wanted = (rows.models[plan.head.column_of(model)].status <= Status.POSITIVE.value) & in_range
+        wanted = (rows.models[plan.heads.column_of(model)].status <= Status.POSITIVE.value) & in_range
         if rows.model:
             wanted &= rows.model.expand(model.__eq__, np.bool_)
         if wanted.any():

@@ -48,11 +48,11 @@ def weak_spots_table(
 
 
 def _figures(counts: Counts[Group], plan: Plan) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
-    inputs = MetricInput(counts, plan.head, plan.measuring)
+    inputs = MetricInput(counts, plan.heads, plan.measuring)
     values = {name: METRICS[name].value(inputs) for name in WEAK_SPOT_METRICS}
     values["roc_auc"] = np.where(wants_second_scan(inputs), np.nan, values["roc_auc"])
     for row, group in enumerate(counts.keys):
-        thresholds = plan.head.thresholds_of(group.model)
+        thresholds = plan.heads.thresholds_of(group.model)
         shown = thresholds.index(most_usual(thresholds))
         record = {
             name: numbers[row] if numbers.ndim == 1 else numbers[row, shown]

@@ -192,7 +192,7 @@ def _with_loops(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 def _count_sides(spots: Mapping[str, Sequence[Spot]], rows: Observations) -> Iterator[Counts[Group]]:
     own, plan, size = spots[rows.model], rows.plan, len(rows.batch)
-    column = plan.head.column_of(rows.model)
+    column = plan.heads.column_of(rows.model)
     status, bits = np.full(size, Status.IGNORED, np.int8), np.zeros(size, np.int64)
     inside = rows.memberships([spot.conditions for spot in own])
     for number, spot in enumerate(own):

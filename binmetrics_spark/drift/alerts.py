@@ -53,7 +53,7 @@ def _raise_alerts(drift: pa.Table, plan: Plan) -> pa.Table:
     family, is_total = group_codes(drift, "model", "grain", "period", "signal"), equals(drift, "segment", ALL)
     adjusted, is_alert = _adjusted(drift, family, plan)
     is_alert &= is_total | ~_in_missing_period(drift, family, is_total)
-    sentences = [alert_sentence(row, plan.head) for row in drift.filter(pa.array(is_alert)).to_pylist()]
+    sentences = [alert_sentence(row, plan.heads) for row in drift.filter(pa.array(is_alert)).to_pylist()]
     messages = pa.concat_arrays([drift["message"].combine_chunks(), pa.array(sentences, TEXT)])
     source = np.where(is_alert, len(drift) + np.cumsum(is_alert) - 1, np.arange(len(drift)))
     return amended(drift, p_adjusted=adjusted, alert=is_alert, message=messages.take(source))

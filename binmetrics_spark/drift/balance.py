@@ -224,7 +224,7 @@ class Projection:
     @cached_property
     def _logged(self) -> tuple[Floats, Floats]:
         """The weight of the labelled rows and of all, as the log has them."""
-        rate = labelled_rate(self.series.counts.sums["weights"], self.series.head.negatives_kept)
+        rate = labelled_rate(self.series.counts.sums["weights"], self.series.heads.negatives_kept)
         return rate.hits, rate.hits + rate.misses
 
     @cached_property
@@ -238,7 +238,7 @@ class Projection:
     def _rate(self, share: Floats, entries: Ints) -> Floats:
         """From the positives' share of all logged rows."""
         odds = logit(np.clip(share / self._coverage[entries], 0, 1))
-        return np.asarray(expit(odds + np.log(self.series.head.negatives_kept)))
+        return np.asarray(expit(odds + np.log(self.series.heads.negatives_kept)))
 
 
 def _design_effect(series: Series) -> Floats:

@@ -11,12 +11,13 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.series import LEVEL_ROUNDING, quantile_levels
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.jackknife import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.probability import expected_positives
-from binmetrics_spark.plan import Head, Measuring
+from binmetrics_spark.plan import Measuring
 from binmetrics_spark.tables.evaluation import blocks_of
 
 # Five times finer than the grid that a series' periods are later put on.
@@ -30,25 +31,25 @@ _TESTED = (
 
 def coarsen(
     counts: Counts[Group],
-    head: Head,
+    heads: Heads,
     measuring: Measuring,
     projected_grain: str | None,
     features: Sequence[str],
 ) -> Counts[Group]:
     metrics = [METRICS[name] for name in _TESTED]
-    counts = with_designs(MetricInput(counts, head, measuring), metrics, for_drift=True).counts
+    counts = with_designs(MetricInput(counts, heads, measuring), metrics, for_drift=True).counts
     kept = ("rows", "weights", "squares")
     sums = {
         name: values for name, values in counts.sums.items() if name in kept or name.startswith("design_")
     }
-    watched = _watched_features(counts, head)
+    watched = _watched_features(counts, heads)
     if features:
         sums["feature_weights"] = (
             watched.weights_by_feature(features) if watched else np.zeros((len(counts), len(features)))
         )
     return Counts(
         counts.keys,
-        sums | _of_histograms(counts, head, measuring),
+        sums | _of_histograms(counts, heads, measuring),
         _thinned(counts.labelled),
         _thinned(counts.unlabelled),
         [{}] * len(counts),
@@ -57,11 +58,11 @@ def coarsen(
     )
 
 
-def _watched_features(counts: Counts[Group], head: Head) -> FeatureBins | None:
+def _watched_features(counts: Counts[Group], heads: Heads) -> FeatureBins | None:
     """Models that are columns see the same rows, so only the first has its features tested."""
     if not (features := counts.features):
         return None
-    is_first = np.array([head.column_of(key.model) == head.first_model for key in counts.keys])
+    is_first = np.array([heads.column_of(key.model) == heads.first_model for key in counts.keys])
     features = features.with_bins(is_first[features.bins.group_of_bin])
     return replace(features, bins=replace(features.bins, sums={"weight": features.bins.sum("weight")}))
 
@@ -82,12 +83,12 @@ def _arrivals(counts: Counts[Group], grain: str | None) -> Histograms:
     return replace(by_age, sums={name: by_age.sum(name) for name in names})
 
 
-def _of_histograms(counts: Counts[Group], head: Head, measuring: Measuring) -> dict[str, Floats]:
+def _of_histograms(counts: Counts[Group], heads: Heads, measuring: Measuring) -> dict[str, Floats]:
     """Before they shrink: the AUC with its variance and interval, and the sum of the probabilities."""
     areas, score_sums = np.full((len(counts), 4), np.nan), np.full(len(counts), np.nan)
     row_of, auc = {key: row for row, key in enumerate(counts.keys)}, METRICS["roc_auc"]
     for block in blocks_of(counts) if len(counts.labelled.low) else ():
-        m = MetricInput(block, head, measuring)
+        m = MetricInput(block, heads, measuring)
         area, interval = auc.value(m), auc.interval(m)
         # The unknown order inside bins counts as noise, so that a coarse histogram cannot raise an alert.
         variance = auc.noise(m).variance + roc_slack(m.corners) ** 2

@@ -14,7 +14,8 @@ from binmetrics_spark.drift.episodes import Detector, DetectorKey, Episode, Foll
 from binmetrics_spark.drift.panel import Panel
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.drift.trace import Trace
-from binmetrics_spark.plan import Head, Measuring, Monitoring
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Measuring, Monitoring
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 Episodes = Mapping[DetectorKey, Sequence[Episode]]
@@ -28,7 +29,7 @@ _STRICTER_FOR_THE_RATE, _STRICTER = 10, 30
 class Context:
     timelines: Mapping[str, Timeline]
     monitoring: Monitoring
-    head: Head
+    heads: Heads
     measuring: Measuring
     is_binary: bool
     segments: int  # of all models together
@@ -65,7 +66,7 @@ class Context:
             self.by_series(episodes, keys, detector.signal) for episodes in (self.known, self.accepted)
         )
         # The values of `model_column` share the search of their rows, whichever of them comes first.
-        name_of = self.head.column_of if detector.signal == "rows" else str
+        name_of = self.heads.column_of if detector.signal == "rows" else str
         names = [(name_of(key.model), key.segment, key.grain, detector.signal) for key in keys]
         earlier = {series: self.followed[name] for series, name in enumerate(names) if name in self.followed}
         search = Search(detector, panel, keys, self.monitoring, levels, known, accepted)
@@ -77,18 +78,18 @@ class Context:
     def by_series(
         self, episodes: Episodes, keys: Sequence[Group], signal: str
     ) -> dict[int, Sequence[Episode]]:
-        wanted = (detector_key(key, signal, self.head) for key in keys) if episodes else ()
+        wanted = (detector_key(key, signal, self.heads) for key in keys) if episodes else ()
         return {series: episodes[key] for series, key in enumerate(wanted) if key in episodes}
 
 
-def detector_key(series: Group | Episode, signal: str, head: Head) -> DetectorKey:
+def detector_key(series: Group | Episode, signal: str, heads: Heads) -> DetectorKey:
     """Without the model where all models share the signal."""
-    is_shared = signal == "rows" or (signal in OF_THE_DATA and not head.is_long)
+    is_shared = signal == "rows" or (signal in OF_THE_DATA and not heads.is_long)
     return "" if is_shared else series.model, series.segment, series.grain, signal
 
 
-def by_detector(episodes: Iterable[Episode], head: Head) -> Episodes:
+def by_detector(episodes: Iterable[Episode], heads: Heads) -> Episodes:
     found = defaultdict(list)
     for episode in episodes:
-        found[detector_key(episode, episode.signal, head)].append(episode)
+        found[detector_key(episode, episode.signal, heads)].append(episode)
     return dict(found)

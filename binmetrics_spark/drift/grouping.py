@@ -79,8 +79,8 @@ class Grouping:
                     accepted.append(episode._replace(first=episode.returned, last=episode.returned))
                 else:
                     (accepted if is_usual and episode.is_open else known).append(episode)
-        head = self.context.head
-        return replace(self.context, known=by_detector(known, head), accepted=by_detector(accepted, head))
+        heads = self.context.heads
+        return replace(self.context, known=by_detector(known, heads), accepted=by_detector(accepted, heads))
 
     def span(self, grain: str, period: str) -> tuple[float, float]:
         """Periods that are no dates go by their place."""
@@ -141,17 +141,17 @@ class Grouping:
         taken out of `rest`.
         """
         episodes = [episode._replace(outlasts_baseline=True) for episode in old.episodes]
-        lead, head = old.lead._replace(outlasts_baseline=True), self.context.head
+        lead, heads = old.lead._replace(outlasts_baseline=True), self.context.heads
         if not old.is_open or _is_outage(lead) or self._has_baseline(lead):
             return replace(old, is_gone=True, is_open=False)
-        members = {detector_key(e, e.signal, head): e for e in episodes if e.is_open}
+        members = {detector_key(e, e.signal, heads): e for e in episodes if e.is_open}
         # A shift of the scores has no direction, so another signal must show the way back.
         signed = (
             lead
             if lead.signal != "score_psi"
             else min((e for e in episodes if e.signal != "score_psi"), key=precedence, default=None)
         )
-        later = [(e, members[key]) for e in rest if (key := detector_key(e, e.signal, head)) in members]
+        later = [(e, members[key]) for e in rest if (key := detector_key(e, e.signal, heads)) in members]
         back = next((e for e, member in later if member == signed and _left(member, e) <= _NEARLY_BACK), None)
         for episode, member in later:
             is_unsigned = back and episode.signal == "score_psi"
@@ -181,10 +181,10 @@ class Grouping:
         self, episodes: Sequence[Episode], earlier: Sequence[Incident]
     ) -> tuple[list[Incident], list[Episode]]:
         """The earlier incidents with what they have now, and the episodes that none of them had."""
-        head, members = self.context.head, defaultdict(list)
+        heads, members = self.context.heads, defaultdict(list)
         for incident in earlier:
             for episode in incident.episodes:
-                key = detector_key(episode, episode.signal, head)
+                key = detector_key(episode, episode.signal, heads)
                 members[key, episode.is_rise].append((episode, incident))
         now = {
             old.id: Incident([*old.episodes], old.id, True, alerts=old.alerts, worse_since=old.worse_since)
@@ -197,7 +197,7 @@ class Grouping:
             start, end = self.extent(episode)
             owners = [
                 old
-                for member, old in members[detector_key(episode, episode.signal, head), episode.is_rise]
+                for member, old in members[detector_key(episode, episode.signal, heads), episode.is_rise]
                 if start < self.extent(member)[1] and self.extent(member)[0] < end
             ]
             if not owners:

@@ -65,7 +65,7 @@ def incidents_part(
     for incident, count in zip(ordered, _count_alerts(ordered, alerts, grouping), strict=True):
         lead = incident.lead
         behind = named[incident.id]
-        cause, why = cause_of(incident, grouping.context.head, bool(behind and behind[0]["broken"]))
+        cause, why = cause_of(incident, grouping.context.heads, bool(behind and behind[0]["broken"]))
         why += f". {feature_sentence(behind)}" * (incident.id in examined)
         record = {
             "incident_id": incident.id,
@@ -134,10 +134,10 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
 
 
 def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], grouping: Grouping) -> str:
-    lead, head = incident.lead, grouping.context.head
+    lead, heads = incident.lead, grouping.context.heads
     row = {**lead._asdict(), **record, "reason": lead.note and Reason[lead.note].code}
     time = when(lead.grain, lead.first, lead.last, incident.is_open)
-    change = change_sentence(row, time, head)
+    change = change_sentence(row, time, heads)
     if lead.held_to and lead.expected is not None and lead.value is not None:
         change += f" of model {lead.held_to}"
     sentences = [

@@ -8,7 +8,7 @@ from functools import cached_property
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.wording import Cause, Reason, ranking_sentence
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # Causes before their effects. A period without rows comes before them all.
@@ -138,7 +138,7 @@ def explains(cause: Episode, effect: Episode) -> bool:
     return is_within and effect.signal in _FOLLOW_THE_RATE and effect.is_rise == cause.is_rise
 
 
-def cause_of(incident: Incident, head: Head, has_broken_feature: bool) -> tuple[Cause, str]:
+def cause_of(incident: Incident, heads: Heads, has_broken_feature: bool) -> tuple[Cause, str]:
     """By its own segment and periods, with the reason as the end of a sentence."""
     lead, episodes = incident.lead, incident.episodes
     falls = {e.signal for e in episodes if not e.is_rise and (e.model, e.segment) == lead[:2]}
@@ -152,8 +152,8 @@ def cause_of(incident: Incident, head: Head, has_broken_feature: bool) -> tuple[
         return Cause.MODEL, "the model ranks worse than before"
     if (lead.signal, lead.segment) == ("rows", ALL):
         return Cause.UNKNOWN, "more traffic looks the same as rows that were written twice"
-    if not (head.has_labels and head.models):
-        lacking = "scores" if head.has_labels else "labels"
+    if not (heads.has_labels and heads.models):
+        lacking = "scores" if heads.has_labels else "labels"
         return Cause.UNKNOWN, f"it takes {lacking} to tell a change in the traffic from one in the model"
     has_moved = lead.has_rate_moved or any(
         e.signal == "positive_rate"

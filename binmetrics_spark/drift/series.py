@@ -19,6 +19,7 @@ from binmetrics_spark.drift.panel import Located, Panel, with_predecessors
 from binmetrics_spark.drift.significance import Shares, ShareTest
 from binmetrics_spark.drift.timeline import Timeline
 from binmetrics_spark.errors import SettingsError, some
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.confusion import Confusion, Rate
@@ -26,7 +27,7 @@ from binmetrics_spark.metrics.curve import dot
 from binmetrics_spark.metrics.intervals import Interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import flagged_rows, most_usual
-from binmetrics_spark.plan import Head, Monitoring
+from binmetrics_spark.plan import Monitoring
 from binmetrics_spark.spelling import all_digits
 
 # Series x periods. Enough to spread the cost of each NumPy call, while the score grid stays a few megabytes.
@@ -56,16 +57,16 @@ class Series:
         return self.context.monitoring
 
     @property
-    def head(self) -> Head:
-        return self.context.head
+    def heads(self) -> Heads:
+        return self.context.heads
 
     @property
     def has_scores(self) -> bool:
-        return self.head.has_scores(self.keys[0].model)
+        return self.heads.has_scores(self.keys[0].model)
 
     @cached_property
     def inputs(self) -> MetricInput:
-        return MetricInput(self.counts, self.head, self.context.measuring)
+        return MetricInput(self.counts, self.heads, self.context.measuring)
 
     @cached_property
     def weight(self) -> Floats:
@@ -74,7 +75,7 @@ class Series:
 
     @cached_property
     def rows(self) -> Floats:
-        if self.head.weight and self.head.weight_kind == "frequency":
+        if self.heads.weight and self.heads.weight_kind == "frequency":
             return self.weight
         return np.asarray(self.counts.sums["rows"].sum(axis=1))
 
@@ -99,7 +100,7 @@ class Series:
     @property
     def lacks_weights(self) -> Bools:
         """Under `negatives_kept`, what a row weighs is known only with its label."""
-        return self.lacks_labels & (self.head.negatives_kept < 1)
+        return self.lacks_labels & (self.heads.negatives_kept < 1)
 
     def design_effect(
         self, name: str, is_measured: Bools | bool = True, at: "Threshold | None" = None
@@ -109,7 +110,7 @@ class Series:
         Units that were there before add nothing to a change. They show as the same pattern of buckets.
         One period tells the factor roughly, and a rate of 0 not at all, so it is at least the usual one.
         """
-        if not self.head.unit:
+        if not self.heads.unit:
             return np.ones(len(self.panel))
         own, pattern = np.asarray(self.inputs.design(name).effect), self.counts.sums[f"design_pattern_{name}"]
         own, pattern = (at.picked(own), at.picked(pattern)) if at else (own, pattern)
@@ -181,9 +182,9 @@ def _as_points(histograms: Histograms) -> Histograms:
     return Histograms(histograms.offsets, middle, middle, {"weights": bin_weights(histograms)})
 
 
-def family_of(group: Group, head: Head) -> tuple[str, str, str]:
+def family_of(group: Group, heads: Heads) -> tuple[str, str, str]:
     """The series that are examined together: the values of `model_column` share a segment's traffic."""
-    return head.column_of(group.model), group.segment, group.grain
+    return heads.column_of(group.model), group.segment, group.grain
 
 
 def split_series(counts: Counts[Group], context: Context) -> Iterator[Series]:
@@ -218,7 +219,7 @@ def _families(counts: Counts[Group], context: Context) -> Iterator[list[list[Loc
     """By column of scores and grain."""
     families: dict[tuple[str, str], dict[str, list[Located]]] = defaultdict(lambda: defaultdict(list))
     for series in _located(counts, context):
-        column, segment, grain = family_of(series.key, context.head)
+        column, segment, grain = family_of(series.key, context.heads)
         families[column, grain][segment].append(series)
     rows = counts.sums["rows"].sum(axis=1)
     for (_, grain), by_segment in sorted(families.items()):
@@ -252,9 +253,9 @@ class Threshold(NamedTuple):
     value: Floats | float  # NaN for logged decisions
 
     @classmethod
-    def of(cls, head: Head, monitoring: Monitoring, model: str) -> Self:
-        own, wanted = head.thresholds_of(model), monitoring.production_threshold
-        known = sorted({threshold for of_model in head.thresholds.values() for threshold in of_model})
+    def of(cls, heads: Heads, monitoring: Monitoring, model: str) -> Self:
+        own, wanted = heads.thresholds_of(model), monitoring.production_threshold
+        known = sorted({threshold for of_model in heads.thresholds.values() for threshold in of_model})
         if wanted is not None and wanted not in known:
             raise SettingsError(
                 f"production_threshold {all_digits(wanted)} is not one of the evaluation's thresholds: "
@@ -269,7 +270,7 @@ class Threshold(NamedTuple):
         if not series.has_scores:
             return cls(0, np.nan)
         models = [key.model for key in series.counts.keys]
-        of_model = {model: cls.of(series.head, series.monitoring, model) for model in {*models}}
+        of_model = {model: cls.of(series.heads, series.monitoring, model) for model in {*models}}
         columns, values = zip(*map(of_model.__getitem__, models), strict=True)
         return cls(np.array(columns), np.array(values, np.float64))
 

@@ -71,28 +71,28 @@ def examine(
         episodes = [episode for finding in findings for episode in finding.episodes]
         detectors = {finding.signal: finding.detector for finding in findings if finding.detector}
         yield from with_evidence(episodes, balance.series, detectors)
-        if context.head.has_labels and context.is_binary:
+        if context.heads.has_labels and context.is_binary:
             for model in sorted({key.model for key in series.keys}):
                 yield shares_part(series, model, total_of[model, grain].balance)
 
 
 def _findings(balance: Balance) -> Iterator[DriftFinding]:
     series = balance.series
-    head, is_binary = series.head, series.context.is_binary
-    of_rate = positive_rate(balance) if head.has_labels and is_binary else None
+    heads, is_binary = series.heads, series.context.is_binary
+    of_rate = positive_rate(balance) if heads.has_labels and is_binary else None
     of_data = [
         rows(series),
-        label_coverage(series, balance.feeds) if head.has_labels else None,
+        label_coverage(series, balance.feeds) if heads.has_labels else None,
         of_rate,
         projected_positive_rate(balance) if balance.is_projected.any() else None,
     ]
     # Models that are columns see the same rows and labels, so only the first raises their alerts.
-    is_first = head.column_of(series.keys[0].model) == head.first_model
+    is_first = heads.column_of(series.keys[0].model) == heads.first_model
     yield from (
         found if is_first else replace(found, is_large=False, episodes=()) for found in of_data if found
     )
 
-    if not is_binary or not head.models:
+    if not is_binary or not heads.models:
         return
     threshold = Threshold.of_entries(series)
     yield predicted_positive_rate(series, threshold)
@@ -105,7 +105,7 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
     shifted_rate = np.full(len(series.panel), np.nan)
     if series.has_scores:
         yield roc_auc(series)
-        if not head.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
+        if not heads.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
         has_recall_moved = where_recall_moved(series, of_recall[0].episodes)
         if (series.lacks_labels & ~series.lacks_weights & series.panel.gets_rows).any():

@@ -7,7 +7,7 @@ from typing import Any
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.errors import counted, some
-from binmetrics_spark.plan import Head
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.spelling import all_digits, percents
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
@@ -81,14 +81,14 @@ class Reason(Enum):
         return self.name.lower()
 
 
-def alert_sentence(row: Row, head: Head) -> str:
-    return ". ".join(filter(None, [change_sentence(row, _when(row), head), caveat_sentence(row)]))
+def alert_sentence(row: Row, heads: Heads) -> str:
+    return ". ".join(filter(None, [change_sentence(row, _when(row), heads), caveat_sentence(row)]))
 
 
-def change_sentence(row: Row, time: str, head: Head) -> str:
+def change_sentence(row: Row, time: str, heads: Heads) -> str:
     """Of a row of `drift` or of `incidents`."""
     subject = row["segment"]
-    if head.model_column or (row["signal"] not in OF_THE_DATA and len(head.models) > 1):
+    if heads.model_column or (row["signal"] not in OF_THE_DATA and len(heads.models) > 1):
         subject += f", model {row['model']}"
     return f"{subject}: {_change(row, time)}"
 

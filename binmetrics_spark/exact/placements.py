@@ -98,7 +98,7 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
     """
     plan, calendar = rescan.source.plan, rescan.calendar
     groups_of_a_row = (len(plan.segmenting.segment) + 1) * max(map(len, calendar.values()))
-    rows_sent = rescan.summary.rows * groups_of_a_row * len(plan.head.paired_challengers)
+    rows_sent = rescan.summary.rows * groups_of_a_row * len(plan.heads.paired_challengers)
     tasks = rescan.engine.tasks_for(rows_sent * _ROW_BYTES)
     shared_shards = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
     routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_shards)
@@ -107,7 +107,7 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
         turns = count(task_index())
         for rows in batches:
             buckets = None if rows.units is None else buckets_of(rows.units)
-            for name in plan.head.paired_challengers:
+            for name in plan.heads.paired_challengers:
                 old, new = (rows.models[Side(name, is_baseline).model] for is_baseline in (True, False))
                 assert old.scores is not None
                 assert new.scores is not None

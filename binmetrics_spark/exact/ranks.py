@@ -118,7 +118,7 @@ def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset
             verify_rescan(scores, ranges[group].slice_bins(index, index + 1))
             yield SortedRange(group, index, scores, surroundings_of(ranges[group], index))
 
-    size = whole.sum("rows").sum() * (32 if rescan.source.plan.head.is_weighted else 8)
+    size = whole.sum("rows").sum() * (32 if rescan.source.plan.heads.is_weighted else 8)
     runs = rescan.rows(periods_of(groups)).through(sort_and_cut)
     return runs.shuffle(rescan.engine.tasks_for(size), in_turn=True).through(merge)
 
@@ -132,14 +132,14 @@ def _metric_input(loose: Counts[Group], finished: dict[int, FinishedRange], plan
     kept, areas = zip(*finished.values(), strict=True)
     counts = replace(loose.take(np.array(list(finished))), labelled=Histograms.concat(kept))
     return MetricInput(
-        counts, plan.head, plan.measuring, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True)))
+        counts, plan.heads, plan.measuring, exact_areas=Areas(*map(np.concatenate, zip(*areas, strict=True)))
     )
 
 
 def finish_range(scores: Histograms, around: Surroundings, plan: Plan) -> FinishedRange:
     """`scores` has one bin per distinct score. The range's best point for every purpose is kept."""
-    if plan.head.negatives_kept_in_training < 1:
-        total = corrected(scores.low, plan.head) * (scores.sum("positives") + scores.sum("negatives"))
+    if plan.heads.negatives_kept_in_training < 1:
+        total = corrected(scores.low, plan.heads) * (scores.sum("positives") + scores.sum("negatives"))
         scores = replace(scores, sums=scores.sums | {"score_sum": total})
     curve = Curve.of(_without_inner_negatives(scores, around), around)
     last_positive = np.flatnonzero(curve.positives[0])[-1:][None]

@@ -133,7 +133,7 @@ def finality_of(
     waiting = sorted(calendar.keys() - closed | {*short})
     open_periods = periods_in({base: calendar[base] for base in waiting})
     # With `positives_only`, a period that has not closed adds no label to the total.
-    is_total_final = plan.head.positives_only and not short
+    is_total_final = plan.heads.positives_only and not short
     columns = {
         "labels_matched": matched,
         "labels_late": late,

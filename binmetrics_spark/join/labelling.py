@@ -125,9 +125,9 @@ class Join:
             StatKey(partition, base_period, EARLY, None): RowCount(number, "")
             for (partition, base_period), number in origins.rows_by_value().items()
         }
-        status = matches.classes.expand(LabelRule.of(self.plan.head).status, np.int8)
+        status = matches.classes.expand(LabelRule.of(self.plan.heads).status, np.int8)
         arrivals = Arrivals(rows, status, age, np.clip(matches.overridden - steps, 0, np.maximum(age, 0)))
-        if self.plan.head.positives_only:
+        if self.plan.heads.positives_only:
             stats |= age_stats(batch.partition.take(rows), matched_periods, age)
             kept = np.flatnonzero(~matched_periods.expand(self.window.lacks_labels, np.bool_))
             arrivals = Arrivals._make(values[kept] for values in arrivals)
@@ -137,8 +137,8 @@ class Join:
     def _classes(self, period: Categorical[str], matches: Matches) -> Categorical[str | None]:
         rows, classes = matches.rows, matches.classes
         unmatched: Categorical[str | None] = Categorical.constant(None, len(period.codes))
-        if self.plan.head.positives_only:
-            negative = LabelRule.of(self.plan.head).name_of(Status.NEGATIVE)
+        if self.plan.heads.positives_only:
+            negative = LabelRule.of(self.plan.heads).name_of(Status.NEGATIVE)
             unmatched = period.map(lambda name: negative if self._is_judged(name) else None)
             judged = np.flatnonzero(period.take(rows).expand(self._is_judged, np.bool_))
             rows, classes = rows[judged], classes.take(judged)

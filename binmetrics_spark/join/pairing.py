@@ -50,7 +50,7 @@ class PairedSource(Source):
         rows, numeric, nbytes, _ = models.state
         _require_models(rows, log.plan)
         unpaired = (
-            log.plan.unpaired if log.plan.joining.id else frozenset(rows.keys() - {log.plan.head.baseline})
+            log.plan.unpaired if log.plan.joining.id else frozenset(rows.keys() - {log.plan.heads.baseline})
         )
         self.plan = replace(log.plan, paired_models=dict(sorted(rows.items())), unpaired=unpaired)
         self._tasks = engine.tasks_for(nbytes)
@@ -62,7 +62,7 @@ class PairedSource(Source):
         if not partitions:
             return Dataset.of([])
         batches = self._log.batches(self._log.in_range)
-        if not self.plan.head.paired_challengers:
+        if not self.plan.heads.paired_challengers:
             return batches.map(self._pairing.widened)
         sent = batches.through(self._pairing.send)
         return sent.shuffle(self._tasks, in_turn=True).through(self._pairing.pair)
@@ -120,19 +120,19 @@ class _Pairing:
 
     def widened(self, batch: Batch) -> Batch:
         """Each row with its own model's score alone."""
-        head, batch = self.plan.head, _in_range(self.plan, batch)
+        heads, batch = self.plan.heads, _in_range(self.plan, batch)
         own, models, scores = (
             self._own(batch),
             models_in(batch, self.plan).pruned(),
-            batch.array(head.score[0]),
+            batch.array(heads.score[0]),
         )
-        if {*models.values} - {*head.scored_models}:
+        if {*models.values} - {*heads.scored_models}:
             raise InputChangedError("the predictions changed while they were paired")
         columns = {
-            head.score_column(model): scores.take(
+            heads.score_column(model): scores.take(
                 pa.array(np.arange(len(batch)), mask=models.expand(model.__ne__, np.bool_))
             )
-            for model in head.scored_models
+            for model in heads.scored_models
         }
         filtered = Counter({"": batch.filtered.total()} if batch.filtered else {})
         return replace(own, columns=own.columns | columns, filtered=filtered)
@@ -143,7 +143,7 @@ class _Pairing:
             ids, models, own = self._ids(batch), models_in(batch, plan), self._own(batch)
             is_alone = models.expand(plan.unpaired.__contains__, np.bool_)
             if plan.unpaired:  # whose comparison also has the baseline's rows that lack an id
-                is_alone |= nulls_of(ids) & models.expand(plan.head.first_model.__eq__, np.bool_)
+                is_alone |= nulls_of(ids) & models.expand(plan.heads.first_model.__eq__, np.bool_)
             if batch.filtered or is_alone.any():
                 yield Shuffle(
                     turn % self.shards, _Alone(self.widened(batch.take(np.flatnonzero(is_alone))).pruned())
@@ -153,7 +153,7 @@ class _Pairing:
             for code, of_model in rows_by_code(models.codes, len(models.values)):
                 if (model := models.values[code]) in plan.unpaired:
                     continue
-                whole = own if model == plan.head.baseline else _Scores(model, ids, scores, classes)
+                whole = own if model == plan.heads.baseline else _Scores(model, ids, scores, classes)
                 yield from by_id(ids.take(of_model), self.shards, partial(_part_of, whole, of_model))
 
     def pair(self, shards: Shards) -> Iterator[Batch]:
@@ -165,22 +165,22 @@ class _Pairing:
                     yield body.batch
                 else:
                     (by_types[body.types] if isinstance(body, Batch) else by_model[body.model]).append(body)
-            if by_model.keys() - {*self.plan.head.scored_models}:
+            if by_model.keys() - {*self.plan.heads.scored_models}:
                 raise InputChangedError("the predictions changed while they were paired")
             batches = list(map(Batch.concat, by_types.values()))
             challengers = {model: _joined(parts) for model, parts in by_model.items()}
             ids = list(map(self._ids, batches))
             for model, scores in challengers.items() if ids else ():
                 self._require_unique(
-                    self.plan.head.first_model, of_baseline := pa.concat_arrays(ids), scores.ids
+                    self.plan.heads.first_model, of_baseline := pa.concat_arrays(ids), scores.ids
                 )
                 self._require_unique(model, scores.ids, of_baseline)
             yield from (self._side_by_side(*pair, challengers) for pair in zip(batches, ids, strict=True))
 
     def _side_by_side(self, batch: Batch, ids: pa.Array, challengers: dict[str, _Scores]) -> Batch:
-        head, classes = self.plan.head, self._classes(batch)
-        baseline, *others = head.scored_models
-        scores = {baseline: batch.columns[head.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
+        heads, classes = self.plan.heads, self._classes(batch)
+        baseline, *others = heads.scored_models
+        scores = {baseline: batch.columns[heads.score[0]]} | dict.fromkeys(others, pa.nulls(len(batch)))
         for model, challenger in challengers.items():
             at = pc.index_in(ids, challenger.ids)
             scores[model], rows = challenger.scores.take(at), np.flatnonzero(~nulls_of(at))
@@ -191,7 +191,7 @@ class _Pairing:
                     f"the id {shown(ids[differing[0]].as_py())} has different labels for {quoted(baseline)} "
                     f"and {quoted(model)}, so its rows may not be the same request. Check --id"
                 )
-        columns = {head.score_column(model): column for model, column in scores.items()}
+        columns = {heads.score_column(model): column for model, column in scores.items()}
         return replace(batch, columns=batch.columns | columns)
 
     def _require_unique(self, model: str, ids: pa.Array, others: pa.Array) -> None:
@@ -217,17 +217,17 @@ class _Pairing:
         return without_empty(in_form(ids, self.numeric))
 
     def _classes(self, batch: Batch) -> Categorical[str | None]:
-        return classes_of(batch, None if self.plan.joins_labels else self.plan.head.label, self.plan)
+        return classes_of(batch, None if self.plan.joins_labels else self.plan.heads.label, self.plan)
 
     def _scores(self, batch: Batch, labels: Categorical[str | None] | None) -> pa.Array:
-        with batch.reading(name := self.plan.head.score[0]):
-            column = positive_element(batch.array(name), self.plan.head, labels)
+        with batch.reading(name := self.plan.heads.score[0]):
+            column = positive_element(batch.array(name), self.plan.heads, labels)
             values, precision = numbers_of(column)
         return pa.array(values.astype(precision), mask=nulls_of(column))
 
 
 def with_pairs(job: str, engine: Engine, source: Source) -> Source:
-    return PairedSource(engine, source) if job == "compare" and source.plan.head.model_column else source
+    return PairedSource(engine, source) if job == "compare" and source.plan.heads.model_column else source
 
 
 def _part_of(whole: Batch | _Scores, of_model: Ints, chosen: Ints) -> Batch | _Scores:
@@ -246,7 +246,7 @@ def _in_range(plan: Plan, batch: Batch) -> Batch:
 
 
 def _require_models(rows: Counter[str], plan: Plan) -> None:
-    column, baseline = f"column {quoted(plan.head.model_column or '')}", plan.head.baseline or ""
+    column, baseline = f"column {quoted(plan.heads.model_column or '')}", plan.heads.baseline or ""
     if not rows:
         raise no_rows(plan)
     refuse_above("max_models", len(rows), f"{column} has", "values", plan.limits)

@@ -135,7 +135,7 @@ class LabelledSource(Source):
         review_lost_labels(self.plan, self.window, before, now)
 
     def labels_from(self, ledger: Ledger) -> int | None:
-        if not self.plan.head.positives_only:
+        if not self.plan.heads.positives_only:
             return None
         stats = add_stats(entry.stats for entry in ledger.present)
         return first_complete_step(stats, self.profile, self.window)
@@ -158,7 +158,7 @@ class LabelledSource(Source):
 
     def _labelled_periods(self, entry: Entry, closed_through: int | None = None) -> set[str]:
         """Those whose rows take their labels."""
-        if not self.plan.head.positives_only:
+        if not self.plan.heads.positives_only:
             return entry.periods
         return {period for period in entry.periods if self.window.is_closed(period, closed_through)}
 

@@ -19,8 +19,9 @@ from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Engine
 from binmetrics_spark.errors import InputError, counted, quoted
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.join.ids import ids_of, in_form, is_numeric, shown, without_empty
-from binmetrics_spark.plan import Head, Joining, Plan
+from binmetrics_spark.plan import Joining, Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import classes_of, spellings_of
 from binmetrics_spark.sources.source import Source
@@ -77,10 +78,10 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
         self._future = window.instant(datetime.now(UTC) + _MOST_AHEAD)
 
     def add(self, item: Batch) -> None:
-        plan, head, window = self._plan, self._plan.head, self._window
-        ids, spellings = _ids(item, plan), spellings_of(item, head.label, plan.limits)
-        values = spellings.map(LabelRule.of(head).name)
-        classes, instants = _classes(values, head), _instants(item, plan.joining, window)
+        plan, heads, window = self._plan, self._plan.heads, self._window
+        ids, spellings = _ids(item, plan), spellings_of(item, heads.label, plan.limits)
+        values = spellings.map(LabelRule.of(heads).name)
+        classes, instants = _classes(values, heads), _instants(item, plan.joining, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
         if plan.joining.label_time:
             _require_times(item, np.flatnonzero(is_known), instants, plan.joining, window, self._future)
@@ -96,8 +97,8 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
             [shown(value) for value in ids.take(usable[:1]).to_pylist()],
             [int(dated.min()), int(dated.max())] if len(dated) else [],
             set(item.blank),
-            _by_step(dated, window) if head.positives_only else Counter(),
-            {*spellings.rows_by_value()} if spellings_matter(head) else set(),
+            _by_step(dated, window) if heads.positives_only else Counter(),
+            {*spellings.rows_by_value()} if spellings_matter(heads) else set(),
         )
         self.merge(found)
 
@@ -125,14 +126,14 @@ def profile_labels(engine: Engine, source: Source, window: LabelWindow) -> Label
     if not profile.rows:
         raise InputError("the table has no rows")
     refuse_above("max_classes", len(profile.classes), "it has", "label values", plan.limits)
-    if plan.head.positives_only:  # here, because the join turns its values into the two classes
-        validate_classes(profile.classes, {}, plan.head)
+    if plan.heads.positives_only:  # here, because the join turns its values into the two classes
+        validate_classes(profile.classes, {}, plan.heads)
     return profile
 
 
 def labels_of(plan: Plan, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
     ids = in_form(_ids(batch, plan), numeric)
-    classes = _classes(classes_of(batch, plan.head.label, plan), plan.head)
+    classes = _classes(classes_of(batch, plan.heads.label, plan), plan.heads)
     instants = _instants(batch, plan.joining, window)
     rows = np.flatnonzero(_is_known(classes, instants, window) & ~nulls_of(ids))
     steps = steps_of(instants[rows], window) if plan.joining.label_time else np.full(len(rows), BEFORE_ALL)
@@ -165,10 +166,10 @@ def _ids(batch: Batch, plan: Plan) -> pa.Array:
     return without_empty(ids_of(batch, plan.joining.label_id_columns, plan.limits))
 
 
-def _classes(values: Categorical[str | None], head: Head) -> Categorical[str | None]:
-    if not head.positives_only:
+def _classes(values: Categorical[str | None], heads: Heads) -> Categorical[str | None]:
+    if not heads.positives_only:
         return values
-    rule = LabelRule.of(head)
+    rule = LabelRule.of(heads)
 
     def class_of(value: str | None) -> str | None:
         status = Status.POSITIVE if value is None else rule.status(value)

@@ -36,7 +36,7 @@ def majority_accuracy(m: MetricInput) -> Floats:
 
 
 def labelled_with_squares(m: MetricInput) -> tuple[Rate, Rate]:
-    sums, kept = m.counts.sums, m.head.negatives_kept
+    sums, kept = m.counts.sums, m.heads.negatives_kept
     return labelled_rate(sums["weights"], kept), labelled_rate(sums["squares"], kept**2)
 
 
@@ -48,7 +48,7 @@ def labelled_with_squares(m: MetricInput) -> tuple[Rate, Rate]:
 )
 def label_coverage(m: MetricInput) -> Floats:
     """The share of valid rows that have a label."""
-    return labelled_rate(m.counts.sums["weights"], m.head.negatives_kept).value
+    return labelled_rate(m.counts.sums["weights"], m.heads.negatives_kept).value
 
 
 def labelled_rate(sums: Floats, of_negatives: float) -> Rate:
@@ -63,7 +63,7 @@ def is_provisional(m: MetricInput) -> Bools:
     is_low = ~at_least(coverage, m.measuring.min_label_coverage) & ~np.isnan(coverage)
     if m.measuring.open_periods:
         is_low |= [group[2:] in m.measuring.open_periods for group in keys]
-    if not m.head.positives_only:
+    if not m.heads.positives_only:
         return np.asarray(is_low)
     # A day whose labels were lost is unlabelled too. The total is that of the other days.
     is_period = np.array([group.grain != ALL for group in keys], bool)

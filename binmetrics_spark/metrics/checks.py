@@ -112,27 +112,27 @@ class Check:
             absence = fairness.absence(criterion, plan) or self._misplaced_gap(plan.segmenting)
             has_threshold = fairness.CALIBRATION not in fairness.CRITERIA[criterion]
         elif metric := METRICS.get(self.metric):
-            absence, has_threshold = metric.absence(plan.head, plan.measuring), metric.kind == "threshold"
+            absence, has_threshold = metric.absence(plan.heads, plan.measuring), metric.kind == "threshold"
         else:
             advice = suggestion(self.metric, [*METRICS, *fairness.FAIRNESS_METRICS])
             return f"there is no metric {quoted(self.metric)}.{advice}"
-        models = plan.head.models
+        models = plan.heads.models
         slicings = [",".join(slicing) for slicing in plan.segmenting.slicings]
         if absence:
             return f"{self.metric} {absence}"
-        of_any = [*plan.head.thresholds] if plan.head.model_column else models
-        lists = [plan.head.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
+        of_any = [*plan.heads.thresholds] if plan.heads.model_column else models
+        lists = [plan.heads.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
         if self.threshold is not None and not (
             has_threshold and any(self.threshold in thresholds for thresholds in lists)
         ):
             return f"{self.metric} is not computed at the threshold {all_digits(self.threshold)}"
-        if self.model and self.model not in models and not plan.head.model_column:
+        if self.model and self.model not in models and not plan.heads.model_column:
             return (
                 f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"
             )
         if self.per and not criterion and (not slicings or self.per not in ("segment", *slicings)):
             return f"{quoted(self.per)} is not in the setting `segment`.{suggestion(self.per, slicings)}"
-        if self.floor and self.floor.column != "rows" and not plan.head.has_labels:
+        if self.floor and self.floor.column != "rows" and not plan.heads.has_labels:
             return f"{self.floor.column} need a label"
         return "it needs the setting `period`" if self.periods and not plan.timing.period else None
 

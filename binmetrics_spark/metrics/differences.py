@@ -51,7 +51,7 @@ def differences(model: Jackknife, baseline: Jackknife, is_paired: bool) -> list[
     """One for each of `tests_of`. A paired model has the sums of `paired` and of the placements too."""
     found = _paired(model, baseline.m) if is_paired else _unpaired(model, baseline)
     found[DISTANCE, None] = _of_distances(found[_RATIO, None], found[_RATIOS, None])
-    return [found[test] for test in tests_of(model.m.head.most_thresholds)]
+    return [found[test] for test in tests_of(model.m.heads.most_thresholds)]
 
 
 def _of_distances(change: Difference, both: Difference) -> Difference:
@@ -87,7 +87,7 @@ def _of_arms(name: str, sides: list[Jackknife]) -> Difference:
         return metric.value(new) + sign * metric.value(old) + shift
 
     design, confidence, difference = Design(), model.measuring.confidence, combined(model, baseline)
-    if model.head.unit:
+    if model.heads.unit:
         variance = np.add(*(metric.noise(side.whole).variance for side in sides))
         left_out, sizes = combined(*(side.left_out for side in sides)), sides[0].sizes + sides[1].sizes
         hidden = np.maximum(sides[0].hidden(metric), sides[1].hidden(metric))
@@ -108,7 +108,7 @@ def _of_arms(name: str, sides: list[Jackknife]) -> Difference:
 def _paired(jackknife: Jackknife, baseline: MetricInput) -> dict[Test, Difference]:
     model = jackknife.m
     found = dict(_of_pairs(model))
-    if model.head.unit:
+    if model.heads.unit:
         left_out = {test: each.difference for test, each in _of_pairs(jackknife.left_out)}
         left_out |= _first_order(jackknife.left_out)
         for test, each in found.items():
@@ -142,7 +142,7 @@ def _of_pairs(m: MetricInput) -> Iterator[tuple[Test, Difference]]:
     yield (_RATIO, None), _of_ratio(value, "score_change", by_label, m.classes.hits, m)
     both = _of_ratio(value, "score_total", by_label, m.classes.hits, m)
     yield (_RATIOS, None), both._replace(difference=both.difference - 2)
-    for place in range(m.head.most_thresholds):
+    for place in range(m.heads.most_thresholds):
         weights, squares = m.counts.sums["agreement"][:, :, place].swapaxes(0, 1)
         yield ("accuracy", place), _share_right(weights, squares)
         yield ("precision", place), _precision(weights, squares)

@@ -72,9 +72,9 @@ def absence(criterion: str, plan: Plan) -> str | None:
     """Why a run with these settings leaves it out."""
     if not plan.segmenting.protected:
         return "needs the setting `protected`"
-    if criterion != "demographic_parity" and not plan.head.has_labels:
+    if criterion != "demographic_parity" and not plan.heads.has_labels:
         return "needs a label"
-    if CALIBRATION in CRITERIA[criterion] and (plan.head.lower_is_positive or not plan.head.score):
+    if CALIBRATION in CRITERIA[criterion] and (plan.heads.lower_is_positive or not plan.heads.score):
         return "needs a score that is the probability of a positive"
     return None
 

@@ -18,11 +18,11 @@ from binmetrics_spark.counts.hashing import BUCKETS, NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import BUCKET_BINS, Buckets, ClassPairs, Counts
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.areas import roc_slack
 from binmetrics_spark.metrics.intervals import Design
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Metric
-from binmetrics_spark.plan import Head
 
 OF_UNLABELLED_TOO = ("flagged_rate", "label_coverage")
 _GROUPS_AT_ONCE, _THRESHOLDS_AS_LARGE_AS_BINS = 256, 16
@@ -97,10 +97,10 @@ class Jackknife:
 
         The kinds are negative, positive and unlabelled, each first as passed and then as flagged.
         """
-        shape = FIRST_INVALID, self.m.head.most_thresholds + 1
+        shape = FIRST_INVALID, self.m.heads.most_thresholds + 1
         by_threshold = (self._buckets.parts.sum(name, *shape) for name in ("weights", "squares"))
         sums = (np.add.reduceat(each, [0, 1], axis=2).reshape(-1, 2 * FIRST_INVALID) for each in by_threshold)
-        is_known = self.m.counts.sum(units_name(self.m.head)) == 0
+        is_known = self.m.counts.sum(units_name(self.m.heads)) == 0
         return np.where(is_known[:, None, None], np.array([*map(self._by_bucket, sums)]), np.nan)
 
     @cached_property
@@ -108,7 +108,7 @@ class Jackknife:
         return self.m.counts.buckets or Buckets(np.zeros(len(self.m.counts) + 1, np.int64), Counts.of([], {}))
 
     def _as_input(self, counts: Counts[Group]) -> MetricInput:
-        return MetricInput(counts, self.m.head, self.m.measuring, self.m.is_binary)
+        return MetricInput(counts, self.m.heads, self.m.measuring, self.m.is_binary)
 
 
 def design_of(
@@ -157,9 +157,9 @@ def _effective_number(shares: Floats) -> Floats:
     return ratio(1, (ratio(shares, shares.sum(axis=0)) ** 2).sum(axis=0))
 
 
-def in_parts(groups: int, head: Head) -> list[Ints]:
+def in_parts(groups: int, heads: Heads) -> list[Ints]:
     """A few groups at a time, since each takes the room of all its buckets."""
-    step = max(_GROUPS_AT_ONCE // (1 + head.most_thresholds // _THRESHOLDS_AS_LARGE_AS_BINS), 1)
+    step = max(_GROUPS_AT_ONCE // (1 + heads.most_thresholds // _THRESHOLDS_AS_LARGE_AS_BINS), 1)
     return np.split(np.arange(groups), range(step, groups, step))
 
 
@@ -168,10 +168,10 @@ def with_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool = Fa
 
     For drift, the "scores" get one too, and each gets a `pattern`: which buckets pull it up and down.
     """
-    if not m.head.unit:
+    if not m.heads.unit:
         return m
     parts = defaultdict(list)
-    for rows in in_parts(len(m.counts), m.head):
+    for rows in in_parts(len(m.counts), m.heads):
         jackknife = Jackknife(replace(m, counts=m.counts.take(rows)))
         designs = {metric.name: jackknife.design(metric) for metric in metrics}
         if for_drift:

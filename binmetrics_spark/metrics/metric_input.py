@@ -16,11 +16,12 @@ from binmetrics_spark.counts.kernel import amounts_names
 from binmetrics_spark.counts.restating import Gaps, by_thresholds_met
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.areas import Areas, measure_areas
 from binmetrics_spark.metrics.confusion import Confusion, Rate, split_at_thresholds
 from binmetrics_spark.metrics.curve import BestCase, Curve, corner_starts
 from binmetrics_spark.metrics.intervals import Design
-from binmetrics_spark.plan import Head, Measuring
+from binmetrics_spark.plan import Measuring
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class ByClass(NamedTuple):
 @dataclass(frozen=True)
 class MetricInput:
     counts: Counts[Group]
-    head: Head
+    heads: Heads
     measuring: Measuring
     is_binary: bool = True  # false for a `prediction` column with more classes, or with no positive one
     # From a second scan. The histograms then hold the thresholds that it kept, every optimum among them.
@@ -66,7 +67,9 @@ class MetricInput:
 
     def design(self, name: str) -> Design:
         """Of a metric. With `unit`, `jackknife.with_designs` has put it among the sums."""
-        return Design(*np.moveaxis(self.counts.sums[f"design_{name}"], -1, 0)) if self.head.unit else Design()
+        return (
+            Design(*np.moveaxis(self.counts.sums[f"design_{name}"], -1, 0)) if self.heads.unit else Design()
+        )
 
     @cached_property
     def curve(self) -> Curve:
@@ -116,13 +119,13 @@ class MetricInput:
 
     @cached_property
     def amounts(self) -> Confusion:
-        amounts = Confusion.at_thresholds(self.counts.sums[amounts_names(self.head)[0]])
-        is_unknown = self.counts.sum("lacks_amounts", self.head.most_thresholds) > 0
+        amounts = Confusion.at_thresholds(self.counts.sums[amounts_names(self.heads)[0]])
+        is_unknown = self.counts.sum("lacks_amounts", self.heads.most_thresholds) > 0
         return Confusion(*(np.where(is_unknown, np.nan, cell) for cell in vars(amounts).values()))
 
     @property
     def amount_squares(self) -> Confusion:
-        return Confusion.at_thresholds(self.counts.sums[amounts_names(self.head)[1]])
+        return Confusion.at_thresholds(self.counts.sums[amounts_names(self.heads)[1]])
 
     @cached_property
     def extremes(self) -> list["MetricInput"]:

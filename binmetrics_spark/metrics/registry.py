@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Floats, ratio
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.confusion import Confusion, Rate
 from binmetrics_spark.metrics.intervals import Interval, Noise, Share, normal_noise, rate_variance
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.plan import Head, Measuring
+from binmetrics_spark.plan import Measuring
 
 Kind = Literal["threshold", "ranking", "probability", "balance", "classes"]
 Better = Literal["higher", "lower", "neither"]
@@ -35,11 +36,11 @@ class Metric:
     bounds: BoundsFormula | None = None  # where the bins leave the value uncertain
     is_count: bool = False  # of these rows, and so no estimate of anything
 
-    def absence(self, head: Head, measuring: Measuring) -> str | None:
+    def absence(self, heads: Heads, measuring: Measuring) -> str | None:
         """Why a run with these settings leaves it out."""
-        if self.needs and not (vars(head) | vars(measuring))[self.needs]:
+        if self.needs and not (vars(heads) | vars(measuring))[self.needs]:
             return f"needs the setting `{self.needs}`"
-        if self.kind == "probability" and head.lower_is_positive:
+        if self.kind == "probability" and heads.lower_is_positive:
             return "is for probabilities, which `lower_is_positive` rules out"
         return None
 
@@ -57,7 +58,9 @@ class Metric:
             return m.once(self.noise_formula)
         # Against a variance of 1, the design effect is the jackknife's variance itself.
         value = self.value(m)
-        return normal_noise(value, np.full(value.shape, 1.0 if m.head.unit and not self.is_count else np.nan))
+        return normal_noise(
+            value, np.full(value.shape, 1.0 if m.heads.unit and not self.is_count else np.nan)
+        )
 
     def interval(self, m: MetricInput) -> Interval:
         value, critical = self.value(m), m.design(self.name).critical(m.measuring.confidence)

@@ -48,15 +48,15 @@ class Overlap(EntryAggregator[_Scored]):
     def add(self, item: Scanned) -> None:
         if not (rows := item.rows):
             return
-        head, found = self._plan.head, _Scored(Counter(), Counter(), {})
+        heads, found = self._plan.heads, _Scored(Counter(), Counter(), {})
         in_range = rows.period.pruned().expand(PeriodRule(self._plan.timing).in_range, np.bool_)
         scored = {
             name: (model.status != Status.IGNORED.value) & in_range for name, model in rows.models.items()
         }
         for name, own in scored.items():
             found.rows[name] = int(np.count_nonzero(own))
-            found.with_baseline[name] = int(np.count_nonzero(own & scored[head.first_model]))
-            if head.unpaired and rows.units is not None:
+            found.with_baseline[name] = int(np.count_nonzero(own & scored[heads.first_model]))
+            if heads.unpaired and rows.units is not None:
                 wanted = own & (rows.units != 0) & (rows.units <= _last(self.state.units.get(name)))
                 found.units[name] = pa.array(rows.units[wanted]).unique().to_numpy()
         self.merge(found)
@@ -71,20 +71,20 @@ class Overlap(EntryAggregator[_Scored]):
         return [*entries]
 
     def require_pairs(self) -> None:
-        head = self._plan.head
-        rows = head.paired_models or self.state.rows
+        heads = self._plan.heads
+        rows = heads.paired_models or self.state.rows
         unpaired = {
             model
-            for model in head.paired_challengers
-            if self.state.with_baseline[model] < _MOST_SHARED * min(rows[model], rows[head.first_model])
+            for model in heads.paired_challengers
+            if self.state.with_baseline[model] < _MOST_SHARED * min(rows[model], rows[heads.first_model])
         }
         if unpaired:
-            raise UnpairedError(head.unpaired | unpaired)
+            raise UnpairedError(heads.unpaired | unpaired)
 
     def warn_of_shared_units(self) -> None:
-        head, units = self._plan.head, self.state.units
-        for model in sorted(head.unpaired & units.keys()):
-            own, other = units[model], units[head.first_model]
+        heads, units = self._plan.heads, self.state.units
+        for model in sorted(heads.unpaired & units.keys()):
+            own, other = units[model], units[heads.first_model]
             own = own[own <= _last(other)]
             if shared := np.isin(own, other).sum():
                 warn(
@@ -92,9 +92,9 @@ class Overlap(EntryAggregator[_Scored]):
                     "The intervals allow for that, but what one model did may have changed the other's rows",
                     *(
                         percent(shared / len(own)),
-                        quoted(head.unit or ""),
+                        quoted(heads.unit or ""),
                         quoted(model),
-                        quoted(head.first_model),
+                        quoted(heads.first_model),
                     ),
                 )
 
@@ -134,7 +134,7 @@ def splits_of(groups: list[Group], sides: Sequence[Jackknife]) -> Iterator[Split
 
 def warn_of_mix(splits: Iterable[Split], plan: Plan) -> None:
     """Had units been sent to the arms at random, each would have about the same share of every group."""
-    by_model = {model: list[Split]() for model in plan.head.unpaired}
+    by_model = {model: list[Split]() for model in plan.heads.unpaired}
     for split in sorted(splits):
         by_model[split.group.model].append(split)
     for model, found in sorted(by_model.items()):
@@ -153,5 +153,5 @@ def warn_of_mix(splits: Iterable[Split], plan: Plan) -> None:
                 "the arms' traffic differs beyond chance: %s has %s of the labelled rows of %s, "
                 "and %s of all. Its difference from %s may come from that. Go by single %s",
                 *(quoted(model), percent(worst.share), place, percent(total.share)),
-                *(quoted(plan.head.first_model), "periods" if worst.group.segment == ALL else "segments"),
+                *(quoted(plan.heads.first_model), "periods" if worst.group.segment == ALL else "segments"),
             )

@@ -19,12 +19,13 @@ from binmetrics_spark.errors import (
     some,
 )
 from binmetrics_spark.filesystems.paths import locate
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.join.pairing import with_pairs
 from binmetrics_spark.join.source import with_labels
 from binmetrics_spark.pipeline.arms import UnpairedError
 from binmetrics_spark.pipeline.review import MisreadError
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
-from binmetrics_spark.plan import Head, Inferred, Plan
+from binmetrics_spark.plan import Inferred, Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.frames import MOST_SENT_BYTES
 from binmetrics_spark.sources.opening import open_source
@@ -46,7 +47,7 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
         try:
             with transaction(name, plan.settings, engine) as run:
                 run.is_guessing, run.trusts_counts = inferred is None, not verify_counts
-                plan = replace(plan, inferred=inferred or _guess(run, plan.head))
+                plan = replace(plan, inferred=inferred or _guess(run, plan.heads))
                 source = open_source(name, engine, frame, run.output, plan, use_hadoop)
                 source = with_labels(engine, with_pairs(name, engine, source), labels, run.output, use_hadoop)
                 return job(run, source), engine
@@ -72,12 +73,12 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
             verify_counts |= isinstance(error, DamagedCountsError)
 
 
-def _guess(run: Transaction, head: Head) -> Inferred:
+def _guess(run: Transaction, heads: Heads) -> Inferred:
     """What the run before found nearly always holds still, and then spares a scan."""
     before = Inferred.of_json(run.earlier.get(run.job, {}).get("inferred"))
     return Inferred(
-        before.distinct_classes if spellings_matter(head) else (),
-        before.labels_from if head.positives_only else None,
+        before.distinct_classes if spellings_matter(heads) else (),
+        before.labels_from if heads.positives_only else None,
     )
 
 

@@ -119,11 +119,11 @@ def _send_sides(
     def targets(is_final: dict[Group, bool], group: Group) -> Iterator[tuple[int, int]]:
         for number, side in sides_of[group]:
             # Under `negatives_kept`, what a row weighs is known only with its label.
-            yield from [(number, side)] * (is_final[group] or plan.head.negatives_kept == 1)
+            yield from [(number, side)] * (is_final[group] or plan.heads.negatives_kept == 1)
             yield from [(number, FINAL_BEFORE + side)] * (is_final[group] and side != EVE)
 
     for counts in filter(len, (part.where(sides_of.__contains__) for part in merged)):
-        is_final = ~is_provisional(MetricInput(counts, plan.head, plan.measuring))
+        is_final = ~is_provisional(MetricInput(counts, plan.heads, plan.measuring))
         of_groups = partial(targets, dict(zip(counts.keys, is_final.tolist(), strict=True)))
         for pooled in counts.regroup(of_groups, plan.measuring.bins):
             for row, (number, side) in enumerate(pooled.keys):

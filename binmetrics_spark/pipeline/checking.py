@@ -37,7 +37,7 @@ def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Cal
         table = "fairness" if check.is_of_fairness else "metrics"
         rows = run.tables.read(table, where | {"metric": [check.metric]}, None).to_pylist()
         large = _reaching(run, check.floor, where) if check.floor else None
-        records += apply_check(check, rows, periods, absence, plan.head, large)
+        records += apply_check(check, rows, periods, absence, plan.heads, large)
     if records:
         run.write_rows([part_of_records("checks", records)])
     return [record["message"] for _, record in records if not record["passed"]]

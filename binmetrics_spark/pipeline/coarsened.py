@@ -65,7 +65,7 @@ class Coarsened:
         """Every group passes through `send` once."""
         coarsened = partial(
             coarsen,
-            head=context.head,
+            heads=context.heads,
             measuring=context.measuring,
             projected_grain=context.projected_grain,
             features=context.features,

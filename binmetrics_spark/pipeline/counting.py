@@ -58,7 +58,7 @@ class Profiler(EntryAggregator[Profile]):
 
     def add(self, item: Scanned) -> None:
         if rows := item.rows:
-            stats = stats_of(rows, self._plan.head)
+            stats = stats_of(rows, self._plan.heads)
             written_to = {key.period for key in stats}
             if any(file in self._old_files for file in rows.file.values):
                 pairs = cross(rows.file, rows.period).pruned().values

@@ -133,7 +133,7 @@ def _confirmed(
 
 def _require_units(parts: Mapping[str, list[Floats]], plan: Plan) -> None:
     lacking = [model for model, of_model in parts.items() if not has_enough_units(of_model)]
-    problem = f"column {quoted(plan.head.unit or '')} has too few values, or a few have most of the rows"
+    problem = f"column {quoted(plan.heads.unit or '')} has too few values, or a few have most of the rows"
     if len(lacking) == len(parts):
         raise InputError(f"no weak spot could be confirmed: {problem}. Leave such a one out with --where")
     for model in lacking:

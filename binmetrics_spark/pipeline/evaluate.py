@@ -58,7 +58,7 @@ def _final_periods(run: Transaction, finality: Finality, plan: Plan) -> dict[str
     if not plan.joins_labels:
         return {}
     final = finality.final
-    if final and not plan.head.positives_only:
+    if final and not plan.heads.positives_only:
         by_day = {at: holds for (grain, at), holds in final_periods(run).items() if grain in ("hour", "day")}
         final = [base for base in final if by_day.get(day_of(base), by_day.get(base, True))]
     still_open = sorted(f"{grain}={period}" for grain, period in finality.provisional)
@@ -79,7 +79,7 @@ def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
         changes.cache_rollups,
         run.codes_keys,
     )
-    more = member_sums(rescan, periods_in(changes.calendar)) if plan.head.group else None
+    more = member_sums(rescan, periods_in(changes.calendar)) if plan.heads.group else None
     tables = merge_groups(
         run.engine, changes.ledger, changes.calendar, plan, work.of, more=more, weeks=changes.weeks
     )
@@ -144,12 +144,12 @@ class _Tables:
     codes_keys: bool
 
     def of(self, merged: Iterator[Counts[Group]]) -> Iterator[TablePart | Collect]:
-        head, measuring = self.plan.head, self.plan.measuring
+        heads, measuring = self.plan.heads, self.plan.measuring
         for counts in merged:
             yield from self.cache_rollups(counts)
             for block in blocks_of(counts.where(lambda group: group.grain != ROLLUP)):
                 inputs = MetricInput(
-                    block, head, measuring, self.is_binary, None, self.short_windows, self.gaps
+                    block, heads, measuring, self.is_binary, None, self.short_windows, self.gaps
                 )
                 inputs = with_designs(inputs, metrics_of_model(block.keys[0].model, inputs))
                 keys = Keys(block.keys, are_coded=self.codes_keys)
@@ -160,11 +160,11 @@ class _Tables:
         block, plan, model = inputs.counts, self.plan, inputs.counts.keys[0].model
         yield from first_scan_tables(inputs, keys)
         yield Collect("segments", [group.segment for group in block.keys if group.grain == ALL])
-        if plan.joins_labels and model not in plan.head.shadow_models:
+        if plan.joins_labels and model not in plan.heads.shadow_models:
             yield label_arrivals_table(inputs, keys, self.open_periods, bool(plan.joining.label_time))
         if plan.segmenting.protected:
             yield Collect("protected", protected_groups(inputs, plan.segmenting))
-        if plan.measuring.top_k and plan.head.has_scores(model):
+        if plan.measuring.top_k and plan.heads.has_scores(model):
             yield from _budgets(inputs, plan)
         for row in np.flatnonzero((block.labelled.sizes == 2) & inputs.is_exact).tolist():
             if block.keys[row][1:] == (ALL, ALL, ALL) and block.labelled.group(row).sum("rows").sum() > 2:

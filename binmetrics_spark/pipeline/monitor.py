@@ -33,12 +33,13 @@ from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards, Shuffle, pickled
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.pipeline.attributing import incident_features
 from binmetrics_spark.pipeline.blocks import Blocks, blocks_of
 from binmetrics_spark.pipeline.coarsened import Coarsened
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.reading import Where
@@ -103,7 +104,7 @@ def _drafts(run: Transaction, coarsened: Coarsened, context: Context) -> Dataset
     periods = (context.segments + 1) * sum(map(len, context.timelines.values()))
     tasks = min(run.engine.tasks_for(coarsened.nbytes + periods * _PERIOD_BYTES), _MOST_TASKS)
     shards = tasks * _SHARDS_PER_TASK
-    first, *others = coarsened.datasets(context, partial(_send_series, shards, context.head))
+    first, *others = coarsened.datasets(context, partial(_send_series, shards, context.heads))
     return first.shuffle(tasks, *others).through(partial(_test_series, shards, context))
 
 
@@ -117,7 +118,7 @@ def _open_periods(evaluation: Run) -> frozenset[Period]:
 
 def _context(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadline) -> Context:
     Threshold.of(
-        plan.head, plan.monitoring, plan.head.first_model
+        plan.heads, plan.monitoring, plan.heads.first_model
     )  # refuses an unknown one before any task starts
     timelines = build_timelines(summary.calendar, plan, deadline)
     clock = LabelClock.of(plan, timelines, evaluation.row["as_of"], evaluation.row["started_at"])
@@ -128,7 +129,7 @@ def _context(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadl
     return Context(
         timelines,
         plan.monitoring,
-        plan.head,
+        plan.heads,
         plan.measuring,
         summary.is_binary,
         _rounded_up(int((segments != ALL).sum())),
@@ -195,10 +196,10 @@ def _write_incidents(
     return part.rows
 
 
-def _send_series(shards: int, head: Head, counts: Counts[Group]) -> Iterator[Shuffle]:
+def _send_series(shards: int, heads: Heads, counts: Counts[Group]) -> Iterator[Shuffle]:
     totals, shard_of_family = totals_of(counts), cache(partial(shard_of, shards=shards))
     for_all = pickled(totals)  # once, and a task opens only those of one shard
-    shard_of_row = np.array([shard_of_family(family_of(group, head)) for group in counts.keys])
+    shard_of_row = np.array([shard_of_family(family_of(group, heads)) for group in counts.keys])
     order, offsets = order_by_code(shard_of_row, shards)
     for shard, rows in enumerate(np.split(order, offsets[1:-1])):
         if len(rows) or len(totals):

@@ -21,8 +21,9 @@ from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Engine, Shard, Shuffle
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import SettingsError, alternatives, quoted, warn
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.pipeline.transaction import Transaction
-from binmetrics_spark.plan import Head, Inferred, Plan
+from binmetrics_spark.plan import Inferred, Plan
 from binmetrics_spark.sources.source import Finality, Source
 from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.store.state_files import read_state_files
@@ -46,7 +47,7 @@ class Review(NamedTuple):
 
 def review(run: Transaction, source: Source, ledger: Ledger) -> Review:
     plan, summary = source.plan, _validated(run, source, ledger)
-    _review_models(run, plan.head, summary, ledger)
+    _review_models(run, plan.heads, summary, ledger)
     finality = source.finality(ledger, summary.calendar)
     columns = {"reader": source.reader, "snapshot": source.snapshot, **finality.columns}
     if plan.settings.where:
@@ -59,7 +60,7 @@ def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary
     plan, stats = source.plan, ledger.stats
     by_model = spellings_by_model(stats)
     labels = {*by_model.pop(None, ()), *source.label_spellings}
-    inferred = Inferred(distinct_classes(labels, by_model.values(), plan.head), source.labels_from(ledger))
+    inferred = Inferred(distinct_classes(labels, by_model.values(), plan.heads), source.labels_from(ledger))
     if run.is_guessing and inferred != plan.inferred:
         is_of_labels = inferred.labels_from != plan.inferred.labels_from
         what = "where the labels begin" if is_of_labels else "which spellings are classes of their own"
@@ -70,40 +71,40 @@ def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary
     }:
         if period in summary.calendar:
             require_grain(period, "hour", plan.timing)
-    warn_of_spellings(labels, by_model.values(), plan.head)
+    warn_of_spellings(labels, by_model.values(), plan.heads)
     _limit_groups(run.engine, ledger, summary.calendar, plan)
     return replace(summary, gaps=ledger.gaps(summary.calendar, plan))
 
 
-def _review_models(run: Transaction, head: Head, summary: InputSummary, ledger: Ledger) -> None:
-    if head.model_column:
-        _require_named_models(run, head, {*(head.paired_models or rows_by_subject(ledger.stats, MODEL))})
-    for model in head.shadow_models:
-        scored, rows = summary.rows_by_model[model], (head.paired_models or {}).get(model, 0)
-        if scored < rows and model not in head.unpaired:
+def _review_models(run: Transaction, heads: Heads, summary: InputSummary, ledger: Ledger) -> None:
+    if heads.model_column:
+        _require_named_models(run, heads, {*(heads.paired_models or rows_by_subject(ledger.stats, MODEL))})
+    for model in heads.shadow_models:
+        scored, rows = summary.rows_by_model[model], (heads.paired_models or {}).get(model, 0)
+        if scored < rows and model not in heads.unpaired:
             warn(
                 "%s of the %s rows of %s are paired. The others have no score, or no row of %s with their id",
-                *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(head.first_model)),
+                *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(heads.first_model)),
             )
         elif not scored:
             warn("%s has scored no row", quoted(model))
 
 
-def _require_named_models(run: Transaction, head: Head, found: set[str]) -> None:
+def _require_named_models(run: Transaction, heads: Heads, found: set[str]) -> None:
     """A name that an earlier run has accepted is no misspelling, but a model that has been retired."""
     earlier = (Plan.of_json(row["settings"]) for row in run.earlier.values())
     accepted = {
         model
         for plan in earlier
-        if plan.head.model_column == head.model_column
-        for model in plan.head.named_models
+        if plan.heads.model_column == heads.model_column
+        for model in plan.heads.named_models
     }
-    for model, name in head.named_models.items():
+    for model, name in heads.named_models.items():
         if model not in found | accepted:
             advice = alternatives(model, sorted(found))
             raise SettingsError(
                 f"`{name}` names the model {quoted(model)}, and column "
-                f"{quoted(head.model_column or '')} has no such value.{advice}"
+                f"{quoted(heads.model_column or '')} has no such value.{advice}"
             )
 
 

@@ -26,7 +26,8 @@ from binmetrics_spark.errors import (
     warn,
 )
 from binmetrics_spark.filesystems.paths import StoragePath, as_output_error, locate
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.store.cache import Cache, FolderCache, ResultFile, reuse_files
 from binmetrics_spark.store.commits import RunRow, heartbeat, newest_runs, require_live, write_commit
@@ -236,7 +237,7 @@ class FolderTransaction(Transaction):
 
     def commit(self, plan: Plan, ledger: Ledger | None = None, **columns: Any) -> Run:
         if self.job in SCANS and (earlier := self.earlier.get(self.job)):
-            _warn_of_hiding(earlier, plan.head)
+            _warn_of_hiding(earlier, plan.heads)
         if not plan.settings.keep_runs:
             with suppress(OutputError):  # as when another run is removing them
                 warn_of_old_runs(self.output, self.job)
@@ -296,12 +297,12 @@ def _after_commit(run: RunFolders, name: str, database: "Database | None", setti
         warn("old runs were not removed: %s", error)
 
 
-def _warn_of_hiding(earlier: RunRow, head: Head) -> None:
+def _warn_of_hiding(earlier: RunRow, heads: Heads) -> None:
     before = Plan.of_json(earlier["settings"])
-    if (before.head.label or "").casefold() != (head.label or "").casefold():
-        what = f"the label {quoted(before.head.label)}" if before.head.label else "rows without labels"
+    if (before.heads.label or "").casefold() != (heads.label or "").casefold():
+        what = f"the label {quoted(before.heads.label)}" if before.heads.label else "rows without labels"
     elif left := [
-        name for name in before.head.models if name.casefold() not in map(str.casefold, head.models)
+        name for name in before.heads.models if name.casefold() not in map(str.casefold, heads.models)
     ]:
         what = some(map(quoted, left))
     else:

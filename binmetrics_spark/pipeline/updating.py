@@ -13,9 +13,10 @@ from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.scan_stats import MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
 from binmetrics_spark.diagnosis.profile import IdCheck
 from binmetrics_spark.errors import DamagedCountsError, OutputError, counted, log, some, warn
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
 from binmetrics_spark.pipeline.transaction import Run, Transaction
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
@@ -100,7 +101,7 @@ def shown_part(ledger: Ledger, plan: Plan) -> Ledger:
         for entry in ledger.entries
         if not entry.set_aside and may_be_in_range(entry.folder, plan.timing)
     )
-    shown = (_without_faults(entry.shown, plan.head) if entry.expired else entry.shown for entry in entries)
+    shown = (_without_faults(entry.shown, plan.heads) if entry.expired else entry.shown for entry in entries)
     return replace(ledger, entries=sorted(shown, key=lambda entry: entry.partition))
 
 
@@ -145,7 +146,7 @@ def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry]
 
 def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
     changed = stored.signature.changes(wanted.signature)
-    if changed == ["threshold"] and _has_same_thresholds(stored, wanted.signature.plan.head):
+    if changed == ["threshold"] and _has_same_thresholds(stored, wanted.signature.plan.heads):
         changed = []
     reasons = {
         f"because these settings changed: {some(changed)}": changed,
@@ -157,9 +158,9 @@ def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def _has_same_thresholds(stored: Entry, now: Head) -> bool:
+def _has_same_thresholds(stored: Entry, now: Heads) -> bool:
     """One model's new threshold leaves the days without that model alone."""
-    then = stored.signature.plan.head
+    then = stored.signature.plan.heads
     models = filter(now.has_scores, rows_by_subject(stored.stats, MODEL) if now.is_long else now.score)
     return then.most_thresholds == now.most_thresholds and all(
         then.thresholds_of(model) == now.thresholds_of(model) for model in models
@@ -186,11 +187,11 @@ def _with_fresh_counts(
     return entries | {entry.partition: entry for entry in relabelled.entries}
 
 
-def _without_faults(entry: Entry, head: Head) -> Entry:
+def _without_faults(entry: Entry, heads: Heads) -> Entry:
     """Nobody can mend the rows of history. Its decisions count only if they are of tonight's column."""
     then = entry.signature.plan
     dropped = {*Status.__members__, NO_AMOUNT}
-    dropped |= {"prediction"} if then.head.prediction != head.prediction else set()
+    dropped |= {"prediction"} if then.heads.prediction != heads.prediction else set()
     return replace(entry, stats={key: rows for key, rows in entry.stats.items() if key.kind not in dropped})
 
 
@@ -209,7 +210,7 @@ def _tell_of_gaps(shown: Ledger, last: Collection[Entry], plan: Plan) -> None:
     def lacking(entries: Collection[Entry]) -> set[str]:
         found = {"hour"} if "hour" in plan.timing.grain and not all(one.hourly for one in entries) else set()
         for then in (signature.plan for signature in {entry.signature for entry in entries}):
-            found |= lacking_models(then.head, plan.head)
+            found |= lacking_models(then.heads, plan.heads)
             found |= {*map(",".join, lacking_slicings(then.segmenting, plan.segmenting))}
         return found
 

@@ -103,7 +103,7 @@ def is_provisional(row: Row) -> bool:
 def provisional_coverage(view: View) -> dict[tuple[str, str], float]:
     """(model, segment) -> the share of its rows that have a label, where its totals are provisional."""
     rows = view.rows("class_balance", ["model", "segment", "label_coverage", "provisional"], grain=ALL)
-    waiting = (row for row in rows if row["provisional"] and view.head.has_labels)
+    waiting = (row for row in rows if row["provisional"] and view.heads.has_labels)
     return {(row["model"], row["segment"]): row["label_coverage"] for row in waiting}
 
 
@@ -138,5 +138,5 @@ def _agreements_of(view: View, compared: Row) -> Iterator[bool]:
         if (balance["positives"] or 0) + (balance["negatives"] or 0) == compared["rows"]:
             yield bool(ends) and min(ends) - _SAME_VALUE <= value <= max(ends) + _SAME_VALUE
         # A model that scored more rows than the other was compared on only some of them.
-        elif not any(map(view.head.has_own_rows, values)):
+        elif not any(map(view.heads.has_own_rows, values)):
             yield False

@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 
 def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
     """By segment: the strongest first, and those that stand out before all others."""
-    if not (view.settings.segment and view.head.has_labels):
+    if not (view.settings.segment and view.heads.has_labels):
         return {model: {} for model in view.models}
     totals = {model: _totals(view, model) for model in view.models}
     metrics = view.rows("metrics", grain=ALL, metric={name for total in totals.values() for name in total})
@@ -51,7 +51,7 @@ def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
     for row in view.rows("calibration", grain=ALL, segment=empty):
         balances[row["model"]][row["segment"]]["expected"] += row["count"] * (row["mean_score"] or 0)
     for row in view.rows(
-        "metrics", grain=ALL, metric="positive_rate", segment=empty if view.head.unit else ()
+        "metrics", grain=ALL, metric="positive_rate", segment=empty if view.heads.unit else ()
     ):
         balances[row["model"]][row["segment"]]["rate"] = row
 
@@ -149,12 +149,12 @@ def _of_calibration(
         balance = balances[row["segment"]]
         rate, value = balance["positive_rate"], row["value"]
         measured = balance.get("rate", row)  # the row whose interval shows the noise
-        if view.head.unit and measured["ci_upper"] is None:
+        if view.heads.unit and measured["ci_upper"] is None:
             continue
         if rate == 0 and balance["expected"] > 0:
             value, mean_score = math.inf, balance["expected"] / balance["negative_weight"]
             size = balance["negative_weight"] / _positive_weight(view, balance, balances[ALL])
-            if view.head.unit:  # Wilson's formula for a rate of 0, backwards
+            if view.heads.unit:  # Wilson's formula for a rate of 0, backwards
                 size = min(size, _critical(view, measured) ** 2 * (1 / measured["ci_upper"] - 1))
         elif value is not None:
             mean_score, size = value * rate, _effective_rows(view, row, rate)

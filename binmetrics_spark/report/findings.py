@@ -177,7 +177,7 @@ def _standing_out(view: View) -> Iterator[Finding]:
 
 def weak_spots(view: View) -> list[Row]:
     """Every model's first, then every model's second."""
-    order = {model: place for place, model in enumerate(view.plan_of("diagnose").head.scored_models)}
+    order = {model: place for place, model in enumerate(view.plan_of("diagnose").heads.scored_models)}
     rows = view.totals("weak_spots")
     return sorted(rows, key=lambda row: (row["rank"], order.get(row["model"], 0), row["model"]))
 
@@ -226,7 +226,7 @@ def range_beyond_probabilities(view: View, model: str) -> str:
 
 def _threshold_warning(view: View, model: str) -> str | None:
     scores = range_beyond_probabilities(view, model)
-    if not scores or view.head.thresholds_of(model) != Settings.threshold:
+    if not scores or view.heads.thresholds_of(model) != Settings.threshold:
         return None
     return (
         f"the scores run {scores}, so they are not probabilities, and the default threshold of 0.5 may mean "
@@ -236,7 +236,7 @@ def _threshold_warning(view: View, model: str) -> str | None:
 
 def _auc_warning(view: View, model: str) -> str | None:
     auc = view.metric(model, "roc_auc")
-    if not auc or not view.head.has_labels:
+    if not auc or not view.heads.has_labels:
         return None
     value, lower, upper = auc["value"], auc["ci_lower"], auc["ci_upper"]
     if value is None:
@@ -250,7 +250,7 @@ def _auc_warning(view: View, model: str) -> str | None:
     if auc["note"] == UNITS_PREDATED:
         return None  # the figure itself says so, and the periods have theirs
     if not has_interval:
-        things = "units" if view.head.unit else "rows"
+        things = "units" if view.heads.unit else "rows"
         return f"AUC cannot be told from 0.5: there are too few {things} for an interval."
     if lower <= _CHANCE:
         return f"AUC cannot be told from 0.5, which is guessing ({_auc_text(view, auc)})."
@@ -310,7 +310,7 @@ def _not_tested(view: View, alerts: Alerts) -> str:
         where = f" in {some(map(wording.segment_title, segments), _MOST_NAMES)}" * (not is_total)
         why = f" ({Reason[reason.upper()].value.removeprefix('not tested: ')})" if reason else ""
         parts.append(some(map(signal_title, signals)) + whose + where + why)
-    parts += ["all that needs labels"] * (not plan.head.has_labels)
+    parts += ["all that needs labels"] * (not plan.heads.has_labels)
     parts += ["whether newer rows are late (set `expect_within`)"] * (not plan.settings.expect_within)
     return f" Not tested: {'; '.join(parts)}." if parts else ""
 

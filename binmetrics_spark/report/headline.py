@@ -78,7 +78,7 @@ def scope(view: View) -> str:
     of_models = f" of {counted(len(balances), 'model')}" if view.settings.model_column else ""
     parts = [counted(total("rows"), "row") + of_models]
     if labelled := total("positive_weight") + total("negative_weight"):
-        weighted = " by weight" if view.head.is_weighted else ""
+        weighted = " by weight" if view.heads.is_weighted else ""
         share = percent(total("positive_weight") / labelled)
         parts.append(f"{total('positives'):,} positive ({share}{weighted})")
     parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "invalid") if total(kind)]
@@ -93,7 +93,7 @@ def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
         shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
         yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
     absent = "has no calibration, log loss or Brier score: they need probabilities,"
-    for model in view.scored_models if view.head.has_labels else ():
+    for model in view.scored_models if view.heads.has_labels else ():
         if scores := range_beyond_probabilities(view, model):
             yield f"{model} {absent} and its scores run {scores}."
         elif settings.lower_is_positive:
@@ -151,9 +151,9 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
     threshold = next((all_digits(row["threshold"]) for row in rows if row["threshold"] is not None), "")
     shown = list(filter(view.is_shown, view.totals("confusion", model)))
     matrix = class_matrix(view.totals("class_confusion", model), most_classes) or binary_matrix(shown)
-    meaning = "holds logged decisions" if view.head.column_of(model) == view.settings.prediction else ""
+    meaning = "holds logged decisions" if view.heads.column_of(model) == view.settings.prediction else ""
     meaning = auc_meaning(view, model) or meaning
-    if view.head.has_own_rows(model):
+    if view.heads.has_own_rows(model):
         (balance,) = view.totals("class_balance", model)
         meaning = f"{meaning or 'is judged'} on its {counted(balance['rows'], 'row')}"
     return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)

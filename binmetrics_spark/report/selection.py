@@ -29,7 +29,7 @@ def model_meant(model: object, plan: Plan) -> str | None:
     """By default the first. Among the values of `model_column` none is first."""
     if model is None and plan.settings.model_column:
         return None
-    return str(plan.head.first_model if model in (None, "") else model)
+    return str(plan.heads.first_model if model in (None, "") else model)
 
 
 def segment_meant(segment: object, plan: Plan) -> str:

@@ -72,7 +72,7 @@ def pairing_sentences(view: View) -> Iterator[tuple[Literal["paired", "unpaired"
 
 def compared_at(view: View, row: Row) -> str:
     """A row's threshold is the challenger's, and the baseline's may be another."""
-    own, other = map(view.plan_of("compare").head.thresholds_of, (row["model"], row["baseline"]))
+    own, other = map(view.plan_of("compare").heads.thresholds_of, (row["model"], row["baseline"]))
     against = other[min(own.index(row["threshold"]), len(other) - 1)]
     return all_digits(row["threshold"]) + (
         f" against {all_digits(against)}" if against != row["threshold"] else ""
@@ -81,10 +81,10 @@ def compared_at(view: View, row: Row) -> str:
 
 def _total_differences(view: View) -> list[Row]:
     """Those at one threshold or at none, AUC first."""
-    head = view.plan_of("compare").head
+    heads = view.plan_of("compare").heads
 
     def shown(model: str) -> float:
-        known = head.thresholds_of(model)
+        known = heads.thresholds_of(model)
         return view.threshold_of(model) if view.threshold_of(model) in known else most_usual(known)
 
     rows = [row for row in view.totals("comparison") if row["threshold"] in (None, shown(row["model"]))]

@@ -14,8 +14,9 @@ from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.counts.periods import GRAINS, period_order
 from binmetrics_spark.errors import InputError
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.threshold import most_usual
-from binmetrics_spark.plan import Head, Plan
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.tables.reading import Tables
@@ -63,8 +64,8 @@ class View:
         return self.plan.settings
 
     @property
-    def head(self) -> Head:
-        return self.plan.head
+    def heads(self) -> Heads:
+        return self.plan.heads
 
     @property
     def level(self) -> str:
@@ -76,7 +77,7 @@ class View:
         """The evaluated models as the user named them. Of `model_column`, those in use come first."""
         found = {row["model"] for row in self.totals("class_balance")}
         if not self.settings.model_column:
-            return list(dict.fromkeys([*filter(found.__contains__, self.head.models), *sorted(found)]))
+            return list(dict.fromkeys([*filter(found.__contains__, self.heads.models), *sorted(found)]))
         grain, latest = self.finest_grain, dict[str, tuple[int, int]]()
         age = {period: at for at, period in enumerate(reversed(self.finest_periods("class_balance")))}
         for row in self.rows(
@@ -100,7 +101,7 @@ class View:
 
     def threshold_of(self, model: str) -> float:
         """The one that is shown: the one that a monitor watched, so that its bands fit, or the most usual."""
-        own = self.head.thresholds_of(model)
+        own = self.heads.thresholds_of(model)
         return self._watched[model] if self._watched.get(model) in own else most_usual(own)
 
     def is_shown(self, row: Row) -> bool:
@@ -111,7 +112,7 @@ class View:
 
     @property
     def scored_models(self) -> list[str]:
-        return list(filter(self.head.has_scores, self.models))
+        return list(filter(self.heads.has_scores, self.models))
 
     def totals(self, name: str, model: str | None = None) -> list[Row]:
         """The rows for all segments and periods together."""

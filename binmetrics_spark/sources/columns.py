@@ -115,9 +115,9 @@ def with_calendar_parts(plan: Plan, names: Iterable[str]) -> Plan:
 
 def fitted(plan: Plan, paths: Collection[Path]) -> Plan:
     """The plan, with what its settings leave open decided by the input's columns."""
-    if plan.head.prediction and plan.head.score == Settings.score and not find("score", paths, "the input"):
+    if plan.heads.prediction and plan.heads.score == Settings.score and not find("score", paths, "the input"):
         plan = plan.changed(score=())
-    if plan.head.model_column and plan.head.score and plan.head.prediction:
+    if plan.heads.model_column and plan.heads.score and plan.heads.prediction:
         raise SettingsError(
             "`model_column` takes a `score` or a `prediction`, not both. Set one of them to ''"
         )

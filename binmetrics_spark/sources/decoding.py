@@ -16,7 +16,8 @@ from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import FeatureValues, ModelRows, Rows, Status, Statuses, Weights, oriented
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.plan import Head, Limits, Plan
+from binmetrics_spark.heads import Heads
+from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.values import (
     bands_of,
@@ -36,18 +37,18 @@ Text = TypeVar("Text", bound=str | None)
 
 
 def decode(batch: Batch, plan: Plan) -> Rows:
-    head, limits, joined = plan.head, plan.limits, batch.joined
-    rule = LabelRule.of(head)
-    written = joined.label if joined else spellings_of(batch, head.label, limits)
+    heads, limits, joined = plan.heads, plan.limits, batch.joined
+    rule = LabelRule.of(heads)
+    written = joined.label if joined else spellings_of(batch, heads.label, limits)
     label = written if joined else written.map(rule.name)
     status = label.expand(rule.status, np.int8)
-    weights = _weights(batch, head.weight, head.weight_kind, status) if head.weight else None
-    if head.negatives_kept < 1:
-        weights = _with_unlogged_negatives(label, rule, head.negatives_kept, weights)
-    of_row = models_in(batch, plan) if head.is_long else None
-    models = {name: _scored(batch, head, name, label, status, of_row) for name in head.scored_models}
-    if head.prediction:
-        models[head.prediction] = _decided(spellings_of(batch, head.prediction, limits), rule, status)
+    weights = _weights(batch, heads.weight, heads.weight_kind, status) if heads.weight else None
+    if heads.negatives_kept < 1:
+        weights = _with_unlogged_negatives(label, rule, heads.negatives_kept, weights)
+    of_row = models_in(batch, plan) if heads.is_long else None
+    models = {name: _scored(batch, heads, name, label, status, of_row) for name in heads.scored_models}
+    if heads.prediction:
+        models[heads.prediction] = _decided(spellings_of(batch, heads.prediction, limits), rule, status)
     rows = Rows(
         batch.file,
         batch.partition,
@@ -56,16 +57,16 @@ def decode(batch: Batch, plan: Plan) -> Rows:
         or [Categorical.constant(ALL, len(batch))],
         label,
         weights,
-        models or {head.first_model: ModelRows(status)},
-        _members(batch, head.group) if head.group and "group" not in plan.unread else None,
+        models or {heads.first_model: ModelRows(status)},
+        _members(batch, heads.group) if heads.group and "group" not in plan.unread else None,
         of_row,
-        _amounts(batch, head.amount) if head.amount and "amount" not in plan.unread else None,
-        written if spellings_matter(head) and not joined else None,
+        _amounts(batch, heads.amount) if heads.amount and "amount" not in plan.unread else None,
+        written if spellings_matter(heads) and not joined else None,
         joined and joined.arrivals,
-        _units(batch, head.unit or "") if plan.reads_units else None,
+        _units(batch, heads.unit or "") if plan.reads_units else None,
         {name: feature_in(batch, name, limits) for name in plan.features},
     )
-    return without_unscored(rows, head.shadow_models)
+    return without_unscored(rows, heads.shadow_models)
 
 
 def periods_in(batch: Batch, plan: Plan) -> Categorical[str]:
@@ -86,7 +87,7 @@ def periods_in(batch: Batch, plan: Plan) -> Categorical[str]:
 
 
 def classes_of(batch: Batch, name: str | None, plan: Plan) -> Categorical[str | None]:
-    return spellings_of(batch, name, plan.limits).map(LabelRule.of(plan.head).name)
+    return spellings_of(batch, name, plan.limits).map(LabelRule.of(plan.heads).name)
 
 
 def spellings_of(batch: Batch, name: str | None, limits: Limits) -> Categorical[str | None]:
@@ -96,7 +97,7 @@ def spellings_of(batch: Batch, name: str | None, limits: Limits) -> Categorical[
 
 
 def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
-    name = plan.head.model_column or ""
+    name = plan.heads.model_column or ""
     models = _within("max_models", name, _texts(batch, name, plan.limits), plan.limits)
     return models.map(lambda text: text or NULL)
 
@@ -110,26 +111,26 @@ def feature_in(batch: Batch, name: str, limits: Limits) -> FeatureValues:
 
 def _scored(
     batch: Batch,
-    head: Head,
+    heads: Heads,
     model: str,
     label: Categorical[str | None],
     status: Statuses,
     of_row: Categorical[str] | None,
 ) -> ModelRows:
-    with batch.reading(name := head.score_column(model)):
+    with batch.reading(name := heads.score_column(model)):
         # The join has replaced the values of a table of positives with two of its own.
-        column = positive_element(batch.array(name), head, None if head.positives_only else label)
+        column = positive_element(batch.array(name), heads, None if heads.positives_only else label)
         scores, precision = numbers_of(column)
     if not (is_finite := np.isfinite(scores)).all():
         faults = [nulls_of(column), np.isnan(scores), ~is_finite]
         reasons = np.select(faults, [Status.NULL_SCORE, Status.NAN_SCORE, Status.INFINITE_SCORE])
         status, scores = np.maximum(status, reasons.astype(np.int8)), np.where(is_finite, scores, 0)
     models = of_row or Categorical.constant(model, len(batch))
-    return ModelRows(status, oriented(scores, head), models.map(partial(_thresholds, head, precision)))
+    return ModelRows(status, oriented(scores, heads), models.map(partial(_thresholds, heads, precision)))
 
 
-def _thresholds(head: Head, precision: type[np.floating], model: str) -> tuple[float, ...]:
-    return tuple(oriented(rounded_to(precision, head.padded_thresholds(model)), head).tolist())
+def _thresholds(heads: Heads, precision: type[np.floating], model: str) -> tuple[float, ...]:
+    return tuple(oriented(rounded_to(precision, heads.padded_thresholds(model)), heads).tolist())
 
 
 def _decided(spellings: Categorical[str | None], rule: LabelRule, status: Statuses) -> ModelRows:

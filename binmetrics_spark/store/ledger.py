@@ -237,7 +237,7 @@ class Ledger:
         gaps = Gaps()
         for entry in self.history:
             periods = {at for base in entry.periods for at in calendar.get(base, ())}
-            for model in lacking_models(entry.signature.plan.head, plan.head):
+            for model in lacking_models(entry.signature.plan.heads, plan.heads):
                 gaps.by_model.setdefault(model, set()).update(periods)
             for slicing in lacking_slicings(entry.signature.plan.segmenting, plan.segmenting):
                 gaps.by_slicing.setdefault(tuple(dict.fromkeys(slicing)), set()).update(periods)

@@ -25,12 +25,12 @@ class Signature:
     def of(cls, plan: Plan, places: Iterable[str] = ()) -> Self:
         """`places` are the absolute paths of the input."""
         values = {name: getattr(plan.settings, name) for name in _SHAPING}
-        rule = LabelRule.of(replace(plan.head, distinct_classes=()))
+        rule = LabelRule.of(replace(plan.heads, distinct_classes=()))
         for name in ("positive", "negative"):
             values[name] = sorted(text or "" for text in getattr(rule, name))
         values |= {
             "where": plan.reading.condition,
-            "baseline": plan.head.baseline if plan.head.shadow_models else None,
+            "baseline": plan.heads.baseline if plan.heads.shadow_models else None,
             "inputs": [name for name in (input_name(plan.settings), ", ".join(sorted(places))) if name],
         }
         return cls(json.dumps(values, default=_literal_as_json))
@@ -57,15 +57,15 @@ class Signature:
         then = self.values
         if (
             then["score_element"] is None
-            and now.plan.head.score_element == LabelRule.of(now.plan.head).element
+            and now.plan.heads.score_element == LabelRule.of(now.plan.heads).element
         ):
-            then = then | {"score_element": now.plan.head.score_element}  # naming the guess changes nothing
+            then = then | {"score_element": now.plan.heads.score_element}  # naming the guess changes nothing
         return [name for name in _SHAPING if then[name] != now.values[name]]
 
     def conflicts(self, now: "Signature", across_inputs: bool) -> list[str]:
         """The changes that make its counts answer another question, so that the two cannot be added."""
         found = [name for name in self.changes(now) if FIELDS[name].metadata["counts"] == Counted.SET_ASIDE]
-        if not found and lacking_models(self.plan.head, now.plan.head) == {*now.plan.head.models}:
+        if not found and lacking_models(self.plan.heads, now.plan.heads) == {*now.plan.heads.models}:
             found = [name for name in self.changes(now) if name in ("score", "prediction")]
         is_same_input = across_inputs or {*self.values["inputs"]} & {*now.values["inputs"]}
         return found if is_same_input else [*found, "input"]
@@ -82,11 +82,11 @@ def reading_of(plan: Plan) -> str:
 
     It is empty, as in counts of format version 2, only for settings with which that version read them right.
     """
-    rule = LabelRule.of(plan.head)
-    guesses = plan.head.score_element is None and bool(plan.head.score and (rule.positive or rule.negative))
-    types = sorted(pair for pair in plan.reading.column_types.items() if pair[0] not in plan.head.score)
+    rule = LabelRule.of(plan.heads)
+    guesses = plan.heads.score_element is None and bool(plan.heads.score and (rule.positive or rule.negative))
+    types = sorted(pair for pair in plan.reading.column_types.items() if pair[0] not in plan.heads.score)
     if not (
-        plan.settings.where or spellings_matter(plan.head) or plan.joining.joins_labels or guesses or types
+        plan.settings.where or spellings_matter(plan.heads) or plan.joining.joins_labels or guesses or types
     ):
         return ""
     classes = (sorted(filter(None, names)) for names in (rule.distinct, rule.positive, rule.negative))

@@ -88,7 +88,7 @@ def read_state_files(
             sums[name] = np.full((len(counts), *shapes[name]), 0.0 if name in owner.sums else np.nan)
         if owner.is_expired:
             sums["expired_rows"] = sums["rows"][:, :FIRST_INVALID]
-        has_buckets = units_name(plan.head) in shapes.keys() & (owner.sums | counts.sums.keys())
+        has_buckets = units_name(plan.heads) in shapes.keys() & (owner.sums | counts.sums.keys())
         return replace(counts, sums=sums, buckets=counts.buckets if has_buckets else None)
 
     def of_owners(state_file: StateFile, owners: _Owners) -> Counts[Cell]:

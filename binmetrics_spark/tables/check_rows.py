@@ -11,8 +11,8 @@ from typing import Any
 from binmetrics_spark.counts.groups import ALL, NULL, Group
 from binmetrics_spark.counts.periods import Calendar, period_order
 from binmetrics_spark.errors import quoted, some
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.checks import Check
-from binmetrics_spark.plan import Head
 from binmetrics_spark.spelling import all_digits
 from binmetrics_spark.tables.metric_rows import FROM_HISTOGRAM, INEXACT_EXPIRED, NOT_COVERED
 
@@ -41,7 +41,7 @@ def apply_check(
     rows: Sequence[Record],
     periods: Sequence[tuple[str, str]],
     absence: str,
-    head: Head,
+    heads: Heads,
     large: Container[Group] | None = None,
 ) -> Iterator[tuple[Group, Record]]:
     """`rows` are the metric's, for these periods and for all together. `absence` says why one has none.
@@ -53,7 +53,7 @@ def apply_check(
         is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
         if is_wanted and check.covers(row["segment"], row.get("column")):
             found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
-    any_model = check.model or (ALL if head.is_long else head.first_model)
+    any_model = check.model or (ALL if heads.is_long else heads.first_model)
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
     checked = {group[1:] for group in found}
     groups = [Group(*pair, *period) for pair, period in product(series, periods or [(ALL, NULL)])]
@@ -63,7 +63,7 @@ def apply_check(
             groups, found = [Group(any_model, check.segment, *periods[-1])], {}
             absence, checked = f"no group has {check.floor.column} >= {check.floor.least}", set()
     for group in groups:
-        if head.has_own_rows(group.model) and group not in found and group[1:] in checked:
+        if heads.has_own_rows(group.model) and group not in found and group[1:] in checked:
             continue
         for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
             yield group, _outcome(check, group, row)

@@ -35,13 +35,13 @@ class Compared(NamedTuple):
     def of(groups: list[Group], sides: Sequence[Jackknife]) -> "Compared":
         """Of one challenger. The sides are its own and the baseline's."""
         model, baseline = (side.m for side in sides)
-        found = differences(sides[0], sides[1], groups[0].model not in model.head.unpaired)
+        found = differences(sides[0], sides[1], groups[0].model not in model.heads.unpaired)
         sums = {
             "differences": np.stack([np.stack(np.broadcast_arrays(*each), axis=1) for each in found], axis=1),
             "rows": np.stack([side.m.counts.labelled_rows for side in sides], axis=1),
             "are_probabilities": 1.0 * (model.are_probabilities & baseline.are_probabilities),
         }
-        designs = (side.design(METRICS["roc_auc"]) if model.head.unit else Design() for side in sides)
+        designs = (side.design(METRICS["roc_auc"]) if model.heads.unit else Design() for side in sides)
         of_model, of_baseline = (design.critical(model.measuring.confidence) for design in designs)
         new, old = model.counts.labelled, baseline.counts.labelled
         dominance = [
@@ -62,19 +62,19 @@ class Compared(NamedTuple):
 def comparison_table(compared: Compared, plan: Plan) -> Iterator[TablePart]:
     """It has all segments of each of its periods."""
     groups = compared.sums.keys
-    for model in plan.head.scored_models[1:]:
+    for model in plan.heads.scored_models[1:]:
         if rows := [row for row, group in enumerate(groups) if group.model == model]:
             yield from _of_model(compared.take(sorted(rows, key=groups.__getitem__)), plan)
 
 
 def _of_model(compared: Compared, plan: Plan) -> Iterator[TablePart]:
-    sums, head, confidence = compared.sums.sums, plan.head, plan.measuring.confidence
+    sums, heads, confidence = compared.sums.sums, plan.heads, plan.measuring.confidence
     groups, model = compared.sums.keys, compared.sums.keys[0].model
-    keys, families, thresholds = Keys(groups), _families(groups), head.thresholds_of(model)
-    is_paired = model not in head.unpaired
+    keys, families, thresholds = Keys(groups), _families(groups), heads.thresholds_of(model)
+    is_paired = model not in heads.unpaired
     for at, (name, place) in enumerate(tests_of(len(thresholds))):
         if (metric := METRICS["calibration_ratio" if name == DISTANCE else name]).absence(
-            head, plan.measuring
+            heads, plan.measuring
         ):
             continue
         found = Difference(*sums["differences"][:, at].T)
@@ -88,7 +88,7 @@ def _of_model(compared: Compared, plan: Plan) -> Iterator[TablePart]:
         yield keys.part(
             "comparison",
             np.arange(len(groups)),
-            baseline=pa.repeat(head.first_model, len(groups)),
+            baseline=pa.repeat(heads.first_model, len(groups)),
             metric=pa.repeat(name, len(groups)),
             threshold=np.full(len(groups), np.nan if place is None else thresholds[place]),
             rows=sums["rows"][:, : 1 if is_paired else 2].sum(axis=1).astype(np.int64),

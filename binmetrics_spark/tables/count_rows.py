@@ -13,11 +13,11 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.rows import Status, oriented
 from binmetrics_spark.counts.state import AGE_BINS, ClassPairs, add_pairs
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.balance import is_provisional, label_coverage
 from binmetrics_spark.metrics.classes import FIGURES
 from binmetrics_spark.metrics.curve import Curve, thinned
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.metric_rows import thresholds_of_model
 
@@ -71,7 +71,7 @@ def label_arrivals_table(
 
 
 def confusion_table(inputs: MetricInput, keys: Keys, model: str) -> TablePart:
-    thresholds, groups = thresholds_of_model(model, inputs.head), len(inputs.counts)
+    thresholds, groups = thresholds_of_model(model, inputs.heads), len(inputs.counts)
     cells = {name: values[:, : len(thresholds)] for name, values in vars(inputs.confusion).items()}
     group_of_row = np.repeat(np.arange(groups), len(thresholds))
     return keys.part("confusion", group_of_row, threshold=np.tile(thresholds, groups), **cells)
@@ -79,7 +79,7 @@ def confusion_table(inputs: MetricInput, keys: Keys, model: str) -> TablePart:
 
 def class_confusion_table(inputs: MetricInput, keys: Keys) -> TablePart:
     """Only the pairs that occur."""
-    rule = LabelRule.of(inputs.head)
+    rule = LabelRule.of(inputs.heads)
     has_two_negatives = inputs.is_binary and rule.status("0") == rule.status("-1") == Status.NEGATIVE
     per_group = [
         sorted((_with_one_negative(pairs) if has_two_negatives else pairs).items())
@@ -116,14 +116,14 @@ def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
     return keys.part(
         "score_distribution",
         ranges.group_of_bin,
-        **score_ranges(ranges, inputs.head),
+        **score_ranges(ranges, inputs.heads),
         positives=ranges.sum("positives"),
         negatives=ranges.sums.get("labelled_negatives", ranges.sum("negatives")),
         unlabelled=ranges.sums.get("unlabelled", np.zeros(len(ranges.low))),
     )
 
 
-def score_ranges(bins: Histograms, head: Head) -> dict[str, Floats]:
+def score_ranges(bins: Histograms, heads: Heads) -> dict[str, Floats]:
     """The ends of each bin, in the user's scale."""
-    low, high = np.sort(oriented(np.stack([bins.low, bins.high]), head), axis=0)
+    low, high = np.sort(oriented(np.stack([bins.low, bins.high]), heads), axis=0)
     return {"score_min": low, "score_max": high}

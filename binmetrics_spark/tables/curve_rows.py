@@ -7,6 +7,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats, Ints, ratio
 from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.rows import oriented
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.curve import (
     CALIBRATION_QUANTILES,
     GAINS_QUANTILES,
@@ -15,7 +16,6 @@ from binmetrics_spark.metrics.curve import (
     thinned,
 )
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart
 from binmetrics_spark.tables.count_rows import score_ranges
 
@@ -30,10 +30,10 @@ class _Points(NamedTuple):
     share: Floats
 
     @classmethod
-    def of(cls, curve: Curve, groups: Ints, points: Ints, head: Head) -> Self:
+    def of(cls, curve: Curve, groups: Ints, points: Ints, heads: Heads) -> Self:
         tp, fp = curve.tp[groups, points], curve.fp[groups, points]
         positives, negatives = curve.all_positives[groups, 0], curve.all_negatives[groups, 0]
-        threshold = oriented(curve.histograms.low.take(curve.bins_at(groups, points)), head)
+        threshold = oriented(curve.histograms.low.take(curve.bins_at(groups, points)), heads)
         return cls(threshold, tp, fp, ratio(tp, positives), ratio(tp + fp, positives + negatives))
 
     @property
@@ -44,7 +44,7 @@ class _Points(NamedTuple):
 def curves_table(inputs: MetricInput, keys: Keys) -> TablePart:
     curve = inputs.curve
     groups, points = curve.where(thinned(curve, inputs.measuring.curve_points))
-    at = _Points.of(curve, groups, points, inputs.head)
+    at = _Points.of(curve, groups, points, inputs.heads)
     return keys.part(
         "curves",
         groups,
@@ -64,7 +64,7 @@ def gains_table(inputs: MetricInput, keys: Keys) -> TablePart:
     groups = np.flatnonzero(curve.is_real[:, 0])
     points = first_reaching(curve, GAINS_QUANTILES)[groups].ravel()
     quantiles, groups = np.tile(GAINS_QUANTILES, len(groups)), np.repeat(groups, len(GAINS_QUANTILES))
-    at = _Points.of(curve, groups, points, inputs.head)
+    at = _Points.of(curve, groups, points, inputs.heads)
     return keys.part(
         "gains",
         groups,
@@ -84,15 +84,15 @@ def calibration_table(inputs: MetricInput, keys: Keys) -> TablePart:
     np.put_along_axis(cuts, first_reaching(curve, CALIBRATION_QUANTILES), True, axis=1)
     bins = curve.keeping(cuts)
     group, count = bins.group_of_bin, bins.sum("positives") + bins.sum("negatives")
-    head, place = inputs.head, np.arange(len(group)) - bins.offsets[group]
-    ends = (corrected(end, head) for end in (bins.low, bins.high))
+    heads, place = inputs.heads, np.arange(len(group)) - bins.offsets[group]
+    ends = (corrected(end, heads) for end in (bins.low, bins.high))
     return keys.part(
         "calibration",
         group,
-        bin=bins.sizes[group] - place if head.lower_is_positive else place + 1,
-        **score_ranges(bins, head),
+        bin=bins.sizes[group] - place if heads.lower_is_positive else place + 1,
+        **score_ranges(bins, heads),
         count=count,
         positives=bins.sum("positives"),
-        mean_score=oriented(np.clip(ratio(bins.sum("score_sum"), count), *ends), head),
+        mean_score=oriented(np.clip(ratio(bins.sum("score_sum"), count), *ends), heads),
         positive_rate=ratio(bins.sum("positives"), count),
     )

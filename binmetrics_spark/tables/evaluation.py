@@ -42,15 +42,15 @@ def wants_second_scan(inputs: MetricInput) -> Bools:
 
 def first_scan_tables(inputs: MetricInput, keys: Keys) -> Iterator[TablePart]:
     """The tables that a second scan would not change."""
-    model, head = inputs.counts.keys[0].model, inputs.head
+    model, heads = inputs.counts.keys[0].model, inputs.heads
     yield count_rows.class_balance_table(inputs, keys)
-    if head.has_scores(model):
+    if heads.has_scores(model):
         yield count_rows.score_distribution_table(inputs, keys)
-    if head.column_of(model) == head.prediction:
+    if heads.column_of(model) == heads.prediction:
         yield count_rows.class_confusion_table(inputs, keys)
     if not inputs.is_binary:
         yield count_rows.class_metrics_table(inputs, keys)
-    elif head.models:
+    elif heads.models:
         yield count_rows.confusion_table(inputs, keys, model)
 
 
@@ -59,7 +59,7 @@ def final_tables(inputs: MetricInput, keys: Keys | None = None) -> Iterator[Tabl
     columns = list(metric_columns(inputs, model))
     yield metrics_table(inputs, keys, columns, wants_second_scan(inputs))
     yield summary_table(inputs, keys, columns)
-    if inputs.head.has_scores(model):
+    if inputs.heads.has_scores(model):
         yield curve_rows.curves_table(inputs, keys)
         yield curve_rows.gains_table(inputs, keys)
         yield curve_rows.calibration_table(inputs, keys)

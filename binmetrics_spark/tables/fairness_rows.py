@@ -40,7 +40,7 @@ def protected_groups(inputs: MetricInput, segmenting: Segmenting) -> list[Protec
     if not (rows := [row for row, key in enumerate(keys) if tuple(segment_values(key.segment)) in wanted]):
         return []
     inputs = replace(inputs, counts=inputs.counts.take(np.array(rows)))
-    metrics, provisional = measure(inputs, inputs.head.has_scores(keys[0].model)), is_provisional(inputs)
+    metrics, provisional = measure(inputs, inputs.heads.has_scores(keys[0].model)), is_provisional(inputs)
     return [
         ProtectedGroup(
             group,
@@ -78,7 +78,7 @@ def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Itera
     titles = np.array([_title(member.group) for member in members], object)
     judged = np.array([is_judged(measured, plan.measuring) for measured in metrics.values()])
     thresholds = (
-        [np.nan] if CALIBRATION in metrics else thresholds_of_model(members[0].group.model, plan.head)
+        [np.nan] if CALIBRATION in metrics else thresholds_of_model(members[0].group.model, plan.heads)
     )
     waits = criterion != "demographic_parity" and any(member.is_provisional for member in members)
     freedom = least_freedom(metrics, plan.measuring)

@@ -41,7 +41,7 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
             notes[note] = notes.get(note, False) | (applies & (np.arange(len(goals)) == index))
     notes |= {_LOOSE: is_loose, "flagging no row is best": np.isinf(threshold)}
     names = [(goal.name, goal.target) for goal in goals]
-    return _rows(keys, names, oriented(threshold, inputs.head), value, point, notes)
+    return _rows(keys, names, oriented(threshold, inputs.heads), value, point, notes)
 
 
 def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, plan: Plan) -> TablePart:
@@ -61,7 +61,7 @@ def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, plan: 
         NO_LABELS: positives + negatives == 0,
     }
     names = [("top_k", budget) for budget in plan.measuring.top_k]
-    return _rows(keys, names, oriented(found.threshold, plan.head), found.flagged, point, notes)
+    return _rows(keys, names, oriented(found.threshold, plan.heads), found.flagged, point, notes)
 
 
 def _rows(

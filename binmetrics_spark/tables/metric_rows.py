@@ -8,6 +8,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.classes import CLASS_ACCURACY
@@ -15,7 +16,6 @@ from binmetrics_spark.metrics.intervals import FEW_FREEDOM, LEAST_FREEDOM
 from binmetrics_spark.metrics.jackknife import OF_UNLABELLED_TOO
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Metric
-from binmetrics_spark.plan import Head
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
 NO_LABELS = "no labelled rows"
@@ -44,24 +44,24 @@ class MetricColumn(NamedTuple):
 
 
 def metrics_of_model(model: str, inputs: MetricInput) -> list[Metric]:
-    head = inputs.head
+    heads = inputs.heads
     if not inputs.is_binary:
         means = (metric for metric in METRICS.values() if metric.kind == "classes")
         return [CLASS_ACCURACY, METRICS["majority_accuracy"], METRICS["label_coverage"], *means]
     chosen = [
         metric
         for metric in METRICS.values()
-        if not metric.absence(head, inputs.measuring) and metric.kind != "classes"
+        if not metric.absence(heads, inputs.measuring) and metric.kind != "classes"
     ]
-    if head.has_scores(model):
+    if heads.has_scores(model):
         return chosen
-    kinds = ("threshold", "balance") if head.column_of(model) == head.prediction else ("balance",)
+    kinds = ("threshold", "balance") if heads.column_of(model) == heads.prediction else ("balance",)
     return [metric for metric in chosen if metric.kind in kinds]
 
 
-def thresholds_of_model(model: str, head: Head) -> list[float]:
+def thresholds_of_model(model: str, heads: Heads) -> list[float]:
     """Logged decisions have no threshold that we know of."""
-    return list(head.thresholds_of(model)) if head.has_scores(model) else [np.nan]
+    return list(heads.thresholds_of(model)) if heads.has_scores(model) else [np.nan]
 
 
 def metrics_table(
@@ -102,7 +102,7 @@ def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
     for metric in metrics_of_model(model, inputs):
         numbers = _numbers(metric, inputs)
         if metric.kind == "threshold":
-            for index, threshold in enumerate(thresholds_of_model(model, inputs.head)):
+            for index, threshold in enumerate(thresholds_of_model(model, inputs.heads)):
                 yield MetricColumn(metric, threshold, numbers[:, :, index], index)
         else:
             yield MetricColumn(metric, np.nan, numbers)
@@ -168,7 +168,7 @@ def _interval_notes(column: MetricColumn, inputs: MetricInput) -> dict[str, Bool
     if metric.is_count:
         return {}
     has_value, notes = ~np.isnan(value), {}
-    if inputs.head.unit:
+    if inputs.heads.unit:
         freedom = np.reshape(inputs.design(metric.name).freedom, (len(value), -1))[:, column.place]
         notes = {note: applies & has_value for note, applies in freedom_notes(freedom).items()}
     elif not metric.noise_formula:

@@ -18,15 +18,15 @@ from binmetrics_spark.tables.schemas import ROW_COUNTS, SUMMARY_METRICS
 
 
 def summary_table(inputs: MetricInput, keys: Keys, metrics: Iterable[MetricColumn]) -> TablePart:
-    groups, head = inputs.counts.keys, inputs.head
-    thresholds = thresholds_of_model(groups[0].model, head)
+    groups, heads = inputs.counts.keys, inputs.heads
+    thresholds = thresholds_of_model(groups[0].model, heads)
     threshold = most_usual(thresholds)
     shown = (each for each in metrics if each.threshold == threshold or np.isnan(each.threshold))
     numbers = {each.metric.name: each.numbers for each in shown}
     columns: dict[str, Any] = {name: numbers[name][0] for name in SUMMARY_METRICS if name in numbers}
     if "roc_auc" in numbers:
         columns["roc_auc_ci_lower"], columns["roc_auc_ci_upper"] = numbers["roc_auc"][3:5]
-    if inputs.is_binary and head.models:
+    if inputs.is_binary and heads.models:
         at = thresholds.index(threshold)
         columns |= {cell: values[:, at] for cell, values in vars(inputs.confusion).items()}
         columns["threshold"] = np.full(len(groups), threshold)

@@ -88,7 +88,7 @@ def assert_running_grids_change_no_bin(columns, settings, batches=4):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert [*ours.sums] == [*theirs.sums]
     for name, values in ours.sums.items():
-        rounding = 1e-12 if settings.head.weight or name == "score_sum" else 0
+        rounding = 1e-12 if settings.heads.weight or name == "score_sum" else 0
         np.testing.assert_allclose(values, theirs.sums[name], rounding, rounding, err_msg=name)
     return sum(len(part) for part in parts if not part.sums["rows"].any())
 

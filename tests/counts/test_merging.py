@@ -113,7 +113,7 @@ def test_a_batch_without_rows_counts_nothing():
     settings = plan_of(segment=("shop",), weight="weight")
     rows = decode(Batch.of_table(table), settings)
     assert [key for counts in count_rows(rows, settings) for key in counts.keys] == []
-    assert stats_of(rows, settings.head) == {}
+    assert stats_of(rows, settings.heads) == {}
 
 
 def test_merging_in_little_memory_loses_nothing(monkeypatch):

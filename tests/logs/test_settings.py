@@ -304,7 +304,7 @@ def test_thresholds_by_model_as_people_write_them(tmp_path):
     (tmp_path / "a.toml").write_text('model_column = "m"\n[threshold]\nv1.2 = 0.3\n"a=b" = [0.2, 0.1]\n')
     flags = LONG | {"threshold": ["a=b=0.1", "v1.2 = .3", "a=b=0.2"]}
     for plan in (plan_for("evaluate", {}, tmp_path / "a.toml"), plan_for("evaluate", flags)):
-        assert plan.head.thresholds == {"v1.2": (0.3,), "a=b": (0.1, 0.2), None: (0.5,)}
+        assert plan.heads.thresholds == {"v1.2": (0.3,), "a=b": (0.1, 0.2), None: (0.5,)}
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ def test_the_first_scan_reads_no_setting_that_is_declared_to_reuse_counts():
 
     rows = predictions(50).append_column("flag", [[0, 1] * 25]).append_column("day", [["2026-01-01"] * 50])
     plan = plan_of(prediction="flag", weight="weight", segment=("country",), period="day")
-    parts = ("settings", "head", "timing", "segmenting", "joining", "reading", "measuring", "limits")
+    parts = ("settings", "heads", "timing", "segmenting", "joining", "reading", "measuring", "limits")
     vars(plan).update({name: Watched(getattr(plan, name)) for name in parts})
     assert list(count_rows(decode(Batch.of_table(rows), plan), plan))
     assert {"bins", "weight", "timezone"} <= read

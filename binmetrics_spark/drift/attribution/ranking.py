@@ -28,10 +28,10 @@ def ranked_features(question: Question, counts: Counts[Group], plan: Plan) -> li
     """`counts` has a row for each of the `SIDES`."""
     if not counts.features:
         return []
-    inputs = with_designs(MetricInput(counts, plan.head, plan.measuring), [METRICS["positive_rate"]], True)
+    inputs = with_designs(MetricInput(counts, plan.heads, plan.measuring), [METRICS["positive_rate"]], True)
     sides, keys = Sides(question, inputs), Keys([question.key])
     # A score explains every change of itself.
-    names = [name for name in plan.features if name.casefold() not in map(str.casefold, plan.head.models)]
+    names = [name for name in plan.features if name.casefold() not in map(str.casefold, plan.heads.models)]
     with np.errstate(over="ignore", invalid="ignore"):  # the squares of huge scores then explain nothing
         found = [*filter(None, map(partial(_examined, sides, counts.features, plan), names))]
     part = partial(keys.part, "incident_features", np.zeros(1, np.int64), incident_id=[question.incident_id])

@@ -80,7 +80,7 @@ class Sides:
     @cached_property
     def are_probabilities(self) -> bool:
         m = self.inputs
-        return m.head.has_scores(self.question.key.model) and bool(m.are_probabilities[FINAL].all())
+        return m.heads.has_scores(self.question.key.model) and bool(m.are_probabilities[FINAL].all())
 
     def noise_of_labels(self, rates: Floats) -> Floats:
         """By what factor weights and units raise the variance of a sum of labels that come at these rates."""

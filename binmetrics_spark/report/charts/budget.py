@@ -70,7 +70,7 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "models": [visible(model) for model in view.models],
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": view.level,
-        "isWeighted": view.head.is_weighted,
+        "isWeighted": view.heads.is_weighted,
         "olderMonitor": caveat_of(view, "monitor").prefix,
         "arrivals": arrival_chart(view),
         "grains": [

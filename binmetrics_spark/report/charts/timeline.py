@@ -55,7 +55,7 @@ def timelines(
         # A window that ends on a day without rows is not computed, though it holds those of other days.
         if not WINDOW.fullmatch(grain):
             # A model may have been retired, and a segment that ends may have been lost.
-            sizes[rows["slot"].min() : rows["slot"].max() if view.head.has_own_rows(model) else None] = 0
+            sizes[rows["slot"].min() : rows["slot"].max() if view.heads.has_own_rows(model) else None] = 0
         sizes[rows["slot"]] = rows["rows"]
         found[segment, model]["rows"]["value"] = counts(sizes)
     _lay_over_monitor(found, reader, caveat_of(view, "monitor").prefix)
@@ -113,7 +113,7 @@ def _worth_drawing(series: Json, view: View) -> Json:
     # Accuracy says little about two classes, but it is all there is for more.
     if "recall" in kept:
         kept.pop("accuracy", None)
-    if not view.head.has_labels:
+    if not view.heads.has_labels:
         kept.pop("label_coverage", None)
     return kept
 

@@ -20,7 +20,7 @@ from binmetrics_spark.tables.metric_rows import SHORT_WINDOW
 
 def course(view: View, metric: str, wanted: Wanted) -> go.Figure:
     """`period` chooses the periods to show, and not the lines."""
-    if absence := METRICS[metric].absence(view.head, view.plan.measuring):
+    if absence := METRICS[metric].absence(view.heads, view.plan.measuring):
         raise SettingsError(f"{metric} {absence}")
     grain, periods = _periods(view, wanted)
     totals = lines_of(view, wanted._replace(period=ALL, grain=None), METRICS[metric].kind == "threshold")

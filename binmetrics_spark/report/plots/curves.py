@@ -74,7 +74,7 @@ def _points(view: View, table: str, lines: Sequence[Line], names: list[str], nee
     points = []
     for line, rows in zip(lines, rows_of(view, table, lines), strict=True):
         if not rows or any(rows[0][name] is None for name in names[:2]):
-            raise line.lacks(need if view.head.has_scores(line.group.model) else "scores")
+            raise line.lacks(need if view.heads.has_scores(line.group.model) else "scores")
         rows.sort(key=lambda row: (row["tp"], row["fp"]) if "tp" in row else row["mean_score"])
         points.append(columns_of(rows, names))
     return points

@@ -69,7 +69,7 @@ def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Lin
             raise SettingsError("there are no rows for model {}, segment {}, period {}".format(*key) + by)
         row = row_meant(found[key], ["grain"])
         thresholds = _thresholds(view, row["model"], wanted.threshold) if by_threshold else [None]
-        is_provisional = row["provisional"] and view.head.has_labels
+        is_provisional = row["provisional"] and view.heads.has_labels
         group = Group(*(row[name] for name in Group._fields))
         lines += [Line(group, threshold, is_provisional) for threshold in thresholds]
     return lines
@@ -115,11 +115,11 @@ def _spread(segment: object) -> list[object]:
 
 
 def _thresholds(view: View, model: str, wanted: Any) -> list[float | None]:
-    if not view.head.has_scores(model):
+    if not view.heads.has_scores(model):
         return [None]
     if (wanted := wanted.get(model) if isinstance(wanted, Mapping) else wanted) is None:
         return [view.threshold_of(model)]
-    own = view.head.thresholds_of(model)
+    own = view.heads.thresholds_of(model)
     if unknown := [threshold for threshold in listed(wanted) if threshold not in own]:
         raise SettingsError(
             f"model {model} was evaluated at the thresholds {some(map(all_digits, own))}, "
