@@ -60,7 +60,7 @@ def evaluate(
     until: _Text | None = None,
     as_of: _Text | None = None,
     threshold: _Named | Iterable[_Named] = (0.5,),
-    max_fpr: float | None = None,
+    max_fpr: float | Iterable[float] | None = (),
     min_precision: float | Iterable[float] | None = (),
     min_recall: float | Iterable[float] | None = (),
     top_k: int | Iterable[int] | None = (),
@@ -142,7 +142,7 @@ def evaluate(
         until: The last period to include; also `today` or `yesterday`.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
         threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
-        max_fpr: The limit for `partial_auc`, and a goal: best recall within it.
+        max_fpr: Goal: best recall within this false positive rate. `partial_auc` takes the largest.
         min_precision: Goal: best recall at this precision.
         min_recall: Goal: best precision at this recall.
         top_k: Goal: flag at most this many rows, labelled or not.

@@ -127,7 +127,7 @@ class Measuring:
 
     confidence: float
     beta: float
-    max_fpr: float | None
+    max_fpr: tuple[float, ...]
     min_precision: tuple[float, ...]
     min_recall: tuple[float, ...]
     top_k: tuple[int, ...]
@@ -141,6 +141,11 @@ class Measuring:
     min_group_rows: int
     min_label_coverage: float
     open_periods: frozenset[tuple[str, str]]
+
+    @property
+    def partial_fpr(self) -> float | None:
+        """Where `partial_auc` ends."""
+        return max(self.max_fpr, default=None)
 
 
 @dataclass(frozen=True)

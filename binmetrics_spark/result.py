@@ -128,7 +128,7 @@ class Result:
     ) -> "go.Figure":
         """A Plotly figure. The keywords are those of `value`, and lists overlay.
 
-        `kind` is roc, precision_recall, scores, calibration, gains or confusion, or the name of a metric
+        `kind` is roc, det, precision_recall, scores, calibration, gains or confusion, or the name of a metric
         for its course over time. `features` shows those of an `incident`, by default of the newest open one.
         """
         from binmetrics_spark.report.plots.kinds import plot

@@ -27,6 +27,8 @@ class Counted(Enum):
 
 
 REUSE, RECOUNT, SET_ASIDE = Counted
+# Lists that are stored as a plain value, or as null, unless they have several.
+_MOSTLY_ONE = ("max_fpr",)
 
 
 def setting(default: Any, jobs: tuple[str, ...], counts: Counted, description: str, **limits: float) -> Any:
@@ -145,8 +147,11 @@ class Settings:
     threshold: tuple[float | str, ...] = setting(
         (0.5,), SCANS, RECOUNT, "A row is flagged when score >= threshold. `v2=0.42` is one model's own."
     )
-    max_fpr: float | None = setting(
-        None, EVALUATE, REUSE, "The limit for `partial_auc`, and a goal: best recall within it.", gt=0, le=1
+    max_fpr: tuple[float, ...] = setting(
+        (),
+        EVALUATE,
+        REUSE,
+        "Goal: best recall within this false positive rate. `partial_auc` takes the largest.",
     )
     min_precision: tuple[float, ...] = setting((), EVALUATE, REUSE, "Goal: best recall at this precision.")
     min_recall: tuple[float, ...] = setting((), EVALUATE, REUSE, "Goal: best precision at this recall.")
@@ -283,13 +288,22 @@ class Settings:
     max_bins: int = setting(262_144, SCANS, REUSE, "The largest `bins`.", ge=2)
 
     def as_json(self) -> str:
-        return json.dumps({name: getattr(self, name) for name in FIELDS if name != "notify"})  # a secret
+        return json.dumps({name: self.stored(name) for name in FIELDS if name != "notify"})  # a secret
+
+    def stored(self, name: str) -> Any:
+        value = getattr(self, name)
+        return next(iter(value), None) if name in _MOSTLY_ONE and len(value) < 2 else value
 
     @classmethod
     def of_json(cls, text: str) -> Self:
         """From a `runs` row. Settings that it lacks get their defaults, and unknown ones are ignored."""
         stored = json.loads(text)
         known = {name: stored[name] for name in stored.keys() & FIELDS.keys()}
+        known |= {
+            name: [*filter(None, [v])]
+            for name, v in known.items()
+            if name in _MOSTLY_ONE and not isinstance(v, list)
+        }
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
         return cls(**values)
 

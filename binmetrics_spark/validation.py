@@ -218,7 +218,7 @@ def _check_numbers(plan: Plan) -> None:
             )
     if len(plan.segmenting.bands) < len(plan.segmenting.band):
         raise SettingsError("`band` names a column twice. Give all of its edges at once: age=16,25,65")
-    for name, highest in (("min_precision", 1), ("min_recall", 1), ("top_k", math.inf)):
+    for name, highest in (("max_fpr", 1), ("min_precision", 1), ("min_recall", 1), ("top_k", math.inf)):
         if not all(0 < value <= highest for value in getattr(plan.settings, name)):
             raise SettingsError(f"`{name}` must be above 0" + " and at most 1" * (highest == 1))
     if (plan.measuring.fp_cost is None) != (plan.measuring.fn_cost is None):

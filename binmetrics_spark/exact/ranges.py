@@ -143,7 +143,5 @@ def _without_ties(run: SortedRun) -> SortedRun:
 
 
 def surroundings_of(ranges: Histograms, index: int) -> Surroundings:
-    positives, negatives = ranges.sum("positives"), ranges.sum("negatives")
-    return Surroundings(
-        positives[index + 1 :].sum(), negatives[index + 1 :].sum(), positives.sum(), negatives.sum()
-    )
+    above = (ranges.sum(name)[index + 1 :].sum() for name in ("positives", "negatives"))
+    return Surroundings(*above, *(ranges.sum(name).sum() for name in Surroundings._fields[2:]))

@@ -152,9 +152,10 @@ def finish_range(scores: Histograms, around: Surroundings, plan: Plan) -> Finish
         first_reaching(curve, _QUANTILES),
         last_positive,  # recall 1, which rounded sums of weights can hide from a range
     ]
-    kept = shape_points(curve, max(_KEPT_STEPS, plan.measuring.curve_points))
+    kept = shape_points(curve, curve.progress, _KEPT_STEPS)
+    kept |= shape_points(curve, curve.error_progress, plan.measuring.curve_points - 2)
     kept[0, np.hstack(chosen)] = True
-    return FinishedRange(curve.keeping(kept), measure_areas(curve, plan.measuring.max_fpr))
+    return FinishedRange(curve.keeping(kept), measure_areas(curve, plan.measuring.partial_fpr))
 
 
 def join_ranges(ranges: Sequence[FinishedRange]) -> FinishedRange:

@@ -13,6 +13,7 @@ from binmetrics_spark.metrics.confusion import Confusion
 
 # The log axis of `progress` runs from this share of the rows up to all of them.
 _SMALLEST_SHARE = 1e-7
+_SQUARES = ("positive_squares", "negative_squares")
 GAINS_QUANTILES = np.array([1, 2, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 100]) / 100
 CALIBRATION_QUANTILES = np.arange(1, 11) / 10
 
@@ -24,6 +25,8 @@ class Surroundings(NamedTuple):
     negatives_above: float
     positives: float
     negatives: float
+    positive_squares: float
+    negative_squares: float
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,27 @@ class Curve:
             part += fp / negatives[groups]
         return progress
 
+    @cached_property
+    def error_progress(self) -> Floats:
+        """Likewise from 0 to 3, by each of the two error rates and its logarithm, down to one row."""
+        progress = np.empty_like(self._running_tp)
+        positives, negatives = map(_or_infinity, (self.all_positives, self.all_negatives))
+        around = self.surroundings
+        squares = [getattr(around, name) if around else self._total(name) for name in _SQUARES]
+        rows = [
+            np.fmax(ratio(whole**2, of_class), 1)
+            for whole, of_class in zip((self.all_positives, self.all_negatives), squares, strict=True)
+        ]
+        for groups in self.cache_sized:
+            fnr = np.maximum(1 - self._running_tp[groups] / positives[groups], 0)
+            fpr = self._running_fp[groups] / negatives[groups]
+            missed, flagged = (
+                rate + np.log1p(rate * size[groups]) / np.log1p(size[groups])
+                for rate, size in zip((fnr, fpr), rows, strict=True)
+            )
+            progress[groups] = 0.75 * (2 - missed + flagged)
+        return progress
+
     @property
     def cache_sized(self) -> list[slice]:
         return cache_sized(len(self), width=self.is_real.shape[1])
@@ -177,6 +201,9 @@ class Curve:
     @cached_property
     def _running_fp(self) -> Floats:
         return _running(self.negatives, self.surroundings.negatives_above if self.surroundings else 0)
+
+    def _total(self, name: str) -> Floats:
+        return self.histograms.total(self.histograms.sum(name))[:, None]
 
     def _confusion_of(self, tp: Floats, fp: Floats) -> Confusion:
         return Confusion(tp, fp, self.all_positives - tp, self.all_negatives - fp)
@@ -229,23 +256,23 @@ def dot(left: Floats, right: Floats) -> Floats:
     return products
 
 
-def shape_points(curve: Curve, steps: int) -> Bools:
-    """The points that begin a new step along the curve, and those that precede a long jump.
+def shape_points(curve: Curve, progress: Floats, steps: int) -> Bools:
+    """The points that begin a new step of that progress, and those that precede a long jump.
 
     The rule is local, so score ranges apply it on their own. It keeps at most `steps` + 2 points.
     """
     kept = np.empty_like(curve.is_real)
     for groups in curve.cache_sized:
-        advance = np.diff((curve.progress[groups] * (steps / 3)).astype(np.int32), axis=1)
+        advance = np.diff((progress[groups] * (steps / 3)).astype(np.int32), axis=1)
         kept[groups] = advance > 0
         kept[groups, :-1] |= advance[:, 1:] > 1
     kept[:, 0] = True
     return kept
 
 
-def thinned(curve: Curve, points: int) -> Bools:
+def thinned(curve: Curve, progress: Floats, points: int) -> Bools:
     """At most `points` per group, ends included: all of them where there are no more."""
-    kept, sizes = shape_points(curve, points - 2), curve.histograms.sizes
+    kept, sizes = shape_points(curve, progress, points - 2), curve.histograms.sizes
     kept[np.arange(len(kept)), sizes - 1] = kept[sizes <= points] = True
     return kept & curve.is_real
 

@@ -13,8 +13,12 @@ from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.metrics.threshold import f_score
+from binmetrics_spark.metrics.registry import RateFormula
+from binmetrics_spark.metrics.threshold import f_score, fpr, precision, recall
 from binmetrics_spark.plan import Measuring
+
+# A goal that allows no more than this share of errors rests on few rows, so `tolerance` is squared.
+_RARE_ERRORS = 0.001
 
 
 class Limit(NamedTuple):
@@ -23,6 +27,8 @@ class Limit(NamedTuple):
     share: float
     rows: Literal["negatives", "positives", "flagged"]  # as `Confusion` names them
     errors: Status
+    rate: RateFormula  # that the goal's `target` is of
+    measure: Callable[[Floats | float, Curve], Floats]  # the goal's, for any target
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Goal:
     target: float | None
     # What the goal measures at each point; NaN where the point does not qualify.
     measure: Callable[[Curve], Floats]
+    metric: str | None = None  # that is, at a given threshold
     lowest_wins: bool = False
     prefers_more_rows: bool = False  # among equally good thresholds
     # The measure if no row is flagged, for a goal that this may serve best.
@@ -77,7 +84,10 @@ class Goal:
         if self.without_flagging:
             return exceeds_tolerance(found - best, found, m.measuring) & ~m.is_exact
         rate = np.clip(0.5, found, best)
-        return exceeds_tolerance(best - found, rate * (1 - rate), m.measuring) & ~m.is_exact
+        size = rate * (1 - rate)
+        if self.limit and at_least(_RARE_ERRORS, self.limit.share):
+            size *= m.measuring.tolerance
+        return exceeds_tolerance(best - found, size, m.measuring) & ~m.is_exact
 
 
 def exceeds_tolerance(slack: Floats, size: Floats | float, measuring: Measuring) -> Bools:
@@ -87,8 +97,8 @@ def exceeds_tolerance(slack: Floats, size: Floats | float, measuring: Measuring)
 
 def goals_of(measuring: Measuring) -> Iterator[Goal]:
     """Those of the labelled rows. `top_k` is of all rows: see `budgets`."""
-    yield Goal("best_f1", None, partial(_f_score, 1))
-    yield Goal("best_f_beta", measuring.beta, partial(_f_score, measuring.beta))
+    yield Goal("best_f1", None, partial(_f_score, 1), "f1")
+    yield Goal("best_f_beta", measuring.beta, partial(_f_score, measuring.beta), "f_beta")
     yield Goal("youden", None, lambda c: c.tpr - c.fpr, is_difference=True)
     yield Goal(
         "equal_error_rate",
@@ -98,18 +108,16 @@ def goals_of(measuring: Measuring) -> Iterator[Goal]:
         is_difference=True,
         is_past=lambda c: at_least(c.fp * c.positives, c.fn * c.negatives),
     )
-    if target := measuring.max_fpr:
-        limit = Limit(target, "negatives", Status.NEGATIVE)
-        yield Goal("max_fpr", target, partial(_recall_within_fpr, target), limit=limit)
+    for target in measuring.max_fpr:
+        limit = Limit(target, "negatives", Status.NEGATIVE, fpr, _recall_within_fpr)
+        yield Goal("max_fpr", target, partial(limit.measure, target), "recall", limit=limit)
     for target in measuring.min_precision:
-        limit = Limit(1 - target, "flagged", Status.NEGATIVE)
-        yield Goal("min_precision", target, partial(_recall_at_precision, target), limit=limit)
+        limit = Limit(1 - target, "flagged", Status.NEGATIVE, precision, _recall_at_precision)
+        yield Goal("min_precision", target, partial(limit.measure, target), "recall", limit=limit)
     for target in measuring.min_recall:
-        limit, measure = (
-            Limit(1 - target, "positives", Status.POSITIVE),
-            partial(_precision_at_recall, target),
-        )
-        yield Goal("min_recall", target, measure, prefers_more_rows=True, limit=limit)
+        limit = Limit(1 - target, "positives", Status.POSITIVE, recall, _precision_at_recall)
+        measure = partial(limit.measure, target)
+        yield Goal("min_recall", target, measure, "precision", prefers_more_rows=True, limit=limit)
     if measuring.fp_cost is not None and measuring.fn_cost is not None:
         fp_cost, fn_cost = measuring.fp_cost, measuring.fn_cost
         yield Goal(
@@ -125,15 +133,15 @@ def _f_score(beta: float, c: Curve) -> Floats:
     return _where(c.all_positives > 0, f_score(c.confusion, beta))
 
 
-def _recall_within_fpr(limit: float, c: Curve) -> Floats:
+def _recall_within_fpr(limit: Floats | float, c: Curve) -> Floats:
     return _where(at_least(limit, c.fpr), c.tpr)
 
 
-def _recall_at_precision(target: float, c: Curve) -> Floats:
+def _recall_at_precision(target: Floats | float, c: Curve) -> Floats:
     return _where(at_least(c.precision, target), c.tpr)
 
 
-def _precision_at_recall(target: float, c: Curve) -> Floats:
+def _precision_at_recall(target: Floats | float, c: Curve) -> Floats:
     return _where(at_least(c.tpr, target), c.precision)
 
 

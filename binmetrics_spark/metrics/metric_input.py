@@ -103,7 +103,7 @@ class MetricInput:
 
     @cached_property
     def areas(self) -> Areas:
-        return self.exact_areas or measure_areas(self.corners, self.measuring.max_fpr)
+        return self.exact_areas or measure_areas(self.corners, self.measuring.partial_fpr)
 
     @cached_property
     def is_exact(self) -> Bools:

@@ -126,9 +126,13 @@ def _ks_noise(m: MetricInput) -> Noise:
     value, rows = m.once(ks), _class_rows(m)
     rates = _rates_at(m.corners, (m.once(_separations) >= value[:, None] - _ROUNDING).argmax(axis=1)[:, None])
     variance = ratio(rates * (1 - rates), rows).sum(axis=0)
-    noise = share_noise(value, variance, rows.min(axis=0))
+    return share_noise(value, variance, rows.min(axis=0)).mapped(1, -overshoot(m, variance, value)).clipped()
+
+
+def overshoot(m: MetricInput, variance: Floats, value: Floats) -> Floats:
+    """By how much the best of all thresholds' values is too high."""
     choice = np.clip((m.counts.labelled.sizes - 2) / _MANY_SCORES, 0, 1)
-    return noise.mapped(1, -_OVERSHOOT * choice * np.nan_to_num(np.cbrt(ratio(variance**2, value)))).clipped()
+    return np.asarray(_OVERSHOOT * choice * np.nan_to_num(np.cbrt(ratio(variance**2, value))))
 
 
 def _ks_bounds(m: MetricInput) -> Interval:
@@ -172,20 +176,20 @@ def equal_error_rate(m: MetricInput) -> Floats:
         ratio(c.at(c.positives, point), c.all_positives),
         ratio(c.at(c.negatives, point), c.all_negatives),
     )
-    overshoot = c.at(c.tpr, point) + c.at(c.fpr, point) - 1
-    return np.maximum(c.at(c.fpr, point) - overshoot * ratio(run, rise + run), 0)[:, 0]
+    beyond = c.at(c.tpr, point) + c.at(c.fpr, point) - 1
+    return np.maximum(c.at(c.fpr, point) - beyond * ratio(run, rise + run), 0)[:, 0]
 
 
 def _standardised(m: MetricInput) -> tuple[float, float]:
     """The scale and the shift that take an area up to `max_fpr` to McClish's."""
-    perfect = m.measuring.max_fpr or 1
+    perfect = m.measuring.partial_fpr or 1
     chance = perfect**2 / 2
     return 1 / (perfect - chance) / 2, (1 - chance / (perfect - chance)) / 2
 
 
 def _partial_noise(m: MetricInput) -> Noise:
     """DeLong's, with the placements cut off at `max_fpr`."""
-    c, most = m.corners, m.measuring.max_fpr or 1
+    c, most = m.corners, m.measuring.partial_fpr or 1
     positives_above, negatives_below = placements(c)
     room = most * c.all_negatives * (1 + _ROUNDING) - c.fp_above
     inside = np.where(c.negatives > 0, ratio(room, c.negatives).clip(0, 1), room > 0)
@@ -203,7 +207,7 @@ def _partial_noise(m: MetricInput) -> Noise:
 
 def _partial_bounds(m: MetricInput) -> Interval:
     c, value = m.corners, m.once(partial_auc)
-    unordered = (c.low < c.high) & (c.fp_above < (m.measuring.max_fpr or 1) * c.all_negatives)
+    unordered = (c.low < c.high) & (c.fp_above < (m.measuring.partial_fpr or 1) * c.all_negatives)
     pairs = (c.positives * c.negatives * unordered).sum(axis=1)
     slack = ratio(pairs, 2 * c.all_positives[:, 0] * c.all_negatives[:, 0]) * _standardised(m)[0]
     return _bounds(value - slack, value + slack)

@@ -112,7 +112,7 @@ def class_metrics_table(inputs: MetricInput, keys: Keys) -> TablePart:
 def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
     counts = inputs.counts
     curve = Curve.of(inputs.all_scores) if len(counts.unlabelled.low) else inputs.curve
-    ranges = curve.keeping(thinned(curve, SCORE_RANGES))
+    ranges = curve.keeping(thinned(curve, curve.progress, SCORE_RANGES))
     return keys.part(
         "score_distribution",
         ranges.group_of_bin,

@@ -43,7 +43,7 @@ class _Points(NamedTuple):
 
 def curves_table(inputs: MetricInput, keys: Keys) -> TablePart:
     curve = inputs.curve
-    groups, points = curve.where(thinned(curve, inputs.measuring.curve_points))
+    groups, points = curve.where(thinned(curve, curve.error_progress, inputs.measuring.curve_points))
     at = _Points.of(curve, groups, points, inputs.heads)
     return keys.part(
         "curves",

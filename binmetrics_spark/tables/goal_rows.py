@@ -11,6 +11,7 @@ from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import Status, oriented
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
+from binmetrics_spark.metrics.goal_intervals import goal_interval
 from binmetrics_spark.metrics.goals import Budgets, Goal, Limit, goals_of
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
@@ -35,17 +36,22 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
         _UNMET: unmet & inputs.is_exact[:, None],
         _UNMET_IN_BINS: unmet,
     }
+    interval = np.empty((2, *value.shape))
     for index, goal in enumerate(goals):
+        own = slice(index, index + 1)
+        cells = Confusion(*(cell[:, own] for cell in vars(point).values()))
+        interval[..., own] = goal_interval(goal, inputs, threshold[:, own], value[:, own], cells)
         if goal.limit:
-            note, applies = _too_few(goal.limit, point, inputs)
-            notes[note] = notes.get(note, False) | (applies & (np.arange(len(goals)) == index))
+            note, applies = _too_few(goal.limit, cells, inputs)
+            applies = applies & (np.arange(len(goals)) == index)
+            notes[note], interval[:, applies] = notes.get(note, False) | applies, np.nan
     notes |= {_LOOSE: is_loose, "flagging no row is best": np.isinf(threshold)}
     names = [(goal.name, goal.target) for goal in goals]
-    return _rows(keys, names, oriented(threshold, inputs.heads), value, point, notes)
+    return _rows(keys, names, oriented(threshold, inputs.heads), (value, *interval), point, notes)
 
 
 def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, plan: Plan) -> TablePart:
-    """The rows of `top_k`. Their `value` counts all rows, and their other columns the labelled ones."""
+    """The rows of `top_k`. Their exact `value` counts all rows, and their other columns the labelled ones."""
     found = Budgets.of(all_scores, plan.measuring.top_k)
     positives, negatives = (
         Curve.of(all_scores).sum(name).cumsum(axis=1)[:, -1:] for name in ("positives", "labelled_negatives")
@@ -61,18 +67,19 @@ def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, plan: 
         NO_LABELS: positives + negatives == 0,
     }
     names = [("top_k", budget) for budget in plan.measuring.top_k]
-    return _rows(keys, names, oriented(found.threshold, plan.heads), found.flagged, point, notes)
+    return _rows(keys, names, oriented(found.threshold, plan.heads), (found.flagged,) * 3, point, notes)
 
 
 def _rows(
     keys: Keys,
     goals: Sequence[tuple[str, float | None]],
     threshold: Floats,
-    value: Floats,
+    values: Sequence[Floats],
     point: Confusion,
     notes: Mapping[str, Bools],
 ) -> TablePart:
-    """Arrays are groups x goals. A row gets the first note that applies."""
+    """Arrays are groups x goals. `values` has its interval too. A row gets the first note that applies."""
+    value, ci_lower, ci_upper = values
     groups, (names, targets) = len(value), zip(*goals, strict=True)
     return keys.part(
         "operating_points",
@@ -81,6 +88,8 @@ def _rows(
         target=pa.array(targets * groups, pa.float64()),
         threshold=threshold,
         value=value,
+        ci_lower=ci_lower,
+        ci_upper=ci_upper,
         **vars(point),
         precision=precision(point).value,
         recall=recall(point).value,

@@ -53,7 +53,11 @@ EVALUATION = {
     ),
     "gains": _keyed(**_reals("quantile threshold share tp fp gain lift")),
     "operating_points": _keyed(
-        goal=TEXT, **_reals("target threshold value tp fp fn tn precision recall fpr"), met=FLAG, note=TEXT
+        goal=TEXT,
+        **_reals("target threshold value tp fp fn tn precision recall fpr"),
+        met=FLAG,
+        note=TEXT,
+        **_reals("ci_lower ci_upper"),
     ),
     "checks": _keyed(check=TEXT, metric=TEXT, threshold=REAL, value=REAL, passed=FLAG, message=TEXT),
     "label_arrivals": _keyed(

@@ -45,4 +45,14 @@ def test_the_tables_are_those_of_the_release(case, tmp_path, monkeypatch):
         name: as_released(name, bm.load(tmp_path).to_arrow(name), rows) for name, rows in expected.items()
     }
     assert expected
+    if "curves" in expected:  # other points are kept, so the released ones must lie on the whole curve
+        main([*shlex.split(PINNED[case][0]), *flags, "--curve-points", "10000"])
+        whole, keys = (
+            bm.load(tmp_path).to_pandas("curves"),
+            ["model", "segment", "grain", "period", "threshold"],
+        )
+        kept = whole.set_index(keys).index.isin(expected["curves"].to_pandas().set_index(keys).index)
+        found["curves"] = as_released(
+            "curves", bm.load(tmp_path).to_arrow("curves"), expected["curves"]
+        ).filter(kept)
     assert_same_tables(holding(found), holding(expected), expected)

@@ -1,4 +1,4 @@
-// ROC and precision-recall curves, for the explorer and for the overlay of models.
+// ROC, precision-recall and DET curves, for the explorer and for the overlay of models.
 
 const hasRoc = ({ charts }) => charts.explorer.recall[0] !== null && charts.explorer.fpr[0] !== null;
 const hasPrecisionRecall = ({ charts }) => charts.explorer.recall[0] !== null;
@@ -19,9 +19,7 @@ function plotRoc(id, models, isLogarithmic, step) {
     // A logarithmic axis has no zero, so the point waits at its edge.
     traces.push(chosenPoint(isLogarithmic ? Math.max(fpr[step], 10 ** decade) : fpr[step], recall[step]));
   }
-  const scale = isLogarithmic
-    ? { type: "log", range: [decade - 0.1, 0.1], dtick: Math.ceil(-decade / 4), tickangle: 0 }
-    : { type: "linear", ...UNIT_RANGE };
+  const scale = isLogarithmic ? logScale(decade) : { type: "linear", ...UNIT_RANGE };
   plot(id, traces, {
     xaxis: axis("False positive rate", { ...PERCENT, ...scale }),
     yaxis: axis("Recall", { ...PERCENT, ...UNIT_RANGE }),
@@ -41,6 +39,30 @@ function plotPrecisionRecall(id, models, step) {
     yaxis: axis("Precision", { ...PERCENT, ...UNIT_RANGE }),
   });
 }
+
+// Logarithmic axes have no place for a step without errors of one kind.
+function plotDet(id, charts, step) {
+  const { fpr = [], fn, tp } = charts?.explorer ?? {};
+  const fnr = fpr.map((_, at) => fn[at] / (fn[at] + tp[at]));
+  const drawn = [...fpr.keys()].filter((at) => fpr[at] > 0 && fnr[at] > 0);
+  if (drawn.length < 2) return plot(id, []);
+  const [x, y] = [fpr, fnr].map((rates) => drawn.map((at) => rates[at]));
+  const hovertemplate = "false negative rate %{y}<br>false positive rate %{x}<extra></extra>";
+  const traces = [{ x, y, mode: "lines", line: modelLine(0), hovertemplate }];
+  const equal = charts.metrics.equal_error_rate;
+  if (equal?.value) {
+    const marker = { size: 10, symbol: "diamond", color: COLOURS.vermilion };
+    traces.push({ x: [equal.value], y: [equal.value], name: `equal error rate ${equal.text}`, mode: "markers", marker, hoverinfo: "skip" });
+  }
+  const [left, bottom] = [x, y].map(lowestDecade);
+  traces.push(chosenPoint(Math.max(fpr[step], 10 ** left), Math.max(fnr[step], 10 ** bottom)));
+  plot(id, traces, {
+    xaxis: axis("False positive rate", { ...PERCENT, ...logScale(left) }),
+    yaxis: axis("False negative rate", { ...PERCENT, ...logScale(bottom) }),
+  });
+}
+
+const logScale = (decade) => ({ type: "log", range: [decade - 0.1, 0.1], dtick: Math.ceil(-decade / 4), tickangle: 0 });
 
 function curveName(name, metric, charts) {
   const quoted = charts.metrics[metric];

@@ -63,6 +63,7 @@ function showStep({ charts, isLogFpr, threshold, data }) {
   const alone = points ? [{ charts, name: "", index: 0 }] : [];
   plotRoc("roc-chart", alone.filter(hasRoc), isLogFpr, step);
   plotPrecisionRecall("pr-chart", alone.filter(hasPrecisionRecall), step);
+  plotDet("det-chart", alone.find(hasRoc)?.charts, step);
 }
 
 function showNumbers(points, step) {

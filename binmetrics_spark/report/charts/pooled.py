@@ -20,7 +20,7 @@ from binmetrics_spark.settings import Settings
 MOST_CLASSES = 25
 _RARE = 0.05
 _KEYS = ("segment", "model")
-_QUOTED_METRICS = ("roc_auc", "average_precision", "positive_rate")
+_QUOTED_METRICS = ("roc_auc", "average_precision", "equal_error_rate", "positive_rate")
 
 
 def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], Json]:

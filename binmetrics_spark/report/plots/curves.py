@@ -1,11 +1,11 @@
-"""The figures whose points are the rows of one table: ROC, precision-recall, gains and calibration."""
+"""The figures whose points are the rows of one table: ROC, DET, precision-recall, gains and calibration."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import plotly.graph_objects as go
 
-from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Floats
 from binmetrics_spark.errors import SettingsError
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.charts.pooled import are_probabilities, are_rare
@@ -24,6 +24,28 @@ def roc(view: View, wanted: Wanted) -> go.Figure:
     rates = np.append(0, np.geomspace(1e-6, 1, 61))  # many, in case the axis is made logarithmic
     figure.add_trace(guide(rates.tolist(), rates.tolist(), "guessing"))
     return _with_axes(figure, "False positive rate", "Recall")
+
+
+def det(view: View, wanted: Wanted) -> go.Figure:
+    """Both error rates on logarithmic axes, which have no place for a point without errors of one kind."""
+    lines, points = lines_of(view, wanted), list[Columns]()
+    for each in _points(view, "curves", lines, ["fpr", "tpr", "threshold"], "both classes"):
+        rates = {"fpr": each["fpr"], "fnr": 1 - each["tpr"], "threshold": each["threshold"]}
+        is_drawn = (rates["fpr"] > 0) & (rates["fnr"] > WEIGHT_ROUNDING)
+        points.append({name: values[is_drawn] for name, values in rates.items()})
+    figure = _figure(
+        "Detection error tradeoff", lines, points, _quoted(view, lines, "equal_error_rate", "EER")
+    )
+    found = rows_of(view, "metrics", lines, metric="equal_error_rate")
+    equal = [row["value"] for (row,) in found if row["value"]]
+    marker = {"size": 9, "symbol": "diamond", "color": GREY}
+    figure.add_scatter(
+        x=equal, y=equal, name="equal error rate", mode="markers", marker=marker, hovertemplate="%{x}"
+    )
+    scale = PERCENT | {"type": "log", "dtick": 1}
+    return figure.update_layout(
+        xaxis=scale | {"title": "False positive rate"}, yaxis=scale | {"title": "False negative rate"}
+    )
 
 
 def precision_recall(view: View, wanted: Wanted) -> go.Figure:

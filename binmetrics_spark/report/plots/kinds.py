@@ -15,7 +15,7 @@ from binmetrics_spark.report.view import View
 KINDS = {
     draw.__name__: draw
     for draw in (
-        *(curves.roc, curves.precision_recall, counts.scores),
+        *(curves.roc, curves.precision_recall, curves.det, counts.scores),
         *(curves.calibration, curves.gains, counts.confusion, features),
     )
 }
