@@ -25,8 +25,9 @@ def evaluate(
     output: _Text | None = None,
     engine: Literal["auto", "spark", "local"] = "auto",
     reader: Literal["auto", "arrow", "spark"] = "auto",
-    label: _Text | None = "label",
+    label: _Text | Iterable[_Text] | None = ("label",),
     score: _Text | Iterable[_Text] | None = ("score",),
+    classes: _Text | Iterable[_Text] | None = (),
     score_element: int | None = None,
     positive: _Text | Iterable[_Text] | None = (),
     negative: _Text | Iterable[_Text] | None = (),
@@ -107,8 +108,9 @@ def evaluate(
         output: The folder of the result tables.
         engine: Who runs the tasks: Spark, or this process.
         reader: Who opens the files.
-        label: The column of actual classes; empty for none.
+        label: The column of actual classes; empty for none. Several pair with `score`.
         score: Score columns, one per model; empty for none.
+        classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
         positive: The positive label. Inferred for 0/1, -1/1, true/false.
         negative: The negative label, or `*` for all others.
@@ -141,7 +143,7 @@ def evaluate(
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.
         max_fpr: Goal: best recall within this false positive rate. `partial_auc` takes the largest.
         min_precision: Goal: best recall at this precision.
         min_recall: Goal: best precision at this recall.
@@ -191,8 +193,9 @@ def compare(
     output: _Text | None = None,
     engine: Literal["auto", "spark", "local"] = "auto",
     reader: Literal["auto", "arrow", "spark"] = "auto",
-    label: _Text | None = "label",
+    label: _Text | Iterable[_Text] | None = ("label",),
     score: _Text | Iterable[_Text] | None = ("score",),
+    classes: _Text | Iterable[_Text] | None = (),
     score_element: int | None = None,
     positive: _Text | Iterable[_Text] | None = (),
     negative: _Text | Iterable[_Text] | None = (),
@@ -248,8 +251,9 @@ def compare(
         output: The folder of the result tables.
         engine: Who runs the tasks: Spark, or this process.
         reader: Who opens the files.
-        label: The column of actual classes; empty for none.
+        label: The column of actual classes; empty for none. Several pair with `score`.
         score: Score columns, one per model; empty for none.
+        classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
         positive: The positive label. Inferred for 0/1, -1/1, true/false.
         negative: The negative label, or `*` for all others.
@@ -278,7 +282,7 @@ def compare(
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.
         group: A column, such as a user id, for `group_auc`.
         unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.
@@ -358,8 +362,9 @@ def diagnose(
     output: _Text | None = None,
     engine: Literal["auto", "spark", "local"] = "auto",
     reader: Literal["auto", "arrow", "spark"] = "auto",
-    label: _Text | None = "label",
+    label: _Text | Iterable[_Text] | None = ("label",),
     score: _Text | Iterable[_Text] | None = ("score",),
+    classes: _Text | Iterable[_Text] | None = (),
     score_element: int | None = None,
     positive: _Text | Iterable[_Text] | None = (),
     negative: _Text | Iterable[_Text] | None = (),
@@ -414,8 +419,9 @@ def diagnose(
         output: The folder of the result tables.
         engine: Who runs the tasks: Spark, or this process.
         reader: Who opens the files.
-        label: The column of actual classes; empty for none.
+        label: The column of actual classes; empty for none. Several pair with `score`.
         score: Score columns, one per model; empty for none.
+        classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
         positive: The positive label. Inferred for 0/1, -1/1, true/false.
         negative: The negative label, or `*` for all others.
@@ -442,7 +448,7 @@ def diagnose(
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
         as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's own.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.
         group: A column, such as a user id, for `group_auc`.
         unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.

@@ -14,7 +14,7 @@ from binmetrics_spark import api, demo
 from binmetrics_spark.config import fields_of, is_list, plan_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import start_options
-from binmetrics_spark.errors import BinmetricsError, SettingsError, quoted, suggestion
+from binmetrics_spark.errors import BinmetricsError, SettingsError, suggestion
 from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.notify_urls import refuse_misplaced, without_urls
 from binmetrics_spark.progress import say, showing_progress
@@ -142,12 +142,6 @@ def _last_values(given: dict[str, Any]) -> dict[str, Any]:
     for name, values in repeats.items():
         for value in values:
             refuse_misplaced(name, str(value))
-    models = {*given.get("score", ()), *repeats.get("prediction", ())[-1:]} - {""}
-    if len(labels := dict.fromkeys(repeats.get("label", ()))) > 1 and len(models) > 1:
-        raise SettingsError(
-            f"--label is given as {' and '.join(map(quoted, labels))}, but all scores of a run share one "
-            "label. Run once for each label, each with its own --output"
-        )
     for name, values in repeats.items():
         if len(values) > 1:
             warning = f"{_flag(name)} takes one value and is given {len(values)} times; the last one counts"

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import Field
+from dataclasses import Field, replace
 from datetime import date
 from functools import cache
 from itertools import pairwise
@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from binmetrics_spark.errors import SettingsError, first_line, quoted, suggestion
+from binmetrics_spark.errors import SettingsError, counted, first_line, quoted, some, suggestion
 from binmetrics_spark.filesystems.paths import refuse_secrets
 from binmetrics_spark.notify_urls import refuse_misplaced
 from binmetrics_spark.plan import Plan
@@ -27,6 +27,7 @@ from binmetrics_spark.validation import check_clock, completed, known_zones
 
 # Up to here whole numbers are exact as doubles, and no square or product of settings overflows.
 _LARGEST = 1e15
+_BY_POSITION = ("label", "score", "classes")
 _ANY_CASE = ("grain", "label_window", "expect_within", "expect_labels_within", "accept", "reopen")
 
 
@@ -58,7 +59,7 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
     values = {key: _parsed(FIELDS[key], value) for key, value in chosen.items() if key in own}
     if "notify" in own and "notify" not in values and values.get("output"):
         values["notify"] = _urls(os.environ.get("BINMETRICS_NOTIFY"))
-    settings = Settings(**values)
+    settings = _paired(Settings(**values))
     if settings.notify and not settings.output:
         raise SettingsError("`notify` needs `output`, where it keeps what has been told")
     for path in filter(None, [*settings.input, *settings.labels, settings.output]):
@@ -73,6 +74,20 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
             raise SettingsError(f"`accept` and `reopen` both name {quoted(both[0])}. Take it out of one")
     # In a file that serves the monitor too, `as_of` may be there for its clock alone.
     return completed(job, Plan(settings), "expect_within" in from_file) if job in SCANS else Plan(settings)
+
+
+def _paired(settings: Settings) -> Settings:
+    """Without repeats, except where several labels and their scores go by position."""
+    if len({*settings.label}) < 2:
+        return replace(settings, label=settings.label[:1], score=tuple(dict.fromkeys(settings.score)))
+    if len(settings.label) != len(settings.score) and not settings.classes:
+        raise SettingsError(
+            f"several labels pair with `score` by position, but {counted(len(settings.label), 'label')} "
+            f"({some(settings.label)}) meet {counted(len(settings.score), 'score')} "
+            f"({some(settings.score) or 'none'}). "
+            "Give one score for each label, as in --label click conversion --score p_click p_conversion"
+        )
+    return settings
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -121,8 +136,11 @@ def _parsed(field: Field[Any], value: Any) -> Any:
         return _thresholds(value)
     if field.name == "band":
         return tuple(dict.fromkeys(_band(*entry) for entry in _named_values(value)))
+    if field.name in _BY_POSITION and isinstance(value, set) and len(value) > 1 and field.name != "score":
+        raise SettingsError(f"`{field.name}` goes by position, so it cannot be a set. Give a list")
     if is_list(field):
-        return tuple(dict.fromkeys(_validated(field, [_plain(field, item) for item in _items(value)])))
+        items = _validated(field, [_plain(field, item) for item in _items(value)])
+        return items if field.name in _BY_POSITION else tuple(dict.fromkeys(items))
     return _validated(
         field, None if value == "" and type(None) in get_args(field.type) else _plain(field, value)
     )
@@ -223,7 +241,7 @@ def _plain(field: Field[Any], value: Any) -> Any:
         return str(value)  # which is then refused, where pydantic would take it for 1
     if isinstance(value, str) and (get_origin(field.type) is Literal or field.name in _ANY_CASE):
         return value.strip().lower()
-    if field.name == "baseline" and value is not None:
+    if field.name in ("baseline", "classes") and value is not None:
         return _model_name(value)
     if field.name == "where" and isinstance(value, str):
         return value.strip() or None

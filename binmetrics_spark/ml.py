@@ -16,7 +16,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
 from binmetrics_spark import api
-from binmetrics_spark.errors import InputError, SettingsError, quoted, suggestion, warn
+from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion, warn
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.report.findings import range_beyond_probabilities
@@ -36,6 +36,7 @@ _SETTING_OF = {
     "maxFpr": "max_fpr",
     "groupCol": "group",
     "amountCol": "amount",
+    "numClasses": "classes",
 }
 
 
@@ -65,6 +66,10 @@ class BinaryEvaluator(
     groupCol = _param("groupCol", "the column for group_auc", TypeConverters.toString)
     amountCol = _param(
         "amountCol", "the column for amount_recall and amount_precision", TypeConverters.toString
+    )
+
+    numClasses = _param(
+        "numClasses", "for the metrics of class probabilities, such as macro_roc_auc", TypeConverters.toInt
     )
 
     def __init__(self, **params: Any) -> None:
@@ -113,15 +118,27 @@ class BinaryEvaluator(
         metric, given = _metric_named(self.getMetricName()), self.extractParamMap()
         named = {param.name: value for param, value in given.items() if value not in (None, "")}
         settings = {setting: named[name] for name, setting in _SETTING_OF.items() if name in named}
-        if metric.needs in ("max_fpr", "group", "amount") and metric.needs not in settings:
+        if metric.needs in ("max_fpr", "group", "amount", "classes") and metric.needs not in settings:
             (name,) = (name for name, setting in _SETTING_OF.items() if setting == metric.needs)
             raise SettingsError(f"{metric.name} needs the parameter `{name}`")
+        if "classes" in settings:
+            return self._of_all_classes(metric, dataset, settings | {"classes": range(settings["classes"])})
         if metric.kind != "classes":  # or labels of -1 and predictions of 0 would be two classes
             settings |= {"positive": 1, "negative": [0, -1]}
         settings |= self._model(metric, dataset.columns, "threshold" in settings) | self._accuracy(metric)
         view = View(api.evaluate(dataset, unit="", **settings)._tables)  # it shows no interval
         if metric.kind == "threshold" and view.settings.score and "threshold" not in settings:
             _require_probabilities(view, metric)
+        return self._value(metric, view)
+
+    def _of_all_classes(self, metric: Metric, dataset: DataFrame, settings: dict[str, Any]) -> float:
+        settings |= {"score": self.getProbabilityCol(), "unit": ""} | self._accuracy(metric)
+        view = View(api.evaluate(dataset, **settings)._tables)
+        if not view.metric(view.heads.first_model, metric.name):
+            known = some((row["metric"] for row in view.totals("metrics", view.heads.first_model)), 20)
+            raise SettingsError(
+                f"{metric.name} is no metric of all classes together. With `numClasses`, use {known}"
+            )
         return self._value(metric, view)
 
     def _model(self, metric: Metric, columns: list[str], has_threshold: bool) -> dict[str, Any]:
@@ -143,7 +160,7 @@ class BinaryEvaluator(
     def _accuracy(self, metric: Metric) -> dict[str, Any]:
         if (bins := self.getNumBins()) < 0:
             raise SettingsError(f"`numBins` is {bins}, but it should be 0 or more")
-        if metric.kind != "ranking":
+        if metric.kind not in ("ranking", "means"):
             return {"tolerance": 1}  # no second scan could change it
         return {"bins": max(bins, Settings.bins)} if 0 < bins <= Settings.max_bins else {"exact": True}
 

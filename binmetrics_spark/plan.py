@@ -18,14 +18,21 @@ class Inferred(NamedTuple):
 
     distinct_classes: tuple[str, ...] = ()  # see `LabelRule`
     labels_from: int | None = None  # the first step of the label window whose labels are all there
+    # Pairs of labels: the first has values where the second is negative, so its NULLs there are missing.
+    unnested_labels: tuple[tuple[str, str], ...] = ()
 
     def as_json(self) -> str | None:
-        return json.dumps(self._asdict()) if self != Inferred() else None
+        found = {name: value for name, value in self._asdict().items() if value or name != "unnested_labels"}
+        return json.dumps(found) if self != Inferred() else None
 
     @classmethod
     def of_json(cls, text: str | None) -> Self:
         stored = json.loads(text or "{}")
-        return cls(tuple(stored.get("distinct_classes", ())), stored.get("labels_from"))
+        return cls(
+            tuple(stored.get("distinct_classes", ())),
+            stored.get("labels_from"),
+            tuple(map(tuple, stored.get("unnested_labels", ()))),
+        )
 
 
 @dataclass(frozen=True)
@@ -114,6 +121,7 @@ class Reading:
     condition: Expression | None
     column_types: Mapping[str, str]
     timezone: str
+    class_values: int  # how many more values a row is decoded to, for its classes
 
     @cached_property
     def columns(self) -> list[str]:
@@ -215,6 +223,7 @@ class Plan:
     # The values of `model_column` and the rows of each, once `compare` has put their scores side by side.
     paired_models: Mapping[str, int] | None = None
     unpaired: frozenset[str] = frozenset()  # the challengers that served other rows than the baseline
+    is_multi_label: bool = False  # a row may have several of the `classes`
     reads_labels: bool = False  # its source is `labels`
     unread: frozenset[str] = frozenset()  # the settings whose columns a scan does without
 
@@ -252,17 +261,13 @@ class Plan:
 
     @cached_property
     def reading(self) -> Reading:
-        heads, joining, optional = self.heads, self.joining, []
+        heads, joining, optional = self.heads, self.joining, list[str]()
         if self.reads_labels:
-            optional = (
-                [heads.label]
-                if heads.positives_only and heads.label and heads.label == Settings.label
-                else []
-            )
+            optional = [*heads.label] if heads.positives_only and heads.label == Settings.label else []
             required: dict[str, Sequence[str | None]] = {"label_id": joining.label_id_columns}
-            required |= {"label": [None if optional else heads.label], "label_time": [joining.label_time]}
+            required |= {"label": () if optional else heads.label, "label_time": [joining.label_time]}
         else:
-            required = {"id": joining.id_columns, "label": [None if self.joins_labels else heads.label]}
+            required = {"id": joining.id_columns, "label": () if self.joins_labels else heads.label}
             required |= {"score": heads.score}
             required |= {
                 name: [getattr(heads, name)]
@@ -300,21 +305,22 @@ class Plan:
             self.condition,
             self.column_types,
             self.settings.timezone,
+            len(heads.models) if heads.classes and not self.reads_labels else 0,
         )
 
     @property
     def _advice(self) -> dict[str, str]:
         heads, joining = self.heads, self.joining
         if not self.reads_labels:
-            unnamed = {"label": heads.label == "label", "score": "score" in heads.score}
+            unnamed = {"label": heads.label == Settings.label, "score": "score" in heads.score}
             return {
                 name: f" Name the column with --{name}, or give --{name} '' if there is none."
                 for name in unnamed
                 if unnamed[name]
             }
         advice = dict.fromkeys([] if joining.label_id else joining.id_columns, " Name it with --label-id.")
-        if heads.label and not heads.positives_only:
-            advice[heads.label] = (
+        if heads.first_label and not heads.positives_only:
+            advice[heads.first_label] = (
                 " Name the column with --label, or give --positives-only if being listed means positive."
             )
         return advice

@@ -16,7 +16,7 @@ from binmetrics_spark.pipeline.copying import copy_run
 from binmetrics_spark.pipeline.transaction import Run, engine_for
 from binmetrics_spark.report.selection import (
     Segment,
-    model_meant,
+    models_meant,
     period_meant,
     require_metric,
     row_meant,
@@ -24,6 +24,7 @@ from binmetrics_spark.report.selection import (
 )
 from binmetrics_spark.report.view import View
 from binmetrics_spark.spelling import all_digits
+from binmetrics_spark.tables.naming import read_by_model
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
 
@@ -93,32 +94,42 @@ class Result:
         self,
         metric: str,
         *,
+        head: object = None,
         model: str | None = None,
         segment: Segment = ALL,
         period: object = ALL,
         grain: str | None = None,
         threshold: float | None = None,
     ) -> float | None:
-        """One number of `metrics`, or None where it is undefined. The default model is the first."""
+        """One number of `metrics`, or None where it is undefined. By default of the first model.
+
+        `head` is a label or a class. By default it is the only one, or `all` for all classes together.
+        """
         require_metric(metric)
         plan = self._evaluated("metrics").plan
         segment, period = segment_meant(segment, plan), period_meant(period, grain, plan)
         where = {"metric": [metric], "segment": [segment], "period": [period]}
-        if (meant := model_meant(model, plan)) is not None:
-            where["model"] = [meant]
-        rows = self._tables.read("metrics", where | ({"grain": [str(grain)]} if grain else {})).to_pylist()
-        rows = [row for row in rows if threshold is None or row["threshold"] in (threshold, None)]
+        where |= {"grain": [str(grain)]} if grain else {}
+        rows = read_by_model(self._tables, plan.heads, "metrics", where).to_pylist()
+        meant = {*models_meant({row["model"] for row in rows}, model, head, plan.heads)}
+        rows = [
+            row | {"model": plan.heads.named(row["model"]).name}
+            for row in rows
+            if row["model"] in meant and (threshold is None or row["threshold"] in (threshold, None))
+        ]
         if not rows:
             at = "" if threshold is None else f", threshold {all_digits(threshold)}"
-            whose = "".join(f"model {name}, " for name in where.get("model", ()))
+            model = model or (None if plan.heads.names or plan.heads.model_column else plan.heads.first_model)
+            whose = f"head {head}, " * (head is not None) + f"model {model}, " * bool(model)
             raise SettingsError(f"there is no {metric} for {whose}segment {segment}, period {period}{at}")
-        value = row_meant(rows, ("model", "grain", "threshold"))["value"]
+        value = row_meant(rows, ("head", "model", "grain", "threshold"))["value"]
         return None if value is None else float(value)
 
     def plot(
         self,
         kind: str,
         *,
+        head: object = None,
         model: str | Iterable[str] | None = None,
         segment: Segment | Iterable[Segment] = ALL,
         period: object = ALL,
@@ -126,7 +137,7 @@ class Result:
         threshold: float | Iterable[float] | Mapping[str, float] | None = None,
         incident: str | None = None,
     ) -> "go.Figure":
-        """A Plotly figure. The keywords are those of `value`, and lists overlay.
+        """A Plotly figure. The keywords are those of `value`, and lists overlay, as heads do by default.
 
         `kind` is roc, det, precision_recall, scores, calibration, gains or confusion, or the name of a metric
         for its course over time. `features` shows those of an `incident`, by default of the newest open one.
@@ -135,7 +146,7 @@ class Result:
         from binmetrics_spark.report.plots.lines import Wanted
 
         self._evaluated("plots")
-        wanted = Wanted(model, segment, period, grain and str(grain), threshold, incident)
+        wanted = Wanted(model, segment, period, grain and str(grain), threshold, incident, head)
         return plot(View(self._tables), str(kind), wanted)
 
     def log_mlflow(self, experiment: str | None = None, *, prefix: str = "") -> str:
@@ -156,7 +167,7 @@ class Result:
             names = [*SCHEMAS, "runs"]
             advice = suggestion(name, names) or f" There are {some(names, len(names))}."
             raise SettingsError(f"there is no table {quoted(name)}.{advice}")
-        return self._tables.read(name).sort_by([(key, "ascending") for key in Group._fields])
+        return self._tables.read(name).sort_by([(key, "ascending") for key in ("head", *Group._fields)])
 
     def to_pandas(self, name: str) -> "pd.DataFrame":
         """The same as a pandas DataFrame. `segment_values` holds dicts."""

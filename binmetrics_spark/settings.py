@@ -28,7 +28,7 @@ class Counted(Enum):
 
 REUSE, RECOUNT, SET_ASIDE = Counted
 # Lists that are stored as a plain value, or as null, unless they have several.
-_MOSTLY_ONE = ("max_fpr",)
+_MOSTLY_ONE = ("label", "max_fpr")
 
 
 def setting(default: Any, jobs: tuple[str, ...], counts: Counted, description: str, **limits: float) -> Any:
@@ -49,9 +49,20 @@ class Settings:
     )
     reader: Literal["auto", "arrow", "spark"] = setting("auto", SCANS, REUSE, "Who opens the files.")
 
-    label: str | None = setting("label", SCANS, SET_ASIDE, "The column of actual classes; empty for none.")
+    label: tuple[str, ...] = setting(
+        ("label",),
+        SCANS,
+        SET_ASIDE,
+        "The column of actual classes; empty for none. Several pair with `score`.",
+    )
     score: tuple[str, ...] = setting(
         ("score",), SCANS, RECOUNT, "Score columns, one per model; empty for none."
+    )
+    classes: tuple[str, ...] = setting(
+        (),
+        SCANS,
+        SET_ASIDE,
+        "The classes, in the order of a vector score's elements or of the `score` columns.",
     )
     score_element: int | None = setting(
         None, SCANS, SET_ASIDE, "The positive class's position in a vector or array score, from 0.", ge=0
@@ -145,7 +156,10 @@ class Settings:
     )
 
     threshold: tuple[float | str, ...] = setting(
-        (0.5,), SCANS, RECOUNT, "A row is flagged when score >= threshold. `v2=0.42` is one model's own."
+        (0.5,),
+        SCANS,
+        RECOUNT,
+        "A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.",
     )
     max_fpr: tuple[float, ...] = setting(
         (),

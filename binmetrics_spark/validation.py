@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import date, datetime
@@ -11,11 +12,15 @@ from binmetrics_spark.counts.label_window import LabelWindow, duration_of
 from binmetrics_spark.counts.labels import OTHERS, LabelRule
 from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
 from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
+from binmetrics_spark.heads import ALL_CLASSES
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.plan import Joining, Plan, slicing_key
 from binmetrics_spark.settings import Settings
 
 _OF_THE_JOIN = ("labels", "labels_table", "label_id", "positives_only", "label_time", "label_window")
+_OF_ONE_HEAD = ("baseline", "positives_only", "negatives_kept", "negatives_kept_in_training")
+_NOT_WITH_CLASSES = ("positive", "negative", "score_element")
+_NOT_WITH_SEVERAL_LABELS = ("prediction", "labels", "labels_table")
 _NEEDS_ID = "`{}` is for a join, which needs `id`: the columns that predictions and `labels` have in common"
 _DAYS_AGO = re.compile(r"(\d{1,5}) ?d|(today)|yesterday")
 
@@ -46,6 +51,7 @@ def completed(job: str, given: Plan, has_clock: bool) -> Plan:
         from binmetrics_spark.sources.where.parsing import column_sql
 
         plan = replace(plan, feature_sql=tuple(map(column_sql, plan.searching.feature_columns)))
+    _check_heads(job, plan)
     _check_columns(plan)
     _check_numbers(plan)
     _check_models(job, plan)
@@ -79,6 +85,8 @@ def with_ids(job: str, plan: Plan, has_label_frame: bool) -> Plan:
     """One file may give `id` for `compare` to pair rows by, and then `evaluate` has no use for it."""
     if has_label_frame and not plan.joining.id:
         raise SettingsError(_NEEDS_ID.format("labels"))
+    if has_label_frame and plan.heads.has_several_labels:
+        raise SettingsError("`labels` does not work with several labels. Evaluate one head at a time")
     if has_label_frame:
         return replace(plan.changed(labels=(), labels_table=None), joins_labels=True)
     if plan.joining.joins_labels or not plan.joining.id:
@@ -107,14 +115,59 @@ def _require_dated_labels(joining: Joining) -> None:
         raise SettingsError("`as_of` needs `label_time`, the column that dates the labels")
 
 
+def _check_heads(job: str, plan: Plan) -> None:
+    if not (heads := plan.heads).names:
+        return
+    if heads.classes and heads.has_several_labels:
+        raise SettingsError(
+            "`classes` takes one `label`. With a label column for each class, leave `classes` out"
+        )
+    what = "`classes`" if heads.classes else "several labels"
+    if job != "evaluate":
+        one = (
+            "--classes '' --positive CLASS --negative '*' and its score, or its --score-element"
+            if heads.classes
+            else "one --label and its --score"
+        )
+        raise SettingsError(f"`{job}` takes one head at a time, and not {what}. Give {one}")
+    for name in (*_OF_ONE_HEAD, *(_NOT_WITH_CLASSES if heads.classes else _NOT_WITH_SEVERAL_LABELS)):
+        if getattr(plan.settings, name) != getattr(Settings, name):
+            raise SettingsError(f"`{name}` does not work with {what}. Evaluate one head at a time")
+    if ALL_CLASSES in heads.names:
+        raise SettingsError(
+            f"no head can be called {quoted(ALL_CLASSES)}, which stands for all classes together"
+        )
+    if heads.classes:
+        _check_classes(plan)
+
+
+def _check_classes(plan: Plan) -> None:
+    classes, rule = plan.heads.classes, LabelRule.of(plan.heads)
+    if len(classes) < 2:
+        raise SettingsError("`classes` takes at least two names, each on its own: --classes cat dog bird")
+    if len(classes) > (limit := plan.limits.max_classes):
+        raise SettingsError(
+            f"{len(classes):,} classes are more than {limit:,}. If that is intended, raise --max-classes"
+        )
+    names = Counter(map(rule.name, classes))
+    if repeated := [text for text in classes if names[rule.name(text)] > 1 or rule.name(text) is None]:
+        raise SettingsError(f"`classes` must name each class once, and has {some(map(quoted, repeated))}")
+    if not plan.heads.models:
+        raise SettingsError("`classes` needs a score or a prediction")
+
+
 def _check_models(job: str, plan: Plan) -> None:
-    if plan.heads.model_column and len(plan.heads.score) > 1:
+    by_head = Counter(plan.heads.named(model).head for model in plan.heads.scored_models)
+    if plan.heads.model_column and max(by_head.values(), default=0) > 1:
         raise SettingsError(
             f"with `model_column` a row has one score, not {some(map(quoted, plan.heads.score))}"
         )
     for model, name in plan.heads.named_models.items():
         if not plan.heads.model_column and model not in plan.heads.score:
-            advice = suggestion(model, plan.heads.score) or " For a value of a column, give --model-column."
+            advice = (
+                suggestion(model, [*plan.heads.score, *plan.heads.names])
+                or " For a value of a column, give --model-column."
+            )
             raise SettingsError(f"`{name}` names the model {quoted(model)}, which is no `score`.{advice}")
     if plan.heads.negatives_kept_in_training < 1 and (plan.heads.lower_is_positive or not plan.heads.score):
         raise SettingsError(
@@ -148,8 +201,9 @@ def _check_diagnosis(plan: Plan) -> None:
 
 def _check_features(plan: Plan) -> None:
     features = [name.casefold() for name in plan.features]
-    if (plan.heads.label or "").casefold() in features and not plan.joining.joins_labels:
-        raise SettingsError(f"the label {quoted(plan.heads.label or '')} cannot be a `feature`")
+    for label in () if plan.joining.joins_labels else plan.heads.label:
+        if label.casefold() in features:
+            raise SettingsError(f"the label {quoted(label)} cannot be a `feature`")
     if len(features) > plan.settings.max_features:
         raise SettingsError(
             f"{len(features):,} features are more than {plan.settings.max_features:,}. "

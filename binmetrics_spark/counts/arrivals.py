@@ -1,5 +1,6 @@
 """Labels by their age. These counts are kept apart from their cells' others, so they can be renewed alone."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -23,10 +24,24 @@ SCORED, FLAGGED = "scored_weight", [f"flagged_weight_{index}" for index in range
 
 class LabelAges(CellAggregator):
     def add(self, item: Rows) -> Iterable[Counts[Cell]]:
-        return _by_age(item, item.arrivals, self.plan) if item.arrivals else ()
+        if not (arrivals := item.arrivals):
+            return
+        by_head = defaultdict(list)
+        for name, model in item.models.items():
+            if name not in self.plan.heads.shadow_models:
+                by_head[model.head].append(name)
+        for head, columns in by_head.items():
+            own = _of_class(arrivals, item, head) if self.plan.heads.classes else arrivals
+            yield from _by_age(item, own, columns, self.plan)
 
 
-def _by_age(rows: Rows, arrivals: Arrivals, plan: Plan) -> Iterator[Counts[Cell]]:
+def _of_class(arrivals: Arrivals, rows: Rows, name: str) -> Arrivals:
+    """A class that was corrected counts from its correction on."""
+    status = rows.label.take(arrivals.rows).expand(lambda label: label == name, np.int8)
+    return arrivals._replace(status=status, first_age=arrivals.age)
+
+
+def _by_age(rows: Rows, arrivals: Arrivals, columns: list[str], plan: Plan) -> Iterator[Counts[Cell]]:
     weight = rows.weights.values[arrivals.rows] if rows.weights else np.ones(len(arrivals.rows))
     if not len(kept := np.flatnonzero((weight > 0) & (arrivals.status <= Status.POSITIVE.value))):
         return
@@ -47,13 +62,12 @@ def _by_age(rows: Rows, arrivals: Arrivals, plan: Plan) -> Iterator[Counts[Cell]
         "positive_weight": weight * is_positive,
         "withdrawn_weight": weight * withdrawn,
     }
-    columns = [name for name in plan.heads.models if name not in plan.heads.shadow_models]
     labelled, shown = arrivals.rows[kept], weight * (is_positive + withdrawn)
     of_scores = {
         name: _flagged(rows.models[name].take(labelled), shown, plan.heads)
         for name in (columns if plan.joining.label_time else ())
     }
-    for name, keys, cell in cells_of(rows, columns or [plan.heads.first_model], labelled):
+    for name, keys, cell in cells_of(rows, columns, labelled):
         by_age = build_histograms(Items(cell, age, age, sums | of_scores.get(name, {})), len(keys), AGE_BINS)
         yield replace(Counts.of(keys, {}), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
 

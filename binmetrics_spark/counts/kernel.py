@@ -6,12 +6,12 @@ Each cell gets these sums, beside its histograms:
     weights, squares  [negative, positive, unlabelled] x [how many thresholds the score meets]
     amounts_<column>  the same for weight x `amount`; and squared_amounts_<column>, for its variance
     agreement         of a challenger: [weights, squares] x threshold x class x [baseline flags] x [it flags]
-    <term>_moments    of a challenger: class x sums of [weight x term, squares x term, squares x term^2]
+    <term>_moments    for each of `terms`: class x sums of [weight x term, squares x term, squares x term^2]
     log_loss, brier   weighted sums over the labelled rows
     calibration_gaps  weighted sums of score - label, in ten equal-width bins
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from types import ModuleType
@@ -36,6 +36,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import BucketCell, Cell
 from binmetrics_spark.counts.hashing import NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.likeliest import CLASS_TERMS
 from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
 from binmetrics_spark.counts.running_grid import RunningGrid
@@ -62,7 +63,10 @@ class Kernel(CellAggregator):
         """They are found by counting no rows, so that none can be left out."""
         plan, nothing = self.plan, np.empty(0)
         model = ModelRows(
-            np.empty(0, np.int8), nothing if plan.heads.score else None, Categorical.constant((), 0)
+            np.empty(0, np.int8),
+            nothing if plan.heads.score else None,
+            Categorical.constant((), 0),
+            terms=dict.fromkeys(CLASS_TERMS if plan.heads.classes and plan.heads.score else (), nothing),
         )
         sums = _sum_rows(
             np.empty(0, np.int64), 1, model, None, nothing if plan.heads.amount else None, plan.heads
@@ -98,16 +102,16 @@ class Kernel(CellAggregator):
                 counts.keys, sizes, cell, model, rows.weights, self.plan, self._grids.get(index)
             )
             counts = replace(counts, labelled=found[0], unlabelled=found[1])
-        yield from self._closed()
+        yield from self._closed([self._grids[index]] if index in self._grids else [])
         yield counts.take(np.flatnonzero(sizes.any(axis=1)))
 
     def close(self) -> Iterator[Counts[Cell]]:
         for grid in self._grids.values():
             grid.close()
-        return self._closed()
+        return self._closed(self._grids.values())
 
-    def _closed(self) -> Iterator[Counts[Cell]]:
-        for keys, histograms in (closed for grid in self._grids.values() for closed in grid.closed()):
+    def _closed(self, grids: Iterable[RunningGrid]) -> Iterator[Counts[Cell]]:
+        for keys, histograms in (closed for grid in grids for closed in grid.closed()):
             yield Counts.of(
                 keys, {name: np.zeros((len(keys), *shape)) for name, shape in self.sums.items()}, histograms
             )
@@ -254,26 +258,27 @@ def _sum_rows(
     loops: ModuleType | None = None,
 ) -> dict[str, Floats]:
     if model.scores is None:
-        return _count_decisions(cell, cells, model, weights, amounts, heads)
-    if loops:
+        sums = _count_decisions(cell, cells, model, weights, amounts, heads)
+    elif loops:
         sums = _sum_in_one_loop(cell, cells, model, weights, amounts, heads, loops)
     else:
         known = _labelled(model)
         probability, label = probabilities(model.scores[known], heads), model.status[known]
         sums = _count_decisions(cell, cells, model, weights, amounts, heads)
         sums |= _sum_losses(cell[known], cells, probability, label, weights and weights.take(known))
-    return sums | _sum_pairs(cell, cells, model, weights, heads) if model.baseline else sums
+    return sums | _sum_terms(cell, cells, model, weights, heads) if model.baseline or model.terms else sums
 
 
-def _sum_pairs(
+def _sum_terms(
     cell: Codes, cells: int, model: ModelRows, weights: Weights | None, heads: Heads
 ) -> dict[str, Floats]:
-    """Of a challenger beside its baseline."""
-    assert model.baseline
+    """And a challenger's agreement with its baseline."""
     known = _labelled(model)
     by_class, weights = 2 * cell[known] + model.status[known], weights and weights.take(known)
-    old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
-    sums = {"agreement": _count_agreement(by_class, cells, old, new, weights, heads.most_thresholds)}
+    sums = {}
+    if model.baseline:
+        old, new = (thresholds_met(side)[known] for side in (model.baseline, model))
+        sums["agreement"] = _count_agreement(by_class, cells, old, new, weights, heads.most_thresholds)
     for name, values in model.terms.items():
         term = values[known]
         first, second = (term * weights.values, term * weights.squares) if weights else (term, term)

@@ -41,7 +41,9 @@ class LabelRule:
         named = [text.strip() for text in (*heads.positive, *heads.negative)]
         on_both_sides = {*map(class_name, heads.positive)} & {*map(class_name, heads.negative)}
         evidence = [text for text in named if class_name(text) in {None, *on_both_sides} - _SIGNS]
-        distinct = frozenset({*heads.distinct_classes, *_kept_apart(evidence)})
+        distinct = frozenset(
+            {*heads.distinct_classes, *_kept_apart([*evidence, *map(str.strip, heads.classes)])}
+        )
         name = cls(frozenset(), frozenset(), distinct).name
         return cls(frozenset(map(name, heads.positive)), frozenset(map(name, heads.negative)), distinct)
 
@@ -85,11 +87,14 @@ class LabelRule:
 
 def spellings_matter(heads: Heads) -> bool:
     """Whether `distinct_classes` could change a result. Other jobs are spared counting the spellings."""
-    return bool(heads.prediction) or any(map(_is_fraction, (*heads.positive, *heads.negative)))
+    has_fractions = any(map(_is_fraction, (*heads.positive, *heads.negative)))
+    return (bool(heads.prediction) or has_fractions) and not heads.names
 
 
 def distinct_classes(labels: Set[str], by_model: Collection[Set[str]], heads: Heads) -> tuple[str, ...]:
     """For `LabelRule`, from all spellings. In a log of many classes, each of a model's is a class."""
+    if heads.classes:
+        return ()
     rule = LabelRule.of(replace(heads, distinct_classes=()))
     names = {*filter(None, map(rule.name, chain(labels, *by_model)))}
     # Labels are typed in many ways, but nobody writes one fraction with and without a last 0.
@@ -152,14 +157,14 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
         names -= {"-1"}  # the labels and the decisions each have their own name for the negative class
     if rule.splits_in_two(names):
         if rule.positive and labels and not rule.positive & names:
-            warn("no row has the positive label: %s", describe_values(heads.label, labels))
+            warn("no row has the positive label: %s", describe_values(heads.first_label, labels))
         return True
     if heads.positives_only and predictions:
         raise InputError(
             f"{describe_values(heads.prediction, predictions)}. With `positives_only`, name both of its "
             "classes: --positive VALUE --negative VALUE"
         )
-    found = describe_values(heads.label, labels)
+    found = describe_values(heads.first_label, labels)
     if predictions and not set(predictions) <= set(labels):
         found += f", and {describe_values(heads.prediction, predictions)}"
     rarest = min(labels or predictions, key=lambda name: (labels.get(name, 0), name))

@@ -6,7 +6,7 @@ Beside the kernel's sums, a cell whose thresholds have changed gets these:
     lacks_amounts   for each threshold, whether it is new, since the bins have no amounts
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,12 +26,14 @@ _OF_AMOUNTS = ("amounts_", "squared_amounts_")
 class Gaps:
     """The (grain, period) pairs with history that was counted without a model, or without a slicing."""
 
+    column_of: Callable[[str], str] = str  # a model's
     by_model: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     by_slicing: dict[tuple[str, ...], set[tuple[str, str]]] = field(default_factory=dict)
 
     def periods_of(self, model: str, segment: str) -> Set[tuple[str, str]]:
         of_slicing = self.by_slicing.get(tuple(segment_values(segment)), set())
-        return self.by_model[model] | of_slicing if model in self.by_model else of_slicing
+        of_model = self.by_model and self.by_model.get(self.column_of(model))
+        return of_model | of_slicing if of_model else of_slicing
 
     def concern(self, group: Group) -> bool:
         return (group.grain, group.period) in self.periods_of(group.model, group.segment)
@@ -39,7 +41,13 @@ class Gaps:
 
 def lacking_models(then: Heads, now: Heads) -> set[str]:
     """The columns of scores or decisions that `now` has, and `then` did not count so."""
-    return {*now.score} - {*then.score} | {*filter(None, {now.prediction} - {then.prediction})}
+
+    def identity(heads: Heads, model: str) -> tuple[object, ...]:
+        head, name = heads.columns[model]
+        return head or heads.first_label, name, heads.has_decisions(model)
+
+    counted = {identity(then, model) for model in then.models}
+    return {model for model in now.models if identity(now, model) not in counted}
 
 
 def lacking_slicings(then: Segmenting, now: Segmenting) -> set[tuple[str, ...]]:
@@ -53,7 +61,7 @@ def lacking_slicings(then: Segmenting, now: Segmenting) -> set[tuple[str, ...]]:
 
 def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
     if models := lacking_models(now.heads, then.heads):
-        counts = counts.where(lambda cell: now.heads.column_of(cell.model) not in models)
+        counts = counts.where(lambda cell: then.heads.column_of(cell.model) not in models)
     if slicings := {
         then.segmenting.slicings.index(slicing)
         for slicing in lacking_slicings(now.segmenting, then.segmenting)
@@ -63,16 +71,23 @@ def restated(counts: Counts[Cell], then: Plan, now: Plan) -> Counts[Cell]:
         counts = counts.renamed(
             [cell._replace(segment=ALL) if cell.slicing in slicings else cell for cell in counts.keys]
         )
-    if then.heads.thresholds == now.heads.thresholds or not len(counts):
+    names = {model: now.heads.renamed(model, then.heads) for model in {cell.model for cell in counts.keys}}
+    if any(
+        then.heads.padded_thresholds(old) != now.heads.padded_thresholds(new) for old, new in names.items()
+    ):
+        counts = Counts.concat([_at_thresholds(counts, model, then, now) for model in sorted(names)])
+    if then.heads.names == now.heads.names:
         return counts
-    models = {cell.model for cell in counts.keys}
-    return Counts.concat([_at_thresholds(counts, model, then, now) for model in sorted(models)])
+    return counts.renamed([cell._replace(model=names[cell.model]) for cell in counts.keys])
 
 
 def _at_thresholds(counts: Counts[Cell], model: str, then: Plan, now: Plan) -> Counts[Cell]:
     counts = counts.where(lambda cell: cell.model == model)
-    old, new = (oriented(np.array(plan.heads.padded_thresholds(model)), now.heads) for plan in (then, now))
-    if not now.heads.has_scores(model):  # a logged decision is the same at every threshold
+    old, new = (
+        oriented(np.array(heads.padded_thresholds(heads.renamed(model, then.heads))), now.heads)
+        for heads in (then.heads, now.heads)
+    )
+    if not then.heads.has_scores(model):  # a logged decision is the same at every threshold
         old, new = np.zeros(len(old)), np.zeros(len(new))
     return _moved(counts, old, new, now.heads)
 

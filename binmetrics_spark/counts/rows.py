@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Codes, Floats, Hashes, Ints, Selection
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.heads import Heads
+from binmetrics_spark.heads import Heads, Named
 
 Statuses = NDArray[np.int8]
 FeatureValues = Floats | Categorical[str | None]  # a NULL number is NaN
+# In place of the class of a row that has several labels, or a list of classes.
+SEVERAL = ""
 
 
 class Status(IntEnum):
@@ -64,10 +66,11 @@ class ModelRows:
     thresholds: Categorical[tuple[float, ...]] | None = None
     prediction: Categorical[str | None] | None = None
     predicted_positive: NDArray[np.bool_] | None = None
-    # Of a challenger: values whose moments `differences` needs.
+    # Values whose moments are summed: of a challenger for `differences`, and of all classes together.
     terms: dict[str, Floats] = field(default_factory=dict)
     baseline: "ModelRows | None" = None  # of a challenger: the same rows as the other model scored them
     spellings: Categorical[str | None] | None = None  # of `prediction`, as the log has them
+    head: str = ""
 
     def take(self, rows: Selection) -> "ModelRows":
         return ModelRows(
@@ -111,20 +114,25 @@ class Rows:
     weights: Weights | None
     models: dict[str, ModelRows]
     group: pa.Array | None = None
-    model: Categorical[str] | None = None  # from `model_column`; `models` then has one entry, for all of them
+    model: Categorical[str] | None = None  # from `model_column`; `models` then has one entry for each head
     amounts: Floats | None = None  # NaN where faulty
     label_spellings: Categorical[str | None] | None = None  # only where they matter
     arrivals: Arrivals | None = None  # of labels that are kept apart
     units: Hashes | None = None  # the hash of each row's `unit`; 0 if it has none
     features: dict[str, FeatureValues] = field(default_factory=dict)
     buckets: Codes | None = None  # if given, each cell is counted by these
+    labels: dict[str, Categorical[str | None]] = field(
+        default_factory=dict
+    )  # by column, if there are several
     loops: ModuleType | None = None  # Numba's, where there are enough rows to be worth loading them
 
     def __len__(self) -> int:
         return len(self.label.codes)
 
     def model_of_rows(self, column: str) -> Categorical[str]:
-        return self.model or Categorical.constant(column, len(self))
+        if not self.model:
+            return Categorical.constant(column, len(self))
+        return self.model.map(lambda name: Named(self.models[column].head, name).model)
 
 
 def oriented(scores: Floats, heads: Heads) -> Floats:

@@ -2,21 +2,22 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools
+from binmetrics_spark.counts.arrays import Bools, rows_by_code
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import NULL
-from binmetrics_spark.counts.labels import describe_values, validate_classes
+from binmetrics_spark.counts.labels import LabelRule, describe_values, validate_classes
+from binmetrics_spark.counts.nesting import evidence_of
 from binmetrics_spark.counts.periods import Calendar, build_calendar
 from binmetrics_spark.counts.restating import Gaps
-from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, Rows, Status
+from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, SEVERAL, Rows, Status
 from binmetrics_spark.errors import InputError, counted, quoted, warn
-from binmetrics_spark.heads import Heads
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.settings import Settings
 
@@ -27,6 +28,8 @@ OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY, AGE = "matched", "late", "listed", "
 MODEL, NO_AMOUNT = "model", "no_amount"
 # Rows by their model and how it wrote its decision. The subject has both, as JSON. Labels have no model.
 SPELLING = "spelling"
+# With several labels: the evidence of `nesting`, and each column's rows by value, under this and its name.
+NESTING, VALUES_OF = "nesting", "values of "
 
 
 class StatKey(NamedTuple):
@@ -52,6 +55,7 @@ class InputSummary:
     is_binary: bool
     rows: int
     rows_by_model: Counter[str]  # of the values of `model_column`, and of shadow models
+    is_multi_label: bool = False
     gaps: Gaps = field(default_factory=Gaps)
 
 
@@ -85,13 +89,24 @@ def stats_of(rows: Rows, heads: Heads) -> ScanStats:
         record_only(wanted, written.map(lambda pair: (SPELLING, json.dumps(pair))))
 
     record_classes("label", rows.label)
+    for label, values in rows.labels.items():
+        record_classes(VALUES_OF + label, values)
+    if rows.labels:
+        rule = LabelRule.of(heads)
+        statuses = {label: values.expand(rule.status, np.int8) for label, values in rows.labels.items()}
+        for code, own in rows_by_code(origin.codes, len(origin.values)):
+            _, partition, period = origin.values[code]
+            for evidence in evidence_of(statuses, own):
+                _add(stats, StatKey(partition, period, NESTING, evidence), RowCount(1, ""))
     if rows.label_spellings:
         has_weight = rows.weights.values != 0 if rows.weights else np.ones(len(rows), bool)
         record_spellings(has_weight, Categorical.constant(None, len(rows)), rows.label_spellings)
     if rows.amounts is not None and (is_faulty := np.isnan(rows.amounts)).any():
         record_only(is_faulty, Categorical.constant((NO_AMOUNT, heads.amount), len(rows)))
     for name, model in rows.models.items():
-        if model.prediction is not None:
+        if heads.classes and model.head != ALL_CLASSES:  # which has the faults of every class
+            continue
+        if model.prediction is not None and not heads.classes:
             record_classes("prediction", model.prediction)
         names = rows.model_of_rows(name)
         if model.spellings is not None:
@@ -173,24 +188,39 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
         fate = "count in the total" if NULL in calendar else "are left out by `since` and `until`"
         warn("some rows have no period; they %s", fate)
     labels, predictions = (rows_by_subject(in_range, kind) for kind in ("label", "prediction"))
+    is_multi_label = bool(labels.pop(SEVERAL, 0) and plan.heads.classes)
     refuse_above(
         "max_classes", len({*labels, *predictions}), "labels and predictions have", "values", plan.limits
     )
-    is_binary = validate_classes(labels, predictions, plan.heads)
+    if is_multi_label and labels:
+        raise InputError(
+            f"column {quoted(plan.heads.label[0])} has lists in some files, and single values in others"
+        )
+    is_binary = bool(plan.heads.names) or validate_classes(labels, predictions, plan.heads)
+    of_label = {plan.heads.first_label: labels}
+    for label in plan.heads.names if plan.heads.has_several_labels else ():
+        of_label[label] = rows_by_subject(in_range, VALUES_OF + label)
+        validate_classes(of_label[label], {}, replace(plan.heads, label=(label,)))
     for name in () if is_binary else ("amount", "negatives_kept", "protected"):
         if getattr(plan.settings, name) != getattr(Settings, name):
-            raise InputError(f"`{name}` needs two classes, and {describe_values(plan.heads.label, labels)}")
+            raise InputError(
+                f"`{name}` needs two classes, and {describe_values(plan.heads.first_label, labels)}"
+            )
     models = rows_by_subject(in_range, MODEL)
     if plan.heads.model_column:
         refuse_above(
-            "max_models", len(models), f"column {quoted(plan.heads.model_column)} has", "values", plan.limits
+            "max_models",
+            len({plan.heads.named(model).name for model in models}),
+            f"column {quoted(plan.heads.model_column)} has",
+            "values",
+            plan.limits,
         )
-    if NULL in models:
-        warn("%s no value in `model_column`, and count as the model %s", _rows_have(models[NULL]), NULL)
+    if unnamed := models[plan.heads.model_of(plan.heads.first_label, NULL)]:
+        warn("%s no value in `model_column`, and count as the model %s", _rows_have(unnamed), NULL)
     for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
-        _validate_invalid_share(
-            model, in_range, models[model] or rows, plan, lambda: describe_values(plan.heads.label, labels)
-        )
+        column = plan.heads.named(model).head if plan.heads.has_several_labels else plan.heads.first_label
+        values = describe_values(column, of_label.get(column, {}))
+        _validate_invalid_share(model, in_range, models[model] or rows, plan, values)
     if faulty := rows_by_subject(in_range, NO_AMOUNT)[plan.heads.amount or ""]:
         column = quoted(plan.heads.amount or "")
         problem = f"{_rows_have(faulty)} a NULL, NaN, infinite or negative value in {column}"
@@ -198,7 +228,7 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
             problem, faulty / rows, "Leave them out with --where, or count them as 0", plan.limits
         )
         warn("%s, which counts as an amount of 0", problem)
-    return InputSummary(calendar, is_binary, rows, models)
+    return InputSummary(calendar, is_binary, rows, models, is_multi_label)
 
 
 def refuse_above(limit: str, found: int, subject: str, things: str, limits: Limits) -> None:
@@ -242,22 +272,26 @@ def _refuse_invalid(problem: str, share: float, remedy: str, limits: Limits) -> 
         raise InputError(f"{problem}. {remedy} with --max-invalid {enough:g}")
 
 
-def _validate_invalid_share(
-    model: str, stats: ScanStats, rows: int, plan: Plan, labels: Callable[[], str]
-) -> None:
+def _validate_invalid_share(model: str, stats: ScanStats, rows: int, plan: Plan, labels: str) -> None:
     invalid, reasons = 0, []
     for status, reason in INVALID_REASONS.items():
         found = [count for key, count in stats.items() if (key.kind, key.subject) == (status.name, model)]
         if found:
+            if plan.heads.classes:
+                reason = reason.replace("neither `positive` nor `negative`", "not in `classes`")
             number, example = sum(count.rows for count in found), min(count.example_file for count in found)
             invalid += number
             reasons.append(
                 f"{counted(number, 'row')} with {reason}" + (f", as in {example}" if example else "")
             )
             if status == Status.UNKNOWN_LABEL:
-                reasons[-1] += f" ({labels()})"
+                reasons[-1] += f" ({labels})"
     summary = f"{counted(invalid, 'invalid row')} of {rows:,} for {quoted(model)}: {'; '.join(reasons)}"
-    may_be_shadow = model in plan.heads.score[1:] and INVALID_REASONS[Status.NULL_SCORE] in summary
+    may_be_shadow = (
+        model in plan.heads.score[1:]
+        and not plan.heads.names
+        and INVALID_REASONS[Status.NULL_SCORE] in summary
+    )
     advice = (
         f"If it scores only some rows, give --baseline {plan.heads.first_model}. Else fix"
         if may_be_shadow

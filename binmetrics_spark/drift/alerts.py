@@ -1,6 +1,7 @@
 """Stage two: all the segments of a period together, to decide which changes alert."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,11 @@ def _adjusted(draft: pa.Table, family: Ints, plan: Plan) -> tuple[Floats, Bools]
     """The p-values, and the alerts."""
     # The total is a family of its own, so that adding segments cannot make it harder to alert on.
     adjusted = adjust_p_values(numbers(draft, "p_value"), 2 * family + equals(draft, "segment", ALL))
+    if classes := len(plan.heads.classes):  # each is a further test
+        models = draft["model"].to_pylist()
+        adjusted = np.minimum(
+            adjusted * np.where([*map(cache(plan.heads.is_of_all_classes), models)], 1, classes), 1
+        )
     return adjusted, equals(draft, "alert", True) & (adjusted <= plan.monitoring.false_discovery_rate)
 
 

@@ -287,7 +287,7 @@ class Balance:
         series = replace(series, is_cut_short=is_alone[panel.series] & (steps + clock.wait > through))
         if grain != clock.grain:
             return cls(series)
-        projection = Projection(series, through - steps) if series.context.is_binary else None
+        projection = Projection(series, through - steps) if series.is_binary else None
         return cls(series, [feed for feed, _ in pairs], projection)
 
     @cached_property

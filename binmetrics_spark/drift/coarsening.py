@@ -62,7 +62,7 @@ def _watched_features(counts: Counts[Group], heads: Heads) -> FeatureBins | None
     """Models that are columns see the same rows, so only the first has its features tested."""
     if not (features := counts.features):
         return None
-    is_first = np.array([heads.column_of(key.model) == heads.first_model for key in counts.keys])
+    is_first = np.array([heads.column_of(key.model) == heads.first_of_rows(key.model) for key in counts.keys])
     features = features.with_bins(is_first[features.bins.group_of_bin])
     return replace(features, bins=replace(features.bins, sums={"weight": features.bins.sum("weight")}))
 

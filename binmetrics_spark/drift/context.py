@@ -32,10 +32,11 @@ class Context:
     heads: Heads
     measuring: Measuring
     is_binary: bool
-    segments: int  # of all models together
+    segments: int  # of all of a head's models together
     label_clock: LabelClock | None
     gaps: Gaps
     features: Sequence[str]
+    has_classes_from_pairs: bool = False  # see `class_heads`
     known: Episodes = field(default_factory=dict)
     accepted: Episodes = field(default_factory=dict)
     followed: Mapping[DetectorKey, Sequence[Followed]] = field(default_factory=dict)  # in reused blocks
@@ -58,6 +59,7 @@ class Context:
         """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""
         tests = _STRICTER_FOR_THE_RATE if signal == "positive_rate" else _STRICTER
         tests *= (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
+        tests *= 1 if self.heads.is_of_all_classes(key.model) else len(self.heads.classes) or 1
         return self.monitoring.false_discovery_rate / tests
 
     def follow(self, keys: Sequence[Group], panel: Panel, detector: Detector[T]) -> tuple[T, list[Episode]]:
@@ -83,9 +85,19 @@ class Context:
 
 
 def detector_key(series: Group | Episode, signal: str, heads: Heads) -> DetectorKey:
-    """Without the model where all models share the signal."""
+    """With the head in place of the model where all of its models share the signal."""
     is_shared = signal == "rows" or (signal in OF_THE_DATA and not heads.is_long)
-    return "" if is_shared else series.model, series.segment, series.grain, signal
+    return heads.named(series.model).head if is_shared else series.model, series.segment, series.grain, signal
+
+
+def alerting_column(signal: str, model: str, heads: Heads) -> str:
+    """Of the columns that share a signal of the data, the one that raises its alerts."""
+    return heads.first_of_rows(model) if signal in ("rows", "label_coverage") else heads.first_of_head(model)
+
+
+def scope_of(model: str, heads: Heads) -> str:
+    """An incident keeps to one head, except among classes that exclude each other, which move together."""
+    return "" if heads.has_exclusive_classes else heads.named(model).head
 
 
 def by_detector(episodes: Iterable[Episode], heads: Heads) -> Episodes:

@@ -68,6 +68,7 @@ class Episode(NamedTuple):
     measured: float | None = None
     usual: float | None = None
     # From `grouping`.
+    head: str = ""  # where there are several
     is_mixed: bool = False  # it has the rows of several events, so it cannot name one
     history: int = 0  # how many periods the range had before it
     outlasts_baseline: bool = False

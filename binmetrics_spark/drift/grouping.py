@@ -11,7 +11,7 @@ from typing import NamedTuple
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import AS_IS, period_order
 from binmetrics_spark.drift.baselines import least_history
-from binmetrics_spark.drift.context import Context, by_detector, detector_key
+from binmetrics_spark.drift.context import Context, by_detector, detector_key, scope_of
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.incidents import Incident, explains, kind_of, mixtures, precedence, share_rows
 from binmetrics_spark.drift.timeline import span_of
@@ -45,8 +45,19 @@ class Grouping:
     context: Context
 
     def incidents(self, episodes: Iterable[Episode], earlier: Sequence[Incident]) -> list[Incident]:
+        by_scope: dict[str, tuple[list[Episode], list[Incident]]] = defaultdict(lambda: ([], []))
+        for episode in episodes:
+            by_scope[scope_of(episode.model, self.context.heads)][0].append(episode)
+        for incident in earlier:
+            by_scope[scope_of(incident.lead.model, self.context.heads)][1].append(incident)
+        taken = {incident.id for incident in earlier}
+        return [found for scope in sorted(by_scope) for found in self._of_scope(*by_scope[scope], taken)]
+
+    def _of_scope(
+        self, episodes: list[Episode], earlier: Sequence[Incident], taken: set[str]
+    ) -> list[Incident]:
         """Episodes stay with the incidents that had them, so that no regrouping reads as news."""
-        continued, rest = self._continued(sorted(self._marked([*episodes]), key=precedence), earlier)
+        continued, rest = self._continued(sorted(self._marked(episodes), key=precedence), earlier)
         shown = {incident.id for incident in continued}
         # Kept, so that it has the same id if it shows again.
         gone = [
@@ -56,7 +67,6 @@ class Grouping:
         ]
         found = self._by_cause(continued, self._by_start(continued, rest))
         _hand_over(found)
-        taken = {incident.id for incident in earlier}
         closed = {incident.id for incident in earlier if not incident.is_open}
         for incident in found:
             incident.id = incident.id or next(id for id in _ids(incident.lead) if id not in taken)
@@ -132,7 +142,14 @@ class Grouping:
                 timeline.place(episode.first), self.context.monitoring.baseline_periods * timeline.phases
             )
 
-        return [episode._replace(is_mixed=episode in mixed, history=history(episode)) for episode in episodes]
+        return [
+            episode._replace(
+                head=self.context.heads.named(episode.model).head,
+                is_mixed=episode in mixed,
+                history=history(episode),
+            )
+            for episode in episodes
+        ]
 
     def _gone(self, old: Incident, rest: list[Episode]) -> Incident:
         """Of one that the tests no longer find. If that is for want of its baseline, it goes on.

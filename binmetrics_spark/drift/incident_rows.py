@@ -3,13 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import period_order
+from binmetrics_spark.drift.context import scope_of
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.grouping import Grouping
 from binmetrics_spark.drift.incidents import SIGNALS, Incident, cause_of, precedence, share_rows
@@ -26,19 +28,26 @@ from binmetrics_spark.drift.wording import (
     when,
     worse_sentence,
 )
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.tables.building import TablePart, part_of_records
 from binmetrics_spark.tables.schemas import SCHEMAS
 
-ALERT_COLUMNS = ["segment", "grain", "period", "signal"]
+ALERT_COLUMNS = ["model", "segment", "grain", "period", "signal"]
 CAUSE_COLUMNS = ["model", "grain", "period", "slicing", "mix_effect", "rate_effect"]
 _OF_FEATURES = ["incident_id", "feature", "broken", "explained", "message"]
 _WHILE_OPEN = {"positive_rate": "projected_positive_rate", "recall": "early_recall"}
 
 
-def incidents_of(table: pa.Table) -> list[Incident]:
+def incidents_of(table: pa.Table, then: Heads, now: Heads) -> list[Incident]:
+    """Of an earlier run, which may have had other heads."""
+
+    def episode(values: dict[str, Any]) -> Episode:
+        model = now.renamed(values["model"], then)
+        return Episode(**values)._replace(model=model, head=now.named(model).head)
+
     return [
         Incident(
-            [Episode(**values) for values in json.loads(row["episodes"])],
+            [*map(episode, json.loads(row["episodes"]))],
             row["incident_id"],
             is_accepted=row["accepted"],
             alerts=row["alerts"],
@@ -109,7 +118,7 @@ def _last_period(incident: Incident) -> str:
 def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Grouping) -> list[int]:
     """An alert belongs to the first incident that has its time, its signal and some of its rows."""
     rows = alerts.group_by(ALERT_COLUMNS, use_threads=False).aggregate([([], "count_all")])
-    segments, grains, periods, signals, sizes = (
+    models, segments, grains, periods, signals, sizes = (
         rows[name].to_numpy() for name in (*ALERT_COLUMNS, "count_all")
     )
     span = cache(grouping.span)
@@ -117,6 +126,7 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
     for final, early in _WHILE_OPEN.items():
         signals = np.where(signals == early, final, signals)
     is_free, counts = np.ones(len(rows), bool), []
+    scope = cache(partial(scope_of, heads=grouping.context.heads))
     for incident in incidents:
         extents = np.array([grouping.extent(episode) for episode in incident.episodes])
         own_signals, own_segments = (
@@ -126,6 +136,7 @@ def _count_alerts(incidents: Sequence[Incident], alerts: pa.Table, grouping: Gro
             at
             for at in np.flatnonzero(is_free & (starts < extents[:, 1].max()) & (ends > extents[:, 0].min()))
             if signals[at] in own_signals
+            and scope(models[at]) == scope(incident.lead.model)
             and (segments[at] in own_segments or share_rows(segments[at], incident.lead.segment))
         ]
         is_free[own] = False
@@ -139,7 +150,7 @@ def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], g
     time = when(lead.grain, lead.first, lead.last, incident.is_open)
     change = change_sentence(row, time, heads)
     if lead.held_to and lead.expected is not None and lead.value is not None:
-        change += f" of model {lead.held_to}"
+        change += f" of model {heads.named(lead.held_to).name}"
     sentences = [
         change,
         f"Cause: {record['cause']}, because {why}",
@@ -151,7 +162,8 @@ def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], g
     signals = {episode.signal for episode in episodes} - {lead.signal}
     strongest = sorted(episodes, key=lambda episode: (-round(episode.strength, 6), episode.segment))
     segments = dict.fromkeys(e.segment for e in strongest if e.segment not in (ALL, lead.segment))
-    sentences.append(also_sentence(sorted(signals, key=SIGNALS.index), [*segments]))
+    classes = dict.fromkeys(e.head for e in strongest if e.head not in (lead.head, ALL_CLASSES))
+    sentences.append(also_sentence(sorted(signals, key=SIGNALS.index), [*segments], [*classes]))
     if incident.is_open and lead.outlasts_baseline:
         sentences.append(OUTLASTING)
     if not incident.is_open:

@@ -1,5 +1,6 @@
 """An incident: which of its episodes leads it, and which others that one explains."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from functools import cached_property
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.wording import Cause, Reason, ranking_sentence
-from binmetrics_spark.heads import Heads
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.tables.schemas import OF_THE_DATA
 
 # Causes before their effects. A period without rows comes before them all.
@@ -115,6 +116,8 @@ def share_rows(one: str, other: str) -> bool:
 
 
 def explains(cause: Episode, effect: Episode) -> bool:
+    if cause.head != effect.head and ALL_CLASSES not in (cause.head, effect.head):
+        return _crowds_out(cause, effect)
     is_other_model = cause.model != effect.model and cause.signal not in OF_THE_DATA
     if is_other_model or not share_rows(cause.segment, effect.segment):
         return False
@@ -136,6 +139,20 @@ def explains(cause: Episode, effect: Episode) -> bool:
         change = (cause.value or 0.0) - (cause.expected or 0.0)
         return (effect.value or 0.0) <= (_SHIFT_PER_RATE * change) ** 2
     return is_within and effect.signal in _FOLLOW_THE_RATE and effect.is_rise == cause.is_rise
+
+
+def _crowds_out(cause: Episode, effect: Episode) -> bool:
+    """Whether one class's rate explains a change in another class. What one gains, the others lose."""
+    if cause.signal != "positive_rate" or not share_rows(cause.segment, effect.segment):
+        return False
+    if effect.signal not in ("positive_rate", *_FOLLOW_THE_RATE):
+        return explains(cause, effect._replace(head=cause.head))
+    if effect.signal != "positive_rate":  # a class that looks like it is flagged more often, too
+        return abs(effect.change) - 2 * effect.noise <= _MOST_OF_ITS_CAUSE * abs(cause.change)
+    left = max(1 - (cause.value or 0.0), 1e-9) / max(1 - (cause.expected or 0.0), 1e-9)
+    fair_change = abs(math.log(left)) / max(1 - (effect.expected or 0.0), 1e-9)
+    is_within = abs(effect.change) - 2 * effect.noise <= _MOST_OF_ITS_CAUSE * fair_change
+    return is_within and effect.is_rise != cause.is_rise
 
 
 def cause_of(incident: Incident, heads: Heads, has_broken_feature: bool) -> tuple[Cause, str]:

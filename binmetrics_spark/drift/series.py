@@ -64,6 +64,10 @@ class Series:
     def has_scores(self) -> bool:
         return self.heads.has_scores(self.keys[0].model)
 
+    @property
+    def is_binary(self) -> bool:
+        return self.context.is_binary and not self.heads.is_of_all_classes(self.keys[0].model)
+
     @cached_property
     def inputs(self) -> MetricInput:
         return MetricInput(self.counts, self.heads, self.context.measuring)

@@ -13,7 +13,7 @@ from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.drift.balance import Balance, Feed
 from binmetrics_spark.drift.baselines import Baselines
 from binmetrics_spark.drift.causes import shares_part
-from binmetrics_spark.drift.context import Context
+from binmetrics_spark.drift.context import Context, alerting_column
 from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.estimates import estimates, implied_precision, where_recall_moved
 from binmetrics_spark.drift.evidence import with_evidence
@@ -71,14 +71,14 @@ def examine(
         episodes = [episode for finding in findings for episode in finding.episodes]
         detectors = {finding.signal: finding.detector for finding in findings if finding.detector}
         yield from with_evidence(episodes, balance.series, detectors)
-        if context.heads.has_labels and context.is_binary:
+        if context.heads.has_labels and series.is_binary:
             for model in sorted({key.model for key in series.keys}):
                 yield shares_part(series, model, total_of[model, grain].balance)
 
 
 def _findings(balance: Balance) -> Iterator[DriftFinding]:
     series = balance.series
-    heads, is_binary = series.heads, series.context.is_binary
+    heads, is_binary = series.heads, series.is_binary
     of_rate = positive_rate(balance) if heads.has_labels and is_binary else None
     of_data = [
         rows(series),
@@ -87,15 +87,16 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         projected_positive_rate(balance) if balance.is_projected.any() else None,
     ]
     # Models that are columns see the same rows and labels, so only the first raises their alerts.
-    is_first = heads.column_of(series.keys[0].model) == heads.first_model
-    yield from (
-        found if is_first else replace(found, is_large=False, episodes=()) for found in of_data if found
-    )
+    column = heads.column_of(series.keys[0].model)
+    for found in filter(None, of_data):
+        is_first = column == alerting_column(found.signal, column, heads)
+        yield found if is_first else replace(found, is_large=False, episodes=())
 
     if not is_binary or not heads.models:
         return
     threshold = Threshold.of_entries(series)
-    yield predicted_positive_rate(series, threshold)
+    if not series.context.has_classes_from_pairs:  # which leave out the unlabelled rows
+        yield predicted_positive_rate(series, threshold)
     of_scores = score_distances(series) if series.has_scores else []
     if not of_rate:
         yield from of_scores

@@ -88,8 +88,11 @@ def alert_sentence(row: Row, heads: Heads) -> str:
 def change_sentence(row: Row, time: str, heads: Heads) -> str:
     """Of a row of `drift` or of `incidents`."""
     subject = row["segment"]
-    if heads.model_column or (row["signal"] not in OF_THE_DATA and len(heads.models) > 1):
-        subject += f", model {row['model']}"
+    head, name = heads.named(row["model"])
+    if head in heads.names:
+        subject += f", {'class' if heads.classes else 'label'} {head}"
+    if heads.model_column or (row["signal"] not in OF_THE_DATA and heads.has_several_models):
+        subject += f", model {name}"
     return f"{subject}: {_change(row, time)}"
 
 
@@ -155,8 +158,9 @@ def feature_sentence(named: Sequence[Row]) -> str:
     return f"The feature{likely} behind it: {named[0]['message']}" + f". Also broken: {others}" * bool(others)
 
 
-def also_sentence(signals: Sequence[str], segments: Sequence[str]) -> str:
+def also_sentence(signals: Sequence[str], segments: Sequence[str], classes: Sequence[str] = ()) -> str:
     places = [some(map(signal_title, signals)), some(segments, _MOST_SEGMENTS)]
+    places += [f"the class{'es' * (len(classes) > 1)} {some(classes, _MOST_SEGMENTS)}"] * bool(classes)
     return f"It also shows in {', and in '.join(filter(None, places))}" if any(places) else ""
 
 

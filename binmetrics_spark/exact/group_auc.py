@@ -46,14 +46,16 @@ def member_sums(rescan: Rescan, periods: Collection[Period]) -> Dataset[Counts[G
     calendar = {
         base: [period for period in of_base if period in periods] for base, of_base in rescan.calendar.items()
     }
-    repeats = (len(plan.segmenting.segment) + 1) * len(plan.heads.score) * max(map(len, calendar.values()))
+    repeats = (
+        (len(plan.segmenting.segment) + 1) * len(plan.heads.scored_models) * max(map(len, calendar.values()))
+    )
     shards = max(
         math.ceil(rescan.summary.rows * repeats / plan.measuring.range_rows), 4 * rescan.engine.cores
     )
 
     def scatter(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
-            yield from _scatter(rows, plan.heads.score, calendar, shards)
+            yield from _scatter(rows, plan.heads.scored_models, calendar, shards)
 
     sent = rescan.rows(periods).through(scatter)
     tasks = rescan.engine.tasks_for(rescan.summary.rows * repeats * _ROW_BYTES)

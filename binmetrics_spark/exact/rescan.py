@@ -162,8 +162,8 @@ def members_of(
     rows: Rows, calendar: Calendar, wanted: Collection[Group], up_to: Status = Status.POSITIVE
 ) -> Iterator[tuple[Group, Members]]:
     for column in rows.models if rows.model else {group.model for group in wanted}:
-        model = rows.models[column]
-        assert model.scores is not None
+        if (model := rows.models[column]).scores is None:
+            continue
         for group, chosen in rows_by_group(rows, column, calendar, wanted, up_to):
             weights = rows.weights and rows.weights.take(chosen)
             yield group, Members(model.scores[chosen], model.status[chosen], weights)

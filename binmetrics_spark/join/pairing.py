@@ -217,7 +217,7 @@ class _Pairing:
         return without_empty(in_form(ids, self.numeric))
 
     def _classes(self, batch: Batch) -> Categorical[str | None]:
-        return classes_of(batch, None if self.plan.joins_labels else self.plan.heads.label, self.plan)
+        return classes_of(batch, None if self.plan.joins_labels else self.plan.heads.first_label, self.plan)
 
     def _scores(self, batch: Batch, labels: Categorical[str | None] | None) -> pa.Array:
         with batch.reading(name := self.plan.heads.score[0]):

@@ -79,7 +79,7 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
 
     def add(self, item: Batch) -> None:
         plan, heads, window = self._plan, self._plan.heads, self._window
-        ids, spellings = _ids(item, plan), spellings_of(item, heads.label, plan.limits)
+        ids, spellings = _ids(item, plan), spellings_of(item, heads.first_label, plan.limits)
         values = spellings.map(LabelRule.of(heads).name)
         classes, instants = _classes(values, heads), _instants(item, plan.joining, window)
         is_known, has_id = _is_known(classes, instants, window), ~nulls_of(ids)
@@ -133,7 +133,7 @@ def profile_labels(engine: Engine, source: Source, window: LabelWindow) -> Label
 
 def labels_of(plan: Plan, window: LabelWindow, numeric: bool, batch: Batch) -> Labels:
     ids = in_form(_ids(batch, plan), numeric)
-    classes = _classes(classes_of(batch, plan.heads.label, plan), plan.heads)
+    classes = _classes(classes_of(batch, plan.heads.first_label, plan), plan.heads)
     instants = _instants(batch, plan.joining, window)
     rows = np.flatnonzero(_is_known(classes, instants, window) & ~nulls_of(ids))
     steps = steps_of(instants[rows], window) if plan.joining.label_time else np.full(len(rows), BEFORE_ALL)

@@ -4,12 +4,13 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING
 from binmetrics_spark.counts.groups import ALL, segment_values
 from binmetrics_spark.errors import SettingsError, quoted, suggestion
+from binmetrics_spark.heads import Named
 from binmetrics_spark.metrics import METRICS, fairness
 from binmetrics_spark.plan import Plan, Segmenting, slicing_key
 from binmetrics_spark.spelling import all_digits
@@ -59,6 +60,7 @@ class Check:
     count: int  # of the latest
     is_final: bool  # only periods whose labels are in
     floor: Floor | None
+    head: str = ""  # where there are several
 
     @classmethod
     def parse(cls, text: str, plan: Plan) -> Self:
@@ -86,6 +88,10 @@ class Check:
             bool(match["final"]),
             floor and Floor(floor["column"].lower(), int(floor["least"]) + (floor["comparison"] == ">")),
         )
+        if (name := check.model or "") in plan.heads.names:
+            check = replace(check, head=name, model=None)
+        elif plan.heads.named(name).head in plan.heads.names:
+            check = replace(check, head=plan.heads.named(name).head, model=plan.heads.named(name).name)
         if problem := check._problem(plan):
             raise SettingsError(f"check {quoted(text)}: {problem}")
         return check
@@ -98,6 +104,9 @@ class Check:
     @property
     def is_of_fairness(self) -> bool:
         return self.metric in fairness.FAIRNESS_METRICS
+
+    def is_of(self, named: Named) -> bool:
+        return self.head in ("", named.head) and self.model in (None, named.name)
 
     def covers(self, segment: str, column: str | None = None) -> bool:
         """A row of `fairness` has a `column`."""
@@ -116,20 +125,21 @@ class Check:
         else:
             advice = suggestion(self.metric, [*METRICS, *fairness.FAIRNESS_METRICS])
             return f"there is no metric {quoted(self.metric)}.{advice}"
-        models = plan.heads.models
+        models = [model for model, named in plan.heads.columns.items() if self.is_of(named)]
         slicings = [",".join(slicing) for slicing in plan.segmenting.slicings]
         if absence:
             return f"{self.metric} {absence}"
-        of_any = [*plan.heads.thresholds] if plan.heads.model_column else models
-        lists = [plan.heads.thresholds_of(model or "") for model in ([self.model] if self.model else of_any)]
+        if plan.heads.model_column:
+            of_any = [plan.heads.model_of(self.head, self.model)] if self.model else [*plan.heads.thresholds]
+            models = [model or "" for model in of_any]
+        if self.model and not models:
+            known = [*(named.name for named in plan.heads.columns.values()), *plan.heads.names]
+            return f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, known)}"
+        lists = map(plan.heads.thresholds_of, models)
         if self.threshold is not None and not (
             has_threshold and any(self.threshold in thresholds for thresholds in lists)
         ):
             return f"{self.metric} is not computed at the threshold {all_digits(self.threshold)}"
-        if self.model and self.model not in models and not plan.heads.model_column:
-            return (
-                f"{quoted(self.model)} is not a score or prediction column.{suggestion(self.model, models)}"
-            )
         if self.per and not criterion and (not slicings or self.per not in ("segment", *slicings)):
             return f"{quoted(self.per)} is not in the setting `segment`.{suggestion(self.per, slicings)}"
         if self.floor and self.floor.column != "rows" and not plan.heads.has_labels:

@@ -1,4 +1,4 @@
-"""Metrics of logged decisions among more than two classes: each class against the others, and their means."""
+"""Metrics of the logged or likeliest class: each class against the others, and their means."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -46,9 +46,12 @@ def _mean_loss(name: str, m: MetricInput) -> Floats:
 
 
 def _loss_noise(name: str, m: MetricInput) -> Noise:
-    mean, worst = _mean_loss(name, m), LOSSES[name](np.zeros(1), 1.0)
-    variance = variance_of_mean(mean, m.labelled_weight, m.once(_loss_moments)[name].sum(axis=1))
-    return _positive_noise(mean, variance, worst)
+    return mean_loss_noise(name, _mean_loss(name, m), m.once(_loss_moments)[name].sum(axis=1), m)
+
+
+def mean_loss_noise(name: str, mean: Floats, moments: Floats, m: MetricInput) -> Noise:
+    worst = LOSSES[name](np.zeros(1), 1.0)
+    return _positive_noise(mean, variance_of_mean(mean, m.labelled_weight, moments), worst)
 
 
 def _positive_noise(value: Floats, variance: Floats, most: Floats) -> Noise:

@@ -14,7 +14,7 @@ from binmetrics_spark.metrics.intervals import Interval, Noise, Share, normal_no
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Measuring
 
-Kind = Literal["threshold", "ranking", "probability", "balance", "classes"]
+Kind = Literal["threshold", "ranking", "probability", "balance", "classes", "means"]
 Better = Literal["higher", "lower", "neither"]
 NoiseFormula = Callable[[MetricInput], Noise]
 BoundsFormula = Callable[[MetricInput], Interval]
@@ -38,7 +38,8 @@ class Metric:
 
     def absence(self, heads: Heads, measuring: Measuring) -> str | None:
         """Why a run with these settings leaves it out."""
-        if self.needs and not (vars(heads) | vars(measuring))[self.needs]:
+        is_likeliest = self.needs == "prediction" and heads.classes  # which stands in for a decision
+        if self.needs and not ((vars(heads) | vars(measuring))[self.needs] or is_likeliest):
             return f"needs the setting `{self.needs}`"
         if self.kind == "probability" and heads.lower_is_positive:
             return "is for probabilities, which `lower_is_positive` rules out"

@@ -79,6 +79,7 @@ def _guess(run: Transaction, heads: Heads) -> Inferred:
     return Inferred(
         before.distinct_classes if spellings_matter(heads) else (),
         before.labels_from if heads.positives_only else None,
+        tuple(pair for pair in before.unnested_labels if {*pair} <= {*heads.label}),
     )
 
 

@@ -26,6 +26,7 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.store.cache import Cached, digest
 from binmetrics_spark.store.ledger import Ledger
+from binmetrics_spark.tables.naming import read_by_model
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 _TABLE = "incident_features"
@@ -39,7 +40,7 @@ def incident_features(
     if not (plan.features and incidents):
         return known, {}
     with suppress(OutputError):
-        known = earlier.tables.read(_TABLE, None, None) if earlier else known
+        known = read_by_model(earlier.tables, context.heads, _TABLE) if earlier else known
     has_rows, questions, cached = {*known["incident_id"].to_pylist()}, [], {}
     for question in _questions(incidents, context):
         periods = {(question.key.grain, at): _TABLE for at in question.periods}

@@ -8,6 +8,7 @@ from binmetrics_spark.counts.groups import ALL, NULL, Group
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, build_calendar, days_of
 from binmetrics_spark.drift.clock import deadline_of
 from binmetrics_spark.drift.strays import without_strays
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.checks import Check, Floor
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.plan import Timing
@@ -23,11 +24,22 @@ def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Cal
     """Returns the failures."""
     plan, records = source.plan, list[tuple[Group, Record]]()
     checks, now = [Check.parse(text, plan) for text in plan.settings.check], datetime.now(UTC)
+    if plan.heads.has_several_labels:  # each has its own rows, and its own final periods
+        checks = [
+            replace(check, head=head)
+            for check in checks
+            for head in plan.heads.names
+            if check.head in ("", head)
+            and (
+                plan.heads.is_long
+                or any(check.is_of(named) for named in plan.heads.columns.values() if named.head == head)
+            )
+        ]
     if any(check.periods for check in checks):
         calendar = without_strays(calendar, ledger.stats, plan, deadline_of(plan, now, now).read_at)
     for check in checks:
         if check.is_final:
-            final = {period for period, holds in final_periods(run, check.model).items() if holds}
+            final = {period for period, holds in final_periods(run, plan.heads, check).items() if holds}
             periods = periods_to_check(check, calendar, final)
             absence = "no data" if periods else "no period is final yet"
         else:
@@ -35,7 +47,7 @@ def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Cal
         where = {"period": [ALL, *(period for _, period in periods)]}
         where |= {} if check.per else {"segment": [check.segment]}
         table = "fairness" if check.is_of_fairness else "metrics"
-        rows = run.tables.read(table, where | {"metric": [check.metric]}, None).to_pylist()
+        rows = run.read(table, where | {"metric": [check.metric]}, None).to_pylist()
         large = _reaching(run, check.floor, where) if check.floor else None
         records += apply_check(check, rows, periods, absence, plan.heads, large)
     if records:
@@ -43,16 +55,18 @@ def write_checks(run: Transaction, source: Source, ledger: Ledger, calendar: Cal
     return [record["message"] for _, record in records if not record["passed"]]
 
 
-def final_periods(run: Transaction, model: str | None = None) -> dict[tuple[str, str], bool]:
+def final_periods(run: Transaction, heads: Heads, check: Check | None = None) -> dict[tuple[str, str], bool]:
     """Whether each is. For any model, or one that never gets its labels would hold a check back."""
-    where = {"segment": [ALL]} | ({"model": [model]} if model else {})
-    rows = run.tables.read("class_balance", where, ["grain", "period", "provisional"]).to_pylist()
+    rows = run.read(
+        "class_balance", {"segment": [ALL]}, ["model", "grain", "period", "provisional"]
+    ).to_pylist()
+    rows = [row for row in rows if not check or check.is_of(heads.named(row["model"]))]
     rows.sort(key=lambda row: not row["provisional"])
     return {(row["grain"], row["period"]): not row["provisional"] for row in rows}
 
 
 def _reaching(run: Transaction, floor: Floor, where: Where) -> set[Group]:
-    rows = run.tables.read("class_balance", where, [*Group._fields, floor.column]).to_pylist()
+    rows = run.read("class_balance", where, [*Group._fields, floor.column]).to_pylist()
     return {Group(*map(row.get, Group._fields)) for row in rows if (row[floor.column] or 0) >= floor.least}
 
 

@@ -10,6 +10,7 @@ from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts, in_pieces
 from binmetrics_spark.counts.weeks import Period, periods_in, weeks_of
+from binmetrics_spark.drift.class_heads import with_class_heads
 from binmetrics_spark.drift.coarsening import coarsen
 from binmetrics_spark.drift.context import Context
 from binmetrics_spark.engine.dataset import Dataset
@@ -76,6 +77,8 @@ class Coarsened:
         write, write_sums = self.cache.writer(self.keys), self.cache.writer(new_sums)
 
         def send_all(parts: Iterator[Counts[Group]], are_new: bool = False) -> Iterator[Any]:
+            if are_new and context.has_classes_from_pairs:
+                parts = (with_class_heads(counts, context.heads) for counts in parts)
             for counts in in_pieces(map(coarsened, parts) if are_new else parts, MERGE_BYTES):
                 yield from write(counts) if are_new else ()
                 yield from write_sums(_sums_of(counts)) if new_sums else ()

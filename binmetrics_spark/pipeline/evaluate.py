@@ -15,7 +15,7 @@ from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.counts.scan_stats import require_few_segments
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import Period, periods_in
-from binmetrics_spark.engine.dataset import Collect
+from binmetrics_spark.engine.dataset import Collect, Collected
 from binmetrics_spark.errors import counted, log, quoted, warn
 from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
@@ -37,6 +37,7 @@ from binmetrics_spark.tables.count_rows import label_arrivals_table
 from binmetrics_spark.tables.evaluation import blocks_of, final_tables, first_scan_tables, wants_second_scan
 from binmetrics_spark.tables.fairness_rows import fairness_table, protected_groups
 from binmetrics_spark.tables.goal_rows import budgets_table
+from binmetrics_spark.tables.mean_rows import means_table, terms_of_means
 from binmetrics_spark.tables.metric_rows import metrics_of_model
 
 
@@ -59,7 +60,11 @@ def _final_periods(run: Transaction, finality: Finality, plan: Plan) -> dict[str
         return {}
     final = finality.final
     if final and not plan.heads.positives_only:
-        by_day = {at: holds for (grain, at), holds in final_periods(run).items() if grain in ("hour", "day")}
+        by_day = {
+            at: holds
+            for (grain, at), holds in final_periods(run, plan.heads).items()
+            if grain in ("hour", "day")
+        }
         final = [base for base in final if by_day.get(day_of(base), by_day.get(base, True))]
     still_open = sorted(f"{grain}={period}" for grain, period in finality.provisional)
     return {"final_through": last_of(final, plan.joining), "open_periods": still_open}
@@ -67,8 +72,8 @@ def _final_periods(run: Transaction, finality: Finality, plan: Plan) -> dict[str
 
 def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
     """First all that the counts can tell, and then the groups that need a second scan."""
-    plan = replace(rescan.source.plan.without("feature"), open_periods=finality.provisional)
-    summary = rescan.summary
+    summary, plan = rescan.summary, rescan.source.plan.without("feature")
+    plan = replace(plan, open_periods=finality.provisional, is_multi_label=summary.is_multi_label)
     changes = Changes(run, rescan.ledger, summary, finality.open_periods, plan)
     work = _Tables(
         plan,
@@ -94,13 +99,15 @@ def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
     if plan.measuring.exact and (expired := changes.inexact_groups(collected).total()):
         warn("%s cannot be made exact, because some of their days have expired", counted(expired, "group"))
     if collected["deferred"]:
-        _make_exact(run, rescan, Counts.concat(collected["deferred"]), plan)
+        collected["means"] += _make_exact(run, rescan, Counts.concat(collected["deferred"]), plan)["means"]
+    if collected["means"]:
+        run.write_rows([means_table(collected["means"], work.short_windows)], by_time=True)
     if collected["budgets"]:
         _settle_budgets(run, rescan, dict(sorted(collected["budgets"], key=lambda pair: pair[0])))
     changes.save(collected)
 
 
-def _make_exact(run: Transaction, rescan: Rescan, loose: Counts[Group], plan: Plan) -> None:
+def _make_exact(run: Transaction, rescan: Rescan, loose: Counts[Group], plan: Plan) -> Collected:
     why = (
         "`exact` is set"
         if plan.measuring.exact
@@ -108,9 +115,10 @@ def _make_exact(run: Transaction, rescan: Rescan, loose: Counts[Group], plan: Pl
     )
     log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
     finished = run.write_tables(
-        made_exact(rescan, loose, plan, final_tables), "sorting the scores for exact metrics"
+        made_exact(rescan, loose, plan, _final), "sorting the scores for exact metrics"
     )
     require_finished(finished, loose)
+    return finished
 
 
 def _limit_segments(segments: set[str], plan: Plan) -> None:
@@ -148,9 +156,8 @@ class _Tables:
         for counts in merged:
             yield from self.cache_rollups(counts)
             for block in blocks_of(counts.where(lambda group: group.grain != ROLLUP)):
-                inputs = MetricInput(
-                    block, heads, measuring, self.is_binary, None, self.short_windows, self.gaps
-                )
+                is_binary = self.is_binary and not heads.is_of_all_classes(block.keys[0].model)
+                inputs = MetricInput(block, heads, measuring, is_binary, None, self.short_windows, self.gaps)
                 inputs = with_designs(inputs, metrics_of_model(block.keys[0].model, inputs))
                 keys = Keys(block.keys, are_coded=self.codes_keys)
                 yield from self._of_counts(inputs, keys)
@@ -162,7 +169,7 @@ class _Tables:
         yield Collect("segments", [group.segment for group in block.keys if group.grain == ALL])
         if plan.joins_labels and model not in plan.heads.shadow_models:
             yield label_arrivals_table(inputs, keys, self.open_periods, bool(plan.joining.label_time))
-        if plan.segmenting.protected:
+        if plan.segmenting.protected and inputs.is_binary:
             yield Collect("protected", protected_groups(inputs, plan.segmenting))
         if plan.measuring.top_k and plan.heads.has_scores(model):
             yield from _budgets(inputs, plan)
@@ -175,13 +182,19 @@ def _final_or_deferred(inputs: MetricInput, keys: Keys) -> Iterator[TablePart | 
     block, wanted = inputs.counts, wants_second_scan(inputs)
     later = wanted & ~inputs.has_expired_rows
     if not later.any():
-        yield from final_tables(inputs, keys)
+        yield from _final(inputs, keys)
     else:
         yield Collect("deferred", deferred(inputs, later))
         if not later.all():
-            yield from final_tables(replace(inputs, counts=block.take(np.flatnonzero(~later))))
+            yield from _final(replace(inputs, counts=block.take(np.flatnonzero(~later))))
     if (wanted & ~later).any():
         yield Collect("expired", Counter(block.keys[row][2:] for row in np.flatnonzero(wanted & ~later)))
+
+
+def _final(inputs: MetricInput, keys: Keys | None = None) -> Iterator[TablePart | Collect]:
+    yield from final_tables(inputs, keys)
+    if inputs.heads.classes and inputs.heads.has_scores(inputs.counts.keys[0].model):
+        yield Collect("means", terms_of_means(inputs))
 
 
 def _budgets(inputs: MetricInput, plan: Plan) -> Iterator[TablePart | Collect]:

@@ -1,6 +1,7 @@
 """The monitor job: merged counts are shuffled into whole series, and their findings into whole periods."""
 
 import pickle
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import bundles, order_by_code, rows_by_code
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.scan_stats import InputSummary, validate
+from binmetrics_spark.counts.scan_stats import InputSummary, rows_by_subject, validate
 from binmetrics_spark.counts.state import MERGE_BYTES, Counts
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.drift.alerts import conclude
@@ -33,7 +34,7 @@ from binmetrics_spark.drift.trace import Trace
 from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards, Shuffle, pickled
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import OutputError, SettingsError, quoted, some, warn
-from binmetrics_spark.heads import Heads
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.pipeline.attributing import incident_features
 from binmetrics_spark.pipeline.blocks import Blocks, blocks_of
 from binmetrics_spark.pipeline.coarsened import Coarsened
@@ -41,7 +42,9 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.pipeline.updating import ledger_of, needing_counts
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
+from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.naming import Naming
 from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import SCHEMAS
 
@@ -63,12 +66,18 @@ def monitor(run: Transaction, evaluation: Run, earlier: Run | None, plan: Plan) 
     summary = validate(ledger.stats, evaluation.plan)
     calendar = without_strays(summary.calendar, ledger.stats, plan, deadline.read_at)
     summary = replace(summary, calendar=calendar, gaps=ledger.gaps(calendar, plan))
-    ledger, context = ledger.within(summary.calendar), _context(evaluation, summary, plan, deadline)
-    cached = run.cache(ledger, calendar, plan.settings, (summary.is_binary, context.projected_grain))
+    ledger, counted = ledger.within(calendar), replace(plan, is_multi_label=summary.is_multi_label)
+    segments = _segments(evaluation)
+    plan = counted if summary.is_binary else _with_classes(counted, ledger, segments * len(calendar))
+    context = _context(evaluation, summary, plan, deadline, segments)
+    run.naming = Naming.of(plan.heads, summary.is_binary)
+    cached = run.cache(
+        ledger, calendar, plan.settings, (summary.is_binary, summary.is_multi_label, context.projected_grain)
+    )
     run.weeks, grouping = blocks_of(context), Grouping(context)
-    coarsened = Coarsened.of(run, cached, ledger, calendar, plan)
+    coarsened = Coarsened.of(run, cached, ledger, calendar, counted)
 
-    known = _earlier_incidents(earlier)
+    known = _earlier_incidents(earlier, plan.heads)
     # With no earlier run to name them, they must be found first.
     if _unknown_ids(known, earlier, plan.settings):
         drafts = _drafts(run, coarsened, grouping.knowing(known))
@@ -101,7 +110,9 @@ def _write_drift(run: Transaction, coarsened: Coarsened, blocks: Blocks, plan: P
 
 
 def _drafts(run: Transaction, coarsened: Coarsened, context: Context) -> Dataset[Shuffle | Collect]:
-    periods = (context.segments + 1) * sum(map(len, context.timelines.values()))
+    periods = (
+        (context.segments + 1) * (len(context.heads.names) or 1) * sum(map(len, context.timelines.values()))
+    )
     tasks = min(run.engine.tasks_for(coarsened.nbytes + periods * _PERIOD_BYTES), _MOST_TASKS)
     shards = tasks * _SHARDS_PER_TASK
     first, *others = coarsened.datasets(context, partial(_send_series, shards, context.heads))
@@ -116,7 +127,26 @@ def _open_periods(evaluation: Run) -> frozenset[Period]:
     return frozenset((grain, period) for grain, _, period in (text.partition("=") for text in texts or ()))
 
 
-def _context(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadline) -> Context:
+def _segments(evaluation: Run) -> int:
+    """Of all models together, for the head that has the most."""
+    rows = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["head", "segment"])
+    by_head = Counter(rows.filter(rows["segment"].to_numpy() != ALL)["head"].to_pylist())
+    return _rounded_up(max(by_head.values(), default=0))
+
+
+def _with_classes(plan: Plan, ledger: Ledger, groups: int) -> Plan:
+    """Those of logged decisions: the largest, as far as `max_groups` has room."""
+    rows = rows_by_subject(ledger.stats, "label")
+    largest = sorted(rows.keys() - {ALL_CLASSES}, key=lambda name: (-rows[name], name))
+    classes = sorted(largest[: plan.limits.max_groups // groups])
+    if left_out := rows.keys() - {*classes}:
+        warn("the balance of %s is not watched: see `max_groups`", some(map(quoted, sorted(left_out))))
+    return plan.changed(classes=tuple(classes))
+
+
+def _context(
+    evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadline, segments: int
+) -> Context:
     Threshold.of(
         plan.heads, plan.monitoring, plan.heads.first_model
     )  # refuses an unknown one before any task starts
@@ -125,17 +155,17 @@ def _context(evaluation: Run, summary: InputSummary, plan: Plan, deadline: Deadl
     if plan.joining.label_time and not clock:
         finest = "hour" if LabelWindow.of(plan.joining).hourly else "day"
         warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
-    segments = evaluation.tables.read("class_balance", {"grain": [ALL]}, ["segment"])["segment"].to_numpy()
     return Context(
         timelines,
         plan.monitoring,
         plan.heads,
         plan.measuring,
-        summary.is_binary,
-        _rounded_up(int((segments != ALL).sum())),
+        summary.is_binary or bool(plan.heads.classes),
+        segments,
         clock,
         summary.gaps,
         plan.features,
+        has_classes_from_pairs=not summary.is_binary and bool(plan.heads.classes),
     )
 
 
@@ -145,9 +175,13 @@ def _rounded_up(segments: int) -> int:
     return max(-(-segments // step) * step, 1)
 
 
-def _earlier_incidents(earlier: Run | None) -> list[Incident]:
+def _earlier_incidents(earlier: Run | None, heads: Heads) -> list[Incident]:
     try:
-        return incidents_of(earlier.tables.read("incidents", None, None)) if earlier else []
+        return (
+            incidents_of(earlier.tables.read("incidents", None, None), earlier.plan.heads, heads)
+            if earlier
+            else []
+        )
     except OutputError as error:
         warn("%s, so incidents may get new ids, and accepted ones must be accepted again", error)
         return []
@@ -184,12 +218,12 @@ def _write_incidents(
     for grain, timeline in context.timelines.items():
         if incidents and (reused := timeline.periods[: timeline.reused]):
             where: Where = {"alert": [True], "grain": [grain], "period": reused}
-            alerts.append(run.tables.read("drift", where, ALERT_COLUMNS))
+            alerts.append(run.read("drift", where, ALERT_COLUMNS))
     causes = SCHEMAS["drift_causes"].empty_table()
     if is_sliced and any(
         (incident.lead.segment, incident.lead.signal) == (ALL, "positive_rate") for incident in incidents
     ):
-        causes = run.tables.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
+        causes = run.read("drift_causes", {"segment": [ALL]}, CAUSE_COLUMNS)
     part = incidents_part(incidents, pa.concat_tables(alerts), causes, features, Grouping(context))
     if incidents:
         run.write_rows([part, *[TablePart("incident_features", features)] * bool(len(features))])

@@ -31,7 +31,10 @@ class Changes:
         plan: Plan,
     ) -> None:
         whole = summary.calendar
-        self._run, self._cache = run, run.cache(ledger, whole, plan.settings, summary.is_binary)
+        self._run, self._cache = (
+            run,
+            run.cache(ledger, whole, plan.settings, (summary.is_binary, summary.is_multi_label)),
+        )
         run.weeks = weeks = weeks_of(periods_in(whole))
         self._by_week, cached = self._cache.of_weeks(weeks, open_periods), self._cache.items
         self.weeks = weeks if self._by_week else {}  # whose groups are worth keeping together

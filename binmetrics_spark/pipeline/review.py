@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL, NULL, Cell
 from binmetrics_spark.counts.labels import distinct_classes, warn_of_spellings
+from binmetrics_spark.counts.nesting import unnested_labels
 from binmetrics_spark.counts.periods import Calendar, require_grain
 from binmetrics_spark.counts.scan_stats import (
     MODEL,
+    NESTING,
     InputSummary,
     require_few_groups,
     rows_by_subject,
@@ -27,9 +29,15 @@ from binmetrics_spark.plan import Inferred, Plan
 from binmetrics_spark.sources.source import Finality, Source
 from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.store.state_files import read_state_files
+from binmetrics_spark.tables.naming import Naming
 
 _CELLS = "cells"  # in place of a grain
 _PERIOD_SHARDS = 256
+_INFERRED = (
+    "which spellings are classes of their own",
+    "where the labels begin",
+    "which rows each label has",
+)
 
 
 class MisreadError(Exception):
@@ -48,6 +56,7 @@ class Review(NamedTuple):
 def review(run: Transaction, source: Source, ledger: Ledger) -> Review:
     plan, summary = source.plan, _validated(run, source, ledger)
     _review_models(run, plan.heads, summary, ledger)
+    run.naming = Naming.of(plan.heads, summary.is_binary)
     finality = source.finality(ledger, summary.calendar)
     columns = {"reader": source.reader, "snapshot": source.snapshot, **finality.columns}
     if plan.settings.where:
@@ -60,10 +69,15 @@ def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary
     plan, stats = source.plan, ledger.stats
     by_model = spellings_by_model(stats)
     labels = {*by_model.pop(None, ()), *source.label_spellings}
-    inferred = Inferred(distinct_classes(labels, by_model.values(), plan.heads), source.labels_from(ledger))
+    inferred = Inferred(
+        distinct_classes(labels, by_model.values(), plan.heads),
+        source.labels_from(ledger),
+        unnested_labels(rows_by_subject(stats, NESTING), plan.heads),
+    )
     if run.is_guessing and inferred != plan.inferred:
-        is_of_labels = inferred.labels_from != plan.inferred.labels_from
-        what = "where the labels begin" if is_of_labels else "which spellings are classes of their own"
+        what = next(
+            said for said, *pair in zip(_INFERRED, inferred, plan.inferred, strict=True) if pair[0] != pair[1]
+        )
         raise MisreadError(inferred, f"the scan has shown {what}")
     summary = validate(stats, plan)
     for period in {at for entry in ledger.present for at in entry.periods if "hour" in plan.timing.grain} - {
@@ -78,7 +92,8 @@ def _validated(run: Transaction, source: Source, ledger: Ledger) -> InputSummary
 
 def _review_models(run: Transaction, heads: Heads, summary: InputSummary, ledger: Ledger) -> None:
     if heads.model_column:
-        _require_named_models(run, heads, {*(heads.paired_models or rows_by_subject(ledger.stats, MODEL))})
+        found = heads.paired_models or rows_by_subject(ledger.stats, MODEL)
+        _require_named_models(run, heads, {heads.named(model).name for model in found})
     for model in heads.shadow_models:
         scored, rows = summary.rows_by_model[model], (heads.paired_models or {}).get(model, 0)
         if scored < rows and model not in heads.unpaired:

@@ -1,12 +1,14 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.weeks import Period
@@ -29,6 +31,7 @@ from binmetrics_spark.filesystems.paths import StoragePath, as_output_error, loc
 from binmetrics_spark.heads import Heads
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import SCANS, Settings
+from binmetrics_spark.sources.columns import is_among
 from binmetrics_spark.store.cache import Cache, FolderCache, ResultFile, reuse_files
 from binmetrics_spark.store.commits import RunRow, heartbeat, newest_runs, require_live, write_commit
 from binmetrics_spark.store.layout import RunFolders, new_run_id
@@ -53,6 +56,8 @@ from binmetrics_spark.store.vacuum import (
     warn_of_old_runs,
 )
 from binmetrics_spark.tables.building import TablePart
+from binmetrics_spark.tables.naming import Naming, read_by_model
+from binmetrics_spark.tables.reading import Where
 from binmetrics_spark.tables.schemas import FORMAT_VERSION, RUNS, SCHEMAS, TABLES_OF_FORMAT_1, TABLES_OF_JOB
 from binmetrics_spark.version import VERSION
 
@@ -95,15 +100,22 @@ class Transaction:
         self.is_guessing = True  # whether the plan's `inferred` has yet to be confirmed by a scan
         self.trusts_counts = True  # until an attempt has met a damaged file of them
         self.weeks: Mapping[Period, str] = {}  # by which the tables' files are laid out
+        self.naming: Naming | None = None  # without one, rows have their `head` already
         self._started, self._persisted = datetime.now(UTC), list[Any]()
 
     @property
     def tables(self) -> FolderTables | MemoryTables:
         return MemoryTables(self.engine, self._persisted)
 
+    def read(self, name: str, where: Where | None, columns: Sequence[str] | None) -> pa.Table:
+        """Its own rows, with the models' names as they were before they were written."""
+        assert self.naming
+        return read_by_model(self.tables, self.naming.heads, name, where, columns)
+
     def write_tables(self, dataset: Dataset[Any], doing: str) -> Collected:
         """Runs a dataset whose stages also yield `TablePart`s."""
-        collected, persisted = self.engine.run(dataset.after_each_stage(lambda: persist_parts), doing, True)
+        keeping = dataset.after_each_stage(lambda: partial(_named, self.naming, persist_parts))
+        collected, persisted = self.engine.run(keeping, doing, True)
         self._persisted.append(persisted)
         return collected
 
@@ -181,14 +193,17 @@ class FolderTransaction(Transaction):
 
     def write_tables(self, dataset: Dataset[Any], doing: str) -> Collected:
         layout = FileLayout(self.folders, self.weeks, self.previous)
-        writing = dataset.after_each_stage(lambda: partial(write_parts, layout, next(self._stages)))
+        writing = dataset.after_each_stage(
+            lambda: partial(_named, self.naming, partial(write_parts, layout, next(self._stages)))
+        )
         collected = self.engine.run(writing, doing).collected
         self._files.update(*collected[WRITTEN])
         return collected
 
     def write_rows(self, parts: Sequence[TablePart], by_time: bool = False) -> None:
         layout = FileLayout(self.folders, self.weeks if by_time else {}, None)
-        self._files.update(*(files for _, files in write_parts(layout, next(self._stages), iter(parts))))
+        written = _named(self.naming, partial(write_parts, layout, next(self._stages)), iter(parts))
+        self._files.update(*(files for _, files in written))
 
     def complete_tables(self, names: Sequence[str]) -> None:
         self._files.update(complete_tables(self.folders, names, self._files))
@@ -268,6 +283,12 @@ def transaction(job: str, settings: Settings, engine: Engine) -> Iterator[Transa
         _after_commit(run.folders, job, database, settings)
 
 
+def _named(
+    naming: Naming | None, write: Callable[[Iterator[Any]], Iterator[Any]], outputs: Iterator[Any]
+) -> Iterator[Any]:
+    return write(naming.of_outputs(outputs) if naming else outputs)
+
+
 def engine_for(run: Run, settings: Settings, session: SparkSession | None) -> Engine:
     """The engine of a job that reads a finished run."""
     if not isinstance(run.tables, MemoryTables):
@@ -299,11 +320,11 @@ def _after_commit(run: RunFolders, name: str, database: "Database | None", setti
 
 def _warn_of_hiding(earlier: RunRow, heads: Heads) -> None:
     before = Plan.of_json(earlier["settings"])
-    if (before.heads.label or "").casefold() != (heads.label or "").casefold():
-        what = f"the label {quoted(before.heads.label)}" if before.heads.label else "rows without labels"
-    elif left := [
-        name for name in before.heads.models if name.casefold() not in map(str.casefold, heads.models)
-    ]:
+    labels = [name for name in before.heads.label if not is_among(name, heads.label)]
+    columns = filter(None, [*dict.fromkeys(before.heads.score), before.heads.prediction])
+    if labels or (heads.label and not before.heads.label):
+        what = f"the label {some(map(quoted, labels))}" if labels else "rows without labels"
+    elif left := [name for name in columns if not is_among(name, [*heads.score, heads.prediction or ""])]:
         what = some(map(quoted, left))
     else:
         return

@@ -161,9 +161,11 @@ def _why_recount(stored: Entry, wanted: Entry, damaged: set[str]) -> str | None:
 def _has_same_thresholds(stored: Entry, now: Heads) -> bool:
     """One model's new threshold leaves the days without that model alone."""
     then = stored.signature.plan.heads
-    models = filter(now.has_scores, rows_by_subject(stored.stats, MODEL) if now.is_long else now.score)
-    return then.most_thresholds == now.most_thresholds and all(
-        then.thresholds_of(model) == now.thresholds_of(model) for model in models
+    models = filter(now.has_scores, rows_by_subject(stored.stats, MODEL) if now.is_long else now.models)
+    return (
+        not now.classes
+        and then.most_thresholds == now.most_thresholds
+        and all(then.thresholds_of(model) == now.thresholds_of(model) for model in models)
     )
 
 

@@ -71,7 +71,8 @@ def _totals(view: View, model: str) -> dict[str, float]:
 
 def _strongest(view: View, tests: list[Evidence]) -> dict[str, Evidence]:
     p_values = np.array([math.erfc(max(test.z, 0) / math.sqrt(2)) for test in tests])
-    is_clear = adjust_p_values(p_values, np.zeros(len(tests), np.int64)) < 1 - view.settings.confidence
+    level = (1 - view.settings.confidence) / (len(view.heads.classes) or 1)  # each class is a further test
+    is_clear = adjust_p_values(p_values, np.zeros(len(tests), np.int64)) < level
     judged = (
         test._replace(stands_out=test.stands_out and clear)
         for test, clear in zip(tests, is_clear.tolist(), strict=True)

@@ -35,7 +35,10 @@ def ranked_features(view: View, incident: Incident) -> list[Ranked]:
     rows = sorted(view.rows("incident_features", incident_id=incident.id), key=lambda row: row["rank"])
     rows, start = rows[:MOST_FEATURES], incident.start
     # Of models that are columns, only the first has rows there.
-    model = start.model if view.heads.is_long else view.plan_of("monitor").heads.first_model
+    heads = view.plan_of("monitor").heads
+    model = heads.first_of_rows(start.model)
+    if heads.is_long:
+        model = heads.model_of(heads.named(model).head, heads.named(start.model).name)
     wanted = {"model": model, "segment": start.segment, "grain": start.grain}
     series = view.rows(
         "feature_drift",

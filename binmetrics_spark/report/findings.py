@@ -195,7 +195,7 @@ def _model_warnings(view: View) -> Iterator[Finding]:
         for sentence in (
             _threshold_warning(view, model),
             _auc_warning(view, model),
-            _accuracy_warning(view, model),
+            None if view.heads.named(model).head in view.heads.classes else _accuracy_warning(view, model),
         ):
             if sentence:
                 yield Finding("warning", f"{model}: {sentence}")
@@ -213,7 +213,9 @@ def _model_warnings(view: View) -> Iterator[Finding]:
         yield Finding("warning", "The latest periods still wait for labels, so the totals are provisional.")
     elif coverage and min(coverage) > 0:
         share = percent(min(coverage))
-        yield Finding("warning", f"Only {share} of the rows have a label, so the totals are provisional.")
+        waiting = dict.fromkeys(row["head"] for row in view.totals("class_balance") if row["provisional"])
+        label = f"the label {some(sorted(waiting))}" if view.heads.has_several_labels else "a label"
+        yield Finding("warning", f"Only {share} of the rows have {label}, so the totals are provisional.")
 
 
 def range_beyond_probabilities(view: View, model: str) -> str:
@@ -245,7 +247,8 @@ def _auc_warning(view: View, model: str) -> str | None:
     if (upper if has_interval else value) < _CHANCE:
         return (
             f"AUC is below 0.5 ({_auc_text(view, auc)}). The positive class may be swapped, "
-            "or the score may be that of the other class: see `lower_is_positive`."
+            "or the score may be that of the other class: see "
+            + ("the order of `classes`." if view.heads.classes else "`lower_is_positive`.")
         )
     if auc["note"] == UNITS_PREDATED:
         return None  # the figure itself says so, and the periods have theirs

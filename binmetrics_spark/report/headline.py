@@ -9,16 +9,19 @@ from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import is_provisional
 from binmetrics_spark.report.findings import auc_meaning, range_beyond_probabilities
 from binmetrics_spark.report.text import visible
-from binmetrics_spark.report.view import Row, View
+from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.spelling import all_digits, percent
 
 _METRICS = (
     "roc_auc",
     "average_precision",
+    "macro_roc_auc",
+    "macro_average_precision",
     "precision",
     "recall",
     "f1",
     "accuracy",
+    "top_2_accuracy",
     "macro_f1",
     "weighted_f1",
     "amount_precision",
@@ -63,20 +66,33 @@ class Headline(NamedTuple):
 
 
 def headlines(view: View, most_classes: int) -> list[Headline]:
-    return [_headline(view, model, most_classes) for model in view.models]
+    """Single classes are in the table of heads instead."""
+    models = filter(view.heads.is_of_all_classes, view.models) if view.heads.classes else view.models
+    return [_headline(view, model, most_classes) for model in models]
 
 
 def scope(view: View) -> str:
     """How many rows there are, and of which classes."""
     if not view.models:
         return ""
-    balances = view.totals("class_balance", None if view.settings.model_column else view.models[0])
+    heads, balances = view.heads, view.totals("class_balance")
+    if heads.has_several_labels:
+        of_heads = (
+            sum(row["rows"] for row in own) if heads.model_column else own[0]["rows"]
+            for own in rows_by(balances, "head").values()
+        )
+        return f"{len(heads.names)} labels, on up to {counted(max(of_heads), 'row')}"
+    first = heads.first_model if heads.classes or heads.model_column else view.models[0]
+    balances = [row for row in balances if heads.column_of(row["model"]) == first]
 
     def total(column: str) -> Any:
         return sum(balance[column] or 0 for balance in balances)
 
     of_models = f" of {counted(len(balances), 'model')}" if view.settings.model_column else ""
-    parts = [counted(total("rows"), "row") + of_models]
+    parts = [
+        counted(total("rows"), "row") + of_models,
+        *[f"{len(heads.classes):,} classes"] * bool(heads.classes),
+    ]
     if labelled := total("positive_weight") + total("negative_weight"):
         weighted = " by weight" if view.heads.is_weighted else ""
         share = percent(total("positive_weight") / labelled)
@@ -88,12 +104,15 @@ def scope(view: View) -> str:
 def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
     """How the settings shape the figures."""
     settings = view.settings
-    if thresholds := {model.model: model.threshold for model in models if model.threshold}:
+    thresholds = {model.model: model.threshold for model in models if model.threshold}
+    if view.heads.classes:
+        thresholds = {visible(model): all_digits(view.threshold_of(model)) for model in view.scored_models}
+    if thresholds:
         each = some(f"{threshold} for {model}" for model, threshold in thresholds.items())
         shown = each if len({*thresholds.values()}) > 1 else min(thresholds.values())
         yield f"A row is flagged when its score is {wording.flagging(settings)} {shown}."
     absent = "has no calibration, log loss or Brier score: they need probabilities,"
-    for model in view.scored_models if view.heads.has_labels else ():
+    for model in view.scored_models[: 1 if view.heads.classes else None] if view.heads.has_labels else ():
         if scores := range_beyond_probabilities(view, model):
             yield f"{model} {absent} and its scores run {scores}."
         elif settings.lower_is_positive:
@@ -151,7 +170,7 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
     threshold = next((all_digits(row["threshold"]) for row in rows if row["threshold"] is not None), "")
     shown = list(filter(view.is_shown, view.totals("confusion", model)))
     matrix = class_matrix(view.totals("class_confusion", model), most_classes) or binary_matrix(shown)
-    meaning = "holds logged decisions" if view.heads.column_of(model) == view.settings.prediction else ""
+    meaning = "holds logged decisions" if view.heads.has_decisions(model) else ""
     meaning = auc_meaning(view, model) or meaning
     if view.heads.has_own_rows(model):
         (balance,) = view.totals("class_balance", model)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from binmetrics_spark.drift.context import alerting_column
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.report import segments, wording
 from binmetrics_spark.report.caveats import caveat_of, independence, provisional_coverage
@@ -14,6 +15,7 @@ from binmetrics_spark.report.fairness import protected_columns
 from binmetrics_spark.report.features import drifted_features, ranked_features
 from binmetrics_spark.report.findings import LEVELS, Finding, Level, findings_of, shortlist, weak_spots
 from binmetrics_spark.report.headline import Figure, figure_of, headlines, reading_notes, scope
+from binmetrics_spark.report.heads import head_table
 from binmetrics_spark.report.incidents import Alerts, Incident, find_alerts, find_incidents
 from binmetrics_spark.report.provenance import run_facts, run_settings
 from binmetrics_spark.report.templating import asset, render
@@ -48,6 +50,7 @@ _MOST_WITH_FEATURES = 8
 _MOST_FOLDED = 200
 _MOST_COMPARED_SEGMENTS = 12
 _MOST_CLASSES = 50
+_MOST_CHARTED_HEADS, _MOST_LISTED_HEADS = 30, 1000
 
 
 class _Card(NamedTuple):
@@ -57,7 +60,7 @@ class _Card(NamedTuple):
 
 
 def render_report(tables: Tables) -> str:
-    view = View(tables)
+    view = View(tables, _MOST_CHARTED_HEADS)
     alerts, incidents = find_alerts(view), find_incidents(view)
     findings = [finding for finding in findings_of(view, alerts=alerts) if not finding.is_incident]
     first, folded = shortlist(findings, _MOST_INCIDENTS)
@@ -83,6 +86,8 @@ def render_report(tables: Tables) -> str:
         for at, chart in enumerate(both)
     }
     shown_of = {
+        "heads with their charts": (len(view.shown_heads), len(view.ranked_heads)),
+        "heads in the table": (min(len(view.ranked_heads), _MOST_LISTED_HEADS), len(view.ranked_heads)),
         "segments in the table": (len(listed), len(by_priority)),
         "findings": (len(first) + min(len(folded), _MOST_FOLDED), len(findings)),
         "incidents": (len(cards), len(incidents)),
@@ -103,6 +108,7 @@ def render_report(tables: Tables) -> str:
         flags=flags,
         provisional=provisional_coverage(view),
         headlines=(models := headlines(view, most_classes=0)),
+        heads=head_table(view, _MOST_LISTED_HEADS),
         notes=list(reading_notes(view, models)),
         independence=independence(view),
         compared_at=compared_at,
@@ -135,7 +141,12 @@ def _flags(view: View, findings: list[Finding], incidents: list[Incident]) -> di
     flags: dict[tuple[str, str], Level] = {}
     for place, level in sorted(flagged, key=lambda pair: list(LEVELS).index(pair[1])):
         is_shared = place.signal in OF_THE_DATA and not view.settings.model_column
-        for model in view.models if is_shared else [place.model]:
+        sharing = (
+            model
+            for model in view.models
+            if alerting_column(place.signal or "", model, view.heads) == place.model
+        )
+        for model in sharing if is_shared else [place.model]:
             flags.setdefault((model, place.segment), level)
     return flags
 
@@ -168,7 +179,7 @@ def _all_metrics(view: View) -> Iterator[tuple[str, str, list[Figure | None]]]:
 
 def _class_tables(view: View) -> Iterator[tuple[str, list[Row], int]]:
     """Each model's largest classes, and how many more it has."""
-    for model in view.models if view.settings.prediction else ():
+    for model in view.models if view.settings.prediction or view.heads.classes else ():
         if rows := sorted(
             view.totals("class_metrics", model), key=lambda row: (-row["support"], row["class"])
         ):

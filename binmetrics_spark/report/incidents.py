@@ -151,7 +151,7 @@ class Incident(NamedTuple):
         """The first sentence: what, where, since when and how large. A name may hold a full stop too."""
         names = (wording.segment_title(self.start.segment), f", model {wording.readable(self.start.model)}")
         subject = len(names[0]) + len(names[1]) * self.message.startswith("".join(names))
-        end = self.message.find(". ", subject)
+        end = self.message.find(". ", max(subject, self.message.find(": ", subject)))
         return self.message if end < 0 else self.message[: end + 1]
 
     def newest_alert(self, alerts: Alerts) -> Place | None:

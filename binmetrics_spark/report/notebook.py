@@ -3,6 +3,7 @@
 from binmetrics_spark.report.caveats import independence
 from binmetrics_spark.report.findings import findings_of, shortlist
 from binmetrics_spark.report.headline import headlines, scope
+from binmetrics_spark.report.heads import head_table
 from binmetrics_spark.report.templating import render
 from binmetrics_spark.report.view import View
 from binmetrics_spark.tables.reading import Tables
@@ -12,7 +13,7 @@ _MOST_INCIDENTS = 5
 
 
 def render_summary(tables: Tables) -> str:
-    view = View(tables)
+    view = View(tables, _MOST_CLASSES)
     findings, rest = shortlist(findings_of(view), _MOST_INCIDENTS)
     return render(
         "notebook.html",
@@ -20,6 +21,7 @@ def render_summary(tables: Tables) -> str:
         findings=findings,
         findings_left_out=len(rest),
         headlines=headlines(view, _MOST_CLASSES),
+        classes=head_table(view, _MOST_CLASSES) if view.heads.classes else None,
         level=view.level,
         independence=independence(view),
     )

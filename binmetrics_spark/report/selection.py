@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.groups import ALL, segment_name
 from binmetrics_spark.counts.periods import PeriodRule, day_of
-from binmetrics_spark.errors import SettingsError, quoted, some, suggestion
+from binmetrics_spark.errors import SettingsError, alternatives, quoted, some, suggestion
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.fairness import FAIRNESS_METRICS
 from binmetrics_spark.plan import Plan
@@ -25,11 +26,35 @@ def require_metric(name: str, others: Iterable[str] = ()) -> None:
         raise SettingsError(f"there is no metric {quoted(name)}.{suggestion(name, known)}")
 
 
-def model_meant(model: object, plan: Plan) -> str | None:
-    """By default the first. Among the values of `model_column` none is first."""
-    if model is None and plan.settings.model_column:
-        return None
-    return str(plan.heads.first_model if model in (None, "") else model)
+def head_meant(head: object, heads: Heads) -> str:
+    """Empty for the only one."""
+    known = [*(heads.names or heads.label), *[ALL_CLASSES] * (not heads.has_several_labels)]
+    if (name := _spelt(head) or "") not in known:
+        raise SettingsError(f"the result has no head {quoted(name)}.{alternatives(name, known)}")
+    return name if heads.names else ""
+
+
+def models_meant(found: Iterable[str], model: object, head: object, heads: Heads) -> list[str]:
+    """Of these. By default each head's first, and only that of all classes together if it is among them.
+
+    Among the values of `model_column` none is first.
+    """
+    of_head = "" if head is None else head_meant(head, heads)
+    models = [each for each in found if of_head in ("", heads.named(each).head)]
+    if model not in (None, ""):
+        models = [each for each in models if heads.named(each).name == str(model)]
+    elif not heads.model_column:
+        models = [each for each in models if each == heads.first_of_head(each)]
+    return [*filter(heads.is_of_all_classes, models)] or models
+
+
+def _spelt(value: object) -> str | None:
+    """As a column's value is."""
+    try:
+        text: str | None = spelled(pa.array([value], from_pandas=True))[0].as_py()
+    except (pa.ArrowException, OverflowError, UnsuitableColumnError):
+        return str(value)
+    return text
 
 
 def segment_meant(segment: object, plan: Plan) -> str:
@@ -41,11 +66,7 @@ def segment_meant(segment: object, plan: Plan) -> str:
     if not columns:
         known = some(map(quoted, plan.settings.segment)) or "nothing"
         raise SettingsError(f"the result is sliced by {known}, not by {quoted(','.join(map(str, segment)))}")
-    try:
-        texts = [spelled(pa.array([segment[column]], from_pandas=True))[0].as_py() for column in columns]
-    except (pa.ArrowException, OverflowError, UnsuitableColumnError):
-        texts = [str(segment[column]) for column in columns]
-    return segment_name(columns, texts)
+    return segment_name(columns, [_spelt(segment[column]) for column in columns])
 
 
 def period_meant(period: object, grain: str | None, plan: Plan) -> str:

@@ -11,6 +11,7 @@ from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import independence
 from binmetrics_spark.report.findings import Finding, findings_of, shortlist
 from binmetrics_spark.report.headline import Headline, headlines, scope
+from binmetrics_spark.report.heads import HeadTable, head_table
 from binmetrics_spark.report.view import View
 from binmetrics_spark.tables.reading import Tables
 
@@ -29,7 +30,8 @@ _STYLES = {
 
 
 def print_summary(tables: Tables, job: str, console: Console) -> None:
-    view = View(tables)
+    view = View(tables, _MOST_CLASSES)
+    classes = head_table(view, _MOST_CLASSES) if job == "evaluate" and view.heads.classes else None
     models = headlines(view, _MOST_CLASSES) if job == "evaluate" else []
     findings, rest = shortlist(findings_of(view, job), _MOST_INCIDENTS)
 
@@ -42,6 +44,8 @@ def print_summary(tables: Tables, job: str, console: Console) -> None:
     if console.is_terminal:
         for headline in models:
             console.print(*_drawn(headline, view.level))
+        if classes:
+            console.print(_classes_table(classes))
         if models:
             print_line(independence(view, job))
         console.print(_findings_table(findings))
@@ -49,12 +53,17 @@ def print_summary(tables: Tables, job: str, console: Console) -> None:
         for headline in models:
             for line in _plain_lines(headline, view.level):
                 print_line(f"{headline.model}: {line}")
+        for row in classes.rows if classes else ():
+            figures = (f"{figure.title} {figure.value}" for figure in row.figures if figure.title)
+            print_line(f"class {row.title}: {', '.join(figures)}{row.caveat}")
         if models:
             print_line(independence(view, job))
         for finding in findings:
             print_line(f"{finding.level}: {finding.text}")
     if job in ("compare", "diagnose"):
         print_line(independence(view, job))
+    if classes and classes.left_out:
+        print_line(f"{classes.left_out:,} stronger classes are in the result tables")
     if rest:
         print_line(f"and {len(rest):,} more, which the report and the result tables list")
 
@@ -91,6 +100,13 @@ def _drawn(headline: Headline, level: str) -> Iterator[RenderableType]:
         yield table
         if matrix.classes_left_out:
             yield Text(matrix.remark)
+
+
+def _classes_table(classes: HeadTable) -> Table:
+    table = _table("Class, weakest first", *classes.titles)
+    for row in classes.rows:
+        table.add_row(Text(row.title + row.caveat), *(Text(figure.value) for figure in row.figures))
+    return table
 
 
 def _table(first: str, *others: str) -> Table:

@@ -114,9 +114,14 @@ def _model_names(view: View, compared: list[str]) -> dict[str, str]:
     models = list(dict.fromkeys([*view.models, *compared]))
     if len(models) == 1 and not (compared or view.settings.model_column):
         return {models[0]: ""}
-    names, taken = {}, set()
+    heads, names, taken = view.heads, {}, set()
     for model in models:
-        name = re.sub(r"[^\w. -]|^\.|^$", "_", model)[:_MOST_NAME_CHARACTERS]
+        head, own = heads.named(model)
+        parts = [head, own] if heads.has_several_models or heads.model_column else [head]
+        parts = parts if head else [own]
+        name = "/".join(
+            re.sub(r"[^\w. -]|^\.|^$", "_", part)[: _MOST_NAME_CHARACTERS // len(parts)] for part in parts
+        )
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())

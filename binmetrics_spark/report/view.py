@@ -14,13 +14,14 @@ from binmetrics_spark.counts.arrays import Bools, Floats
 from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.counts.periods import GRAINS, period_order
 from binmetrics_spark.errors import InputError
-from binmetrics_spark.heads import Heads
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.metrics.threshold import most_usual
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.report import wording
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.tables.reading import Tables
-from binmetrics_spark.tables.schemas import SCHEMAS, TABLES_OF_JOB
+from binmetrics_spark.tables.naming import read_by_model
+from binmetrics_spark.tables.reading import Tables, Where
+from binmetrics_spark.tables.schemas import EVALUATION, SCHEMAS, TABLES_OF_JOB
 
 Row = dict[str, Any]
 Columns = dict[str, NDArray[Any]]  # a NULL number is NaN
@@ -42,15 +43,19 @@ class Place(NamedTuple):
 
 
 class View:
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
-        self._totals: dict[str, list[Row]] = {}
+    def __init__(self, tables: Tables, most_heads: int | None = None) -> None:
+        """Beyond `most_heads`, only the weakest and those of open incidents are read."""
+        self._tables, self._most_heads = tables, most_heads
+        self._totals: dict[str, dict[str | None, list[Row]]] = {}
+        self._plans: dict[str, Plan] = {}
         self._periods: dict[str, dict[str, list[str]]] = {}
         self.runs = {job: tables.runs[job] for job in TABLES_OF_JOB if job in tables.runs}
 
     def plan_of(self, job: str) -> Plan:
         """The defaults, for a job that did not run."""
-        return Plan.of_json(self.runs.get(job, {}).get("settings") or "{}")
+        if job not in self._plans:
+            self._plans[job] = Plan.of_json(self.runs.get(job, {}).get("settings") or "{}")
+        return self._plans[job]
 
     def settings_of(self, job: str) -> Settings:
         return self.plan_of(job).settings
@@ -73,8 +78,34 @@ class View:
         return wording.level(self.settings.confidence)
 
     @cached_property
+    def ranked_heads(self) -> list[str]:
+        """The weakest first, by the ROC AUC of a head's worst model, or else by F1."""
+        if not self.heads.names:
+            return []
+        where = {"segment": [ALL], "grain": [ALL], "metric": ["roc_auc", "f1"]}
+        rows = self._read("metrics", where, ["head", "metric", "value"]).to_pylist()
+        metric = max((row["metric"] for row in rows), default="")
+        worst = dict.fromkeys(self.heads.names, np.inf)
+        for row in (row for row in rows if row["metric"] == metric and row["value"] is not None):
+            worst[row["head"]] = min(worst[row["head"]], row["value"])
+        return sorted(worst, key=worst.__getitem__)
+
+    @cached_property
+    def shown_heads(self) -> list[str]:
+        if not self._most_heads or len(self.ranked_heads) <= self._most_heads:
+            return self.ranked_heads
+        alerting = {*self._read("incidents", {"open": [True]}, ["head"])["head"].to_pylist()}
+        shown = {*sorted(self.ranked_heads, key=lambda head: head not in alerting)[: self._most_heads]}
+        return list(filter(shown.__contains__, self.ranked_heads))
+
+    @cached_property
     def models(self) -> list[str]:
-        """The evaluated models as the user named them. Of `model_column`, those in use come first."""
+        """The evaluated models, by head. That of all classes together comes last."""
+        rank = {head: at for at, head in enumerate(self.shown_heads)}
+        return sorted(self._models(), key=lambda model: rank.get(self.heads.named(model).head, len(rank)))
+
+    def _models(self) -> list[str]:
+        """As the user named them. Of `model_column`, those in use come first."""
         found = {row["model"] for row in self.totals("class_balance")}
         if not self.settings.model_column:
             return list(dict.fromkeys([*filter(found.__contains__, self.heads.models), *sorted(found)]))
@@ -117,8 +148,9 @@ class View:
     def totals(self, name: str, model: str | None = None) -> list[Row]:
         """The rows for all segments and periods together."""
         if name not in self._totals:
-            self._totals[name] = self.rows(name, segment=ALL, grain=ALL)
-        return [row for row in self._totals[name] if model in (None, row["model"])]
+            rows = self.rows(name, segment=ALL, grain=ALL)
+            self._totals[name] = rows_by(rows, "model") | {None: rows}
+        return [*self._totals[name].get(model, ())]
 
     def metric(self, model: str, name: str) -> Row | None:
         """A total, at the shown threshold if it needs one."""
@@ -128,9 +160,15 @@ class View:
     def read(self, name: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> pa.Table:
         where = {key: [values] if isinstance(values, str) else values for key, values in wanted.items()}
         columns = list(columns or (column for column in SCHEMAS[name].names if column != "segment_values"))
+        if name in EVALUATION and name != "checks" and len(self.shown_heads) < len(self.heads.names):
+            where = {"head": [*self.shown_heads, ALL_CLASSES]} | where
+        return self._read(name, where, columns)
+
+    def _read(self, name: str, where: Where, columns: list[str]) -> pa.Table:
         # Each read may be a Spark job, so those that can find nothing are spared.
-        if all(where.values()) and any(name in TABLES_OF_JOB[job] for job in self.runs):
-            return self._tables.read(name, where, columns)
+        for job in self.runs if all(where.values()) else ():
+            if name in TABLES_OF_JOB[job]:
+                return read_by_model(self._tables, self.plan_of(job).heads, name, where, columns)
         return SCHEMAS[name].empty_table().select(columns)
 
     def rows(self, name: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> list[Row]:

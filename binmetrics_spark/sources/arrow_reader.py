@@ -67,7 +67,7 @@ class ArrowReader:
     def text_types_in(self, file: DataFile) -> TableTypes:
         return text_types_in(schema_of(file).metadata)
 
-    def reading(self) -> AbstractContextManager[None]:
+    def reading(self, reading: Reading) -> AbstractContextManager[None]:
         return nullcontext()
 
     def batches(self, files: Sequence[DataFile], folders: Sequence[str], reading: Reading) -> Dataset[Batch]:
@@ -101,7 +101,7 @@ def read_pieces(pieces: Iterator[Piece], folders: Sequence[str], reading: Readin
     reader = _FileReader(folders, reading)
     parts = (part for piece in pieces for part in reader.parts_of(piece))
     for (layout, _), alike in groupby(parts, lambda part: (part.layout, part.rows.schema)):
-        for bundle in bundles(alike, lambda part: len(part.rows), batch_rows(len(layout.paths)) / 4):
+        for bundle in bundles(alike, lambda part: len(part.rows), batch_rows(len(layout.paths), reading) / 4):
             yield _joined(bundle, layout, reading)
 
 
@@ -154,7 +154,9 @@ class _FileReader:
             )
             # With every wanted column in the folders, one of the file's still has to count the rows.
             columns = [".".join(path) for path in layout.paths.values()] or [metadata.schema.column(0).path]
-            batches = parquet.iter_batches(batch_rows(len(columns)), groups, columns, use_threads=False)
+            batches = parquet.iter_batches(
+                batch_rows(len(columns), self.reading), groups, columns, use_threads=False
+            )
             if piece.file.deleted:
                 kept = kept_rows(piece.file.deleted, sum(sizes))
                 batches = _without_deleted(batches, kept, sum(sizes[: groups[0]]))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from textwrap import shorten
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,20 +13,22 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.rows import Arrivals
-from binmetrics_spark.errors import InputError, quoted
+from binmetrics_spark.errors import InputError, quoted, some
+from binmetrics_spark.plan import Reading
 from binmetrics_spark.sources.values import UnsuitableColumnError, concatenated, own_copy
 
 # Large enough that a batch's histograms are much smaller than its rows.
 BATCH_ROWS = 1 << 21
 _BATCH_VALUES = 1 << 24
+_MOST_SHOWN = 80  # characters of a value
 
 # Text that came from folder names is coded already.
 Column: TypeAlias = pa.Array | Categorical[str | None]
 
 
-def batch_rows(columns: int) -> int:
-    """Fewer of many columns, so that 50 features take no more memory than a few."""
-    return min(BATCH_ROWS, _BATCH_VALUES // max(columns, 1))
+def batch_rows(columns: int, reading: Reading) -> int:
+    """Fewer of many columns, so that 50 features or 1,000 classes take no more memory than a few."""
+    return min(BATCH_ROWS, _BATCH_VALUES // max(columns + 2 * reading.class_values, 1))
 
 
 class Joined(NamedTuple):
@@ -111,6 +114,19 @@ class Batch:
     def of_file(self) -> str:
         """For a message, after a column's name. Empty for a frame."""
         return f" of {file}" if (file := self.file.values[0]) else ""
+
+    def example(self, row: int | np.integer[Any]) -> str:
+        """A row's values, for a message."""
+
+        def shown(column: Column) -> str:
+            value = (
+                column.values[column.codes[row]]
+                if isinstance(column, Categorical)
+                else column[int(row)].as_py()
+            )
+            return shorten("NULL" if value is None else str(value), _MOST_SHOWN, placeholder=" ...")
+
+        return some(f"{name} = {shown(column)}" for name, column in self.columns.items())
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:

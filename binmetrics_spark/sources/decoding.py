@@ -1,8 +1,9 @@
 """Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
 
-from collections.abc import Hashable
-from functools import partial
-from typing import TypeVar
+from collections.abc import Hashable, Iterator
+from functools import partial, reduce
+from itertools import cycle
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,27 @@ from binmetrics_spark.counts.arrays import Floats, Hashes
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import ALL, NULL, segment_name
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
+from binmetrics_spark.counts.likeliest import of_all_classes
+from binmetrics_spark.counts.nesting import without_undefined
 from binmetrics_spark.counts.paired import without_unscored
 from binmetrics_spark.counts.periods import PeriodRule
-from binmetrics_spark.counts.rows import FeatureValues, ModelRows, Rows, Status, Statuses, Weights, oriented
+from binmetrics_spark.counts.rows import (
+    FIRST_INVALID,
+    SEVERAL,
+    FeatureValues,
+    ModelRows,
+    Rows,
+    Status,
+    Statuses,
+    Weights,
+    oriented,
+)
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.errors import quoted
-from binmetrics_spark.heads import Heads
+from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.classes import Classes, listed_classes, scores_by_class, single_classes
 from binmetrics_spark.sources.values import (
     bands_of,
     feature_values,
@@ -30,25 +44,27 @@ from binmetrics_spark.sources.values import (
     texts_of,
     unit_hashes,
 )
-from binmetrics_spark.sources.vectors import positive_element
+from binmetrics_spark.sources.vectors import is_list, is_vector, positive_element
 
 T = TypeVar("T", bound=Hashable)
 Text = TypeVar("Text", bound=str | None)
 
 
+class _Heads(NamedTuple):
+    """The fields of `Rows` that depend on the kind of heads."""
+
+    label: Categorical[str | None]
+    weights: Weights | None
+    models: dict[str, ModelRows]
+    label_spellings: Categorical[str | None] | None = None
+    labels: dict[str, Categorical[str | None]] | None = None
+
+
 def decode(batch: Batch, plan: Plan) -> Rows:
     heads, limits, joined = plan.heads, plan.limits, batch.joined
-    rule = LabelRule.of(heads)
-    written = joined.label if joined else spellings_of(batch, heads.label, limits)
-    label = written if joined else written.map(rule.name)
-    status = label.expand(rule.status, np.int8)
-    weights = _weights(batch, heads.weight, heads.weight_kind, status) if heads.weight else None
-    if heads.negatives_kept < 1:
-        weights = _with_unlogged_negatives(label, rule, heads.negatives_kept, weights)
     of_row = models_in(batch, plan) if heads.is_long else None
-    models = {name: _scored(batch, heads, name, label, status, of_row) for name in heads.scored_models}
-    if heads.prediction:
-        models[heads.prediction] = _decided(spellings_of(batch, heads.prediction, limits), rule, status)
+    decoded = _classes if heads.classes else _several_labels if heads.has_several_labels else _one_label
+    label, weights, models, spellings, labels = decoded(batch, plan, of_row)
     rows = Rows(
         batch.file,
         batch.partition,
@@ -57,16 +73,110 @@ def decode(batch: Batch, plan: Plan) -> Rows:
         or [Categorical.constant(ALL, len(batch))],
         label,
         weights,
-        models or {heads.first_model: ModelRows(status)},
+        models,
         _members(batch, heads.group) if heads.group and "group" not in plan.unread else None,
         of_row,
         _amounts(batch, heads.amount) if heads.amount and "amount" not in plan.unread else None,
-        written if spellings_matter(heads) and not joined else None,
+        spellings,
         joined and joined.arrivals,
         _units(batch, heads.unit or "") if plan.reads_units else None,
         {name: feature_in(batch, name, limits) for name in plan.features},
+        labels=labels or {},
     )
     return without_unscored(rows, heads.shadow_models)
+
+
+def _one_label(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _Heads:
+    heads, joined, rule = plan.heads, batch.joined, LabelRule.of(plan.heads)
+    written = joined.label if joined else spellings_of(batch, heads.first_label, plan.limits)
+    label = written if joined else written.map(rule.name)
+    status = label.expand(rule.status, np.int8)
+    weights = _weights(batch, heads, status)
+    if heads.negatives_kept < 1:
+        weights = _with_unlogged_negatives(label, rule, heads.negatives_kept, weights)
+    models = {
+        model: _scored(batch, heads, model, _score_column(batch, heads, model, label), status, of_row)
+        for model in heads.scored_models
+    }
+    if heads.prediction:
+        models[heads.prediction] = _decided(spellings_of(batch, heads.prediction, plan.limits), rule, status)
+    spellings = written if spellings_matter(heads) and not joined else None
+    return _Heads(label, weights, models or {heads.first_model: ModelRows(status)}, spellings)
+
+
+def _several_labels(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _Heads:
+    heads, rule, of_weight = plan.heads, LabelRule.of(plan.heads), np.zeros(len(batch), np.int8)
+    weights, labels = (
+        _weights(batch, heads, of_weight),
+        {head: classes_of(batch, head, plan) for head in heads.names},
+    )
+    statuses = {head: label.expand(rule.status, np.int8) for head, label in labels.items()}
+    is_null = {head: status == Status.UNLABELLED.value for head, status in statuses.items()}
+    scores = {
+        model: _score_column(batch, heads, model, labels[head]) for model, (head, _) in heads.columns.items()
+    }
+    statuses, models = without_undefined(statuses, heads), {}
+    has_a_score = ~np.all([*map(nulls_of, scores.values())], axis=0)
+    for model, (head, _) in heads.columns.items():
+        # A row that another head scored, and that has neither this score nor this label, is not this head's.
+        is_of_others = has_a_score & is_null[head] & nulls_of(scores[model])
+        status = np.maximum(np.maximum(statuses[head], of_weight), is_of_others * np.int8(Status.IGNORED))
+        models[model] = _scored(batch, heads, model, scores[model], status, of_row)
+    label = Categorical(np.all([*is_null.values()], axis=0).view(np.int8), [SEVERAL, None])
+    return _Heads(label, weights, models, labels=labels)
+
+
+def _classes(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _Heads:
+    heads, label = plan.heads, _actual_classes(batch, plan)
+    weights, models = _weights(batch, heads, label.status), dict[str, ModelRows]()
+    for together in filter(heads.is_of_all_classes, heads.models):
+        columns = (
+            heads.score
+            if heads.has_a_column_for_each_class and not heads.has_decisions(together)
+            else [together]
+        )
+        names = [*map(heads.model_of, heads.classes, cycle(columns))]
+        if heads.has_decisions(together):
+            models |= zip([together, *names], _decided_classes(batch, plan, label), strict=True)
+            continue
+        own = [
+            _scored(batch, heads, model, scores, label.status_of(place), of_row)
+            for place, (model, scores) in enumerate(
+                zip(names, scores_by_class(batch, columns, plan), strict=True)
+            )
+        ]
+        worst = reduce(np.maximum, (model.status for model in own))
+        status = np.maximum(label.status, worst * (worst >= FIRST_INVALID.value))
+        scores = [model.scores for model in own if model.scores is not None]
+        models[together] = (
+            ModelRows(status, head=ALL_CLASSES)
+            if label.place is None
+            else of_all_classes(scores, status, label.place, heads.classes)
+        )
+        models |= zip(names, own, strict=True)
+    return _Heads(label.names, weights, models)
+
+
+def _actual_classes(batch: Batch, plan: Plan) -> Classes:
+    name = plan.heads.first_label or ""
+    if batch.joined:
+        return single_classes(batch, name, batch.joined.label, plan)
+    column = batch.columns.get(name)
+    if isinstance(column, pa.Array) and (is_list(column) or is_vector(column)):
+        with batch.reading(name):
+            return listed_classes(batch, name, plan)
+    return single_classes(batch, name, spellings_of(batch, name, plan.limits), plan)
+
+
+def _decided_classes(batch: Batch, plan: Plan, label: Classes) -> Iterator[ModelRows]:
+    """Of all classes together, and then of each."""
+    name = plan.heads.prediction or ""
+    decided = single_classes(batch, name, spellings_of(batch, name, plan.limits), plan)
+    faults, prediction = _faults_of_decisions(decided.status), None if label.place is None else decided.names
+    yield ModelRows(np.maximum(label.status, faults), prediction=prediction, head=ALL_CLASSES)
+    for place, head in enumerate(plan.heads.classes):
+        status = np.maximum(label.status_of(place), faults)
+        yield ModelRows(status, predicted_positive=decided.is_at(place), head=head)
 
 
 def periods_in(batch: Batch, plan: Plan) -> Categorical[str]:
@@ -109,24 +219,30 @@ def feature_in(batch: Batch, name: str, limits: Limits) -> FeatureValues:
     return _short(name, values, limits) if isinstance(values, Categorical) else values
 
 
+def _score_column(batch: Batch, heads: Heads, model: str, label: Categorical[str | None]) -> pa.Array:
+    with batch.reading(name := heads.score_column(model)):
+        # The join has replaced the values of a table of positives with two of its own.
+        return positive_element(batch.array(name), heads, None if heads.positives_only else label)
+
+
 def _scored(
     batch: Batch,
     heads: Heads,
     model: str,
-    label: Categorical[str | None],
+    column: pa.Array,
     status: Statuses,
     of_row: Categorical[str] | None,
 ) -> ModelRows:
-    with batch.reading(name := heads.score_column(model)):
-        # The join has replaced the values of a table of positives with two of its own.
-        column = positive_element(batch.array(name), heads, None if heads.positives_only else label)
+    with batch.reading(heads.score_column(model)):
         scores, precision = numbers_of(column)
     if not (is_finite := np.isfinite(scores)).all():
         faults = [nulls_of(column), np.isnan(scores), ~is_finite]
         reasons = np.select(faults, [Status.NULL_SCORE, Status.NAN_SCORE, Status.INFINITE_SCORE])
         status, scores = np.maximum(status, reasons.astype(np.int8)), np.where(is_finite, scores, 0)
-    models = of_row or Categorical.constant(model, len(batch))
-    return ModelRows(status, oriented(scores, heads), models.map(partial(_thresholds, heads, precision)))
+    head = heads.named(model).head
+    models = of_row.map(partial(heads.model_of, head)) if of_row else Categorical.constant(model, len(batch))
+    thresholds = models.map(partial(_thresholds, heads, precision))
+    return ModelRows(status, oriented(scores, heads), thresholds, head=head)
 
 
 def _thresholds(heads: Heads, precision: type[np.floating], model: str) -> tuple[float, ...]:
@@ -136,18 +252,23 @@ def _thresholds(heads: Heads, precision: type[np.floating], model: str) -> tuple
 def _decided(spellings: Categorical[str | None], rule: LabelRule, status: Statuses) -> ModelRows:
     prediction = spellings.map(rule.name)
     decision = prediction.expand(rule.status, np.int8)
-    faults = [decision == Status.UNLABELLED, decision == Status.UNKNOWN_LABEL]
-    reasons = np.select(faults, [Status.NULL_PREDICTION, Status.UNKNOWN_PREDICTION]).astype(np.int8)
     return ModelRows(
-        np.maximum(status, reasons),
+        np.maximum(status, _faults_of_decisions(decision)),
         prediction=prediction,
         predicted_positive=decision == Status.POSITIVE,
         spellings=spellings,
     )
 
 
-def _weights(batch: Batch, name: str, kind: str, status: Statuses) -> Weights:
+def _faults_of_decisions(decision: Statuses) -> Statuses:
+    faults = [decision == Status.UNLABELLED, decision == Status.UNKNOWN_LABEL]
+    return np.select(faults, [Status.NULL_PREDICTION, Status.UNKNOWN_PREDICTION]).astype(np.int8)
+
+
+def _weights(batch: Batch, heads: Heads, status: Statuses) -> Weights | None:
     """Also marks the rows with a faulty or zero weight in `status`."""
+    if not (name := heads.weight):
+        return None
     with batch.reading(name):
         column = batch.array(name)
         values, _ = numbers_of(column)
@@ -161,7 +282,7 @@ def _weights(batch: Batch, name: str, kind: str, status: Statuses) -> Weights:
         }
         np.maximum(status, np.select(list(faults.values()), list(faults)).astype(np.int8), out=status)
         values = np.where(is_usable | (values == 0), values, 1)
-    squares: Floats = values if kind == "frequency" else values**2
+    squares: Floats = values if heads.weight_kind == "frequency" else values**2
     return Weights(values, squares)
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, first_line, quoted, some
 from binmetrics_spark.filesystems.paths import StoragePath
-from binmetrics_spark.plan import Plan, Timing
+from binmetrics_spark.plan import Plan, Reading
 from binmetrics_spark.settings import FIELDS
 from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.columns import Path, field_at, paths_of, with_calendar_parts
@@ -63,13 +63,13 @@ class MemoryFrame:
     def types(self) -> TableTypes:
         return {}
 
-    def reading(self) -> AbstractContextManager[None]:
+    def reading(self, reading: Reading) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def batches(self, paths: Mapping[str, Path], timing: Timing) -> Dataset[Batch]:
+    def batches(self, paths: Mapping[str, Path], plan: Plan) -> Dataset[Batch]:
         table = pa.table({name: field_at(self.table[path[0]], path) for name, path in paths.items()})
         cuts = np.linspace(0, len(table), self.engine.tasks_for(table.nbytes) + 1).astype(int).tolist()
-        rows = batch_rows(table.num_columns)
+        rows = batch_rows(table.num_columns, plan.reading)
         shares = [
             [_Slice(table.slice(at, min(rows, stop - at))) for at in range(start, stop, rows)]
             for start, stop in pairwise(cuts)

@@ -162,10 +162,10 @@ class FrameSource(Source):
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
-        return _matching(self._frame.batches(self._paths, self.plan.timing), plan or self.plan)
+        return _matching(self._frame.batches(self._paths, self.plan), plan or self.plan)
 
     def reading(self) -> AbstractContextManager[None]:
-        return self._frame.reading()
+        return self._frame.reading(self.plan.reading)
 
 
 class FileSource(Source):
@@ -235,7 +235,7 @@ class FileSource(Source):
     @contextmanager
     def reading(self) -> Iterator[None]:
         try:
-            with self._reader.reading():
+            with self._reader.reading(self.plan.reading):
                 yield
         except InputError:
             self._verify_unchanged()  # a file that is being replaced looks damaged or missing

@@ -21,7 +21,7 @@ from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
-from binmetrics_spark.plan import Reading, Timing
+from binmetrics_spark.plan import Plan, Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, folder_values
@@ -34,11 +34,6 @@ from binmetrics_spark.sources.walking import Entry
 
 ARROW_ADVICE = "The Arrow reader reads each file with its own schema: --reader arrow"
 _FILE = "file"
-_HAND_OVER = {
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
-    # Under any other limit, Spark 4 measures the batch after every row, which takes half of the scan's time.
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
-}
 
 
 @dataclass(frozen=True)
@@ -56,8 +51,8 @@ class SparkReader:
             return of_special_text(types_in(self._read([file]).schema.jsonValue()))
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        with as_input_error("the files", ARROW_ADVICE), with_defaults(self.spark, _HAND_OVER):
+    def reading(self, reading: Reading) -> Iterator[None]:
+        with as_input_error("the files", ARROW_ADVICE), with_defaults(self.spark, _hand_over(reading)):
             yield
 
     def batches(self, files: Sequence[DataFile], folders: Sequence[str], reading: Reading) -> Dataset[Batch]:
@@ -70,7 +65,7 @@ class SparkReader:
         by_path = {file.location.path: file for file in files}
 
         def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
-            for table in _joined(batches):
+            for table in _joined(batches, reading):
                 of_row = texts_of(table[_FILE].combine_chunks())
                 owners = of_row.map(lambda uri: by_path[path_of_uri(unquote(uri or ""))])
                 given = [tuple(folder_values(file.partition, reading.columns)) for file in owners.values]
@@ -113,19 +108,19 @@ class SparkFrame:
         return types_in(self.frame.schema.jsonValue())
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        with as_input_error(self.subject), with_defaults(self.frame.sparkSession, _HAND_OVER):
+    def reading(self, reading: Reading) -> Iterator[None]:
+        with as_input_error(self.subject), with_defaults(self.frame.sparkSession, _hand_over(reading)):
             yield
 
-    def batches(self, paths: Mapping[str, Path], timing: Timing) -> Dataset[Batch]:
-        names = list(paths)
+    def batches(self, paths: Mapping[str, Path], plan: Plan) -> Dataset[Batch]:
+        names, timing, reading = list(paths), plan.timing, plan.reading
         with as_input_error(self.subject):
             frame = self.frame.select(*_selected(self.frame, paths.values()))
             if len(timing.period_columns) == 1:
                 frame = _near_range(frame, frame.schema[names.index(timing.period_columns[0])], timing)
 
         def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
-            return (Batch.of_table(table.rename_columns(names)) for table in _joined(batches))
+            return (Batch.of_table(table.rename_columns(names)) for table in _joined(batches, reading))
 
         return Dataset(frame, self.cores, (load,))
 
@@ -216,8 +211,16 @@ def _near_range(frame: DataFrame, period: T.StructField, timing: Timing) -> Data
     return frame
 
 
-def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    for bundle in bundles(batches, lambda rows: len(rows) / batch_rows(rows.num_columns), 1):
+def _hand_over(reading: Reading) -> dict[str, str]:
+    return {
+        "spark.sql.execution.arrow.maxRecordsPerBatch": str(min(65536, batch_rows(0, reading) // 4 + 1)),
+        # Under any other limit, Spark 4 measures the batch after every row, which takes half the scan's time.
+        "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    }
+
+
+def _joined(batches: Iterator[pa.RecordBatch], reading: Reading) -> Iterator[pa.Table]:
+    for bundle in bundles(batches, lambda rows: len(rows) / batch_rows(rows.num_columns, reading), 1):
         if len(table := pa.Table.from_batches(bundle)):
             yield table
 

@@ -234,7 +234,7 @@ class Ledger:
         return replace(self, entries=[*entries])
 
     def gaps(self, calendar: Calendar, plan: Plan) -> Gaps:
-        gaps = Gaps()
+        gaps = Gaps(plan.heads.column_of)
         for entry in self.history:
             periods = {at for base in entry.periods for at in calendar.get(base, ())}
             for model in lacking_models(entry.signature.plan.heads, plan.heads):

@@ -24,7 +24,7 @@ class Signature:
     @classmethod
     def of(cls, plan: Plan, places: Iterable[str] = ()) -> Self:
         """`places` are the absolute paths of the input."""
-        values = {name: getattr(plan.settings, name) for name in _SHAPING}
+        values = {name: plan.settings.stored(name) for name in _SHAPING}
         rule = LabelRule.of(replace(plan.heads, distinct_classes=()))
         for name in ("positive", "negative"):
             values[name] = sorted(text or "" for text in getattr(rule, name))
@@ -65,8 +65,15 @@ class Signature:
     def conflicts(self, now: "Signature", across_inputs: bool) -> list[str]:
         """The changes that make its counts answer another question, so that the two cannot be added."""
         found = [name for name in self.changes(now) if FIELDS[name].metadata["counts"] == Counted.SET_ASIDE]
-        if not found and lacking_models(self.plan.heads, now.plan.heads) == {*now.plan.heads.models}:
-            found = [name for name in self.changes(now) if name in ("score", "prediction")]
+        before, after = self.plan.heads, now.plan.heads
+        # Heads may be added and removed. But classes in another order say that the old one was wrong.
+        may_change = {
+            "label": {*before.label} & {*after.label},
+            "classes": before.classes and after.classes[: len(before.classes)] == before.classes,
+        }
+        found = [name for name in found if not may_change.get(name)]
+        if not found and lacking_models(before, after) == {*after.models}:
+            found = [name for name in self.changes(now) if name in ("label", "score", "prediction")]
         is_same_input = across_inputs or {*self.values["inputs"]} & {*now.values["inputs"]}
         return found if is_same_input else [*found, "input"]
 
@@ -83,6 +90,10 @@ def reading_of(plan: Plan) -> str:
     It is empty, as in counts of format version 2, only for settings with which that version read them right.
     """
     rule = LabelRule.of(plan.heads)
+    if unnested := plan.heads.unnested_labels:
+        return ascii(
+            [unnested, reading_of(replace(plan, inferred=plan.inferred._replace(unnested_labels=())))]
+        )
     guesses = plan.heads.score_element is None and bool(plan.heads.score and (rule.positive or rule.negative))
     types = sorted(pair for pair in plan.reading.column_types.items() if pair[0] not in plan.heads.score)
     if not (

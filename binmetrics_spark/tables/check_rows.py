@@ -49,11 +49,14 @@ def apply_check(
     `large` are the groups that reach the check's floor.
     """
     found: dict[Group, list[Record]] = defaultdict(list)
-    for row in rows:
-        is_wanted = check.model in (None, row["model"]) and check.threshold in (None, row["threshold"])
+    rows = [row for row in rows if check.is_of(heads.named(row["model"]))]
+    # Accuracy, say, is that of all classes together, unless the check names one.
+    for row in [row for row in rows if heads.is_of_all_classes(row["model"])] or rows:
+        is_wanted = check.threshold in (None, row["threshold"])
         if is_wanted and check.covers(row["segment"], row.get("column")):
             found[Group(row["model"], row["segment"], row["grain"], row["period"])].append(row)
-    any_model = check.model or (ALL if heads.is_long else heads.first_model)
+    first = next((model for model, named in heads.columns.items() if check.is_of(named)), heads.first_model)
+    any_model = heads.model_of(check.head, check.model or ALL) if heads.is_long else first
     series = sorted({(group.model, group.segment) for group in found}) or [(any_model, check.segment)]
     checked = {group[1:] for group in found}
     groups = [Group(*pair, *period) for pair, period in product(series, periods or [(ALL, NULL)])]

@@ -46,7 +46,7 @@ def first_scan_tables(inputs: MetricInput, keys: Keys) -> Iterator[TablePart]:
     yield count_rows.class_balance_table(inputs, keys)
     if heads.has_scores(model):
         yield count_rows.score_distribution_table(inputs, keys)
-    if heads.column_of(model) == heads.prediction:
+    if heads.has_decisions(model) or not inputs.is_binary:
         yield count_rows.class_confusion_table(inputs, keys)
     if not inputs.is_binary:
         yield count_rows.class_metrics_table(inputs, keys)

@@ -1,12 +1,13 @@
 """The `metrics` table: every registered metric that suits a model, with its bounds, interval and note."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints
+from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
@@ -16,6 +17,7 @@ from binmetrics_spark.metrics.intervals import FEW_FREEDOM, LEAST_FREEDOM
 from binmetrics_spark.metrics.jackknife import OF_UNLABELLED_TOO
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Metric
+from binmetrics_spark.metrics.scored_classes import CLASS_LOG_LOSS, TOP_ACCURACIES
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
 NO_LABELS = "no labelled rows"
@@ -46,17 +48,29 @@ class MetricColumn(NamedTuple):
 def metrics_of_model(model: str, inputs: MetricInput) -> list[Metric]:
     heads = inputs.heads
     if not inputs.is_binary:
-        means = (metric for metric in METRICS.values() if metric.kind == "classes")
-        return [CLASS_ACCURACY, METRICS["majority_accuracy"], METRICS["label_coverage"], *means]
+        return _of_all_classes(model, inputs)
     chosen = [
         metric
         for metric in METRICS.values()
-        if not metric.absence(heads, inputs.measuring) and metric.kind != "classes"
+        if not metric.absence(heads, inputs.measuring) and metric.kind not in ("classes", "means")
     ]
     if heads.has_scores(model):
         return chosen
-    kinds = ("threshold", "balance") if heads.column_of(model) == heads.prediction else ("balance",)
+    kinds = ("threshold", "balance") if heads.has_decisions(model) else ("balance",)
     return [metric for metric in chosen if metric.kind in kinds]
+
+
+def _of_all_classes(model: str, inputs: MetricInput) -> list[Metric]:
+    """But for the means of the classes' own heads, which `mean_rows` adds."""
+    heads = inputs.heads
+    if heads.is_multi_label:
+        return [METRICS["label_coverage"]]
+    of_the_matrix = (metric for metric in METRICS.values() if metric.needs == "prediction")
+    chosen = [CLASS_ACCURACY, METRICS["majority_accuracy"], METRICS["label_coverage"], *of_the_matrix]
+    if heads.has_decisions(model):
+        return chosen
+    chosen += [metric for rank, metric in TOP_ACCURACIES.items() if rank < len(heads.classes)]
+    return chosen if CLASS_LOG_LOSS.absence(heads, inputs.measuring) else [*chosen, CLASS_LOG_LOSS]
 
 
 def thresholds_of_model(model: str, heads: Heads) -> list[float]:
@@ -73,8 +87,7 @@ def metrics_table(
     pairs = zip(columns, _defined_with_all_sums(inputs, model, columns), strict=True)
     note_codes = np.stack([_notes(*pair, inputs, wanted_exact, notes) for pair in pairs], axis=1)
     for row, group in enumerate(inputs.counts.keys if inputs.short_windows else ()):
-        if days := inputs.short_windows.get((group.grain, group.period)):
-            note = f"{SHORT_WINDOW}: the range has only {days} of its {group.grain[:-1]} days"
+        if note := short_window_note(group, inputs.short_windows):
             note_codes[row, note_codes[row] == 0] = notes.setdefault(note, len(notes))
     for row in (row for row, group in enumerate(inputs.counts.keys) if inputs.gaps.concern(group)):
         note_codes[row, note_codes[row] == 0] = notes.setdefault(NOT_COVERED, len(notes))
@@ -98,9 +111,14 @@ def metrics_table(
     )
 
 
+def short_window_note(group: Group, short_windows: Mapping[tuple[str, str], int]) -> str | None:
+    days = short_windows.get((group.grain, group.period))
+    return f"{SHORT_WINDOW}: the range has only {days} of its {group.grain[:-1]} days" if days else None
+
+
 def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
     for metric in metrics_of_model(model, inputs):
-        numbers = _numbers(metric, inputs)
+        numbers = numbers_of(metric, inputs)
         if metric.kind == "threshold":
             for index, threshold in enumerate(thresholds_of_model(model, inputs.heads)):
                 yield MetricColumn(metric, threshold, numbers[:, :, index], index)
@@ -108,7 +126,7 @@ def metric_columns(inputs: MetricInput, model: str) -> Iterator[MetricColumn]:
             yield MetricColumn(metric, np.nan, numbers)
 
 
-def _numbers(metric: Metric, inputs: MetricInput) -> Floats:
+def numbers_of(metric: Metric, inputs: MetricInput) -> Floats:
     value, (low, high) = metric.value(inputs), metric.interval(inputs)
     bounds = np.stack([value, value])
     if metric.is_binned and not inputs.is_exact.all():

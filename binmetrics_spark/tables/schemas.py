@@ -12,7 +12,8 @@ SEGMENT_VALUES = pa.map_(TEXT, TEXT)
 
 def _keyed(**columns: pa.DataType) -> pa.Schema:
     keys = {"model": TEXT, "segment": TEXT, "segment_values": SEGMENT_VALUES, "grain": TEXT, "period": TEXT}
-    return pa.schema(keys | columns)
+    # The last key is newer than the released columns, which keep their places.
+    return pa.schema(keys | columns | {"head": TEXT})
 
 
 def _reals(names: str) -> dict[str, pa.DataType]:

@@ -19,10 +19,11 @@ const view = {
   get charts() {
     return this.data.segments[this.segment].models[this.model];
   },
-  modelsWith(chart) {
+  // Those of other heads answer another question, so they share no chart.
+  modelsWith(chart, head = this.data.heads[this.model]) {
     return this.data.segments[this.segment].models
       .map((charts, index) => ({ charts, index, name: this.data.models[index] }))
-      .filter(({ charts }) => charts[chart]);
+      .filter(({ charts, index }) => charts[chart] && this.data.heads[index] === head);
   },
 };
 

@@ -1,14 +1,17 @@
-// The N x N matrix of a column of logged decisions.
+// The N x N matrix of a column of logged decisions, or of the likeliest class.
 
 const DARKEST_CELL = 0.5; // keeps the text readable
 
 function showMatrix(view) {
   const section = byId("matrix");
   if (!section) return;
-  const { matrix, isProvisional } = view.modelsWith("matrix")[0]?.charts ?? {};
+  // The head of all classes together comes last.
+  const models = view.modelsWith("matrix", view.data.heads.at(-1));
+  const shown = models.find(({ index }) => index === view.model) ?? models[0];
+  const { matrix, isProvisional } = shown?.charts ?? {};
   section.hidden = !matrix;
   if (!matrix) return;
-  say(byId("matrix-caveat"), isProvisional && PROVISIONAL);
+  say(byId("matrix-caveat"), models.length > 1 && `This is ${shown.name}.`, isProvisional && PROVISIONAL);
   const headings = ["Actual \\ predicted", ...matrix.classes].map((name) => element("th", name));
   const rows = matrix.counts.map((counts, actual) => {
     const cells = counts.map((count, predicted) => {

@@ -14,6 +14,7 @@ from binmetrics_spark.report.charts.encoding import Json, as_script_data
 from binmetrics_spark.report.charts.explorer import MOST_POINTS
 from binmetrics_spark.report.charts.pooled import pooled_charts
 from binmetrics_spark.report.charts.timeline import chart_of_signal, timelines
+from binmetrics_spark.report.heads import title_of
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Place, View, in_order
 from binmetrics_spark.spelling import all_digits
@@ -67,7 +68,8 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         explanations[grain] = Explanations(view, grain, of_grain, first, len(by_priority))
     candidates = [ALL, *by_priority[: CHART_BYTES // _typical_bytes(view, periods)]]
     data: Json = {
-        "models": [visible(model) for model in view.models],
+        "models": [title_of(view, model) for model in view.models],
+        "heads": [view.heads.named(model).head for model in view.models],
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": view.level,
         "isWeighted": view.heads.is_weighted,

@@ -8,7 +8,9 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Ints
 from binmetrics_spark.counts.periods import WINDOW
+from binmetrics_spark.drift.context import alerting_column
 from binmetrics_spark.drift.wording import Reason
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.report.caveats import caveat_of, partial_periods, waits_for_labels
 from binmetrics_spark.report.charts.encoding import Json, Numbers, counts, rounded
 from binmetrics_spark.report.view import Columns, View
@@ -60,7 +62,7 @@ def timelines(
         found[segment, model]["rows"]["value"] = counts(sizes)
     _lay_over_monitor(found, reader, caveat_of(view, "monitor").prefix)
     if not view.settings.model_column:
-        _share_data_alerts(found, view.models)
+        _share_data_alerts(found, view.heads)
     in_part = partial_periods(view, grain)
     partial = [slot for slot, period in enumerate(periods) if period in in_part]
     for series in (series for of_key in found.values() for series in of_key.values()):
@@ -99,11 +101,11 @@ def _mark_provisional(series: Json, name: str, slots: Ints) -> None:
         series["provisional"] = sorted({*series.get("provisional", ()), *slots.tolist()})
 
 
-def _share_data_alerts(found: dict[tuple[str, ...], Json], models: list[str]) -> None:
+def _share_data_alerts(found: dict[tuple[str, ...], Json], heads: Heads) -> None:
     """A monitor raises them for the first model only, since all models see the same rows and labels."""
-    for (segment, _), series in found.items():
-        of_first = found.get((segment, models[0]), {})
+    for (segment, model), series in found.items():
         for name in OF_THE_DATA:
+            of_first = found.get((segment, alerting_column(name, model, heads)), {})
             if alerts := of_first.get(name, {}).get("alerts"):
                 series[name]["alerts"] = alerts
 

@@ -60,7 +60,12 @@ def scores(view: View, wanted: Wanted) -> go.Figure:
 
 
 def confusion(view: View, wanted: Wanted) -> go.Figure:
-    lines = lines_of(view, wanted, by_threshold=True)
+    lines = lines_of(
+        view,
+        wanted,
+        by_threshold=True,
+        of_all_classes=bool(view.heads.classes and view.totals("class_confusion")),
+    )
     shared, names = captions(lines)
     figure = _panels(names, abreast=_MATRICES_ABREAST, pixels=320)
     found = zip(

@@ -23,7 +23,12 @@ def course(view: View, metric: str, wanted: Wanted) -> go.Figure:
     if absence := METRICS[metric].absence(view.heads, view.plan.measuring):
         raise SettingsError(f"{metric} {absence}")
     grain, periods = _periods(view, wanted)
-    totals = lines_of(view, wanted._replace(period=ALL, grain=None), METRICS[metric].kind == "threshold")
+    of_all_classes = any(
+        view.metric(model, metric) for model in filter(view.heads.is_of_all_classes, view.models)
+    )
+    totals = lines_of(
+        view, wanted._replace(period=ALL, grain=None), METRICS[metric].kind == "threshold", of_all_classes
+    )
     lines = [line._replace(is_provisional=False) for line in totals]  # here each period has its own mark
     figure, (shared, names), partial = go.Figure(), captions(lines), partial_periods(view, grain)
     x = [as_text(wording.value_title(period)) for period in periods]

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import WINDOW
 from binmetrics_spark.errors import SettingsError, some
+from binmetrics_spark.heads import ALL_CLASSES
 from binmetrics_spark.report import wording
-from binmetrics_spark.report.selection import model_meant, period_meant, row_meant, segment_meant
+from binmetrics_spark.report.selection import models_meant, period_meant, row_meant, segment_meant
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.spelling import all_digits
@@ -26,6 +27,7 @@ class Wanted(NamedTuple):
     grain: str | None = None
     threshold: Any = None
     incident: str | None = None
+    head: object = None
 
 
 class Line(NamedTuple):
@@ -47,9 +49,15 @@ def periods_of(view: View, wanted: Wanted) -> list[str]:
     return _once(period_meant(period, wanted.grain, view.plan) for period in listed(wanted.period))
 
 
-def lines_of(view: View, wanted: Wanted, by_threshold: bool = False) -> list[Line]:
-    named = (model_meant(model, view.plan) for model in listed(wanted.model))
-    models = _once(each for model in named for each in (view.models if model is None else [model]))
+def lines_of(
+    view: View, wanted: Wanted, by_threshold: bool = False, of_all_classes: bool = False
+) -> list[Line]:
+    """`of_all_classes` says that all classes together have such a line."""
+    models = _once(
+        each
+        for head, model in product(listed(wanted.head), listed(wanted.model))
+        for each in _models(view, model, head, of_all_classes or head == ALL_CLASSES) or [str(model or head)]
+    )
     segments = _once(
         segment_meant(each, view.plan) for one in listed(wanted.segment) for each in _spread(one)
     )
@@ -93,6 +101,11 @@ def captions(lines: Sequence[Line]) -> tuple[str, list[str]]:
 def as_text(*parts: str) -> str:
     """Plotly reads tags, links and TeX in its texts, but shows entities as they are."""
     return escape(", ".join(filter(None, parts)), quote=False).replace("$", "&#36;")
+
+
+def _models(view: View, model: object, head: object, of_all_classes: bool) -> list[str]:
+    found = (each for each in view.models if of_all_classes or not view.heads.is_of_all_classes(each))
+    return models_meant(found, model, head, view.heads)
 
 
 def _caption_parts(line: Line) -> tuple[str, ...]:
