@@ -4,7 +4,7 @@ DIST ?= dist
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 QUICK = "not (spark or simulation or exhaustive or firefox or servers)"
-FORMULAS = tests/counts tests/metrics tests/tables tests/drift tests/features
+FORMULAS = tests/counts tests/metrics tests/tables tests/drift tests/features tests/heads
 
 .PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
 .PHONY: test-formulas test-jobs test-install test-storage lint stub benchmark dist java chromium

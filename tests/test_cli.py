@@ -72,22 +72,23 @@ def test_help_lists_a_jobs_settings_under_their_topics(capsys):
     assert "Drift:" not in shown
 
 
-def test_two_labels_meant_as_pairs_with_scores_are_refused(tmp_path, capsys):
-    path = write(tmp_path / "f.parquet", click=[1, 0], p_click=[0.9, 0.1], buy=[0, 1], p_buy=[0.2, 0.8])
-    pairs = "--label click --score p_click --label buy --score p_buy"
-    assert main(f"evaluate --input {path} --output {tmp_path / 'out'} {pairs}".split()) == 2
-    assert '"click" and "buy"' in capsys.readouterr().err
+def test_labels_pair_with_scores_by_position(tmp_path, capsys):
+    path = write(tmp_path / "f.parquet", click=[1, 0], p_click=[0.9, 0.1], buy=[0, 1], p_buy=[0.8, 0.2])
+    command = f"evaluate --input {path} --output {tmp_path / 'out'} --label click --score p_click --label buy"
+    assert main(command.split()) == 2
+    assert "2 labels (click, buy) meet 1 score (p_click)" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+    assert main(f"{command} --score p_buy".split()) == 0
+    assert [bm.load(tmp_path / "out").value("roc_auc", head=head) for head in ("click", "buy")] == [1, 0]
 
 
-def test_another_repeated_flag_keeps_its_last_value_with_a_warning(tmp_path, capsys):
-    path = write(tmp_path / "f.parquet", click=[1, 0], buy=[0, 1], score=[0.9, 0.1])
-    repeats = "--label click --label buy --exact --no-exact --threshold 0.2 --threshold 0.3"
+def test_a_repeated_flag_of_one_value_keeps_its_last_with_a_warning(tmp_path, capsys):
+    path = write(tmp_path / "f.parquet", label=[1, 0], score=[0.9, 0.1])
+    repeats = "--beta 3 --beta 4 --exact --no-exact --threshold 0.2 --threshold 0.3"
     assert main(f"evaluate --input {path} --output {tmp_path / 'out'} {repeats}".split()) == 0
-    assert re.findall(r"warning: (\S+) takes one value", capsys.readouterr().err) == ["--label", "--exact"]
-    result = bm.load(tmp_path / "out")
-    assert result.value("roc_auc") == 0
-    assert '"exact": false' in run_of(result)["settings"]
+    assert re.findall(r"warning: (\S+) takes one value", capsys.readouterr().err) == ["--beta", "--exact"]
+    stored = run_of(bm.load(tmp_path / "out"))["settings"]
+    assert all(text in stored for text in ('"exact": false', '"beta": 4.0', '"label": "label"'))
 
 
 def test_a_missing_java_gets_one_line(tmp_path):

@@ -68,7 +68,7 @@ def test_keywords_take_pythons_own_types():
     given |= {"label": "", "positive": True, "timezone": "europe/berlin"}
     settings = plan_for("evaluate", given).settings
     assert (settings.input, settings.threshold, settings.since) == (("a",), (0.1, 0.9), "2026-01-02")
-    assert (settings.label, settings.positive, settings.timezone) == (None, ("True",), "Europe/Berlin")
+    assert (settings.label, settings.positive, settings.timezone) == ((), ("True",), "Europe/Berlin")
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_the_results_page_lists_every_column():
     for table, schema in (EVALUATION | COMPARISON).items():
         (line,) = [text for text in page.splitlines() if text.startswith(f"| `{table}` |")]
         line += (ROOT / "docs/dashboards.md").read_text() * (table == "summary")
-        assert set(schema.names[5:]) <= set(re.findall(r"`(\w+)`", line)), table
+        assert set(schema.names[5:-1]) <= set(re.findall(r"`(\w+)`", line)), table
     assert all(f"`{column}`" in page for column in RUNS.names)
     page = (ROOT / "docs/diagnose.md").read_text()
     assert all(f"`{column.removeprefix('rest_')}`" in page for column in DIAGNOSIS["weak_spots"].names[5:])

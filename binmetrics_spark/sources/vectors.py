@@ -102,6 +102,6 @@ def _position(sizes: Ints, heads: Heads, labels: Categorical[str | None] | None)
     size = min(lengths)
     choices = "0" if size == 1 else f"N, with N from 0 to {size - 1}"
     raise UnsuitableColumnError(
-        f"holds vectors of {counted(size, 'element')}. Say which is the positive class's score, counting "
-        f"from 0: --score-element {choices}" + ". Or name them all, in order, with --classes" * (size > 2)
+        f"holds vectors of {counted(size, 'element')}. Name them all with --classes, or say which is the "
+        f"positive class's score, counting from 0: --score-element {choices}"
     )

@@ -103,7 +103,7 @@ def test_the_band_holds_the_values_that_raise_no_alert(random):
 
 def test_shifted_scores_are_found_without_labels_and_leave_no_echo(random):
     shift = np.where(np.arange(60) == 30, 1.0, 0)
-    result = monitor(scored(random, 50_000, np.full(60, 0.02), shift=shift, coverage=0.0), label=None)
+    result = monitor(scored(random, 50_000, np.full(60, 0.02), shift=shift, coverage=0.0), label=())
     assert signals(result) == {("score_psi", "all", day(30)), ("predicted_positive_rate", "all", day(30))}
     assert set(result.drift["signal"].to_pylist()) == {
         "rows",
@@ -250,8 +250,9 @@ def test_logged_decisions_are_watched_without_a_score(random):
     assert result.row("predicted_positive_rate", LAST)["threshold"] is None
 
 
-def test_more_than_two_classes_leave_volume_and_coverage(random):
+def test_all_classes_together_have_only_volume_and_coverage(random):
     days = np.repeat([day(index) for index in range(10)], 30)
     columns = {"day": days, **{name: random.choice(list("abc"), len(days)) for name in ("label", "guess")}}
     result = monitor_rows(columns, score=(), prediction="guess")
-    assert set(result.drift["signal"].to_pylist()) == {"rows", "label_coverage"}
+    together = result.drift.filter(result.drift["head"].to_numpy() == "all")
+    assert set(together["signal"].to_pylist()) == {"rows", "label_coverage"}

@@ -38,12 +38,17 @@ MODES = [mode | {"unit": unit} for mode in BINNINGS for unit in ("", "user")]
 
 
 def numbers(columns, partitions=1, fields=NUMBERS, **settings):
-    """For the means over classes, the users split the positives, and the flagged rows, in two."""
+    """For the means over classes, the users split the positives, and the flagged rows, in two or six."""
     rows = evaluate(columns, partitions, **EVERYTHING, **settings).rows("metrics")
     kind, label = 1 + columns["user"] % 2, pa.array(columns["label"]).to_numpy(zero_copy_only=False)
     of_three = columns | {"label": label * kind, "guess": (columns["score"] >= 0.5) * kind}
     means = evaluate(of_three, partitions, score=(), prediction="guess", **settings).rows("metrics")
     rows += [row for row in means if METRICS[row["metric"]].kind == "classes"]
+    shares = np.array([0.3, 0.2, 0.16, 0.14, 0.12, 0.08])[(np.arange(6) - columns["user"][:, None]) % 6]
+    vectors = np.column_stack([1 - columns["score"], shares * columns["score"][:, None]])
+    of_seven = columns | {"label": label * (1 + columns["user"] % 6), "score": [*vectors]}
+    means = evaluate(of_seven, partitions, classes=range(7), **settings).rows("metrics", head="all")
+    rows += [row for row in means if METRICS[row["metric"]].needs == "classes"]
     assert sorted(row["metric"] for row in rows) == sorted(METRICS)
     return {(row["metric"], field): row[field] for row in rows for field in fields}
 
@@ -128,7 +133,7 @@ def test_rescaling_scores_keeps_ranking_metrics_and_voids_probability_metrics():
     # With units, the intervals also depend a little on where the coarse bins fall.
     before, after = numbers(ROWS, unit=""), numbers(ROWS | {"score": 300 + 500 * SCORES}, unit="")
     for (name, field), value in after.items():
-        if METRICS[name].kind not in ("threshold", "classes"):
+        if METRICS[name].kind not in ("threshold", "classes", "means"):
             expected = None if METRICS[name].kind == "probability" else before[name, field]
             assert value == pytest.approx(expected), name
 

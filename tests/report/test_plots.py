@@ -235,7 +235,7 @@ def test_a_browser_draws_each_kind_and_keeps_users_text_as_text(result, open_rep
     (tmp_path / "plots.html").write_text(f"<!doctype html><meta charset=utf-8>{''.join(parts)}")
     page = open_report(tmp_path / "plots.html")
     texts = page.locator(".js-plotly-plot").all_text_contents()
-    assert [f"country={MARKUP}" in text for text in texts] == [True] * 7
+    assert [f"country={MARKUP}" in text for text in texts] == [True] * 8
     assert page.locator("svg a").count() == 0
 
 

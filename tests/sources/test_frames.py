@@ -113,7 +113,7 @@ def test_what_goes_to_executors_holds_each_row_once(form):
     frame = pl.DataFrame({"user": users.cast(pl.Categorical) if "categorical" in form else users})
     table = pa.table(frame) if "views" in form else frame.to_arrow()
     with in_tasks(20):
-        shares = MemoryFrame(table, LocalEngine()).batches({"user": ("user",)}, plan_of().timing).origin
+        shares = MemoryFrame(table, LocalEngine()).batches({"user": ("user",)}, plan_of()).origin
     sent = list(map(pickle.dumps, shares))
     assert sum(map(len, sent)) < 1.5 * table.nbytes
     assert [

@@ -83,7 +83,7 @@ def test_tasks_read_every_row_once(tmp_path_factory, shapes, tasks):
     batches = [
         b
         for share in split_evenly(files, tasks)
-        for b in read_pieces(iter(share), [], plan_of(label=None).reading)
+        for b in read_pieces(iter(share), [], plan_of(label=()).reading)
     ]
     assert sorted(score for batch in batches for score in batch.columns["score"].to_pylist()) == list(
         range(total)

@@ -73,8 +73,9 @@ def rows_by(result, key: str) -> dict[str, int]:
 def assert_same_tables(found, expected, names=tuple(EVALUATION)):
     """Counts are equal, and sums of floats may differ by their order."""
     for name in names:
-        order = [(key, "ascending") for key in row_keys(name)]
-        left, right = (result._tables.read(name).sort_by(order) for result in (found, expected))
+        left, right = (result._tables.read(name) for result in (found, expected))
+        order = [(key, "ascending") for key in row_keys(name) if key in left.column_names]
+        left, right = left.sort_by(order), right.sort_by(order)
         assert len(left) == len(right), name
         for field in left.schema:
             if pa.types.is_floating(field.type):

@@ -126,7 +126,13 @@ def test_only_intervals_change_and_unit_is_group_unless_it_is_empty():
         evaluate(ROWS, group="user", **OLD, **unit) for unit in ({"unit": ""}, {}, {"unit": "user"})
     )
     assert_same_tables(by_group.result, by_unit.result)
-    assert_same_tables(plain.result, by_unit.result, plain.tables.keys() - {"metrics", "summary"})
+    assert_same_tables(
+        plain.result, by_unit.result, plain.tables.keys() - {"metrics", "summary", "operating_points"}
+    )
+    for before, after in zip(*(each.rows("operating_points") for each in (plain, by_unit)), strict=True):
+        assert after | {"ci_lower": 0, "ci_upper": 0} == pytest.approx(
+            before | {"ci_lower": 0, "ci_upper": 0}
+        )
     for before, after in zip(plain.rows("metrics"), by_unit.rows("metrics"), strict=True):
         assert (before["metric"], before["value"]) == (
             after["metric"],
