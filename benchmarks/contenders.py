@@ -25,19 +25,19 @@ from binmetrics_spark.sources.opening import open_source
 BY_DAY_AND_COUNTRY = {"period": "day", "segment": "country"}
 
 
-def job(source, **settings) -> float:
+def job(source, metric="roc_auc", **settings) -> float:
     with tempfile.TemporaryDirectory() as output:
-        return bm.evaluate(source, **{"output": output} | BY_DAY_AND_COUNTRY | settings).value("roc_auc")
+        return bm.evaluate(source, **{"output": output} | BY_DAY_AND_COUNTRY | settings).value(metric)
 
 
-def command(path: Path, *flags: str) -> float:
+def command(path: Path, *flags: str, metric="roc_auc", by=BY_DAY_AND_COUNTRY) -> float:
     """From the start of the process to its exit."""
     with tempfile.TemporaryDirectory() as output:
-        settings = {"input": path, "output": output} | BY_DAY_AND_COUNTRY
+        settings = {"input": path, "output": output} | by
         _python(
             "-m", "binmetrics_spark", "evaluate", *(f"--{name}={v}" for name, v in settings.items()), *flags
         )
-        return bm.load(output).value("roc_auc")
+        return bm.load(output).value(metric)
 
 
 def counting_alone(spark: SparkSession, path: Path) -> int:

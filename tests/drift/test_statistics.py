@@ -52,7 +52,7 @@ def distances(before, after):
         "day": np.repeat([20260105, 20260106], [len(before), len(after)]),
         "score": np.append(before, after),
     }
-    result = monitor_rows(columns, label=None, reference_until=day(0))
+    result = monitor_rows(columns, label=(), reference_until=day(0))
     return {name: result.row(f"score_{name}", day(1)) for name in ("psi", "js", "ks")}
 
 
