@@ -14,6 +14,8 @@ from benchmarks.measuring import medians_by_turns, peak_megabytes, print_peaks, 
 from benchmarks.workloads import DATA, countries, day_name
 from tests.heads.logs import vectors
 
+_TOTAL = {"period": None, "segment": ()}
+
 
 def class_log(rows: int, classes: int, days: int) -> Path:
     """`probability` is a float32 vector. `score` and `label` are the first class alone."""
@@ -49,15 +51,16 @@ def of_classes(path: Path, classes: int, **settings) -> float:
 
 def heads(spark):
     path = class_log(20_000_000, 10, 10)
-    truth, first = of_classes(path, 10, exact=True, period=None, segment=()), run.job(path)
+    truth, first = of_classes(path, 10, exact=True, **_TOTAL), run.job(path)
     (theirs,) = medians_by_turns(
         {"scikit-learn, one against the rest": (partial(scikit_learn, path), truth, 1e-9)}, rounds=1
     ).values()
     element = {"label": "label", "score": "probability", "score_element": 0}
     for engine in ("spark", "local"):
-        ten, of_vector, of_column = medians_by_turns(
+        ten, total, of_vector, of_column = medians_by_turns(
             {
                 f"{engine}: ten classes": (partial(of_classes, path, 10, engine=engine), truth),
+                "only their total": (partial(of_classes, path, 10, engine=engine, **_TOTAL), truth),
                 "one head, from the same vectors": (partial(run.job, path, engine=engine, **element), first),
                 "one head, from a column of its own": (partial(run.job, path, engine=engine), first),
             },
@@ -65,15 +68,16 @@ def heads(spark):
         ).values()
         verdict("ten classes / one head of the vectors", ten / of_vector, at_most=8)
         verdict("ten classes / one head of a column", ten / of_column, at_most=8)
-        verdict("scikit-learn / ten classes", theirs / ten, at_least=10)
+        verdict("scikit-learn / ten classes by day and country", theirs / ten, at_least=10)
+        verdict("scikit-learn / their total, which is all that it gives", theirs / total, at_least=10)
 
 
 def thousand_classes(spark):
-    path, plain = class_log(200_000, 1000, 1), {"period": None, "segment": ()}
+    path = class_log(200_000, 1000, 1)
     truth = scikit_learn(path)
     for reader in ("arrow", "spark"):
         with peak_megabytes() as peaks:
-            job = partial(of_classes, path, 1000, reader=reader, **plain)
+            job = partial(of_classes, path, 1000, reader=reader, **_TOTAL)
             medians_by_turns({f"Spark, with the {reader} reader": (job, truth, 1e-4)}, rounds=1)
         print_peaks(peaks)
         verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)

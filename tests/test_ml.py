@@ -147,3 +147,17 @@ def test_mistakes_are_named_before_any_scan(evaluator, scored):
         evaluator(labelcol="y")
     with pytest.raises(bm.SettingsError, match="needs the parameter `maxFpr`"):
         evaluator(metricName="partial_auc").evaluate(scored)
+
+
+def test_mllibs_probabilities_of_three_classes_work_as_they_are(evaluator, training):
+    from pyspark.ml.classification import LogisticRegression
+
+    of_three = training.withColumn("label", training.label * (1 + training.user % 2))
+    scored = LogisticRegression(maxIter=3).fit(of_three).transform(of_three).localCheckpoint()
+    labels, scores = map(np.array, zip(*scored.select("label", "probability").collect(), strict=True))
+    found = evaluator(metricName="macro_roc_auc", numClasses=3).evaluate(scored)
+    assert found == pytest.approx(sk.roc_auc_score(labels, scores, multi_class="ovr"))
+    with pytest.raises(bm.SettingsError, match="needs the parameter `numClasses`"):
+        evaluator(metricName="top_2_accuracy").evaluate(scored)
+    with pytest.raises(bm.SettingsError, match="roc_auc is no metric of all classes together"):
+        evaluator(numClasses=3).evaluate(scored)

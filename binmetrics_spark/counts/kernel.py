@@ -281,9 +281,11 @@ def _sum_terms(
         sums["agreement"] = _count_agreement(by_class, cells, old, new, weights, heads.most_thresholds)
     for name, values in model.terms.items():
         term = values[known]
-        first, second = (term * weights.values, term * weights.squares) if weights else (term, term)
-        moments = [sum_by(by_class, values, 2 * cells) for values in (first, second, second * term)]
-        sums[f"{name}_moments"] = np.stack(moments, axis=1).reshape(cells, 2, 3)
+        squares = term * weights.squares if weights else term
+        second = sum_by(by_class, squares, 2 * cells)
+        first = sum_by(by_class, term * weights.values, 2 * cells) if weights else second
+        third = second if term.dtype == bool else sum_by(by_class, squares * term, 2 * cells)
+        sums[f"{name}_moments"] = np.stack([first, second, third], axis=1).reshape(cells, 2, 3)
     return sums
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Codes, Floats, cache_sized
+from binmetrics_spark.counts.arrays import Bools, Codes, Floats, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.losses import log_loss
 from binmetrics_spark.counts.rows import ModelRows, Statuses
@@ -28,11 +28,11 @@ def of_all_classes(
         table, place = np.stack([of_class[rows] for of_class in scores]), actual[rows]
         likeliest[rows] = len(classes) - 1 - ((table == table.max(axis=0)) * places[::-1]).max(axis=0)
         own[rows] = table[place, np.arange(len(place))]
-        is_ahead = (table > own[rows]) | ((table == own[rows]) & (places > place))
+        is_ahead = (table > own[rows]) | ((table == own[rows]) & (places > place.astype(places.dtype)))
         ahead[rows] = is_ahead.sum(axis=0, dtype=places.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             is_improper[rows] = (table.min(axis=0) < 0) | ~(np.abs(table.sum(axis=0) - 1) <= _ROUNDING)
-    terms = [log_loss(own, 1.0), is_improper * 1.0, *((ahead < rank) * 1.0 for rank in TOP_RANKS)]
+    terms: list[Floats | Bools] = [log_loss(own, 1.0), is_improper, *(ahead < rank for rank in TOP_RANKS)]
     return ModelRows(
         status,
         prediction=Categorical(likeliest.astype(np.int32), classes),

@@ -1,5 +1,6 @@
 """A batch of predictions as both readers hand it to the kernel."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from types import ModuleType
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Codes, Floats, Hashes, Ints, Selection
+from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Hashes, Ints, Selection
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.heads import Heads, Named
 
@@ -67,7 +68,7 @@ class ModelRows:
     prediction: Categorical[str | None] | None = None
     predicted_positive: NDArray[np.bool_] | None = None
     # Values whose moments are summed: of a challenger for `differences`, and of all classes together.
-    terms: dict[str, Floats] = field(default_factory=dict)
+    terms: Mapping[str, Floats | Bools] = field(default_factory=dict)
     baseline: "ModelRows | None" = None  # of a challenger: the same rows as the other model scored them
     spellings: Categorical[str | None] | None = None  # of `prediction`, as the log has them
     head: str = ""

@@ -259,20 +259,21 @@ def in_pieces(parts: Iterable[Counts[K]], nbytes: float) -> Iterator[Counts[K]]:
 class Merger(Generic[K]):
     """Merges as far as bounded memory allows, so a key may come out more than once."""
 
-    def __init__(self, bins: int) -> None:
-        self._bins, self._held, self._added = bins, list[Counts[K]](), 0
+    def __init__(self, bins: int, nbytes: float = MERGE_BYTES / 2) -> None:
+        self._bins, self._nbytes, self._held, self._added = bins, nbytes, list[Counts[K]](), 0
 
     def add(self, part: Counts[K]) -> Iterator[Counts[K]]:
         self._held.append(part)
         self._added += part.nbytes
-        if self._added >= MERGE_BYTES / 2:
+        if self._added >= self._nbytes:
             self._held, self._added = [merge(self._held, self._bins)], 0
-            if self._held[0].nbytes > MERGE_BYTES / 2:
+            if self._held[0].nbytes > self._nbytes:
                 yield self._held.pop()
 
     def close(self) -> Iterator[Counts[K]]:
         if self._held:
-            yield merge(self._held, self._bins)
+            held, self._held = self._held, []
+            yield merge(held, self._bins)
 
 
 def merge_stream(parts: Iterable[Counts[K]], bins: int) -> Iterator[Counts[K]]:

@@ -24,7 +24,7 @@ from binmetrics_spark.counts.scan_stats import (
     rows_in,
     stats_of,
 )
-from binmetrics_spark.counts.state import Counts, Merger
+from binmetrics_spark.counts.state import MERGE_BYTES, Counts, Merger, Pieces
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Persist
 from binmetrics_spark.errors import counted, quoted
@@ -41,6 +41,7 @@ from binmetrics_spark.store.state_files import write_state_file
 
 # For less, NumPy is done before Numba has loaded. A frame has no files, so each task goes by its rows.
 COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
+_BYTES_PER_BIN = 42  # with a little room for a cell's sums
 
 
 @dataclass
@@ -99,18 +100,22 @@ class Stored(EntryAggregator[_Written]):
     ) -> None:
         self.state, self._plan = _Written([], defaultdict(set)), cells.plan
         self._cells, self._folders, self._prepare = cells, folders, prepare
-        self._merger = Merger[Cell](cells.plan.measuring.bins)
+        # With one for all, a batch of a thousand classes would be written before the next could join it.
+        self._mergers: dict[str, Merger[Cell]] = {}
+        self._pieces = Pieces[Cell](MERGE_BYTES / 2)
         self._seen, self._periods = set[object](), set[str]()
 
     def add(self, item: Scanned) -> Iterator[Persist]:
         for counts in self._cells.add(self._prepare(item.rows)) if item.rows else ():
             self._refuse_too_many(counts.keys)
-            yield from self._write(self._merger.add(counts))
+            yield from self._merge(counts)
 
     def close(self) -> Iterator[Persist]:
         for counts in self._cells.close():
-            yield from self._write(self._merger.add(counts))
-        yield from self._write(self._merger.close())
+            yield from self._merge(counts)
+        for merged in (counts for merger in self._mergers.values() for counts in merger.close()):
+            yield from self._write(self._pieces.add(merged))
+        yield from self._write(self._pieces.close())
 
     def merge(self, other: _Written) -> None:
         self.state.state_files.extend(other.state_files)
@@ -124,6 +129,16 @@ class Stored(EntryAggregator[_Written]):
             for partition in state_file.partitions:
                 state_files[partition].append(state_file)
         return [entry.with_state_files(state_files[entry.partition]) for entry in entries]
+
+    def _merge(self, counts: Counts[Cell]) -> Iterator[Persist]:
+        if not len(counts):
+            return
+        heads, bins = self._plan.heads, self._plan.measuring.bins
+        if (head := heads.named(counts.keys[0].model).head) not in self._mergers:
+            one_cell = min(bins * _BYTES_PER_BIN * (1 + heads.is_weighted), MERGE_BYTES / 2)
+            self._mergers[head] = Merger(bins, max(MERGE_BYTES / 2 / (len(heads.names) or 1), one_cell))
+        for merged in self._mergers[head].add(counts):
+            yield from self._write(self._pieces.add(merged))
 
     def _write(self, merged: Iterable[Counts[Cell]]) -> Iterator[Persist]:
         for counts in filter(len, merged):

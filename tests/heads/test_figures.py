@@ -187,3 +187,13 @@ def test_the_intervals_of_all_classes_together_cover_the_truth(rows):
         covered = ((own.ci_lower <= truth) & (truth <= own.ci_upper)).mean()
         print(rows, name, covered, (own.ci_upper - own.ci_lower).mean() / (2 * 1.96 * own.value.std()))
         assert 0.93 <= covered <= (1 if name.startswith("macro") else 0.97), name
+
+
+def test_sparse_and_dense_vectors_of_spark_ml_may_share_a_column():
+    def vector(values, indices=None):
+        return {"type": int(indices is None), "size": indices and 3, "indices": indices, "values": values}
+
+    scores = [vector([0.2, 0.8], [0, 2]), vector([0.1, 0.6, 0.3]), None, vector([1.0], [0])]
+    run = evaluate({"label": [2, 1, 0, 1], "score": scores}, classes=range(3), max_invalid=0.3)
+    assert run.result.value("accuracy") == pytest.approx(2 / 3)
+    assert run.result.value("brier", head=2) == pytest.approx((0.2**2 + 0.3**2) / 3)

@@ -12,6 +12,7 @@ from sklearn import metrics as sk
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
 from binmetrics_spark.report import tracking
+from tests.heads.logs import MODERATION, posts
 from tests.support.files import predictions, run_of, write_days
 from tests.support.processes import free_port
 
@@ -116,3 +117,10 @@ def test_a_missing_library_is_refused_before_the_scan(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(bm.SettingsError, match='pip install "mlflow-skinny'):
         bm.evaluate(tmp_path / "absent", output=tmp_path / "out", mlflow_experiment="nightly")
+
+
+def test_each_head_has_its_own_names(client):
+    result = bm.evaluate(posts(300), **MODERATION, engine="local")
+    logged = client.get_run(result.log_mlflow("heads")).data.metrics
+    assert logged["all/macro_roc_auc"] == pytest.approx(result.value("macro_roc_auc"))
+    assert logged["spam/roc_auc"] == pytest.approx(result.value("roc_auc", head="spam"))
