@@ -46,6 +46,8 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
     from_file = _read(Path(config)) if config else {}
     _require_known(from_file, FIELDS, f" in {config}")
     _require_known(given, own, f" of {job}")
+    if getattr(given.get("classes"), "ndim", 0) == 1:  # as a pandas Index
+        given = {**given, "classes": list(given["classes"])}
     for key, value in given.items():
         _refuse_data(FIELDS[key], value)
     for alternatives in (("input", "table"), ("labels", "labels_table")):

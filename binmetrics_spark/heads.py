@@ -82,7 +82,7 @@ class Heads:
 
     @cached_property
     def scored_models(self) -> list[str]:
-        return list(filter(self.has_scores, self.columns))
+        return [model for model, named in self.columns.items() if self._is_a_score(named)]
 
     def named(self, model: str) -> Named:
         if model in self.columns:
@@ -171,7 +171,10 @@ class Heads:
 
     def has_scores(self, model: str) -> bool:
         named = self.columns.get(self.column_of(model))
-        return bool(named and named.head != ALL_CLASSES and named.name != self.prediction)
+        return named is not None and self._is_a_score(named)
+
+    def _is_a_score(self, named: Named) -> bool:
+        return named.head != ALL_CLASSES and named.name != self.prediction
 
     def has_decisions(self, model: str) -> bool:
         return self.named(self.column_of(model)).name == self.prediction

@@ -173,7 +173,7 @@ class BinaryEvaluator(
         if row["value"] is not None:
             return float(row["value"])
         problem = f"{metric.name} of {model} is undefined: {row['note']}"
-        if metric.kind == "threshold" and _decides_nothing(view, model):
+        if metric.kind == "threshold" and not view.heads.classes and _decides_nothing(view, model):
             warn("%s. It counts as the worst value", problem)
             return -math.inf if self.isLargerBetter() else math.inf
         raise InputError(problem)

@@ -129,7 +129,7 @@ def test_the_results_page_lists_every_column():
         assert set(schema.names[5:-1]) <= set(re.findall(r"`(\w+)`", line)), table
     assert all(f"`{column}`" in page for column in RUNS.names)
     page = (ROOT / "docs/diagnose.md").read_text()
-    assert all(f"`{column.removeprefix('rest_')}`" in page for column in DIAGNOSIS["weak_spots"].names[5:])
+    assert all(f"`{column.removeprefix('rest_')}`" in page for column in DIAGNOSIS["weak_spots"].names[5:-1])
 
 
 def test_links_lead_somewhere():

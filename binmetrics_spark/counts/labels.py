@@ -174,6 +174,8 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     else:
         advice = f"Say which is positive and which negative: --positive {example} --negative VALUE"
         advice += f" (or --negative '{OTHERS}' for all others)"
+    if len(heads.score) >= len(names) > 2:
+        advice += ". If each class has a score, name them in that order with --classes"
     has_matrix = set(predictions) & set(labels) or len(names) <= 2 or not labels
     if heads.score or rule.positive or rule.negative or not predictions or not has_matrix:
         raise InputError(f"{found}. {advice}")

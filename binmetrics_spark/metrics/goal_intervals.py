@@ -12,7 +12,7 @@ from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goals import Goal, Limit
-from binmetrics_spark.metrics.intervals import Interval, log_interval
+from binmetrics_spark.metrics.intervals import Interval, critical_z, log_interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.ranking import overshoot
 from binmetrics_spark.metrics.registry import confusion_share
@@ -76,15 +76,18 @@ def _at(m: MetricInput, threshold: Floats, point: Confusion) -> MetricInput:
 
 def _critical(m: MetricInput, goal: Goal) -> Floats:
     """Buckets are too coarse to find the point again, so it takes the design effect of metrics like it."""
-    of_area, *others = (
-        np.reshape(
-            m.design(name).critical(m.measuring.confidence), (len(m.counts) if m.heads.unit else 1, -1)
-        )
-        for name in ("roc_auc", *_ALIKE.get(goal.name, ()))
-    )
+    confidence, groups = m.measuring.confidence, len(m.counts)
+    if not m.heads.unit:
+        return np.full((groups, 1), critical_z(confidence))
+    alike = [METRICS[name] for name in _ALIKE.get(goal.name, ("roc_auc",))]
+    values = np.column_stack([metric.value(m) for metric in alike])
+    criticals = np.column_stack([m.design(metric.name).critical(confidence) for metric in alike])
+    # A rate of 0 or 1 shows no noise, and so has the largest design effect that there can be.
+    is_telling = (values > 0) & (values < 1)
+    criticals[~is_telling & is_telling.any(axis=1, keepdims=True)] = np.nan
     return np.asarray(
-        np.maximum(of_area, np.fmax.reduce(np.hstack([of_area, *others]), axis=1, keepdims=True))
-    )
+        np.maximum(m.design("roc_auc").critical(confidence), np.fmax.reduce(criticals, axis=1))
+    )[:, None]
 
 
 def _under_limit(

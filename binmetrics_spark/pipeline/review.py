@@ -94,6 +94,9 @@ def _review_models(run: Transaction, heads: Heads, summary: InputSummary, ledger
     if heads.model_column:
         found = heads.paired_models or rows_by_subject(ledger.stats, MODEL)
         _require_named_models(run, heads, {heads.named(model).name for model in found})
+    with_rows = {heads.named(model).head for model in summary.rows_by_model}
+    for label in (name for name in heads.names if heads.has_several_labels and name not in with_rows):
+        warn("the label %s exists for no row, and so has no figures", quoted(label))
     for model in heads.shadow_models:
         scored, rows = summary.rows_by_model[model], (heads.paired_models or {}).get(model, 0)
         if scored < rows and model not in heads.unpaired:

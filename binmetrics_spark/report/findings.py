@@ -9,6 +9,7 @@ from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.counts.periods import GRAINS
 from binmetrics_spark.drift.wording import TESTED_SIGNALS, Reason, signal_title
 from binmetrics_spark.errors import counted, some
+from binmetrics_spark.plan import Inferred
 from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.caveats import caveat_of
 from binmetrics_spark.report.incidents import Alerts, find_alerts, find_incidents
@@ -213,9 +214,23 @@ def _model_warnings(view: View) -> Iterator[Finding]:
         yield Finding("warning", "The latest periods still wait for labels, so the totals are provisional.")
     elif coverage and min(coverage) > 0:
         share = percent(min(coverage))
-        waiting = dict.fromkeys(row["head"] for row in view.totals("class_balance") if row["provisional"])
-        label = f"the label {some(sorted(waiting))}" if view.heads.has_several_labels else "a label"
-        yield Finding("warning", f"Only {share} of the rows have {label}, so the totals are provisional.")
+        yield Finding("warning", _few_labels_sentence(view, share))
+
+
+def _few_labels_sentence(view: View, share: str) -> str:
+    waiting = {row["head"] for row in view.totals("class_balance") if row["provisional"]} & {
+        *view.heads.names
+    }
+    is_of_some = waiting and (view.heads.has_several_labels or len(waiting) < len(view.shown_heads))
+    label = f"a label for {some(sorted(waiting))}" if is_of_some else "a label"
+    sentence = f"Only {share} of the rows have {label}, so the totals are provisional."
+    for head, other in Inferred.of_json(view.runs["evaluate"].get("inferred")).unnested_labels:
+        if head in waiting:
+            return (
+                f"{sentence} Some rows have {head} although {other} is negative, so its NULLs there count as "
+                f"missing. If {head} exists only with {other}, set it to NULL in those rows."
+            )
+    return sentence
 
 
 def range_beyond_probabilities(view: View, model: str) -> str:

@@ -175,4 +175,7 @@ def _headline(view: View, model: str, most_classes: int) -> Headline:
     if view.heads.has_own_rows(model):
         (balance,) = view.totals("class_balance", model)
         meaning = f"{meaning or 'is judged'} on its {counted(balance['rows'], 'row')}"
+        meaning += f", {balance['unlabelled']:,} of them unlabelled" * (
+            0 < balance["unlabelled"] < balance["rows"]
+        )
     return Headline(visible(model), meaning, threshold, list(map(figure_of, rows)), matrix)

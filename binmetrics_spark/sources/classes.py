@@ -28,6 +28,17 @@ class Classes(NamedTuple):
     place: Codes | None = None  # in `classes`, if a row has one
     table: Statuses | None = None  # classes x rows, if it may have several
 
+    @property
+    def status_of_all(self) -> Statuses:
+        """A row is unlabelled as long as one of its classes is."""
+        if self.table is None:
+            return self.status
+        return np.asarray(
+            np.maximum(
+                self.status, (self.table == Status.UNLABELLED.value).any(axis=0) * np.int8(Status.UNLABELLED)
+            )
+        )
+
     def is_at(self, place: int) -> Bools:
         return np.asarray(self.place == place)
 
@@ -77,14 +88,14 @@ def scores_by_class(batch: Batch, columns: Sequence[str], plan: Plan) -> list[pa
                 f"column {quoted(column)}{batch.of_file} holds "
                 f"{'vectors' if len(columns) > 1 else 'single values'}, and `score` has "
                 f"{counted(len(plan.heads.score), 'column')} for {size:,} classes. "
-                "Give a column of vectors, or one column of numbers for each class"
+                "As many columns as classes must each hold one class's numbers, and any others vectors"
             )
     if len(columns) > 1:
         return arrays
     if arrays[0].null_count == len(batch):
         return [pa.nulls(len(batch))] * size
     with batch.reading(columns[0]):
-        _require_size(batch, columns[0], ~np.isin(sizes_of(arrays[0]), [0, size]), plan)
+        _require_size(batch, columns[0], (sizes_of(arrays[0]) != size) & ~nulls_of(arrays[0]), plan)
         return elements_of(arrays[0], size)
 
 

@@ -146,7 +146,7 @@ def _classes(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _Head
             )
         ]
         worst = reduce(np.maximum, (model.status for model in own))
-        status = np.maximum(label.status, worst * (worst >= FIRST_INVALID.value))
+        status = np.maximum(label.status_of_all, worst * (worst >= FIRST_INVALID.value))
         scores = [model.scores for model in own if model.scores is not None]
         models[together] = (
             ModelRows(status, head=ALL_CLASSES)
@@ -173,7 +173,7 @@ def _decided_classes(batch: Batch, plan: Plan, label: Classes) -> Iterator[Model
     name = plan.heads.prediction or ""
     decided = single_classes(batch, name, spellings_of(batch, name, plan.limits), plan)
     faults, prediction = _faults_of_decisions(decided.status), None if label.place is None else decided.names
-    yield ModelRows(np.maximum(label.status, faults), prediction=prediction, head=ALL_CLASSES)
+    yield ModelRows(np.maximum(label.status_of_all, faults), prediction=prediction, head=ALL_CLASSES)
     for place, head in enumerate(plan.heads.classes):
         status = np.maximum(label.status_of(place), faults)
         yield ModelRows(status, predicted_positive=decided.is_at(place), head=head)

@@ -15,8 +15,11 @@ from binmetrics_spark.metrics.balance import is_provisional
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.scored_classes import MEANS
 from binmetrics_spark.tables.building import Keys, TablePart, texts
-from binmetrics_spark.tables.metric_rows import NO_LABELS, NOT_COVERED, numbers_of, short_window_note
+from binmetrics_spark.tables.metric_rows import NO_LABELS, numbers_of, short_window_note
 
+_NOT_ALL_DAYS = (
+    "for some classes, it leaves out the days that had expired before they or the segment were added"
+)
 _NUMBERS = ("value", "value_min", "value_max", "ci_lower", "ci_upper")
 
 
@@ -56,7 +59,7 @@ def means_table(terms: Sequence[Counts[Group]], short_windows: Mapping[tuple[str
         if left_out := int(sums["left_out"][row, at]):
             return f"leaves out {left_out:,} of the classes, which have no value here"
         return short_window_note(found.keys[row], short_windows) or (
-            NOT_COVERED if sums["gaps"][row] else None
+            _NOT_ALL_DAYS if sums["gaps"][row] else None
         )
 
     return Keys(found.keys).part(

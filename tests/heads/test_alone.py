@@ -176,3 +176,14 @@ def test_spark_gives_the_same_tables(spark, make, settings, head, tmp_path):
     assert_same_tables(found, expected)
     assert_same_tables(found, expected, ["drift"])
     assert_same_as_alone(found, head, local(tmp_path / "in", **alone(head, 3), **shared))
+
+
+def test_one_conversion_without_a_click_is_explained():
+    rows = ads(400).to_pandas()
+    rows.loc[rows.click.idxmin(), "conversion"] = True
+    assert "Some rows have conversion although click is negative" in local(rows, **ADS)._repr_html_()
+
+
+def test_a_label_without_any_row_gets_a_warning():
+    result = local(ads(100).filter(~pc.field("click")), **ADS)
+    assert 'the label "conversion" exists for no row, and so has no figures' in run_of(result)["warnings"]

@@ -124,9 +124,9 @@ def test_every_figure_of_a_multi_label_set_is_scikit_learns(form, is_weighted):
 
 def test_an_empty_list_is_negative_and_a_null_is_unlabelled():
     scores = vectors(np.full((3, 2), 0.5))
-    for label, unlabelled in (([["a"], [], None], [1, 1]), ([[1, None], [0, 0], None], [1, 2])):
+    for label, unlabelled in (([["a"], [], None], [1, 1, 1]), ([[1, None], [0, 0], None], [1, 2, 2])):
         run = evaluate({"label": label, "score": scores}, classes=["a", "b"])
-        assert [run.row("class_balance", head=head)["unlabelled"] for head in "ab"] == unlabelled
+        assert [run.row("class_balance", head=head)["unlabelled"] for head in ("a", "b", "all")] == unlabelled
         assert run.row("class_balance", head="a")["positives"] == 1
 
 

@@ -20,6 +20,7 @@ GOOD = {"label": ["a", "b", "c"], "score": [[0.8, 0.1, 0.1], [0.2, 0.5, 0.3], [0
             {"label": ["a", "bird", "c"]},
             r'value "bird", which is not in `classes` \(a, b, c\). Its row has label = bird, score = \[0.2,',
         ),
+        ({"score": [[0.8, 0.1, 0.1], [], None]}, "a vector of 0 elements"),
         ({"label": [0.0, 1.0, 2.0]}, 'value "0", which is not in `classes`'),
         ({"label": [["a"], ["b", "x"], []]}, r"value \"x\", .* Its row has label = \['b', 'x'\]"),
         ({"label": [[1, 0, 0], [0, 1], [0, 0, 1]]}, r"a vector of 2 elements, .* label = \[0, 1\]"),

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import det_curve, roc_auc_score, roc_curve
 
 import binmetrics_spark as bm
-from tests.support.jobs import evaluate_scores
+from tests.support.jobs import evaluate, evaluate_scores
 from tests.units.repeated import down_sampled, repeated_users, samples
 
 GOALS = {"max_fpr": (0.01, 0.1), "min_precision": 0.5, "min_recall": 0.9, "fp_cost": 1, "fn_cost": 5}
@@ -115,3 +115,18 @@ def test_intervals_cover_the_true_value(kind, users):
     found = coverage(rows, most_rows, **settings)
     print(kind, users, found.round(3).to_dict())
     assert found.between(0.925, 0.995 if kind != "units" else 1).all(), found
+
+
+def test_random_units_hardly_widen_the_intervals_where_a_threshold_has_no_misses():
+    random = np.random.default_rng(0)
+    labels = random.random(50_000) < 0.1
+    rows = {"label": labels, "score": random.normal(5 * labels), "user": random.integers(1000, size=50_000)}
+    plain, by_user = (
+        evaluate(rows, unit=unit).row("operating_points", goal="equal_error_rate") for unit in ("", "user")
+    )
+    assert by_user["ci_upper"] < 1.5 * plain["ci_upper"]
+
+
+def test_classes_that_do_not_overlap_have_no_det_curve():
+    with pytest.raises(bm.SettingsError, match="errors of both kinds"):
+        evaluate_scores([0, 0, 1], [0.1, 0.2, 0.9]).result.plot("det")

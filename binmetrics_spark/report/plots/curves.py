@@ -33,6 +33,8 @@ def det(view: View, wanted: Wanted) -> go.Figure:
         rates = {"fpr": each["fpr"], "fnr": 1 - each["tpr"], "threshold": each["threshold"]}
         is_drawn = (rates["fpr"] > 0) & (rates["fnr"] > WEIGHT_ROUNDING)
         points.append({name: values[is_drawn] for name, values in rates.items()})
+    if not any(len(each["fpr"]) for each in points):
+        raise lines[0].lacks("a threshold with errors of both kinds")
     figure = _figure(
         "Detection error tradeoff", lines, points, _quoted(view, lines, "equal_error_rate", "EER")
     )
@@ -96,6 +98,8 @@ def _points(view: View, table: str, lines: Sequence[Line], names: list[str], nee
     points = []
     for line, rows in zip(lines, rows_of(view, table, lines), strict=True):
         if not rows or any(rows[0][name] is None for name in names[:2]):
+            if view.heads.is_of_all_classes(line.group.model):
+                raise SettingsError("this plot is of one class against the others. Give a class as `head`")
             raise line.lacks(need if view.heads.has_scores(line.group.model) else "scores")
         rows.sort(key=lambda row: (row["tp"], row["fp"]) if "tp" in row else row["mean_score"])
         points.append(columns_of(rows, names))
