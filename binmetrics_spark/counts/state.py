@@ -259,7 +259,7 @@ def in_pieces(parts: Iterable[Counts[K]], nbytes: float) -> Iterator[Counts[K]]:
 class Merger(Generic[K]):
     """Merges as far as bounded memory allows, so a key may come out more than once."""
 
-    def __init__(self, bins: int, nbytes: float = MERGE_BYTES / 2) -> None:
+    def __init__(self, bins: int, nbytes: float) -> None:
         self._bins, self._nbytes, self._held, self._added = bins, nbytes, list[Counts[K]](), 0
 
     def add(self, part: Counts[K]) -> Iterator[Counts[K]]:
@@ -277,7 +277,7 @@ class Merger(Generic[K]):
 
 
 def merge_stream(parts: Iterable[Counts[K]], bins: int) -> Iterator[Counts[K]]:
-    merger = Merger[K](bins)
+    merger = Merger[K](bins, MERGE_BYTES / 2)
     for part in parts:
         yield from merger.add(part)
     yield from merger.close()

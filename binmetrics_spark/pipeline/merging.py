@@ -61,7 +61,7 @@ def merge_groups(
     )
 
     def roll_up_state_files(state_files: Iterator[Counts[Cell]]) -> Iterator[Any]:
-        merger, pieces = Merger[Group](bins), Pieces[Group](MERGE_BYTES / 2)
+        merger, pieces = Merger[Group](bins, MERGE_BYTES / 2), Pieces[Group](MERGE_BYTES / 2)
         for counts in (part for state_file in state_files for part in roll_up(state_file, calendar, bins)):
             is_whole = np.array([(group.grain, group.period) in whole_already for group in counts.keys], bool)
             if not is_whole.all():

@@ -28,7 +28,7 @@ from binmetrics_spark.counts.rows import (
     oriented,
 )
 from binmetrics_spark.counts.scan_stats import refuse_above
-from binmetrics_spark.errors import quoted
+from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.sources.batch import Batch
@@ -209,6 +209,11 @@ def spellings_of(batch: Batch, name: str | None, limits: Limits) -> Categorical[
 def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
     name = plan.heads.model_column or ""
     models = _within("max_models", name, _texts(batch, name, plan.limits), plan.limits)
+    for text in filter(None, models.values if plan.heads.classes else ()):
+        if not plan.heads.is_of_all_classes(text):
+            raise InputError(
+                f"the model {quoted(text)} in column {quoted(name)} is named like a class's. Rename it"
+            )
     return models.map(lambda text: text or NULL)
 
 

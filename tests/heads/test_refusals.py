@@ -88,3 +88,9 @@ def test_each_label_must_be_binary():
 def test_settings_are_refused_by_name(job, settings, message):
     with pytest.raises(bm.SettingsError, match=message):
         job(posts(5), engine="local", **settings)
+
+
+def test_a_model_cannot_be_named_like_that_of_a_class():
+    rows = pa.table(GOOD | {"version": ["v2", "v2", "a (v2)"]})
+    with pytest.raises(bm.InputError, match="named like a class"):
+        bm.evaluate(rows, classes=["a", "b", "c"], model_column="version", engine="local")

@@ -130,9 +130,8 @@ def test_only_intervals_change_and_unit_is_group_unless_it_is_empty():
         plain.result, by_unit.result, plain.tables.keys() - {"metrics", "summary", "operating_points"}
     )
     for before, after in zip(*(each.rows("operating_points") for each in (plain, by_unit)), strict=True):
-        assert after | {"ci_lower": 0, "ci_upper": 0} == pytest.approx(
-            before | {"ci_lower": 0, "ci_upper": 0}
-        )
+        assert [after[name] for name in ("threshold", "value")] == [before["threshold"], before["value"]]
+        assert after["ci_upper"] - after["ci_lower"] > before["ci_upper"] - before["ci_lower"]
     for before, after in zip(plain.rows("metrics"), by_unit.rows("metrics"), strict=True):
         assert (before["metric"], before["value"]) == (
             after["metric"],
