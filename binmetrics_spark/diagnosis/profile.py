@@ -19,7 +19,7 @@ from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.decoding import feature_in
+from binmetrics_spark.sources.keys import feature_in
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
 from binmetrics_spark.sources.values import spelled
 from binmetrics_spark.store.ledger import Entry

@@ -29,7 +29,7 @@ from binmetrics_spark.engine.merge_tree import MergeTree
 from binmetrics_spark.errors import InputError, counted
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.decoding import periods_in
+from binmetrics_spark.sources.keys import periods_in
 from binmetrics_spark.sources.source import Source
 
 K = TypeVar("K", bound=Hashable)

@@ -29,7 +29,7 @@ from binmetrics_spark.join.statistics import Found, Int32s, JoinStatistics, Labe
 from binmetrics_spark.join.table import Labels
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch, Joined
-from binmetrics_spark.sources.decoding import periods_in
+from binmetrics_spark.sources.keys import periods_in
 from binmetrics_spark.store.ledger import IdRange
 
 # Of the labels of one shard, and of the other columns of a batch that waits for its labels.

@@ -27,7 +27,7 @@ from binmetrics_spark.errors import InputChangedError, InputError, alternatives,
 from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
-from binmetrics_spark.sources.decoding import classes_of, models_in, periods_in
+from binmetrics_spark.sources.keys import classes_of, models_in, periods_in
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.source import Source, files_of
 from binmetrics_spark.sources.values import nulls_of, numbers_of

@@ -23,7 +23,7 @@ from binmetrics_spark.heads import Heads
 from binmetrics_spark.join.ids import ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.plan import Joining, Plan
 from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.decoding import classes_of, spellings_of
+from binmetrics_spark.sources.keys import classes_of, spellings_of
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.sources.values import NO_TIME, categorical_of, instants_of, nulls_of, steps_of
 

@@ -12,12 +12,13 @@ from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goals import Goal, Limit
-from binmetrics_spark.metrics.intervals import Interval, critical_z, log_interval
+from binmetrics_spark.metrics.intervals import Interval, around, critical_z, log_interval
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.ranking import overshoot
 from binmetrics_spark.metrics.registry import confusion_share
 from binmetrics_spark.metrics.threshold import fpr
 
+# The metrics whose design effect a goal borrows, beside that of the AUC.
 _ALIKE = {
     "best_f1": ("f1",),
     "best_f_beta": ("f_beta",),
@@ -48,10 +49,7 @@ def goal_interval(goal: Goal, m: MetricInput, threshold: Floats, value: Floats, 
         noise = noise if goal.metric else noise.mapped(2, -1)  # Youden's J
         low, high = noise.mapped(1, -overshoot(m, noise.variance[:, 0], value[:, 0])[:, None]).within(z)
         low = np.maximum(low, 0)
-    is_known = ~np.isnan(value + low + high + z)
-    return np.where(is_known, np.minimum(low, value), np.nan), np.where(
-        is_known, np.maximum(high, value), np.nan
-    )
+    return around(value, (low, high), z)
 
 
 def _at(m: MetricInput, threshold: Floats, point: Confusion) -> MetricInput:

@@ -64,6 +64,12 @@ class Design(NamedTuple):
         return np.asarray(student * np.sqrt(self.effect))
 
 
+def around(value: Floats, interval: Interval, z: Critical) -> Interval:
+    """An interval that holds its value, and has both ends or none."""
+    low, high = np.where(np.isnan(np.add(*interval) + z), np.nan, interval)
+    return np.minimum(low, value), np.maximum(high, value)
+
+
 def student_p_value(statistic: Floats, freedom: Floats | float) -> Floats:
     """Two-sided."""
     from scipy.special import ndtr, stdtr  # slow to import

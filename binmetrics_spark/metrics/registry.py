@@ -10,7 +10,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Floats, ratio
 from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.confusion import Confusion, Rate
-from binmetrics_spark.metrics.intervals import Interval, Noise, Share, normal_noise, rate_variance
+from binmetrics_spark.metrics.intervals import Interval, Noise, Share, around, normal_noise, rate_variance
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Measuring
 
@@ -65,11 +65,7 @@ class Metric:
 
     def interval(self, m: MetricInput) -> Interval:
         value, critical = self.value(m), m.design(self.name).critical(m.measuring.confidence)
-        low, high = self.noise(m).within(critical)
-        is_known = ~np.isnan(low + high + critical)
-        return np.where(is_known, np.minimum(low, value), np.nan), np.where(
-            is_known, np.maximum(high, value), np.nan
-        )
+        return around(value, self.noise(m).within(critical), critical)
 
 
 METRICS: dict[str, Metric] = {}

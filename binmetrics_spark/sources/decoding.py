@@ -1,25 +1,23 @@
 """Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import partial, reduce
 from itertools import cycle
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Floats, Hashes
-from binmetrics_spark.counts.categorical import Categorical, cross
-from binmetrics_spark.counts.groups import ALL, NULL, segment_name
+from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.likeliest import of_all_classes
 from binmetrics_spark.counts.nesting import without_undefined
 from binmetrics_spark.counts.paired import without_unscored
-from binmetrics_spark.counts.periods import PeriodRule
 from binmetrics_spark.counts.rows import (
     FIRST_INVALID,
     SEVERAL,
-    FeatureValues,
     ModelRows,
     Rows,
     Status,
@@ -27,27 +25,26 @@ from binmetrics_spark.counts.rows import (
     Weights,
     oriented,
 )
-from binmetrics_spark.counts.scan_stats import refuse_above
-from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.heads import ALL_CLASSES, Heads
-from binmetrics_spark.plan import Limits, Plan
+from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.classes import Classes, listed_classes, scores_by_class, single_classes
+from binmetrics_spark.sources.keys import (
+    classes_of,
+    feature_in,
+    models_in,
+    periods_in,
+    segments_in,
+    spellings_of,
+)
 from binmetrics_spark.sources.values import (
-    bands_of,
-    feature_values,
     nulls_of,
     numbers_of,
-    periods_of,
     rounded_to,
     spelled,
-    texts_of,
     unit_hashes,
 )
 from binmetrics_spark.sources.vectors import is_list, is_vector, positive_element
-
-T = TypeVar("T", bound=Hashable)
-Text = TypeVar("Text", bound=str | None)
 
 
 class _Heads(NamedTuple):
@@ -69,7 +66,7 @@ def decode(batch: Batch, plan: Plan) -> Rows:
         batch.file,
         batch.partition,
         joined.period if joined else periods_in(batch, plan),
-        [_segments(batch, columns, plan) for columns in plan.segmenting.slicings]
+        [segments_in(batch, columns, plan) for columns in plan.segmenting.slicings]
         or [Categorical.constant(ALL, len(batch))],
         label,
         weights,
@@ -106,10 +103,8 @@ def _one_label(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _He
 
 def _several_labels(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _Heads:
     heads, rule, of_weight = plan.heads, LabelRule.of(plan.heads), np.zeros(len(batch), np.int8)
-    weights, labels = (
-        _weights(batch, heads, of_weight),
-        {head: classes_of(batch, head, plan) for head in heads.names},
-    )
+    weights = _weights(batch, heads, of_weight)
+    labels = {head: classes_of(batch, head, plan) for head in heads.names}
     statuses = {head: label.expand(rule.status, np.int8) for head, label in labels.items()}
     is_null = {head: status == Status.UNLABELLED.value for head, status in statuses.items()}
     scores = {
@@ -130,31 +125,29 @@ def _classes(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _Head
     heads, label = plan.heads, _actual_classes(batch, plan)
     weights, models = _weights(batch, heads, label.status), dict[str, ModelRows]()
     for together in filter(heads.is_of_all_classes, heads.models):
-        columns = (
-            heads.score
-            if heads.has_a_column_for_each_class and not heads.has_decisions(together)
-            else [together]
-        )
+        is_decided = heads.has_decisions(together)
+        columns = heads.score if heads.has_a_column_for_each_class and not is_decided else [together]
         names = [*map(heads.model_of, heads.classes, cycle(columns))]
-        if heads.has_decisions(together):
-            models |= zip([together, *names], _decided_classes(batch, plan, label), strict=True)
-            continue
-        own = [
-            _scored(batch, heads, model, scores, label.status_of(place), of_row)
-            for place, (model, scores) in enumerate(
-                zip(names, scores_by_class(batch, columns, plan), strict=True)
-            )
-        ]
-        worst = reduce(np.maximum, (model.status for model in own))
-        status = np.maximum(label.status_of_all, worst * (worst >= FIRST_INVALID.value))
-        scores = [model.scores for model in own if model.scores is not None]
-        models[together] = (
-            ModelRows(status, head=ALL_CLASSES)
-            if label.place is None
-            else of_all_classes(scores, status, label.place, heads.classes)
-        )
-        models |= zip(names, own, strict=True)
+        if is_decided:
+            found = [*_decided_classes(batch, plan, label)]
+        else:
+            scores = zip(names, scores_by_class(batch, columns, plan), strict=True)
+            own = [
+                _scored(batch, heads, *pair, label.status_of(at), of_row) for at, pair in enumerate(scores)
+            ]
+            found = [_together(own, label, heads), *own]
+        models |= zip([together, *names], found, strict=True)
     return _Heads(label.names, weights, models)
+
+
+def _together(of_classes: list[ModelRows], label: Classes, heads: Heads) -> ModelRows:
+    """A fault in any class's score makes the row invalid for all classes together."""
+    worst = reduce(np.maximum, (model.status for model in of_classes))
+    status = np.maximum(label.status_of_all, worst * (worst >= FIRST_INVALID.value))
+    if label.place is None:
+        return ModelRows(status, head=ALL_CLASSES)
+    scores = [model.scores for model in of_classes if model.scores is not None]
+    return of_all_classes(scores, status, label.place, heads.classes)
 
 
 def _actual_classes(batch: Batch, plan: Plan) -> Classes:
@@ -177,51 +170,6 @@ def _decided_classes(batch: Batch, plan: Plan, label: Classes) -> Iterator[Model
     for place, head in enumerate(plan.heads.classes):
         status = np.maximum(label.status_of(place), faults)
         yield ModelRows(status, predicted_positive=decided.is_at(place), head=head)
-
-
-def periods_in(batch: Batch, plan: Plan) -> Categorical[str]:
-    timing = plan.timing
-    if not timing.period:
-        return Categorical.constant(ALL, len(batch))
-    rule, parts = PeriodRule(timing), []
-    for name in timing.period_columns:
-        column = batch.columns[name]
-        with batch.reading(name):
-            part = column.map(rule.of_text) if isinstance(column, Categorical) else periods_of(column, rule)
-        parts.append(_short(name, part, plan.limits))
-    periods = cross(*parts).map(rule.of_parts)
-    # No later rule may trip over a period that `where` removed, or over parts that meet in no row.
-    if plan.condition or len(parts) > 1:
-        periods = periods.pruned()
-    return _within("max_periods", timing.period, periods, plan.limits, "periods")
-
-
-def classes_of(batch: Batch, name: str | None, plan: Plan) -> Categorical[str | None]:
-    return spellings_of(batch, name, plan.limits).map(LabelRule.of(plan.heads).name)
-
-
-def spellings_of(batch: Batch, name: str | None, limits: Limits) -> Categorical[str | None]:
-    if not name or name not in batch.columns:
-        return Categorical.constant(None, len(batch))
-    return _within("max_classes", name, _texts(batch, name, limits), limits)
-
-
-def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
-    name = plan.heads.model_column or ""
-    models = _within("max_models", name, _texts(batch, name, plan.limits), plan.limits)
-    for text in filter(None, models.values if plan.heads.classes else ()):
-        if not plan.heads.is_of_all_classes(text):
-            raise InputError(
-                f"the model {quoted(text)} in column {quoted(name)} is named like a class's. Rename it"
-            )
-    return models.map(lambda text: text or NULL)
-
-
-def feature_in(batch: Batch, name: str, limits: Limits) -> FeatureValues:
-    column = batch.columns[name]
-    with batch.reading(name):
-        values = column if isinstance(column, Categorical) else feature_values(column)
-    return _short(name, values, limits) if isinstance(values, Categorical) else values
 
 
 def _score_column(batch: Batch, heads: Heads, model: str, label: Categorical[str | None]) -> pa.Array:
@@ -315,45 +263,3 @@ def _members(batch: Batch, name: str) -> pa.Array:
 def _units(batch: Batch, name: str) -> Hashes:
     with batch.reading(name):
         return unit_hashes(batch.array(name))
-
-
-def _segments(batch: Batch, columns: tuple[str, ...], plan: Plan) -> Categorical[str]:
-    limits = plan.limits
-    parts = [_within("max_segments", name, _segment_values(batch, name, plan), limits) for name in columns]
-    crossed = _within("max_segments", ",".join(columns), cross(*parts), limits)
-    return crossed.map(partial(segment_name, columns))
-
-
-def _segment_values(batch: Batch, name: str, plan: Plan) -> Categorical[str | None]:
-    if not (edges := plan.segmenting.bands.get(name.casefold())):
-        return _texts(batch, name, plan.limits)
-    with batch.reading(name):
-        return bands_of(batch.array(name), edges)
-
-
-def _texts(batch: Batch, name: str, limits: Limits) -> Categorical[str | None]:
-    column = batch.columns[name]
-    with batch.reading(name):
-        return _short(name, column if isinstance(column, Categorical) else texts_of(column), limits)
-
-
-def _short(name: str, column: Categorical[Text], limits: Limits) -> Categorical[Text]:
-    """Every result row repeats its group's values, so a long one would fill a task's memory."""
-    if _longest(column) > limits.max_value_length:
-        column = column.pruned()
-        subject = f"column {quoted(name)} has a value of"
-        refuse_above("max_value_length", _longest(column), subject, "characters", limits)
-    return column
-
-
-def _longest(column: Categorical[str | None]) -> int:
-    return max(map(len, filter(None, column.values)), default=0)
-
-
-def _within(
-    limit: str, name: str, column: Categorical[T], limits: Limits, things: str = "values"
-) -> Categorical[T]:
-    if len(column.values) > getattr(limits, limit):
-        column = column.pruned()
-        refuse_above(limit, len(column.values), f"column {quoted(name)} has", things, limits)
-    return column

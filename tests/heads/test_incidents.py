@@ -25,7 +25,7 @@ def days_of_posts(seed, factor, rows=5000, since=20, days=26):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_class_that_grows_is_one_incident(kind):
-    result = monitored(days_of_posts(0, 4), **KINDS[kind])
+    result = monitored(days_of_posts(0, 4), **KINDS[kind], feature="weight")
     (incident,) = result.to_pandas("incidents").itertuples()
     assert (incident.head, incident.signal, incident.cause) == ("scam", "positive_rate", "traffic")
     assert incident.message.startswith("all, class scam: positive rate ")
