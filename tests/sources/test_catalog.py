@@ -1,7 +1,9 @@
 import pytest
 
 import binmetrics_spark as bm
-from tests.support.files import assert_same_tables, predictions, rows_by, run_of, write, write_days
+from binmetrics_spark.tables.schemas import EVALUATION
+from tests.heads.logs import assert_same_as_alone
+from tests.support.files import predictions, rows_by, run_of, write, write_days
 
 COLUMNS = "label int, score double, country string"
 
@@ -36,7 +38,7 @@ def test_a_view_takes_the_spark_reader(spark, folder, tmp_path):
     view = bm.evaluate(table="renamed", label="fraud", segment="country", output=tmp_path / "view")
     table = bm.evaluate(table="flat", segment="country", output=tmp_path / "table")
     assert (run_of(view)["reader"], run_of(table)["reader"]) == ("spark", "arrow")
-    assert_same_tables(view, table)
+    assert_same_as_alone(view, "fraud", table, [*EVALUATION])
 
 
 @pytest.mark.parametrize("name", ["nowhere", "no.where", "a; DROP TABLE b"])
