@@ -61,6 +61,7 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
     values = {key: _parsed(FIELDS[key], value) for key, value in chosen.items() if key in own}
     if "notify" in own and "notify" not in values and values.get("output"):
         values["notify"] = _urls(os.environ.get("BINMETRICS_NOTIFY"))
+    _refuse_sets(chosen, values)
     settings = _paired(Settings(**values))
     if settings.notify and not settings.output:
         raise SettingsError("`notify` needs `output`, where it keeps what has been told")
@@ -76,6 +77,16 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
             raise SettingsError(f"`accept` and `reopen` both name {quoted(both[0])}. Take it out of one")
     # In a file that serves the monitor too, `as_of` may be there for its clock alone.
     return completed(job, Plan(settings), "expect_within" in from_file) if job in SCANS else Plan(settings)
+
+
+def _refuse_sets(chosen: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+    """A set has no order, so it would pair by chance."""
+    label, score, classes = (values.get(name, ()) for name in ("label", "score", "classes"))
+    scores_are_paired = len({*label}) > 1 or len(score) == len(classes)
+    for name in _BY_POSITION:
+        is_a_set = isinstance(chosen.get(name), set) and len(values.get(name, ())) > 1
+        if is_a_set and (name != "score" or scores_are_paired):
+            raise SettingsError(f"`{name}` goes by position, so it cannot be a set. Give a list")
 
 
 def _paired(settings: Settings) -> Settings:
@@ -138,8 +149,6 @@ def _parsed(field: Field[Any], value: Any) -> Any:
         return _thresholds(value)
     if field.name == "band":
         return tuple(dict.fromkeys(_band(*entry) for entry in _named_values(value)))
-    if field.name in _BY_POSITION and isinstance(value, set) and len(value) > 1 and field.name != "score":
-        raise SettingsError(f"`{field.name}` goes by position, so it cannot be a set. Give a list")
     if is_list(field):
         items = _validated(field, [_plain(field, item) for item in _items(value)])
         return items if field.name in _BY_POSITION else tuple(dict.fromkeys(items))

@@ -74,6 +74,12 @@ def test_each_label_must_be_binary():
         (bm.evaluate, MODERATION | {"classes": "a,b"}, "at least two names"),
         (bm.evaluate, MODERATION | {"classes": ["a", "b", "a"]}, "each class once"),
         (bm.evaluate, MODERATION | {"classes": {"a", "b"}}, "cannot be a set"),
+        (bm.evaluate, ADS | {"score": {*ADS["score"]}}, "`score` goes by position"),
+        (
+            bm.evaluate,
+            MODERATION | {"classes": ["a", "b"], "score": {"p_a", "p_b"}},
+            "`score` goes by position",
+        ),
         (bm.evaluate, MODERATION | {"classes": ["a", "all"]}, 'no head can be called "all"'),
         (bm.evaluate, MODERATION | {"classes": range(1001)}, "raise --max-classes"),
         (bm.evaluate, {"check": "macro_roc_auc > 0.5"}, "needs the setting `classes`"),
