@@ -105,6 +105,10 @@ class Heads:
     def is_of_all_classes(self, model: str) -> bool:
         return self.named(model).head == ALL_CLASSES
 
+    def bonferroni_factor(self, model: str) -> int:
+        """Whatever is tested of one class is tested of every class."""
+        return len(self.classes) if self.classes and not self.is_of_all_classes(model) else 1
+
     def of_all_classes(self, model: str) -> str:
         """The model that a class's scores are part of."""
         is_a_column = self.has_a_column_for_each_class and not self.is_long

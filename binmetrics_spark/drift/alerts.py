@@ -40,11 +40,9 @@ def _adjusted(draft: pa.Table, family: Ints, plan: Plan) -> tuple[Floats, Bools]
     """The p-values, and the alerts."""
     # The total is a family of its own, so that adding segments cannot make it harder to alert on.
     adjusted = adjust_p_values(numbers(draft, "p_value"), 2 * family + equals(draft, "segment", ALL))
-    if classes := len(plan.heads.classes):  # each is a further test
-        models = draft["model"].to_pylist()
-        adjusted = np.minimum(
-            adjusted * np.where([*map(cache(plan.heads.is_of_all_classes), models)], 1, classes), 1
-        )
+    if plan.heads.classes:
+        factors = [*map(cache(plan.heads.bonferroni_factor), draft["model"].to_pylist())]
+        adjusted = np.minimum(adjusted * factors, 1)
     return adjusted, equals(draft, "alert", True) & (adjusted <= plan.monitoring.false_discovery_rate)
 
 

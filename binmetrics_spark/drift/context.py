@@ -59,7 +59,7 @@ class Context:
         """That opens an episode, by Bonferroni's rule, which needs no other segment's result."""
         tests = _STRICTER_FOR_THE_RATE if signal == "positive_rate" else _STRICTER
         tests *= (1 if key.segment == ALL else self.segments) * (24 if key.grain == "hour" else 1)
-        tests *= 1 if self.heads.is_of_all_classes(key.model) else len(self.heads.classes) or 1
+        tests *= self.heads.bonferroni_factor(key.model)
         return self.monitoring.false_discovery_rate / tests
 
     def follow(self, keys: Sequence[Group], panel: Panel, detector: Detector[T]) -> tuple[T, list[Episode]]:

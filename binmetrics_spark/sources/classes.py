@@ -88,7 +88,7 @@ def scores_by_class(batch: Batch, columns: Sequence[str], plan: Plan) -> list[pa
                 f"column {quoted(column)}{batch.of_file} holds "
                 f"{'vectors' if len(columns) > 1 else 'single values'}, and `score` has "
                 f"{counted(len(plan.heads.score), 'column')} for {size:,} classes. "
-                "As many columns as classes must each hold one class's numbers, and any others vectors"
+                "Give `score` either one column of numbers for each class, or one vector for each model"
             )
     if len(columns) > 1:
         return arrays

@@ -59,7 +59,8 @@ def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
     for text in filter(None, models.values if plan.heads.classes else ()):
         if not plan.heads.is_of_all_classes(text):
             raise InputError(
-                f"the model {quoted(text)} in column {quoted(name)} is named like a class's. Rename it"
+                f"the model {quoted(text)} in column {quoted(name)} is named like a class of another model, "
+                "as in `cat (v2)`. Rename it"
             )
     return models.map(lambda text: text or NULL)
 

@@ -17,18 +17,15 @@ from binmetrics_spark.metrics.scored_classes import MEANS
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.metric_rows import NO_LABELS, numbers_of, short_window_note
 
-_NOT_ALL_DAYS = (
-    "for some classes, it leaves out the days that had expired before they or the segment were added"
-)
+_NOT_ALL_DAYS = "some classes lack the days that had already expired when the class or the segment was added"
 _NUMBERS = ("value", "value_min", "value_max", "ci_lower", "ci_upper")
 
 
 def terms_of_means(inputs: MetricInput) -> Counts[Group]:
     """What some groups of one class add to those of all classes."""
     groups, heads = inputs.counts.keys, inputs.heads
-    numbers = np.stack(
-        [numbers_of(METRICS[mean.of], inputs)[: len(_NUMBERS)].T for mean in MEANS.values()], axis=1
-    )
+    measured = {name: numbers_of(METRICS[name], inputs) for name in {mean.of for mean in MEANS.values()}}
+    numbers = np.stack([measured[mean.of][: len(_NUMBERS)].T for mean in MEANS.values()], axis=1)
     is_defined = ~np.isnan(numbers[..., 0])
     by_support = np.array([mean.by_support for mean in MEANS.values()])
     weights = np.where(by_support, inputs.classes.hits[:, None], 1.0)
