@@ -3,6 +3,7 @@
 import tempfile
 from functools import partial
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -12,7 +13,7 @@ from scipy.special import expit
 
 import binmetrics_spark as bm
 from benchmarks import contenders as run
-from benchmarks.measuring import median_seconds, medians_by_turns, verdict
+from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import DATA, HUNDRED_MILLION, day_name
 from binmetrics_spark.config import plan_for
 from binmetrics_spark.engine.spark import SparkEngine
@@ -111,4 +112,48 @@ def pairing(spark):
     print(f"paired by id / scores in columns: {long / wide:.2f}")
 
 
-CASES = (log_settings, pairing)
+def _retried(share):
+    """The usual 100M rows with random ids. Each day has a second file, with this share of its rows again."""
+    folder = DATA / f"retried-{share}"
+    if not (folder / "_SUCCESS").exists():
+        for index, path in enumerate(sorted(HUNDRED_MILLION.path.glob("*/*.parquet"))):
+            rows, random = pq.ParquetFile(path).read(), np.random.default_rng([index, 3])
+            rows = rows.append_column("id", [random.integers(2**62, size=len(rows))])
+            (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+            pq.write_table(rows, folder / path.parent.name / "part-0.parquet")
+            pq.write_table(rows[: int(share * len(rows))], folder / path.parent.name / "part-1.parquet")
+        (folder / "_SUCCESS").touch()
+    return folder
+
+
+def _deduplicated(path, engine):
+    with tempfile.TemporaryDirectory() as output:
+        settings = run.BY_DAY_AND_COUNTRY | {"id": "id", "deduplicate": True, "engine": engine}
+        result = bm.evaluate(path, output=output, **settings)
+        return [result.to_pandas("class_balance").rows.max(), result.value("roc_auc")]
+
+
+def _distinct(path):
+    rows = f"SELECT DISTINCT * FROM read_parquet('{path}/*/*.parquet', hive_partitioning = true)"
+    return duckdb.sql(f"SELECT count(*) FROM ({rows})").fetchone()[0]
+
+
+def duplicates(spark):
+    truth = [HUNDRED_MILLION.rows, _true_auc(HUNDRED_MILLION.path, True)]
+    for share in (0.02, 0.5):
+        path = _retried(share)
+        with peak_megabytes() as peaks:
+            _deduplicated(path, "spark")
+        print_peaks(peaks)
+        verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
+        contenders = {
+            f"deduplicate, {share:.0%} copies, local": (partial(_deduplicated, path, "local"), truth),
+            "on Spark": (partial(_deduplicated, path, "spark"), truth),
+            "DuckDB's DISTINCT": (partial(_distinct, path), truth[0], 0),
+        }
+        local, on_spark, peer = medians_by_turns(contenders, rounds=3).values()
+        verdict("the local job / DuckDB", local / peer, at_most=1)
+        verdict("the job on Spark / DuckDB", on_spark / peer, at_most=1)
+
+
+CASES = (duplicates, log_settings, pairing)

@@ -254,7 +254,7 @@ def _plain(field: Field[Any], value: Any) -> Any:
         return value.strip().lower()
     if field.name in ("baseline", "classes") and value is not None:
         return _model_name(value)
-    if field.name == "where" and isinstance(value, str):
+    if field.name in ("where", "blocked") and isinstance(value, str):
         return value.strip() or None
     if field.name == "timezone":
         return next(

@@ -1,4 +1,4 @@
-"""A parsed `where`, in a form that executors can use without the SQL parser."""
+"""A parsed condition, in a form that executors can use without the SQL parser."""
 
 from typing import Any, NamedTuple
 

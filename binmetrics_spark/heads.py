@@ -43,6 +43,8 @@ class Heads:
     weight: str | None
     weight_kind: str
     negatives_kept: float
+    blocked: str | None
+    propensity: str | None
     amount: str | None
     group: str | None
     unit: str | None
@@ -219,7 +221,7 @@ class Heads:
 
     @property
     def is_weighted(self) -> bool:
-        return bool(self.weight) or self.negatives_kept < 1
+        return bool(self.weight or self.propensity) or self.negatives_kept < 1
 
     @property
     def first_model(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from binmetrics_spark.expression import Expression
 from binmetrics_spark.heads import Heads
-from binmetrics_spark.settings import Settings
+from binmetrics_spark.settings import FIELDS, Settings
 
 Part = TypeVar("Part")
 
@@ -88,6 +88,7 @@ class Joining:
     """How labels that are kept apart find their rows, and until when."""
 
     joins_labels: bool
+    deduplicate: bool
     id: tuple[str, ...]
     label_id: tuple[str, ...]
     label_time: str | None
@@ -215,6 +216,7 @@ class Plan:
     settings: Settings = field(default_factory=Settings)  # as the run records them
     # What the job has found out since.
     condition: Expression | None = None  # `where`, parsed
+    blocking: Expression | None = None  # `blocked`, parsed
     column_types: Mapping[str, str] = field(default_factory=dict)  # where a table declares them
     joins_labels: bool = False
     inferred: Inferred = Inferred()  # noqa: RUF009 (a tuple)
@@ -253,6 +255,11 @@ class Plan:
         return replace(self, unread=self.unread | {*settings})
 
     @property
+    def of_periods(self) -> Self:
+        """For a scan that only finds out which periods have rows."""
+        return self.without(*FIELDS.keys() - {"where"})
+
+    @property
     def of_labels(self) -> Self:
         """For `labels`, which is read like any input."""
         source = {"input": self.settings.labels, "table": self.settings.labels_table}
@@ -271,8 +278,9 @@ class Plan:
             required |= {"score": heads.score}
             required |= {
                 name: [getattr(heads, name)]
-                for name in ("prediction", "model_column", "weight", "amount", "group", "unit")
+                for name in ("prediction", "model_column", "weight", "propensity", "amount", "group", "unit")
             }
+            required["blocked"] = self.blocking.columns if self.blocking else []
         descriptive = {"segment": self.segmenting.segment_columns, "feature": self.searching.feature_columns}
         descriptive["where"] = [*self.condition.columns] if self.condition else []
 
@@ -288,6 +296,7 @@ class Plan:
         varied = (
             *heads.score,
             heads.weight,
+            heads.propensity,
             heads.amount,
             heads.group,
             heads.unit,
@@ -313,10 +322,15 @@ class Plan:
         heads, joining = self.heads, self.joining
         if not self.reads_labels:
             unnamed = {"label": heads.label == Settings.label, "score": "score" in heads.score}
-            return {
+            advice = {
                 name: f" Name the column with --{name}, or give --{name} '' if there is none."
                 for name in unnamed
                 if unnamed[name]
+            }
+            return advice | {
+                name: f" `{setting}` takes a word without quotes for a column of the predictions."
+                for setting, condition in (("blocked", self.blocking), ("where", self.condition))
+                for name in (condition.columns if condition else ())
             }
         advice = dict.fromkeys([] if joining.label_id else joining.id_columns, " Name it with --label-id.")
         if heads.first_label and not heads.positives_only:

@@ -81,6 +81,13 @@ class Settings:
     )
 
     where: str | None = setting(None, SCANS, SET_ASIDE, "A SQL condition that a row must meet to count.")
+    blocked: str | None = setting(
+        None, SCANS, SET_ASIDE, "A SQL condition for rows that were blocked, and so can get no label."
+    )
+    propensity: str | None = setting(
+        None, SCANS, SET_ASIDE, "With `blocked`, a column of each row's chance of being let through."
+    )
+    deduplicate: bool = setting(False, SCANS, RECOUNT, "Count the rows of one `id`, model and day once.")
     model_column: str | None = setting(None, SCANS, SET_ASIDE, "A column each of whose values is a model.")
     baseline: str | None = setting(
         None, SCANS, RECOUNT, "The model that others are tested against. They may score only some rows."
@@ -101,7 +108,7 @@ class Settings:
         (),
         SCANS,
         SET_ASIDE,
-        "The columns by which labels find their rows, and `compare` pairs those of models.",
+        "The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.",
     )
     label_id: tuple[str, ...] = setting((), SCANS, SET_ASIDE, "Their names in `labels`, if those differ.")
     positives_only: bool = setting(

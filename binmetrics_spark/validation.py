@@ -12,13 +12,14 @@ from binmetrics_spark.counts.label_window import LabelWindow, duration_of
 from binmetrics_spark.counts.labels import OTHERS, LabelRule
 from binmetrics_spark.counts.periods import GRAINS, WEEK, WINDOW, PeriodRule, days_of, grain_of, period_order
 from binmetrics_spark.errors import InputError, SettingsError, quoted, some, suggestion
+from binmetrics_spark.expression import Expression
 from binmetrics_spark.heads import ALL_CLASSES
 from binmetrics_spark.metrics.checks import Check
 from binmetrics_spark.plan import Joining, Plan, slicing_key
 from binmetrics_spark.settings import Settings
 
 _OF_THE_JOIN = ("labels", "labels_table", "label_id", "positives_only", "label_time", "label_window")
-_OF_ONE_HEAD = ("baseline", "positives_only", "negatives_kept", "negatives_kept_in_training")
+_OF_ONE_HEAD = ("baseline", "positives_only", "negatives_kept", "negatives_kept_in_training", "blocked")
 _NOT_WITH_CLASSES = ("positive", "negative", "score_element")
 _NOT_WITH_SEVERAL_LABELS = ("prediction", "labels", "labels_table")
 _NEEDS_ID = "`{}` is for a join, which needs `id`: the columns that predictions and `labels` have in common"
@@ -26,7 +27,7 @@ _DAYS_AGO = re.compile(r"(\d{1,5}) ?d|(today)|yesterday")
 
 
 def completed(job: str, given: Plan, has_clock: bool) -> Plan:
-    """The settings of a scan, with the segments that others imply, dates for days ago, and `where` parsed."""
+    """The settings of a scan, with the segments that others imply, dates for days ago, parsed conditions."""
     if given.timing.timezone not in (zones := known_zones(given.timing.timezone)):
         advice = suggestion(given.timing.timezone, zones) or ' Use a name such as "Europe/Berlin".'
         raise SettingsError(f"`timezone` cannot be {quoted(given.timing.timezone)}.{advice}")
@@ -42,11 +43,7 @@ def completed(job: str, given: Plan, has_clock: bool) -> Plan:
     )
     joins_labels = bool(given.settings.labels or given.settings.labels_table)
     plan = replace(given.changed(since=since, until=until, segment=segment), joins_labels=joins_labels)
-    if plan.settings.where:
-        # Here, so that only a run with a `where` loads the parser.
-        from binmetrics_spark.sources.where.parsing import parse_condition
-
-        plan = replace(plan, condition=parse_condition(plan.settings.where))
+    plan = replace(plan, condition=_parsed("where", plan), blocking=_parsed("blocked", plan))
     if plan.searching.feature:
         from binmetrics_spark.sources.where.parsing import column_sql
 
@@ -62,6 +59,15 @@ def completed(job: str, given: Plan, has_clock: bool) -> Plan:
     for text in plan.settings.check:
         Check.parse(text, plan)
     return plan
+
+
+def _parsed(setting: str, plan: Plan) -> Expression | None:
+    if not (text := getattr(plan.settings, setting)):
+        return None
+    # Here, so that only a run with a condition loads the parser.
+    from binmetrics_spark.sources.where.parsing import parse_condition
+
+    return parse_condition(text, setting)
 
 
 def check_clock(plan: Plan) -> None:
@@ -91,9 +97,10 @@ def with_ids(job: str, plan: Plan, has_label_frame: bool) -> Plan:
         return replace(plan.changed(labels=(), labels_table=None), joins_labels=True)
     if plan.joining.joins_labels or not plan.joining.id:
         return plan
-    if not plan.heads.model_column or any(getattr(plan.settings, name) for name in _OF_THE_JOIN):
+    has_a_use = plan.heads.model_column or plan.joining.deduplicate
+    if not has_a_use or any(getattr(plan.settings, name) for name in _OF_THE_JOIN):
         raise SettingsError("`id` needs the labels to join: --labels PATH or --labels-table NAME")
-    return plan if job == "compare" else plan.changed(id=())
+    return plan if job == "compare" or plan.joining.deduplicate else plan.changed(id=())
 
 
 def _as_date(bound: str | None, joining: Joining) -> str | None:
@@ -177,8 +184,14 @@ def _check_models(job: str, plan: Plan) -> None:
         raise SettingsError("`lower_is_positive` needs a score")
     if plan.heads.negatives_kept < 1 and not plan.heads.has_labels:
         raise SettingsError("`negatives_kept` needs a label")
-    if plan.heads.amount and not (plan.heads.has_labels and plan.heads.models):
-        raise SettingsError("`amount` needs a label, and a score or a prediction")
+    for name in ("amount", "blocked"):
+        if getattr(plan.heads, name) and not (plan.heads.has_labels and plan.heads.models):
+            raise SettingsError(f"`{name}` needs a label, and a score or a prediction")
+    if plan.heads.propensity and not plan.heads.blocked:
+        raise SettingsError(
+            "`propensity` needs `blocked`, the condition for rows that were not let through. "
+            "If the log lacks those rows, give 1 / propensity as `weight` instead"
+        )
     if plan.segmenting.protected and not plan.heads.models:
         raise SettingsError("`protected` needs a score or a prediction")
     if job == "compare":
@@ -246,6 +259,8 @@ def _check_labels(plan: Plan) -> None:
     for name in _OF_THE_JOIN:
         if getattr(plan.settings, name) and not plan.joining.id:
             raise SettingsError(_NEEDS_ID.format(name))
+    if plan.joining.deduplicate and not plan.joining.id:
+        raise SettingsError("`deduplicate` needs `id`, the columns that name a prediction")
     if not plan.joining.id:
         return
     if plan.settings.labels and plan.settings.labels_table:
@@ -253,7 +268,9 @@ def _check_labels(plan: Plan) -> None:
     ids, label_ids = plan.joining.id_columns, plan.joining.label_id_columns
     if "" in (*ids, *label_ids) or len(ids) != len(label_ids):
         raise SettingsError("`id` and `label_id` take column names, the same number of each")
-    if not plan.heads.has_labels and (plan.joining.joins_labels or not plan.heads.model_column):
+    if not plan.heads.has_labels and (
+        plan.joining.joins_labels or not (plan.heads.model_column or plan.joining.deduplicate)
+    ):
         raise SettingsError("`labels` needs `label`, its column of classes, or `positives_only`")
     if plan.joining.label_window and not plan.timing.period:
         raise SettingsError("`label_window` needs `period`, the column that dates the predictions")

@@ -11,6 +11,7 @@ from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.feature_bins import FEATURE_BINS, FeatureBins, Kind, Value, merged_values
 from binmetrics_spark.counts.groups import Cell
+from binmetrics_spark.counts.histogram import LOGGED, logged_sums
 from binmetrics_spark.counts.kernel import cells_of
 from binmetrics_spark.counts.losses import corrected
 from binmetrics_spark.counts.rows import FIRST_INVALID, FeatureValues, ModelRows, Rows, Status, rows_where
@@ -27,8 +28,9 @@ class Features(CellAggregator):
                 continue
             weight = rows.weights.values[valid] if rows.weights else np.ones(len(status))
             score = _scores(model.take(valid), self.plan.heads)
-            with np.errstate(over="ignore"):
-                sums = {"weight": weight, "scores": (scores := weight * score), "squares": scores * score}
+            sums = _sums(weight, score)
+            if rows.weights and (logged := rows.weights.logged):
+                sums |= {LOGGED + name: each for name, each in _sums(logged.values[valid], score).items()}
             for _, keys, cell in cells_of(rows, [column], valid):
                 # With the status in the group, three sums do for seven.
                 group = cell * _STATUSES + status
@@ -43,6 +45,11 @@ class Features(CellAggregator):
                 items = _by_label(Items.concat([items for items, _ in parts]))
                 bins = FeatureBins.of(items, Categorical.concat([values for _, values in parts]), len(keys))
                 yield replace(Counts.of(keys, {}), features=bins).take(np.flatnonzero(bins.bins.sizes))
+
+
+def _sums(weight: Floats, score: Floats) -> dict[str, Floats]:
+    with np.errstate(over="ignore"):
+        return {"weight": weight, "scores": (scores := weight * score), "squares": scores * score}
 
 
 def _scores(model: ModelRows, heads: Heads) -> Floats:
@@ -75,7 +82,7 @@ def _counted(
 
 def _by_text(name: str, texts: Categorical[str | None], rows: Items) -> tuple[Items, Categorical[Value]]:
     items, texts = merged_values(rows, texts, dense_limit=len(rows.group))
-    filled = np.flatnonzero(items.sums["weight"])
+    filled = np.flatnonzero(logged_sums(items.sums)["weight"])
     values = texts.take(filled).pruned()
     return (
         items.take(filled),
@@ -96,4 +103,4 @@ def _by_label(items: Items) -> Items:
         "labelled": only("weight", is_labelled),
         "positives": only("weight", status == Status.POSITIVE),
     }
-    return items._replace(group=cell, sums=sums | labelled)
+    return items._replace(group=cell, sums=logged_sums(sums) | labelled)

@@ -13,6 +13,8 @@ from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, pick
 # What a bin sums. Without weights the last three follow from the first two and are not kept.
 PLAIN = ("negatives", "positives", "score_sum")
 WEIGHTED = (*PLAIN, "negative_squares", "positive_squares", "rows")
+# Begins the name of a sum whose rows weigh what they do in the log. Without it, the plain sum is that too.
+LOGGED = "logged_"
 # `reduceat` pays for each run, so shorter ones, as in a merge, are cheaper bin by bin.
 _SHORT_RUN = 4
 _WORTH_PACKING = 1 << 12  # bins
@@ -112,11 +114,17 @@ class Histograms:
             return self.sums[name]
         if not len(self.low):
             return np.empty(0)
+        if name.startswith(LOGGED):
+            return self.sum(name.removeprefix(LOGGED))
         if name == "rows":
             return self.sums["negatives"] + self.sums["positives"]
         if name.endswith("_squares"):
             return self.sums[name.replace("_squares", "s")]
         return np.zeros(len(self.low))  # the labels by age of format version 2 have no sums of scores
+
+    @property
+    def as_logged(self) -> Self:
+        return replace(self, sums=logged_sums(self.sums))
 
     def total(self, values: Floats) -> Floats:
         """Each group's sum of a value for each bin."""
@@ -169,6 +177,10 @@ class Histograms:
             lambda only: pick(*only), [[self.low], [self.high], *([v] for v in self.sums.values())]
         )
         return type(self)(offsets, low, high, dict(zip(self.sums, sums, strict=True)))
+
+
+def logged_sums(sums: dict[str, Floats]) -> dict[str, Floats]:
+    return {name: sums.get(LOGGED + name, sums[name]) for name in sums if not name.startswith(LOGGED)}
 
 
 def _once_each(

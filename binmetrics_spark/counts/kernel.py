@@ -9,11 +9,21 @@ Each cell gets these sums, beside its histograms:
     <term>_moments    for each of `terms`: class x sums of [weight x term, squares x term, squares x term^2]
     log_loss, brier   weighted sums over the labelled rows
     calibration_gaps  weighted sums of score - label, in ten equal-width bins
+
+With `blocked`, those weights are the ones for metrics of labels, and a cell also gets:
+
+    logged_weights, logged_squares  the same as the log has the rows, the blocked ones among the unlabelled
+    hidden_weights                  the same of the blocked rows that would have a label by now
+    blocked_rows
+    let_through                     [negative, positive, unlabelled] x [weight, squares] beyond the logged
+
+Its unlabelled bins are as logged, and have `hidden_negatives`. With `propensity`, its labelled bins also have
+their sums as logged.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
@@ -35,7 +45,7 @@ from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import BucketCell, Cell
 from binmetrics_spark.counts.hashing import NO_UNIT
-from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.histogram import LOGGED, Histograms
 from binmetrics_spark.counts.likeliest import CLASS_TERMS
 from binmetrics_spark.counts.losses import LOSSES, corrected, probabilities
 from binmetrics_spark.counts.rows import FIRST_INVALID, ModelRows, Rows, Status, Statuses, Weights, rows_where
@@ -68,8 +78,11 @@ class Kernel(CellAggregator):
             Categorical.constant((), 0),
             terms=dict.fromkeys(CLASS_TERMS if plan.heads.classes and plan.heads.score else (), nothing),
         )
+        weights = (
+            Weights(nothing, nothing, Weights(nothing, nothing), nothing > 0) if plan.heads.blocked else None
+        )
         sums = _sum_rows(
-            np.empty(0, np.int64), 1, model, None, nothing if plan.heads.amount else None, plan.heads
+            np.empty(0, np.int64), 1, model, weights, nothing if plan.heads.amount else None, plan.heads
         )
         return {name: values.shape[1:] for name, values in sums.items()}
 
@@ -94,7 +107,8 @@ class Kernel(CellAggregator):
         self, index: int, counts: Counts[Cell], sizes: Floats, cell: Codes, rows: Rows, name: str
     ) -> Iterator[Counts[Cell]]:
         """`sizes` is the sum `rows`, and `index` numbers the slicings and columns of scores."""
-        if rows.loops and index not in self._grids:
+        # The running grid has no room for `logged_` sums.
+        if rows.loops and index not in self._grids and not self.plan.heads.propensity:
             room = _GRID_BYTES / len(rows.slicings) / len(rows.models)
             self._grids[index] = RunningGrid(rows.loops, self.plan.measuring.bins, room)
         if (model := rows.models[name]).scores is not None:
@@ -231,9 +245,19 @@ def _bin_scores(
     scores, cells, bins = model.scores, len(keys), plan.measuring.bins
     assert scores is not None
 
-    def items_of(chosen: Selection) -> Items:
+    def items_of(chosen: Selection, are_labelled: bool = True) -> Items:
         own, is_positive = scores[chosen], model.status[chosen] == Status.POSITIVE.value
-        sums = bin_sums(corrected(own, plan.heads), is_positive, weights and weights.take(chosen))
+        sums_with, of_rows = (
+            partial(bin_sums, corrected(own, plan.heads), is_positive),
+            weights and weights.take(chosen),
+        )
+        sums = sums_with(of_rows if are_labelled else of_rows and of_rows.as_logged)
+        if of_rows and of_rows.is_hidden is not None and not are_labelled:
+            sums["hidden_negatives"] = of_rows.as_logged.values * of_rows.is_hidden
+        elif of_rows and plan.heads.propensity:
+            sums |= {
+                LOGGED + name: each for name, each in sums_with(of_rows.logged).items() if name != "rows"
+            }
         return Items(cell[chosen], own, own, sums)
 
     labelled = unlabelled = Histograms.empty(cells)
@@ -244,7 +268,9 @@ def _bin_scores(
     elif len(left):
         labelled = build_histograms(items_of(left), cells, bins)
     if sizes[:, Status.UNLABELLED].any():
-        unlabelled = build_histograms(items_of(rows_where(model.status == Status.UNLABELLED)), cells, bins)
+        unlabelled = build_histograms(
+            items_of(rows_where(model.status == Status.UNLABELLED), False), cells, bins
+        )
     return labelled, unlabelled
 
 
@@ -266,7 +292,32 @@ def _sum_rows(
         probability, label = probabilities(model.scores[known], heads), model.status[known]
         sums = _count_decisions(cell, cells, model, weights, amounts, heads)
         sums |= _sum_losses(cell[known], cells, probability, label, weights and weights.take(known))
+    if weights and weights.logged:
+        sums |= _sum_blocked(cell, cells, model, weights, heads)
     return sums | _sum_terms(cell, cells, model, weights, heads) if model.baseline or model.terms else sums
+
+
+def _sum_blocked(
+    cell: Codes, cells: int, model: ModelRows, weights: Weights, heads: Heads
+) -> dict[str, Floats]:
+    def counted(chosen: Selection, weights: Weights | None) -> dict[str, Floats]:
+        return _count_decisions(cell[chosen], cells, model.take(chosen), weights, None, heads)
+
+    assert weights.is_hidden is not None
+    logged, hidden = weights.as_logged, np.flatnonzero(weights.is_hidden)
+    let_through = np.flatnonzero(weights.values > logged.values)
+    own = weights.take(let_through)
+    extra = own.values - own.as_logged.values
+    of_all, of_extra = (
+        counted(slice(None), logged),
+        counted(let_through, Weights(extra, own.squares * extra / own.values)),
+    )
+    return {
+        **{LOGGED + name: of_all[name] for name in ("weights", "squares")},
+        "hidden_weights": counted(hidden, logged.take(hidden))["weights"],
+        "blocked_rows": counted(np.flatnonzero(weights.is_blocked), None)["rows"][:, Status.UNLABELLED],
+        "let_through": np.stack([of_extra[name].sum(axis=2) for name in ("weights", "squares")], axis=2),
+    }
 
 
 def _sum_terms(

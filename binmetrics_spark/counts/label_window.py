@@ -28,6 +28,8 @@ MICROSECOND = timedelta(microseconds=1)
 # A step has had its labels once this much of it has passed, or this much of those that were due have come.
 WHOLE_STEP = 0.9
 _TRICKLE = 0.05
+# The labels of so many steps up to the clock are the newest. The last one alone may have only begun.
+NEWEST_STEPS = 2
 
 _DURATION = re.compile(r"(\d{1,5}) ?([dh])")
 _HOUR = timedelta(hours=1)
@@ -115,6 +117,10 @@ class LabelWindow:
         if self.length is None:
             return AFTER_ALL
         return BEFORE_ALL if self.as_of is None else self.step_at(self.as_of) - self.length - 1
+
+    @property
+    def newest_from(self) -> int:
+        return AFTER_ALL if self.as_of is None else self.step_at(self.as_of) - NEWEST_STEPS + 1
 
     def is_closed(self, period: str, through: int | None = None) -> bool:
         """`through` stands in for `closed_through`, to ask about an earlier run."""

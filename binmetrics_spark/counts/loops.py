@@ -23,7 +23,7 @@ ARE_COMPILED = not numba.config.DISABLE_JIT
 # For a module in a zip, Numba takes a folder for its cache without asking whether it can be used.
 _MAY_CACHE = os.path.isfile(__file__)
 
-_POSITIVE, _FIRST_INVALID, _IGNORED = 1, 3, 13
+_POSITIVE, _FIRST_INVALID, _IGNORED = 1, 3, 14
 _EPSILON = 2.0**-52
 # A product of probabilities above this survives one more factor.
 _SMALL_PRODUCT = 1e-280

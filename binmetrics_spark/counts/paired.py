@@ -50,9 +50,17 @@ def paired(rows: Rows, heads: Heads, with_terms: bool) -> Rows:
             terms = _terms(new, old, status == Status.POSITIVE, heads) if with_terms else {}
             old, new = replace(old, status=status), replace(new, status=status, baseline=old, terms=terms)
         for is_baseline, model in ((True, old), (False, new)):
-            status = np.where(model.status == Status.UNLABELLED.value, np.int8(Status.IGNORED), model.status)
+            is_needless = (model.status == Status.UNLABELLED.value) & ~_checks_propensity(rows, heads)
+            status = np.where(is_needless, np.int8(Status.IGNORED), model.status)
             models[Side(challenger, is_baseline).model] = replace(model, status=status)
     return replace(rows, models=models)
+
+
+def _checks_propensity(rows: Rows, heads: Heads) -> Bools:
+    """Which rows without a label show whether those that were let through can stand for the blocked."""
+    if heads.propensity and heads.positives_only and rows.weights:
+        return np.asarray(rows.weights.is_hidden)
+    return np.array(bool(heads.propensity))
 
 
 def _terms(new: ModelRows, old: ModelRows, is_positive: Bools, heads: Heads) -> dict[str, Floats]:

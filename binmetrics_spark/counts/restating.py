@@ -20,6 +20,14 @@ from binmetrics_spark.heads import Heads
 from binmetrics_spark.plan import Plan, Segmenting
 
 _OF_AMOUNTS = ("amounts_", "squared_amounts_")
+# For each sum by threshold, the bins' sum for a class.
+_IN_BINS = {
+    "weights": "{}s",
+    "squares": "{}_squares",
+    "logged_weights": "logged_{}s",
+    "logged_squares": "logged_{}_squares",
+    "hidden_weights": "hidden_{}s",
+}
 
 
 @dataclass(frozen=True)
@@ -96,7 +104,7 @@ def _moved(counts: Counts[K], old: Floats, new: Floats, heads: Heads) -> Counts[
     sums, is_new = dict(counts.sums), ~np.isin(new, old)
     place = np.searchsorted(old, new).clip(max=len(old) - 1)
     # A cell's sums and its bins may lie in different files, so neither may be corrected by the other.
-    for name in [name for name in sums if name in ("weights", "squares") or name.startswith(_OF_AMOUNTS)]:
+    for name in [name for name in sums if name in _IN_BINS or name.startswith(_OF_AMOUNTS)]:
         at_least = np.cumsum(sums[name][..., ::-1], axis=-1)[..., ::-1]
         total, flagged = at_least[..., :1], at_least[..., place + 1]
         if name.startswith(_OF_AMOUNTS):
@@ -124,11 +132,10 @@ def by_thresholds_met(total: Floats, flagged: Floats) -> Floats:
 
 def _flagged_in_bins(counts: Counts[K], thresholds: Floats, name: str, heads: Heads) -> Floats:
     """[At least, about, at most] x cells x [negative, positive, unlabelled] x thresholds."""
-    suffix = "s" if name == "weights" else "_squares"
     kinds = ((counts.labelled, "negative"), (counts.labelled, "positive"), (counts.unlabelled, "negative"))
     flagged = np.empty((3, len(counts), len(kinds), len(thresholds)))
-    for kind, (bins, prefix) in enumerate(kinds):
-        weights = bins.sum(prefix + suffix)
+    for kind, (bins, of_class) in enumerate(kinds):
+        weights = bins.sum(_IN_BINS[name].format(of_class))
         for index, threshold in enumerate(thresholds):
             # The scan lets a float32 0.7 meet 0.7, but the bins do not tell which type their scores had.
             with np.errstate(over="ignore"):

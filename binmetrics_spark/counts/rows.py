@@ -36,7 +36,8 @@ class Status(IntEnum):
     INFINITE_WEIGHT = 10
     NAN_WEIGHT = 11
     NULL_WEIGHT = 12
-    IGNORED = 13
+    BAD_PROPENSITY = 13
+    IGNORED = 14
 
 
 FIRST_INVALID = Status.UNKNOWN_LABEL
@@ -51,6 +52,7 @@ INVALID_REASONS = {
     Status.INFINITE_WEIGHT: "an infinite weight",
     Status.NAN_WEIGHT: "a weight that is NaN or not a number",
     Status.NULL_WEIGHT: "a NULL weight",
+    Status.BAD_PROPENSITY: "a propensity that is NULL or outside (0, 1], although not blocked",
 }
 
 
@@ -87,13 +89,33 @@ class ModelRows:
 
 @dataclass(frozen=True)
 class Weights:
-    """`squares` is what a row adds to a variance: its weight squared, or its weight if it is a frequency."""
+    """`squares` is what a row adds to a variance: its weight squared, or its weight if it is a frequency.
+
+    With `blocked`, these are for metrics of labels: a blocked row weighs 0, and any other 1 / `propensity`.
+    """
 
     values: Floats
     squares: Floats
+    logged: "Weights | None" = None  # without those two factors
+    is_hidden: Bools | None = None  # whether a row is blocked, and would otherwise have a label by now
+
+    @property
+    def as_logged(self) -> "Weights":
+        return self.logged or self
+
+    @property
+    def is_blocked(self) -> Bools:
+        return np.asarray((self.values == 0) & (self.as_logged.values > 0))
 
     def take(self, rows: Selection) -> "Weights":
-        return Weights(self.values[rows], self.squares[rows])
+        is_hidden = None if self.is_hidden is None else self.is_hidden[rows]
+        return Weights(
+            self.values[rows], self.squares[rows], self.logged and self.logged.take(rows), is_hidden
+        )
+
+    def times(self, factor: Floats) -> "Weights":
+        """For rows that each stand for so many."""
+        return Weights(self.values * factor, self.squares * factor**2)
 
 
 class Arrivals(NamedTuple):

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,11 +21,17 @@ from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.plan import Limits, Plan
 from binmetrics_spark.settings import Settings
 
-# Kinds that a join adds: labels within a window and past it; rows whose id has a label, and those of them
-# whose label is dated before them; and rows by the age of their label.
-OF_THE_JOIN = MATCHED, LATE, LISTED, EARLY, AGE = "matched", "late", "listed", "early", "age"
+# Kinds that a join adds: labels within a window and past it, and ids by the step of a last label within it.
+MATCHED, LATE, NEWEST = "matched", "late", "newest"
+# Rows whose id has a label, those of them whose label is dated before them, and rows by their label's age.
+LISTED, EARLY, AGE = "listed", "early", "age"
+# Ids with several rows of one model and day; and rows whose id is also in another partition, or another day.
+REPEATED, IN_PARTITIONS, IN_DAYS = "repeated", "in_partitions", "in_days"
+OF_THE_JOIN = (MATCHED, LATE, NEWEST, LISTED, EARLY, AGE, REPEATED, IN_PARTITIONS, IN_DAYS)
 # The rows of each value of `model_column`, and those whose value in a column of amounts is faulty.
 MODEL, NO_AMOUNT = "model", "no_amount"
+# Blocked rows, which are also among those without a label; and the copies that `deduplicate` dropped.
+BLOCKED, DUPLICATE = "blocked", "duplicate"
 # Rows by their model and how it wrote its decision. The subject has both, as JSON. Labels have no model.
 SPELLING = "spelling"
 # With several labels: the evidence of `nesting`, and each column's rows by value, under this and its name.
@@ -61,7 +67,7 @@ class InputSummary:
 
 def stats_of(rows: Rows, heads: Heads) -> ScanStats:
     stats: ScanStats = {}
-    origin = cross(rows.file, rows.partition, rows.period)
+    origin, weights = cross(rows.file, rows.partition, rows.period), rows.weights and rows.weights.as_logged
 
     def record(column: Categorical[tuple[str, str | None] | None]) -> None:
         keys = cross(origin, column)
@@ -72,10 +78,10 @@ def stats_of(rows: Rows, heads: Heads) -> ScanStats:
     def record_classes(kind: str, column: Categorical[str | None]) -> None:
         # A row that weighs nothing must not even bring a class with it.
         keys: list[tuple[str, str | None] | None] = [(kind, name) for name in column.values]
-        if rows.weights is None:
+        if weights is None:
             record(Categorical(column.codes, keys))
         else:
-            codes = np.where(rows.weights.values == 0, len(keys), column.codes)
+            codes = np.where(weights.values == 0, len(keys), column.codes)
             record(Categorical(codes, [*keys, ("ignored", None) if kind == "label" else None]))
 
     def record_only(wanted: Bools, column: Categorical[tuple[str, str | None]]) -> None:
@@ -99,8 +105,10 @@ def stats_of(rows: Rows, heads: Heads) -> ScanStats:
             for evidence in evidence_of(statuses, own):
                 _add(stats, StatKey(partition, period, NESTING, evidence), RowCount(1, ""))
     if rows.label_spellings:
-        has_weight = rows.weights.values != 0 if rows.weights else np.ones(len(rows), bool)
+        has_weight = weights.values != 0 if weights else np.ones(len(rows), bool)
         record_spellings(has_weight, Categorical.constant(None, len(rows)), rows.label_spellings)
+    if rows.weights and rows.weights.logged:
+        record_only(rows.weights.is_blocked, Categorical.constant((BLOCKED, None), len(rows)))
     if rows.amounts is not None and (is_faulty := np.isnan(rows.amounts)).any():
         record_only(is_faulty, Categorical.constant((NO_AMOUNT, heads.amount), len(rows)))
     for name, model in rows.models.items():
@@ -140,10 +148,10 @@ def rows_in(stats: ScanStats) -> int:
     return sum(count.rows for key, count in stats.items() if key.kind in ("label", "ignored"))
 
 
-def rows_by_period(stats: ScanStats, calendar: Calendar) -> Counter[str]:
+def rows_by_period(stats: ScanStats, calendar: Container[str], kind: str = "label") -> Counter[str]:
     rows: Counter[str] = Counter()
     for key, count in stats.items():
-        if key.kind == "label" and key.period in calendar:
+        if key.kind == kind and key.period in calendar:
             rows[key.period] += count.rows
     return rows
 
@@ -154,6 +162,14 @@ def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
         if key.kind == kind and key.subject is not None:
             rows[key.subject] += count.rows
     return rows
+
+
+def lowest_of_periods(stats: ScanStats, most: int, sign: int = 1) -> ScanStats:
+    """Of a kind whose subjects are numbers. They come out the same however the rows were cut into batches."""
+    of_period = defaultdict(list)
+    for key in sorted(stats, key=lambda key: sign * int(key.subject or 0)):
+        of_period[key.partition, key.period].append(key)
+    return {key: stats[key] for keys in of_period.values() for key in keys[:most]}
 
 
 def spellings_by_model(stats: ScanStats) -> dict[str | None, set[str]]:
@@ -201,7 +217,7 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
     for label in plan.heads.names if plan.heads.has_several_labels else ():
         of_label[label] = rows_by_subject(in_range, VALUES_OF + label)
         validate_classes(of_label[label], {}, replace(plan.heads, label=(label,)))
-    for name in () if is_binary else ("amount", "negatives_kept", "protected"):
+    for name in () if is_binary else ("amount", "negatives_kept", "protected", "blocked"):
         if getattr(plan.settings, name) != getattr(Settings, name):
             raise InputError(
                 f"`{name}` needs two classes, and {describe_values(plan.heads.first_label, labels)}"

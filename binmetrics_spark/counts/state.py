@@ -21,7 +21,7 @@ from binmetrics_spark.counts.arrays import (
 from binmetrics_spark.counts.binning import merge_histograms
 from binmetrics_spark.counts.feature_bins import FeatureBins
 from binmetrics_spark.counts.hashing import NO_UNIT
-from binmetrics_spark.counts.histogram import Histograms
+from binmetrics_spark.counts.histogram import Histograms, logged_sums
 from binmetrics_spark.counts.rows import Status
 
 K = TypeVar("K", bound=Hashable)
@@ -96,6 +96,16 @@ class Counts(Generic[K]):
     @property
     def labelled_rows(self) -> Floats:
         return np.asarray(self.sums["rows"][:, : Status.UNLABELLED].sum(axis=1))
+
+    @property
+    def unlabelled_rows(self) -> Floats:
+        """Without the blocked ones, which wait for no label."""
+        return np.asarray(self.sums["rows"][:, Status.UNLABELLED] - self.sum("blocked_rows"))
+
+    @cached_property
+    def as_logged(self) -> "Counts[K]":
+        """For what needs no label: blocked rows count for themselves, and no other row stands for them."""
+        return replace(self, sums=logged_sums(self.sums), labelled=self.labelled.as_logged)
 
     @cached_property
     def bytes_per_key(self) -> Ints:

@@ -10,11 +10,11 @@ from binmetrics_spark.counts.feature_bins import FeatureBins
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.drift.series import LEVEL_ROUNDING, quantile_levels
+from binmetrics_spark.drift.series import LEVEL_ROUNDING, bin_weights, quantile_levels
 from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.areas import roc_slack
-from binmetrics_spark.metrics.jackknife import with_designs
+from binmetrics_spark.metrics.designs import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.probability import expected_positives
 from binmetrics_spark.plan import Measuring
@@ -22,7 +22,9 @@ from binmetrics_spark.tables.evaluation import blocks_of
 
 # Five times finer than the grid that a series' periods are later put on.
 _LEVELS = quantile_levels(500)
-_OF_TOTALS = {"rows", "design_positive_rate", "design_pattern_positive_rate"}
+_BY_THRESHOLD = {"weights", "squares", "logged_weights", "logged_squares"}
+_OF_TOTALS = {"rows", "blocked_rows", "design_positive_rate", "design_pattern_positive_rate"}
+_OF_BINS = {"positives", "negatives", "logged_positives", "logged_negatives"}
 _TESTED = (
     *("label_coverage", "positive_rate", "flagged_rate"),
     *("precision", "recall", "roc_auc", "calibration_ratio"),
@@ -38,7 +40,7 @@ def coarsen(
 ) -> Counts[Group]:
     metrics = [METRICS[name] for name in _TESTED]
     counts = with_designs(MetricInput(counts, heads, measuring), metrics, for_drift=True).counts
-    kept = ("rows", "weights", "squares")
+    kept = ("rows", "blocked_rows", *_BY_THRESHOLD)
     sums = {
         name: values for name, values in counts.sums.items() if name in kept or name.startswith("design_")
     }
@@ -70,7 +72,10 @@ def _watched_features(counts: Counts[Group], heads: Heads) -> FeatureBins | None
 def totals_of(counts: Counts[Group]) -> Counts[Group]:
     """The little that every series needs to know of the segment `all`: a few sums for each period."""
     rows = np.flatnonzero([key.segment == ALL for key in counts.keys])
-    sums = {name: counts.sums[name][rows].sum(axis=2, keepdims=True) for name in ("weights", "squares")}
+    sums = {
+        name: counts.sums[name][rows].sum(axis=2, keepdims=True)
+        for name in counts.sums.keys() & _BY_THRESHOLD
+    }
     sums |= {name: counts.sums[name][rows] for name in counts.sums.keys() & _OF_TOTALS}
     totals = Counts.of([counts.keys[row] for row in rows], sums)
     return replace(totals, arrivals=counts.arrivals.take(rows))
@@ -102,8 +107,8 @@ def _of_histograms(counts: Counts[Group], heads: Heads, measuring: Measuring) ->
 
 def _thinned(histograms: Histograms) -> Histograms:
     """Joins the bins that lie between two levels. One that spans a level stays on its own."""
-    sums = {name: histograms.sum(name) for name in ("positives", "negatives")}
-    weights, group = sums["positives"] + sums["negatives"], histograms.group_of_bin
+    sums = {name: values for name, values in histograms.sums.items() if name in _OF_BINS}
+    weights, group = bin_weights(histograms), histograms.group_of_bin
     # Each group adds one, so that the running sum keeps its digits whatever the groups weigh.
     shares = ratio(weights, np.bincount(group, weights)[group])
     groups_before = np.cumsum(histograms.sizes > 0)[group] - 1

@@ -104,7 +104,8 @@ def estimates(
 
     flagged_before = baselines.whole(threshold.confusion(m.counts.sums["weights"]).flagged[entries])
     before = _covariate_shift(known, calibrated, flagged_before)
-    now = _covariate_shift(scored.weights, calibrated, threshold.flagged(m.counts.sums["weights"]).hits[late])
+    flagged_now = threshold.flagged(m.counts.as_logged.sums["weights"]).hits[late]
+    now = _covariate_shift(scored.weights, calibrated, flagged_now)
     guess = placed(np.select([is_label_shift, is_covariate_shift], [rate, now["positive_rate"]], np.nan))
     is_withdrawn = (_is_contradicted(guess, balance) | has_recall_moved) & ~np.isnan(guess)
     is_label_shift &= ~is_withdrawn[late]

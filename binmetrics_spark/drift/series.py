@@ -75,7 +75,7 @@ class Series:
     @cached_property
     def weight(self) -> Floats:
         """Of all valid rows, labelled or not."""
-        return np.asarray(self.counts.sums["weights"].sum(axis=(1, 2)))
+        return np.asarray(self.counts.as_logged.sums["weights"].sum(axis=(1, 2)))
 
     @cached_property
     def rows(self) -> Floats:
@@ -86,7 +86,7 @@ class Series:
     @cached_property
     def trials_per_weight(self) -> Floats:
         """How many unweighted rows a unit of weight is worth."""
-        return np.nan_to_num(ratio(self.weight, self.counts.sums["squares"].sum(axis=(1, 2))))
+        return np.nan_to_num(ratio(self.weight, self.counts.as_logged.sums["squares"].sum(axis=(1, 2))))
 
     @cached_property
     def points(self) -> list[Histograms]:
@@ -109,14 +109,15 @@ class Series:
     def design_effect(
         self, name: str, is_measured: Bools | bool = True, at: "Threshold | None" = None
     ) -> Floats:
-        """By what factor shared units raise the sampling noise of a metric's change in each period.
+        """By what factor `unit` and `propensity` raise the noise of a metric's change in each period.
 
         Units that were there before add nothing to a change. They show as the same pattern of buckets.
         One period tells the factor roughly, and a rate of 0 not at all, so it is at least the usual one.
         """
-        if not self.heads.unit:
+        if f"design_{name}" not in self.counts.sums:
             return np.ones(len(self.panel))
-        own, pattern = np.asarray(self.inputs.design(name).effect), self.counts.sums[f"design_pattern_{name}"]
+        own = np.asarray(self.inputs.design(name).effect)
+        pattern = self.counts.sum(f"design_pattern_{name}", *own.shape[1:], 1)
         own, pattern = (at.picked(own), at.picked(pattern)) if at else (own, pattern)
         before = self.panel.total_before(pattern, self.monitoring.baseline_periods * self.timeline.phases)
         explained = ratio(np.maximum(dot(pattern, before), 0) ** 2, np.maximum(dot(before, before), 1))
@@ -177,7 +178,8 @@ class Series:
 
 
 def bin_weights(histograms: Histograms) -> Floats:
-    return histograms.sum("positives") + histograms.sum("negatives")
+    """As logged."""
+    return histograms.sum("logged_positives") + histograms.sum("logged_negatives")
 
 
 def _as_points(histograms: Histograms) -> Histograms:

@@ -109,7 +109,9 @@ def _findings(balance: Balance) -> Iterator[DriftFinding]:
         if not heads.lower_is_positive and not np.isnan(series.counts.sums["score_sum"]).all():
             yield calibration_ratio(series, threshold)
         has_recall_moved = where_recall_moved(series, of_recall[0].episodes)
-        if (series.lacks_labels & ~series.lacks_weights & series.panel.gets_rows).any():
+        # Without `propensity`, no labels tell what the scores of blocked rows mean.
+        is_of_all_scores = heads.propensity or not heads.blocked
+        if is_of_all_scores and (series.lacks_labels & ~series.lacks_weights & series.panel.gets_rows).any():
             estimated, shifted_rate = estimates(balance, threshold, of_rate, has_recall_moved)
             yield from estimated
     yield implied_precision(balance, threshold, of_rate, shifted_rate)
@@ -156,7 +158,7 @@ def _of_open_periods(
 
 def predicted_positive_rate(series: Series, threshold: Threshold) -> DriftFinding:
     signal, interval = "predicted_positive_rate", series.interval("flagged_rate", threshold)
-    rate, squares = (threshold.flagged(series.counts.sums[name]) for name in ("weights", "squares"))
+    rate, squares = (threshold.flagged(series.counts.as_logged.sums[name]) for name in ("weights", "squares"))
     shares = series.shares("flagged_rate", rate, squares, threshold)
     followed = series.follow(series.detector(signal, shares, ~series.lacks_weights))
     return _of_rate(signal, series, *followed, interval, series.lacks_weights, threshold)

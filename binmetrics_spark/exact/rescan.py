@@ -29,6 +29,7 @@ from binmetrics_spark.exact.ranges import (
     too_heavy,
     verify_rescan,
 )
+from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.goals import unsettled_bins
 from binmetrics_spark.metrics.metric_input import by_label
 from binmetrics_spark.sources.decoding import decode
@@ -174,9 +175,10 @@ def _sums_of_labelled(members: Members) -> dict[str, Floats]:
 
 
 def _sums_of_all(members: Members) -> dict[str, Floats]:
-    weight = members.weights.values if members.weights else 1.0
-    kinds = (Status.POSITIVE, Status.NEGATIVE, Status.UNLABELLED)
-    return by_label(*((members.status == kind) * weight for kind in kinds))
+    weights, is_positive = members.weights, members.is_positive
+    both = (weights.values, weights.as_logged.values) if weights else (np.ones(len(is_positive)),) * 2
+    weighted, logged = (Rate(is_positive * weight, ~is_positive * weight) for weight in both)
+    return by_label(weighted, logged, members.status != Status.UNLABELLED.value)
 
 
 def _count_in_ranges(

@@ -1,1 +1,1 @@
-"""Everything that goes by id: labels that are kept apart, and the rows of models that are paired."""
+"""Everything that goes by id: labels that are kept apart, pairs of models' rows, and copies of rows."""

@@ -17,7 +17,7 @@ from binmetrics_spark.counts.label_window import (
     silent_steps,
 )
 from binmetrics_spark.counts.periods import Calendar, day_of
-from binmetrics_spark.counts.scan_stats import EARLY, LATE, LISTED, MATCHED, rows_by_period
+from binmetrics_spark.counts.scan_stats import EARLY, LISTED, rows_by_period
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import periods_in
 from binmetrics_spark.engine.dataset import Engine
@@ -106,14 +106,13 @@ def _totals(place: Ints, values: Floats, size: int) -> Floats:
 
 
 def finality_of(
-    plan: Plan, window: LabelWindow, ledger: Ledger, calendar: Calendar, through: int, labels: int
+    plan: Plan, window: LabelWindow, ledger: Ledger, calendar: Calendar, through: int
 ) -> Finality:
     """`through` is the last step whose labels have had their time."""
     present = ledger.present
     closed = {at for at in calendar if window.is_closed(at)} - _review_history(window, ledger, calendar)
     _warn_of_missing_labels(window, present, closed)
-    matched, late, early = (_total(present, kind, calendar) for kind in (MATCHED, LATE, EARLY))
-    if early:
+    if early := rows_by_period(ledger.present_stats, calendar, EARLY).total():
         warn(
             "the label of %s is dated before the prediction, and counts at age 0. "
             "Check `label_time` and `timezone`",
@@ -135,9 +134,6 @@ def finality_of(
     # With `positives_only`, a period that has not closed adds no label to the total.
     is_total_final = plan.heads.positives_only and not short
     columns = {
-        "labels_matched": matched,
-        "labels_late": late,
-        "labels_unmatched": max(labels - matched - late, 0),
         "as_of": None if window.as_of is None else window.local_time(window.as_of),
         "final_through": last_of(final, plan.joining),
     }
@@ -234,7 +230,7 @@ def require_a_match(
 ) -> None:
     joining, present = plan.joining, ledger.present
     periods = {period for found in present for period in found.periods} & calendar.keys()
-    if not periods or _total(present, LISTED, calendar):
+    if not periods or rows_by_period(ledger.present_stats, calendar, LISTED):
         return
     if not (profile.examples or profile.without_id):
         warn("no label is known%s", f" as of {joining.as_of}" if joining.as_of else "")
@@ -264,8 +260,3 @@ def _warn_of_missing_labels(window: LabelWindow, present: Iterable[Entry], close
 
 def _span(periods: Sequence[str]) -> str:
     return " to ".join(dict.fromkeys([periods[0], periods[-1]]))
-
-
-def _total(partitions: Iterable[Entry], kind: str, periods: Container[str]) -> int:
-    stats = (pair for found in partitions for pair in found.stats.items())
-    return sum(count.rows for key, count in stats if key.kind == kind and key.period in periods)

@@ -81,6 +81,10 @@ class LabelIndex:
         ranks = np.arange(len(self)) - self.offsets[of_id]
         return Labels(self.ids.take(of_id), self.classes, ranks, self.steps.astype(np.int64))
 
+    def sizes(self, window: LabelWindow) -> tuple[int, int]:
+        """Its labels, and the ids whose last label is among the newest."""
+        return len(self), int(np.count_nonzero(self.steps[self.offsets[1:] - 1] >= window.newest_from))
+
     def probe(self, ids: pa.Array, origins: Origins, window: LabelWindow) -> tuple[Matches, MatchedRows]:
         rows, found = self._find(ids)
         origins = origins.take(rows)
@@ -91,7 +95,9 @@ class LabelIndex:
         latest = (starts + reach - 1)[reach > 0]
         overridden = np.where(reach[reach > 0] > 1, self.steps[latest - 1], np.int32(AFTER_ALL))
         matches = Matches(rows[reach > 0], self.classes.take(latest), self.steps[latest], overridden)
-        return matches, MatchedRows(found.astype(np.int32), labels, reach, origins)
+        return matches, MatchedRows(
+            found.astype(np.int32), labels, reach, self.steps[starts + labels - 1], origins
+        )
 
     def _find(self, ids: pa.Array) -> tuple[Ints, Ints]:
         """The rows whose id is here, and its place."""

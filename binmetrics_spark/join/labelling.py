@@ -29,7 +29,7 @@ from binmetrics_spark.join.statistics import Found, Int32s, JoinStatistics, Labe
 from binmetrics_spark.join.table import Labels
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch, Joined
-from binmetrics_spark.sources.keys import periods_in
+from binmetrics_spark.sources.keys import models_in, periods_in
 from binmetrics_spark.store.ledger import IdRange
 
 # Of the labels of one shard, and of the other columns of a batch that waits for its labels.
@@ -62,7 +62,7 @@ class Join:
 
     def _probe(self, index: LabelIndex, batch: Batch) -> Batch:
         ids, period = self._ids(batch), periods_in(batch, self.plan)
-        matches, matched_rows = index.probe(ids, cross(batch.partition, period), self.window)
+        matches, matched_rows = index.probe(ids, self._origins(batch, period), self.window)
         found = Found({}, id_ranges(ids, batch.partition), matches=matched_rows)
         return self._labelled(batch, period, matches, found)
 
@@ -73,7 +73,7 @@ class Join:
         )
         for home, batch in enumerate(parts, shards + task_index() * _BATCHES_PER_TASK):
             ids, period = self._ids(batch), periods_in(batch, self.plan)
-            origins, hashes = cross(batch.partition, period), hashes_of(ids)
+            origins, hashes = self._origins(batch, period), hashes_of(ids)
             checksum = zlib.crc32(hashes.data)
             rest = {name: column for name, column in batch.columns.items() if name not in only_ids}
             ranges, asked = id_ranges(ids, batch.partition), Counter({checksum: len(ids) - ids.null_count})
@@ -93,7 +93,7 @@ class Join:
                 counter.add(matched_rows)
                 in_batch = matches._replace(rows=rows[matches.rows].astype(np.int64))
                 yield Shuffle(home, _Answer(checksum, len(rows), in_batch))
-            yield Collect(JoinStatistics.topic, Found(counter.stats, {}, len(index)))
+            yield Collect(JoinStatistics.topic, Found(counter.stats, {}, index.sizes(self.window)))
 
     def _reunite(self, received: Shards) -> Iterator[Batch]:
         for _, bodies in received:
@@ -113,6 +113,9 @@ class Join:
 
     def _ids(self, batch: Batch) -> pa.Array:
         return in_form(ids_of(batch, self.plan.joining.id_columns, self.plan.limits), self.numeric)
+
+    def _origins(self, batch: Batch, period: Categorical[str]) -> Origins:
+        return cross(batch.partition, period, models_in(batch, self.plan))
 
     def _labelled(self, batch: Batch, period: Categorical[str], matches: Matches, found: Found) -> Batch:
         rows, matched_periods = matches.rows, period.take(matches.rows)

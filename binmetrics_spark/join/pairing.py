@@ -6,8 +6,7 @@ challenger keeps its own rows, in which the other models have no score.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -29,20 +28,19 @@ from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.keys import classes_of, models_in, periods_in
 from binmetrics_spark.sources.listing import DataFile
-from binmetrics_spark.sources.source import Source, files_of
+from binmetrics_spark.sources.source import Source, WrappingSource, files_of
 from binmetrics_spark.sources.values import nulls_of, numbers_of
 from binmetrics_spark.sources.vectors import positive_element
 
 _BYTES_BESIDE_ID = 32
 
 
-class PairedSource(Source):
+class PairedSource(WrappingSource):
     """One partition without a name, because the rows of a request may lie in any of the input's."""
 
     def __init__(self, engine: Engine, log: Source) -> None:
-        self.reader, self.files_pruned, self.empty_files = log.reader, log.files_pruned, log.empty_files
-        self.partitions = {"": files_of(log, log.in_range)}
-        self.in_range, self.snapshot, self._log = [""], log.snapshot, log
+        super().__init__(log)
+        self.partitions, self.in_range = {"": files_of(log, log.in_range)}, [""]
         models = _Models(log.plan)
         with log.reading():
             aggregate(engine, log.batches(log.in_range), [models], "finding the models")
@@ -61,14 +59,14 @@ class PairedSource(Source):
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
-        batches = self._log.batches(self._log.in_range)
+        batches = self._inner.batches(self._inner.in_range)
         if not self.plan.heads.paired_challengers:
             return batches.map(self._pairing.widened)
         sent = batches.through(self._pairing.send)
         return sent.shuffle(self._tasks, in_turn=True).through(self._pairing.pair)
 
-    def reading(self) -> AbstractContextManager[None]:
-        return self._log.reading()
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+        """The first pass has."""
 
 
 class _Profile(NamedTuple):
@@ -134,8 +132,10 @@ class _Pairing:
             )
             for model in heads.scored_models
         }
-        filtered = Counter({"": batch.filtered.total()} if batch.filtered else {})
-        return replace(own, columns=own.columns | columns, filtered=filtered)
+        dropped = Counter[tuple[str, str | None]]()
+        for (_, period), rows in batch.dropped.items():
+            dropped["", period] += rows
+        return replace(own, columns=own.columns | columns, dropped=dropped)
 
     def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         plan = self.plan
@@ -144,7 +144,7 @@ class _Pairing:
             is_alone = models.expand(plan.unpaired.__contains__, np.bool_)
             if plan.unpaired:  # whose comparison also has the baseline's rows that lack an id
                 is_alone |= nulls_of(ids) & models.expand(plan.heads.first_model.__eq__, np.bool_)
-            if batch.filtered or is_alone.any():
+            if batch.dropped or is_alone.any():
                 yield Shuffle(
                     turn % self.shards, _Alone(self.widened(batch.take(np.flatnonzero(is_alone))).pruned())
                 )

@@ -5,7 +5,7 @@ labels also take time to come, so the oldest is always later than the first pred
 missing if many should have come earlier, unless the first predictions clearly have their share.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.label_window import BEFORE_ALL, UNDATED, LabelWindow
-from binmetrics_spark.counts.scan_stats import AGE, MATCHED, RowCount, ScanStats, StatKey
+from binmetrics_spark.counts.scan_stats import AGE, MATCHED, RowCount, ScanStats, StatKey, lowest_of_periods
 from binmetrics_spark.join.table import LabelProfile
 from binmetrics_spark.sources.values import categorical_of
 
@@ -27,9 +27,8 @@ _STRAYS = 0.01
 def age_stats(partition: Categorical[str], period: Categorical[str], age: Ints) -> ScanStats:
     """Of the rows that have a label."""
     found = cross(partition, period, categorical_of(np.maximum(age, 0))).rows_by_value()
-    return _youngest(
-        {StatKey(name, at, AGE, str(steps)): RowCount(rows, "") for (name, at, steps), rows in found.items()}
-    )
+    stats = {StatKey(name, at, AGE, str(age)): RowCount(rows, "") for (name, at, age), rows in found.items()}
+    return lowest_of_periods(stats, _AGES_KEPT)
 
 
 def first_complete_step(stats: ScanStats, profile: LabelProfile, window: LabelWindow) -> int | None:
@@ -75,7 +74,9 @@ class _Predictions(NamedTuple):
         for key, count in dated.items():
             if key.kind in ("label", MATCHED):
                 (matched if key.kind == MATCHED else rows)[window.step_of(key.period)] += count.rows
-        for key, count in _youngest({key: dated[key] for key in dated if key.kind == AGE}).items():
+        for key, count in lowest_of_periods(
+            {key: dated[key] for key in dated if key.kind == AGE}, _AGES_KEPT
+        ).items():
             by_age[int(key.subject or 0)] += count.rows
         if not rows:
             return None
@@ -106,11 +107,3 @@ class _Predictions(NamedTuple):
         is_later = self.steps >= first
         is_later &= self.is_closed | ~(is_later & self.is_closed).any()
         return float(self.matched[is_later].sum() / max(self.rows[is_later].sum(), 1))
-
-
-def _youngest(ages: ScanStats) -> ScanStats:
-    """They come out the same however the rows were cut into batches."""
-    of_period = defaultdict(list)
-    for key in sorted(ages, key=lambda key: int(key.subject or 0)):
-        of_period[key.partition, key.period].append(key)
-    return {key: ages[key] for keys in of_period.values() for key in keys[:_AGES_KEPT]}

@@ -1,6 +1,6 @@
 """Predictions with their labels, as one source. Every scan of it, first or second, gets the same join."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,12 +9,12 @@ from typing import Any
 
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
-from binmetrics_spark.counts.scan_stats import add_stats
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputError, counted, log
 from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.join.checksums import Checksums, Scope
+from binmetrics_spark.join.figures import figures_of, warn_of_repeats
 from binmetrics_spark.join.finality import finality_of, last_final_step, require_a_match, review_lost_labels
 from binmetrics_spark.join.ids import ids_of, shown
 from binmetrics_spark.join.index import LabelIndex
@@ -26,20 +26,25 @@ from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.listing import DataFile
 from binmetrics_spark.sources.opening import open_source
-from binmetrics_spark.sources.source import EntryAggregator, Finality, Scanned, Source, files_of
+from binmetrics_spark.sources.source import (
+    EntryAggregator,
+    Finality,
+    Scanned,
+    Source,
+    WrappingSource,
+    files_of,
+)
 from binmetrics_spark.store.ledger import Entry, LabelStamp, Ledger
 
 # About how much larger rows are in a shuffle than in Parquet.
 _DECODED = 3
 
 
-class LabelledSource(Source):
+class LabelledSource(WrappingSource):
     def __init__(self, engine: Engine, predictions: Source, labels: Source) -> None:
-        self.reader, self.plan = predictions.reader, predictions.plan
-        self.partitions, self.in_range = predictions.partitions, predictions.in_range
-        self.files_pruned, self.empty_files = predictions.files_pruned, predictions.empty_files
-        self.snapshot, self.places = predictions.snapshot, predictions.places
-        self._engine, self._predictions, self._label_source = engine, predictions, labels
+        super().__init__(predictions)
+        self._engine, self._label_source = engine, labels
+        self._scans: list[set[str]] = []  # the partitions that each has joined whole
         joining = self.plan.joining
         window = LabelWindow.of(joining)
         with _about_labels(), labels.reading():
@@ -61,7 +66,10 @@ class LabelledSource(Source):
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         join = Join(plan or self.plan, self.window, self.profile.numeric)
-        predictions = self._predictions.batches(partitions, plan, without)
+        predictions = self._inner.batches(partitions, plan, without)
+        self._scans.append(
+            {name for name in partitions if not any(file in without for file in self.partitions[name])}
+        )
         if self._index is not None:
             return join.by_probing(predictions, self._index)
         size = _DECODED * sum(file.size for file in files_of(self, partitions, without))
@@ -71,21 +79,19 @@ class LabelledSource(Source):
         )
         return join.by_shuffle(predictions, self._labels, self.profile.nbytes, tasks)
 
-    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
-        self._predictions.review_blank(blank)
-
     @contextmanager
     def reading(self) -> Iterator[None]:
         labels = self._label_source.reading() if self._index is None else nullcontext()
-        with labels, self._predictions.reading():
+        with labels, self._inner.reading():
             yield
 
     def aggregators(self) -> list[EntryAggregator[Any]]:
         indexed_ids = None if self._index is None else len(self._index.ids)
         self._statistics = JoinStatistics(self.plan.timing, indexed_ids)
-        return [self._statistics, *self._predictions.aggregators()]
+        return [self._statistics, *self._inner.aggregators()]
 
-    def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
+    def reusable(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
+        stored, _ = self._inner.reusable(stored)
         before = {
             name: entry.labels
             for name, entry in stored.items()
@@ -110,7 +116,7 @@ class LabelledSource(Source):
         return kept, to_relabel
 
     def stamped(self, fresh: dict[str, Entry]) -> dict[str, Entry]:
-        window, profile = self.window, self.profile
+        window, profile, fresh = self.window, self.profile, self._inner.stamped(fresh)
         scopes = {
             name: [self._scope(entry, periods) for periods in (self._labelled_periods(entry), entry.periods)]
             for name, entry in fresh.items()
@@ -137,24 +143,33 @@ class LabelledSource(Source):
     def labels_from(self, ledger: Ledger) -> int | None:
         if not self.plan.heads.positives_only:
             return None
-        stats = add_stats(entry.stats for entry in ledger.present)
-        return first_complete_step(stats, self.profile, self.window)
+        return first_complete_step(ledger.present_stats, self.profile, self.window)
 
     def finality(self, ledger: Ledger, calendar: Calendar) -> Finality:
         require_a_match(self.plan, self.window, self.profile, ledger, calendar, self._example_id)
         through = last_final_step(self._engine, self.plan, self.window, self.profile, ledger, calendar)
-        found = finality_of(self.plan, self.window, ledger, calendar, through, self._label_count())
-        return found._replace(columns={**found.columns, "labels_snapshot": self._label_source.snapshot})
+        found = finality_of(self.plan, self.window, ledger, calendar, through)
+        warn_of_repeats(ledger, calendar)
+        figures = figures_of(self, self.window, ledger, calendar, self._label_counts(), self._scans)
+        return found._replace(
+            columns={**found.columns, **figures, "labels_snapshot": self._label_source.snapshot}
+        )
 
-    def _label_count(self) -> int:
+    def _label_counts(self) -> tuple[int, int]:
+        """All labels, and the newest."""
+        (labels, newest), without_id = self._index_sizes(), self.profile.without_id
+        newest += sum(without_id[step] for step in without_id if step >= self.window.newest_from)
+        return labels + without_id.total(), newest
+
+    def _index_sizes(self) -> tuple[int, int]:
         """Without repeats, which in a large table come to light only in its shuffle."""
         if self._index is not None:
-            return self.profile.without_id + len(self._index)
+            return self._index.sizes(self.window)
         if not (statistics := self._statistics):
             statistics = JoinStatistics(self.plan.timing, None)
             nothing = self.batches([]).map(lambda batch: Scanned(batch, None))
             aggregate(self._engine, nothing, [statistics], "checking the labels")
-        return self.profile.without_id + statistics.state.labels
+        return statistics.state.labels
 
     def _labelled_periods(self, entry: Entry, closed_through: int | None = None) -> set[str]:
         """Those whose rows take their labels."""
@@ -175,7 +190,7 @@ class LabelledSource(Source):
             ids = (ids_of(batch, plan.joining.id_columns, plan.limits).drop_null() for batch in batches)
             return (shown(some[0].as_py()) for some in islice(filter(len, ids), 1))
 
-        batches = self._predictions.batches(self.in_range[-1:])
+        batches = self._inner.batches(self.in_range[-1:])
         return next(iter(self._engine.collect(batches.through(first))), "NULL")
 
     @cached_property

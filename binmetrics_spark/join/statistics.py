@@ -1,7 +1,7 @@
-"""How many labels matched or came too late. Each counts once, however many rows have its id."""
+"""How many labels matched or came too late, each once however many rows have its id; and which ids repeat."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -9,26 +9,33 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import rows_by_code
-from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.periods import PeriodRule
+from binmetrics_spark.counts.arrays import Bools, rows_by_code
+from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.label_window import BEFORE_ALL, NEWEST_STEPS
+from binmetrics_spark.counts.periods import PeriodRule, day_of
 from binmetrics_spark.counts.scan_stats import (
+    IN_DAYS,
+    IN_PARTITIONS,
     LATE,
     LISTED,
     MATCHED,
+    NEWEST,
+    REPEATED,
     RowCount,
     ScanStats,
     StatKey,
     add_stats,
     by_partition,
+    lowest_of_periods,
 )
 from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.plan import Timing
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
 from binmetrics_spark.store.ledger import Entry, IdRange
 
-# Each row's partition and base period.
-Origins = Categorical[tuple[str, str]]
+# Each row's partition, base period and value of `model_column`.
+Origin = tuple[str, str, str]
+Origins = Categorical[Origin]
 Int32s = NDArray[np.int32]
 
 _IN_RANGE = 1 << 62
@@ -41,45 +48,85 @@ class MatchedRows(NamedTuple):
     ids: Int32s  # its place there
     labels: Int32s  # how many the id has
     reach: Int32s  # and how many of them lie within the row's window
+    last_steps: Int32s  # of the id's last label
     origins: Origins
 
     def sent(self) -> Iterator[Shuffle]:
         """Each shard numbers its ids from 0."""
         for at, rows in rows_by_code(self.ids % _SHARDS, _SHARDS):
-            ids = self.ids[rows] // _SHARDS
-            yield Shuffle(at, MatchedRows(ids, self.labels[rows], self.reach[rows], self.origins.take(rows)))
+            of_labels = (values[rows] for values in (self.labels, self.reach, self.last_steps))
+            yield Shuffle(
+                at, MatchedRows._make([self.ids[rows] // _SHARDS, *of_labels, self.origins.take(rows)])
+            )
 
 
 class LabelCounter:
+    """Its memory grows with the ids alone. So an id's rows are only set against the first that was seen."""
+
     def __init__(self, ids: int, timing: Timing) -> None:
-        self._labels, self._in_range = np.zeros(ids, np.int32), cache(PeriodRule(timing).in_range)
-        self._codes, self._rows = dict[tuple[str, str], int](), Counter[tuple[str, str]]()
+        self._labels, self._last_steps, self._alike = np.zeros((3, ids), np.int32)
+        self._codes, self._in_range = dict[Origin, int](), cache(PeriodRule(timing).in_range)
+        self._rows = {kind: Counter[Origin]() for kind in (LISTED, IN_PARTITIONS, IN_DAYS)}
         # Of the row that gets an id's credit, from the top bit down: being in range, reach and origin.
         self._best = np.full(ids, -1)
+        self._first = np.full(ids, -1, np.int32)  # an origin's code
 
     def add(self, seen: MatchedRows) -> None:
-        origins = seen.origins.pruned()
-        self._rows.update(origins.rows_by_value())
-        self._labels[seen.ids] = seen.labels
-        ranks = origins.expand(self._rank, np.int64) | seen.reach.astype(np.int64) << 32
-        np.maximum.at(self._best, seen.ids, ranks)
+        ids, origins = seen.ids.astype(np.intp), seen.origins.pruned()
+        self._rows[LISTED].update(origins.rows_by_value())
+        self._labels[ids], self._last_steps[ids] = seen.labels, seen.last_steps
+        ranks = origins.expand(self._rank, np.int64)
+        np.maximum.at(self._best, ids, ranks | seen.reach.astype(np.int64) << 32)
+        codes, first = ranks.astype(np.int32), self._first[ids]
+        self._first[ids] = np.where(first < 0, codes, first)
+        is_alike = (first := self._first[ids]) == codes
+        if len(others := np.flatnonzero(~is_alike)):
+            is_alike[others] = self._compared(
+                origins.take(others), Categorical(first[others], [*self._codes])
+            )
+        np.add.at(self._alike, ids, is_alike.astype(np.int32))
 
     @property
     def stats(self) -> ScanStats:
-        seen = np.flatnonzero(self._best >= 0)
+        seen, origins = np.flatnonzero(self._best >= 0), [*self._codes]
         matched, origin = np.divmod(self._best[seen] & ~_IN_RANGE, 1 << 32)
-        totals = {
-            kind: dict(zip(self._codes, np.bincount(origin, of_id, len(self._codes)).tolist(), strict=True))
-            for kind, of_id in ((MATCHED, matched), (LATE, self._labels[seen] - matched))
+        late = self._labels[seen] - matched
+        of_ids = {
+            MATCHED: (origin, matched),
+            LATE: (origin, late),
+            REPEATED: (self._first[seen], self._alike[seen] > 1),
         }
-        return {
-            StatKey(*name, kind, None): RowCount(int(total), "")
-            for kind, by_origin in (totals | {LISTED: self._rows}).items()
-            for name, total in by_origin.items()
+        totals: dict[tuple[str, str | None], Mapping[Origin, float]] = {
+            (kind, None): rows for kind, rows in self._rows.items()
+        }
+        for kind, (codes, values) in of_ids.items():
+            totals[kind, None] = dict(
+                zip(origins, np.bincount(codes, values, len(origins)).tolist(), strict=True)
+            )
+        steps, origin = self._last_steps[seen][late == 0], origin[late == 0]
+        newest = np.full(len(origins), BEFORE_ALL, np.int32)
+        np.maximum.at(newest, origin, steps)
+        kept = np.flatnonzero((steps > newest[origin] - NEWEST_STEPS) & (steps != BEFORE_ALL))
+        for step in np.unique(steps[kept]).tolist():
+            totals[NEWEST, str(step)] = Categorical(
+                origin[kept[steps[kept] == step]], origins
+            ).rows_by_value()
+        return add_stats(
+            {StatKey(partition, period, *kind): RowCount(int(total), "")}
+            for kind, by_origin in totals.items()
+            for (partition, period, _), total in by_origin.items()
             if total
-        }
+        )
 
-    def _rank(self, origin: tuple[str, str]) -> int:
+    def _compared(self, origins: Origins, first: Origins) -> Bools:
+        """Whether each row has the day and model of its id's first."""
+        pairs = cross(origins, first)
+        for ((partition, period, model), other), rows in pairs.rows_by_value().items():
+            self._rows[IN_PARTITIONS][partition, period, model] += rows * (partition != other[0])
+            self._rows[IN_DAYS][partition, period, model] += rows * (day_of(period) != day_of(other[1]))
+        return pairs.expand(lambda pair: len({(day_of(at), model) for _, at, model in pair}) == 1, np.bool_)
+
+    def _rank(self, origin: Origin) -> int:
         return self._codes.setdefault(origin, len(self._codes)) | _IN_RANGE * self._in_range(origin[1])
 
 
@@ -88,7 +135,7 @@ class Found(NamedTuple):
 
     stats: ScanStats
     id_ranges: dict[str, IdRange]  # by partition
-    labels: int = 0  # without repeats; only a shuffle counts them
+    labels: tuple[int, int] = (0, 0)  # as `LabelIndex.sizes`; only a shuffle counts them
     matches: MatchedRows | None = None  # of probing
 
 
@@ -115,10 +162,19 @@ class JoinStatistics(EntryAggregator[Found]):
     def merge(self, other: Found) -> None:
         stats, ranges, labels, _ = self.state
         ranges |= {name: ids.with_range(ranges.get(name, ids)) for name, ids in other.id_ranges.items()}
-        self.state = Found(add_stats([other.stats], into=stats), ranges, labels + other.labels)
+        self.state = Found(
+            add_stats([other.stats], into=stats),
+            ranges,
+            (labels[0] + other.labels[0], labels[1] + other.labels[1]),
+        )
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
-        stats, ranges = by_partition(self.state.stats), self.state.id_ranges
+        newest = {key: count for key, count in self.state.stats.items() if key.kind == NEWEST}
+        others = {key: count for key, count in self.state.stats.items() if key.kind != NEWEST}
+        stats, ranges = (
+            by_partition(others | lowest_of_periods(newest, NEWEST_STEPS, -1)),
+            self.state.id_ranges,
+        )
         return [
             replace(entry, stats=entry.stats | stats[entry.partition], ids=ranges.get(entry.partition))
             for entry in entries

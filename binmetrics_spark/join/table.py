@@ -63,7 +63,7 @@ class LabelProfile:
     rows: int = 0
     numeric: bool = True  # whether all ids are whole numbers
     nbytes: int = 0
-    without_id: int = 0
+    without_id: Counter[int] = field(default_factory=Counter)  # by step
     classes: Counter[str] = field(default_factory=Counter)
     examples: list[str] = field(default_factory=list)  # of ids
     instants: list[int] = field(default_factory=list)  # the oldest and the newest, whatever `as_of` is
@@ -92,12 +92,12 @@ class _Profiler(Aggregator[Batch, LabelProfile]):
             len(ids),
             is_numeric(ids),
             len(usable) * (ids.nbytes // max(len(ids), 1) + _BYTES_PER_LABEL),
-            int(np.count_nonzero(is_known & ~has_id)),
+            _by_step(_steps(instants[is_known & ~has_id], plan.joining, window)),
             Counter({name: rows for name, rows in by_value.items() if name is not None}),
             [shown(value) for value in ids.take(usable[:1]).to_pylist()],
             [int(dated.min()), int(dated.max())] if len(dated) else [],
             set(item.blank),
-            _by_step(dated, window) if heads.positives_only else Counter(),
+            _by_step(steps_of(dated, window)) if heads.positives_only else Counter(),
             {*spellings.rows_by_value()} if spellings_matter(heads) else set(),
         )
         self.merge(found)
@@ -136,12 +136,16 @@ def labels_of(plan: Plan, window: LabelWindow, numeric: bool, batch: Batch) -> L
     classes = _classes(classes_of(batch, plan.heads.first_label, plan), plan.heads)
     instants = _instants(batch, plan.joining, window)
     rows = np.flatnonzero(_is_known(classes, instants, window) & ~nulls_of(ids))
-    steps = steps_of(instants[rows], window) if plan.joining.label_time else np.full(len(rows), BEFORE_ALL)
+    steps = _steps(instants[rows], plan.joining, window)
     return Labels(ids.take(rows), classes.take(rows).pruned().map(str), instants[rows], steps)
 
 
-def _by_step(instants: Ints, window: LabelWindow) -> Counter[int]:
-    return Counter(categorical_of(steps_of(instants, window)).rows_by_value())
+def _steps(instants: Ints, joining: Joining, window: LabelWindow) -> Ints:
+    return steps_of(instants, window) if joining.label_time else np.full(len(instants), BEFORE_ALL)
+
+
+def _by_step(steps: Ints) -> Counter[int]:
+    return Counter(categorical_of(steps).rows_by_value())
 
 
 def _require_times(

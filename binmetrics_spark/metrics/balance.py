@@ -4,7 +4,6 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, at_least
 from binmetrics_spark.counts.groups import ALL
-from binmetrics_spark.counts.rows import Status
 from binmetrics_spark.counts.state import add_pairs
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.intervals import rate_noise
@@ -67,4 +66,4 @@ def is_provisional(m: MetricInput) -> Bools:
         return np.asarray(is_low)
     # A day whose labels were lost is unlabelled too. The total is that of the other days.
     is_period = np.array([group.grain != ALL for group in keys], bool)
-    return np.asarray(is_low | (is_period & (m.counts.sums["rows"][:, Status.UNLABELLED] > 0)))
+    return np.asarray(is_low | (is_period & (m.counts.unlabelled_rows > 0)))

@@ -80,7 +80,7 @@ def absence(criterion: str, plan: Plan) -> str | None:
 
 
 def measure(m: MetricInput, has_scores: bool) -> dict[str, Measured]:
-    shares = {"flagged_rate": confusion_share(predicted_positive_rate, m, flagged_with_squares(m))}
+    shares = {"flagged_rate": confusion_share(predicted_positive_rate, m.as_logged, flagged_with_squares(m))}
     shares |= {formula.__name__: confusion_share(formula, m) for formula in (recall, fpr, precision)}
     found = {
         name: Measured(*np.broadcast_arrays(share.value, share.rows, *share, *m.design(name)))

@@ -166,7 +166,7 @@ class Budgets(NamedTuple):
         fitting = np.stack(
             [(at_least(budget, flagged) & curve.is_real).sum(axis=1) for budget in budgets], axis=1
         )
-        running = (curve.low, flagged, curve.tp, curve.sum("labelled_negatives").cumsum(axis=1))
+        running = (curve.low, flagged, *running_labelled(curve))
         threshold, used, tp, fp = (
             np.where(fitting > 0, curve.at(values, fitting - 1), np.nan) for values in running
         )
@@ -179,6 +179,11 @@ class Budgets(NamedTuple):
         if measuring.exact:
             return self.slack > 0
         return exceeds_tolerance(self.slack, np.array(measuring.top_k, float), measuring)
+
+
+def running_labelled(all_scores: Curve) -> list[Floats]:
+    """The true and the false positives at each threshold."""
+    return [all_scores.sum(f"labelled_{name}").cumsum(axis=1) for name in ("positives", "negatives")]
 
 
 def unsettled_bins(budgets: Sequence[int], one_group: Histograms) -> Ints:

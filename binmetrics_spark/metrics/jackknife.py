@@ -4,7 +4,6 @@ The buckets' histograms are coarse. So their variance is only set against that o
 bins, and this design effect then widens the interval that the fine histogram gives.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -78,7 +77,7 @@ class Jackknife:
         shares = ratio(weights, whole.total(weights)[group])
         ranks = np.cumsum(shares) - shares / 2 - np.cumsum(whole.sizes > 0)[group] + 1 / 2
         totals, squares = np.zeros((2, len(parts)))
-        for bins in (parts.labelled, parts.unlabelled):
+        for bins in (parts.labelled.as_logged, parts.unlabelled):
             own = ranks[_places(whole, self._buckets.owners, bins)]
             totals += bins.total(own * (bins.sum("positives") + bins.sum("negatives")))
             squares += bins.total(own**2 * (bins.sum("positive_squares") + bins.sum("negative_squares")))
@@ -163,29 +162,16 @@ def in_parts(groups: int, heads: Heads) -> list[Ints]:
     return np.split(np.arange(groups), range(step, groups, step))
 
 
-def with_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool = False) -> MetricInput:
-    """The buckets give way to each metric's `design`, which takes less room.
-
-    For drift, the "scores" get one too, and each gets a `pattern`: which buckets pull it up and down.
-    """
-    if not m.heads.unit:
-        return m
-    parts = defaultdict(list)
-    for rows in in_parts(len(m.counts), m.heads):
-        jackknife = Jackknife(replace(m, counts=m.counts.take(rows)))
-        designs = {metric.name: jackknife.design(metric) for metric in metrics}
-        if for_drift:
-            left_out = {metric.name: metric.value(jackknife.left_out) for metric in metrics}
-            left_out["scores"], variance = jackknife.of_ranks()
-            designs["scores"] = design_of(
-                left_out["scores"], variance, jackknife.sizes, of_unlabelled_too=True
-            )
-            for name, values in left_out.items():
-                parts[f"design_pattern_{name}"].append(_pattern(values))
-        for name, design in designs.items():
-            parts[f"design_{name}"].append(np.stack(design, axis=-1))
-    sums = {name: np.concatenate(found) for name, found in parts.items()}
-    return replace(m, counts=replace(m.counts, sums=m.counts.sums | sums, buckets=None))
+def unit_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool) -> dict[str, Floats]:
+    """For drift, the "scores" get one too, and each gets a `pattern`: which buckets pull it up and down."""
+    jackknife, sums = Jackknife(m), {}
+    designs = {metric.name: jackknife.design(metric) for metric in metrics}
+    if for_drift:
+        left_out = {metric.name: metric.value(jackknife.left_out) for metric in metrics}
+        left_out["scores"], variance = jackknife.of_ranks()
+        designs["scores"] = design_of(left_out["scores"], variance, jackknife.sizes, of_unlabelled_too=True)
+        sums = {f"design_pattern_{name}": _pattern(values) for name, values in left_out.items()}
+    return sums | {f"design_{name}": np.stack(design, axis=-1) for name, design in designs.items()}
 
 
 def _pattern(left_out: Floats) -> Floats:

@@ -66,10 +66,14 @@ class MetricInput:
         return {}
 
     def design(self, name: str) -> Design:
-        """Of a metric. With `unit`, `jackknife.with_designs` has put it among the sums."""
-        return (
-            Design(*np.moveaxis(self.counts.sums[f"design_{name}"], -1, 0)) if self.heads.unit else Design()
-        )
+        """Of a metric. With `unit` or `propensity`, `designs.with_designs` has put it among the sums."""
+        if self.heads.unit or f"design_{name}" in self.counts.sums:
+            return Design(*np.moveaxis(self.counts.sums[f"design_{name}"], -1, 0))
+        return Design()
+
+    @property
+    def as_logged(self) -> "MetricInput":
+        return replace(self, counts=self.counts.as_logged) if self.heads.blocked else self
 
     @cached_property
     def curve(self) -> Curve:
@@ -92,14 +96,21 @@ class MetricInput:
     @cached_property
     def all_scores(self) -> Histograms:
         """Of labelled and unlabelled rows, on one grid and with the sums of `by_label`."""
-        labelled, groups = self.counts.labelled, len(self.counts)
-        both = Histograms.concat([labelled, self.counts.unlabelled])
-        is_labelled, others = np.arange(len(both.low)) < len(labelled.low), both.sum("negatives")
-        both = replace(
-            both, sums=by_label(both.sum("positives"), others * is_labelled, others * ~is_labelled)
+
+        def with_sums(bins: Histograms, is_labelled: bool) -> Histograms:
+            weights, logged = (
+                Rate(each.sum("positives"), each.sum("negatives")) for each in (bins, bins.as_logged)
+            )
+            return replace(bins, sums=by_label(weights, logged, np.array(is_labelled)))
+
+        return self.merged(with_sums(self.counts.labelled, True), with_sums(self.counts.unlabelled, False))
+
+    def merged(self, one: Histograms, other: Histograms) -> Histograms:
+        """Group by group."""
+        groups, parts = len(one), np.arange(2 * len(one))
+        return merge_histograms(
+            Histograms.concat([one, other]), parts, parts % groups, groups, self.measuring.bins
         )
-        parts = np.arange(2 * groups)
-        return merge_histograms(both, parts, parts % groups, groups, self.measuring.bins)
 
     @cached_property
     def areas(self) -> Areas:
@@ -112,6 +123,12 @@ class MetricInput:
     @cached_property
     def confusion(self) -> Confusion:
         return Confusion.at_thresholds(self.counts.sums["weights"])
+
+    def with_confusion(self, confusion: Confusion) -> "MetricInput":
+        """For the values of threshold metrics. No one table of weights need give it at every threshold."""
+        changed = replace(self)
+        vars(changed)["confusion"] = confusion
+        return changed
 
     @cached_property
     def confusion_squares(self) -> Confusion:
@@ -202,13 +219,14 @@ class MetricInput:
         return self.counts.sum("expired_rows", FIRST_INVALID)
 
 
-def by_label(positives: Floats, negatives: Floats, unlabelled: Floats) -> dict[str, Floats]:
-    """Unlabelled rows are also among the `negatives`, so that a `Curve` runs over all rows."""
+def by_label(weights: Rate, logged: Rate, is_labelled: Bools) -> dict[str, Floats]:
+    """From the positives against all other rows. A `Curve` of these sums runs over all rows, as logged."""
     return {
-        "positives": positives,
-        "negatives": negatives + unlabelled,
-        "labelled_negatives": negatives,
-        "unlabelled": unlabelled,
+        "positives": logged.hits,
+        "negatives": logged.misses,
+        "labelled_positives": weights.hits,
+        "labelled_negatives": weights.misses * is_labelled,
+        "unlabelled": logged.misses * ~is_labelled,
     }
 
 

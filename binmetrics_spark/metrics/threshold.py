@@ -193,15 +193,16 @@ def flagged_rows(sums: Floats) -> Rate:
 
 
 def flagged_with_squares(m: MetricInput) -> tuple[Rate, Rate]:
-    return flagged_rows(m.counts.sums["weights"]), flagged_rows(m.counts.sums["squares"])
+    sums = m.counts.as_logged.sums
+    return flagged_rows(sums["weights"]), flagged_rows(sums["squares"])
 
 
 @metric(
     "threshold",
     better="neither",
     undefined="no valid rows",
-    noise=lambda m: confusion_noise(predicted_positive_rate, m, flagged_with_squares(m)),
+    noise=lambda m: confusion_noise(predicted_positive_rate, m.as_logged, flagged_with_squares(m)),
 )
 def flagged_rate(m: MetricInput) -> Floats:
     """The share of all valid rows, labelled or not, that are flagged."""
-    return flagged_rows(m.counts.sums["weights"]).value
+    return flagged_rows(m.counts.as_logged.sums["weights"]).value

@@ -20,6 +20,7 @@ from binmetrics_spark.errors import (
 )
 from binmetrics_spark.filesystems.paths import locate
 from binmetrics_spark.heads import Heads
+from binmetrics_spark.join.duplicates import without_duplicates
 from binmetrics_spark.join.pairing import with_pairs
 from binmetrics_spark.join.source import with_labels
 from binmetrics_spark.pipeline.arms import UnpairedError
@@ -48,7 +49,9 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
             with transaction(name, plan.settings, engine) as run:
                 run.is_guessing, run.trusts_counts = inferred is None, not verify_counts
                 plan = replace(plan, inferred=inferred or _guess(run, plan.heads))
-                source = open_source(name, engine, frame, run.output, plan, use_hadoop)
+                source = without_duplicates(
+                    engine, open_source(name, engine, frame, run.output, plan, use_hadoop)
+                )
                 source = with_labels(engine, with_pairs(name, engine, source), labels, run.output, use_hadoop)
                 return job(run, source), engine
         except MisreadError as error:

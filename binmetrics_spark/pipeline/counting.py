@@ -1,6 +1,5 @@
 """The first scan: rows to files of counts, which stay with the tasks, and their entries in the ledger."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,10 +31,10 @@ from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
-from binmetrics_spark.sources.listing import DataFile, fingerprint
+from binmetrics_spark.sources.listing import DataFile, fingerprint, stamp_of
 from binmetrics_spark.sources.source import EntryAggregator, Scanned, Source, files_of
 from binmetrics_spark.store.layout import RunFolders
-from binmetrics_spark.store.ledger import Entry, FileStamp, Ledger, WrittenStateFile
+from binmetrics_spark.store.ledger import Entry, Ledger, WrittenStateFile
 from binmetrics_spark.store.signature import Signature, reading_of
 from binmetrics_spark.store.state_files import write_state_file
 
@@ -225,7 +224,3 @@ def uncounted(source: Source, partitions: Mapping[str, Collection[DataFile]]) ->
         )
         for name, files in partitions.items()
     }
-
-
-def stamp_of(file: DataFile) -> FileStamp:
-    return FileStamp(file.location.name, file.size, file.modified, zlib.crc32(file.deleted))

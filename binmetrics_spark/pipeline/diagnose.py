@@ -7,6 +7,7 @@ from binmetrics_spark.counts.arrays import Floats
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.periods import Calendar
+from binmetrics_spark.counts.scan_stats import BLOCKED, rows_by_period
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.diagnosis.confirmation import Spot, confirm, has_enough_units
 from binmetrics_spark.diagnosis.features import Feature
@@ -79,6 +80,7 @@ def _warn_of_missing_labels(ledger: Ledger, calendar: Calendar, plan: Plan) -> N
         if key.kind == "label" and key.period in calendar:
             rows[key.period] += count.rows
             labelled[key.period] += count.rows * (key.subject is not None)
+    rows -= rows_by_period(ledger.stats, calendar, BLOCKED)
     if waiting := sorted(
         period for period in rows if 0 < labelled[period] < plan.measuring.min_label_coverage * rows[period]
     ):

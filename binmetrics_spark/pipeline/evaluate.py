@@ -21,8 +21,8 @@ from binmetrics_spark.exact.group_auc import member_sums
 from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
 from binmetrics_spark.exact.rescan import Rescan
 from binmetrics_spark.join.finality import last_of
+from binmetrics_spark.metrics.designs import with_designs
 from binmetrics_spark.metrics.goals import Budgets, around_budgets
-from binmetrics_spark.metrics.jackknife import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.pipeline.checking import final_periods, write_checks
 from binmetrics_spark.pipeline.merging import merge_groups

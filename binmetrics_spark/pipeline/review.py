@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from binmetrics_spark.counts.groups import ALL, NULL, Cell
 from binmetrics_spark.counts.labels import distinct_classes, warn_of_spellings
 from binmetrics_spark.counts.nesting import unnested_labels
-from binmetrics_spark.counts.periods import Calendar, require_grain
+from binmetrics_spark.counts.periods import Calendar, PeriodRule, require_grain
 from binmetrics_spark.counts.scan_stats import (
+    BLOCKED,
+    DUPLICATE,
     MODEL,
     NESTING,
     InputSummary,
     require_few_groups,
+    rows_by_period,
     rows_by_subject,
     spellings_by_model,
     validate,
@@ -62,6 +65,13 @@ def review(run: Transaction, source: Source, ledger: Ledger) -> Review:
     if plan.settings.where:
         filtered = sum(entry.filtered for entry in ledger.present)
         columns |= {"rows_filtered": filtered, "files_pruned": source.files_pruned}
+    if plan.heads.blocked:
+        columns["blocked_share"] = (
+            rows_by_period(ledger.stats, summary.calendar, BLOCKED).total() / summary.rows
+        )
+    if plan.joining.deduplicate:
+        in_range = {*filter(PeriodRule(plan.timing).in_range, {key.period for key in ledger.stats})}
+        columns["rows_duplicate"] = rows_by_period(ledger.stats, in_range, DUPLICATE).total()
     return Review(summary, finality, columns)
 
 

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.aggregators import aggregators_of
 from binmetrics_spark.counts.arrivals import LabelAges
+from binmetrics_spark.counts.periods import day_of
 from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.counts.scan_stats import MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
+from binmetrics_spark.counts.scan_stats import LISTED, MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
 from binmetrics_spark.diagnosis.profile import IdCheck
 from binmetrics_spark.errors import DamagedCountsError, OutputError, counted, log, some, warn
 from binmetrics_spark.heads import Heads
-from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, stamp_of, uncounted
+from binmetrics_spark.pipeline.counting import Profiler, Stored, scan, uncounted
 from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.sources.listing import DataFile, fingerprint
+from binmetrics_spark.sources.listing import DataFile, fingerprint, stamp_of
 from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
 from binmetrics_spark.store.history import TOP_FOLDER, Tonight, with_history, without_forgotten
@@ -54,6 +55,7 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     # One night's rows cannot tell an id, and a feature that breaks is for `monitor` to report.
     checks = [IdCheck(plan)] if plan.features and not work.reused else []
     fresh = scan(run, source, work.to_count, [profiler, *cells, *checks], without=work.counted_files)
+    work = work._replace(to_relabel={*work.to_relabel, *_with_shared_ids(fresh.entries, work.reused)})
     entries = _with_fresh_counts(run, source, work, fresh.entries)
     source.review_recount(last, entries)
 
@@ -138,7 +140,7 @@ def _work(source: Source, listed: Mapping[str, Entry], last: Mapping[str, Entry]
     for reason, partitions in reasons.items():
         tell = warn if "damaged" in reason else log.info
         tell("recounting %s %s", counted(partitions, "partition"), reason)
-    reused, to_relabel = source.with_same_labels(reused)
+    reused, to_relabel = source.reusable(reused)
     to_count = [listed[name] for name in source.in_range if name not in reused or name in old_files]
     counted_files = {file for name in reused.keys() & old_files.keys() for file in old_files[name]}
     return _Work(reused, to_count, counted_files, to_relabel)
@@ -169,6 +171,16 @@ def _has_same_thresholds(stored: Entry, now: Heads) -> bool:
     )
 
 
+def _with_shared_ids(fresh: Iterable[Entry], reused: Mapping[str, Entry]) -> Iterator[str]:
+    """The partitions whose new files may repeat a day's ids. The join must see those beside the old ones."""
+    for new in fresh:
+        if (old := reused.get(new.partition)) and old.ids and new.ids and old.ids.overlaps(new.ids):
+            listed = (
+                {day_of(key.period) for key in entry.stats if key.kind == LISTED} for entry in (old, new)
+            )
+            yield from [new.partition] * bool(set.intersection(*listed))
+
+
 def _with_fresh_counts(
     run: Transaction, source: Source, work: _Work, fresh: Iterable[Entry]
 ) -> dict[str, Entry]:
@@ -181,7 +193,7 @@ def _with_fresh_counts(
             entry.without_state_files(entry.by_age),
             stats={key: rows for key, rows in entry.stats.items() if key.kind not in OF_THE_JOIN},
         )
-        for entry in map(entries.__getitem__, work.to_relabel)
+        for entry in map(entries.__getitem__, sorted(work.to_relabel))
     ]
     by_age = Stored(LabelAges(source.plan), run.folders)
     plan = source.plan.without("group", "unit", "amount", "feature")

@@ -23,6 +23,7 @@ _OF_A_PART = (Reason.INCOMPLETE.code, Reason.FILLING.code)
 # Paths are not among them, because the same rows have many.
 _CHOOSE_ROWS = (
     *("label", "positive", "negative", "score_element", "lower_is_positive", "weight", "where"),
+    *("blocked", "propensity", "deduplicate"),
     *("negatives_kept", "negatives_kept_in_training", "positives_only", "label_window", "since", "until"),
 )
 _DISAGREE = "`compare` and `evaluate` {}, so their figures may disagree. Run both the same way."

@@ -1,9 +1,8 @@
 """What matters in a result, in sentences. The terminal, the notebook and the report all show these."""
 
-import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from binmetrics_spark.counts.groups import ALL, Group, segment_values
 from binmetrics_spark.counts.periods import GRAINS
@@ -13,6 +12,7 @@ from binmetrics_spark.plan import Inferred
 from binmetrics_spark.report import evidence, fairness, wording
 from binmetrics_spark.report.caveats import caveat_of
 from binmetrics_spark.report.incidents import Alerts, find_alerts, find_incidents
+from binmetrics_spark.report.input_sentences import input_sentences
 from binmetrics_spark.report.verdicts import pairing_sentences, verdict_sentences
 from binmetrics_spark.report.view import Place, Row, View
 from binmetrics_spark.report.wording import readable
@@ -33,7 +33,9 @@ Level = Literal[
     "paired",
     "unpaired",
     "labels",
+    "blocked",
     "filtered",
+    "duplicates",
     "ok",
 ]
 # With their titles, the gravest first.
@@ -50,13 +52,14 @@ LEVELS: dict[Level, str] = {
     "paired": "Paired",
     "unpaired": "Unpaired",
     "labels": "Labels",
+    "blocked": "Blocked",
     "filtered": "Filtered",
+    "duplicates": "Duplicates",
     "ok": "OK",
 }
 _CAN_BE_MANY = ("failed", "alert", "spot", "segment", "fairness")
 
 _CHANCE = 0.5
-_MOST_CHARACTERS = 200  # of a condition
 _MOST_NAMES = 3
 
 
@@ -76,14 +79,14 @@ def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None
     found: list[Finding] = []
     for name in filter(lambda name: job in (None, name), view.runs):
         prefix, warning = caveat_of(view, name)
-        own = _of_job(view, name, alerts, tells_of_join=bool(job) or name == next(iter(view.runs)))
+        own = _of_job(view, name, alerts, is_first=bool(job) or name == next(iter(view.runs)))
         found += [finding._replace(text=prefix + finding.text) for finding in own]
         found += [Finding("warning", warning)] if warning else []
     distinct = {finding.text: finding._replace(text=readable(finding.text)) for finding in found}
     return sorted(distinct.values(), key=lambda finding: list(LEVELS).index(finding.level))
 
 
-def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) -> Iterator[Finding]:
+def _of_job(view: View, job: str, alerts: Alerts | None, is_first: bool) -> Iterator[Finding]:
     run = view.runs[job]
     # An evaluation's failures are its checks and a monitor's its incidents, so they are not repeated.
     if job == "evaluate":
@@ -100,10 +103,7 @@ def _of_job(view: View, job: str, alerts: Alerts | None, tells_of_join: bool) ->
         yield from (Finding("failed", sentence) for sentence in run.get("failures") or ())
     else:
         yield from _drift(view, alerts or find_alerts(view))
-    if run.get("labels_matched") is not None and tells_of_join:
-        yield Finding("labels", _join_sentence(view, job))
-    if run.get("rows_filtered") is not None:
-        yield Finding("filtered", _where_sentence(run, view.settings_of(job)))
+    yield from (Finding(*found) for found in input_sentences(view, job, is_first=is_first))
     yield from (Finding("warning", sentence) for sentence in run.get("warnings") or ())
 
 
@@ -132,30 +132,6 @@ def _auc_text(view: View, auc: Row) -> str:
     interval = wording.metric_interval("roc_auc", auc["ci_lower"], auc["ci_upper"])
     within = f", {view.level} interval {interval}" if interval else ""
     return f"AUC {wording.metric_value('roc_auc', auc['value'])}{within}"
-
-
-def _join_sentence(view: View, job: str) -> str:
-    run, settings = view.runs[job], view.settings_of(job)
-    sentence = f"{run['labels_matched']:,} matched, "
-    sentence += f"{run['labels_late']:,} came too late, " if settings.label_window else ""
-    sentence += f"{run['labels_unmatched']:,} matched nothing"
-    if settings.label_window and run["labels_unmatched"] and run["files_reused"]:
-        sentence += " or came too late for a period that was not read again"
-    if not (through := run["final_through"]):
-        return f"{sentence}." + " No period is final yet." * bool(
-            settings.label_window or run.get("open_periods")
-        )
-    grain = view.finest_grain
-    rows = view.rows("class_balance", ["period", "provisional"], segment=ALL, grain={grain} & {"hour", "day"})
-    early = {row["period"] for row in rows if row["provisional"] and row["period"] < through}
-    but = f", except for {counted(len(early), grain)} with too few labels" * bool(early)
-    return f"{sentence}. The figures are final through {through}{but}."
-
-
-def _where_sentence(run: Mapping[str, Any], settings: Settings) -> str:
-    condition = textwrap.shorten(settings.where or "", _MOST_CHARACTERS)
-    unread = f", and {counted(run['files_pruned'], 'file')} unread" if run["files_pruned"] else ""
-    return f"`where` left out {counted(run['rows_filtered'], 'row')}{unread}: {condition}"
 
 
 def _checks(view: View) -> Iterator[Finding]:
@@ -265,7 +241,7 @@ def _auc_warning(view: View, model: str) -> str | None:
             "or the score may be that of the other class: see "
             + ("the order of `classes`." if view.heads.classes else "`lower_is_positive`.")
         )
-    if auc["note"] == UNITS_PREDATED:
+    if UNITS_PREDATED in (auc["note"] or "") or (view.heads.propensity and auc["note"] and not has_interval):
         return None  # the figure itself says so, and the periods have theirs
     if not has_interval:
         things = "units" if view.heads.unit else "rows"

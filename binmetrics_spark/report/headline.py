@@ -97,7 +97,7 @@ def scope(view: View) -> str:
         weighted = " by weight" if view.heads.is_weighted else ""
         share = percent(total("positive_weight") / labelled)
         parts.append(f"{total('positives'):,} positive ({share}{weighted})")
-    parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "invalid") if total(kind)]
+    parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "blocked", "invalid") if total(kind)]
     return ", ".join(parts)
 
 
@@ -119,6 +119,8 @@ def reading_notes(view: View, models: list[Headline]) -> Iterator[str]:
             yield f"{model} {absent} which `lower_is_positive` rules out."
     if settings.weight:
         yield f"Counts and rates are weighted by {settings.weight}."
+    if settings.propensity:
+        yield f"In metrics of labels, an allowed row stands for 1 / {settings.propensity} rows."
     if settings.negatives_kept < 1:
         yield f"Each logged negative stands for {wording.count(1 / settings.negatives_kept)}."
     if settings.negatives_kept_in_training < 1:

@@ -12,6 +12,7 @@ from binmetrics_spark.report.caveats import data_of, is_stale
 from binmetrics_spark.report.view import Row, View, rows_by
 from binmetrics_spark.spelling import all_digits
 from binmetrics_spark.tables.comparison_rows import CURVES_CROSS
+from binmetrics_spark.tables.metric_rows import ALLOWED_ONLY
 
 _RELATIONS = {
     "better": "ranks better than",
@@ -135,7 +136,7 @@ def _rank(row: Row) -> int:
 
 def _curves(row: Row) -> str:
     """Most curves cross somewhere by chance. The row has a note only where that is not all."""
-    if row["verdict"] and row["note"]:
+    if row["verdict"] and row["note"] not in (None, ALLOWED_ONLY):
         return f" {'Beyond noise,' if row['note'].startswith(CURVES_CROSS) else 'But'} {row['note']}."
     return _CURVES.get(row["roc_relation"], "")
 

@@ -50,8 +50,8 @@ class Batch:
     # The (column, file) pairs that have no values here, perhaps because the file lacks the column.
     blank: frozenset[tuple[str, str]] = frozenset()
     joined: Joined | None = None
-    # By partition, the rows that `where` took out. It may have left none.
-    filtered: Counter[str] = field(default_factory=Counter)
+    # The rows that were taken out, perhaps all, by partition and period. Those of `where` have no period.
+    dropped: Counter[tuple[str, str | None]] = field(default_factory=Counter)
 
     @staticmethod
     def of_table(table: pa.Table) -> "Batch":
@@ -69,7 +69,8 @@ class Batch:
             {name: joined([part.columns[name] for part in parts]) for name in parts[0].columns},
             Categorical.concat([part.file for part in parts]),
             Categorical.concat([part.partition for part in parts]),
-            filtered=sum((part.filtered for part in parts), Counter()),
+            frozenset().union(*(part.blank for part in parts)),
+            dropped=sum((part.dropped for part in parts), Counter()),
         )
 
     @property
@@ -107,8 +108,8 @@ class Batch:
                 for name, column in self.columns.items()
             }
             file, partition = self.file.take(rows), self.partition.take(rows)
-            filtered = Counter() if rows.start else self.filtered
-            yield replace(self, columns=columns, file=file, partition=partition, filtered=filtered)
+            dropped = Counter() if rows.start else self.dropped
+            yield replace(self, columns=columns, file=file, partition=partition, dropped=dropped)
 
     @property
     def of_file(self) -> str:

@@ -98,8 +98,6 @@ def missing(name: str, paths: Iterable[Path], where: str, reading: Reading) -> I
     advice = alternatives(name, names, 20)
     if name in reading.period_columns and {"year", "month", "day"} <= {name.casefold() for name in names}:
         advice += " For dates in year, month and day, use --period day."
-    if reading.condition and name in reading.condition.columns:
-        advice += " `where` takes a word without quotes for a column of the predictions."
     advice += reading.advice.get(name, "")
     return InputError(f"there is no column {quoted(name)} in {where}.{advice}")
 

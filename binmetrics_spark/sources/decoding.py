@@ -28,6 +28,7 @@ from binmetrics_spark.counts.rows import (
 from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
+from binmetrics_spark.sources.blocking import Blocked
 from binmetrics_spark.sources.classes import Classes, listed_classes, scores_by_class, single_classes
 from binmetrics_spark.sources.keys import (
     classes_of,
@@ -87,10 +88,13 @@ def _one_label(batch: Batch, plan: Plan, of_row: Categorical[str] | None) -> _He
     heads, joined, rule = plan.heads, batch.joined, LabelRule.of(plan.heads)
     written = joined.label if joined else spellings_of(batch, heads.first_label, plan.limits)
     label = written if joined else written.map(rule.name)
+    blocked = plan.blocking and Blocked.of(batch, plan, label)
+    label = blocked.without_labels(label) if blocked else label
     status = label.expand(rule.status, np.int8)
     weights = _weights(batch, heads, status)
     if heads.negatives_kept < 1:
         weights = _with_unlogged_negatives(label, rule, heads.negatives_kept, weights)
+    weights = blocked.weights(weights or Weights(*np.ones((2, len(batch)))), status) if blocked else weights
     models = {
         model: _scored(batch, heads, model, _score_column(batch, heads, model, label), status, of_row)
         for model in heads.scored_models
@@ -243,9 +247,7 @@ def _with_unlogged_negatives(
     label: Categorical[str | None], rule: LabelRule, kept: float, weights: Weights | None
 ) -> Weights:
     factor = label.expand(lambda name: 1 / kept if rule.status(name) == Status.NEGATIVE else 1, np.float64)
-    if not weights:
-        return Weights(factor, factor**2)
-    return Weights(weights.values * factor, weights.squares * factor**2)
+    return weights.times(factor) if weights else Weights(factor, factor**2)
 
 
 def _amounts(batch: Batch, name: str) -> Floats:

@@ -54,7 +54,9 @@ def spellings_of(batch: Batch, name: str | None, limits: Limits) -> Categorical[
 
 
 def models_in(batch: Batch, plan: Plan) -> Categorical[str]:
-    name = plan.heads.model_column or ""
+    """One without a name, unless each row is of one model."""
+    if not (name := plan.heads.model_column) or name not in batch.columns:
+        return Categorical.constant("", len(batch))
     models = _within("max_models", name, _texts(batch, name, plan.limits), plan.limits)
     for text in filter(None, models.values if plan.heads.classes else ()):
         if not plan.heads.is_of_all_classes(text):

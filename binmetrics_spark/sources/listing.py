@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from binmetrics_spark.sources.formats.detection import (
 )
 from binmetrics_spark.sources.table_types import TableTypes
 from binmetrics_spark.sources.walking import Entry, Walker
+from binmetrics_spark.store.ledger import FileStamp
 
 _BOOKKEEPING = re.compile(r"(^|/)(\.|_[^=/]*(/|$))|\._COPYING_$|_\$folder\$$")
 _DATA_NAME = re.compile(
@@ -156,6 +158,10 @@ def data_files(folder: StoragePath, wanted: Iterable[Entry], beside: Collection[
     refuse_hive_acid(folder, files)
     hidden = uncommitted_or_removed(folder, beside)
     return [entry for entry in files if entry.path not in hidden]
+
+
+def stamp_of(file: DataFile) -> FileStamp:
+    return FileStamp(file.location.name, file.size, file.modified, zlib.crc32(file.deleted))
 
 
 def fingerprint(files: Iterable[DataFile]) -> str:

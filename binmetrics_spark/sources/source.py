@@ -14,6 +14,7 @@ import numpy as np
 from binmetrics_spark.counts.aggregator import Aggregator, State
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
 from binmetrics_spark.counts.rows import Rows
+from binmetrics_spark.counts.scan_stats import DUPLICATE, RowCount, StatKey, by_partition
 from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, quoted, warn
@@ -101,9 +102,9 @@ class Source(ABC):
         """What it must learn from a first scan."""
         return [_Unread(self.review_blank)]
 
-    # The rest is for labels that come from elsewhere, and so change while the files stay the same.
+    # The rest is for counts that go by labels or copies elsewhere, and so change while their files do not.
 
-    def with_same_labels(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
+    def reusable(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
         """The entries that need no recount, and which of them need their labels by age renewed."""
         return stored, []
 
@@ -122,8 +123,31 @@ class Source(ABC):
         return Finality()
 
 
-class _Unread(EntryAggregator[tuple[set[tuple[str, str]], Counter[str]]]):
-    """The columns that files lack, and by partition the rows that `where` took out."""
+class WrappingSource(Source):
+    """It has the files of another source, and changes the batches."""
+
+    def __init__(self, inner: Source) -> None:
+        self.reader, self.plan, self.places, self.snapshot = (
+            inner.reader,
+            inner.plan,
+            inner.places,
+            inner.snapshot,
+        )
+        self.partitions, self.in_range, self._inner = inner.partitions, inner.in_range, inner
+        self.files_pruned, self.empty_files = inner.files_pruned, inner.empty_files
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._inner.reading()
+
+    def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
+        self._inner.review_blank(blank)
+
+
+_Missing = tuple[set[tuple[str, str]], Counter[tuple[str, str | None]]]
+
+
+class _Unread(EntryAggregator[_Missing]):
+    """The columns that files lack, and the rows that were dropped."""
 
     def __init__(self, review_blank: Callable[[Iterable[tuple[str, str]]], None]) -> None:
         self.state, self._review_blank = (set(), Counter()), review_blank
@@ -132,15 +156,28 @@ class _Unread(EntryAggregator[tuple[set[tuple[str, str]], Counter[str]]]):
         return {"state": self.state}  # the source stays on the driver
 
     def add(self, item: Scanned) -> None:
-        self.merge(({*item.batch.blank}, item.batch.filtered))
+        self.merge(({*item.batch.blank}, item.batch.dropped))
 
-    def merge(self, other: tuple[set[tuple[str, str]], Counter[str]]) -> None:
+    def merge(self, other: _Missing) -> None:
         self.state[0].update(other[0])
         self.state[1].update(other[1])
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
-        self._review_blank(self.state[0])
-        return [replace(entry, filtered=self.state[1][entry.partition]) for entry in entries]
+        blank, dropped = self.state
+        self._review_blank(blank)
+        copies = by_partition(
+            {
+                StatKey(name, at, DUPLICATE, None): RowCount(rows, "")
+                for (name, at), rows in dropped.items()
+                if at
+            }
+        )
+        return [
+            replace(
+                entry, filtered=dropped[entry.partition, None], stats=entry.stats | copies[entry.partition]
+            )
+            for entry in entries
+        ]
 
 
 class FrameSource(Source):
@@ -193,7 +230,7 @@ class FileSource(Source):
         of_snapshot = self._table_paths if self.snapshot else []
         available = self._available(files[-1]) if files else of_snapshot
         plan, types = fitted(plan, available) if available else plan, listing.types
-        if plan.condition and files and not types:
+        if (plan.condition or plan.blocking) and files and not types:
             types = {
                 path: kind
                 for path, kind in reader.text_types_in(files[-1]).items()

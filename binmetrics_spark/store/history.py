@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from binmetrics_spark.counts.groups import ALL, NULL
 from binmetrics_spark.counts.periods import PeriodRule, day_of, period_order
+from binmetrics_spark.counts.scan_stats import DUPLICATE, rows_by_period
 from binmetrics_spark.errors import InputError, counted, log, quoted, some, warn
 from binmetrics_spark.plan import Plan, Timing
 from binmetrics_spark.store.ledger import STALE, Entry, FileStamp
@@ -266,7 +267,7 @@ def _fullest_versions(
 
 
 def _without_redated(entries: Sequence[Entry], tonight: Tonight) -> list[Entry]:
-    """Rows have not left the input if the very same files now give them another day, or fail `where`."""
+    """Rows have not left the input if the very same files now give them another day, or drop them."""
     places = Counter(
         file for _, file in {(entry.partition, file) for entry in entries for file in entry.listing}
     )
@@ -283,7 +284,8 @@ def _without_redated(entries: Sequence[Entry], tonight: Tonight) -> list[Entry]:
 
 
 def _size(entry: Entry) -> int:
-    return sum(entry.rows_by_period.values()) + entry.filtered
+    copies = rows_by_period(entry.stats, entry.periods, DUPLICATE).total()
+    return sum(entry.rows_by_period.values()) + entry.filtered + copies
 
 
 def _waiting(entries: Iterable[Entry], tonight: Tonight) -> list[Entry]:

@@ -27,7 +27,7 @@ from binmetrics_spark.tables.schemas import FLAG, TEXT, TEXTS, WHOLE
 _STAT = pa.struct({"period": TEXT, "kind": TEXT, "subject": TEXT, "rows": WHOLE, "example_file": TEXT})
 # Columns that hold a field of `Entry` as it is.
 _PLAIN = {
-    **dict.fromkeys(("partition", "fingerprint", "reading", "set_aside"), TEXT),
+    **dict.fromkeys(("partition", "fingerprint", "reading", "set_aside", "shared_with"), TEXT),
     **dict.fromkeys(("files", "filtered", "cells"), WHOLE),
     **dict.fromkeys(("hourly", "expired"), FLAG),
     **dict.fromkeys(("sums", "hidden", "by_feature"), TEXTS),
@@ -66,6 +66,9 @@ class IdRange(NamedTuple):
 
     low: Any
     high: Any
+
+    def overlaps(self, other: "IdRange") -> bool:
+        return bool(self.low <= other.high and other.low <= self.high)
 
     def with_range(self, other: "IdRange") -> "IdRange":
         return IdRange(min(self.low, other.low), max(self.high, other.high))
@@ -113,6 +116,7 @@ class Entry:
     cells: int = 0  # at most; unknown before version 3
     stats: ScanStats = field(default_factory=dict)  # cells of other periods than these are never read
     filtered: int = 0  # the rows that `where` took out
+    shared_with: str = ""  # with `deduplicate`, a checksum of the other partitions that have rows of its days
     ids: IdRange | None = None
     labels: LabelStamp | None = None
     expired: bool = False  # it is history
@@ -210,6 +214,10 @@ class Ledger:
     @cached_property
     def stats(self) -> ScanStats:
         return add_stats(entry.stats for entry in self.entries)
+
+    @cached_property
+    def present_stats(self) -> ScanStats:
+        return add_stats(entry.stats for entry in self.present)
 
     @property
     def present(self) -> list[Entry]:

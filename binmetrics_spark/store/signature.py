@@ -30,6 +30,8 @@ class Signature:
             values[name] = sorted(text or "" for text in getattr(rule, name))
         values |= {
             "where": plan.reading.condition,
+            "blocked": plan.blocking,
+            "id": plan.joining.id if plan.joins_labels else (),  # for `deduplicate` alone, see `reading_of`
             "baseline": plan.heads.baseline if plan.heads.shadow_models else None,
             "inputs": [name for name in (input_name(plan.settings), ", ".join(sorted(places))) if name],
         }
@@ -94,6 +96,8 @@ def reading_of(plan: Plan) -> str:
         return ascii(
             [unnested, reading_of(replace(plan, inferred=plan.inferred._replace(unnested_labels=())))]
         )
+    if plan.joining.deduplicate:
+        return ascii([plan.joining.id_columns, reading_of(plan.changed(deduplicate=False))])
     guesses = plan.heads.score_element is None and bool(plan.heads.score and (rule.positive or rule.negative))
     types = sorted(pair for pair in plan.reading.column_types.items() if pair[0] not in plan.heads.score)
     if not (

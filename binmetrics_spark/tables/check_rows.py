@@ -69,10 +69,10 @@ def apply_check(
         if heads.has_own_rows(group.model) and group not in found and group[1:] in checked:
             continue
         for row in found.get(group) or [{"value": None, "threshold": check.threshold, "note": absence}]:
-            yield group, _outcome(check, group, row)
+            yield group, _outcome(check, group, row, heads)
 
 
-def _outcome(check: Check, group: Group, row: Record) -> Record:
+def _outcome(check: Check, group: Group, row: Record, heads: Heads) -> Record:
     value = row["value"]
     passed = value is not None and check.holds_for(value)
     place = ", ".join(part for part in (group.model, group.segment, group.period) if part not in (ALL, NULL))
@@ -80,12 +80,19 @@ def _outcome(check: Check, group: Group, row: Record) -> Record:
     at = "" if row["threshold"] is None else f" at {all_digits(row['threshold'])}"
     finding = f"is undefined ({row['note']})" if value is None else f"is {_shown(value, check)}"
     bounds = [row.get("value_min"), row.get("value_max")]
-    if value is not None and any(end is not None and check.holds_for(end) != passed for end in bounds):
+    # With blocked rows, a threshold metric's bounds are those of all traffic, and no doubt about its value.
+    if (
+        value is not None
+        and not (heads.blocked and at)
+        and any(end is not None and check.holds_for(end) != passed for end in bounds)
+    ):
         finding += ", which is too close to call" + " without `exact`" * (
             row["note"] not in (INEXACT_EXPIRED, FROM_HISTOGRAM)
         )
     if value is not None and row["note"] == NOT_COVERED:
         finding += f" (it {NOT_COVERED})"
+    elif value is not None and heads.blocked and row["note"]:
+        finding += f"; {row['note']}"
     if row.get("lowest") is not None:
         finding += f", between {row['lowest']} and {row['highest']}"
     if left_out := row.get("left_out"):

@@ -9,7 +9,9 @@ import pyarrow as pa
 from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
+from binmetrics_spark.metrics.blocking import freedom_to_compare
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.differences import DISTANCE, Difference, differences, tests_of
 from binmetrics_spark.metrics.dominance import Dominance, compare_curves
@@ -20,7 +22,13 @@ from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.spelling import percent
 from binmetrics_spark.tables.building import Keys, TablePart, texts
-from binmetrics_spark.tables.metric_rows import NO_LABELS, NOT_PROBABILITIES, freedom_notes
+from binmetrics_spark.tables.metric_rows import (
+    ALLOWED_ONLY,
+    NO_LABELS,
+    NOT_PROBABILITIES,
+    blocking_notes,
+    freedom_notes,
+)
 
 CURVES_CROSS = "the ROC curves cross"
 
@@ -36,13 +44,20 @@ class Compared(NamedTuple):
         """Of one challenger. The sides are its own and the baseline's."""
         model, baseline = (side.m for side in sides)
         found = differences(sides[0], sides[1], groups[0].model not in model.heads.unpaired)
+        freedom = (
+            np.minimum(*(freedom_to_compare(side.m) for side in sides)) if model.heads.propensity else np.inf
+        )
+        found = [each._replace(freedom=np.minimum(each.freedom, freedom)) for each in found]
         sums = {
             "differences": np.stack([np.stack(np.broadcast_arrays(*each), axis=1) for each in found], axis=1),
             "rows": np.stack([side.m.counts.labelled_rows for side in sides], axis=1),
             "are_probabilities": 1.0 * (model.are_probabilities & baseline.are_probabilities),
         }
         designs = (side.design(METRICS["roc_auc"]) if model.heads.unit else Design() for side in sides)
-        of_model, of_baseline = (design.critical(model.measuring.confidence) for design in designs)
+        of_model, of_baseline = (
+            Design(effect, np.minimum(own, freedom)).critical(model.measuring.confidence)
+            for effect, own in designs
+        )
         new, old = model.counts.labelled, baseline.counts.labelled
         dominance = [
             compare_curves(Curve.of(new.group(row)), Curve.of(old.group(row)), z)
@@ -84,7 +99,7 @@ def _of_model(compared: Compared, plan: Plan) -> Iterator[TablePart]:
         verdict = np.select([~is_tested, p_adjusted >= 1 - confidence, is_better], [0, 1, 2], 3)
         critical = Design(1.0, found.freedom).critical(confidence)
         ci_lower, ci_upper = normal_interval(found.difference, found.variance, critical)
-        notes = _notes(metric, found, sums)
+        notes = _notes(metric, found, sums, heads)
         yield keys.part(
             "comparison",
             np.arange(len(groups)),
@@ -106,7 +121,7 @@ def _of_model(compared: Compared, plan: Plan) -> Iterator[TablePart]:
         )
 
 
-def _notes(metric: Metric, found: Difference, sums: dict[str, Floats]) -> pa.Array:
+def _notes(metric: Metric, found: Difference, sums: dict[str, Floats], heads: Heads) -> pa.Array:
     is_undefined = np.isnan(found.difference)
     notes = {
         NO_LABELS: ~sums["rows"].any(axis=1),
@@ -115,6 +130,7 @@ def _notes(metric: Metric, found: Difference, sums: dict[str, Floats]) -> pa.Arr
         "one of the models flags no row" if metric.name == "precision" else metric.undefined: is_undefined,
         **freedom_notes(found.freedom),
         "too few rows to estimate a variance": np.isnan(found.statistic),
+        **blocking_notes(found.freedom, np.ones(len(is_undefined), bool), heads),
     }
     return texts([None, *notes], np.select([*notes.values()], range(1, len(notes) + 1)))
 
@@ -128,7 +144,7 @@ def _of_curves(dominance: Sequence[Dominance], notes: pa.Array) -> dict[str, Any
         "roc_relation": [curves.relation for curves in dominance],
         "roc_crossings": [curves.crossings for curves in dominance],
         "note": [
-            note or (curves.clear_leads and crossing(curves.clear_leads))
+            (note in (None, ALLOWED_ONLY) and curves.clear_leads and crossing(curves.clear_leads)) or note
             for note, curves in zip(notes.to_pylist(), dominance, strict=True)
         ],
     }

@@ -30,7 +30,7 @@ def class_balance_table(inputs: MetricInput, keys: Keys) -> TablePart:
 
 def balance_columns(inputs: MetricInput) -> dict[str, NDArray[Any]]:
     rows = inputs.counts.sums["rows"].astype(np.int64)
-    negatives, positives, unlabelled, invalid = rows.T
+    negatives, positives, _, invalid = rows.T
     two_classes = {
         "positives": positives,
         "negatives": negatives,
@@ -40,7 +40,8 @@ def balance_columns(inputs: MetricInput) -> dict[str, NDArray[Any]]:
     }
     return {
         "rows": rows.sum(axis=1),
-        "unlabelled": unlabelled,
+        "unlabelled": inputs.counts.unlabelled_rows.astype(np.int64),
+        "blocked": inputs.counts.sum("blocked_rows").astype(np.int64),
         "invalid": invalid,
         "label_coverage": label_coverage(inputs),
         "provisional": is_provisional(inputs),
@@ -117,7 +118,7 @@ def score_distribution_table(inputs: MetricInput, keys: Keys) -> TablePart:
         "score_distribution",
         ranges.group_of_bin,
         **score_ranges(ranges, inputs.heads),
-        positives=ranges.sum("positives"),
+        positives=ranges.sums.get("labelled_positives", ranges.sum("positives")),
         negatives=ranges.sums.get("labelled_negatives", ranges.sum("negatives")),
         unlabelled=ranges.sums.get("unlabelled", np.zeros(len(ranges.low))),
     )

@@ -25,7 +25,12 @@ from binmetrics_spark.metrics.fairness import (
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Measuring, Plan, Segmenting
 from binmetrics_spark.tables.building import TablePart, part_of_records
-from binmetrics_spark.tables.metric_rows import NOT_COVERED, freedom_notes, thresholds_of_model
+from binmetrics_spark.tables.metric_rows import (
+    NOT_COVERED,
+    blocking_notes,
+    freedom_notes,
+    thresholds_of_model,
+)
 
 
 class ProtectedGroup(NamedTuple):
@@ -85,6 +90,7 @@ def _records(criterion: str, members: list[ProtectedGroup], plan: Plan) -> Itera
     for form, gap in gaps(metrics, plan.measuring).items():
         for index, threshold in enumerate(thresholds):
             notes = {NOT_COVERED: members[0].lacks_days, **freedom_notes(freedom[index])}
+            notes |= blocking_notes(freedom[index], criterion != "demographic_parity", plan.heads)
             record: dict[str, Any] = {
                 "metric": f"{criterion}_{form}",
                 "threshold": threshold,

@@ -12,12 +12,12 @@ from binmetrics_spark.counts.rows import Status, oriented
 from binmetrics_spark.metrics.confusion import Confusion
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.goal_intervals import goal_interval
-from binmetrics_spark.metrics.goals import Budgets, Goal, Limit, goals_of
+from binmetrics_spark.metrics.goals import Budgets, Goal, Limit, goals_of, running_labelled
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.threshold import fpr, precision, recall
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import Keys, TablePart, texts
-from binmetrics_spark.tables.metric_rows import INEXACT_EXPIRED, NO_LABELS
+from binmetrics_spark.tables.metric_rows import INEXACT_EXPIRED, NO_LABELS, blocking_notes_of
 
 _UNMET = "no threshold meets this goal"
 _UNMET_IN_BINS = "no threshold of the histogram meets this goal; `exact` tries every score"
@@ -46,6 +46,7 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
             applies = applies & (np.arange(len(goals)) == index)
             notes[note], interval[:, applies] = notes.get(note, False) | applies, np.nan
     notes |= {_LOOSE: is_loose, "flagging no row is best": np.isinf(threshold)}
+    notes |= {note: applies[:, None] for note, applies in blocking_notes_of(inputs).items()}
     names = [(goal.name, goal.target) for goal in goals]
     return _rows(keys, names, oriented(threshold, inputs.heads), (value, *interval), point, notes)
 
@@ -53,9 +54,7 @@ def operating_points_table(inputs: MetricInput, keys: Keys) -> TablePart:
 def budgets_table(all_scores: Histograms, has_expired: Bools, keys: Keys, plan: Plan) -> TablePart:
     """The rows of `top_k`. Their exact `value` counts all rows, and their other columns the labelled ones."""
     found = Budgets.of(all_scores, plan.measuring.top_k)
-    positives, negatives = (
-        Curve.of(all_scores).sum(name).cumsum(axis=1)[:, -1:] for name in ("positives", "labelled_negatives")
-    )
+    positives, negatives = (running[:, -1:] for running in running_labelled(Curve.of(all_scores)))
     point = Confusion(found.tp, found.fp, positives - found.tp, negatives - found.fp)
     unmet, is_loose = np.isnan(found.flagged), found.are_loose(plan.measuring)
     notes = {

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, ratio
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.balance import is_provisional
+from binmetrics_spark.metrics.blocking import Flaw, traffic_extremes
 from binmetrics_spark.metrics.classes import CLASS_ACCURACY
 from binmetrics_spark.metrics.intervals import FEW_FREEDOM, LEAST_FREEDOM
 from binmetrics_spark.metrics.jackknife import OF_UNLABELLED_TOO
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.metrics.registry import Metric
 from binmetrics_spark.metrics.scored_classes import CLASS_LOG_LOSS, TOP_ACCURACIES
+from binmetrics_spark.spelling import percent
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 
 NO_LABELS = "no labelled rows"
@@ -32,6 +35,12 @@ UNITS_PREDATED = "no interval: some of the group's days expired before `unit` wa
 INTERVAL_PREDATED = "no interval: some of the group's days expired before this metric had one"
 TOO_FEW_UNITS = "no interval: there are too few units, or a few have most of the rows"
 FEW_UNITS = "the interval is rough: there are few units, or a few have many of the rows"
+ALLOWED_ONLY = "allowed rows only"
+_FLAWS = {
+    Flaw.GAP: "no interval: in a range of scores, nothing was let through",
+    Flaw.MISFIT: "no interval: `propensity` does not fit the number of blocked rows",
+    Flaw.TOO_FEW: "no interval: too few rows were let through",
+}
 NEEDS_UNIT = "its interval needs `unit`"
 _NUMBERS = ("value", "value_min", "value_max", "ci_lower", "ci_upper", "degrees_of_freedom")
 
@@ -94,6 +103,8 @@ def metrics_table(
     for at, column in enumerate(columns):
         for note, applies in _interval_notes(column, inputs).items():
             note_codes[applies & (note_codes[:, at] == 0), at] = notes.setdefault(note, len(notes))
+    if inputs.heads.blocked:
+        note_codes = _with_blocked_shares(note_codes, notes, columns, inputs)
     groups, width = note_codes.shape
     rows, labelled = inputs.counts.sums["rows"], inputs.counts.labelled_rows
     of_all = [column.metric.name in OF_UNLABELLED_TOO for column in columns]
@@ -109,6 +120,20 @@ def metrics_table(
         n_rows=rests_on.astype(np.int64),
         n_positives=np.repeat(rows[:, Status.POSITIVE].astype(np.int64), width) if inputs.is_binary else None,
     )
+
+
+def _with_blocked_shares(
+    codes: Ints, notes: dict[str | None, int], columns: list[MetricColumn], inputs: MetricInput
+) -> Ints:
+    """Adds to the note of every value that is not one of all traffic."""
+    sums, earlier, codes = inputs.counts.sums, [*notes], codes.copy()
+    shares = ratio(sums["blocked_rows"], sums["rows"][:, :FIRST_INVALID].sum(axis=1))
+    of_labels = np.flatnonzero([column.metric.name not in OF_UNLABELLED_TOO for column in columns])
+    for cause, applies in blocking_notes_of(inputs).items():
+        for row, at in product(np.flatnonzero(applies), of_labels):
+            parts = filter(None, [earlier[codes[row, at]], f"{cause} ({percent(shares[row])} blocked)"])
+            codes[row, at] = notes.setdefault("; ".join(parts), len(notes))
+    return codes
 
 
 def short_window_note(group: Group, short_windows: Mapping[tuple[str, str], int]) -> str | None:
@@ -132,12 +157,27 @@ def numbers_of(metric: Metric, inputs: MetricInput) -> Floats:
     if metric.is_binned and not inputs.is_exact.all():
         bounds = np.where(inputs.is_exact, bounds, inputs.once(metric.bounds) if metric.bounds else np.nan)
     if metric.kind == "threshold" and inputs.is_binary and inputs.extremes:
-        with np.errstate(invalid="ignore"):
-            values = [value, *map(metric.value, inputs.extremes)]
-        bounds = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
+        bounds = _bounds_among(metric, inputs, inputs.extremes)
     freedom = inputs.design(metric.name).freedom
     freedom = np.where(np.isnan(low) | np.isinf(freedom), np.nan, freedom)
-    return np.where(np.isnan(value), np.nan, [value, *bounds, low, high, freedom])
+    numbers = np.where(np.isnan(value), np.nan, [value, *bounds, low, high, freedom])
+    if metric.kind == "threshold" and inputs.heads.blocked:
+        numbers[1:3] = _traffic_bounds(metric, inputs)
+    return numbers
+
+
+def _bounds_among(metric: Metric, inputs: MetricInput, extremes: list[MetricInput]) -> Floats:
+    with np.errstate(invalid="ignore"):
+        values = [*map(metric.value, [inputs, *extremes])]
+    return np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
+def _traffic_bounds(metric: Metric, inputs: MetricInput) -> Floats:
+    """They hold even where the allowed rows leave the value undefined."""
+    sums = inputs.counts.sums
+    is_unknown = inputs.counts.sum("unsure", FIRST_INVALID, inputs.heads.most_thresholds, 2).any(axis=(1, 3))
+    is_unknown |= (metric.needs == "amount") & (sums["blocked_rows"][:, None] > 0)
+    return np.where(is_unknown, np.nan, _bounds_among(metric, inputs, inputs.once(traffic_extremes)))
 
 
 def _defined_with_all_sums(inputs: MetricInput, model: str, columns: list[MetricColumn]) -> list[Bools]:
@@ -196,10 +236,22 @@ def _interval_notes(column: MetricColumn, inputs: MetricInput) -> dict[str, Bool
     return notes
 
 
+def blocking_notes(freedom: Floats | float, has_blocked: Bools | bool, heads: Heads) -> dict[str, Bools]:
+    """For a value that needs labels, and is not one of all traffic."""
+    if heads.propensity:
+        return {note: np.equal(freedom, flaw) for flaw, note in _FLAWS.items()}
+    return {ALLOWED_ONLY: np.asarray(has_blocked)} if heads.blocked else {}
+
+
+def blocking_notes_of(m: MetricInput) -> dict[str, Bools]:
+    return blocking_notes(m.design("positive_rate").freedom, m.counts.sum("blocked_rows") > 0, m.heads)
+
+
 def freedom_notes(freedom: Floats | float) -> dict[str, Bools]:
     """For a `Design`. The first that applies counts."""
+    is_of_units = np.greater(freedom, max(Flaw))
     return {
         UNITS_PREDATED: np.isnan(freedom),
-        TOO_FEW_UNITS: np.less(freedom, LEAST_FREEDOM),
-        FEW_UNITS: np.less(freedom, FEW_FREEDOM),
+        TOO_FEW_UNITS: np.less(freedom, LEAST_FREEDOM) & is_of_units,
+        FEW_UNITS: np.less(freedom, FEW_FREEDOM) & is_of_units,
     }

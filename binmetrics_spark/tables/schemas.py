@@ -48,6 +48,7 @@ EVALUATION = {
         **dict.fromkeys(ROW_COUNTS, WHOLE),
         **_reals("positive_weight negative_weight positive_rate label_coverage"),
         provisional=FLAG,
+        blocked=WHOLE,
     ),
     "calibration": _keyed(
         bin=WHOLE, **_reals("score_min score_max count positives mean_score positive_rate")
@@ -88,6 +89,7 @@ EVALUATION = {
         **_reals("threshold tp fp fn tn"),
         **dict.fromkeys(SUMMARY_METRICS, REAL),
         **_reals("roc_auc_ci_lower roc_auc_ci_upper"),
+        blocked=WHOLE,
     ),
 }
 COMPARISON = {
@@ -197,6 +199,8 @@ RUNS = pa.schema(
         "result_files": TEXTS,
         "inferred": TEXT,
         "open_periods": TEXTS,
+        "blocked_share": REAL,
+        **dict.fromkeys(("rows_duplicate", "newest_labels", "newest_labels_matched"), WHOLE),
     }
 )
 

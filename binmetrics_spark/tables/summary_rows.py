@@ -31,7 +31,7 @@ def summary_table(inputs: MetricInput, keys: Keys, metrics: Iterable[MetricColum
         columns |= {cell: values[:, at] for cell, values in vars(inputs.confusion).items()}
         columns["threshold"] = np.full(len(groups), threshold)
     balance = balance_columns(inputs)
-    columns |= {name: balance.get(name) for name in (*ROW_COUNTS, "provisional")}
+    columns |= {name: balance.get(name) for name in (*ROW_COUNTS, "blocked", "provisional")}
     return keys.part("summary", np.arange(len(groups)), **_segments(groups), **_periods(groups), **columns)
 
 

@@ -16,7 +16,7 @@ from binmetrics_spark.drift.distributions import NULL, Distributions
 from binmetrics_spark.drift.feature_changes import change_of
 from binmetrics_spark.drift.score_shift import proportions, psi
 from binmetrics_spark.metrics import METRICS
-from binmetrics_spark.metrics.jackknife import with_designs
+from binmetrics_spark.metrics.designs import with_designs
 from binmetrics_spark.metrics.metric_input import MetricInput
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.tables.building import Keys

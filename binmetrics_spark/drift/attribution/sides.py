@@ -70,7 +70,8 @@ class Sides:
 
     @cached_property
     def trials_per_weight(self) -> Floats:
-        weights, squares = (self.inputs.counts.sums[name].sum(axis=(1, 2)) for name in ("weights", "squares"))
+        sums = self.inputs.counts.as_logged.sums
+        weights, squares = (sums[name].sum(axis=(1, 2)) for name in ("weights", "squares"))
         return np.nan_to_num(ratio(weights, squares))
 
     @cached_property
@@ -113,6 +114,7 @@ class Sides:
 
     def _scores(self, side: int) -> tuple[Floats, Floats]:
         """And their weights."""
-        parts = self.inputs.counts.labelled.group(side), self.inputs.counts.unlabelled.group(side)
+        counts = self.inputs.counts.as_logged
+        parts = counts.labelled.group(side), counts.unlabelled.group(side)
         weights = np.concatenate([*map(bin_weights, parts)])
         return ratio(np.concatenate([part.sum("score_sum") for part in parts]), weights), weights

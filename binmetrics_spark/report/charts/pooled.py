@@ -45,6 +45,8 @@ def pooled_charts(view: View, segments: Sequence[str]) -> dict[tuple[str, ...], 
                 row["threshold"]: row["value"] for row in metrics[key] if row["metric"] == "flagged_rate"
             }
             first = view.threshold_of(key[1])
+            if view.heads.propensity:  # the counts do not leave blocked rows out, since others stand for them
+                ranges = ranges | {"unlabelled": 0 * ranges["unlabelled"]}
             charts[key]["explorer"] = explorer_chart(
                 curves[key], ranges, flagged, configured[key], goals[key], axis, first, lower_is_positive
             )

@@ -1,1 +1,1 @@
-"""The setting `where`: parsed once on the driver, and applied to the batches of every reader."""
+"""The conditions `where` and `blocked`: parsed on the driver, and applied to every reader's batches."""

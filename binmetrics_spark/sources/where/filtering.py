@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from binmetrics_spark.counts.arrays import Bools
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.errors import InputError, first_line, quoted
 from binmetrics_spark.expression import CONNECTIVES, Expression
@@ -43,13 +44,18 @@ _ZERO = Expression("literal", (0,))
 def filtered(reading: Reading, needed: Collection[str], batch: Batch) -> Batch:
     """Without the rows for which the condition is false or NULL, and the columns that only it needed."""
     assert reading.condition
-    is_met = _truth(reading.condition, batch, reading).fill_null(False).to_numpy(zero_copy_only=False)
+    is_met = rows_meeting(reading.condition, batch, reading)
     batch = replace(batch, columns={name: batch.columns[name] for name in needed if name in batch.columns})
     if is_met.all():
         return batch
     kept = batch.take(np.flatnonzero(is_met))
     removed = Counter(batch.partition.rows_by_value()) - Counter(kept.partition.rows_by_value())
-    return replace(kept, filtered=removed)
+    return replace(kept, dropped=Counter({(name, None): rows for name, rows in removed.items()}))
+
+
+def rows_meeting(condition: Expression, batch: Batch, reading: Reading, setting: str = "where") -> Bools:
+    truths = _truth(condition, batch, reading, setting)
+    return np.asarray(truths.fill_null(False).to_numpy(zero_copy_only=False))
 
 
 def may_match(partition: str, reading: Reading) -> bool:
@@ -71,15 +77,16 @@ def may_match(partition: str, reading: Reading) -> bool:
     return not reading.condition or may_be(True, reading.condition)
 
 
-def _truth(condition: Expression, batch: Batch, reading: Reading) -> pa.Array:
+def _truth(condition: Expression, batch: Batch, reading: Reading, setting: str = "where") -> pa.Array:
     if condition.operator in CONNECTIVES:
-        return _connected(condition.operator, [_truth(part, batch, reading) for part in condition.operands])
+        truths = [_truth(part, batch, reading, setting) for part in condition.operands]
+        return _connected(condition.operator, truths)
     try:
         return _test(condition, batch, reading)
     except (UnsuitableColumnError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as problem:
         columns = " and ".join(map(quoted, condition.columns)) or "values"
         cause = problem if isinstance(problem, UnsuitableColumnError) else f"fails: {first_line(problem)}"
-        raise InputError(f"in `where`, the test of {columns}{batch.of_file} {cause}") from None
+        raise InputError(f"in `{setting}`, the test of {columns}{batch.of_file} {cause}") from None
 
 
 def _connected(connective: str, truths: Sequence[pa.Array]) -> pa.Array:

@@ -52,16 +52,23 @@ _SUPPORTED = (
 )
 
 
-def parse_condition(text: str) -> Expression:
+def parse_condition(text: str, setting: str = "where") -> Expression:
+    try:
+        return _parsed(text)
+    except SettingsError as problem:
+        raise SettingsError(f"`{setting}` {problem}") from None
+
+
+def _parsed(text: str) -> Expression:
     if len(text) > MOST_CHARACTERS:
-        raise SettingsError(f"`where` has more than {MOST_CHARACTERS:,} characters")
+        raise SettingsError(f"has more than {MOST_CHARACTERS:,} characters")
     try:
         condition = _converted(sqlglot.condition(text, dialect="spark"), 0)
     except sqlglot.ParseError as error:
         near = next((f" near {quoted(found['highlight'][:60])}" for found in error.errors), "")
-        raise SettingsError(f"`where` is not a SQL condition{near}. Write it like: amount > 0") from None
+        raise SettingsError(f"is not a SQL condition{near}. Write it like: amount > 0") from None
     except sqlglot.TokenError as error:
-        raise SettingsError(f"`where` has an unclosed quote or comment: {first_line(error)}") from None
+        raise SettingsError(f"has an unclosed quote or comment: {first_line(error)}") from None
     except RecursionError:
         raise _too_deep() from None
     _require_predicates(condition)
@@ -114,13 +121,13 @@ def _literal(node: exp.Expr) -> Expression | None:
     if node.is_number:
         number = node.to_py()
         if not math.isfinite(float(str(number))):
-            raise SettingsError(f"`where` has the number {node.sql()[:60]}, which is too large")
+            raise SettingsError(f"has the number {node.sql()[:60]}, which is too large")
         # As in Spark, 4.35 is exact, and only a number with an exponent is a double.
         is_double = "e" in node.sql().lower() or len(Decimal(number).as_tuple().digits) > MOST_DIGITS
         return Expression("literal", (float(str(number)) if is_double else number,))
     if isinstance(node, exp.Cast) and node.this.is_string and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
         if not (moment := parse_time(node.this.name)):
-            raise SettingsError(f"`where` has the time {quoted(node.this.name)}. Write it like: 2026-01-31")
+            raise SettingsError(f"has the time {quoted(node.this.name)}. Write it like: 2026-01-31")
         day = date(moment.year, moment.month, moment.day)
         value = day if node.to.is_type("date") else node.this.name.strip()
         return Expression("time", (Expression("literal", (value,)),))
@@ -132,9 +139,9 @@ def _require_literals(found: Expression, node: exp.Expr) -> None:
     if found.operator in ("like", "ilike") and not (
         listed[0].operator == "literal" and node.expression.is_string
     ):
-        raise SettingsError(f"in `where`, the pattern of {_shown(node)} must be quoted text")
+        raise SettingsError(f"has {_shown(node)}, whose pattern must be quoted text")
     if found.operator == "in" and not (listed and {item.operator for item in listed} <= {"literal", "time"}):
-        raise SettingsError(f"in `where`, the list of {_shown(node)} must hold values. Text needs quotes")
+        raise SettingsError(f"has {_shown(node)}, whose list must hold values. Text needs quotes")
 
 
 def _require_predicates(condition: Expression) -> None:
@@ -143,23 +150,23 @@ def _require_predicates(condition: Expression) -> None:
             _require_predicates(operand)
     elif not condition.columns and (texts := [v for v in condition.leaves("literal") if isinstance(v, str)]):
         raise SettingsError(
-            f"`where` takes {quoted(texts[0])} for text, and so tests no column there. "
+            f"takes {quoted(texts[0])} for text, and so tests no column there. "
             "Write a column's name without quotes, or in backticks"
         )
     elif condition.operator not in (*_PREDICATES.values(), "column", "literal", "coalesce"):
-        raise SettingsError("`where` must be true or false for each row. Write it like: amount > 0")
+        raise SettingsError("must be true or false for each row. Write it like: amount > 0")
 
 
 def _unsupported(node: exp.Expr) -> SettingsError:
     if node.find(exp.Query):
-        return SettingsError(f"`where` cannot hold a subquery: {_shown(node)}")
+        return SettingsError(f"cannot hold a subquery: {_shown(node)}")
     if isinstance(node, exp.Concat) and all(part.is_string for part in node.expressions):
-        return SettingsError("`where` has two texts side by side. Write a quote inside a text as \\'")
-    return SettingsError(f"`where` cannot hold {_shown(node)}. {_SUPPORTED}")
+        return SettingsError("has two texts side by side. Write a quote inside a text as \\'")
+    return SettingsError(f"cannot hold {_shown(node)}. {_SUPPORTED}")
 
 
 def _too_deep() -> SettingsError:
-    return SettingsError(f"`where` is nested more than {_MOST_LEVELS} levels deep")
+    return SettingsError(f"is nested more than {_MOST_LEVELS} levels deep")
 
 
 def _shown(node: exp.Expr) -> str:
