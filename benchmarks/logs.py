@@ -133,9 +133,9 @@ def _deduplicated(path, engine):
         return [result.to_pandas("class_balance").rows.max(), result.value("roc_auc")]
 
 
-def _distinct(path):
-    rows = f"SELECT DISTINCT * FROM read_parquet('{path}/*/*.parquet', hive_partitioning = true)"
-    return duckdb.sql(f"SELECT count(*) FROM ({rows})").fetchone()[0]
+def _distinct(path, columns):
+    rows = f"SELECT DISTINCT {columns} FROM read_parquet('{path}/*/*.parquet', hive_partitioning = true)"
+    return duckdb.sql(f"SELECT count(*) FROM ({rows})").fetchall()[0][0]
 
 
 def duplicates(spark):
@@ -149,9 +149,10 @@ def duplicates(spark):
         contenders = {
             f"deduplicate, {share:.0%} copies, local": (partial(_deduplicated, path, "local"), truth),
             "on Spark": (partial(_deduplicated, path, "spark"), truth),
-            "DuckDB's DISTINCT": (partial(_distinct, path), truth[0], 0),
+            "DuckDB's DISTINCT": (partial(_distinct, path, "*"), truth[0], 0),
+            "DuckDB's DISTINCT of only id and day": (partial(_distinct, path, "id, day"), truth[0], 0),
         }
-        local, on_spark, peer = medians_by_turns(contenders, rounds=3).values()
+        local, on_spark, peer, _ = medians_by_turns(contenders, rounds=3).values()
         verdict("the local job / DuckDB", local / peer, at_most=1)
         verdict("the job on Spark / DuckDB", on_spark / peer, at_most=1)
 

@@ -30,6 +30,8 @@ class Categorical(Generic[T]):
     @staticmethod
     def concat(parts: Sequence["Categorical[U]"]) -> "Categorical[U]":
         values = list(dict.fromkeys(value for part in parts for value in part.values))
+        if len(values) == 1:
+            return Categorical.constant(values[0], sum(len(part.codes) for part in parts))
         code_of = {value: code for code, value in enumerate(values)}
         codes = (part.expand(code_of.__getitem__, np.int64) for part in parts)
         return Categorical(np.concatenate([np.empty(0, np.int64), *codes]), values)
@@ -58,6 +60,8 @@ class Categorical(Generic[T]):
     def expand(self, rule: Callable[[T], float], dtype: type[np.generic]) -> NDArray[Any]:
         """A rule's number for each row."""
         numbers = np.array([rule(value) for value in self.values], dtype)
+        if len(numbers) == 1:
+            return np.full(len(self.codes), numbers[0])
         return self.codes.astype(dtype) if numbers.tolist() == [0, 1] else numbers.take(self.codes)
 
     def row_counts(self) -> Ints:

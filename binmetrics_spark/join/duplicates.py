@@ -9,7 +9,6 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -17,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.aggregator import Aggregator
-from binmetrics_spark.counts.arrays import Hashes, Ints, bundles, rows_by_code
+from binmetrics_spark.counts.arrays import Hashes, Ints, bundles, enumerate_values
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.hashing import hashes_of_units
 from binmetrics_spark.counts.periods import day_of
@@ -25,13 +24,14 @@ from binmetrics_spark.counts.scan_stats import DUPLICATE
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shards, Shuffle
 from binmetrics_spark.errors import InputChangedError, InputError, counted, log
-from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown
+from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown, without_empty
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.keys import models_in, periods_in
 from binmetrics_spark.sources.listing import DataFile, fingerprint, stamp_of
 from binmetrics_spark.sources.source import Source, WrappingSource, files_of
+from binmetrics_spark.sources.values import nulls_of
 from binmetrics_spark.store.ledger import Entry
 
 _BYTES_PER_VALUE = 12  # in a shuffle
@@ -55,7 +55,7 @@ class DeduplicatedSource(WrappingSource):
         read = [name for name in days if name in partitions or not wanted.isdisjoint(days[name])]
         for name in read:
             rows.update({day: number for day, number in days[name].items() if day in wanted})
-        size = batch_rows(len(plan.reading.columns), plan.reading)
+        size = batch_rows(len(plan.reading.columns), plan.reading) // 2
         ends = [0, *accumulate(math.ceil(rows[day] / size) for day in sorted(rows))]
         shards = dict(zip(sorted(rows), map(range, ends, ends[1:]), strict=True))
         copies = _Copies(plan, frozenset(partitions), shards, size)
@@ -147,15 +147,15 @@ class _Copies:
     def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         for batch in batches:
             if batch.dropped or batch.blank:
-                yield Shuffle(0, batch.take(np.empty(0, np.int64)).pruned())
+                yield Shuffle(0, batch.emptied())
             batch = replace(batch, dropped=Counter(), blank=frozenset())
-            days, keys = periods_in(batch, self.plan).map(day_of), self._keys(batch)
-            for code, rows in rows_by_code(days.codes, len(days.values)):
-                if shards := self.shards.get(days.values[code]):
-                    own = keys[rows]
-                    sent = by_id(pa.array(own), len(shards), partial(_part_of, batch, rows), own)
-                    yield from (Shuffle(shards[at], part) for at, part in sent)
-                elif not self.partitions.isdisjoint(batch.partition.take(rows).pruned().values):
+            days = periods_in(batch, self.plan).map(day_of).pruned()
+            for day, own in batch.split(days):
+                if shards := self.shards.get(day):
+                    keys = self._keys(own)
+                    sent = by_id(pa.array(keys), len(shards), own.take, keys)
+                    yield from (Shuffle(shards[at], part.pruned()) for at, part in sent)
+                elif not self.partitions.isdisjoint(own.partition.pruned().values):
                     raise InputChangedError("the predictions changed while their copies were sought")
 
     def without_copies(self, shards: Shards) -> Iterator[Batch]:
@@ -168,12 +168,8 @@ class _Copies:
                     by_types[batch.types].append(batch)
                 kept = self._first_copies([*map(Batch.concat, by_types.values())])
             for batch in kept:
-                is_wanted = batch.partition.pruned().map(self.partitions.__contains__)
-                yield (
-                    batch
-                    if all(is_wanted.values)
-                    else batch.take(np.flatnonzero(is_wanted.expand(bool, np.bool_)))
-                )
+                parts = dict(batch.split(batch.partition.map(self.partitions.__contains__).pruned()))
+                yield parts[True] if True in parts else batch.emptied()
 
     def _first_copies(self, batches: list[Batch]) -> list[Batch]:
         """Of one day. The first is that in the first partition and file, by name."""
@@ -196,19 +192,17 @@ class _Copies:
 
     def _first_of_each(self, batches: Sequence[Batch]) -> Ints:
         """For each of their rows, the row of its first copy. Here the ids decide, and not their hashes."""
-        ids = [*map(self._ids, batches)]
-        numeric = all(map(is_numeric, ids))
-        keys = pa.concat_arrays([in_form(each, numeric) for each in ids]).dictionary_encode().indices
+        of_batches = [*map(self._ids, batches)]
+        ids = pa.concat_arrays([in_form(ids, all(map(is_numeric, of_batches))) for ids in of_batches])
+        codes, rows = without_empty(ids).dictionary_encode().indices, np.arange(len(ids))
         models = Categorical.concat([models_in(batch, self.plan) for batch in batches])
-        keys = keys.fill_null(-1).to_numpy().astype(np.int64) * len(models.values) + models.codes
-        # Rows without an id are no copies.
-        has_id = np.concatenate([hashes_of_units(each) != 0 for each in ids])
-        keys = np.where(has_id, keys, -1 - np.arange(len(keys)))
-        places = Categorical.concat([cross(batch.partition, batch.file).pruned() for batch in batches])
+        keys = codes.fill_null(0).to_numpy().astype(np.int64) * len(models.values) + models.codes
+        keys, distinct = enumerate_values(np.where(nulls_of(codes), -1 - rows, keys), 2 * len(rows))
+        places = Categorical.concat([cross(batch.partition, batch.file) for batch in batches])
         rank = {place: at for at, place in enumerate(sorted(places.values))}
-        order = np.argsort(places.expand(rank.__getitem__, np.int64), kind="stable")
-        first, key_of_row = np.unique(keys[order], return_index=True, return_inverse=True)[1:]
-        return np.asarray(order[first][key_of_row][np.argsort(order)])
+        first = np.full(len(distinct), len(rank) * len(rows))
+        np.minimum.at(first, keys, places.expand(rank.__getitem__, np.int64) * len(rows) + rows)
+        return np.asarray(first % len(rows))[keys]
 
     def _require_agreement(self, batches: Sequence[Batch], first: Ints) -> None:
         plan = self.plan.changed(weight=None, segment=()).without("amount", "group", "unit", "feature")
@@ -236,10 +230,6 @@ class _Copies:
 
     def _ids(self, batch: Batch) -> pa.Array:
         return ids_of(batch, self.plan.joining.id_columns, self.plan.limits)
-
-
-def _part_of(batch: Batch, rows: Ints, chosen: Ints) -> Batch:
-    return batch.take(rows[chosen]).pruned()
 
 
 def _suspects(keys: list[Hashes]) -> list[Ints]:

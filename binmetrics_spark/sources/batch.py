@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Ints
-from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.arrays import Ints, rows_by_code
+from binmetrics_spark.counts.categorical import Categorical, T
 from binmetrics_spark.counts.rows import Arrivals
 from binmetrics_spark.errors import InputError, quoted, some
 from binmetrics_spark.plan import Reading
@@ -80,6 +80,16 @@ class Batch:
     def take(self, rows: Ints) -> "Batch":
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
+
+    def emptied(self) -> "Batch":
+        """It still tells of blank columns and dropped rows."""
+        return self.take(np.empty(0, np.int64)).pruned()
+
+    def split(self, by: Categorical[T]) -> Iterator[tuple[T, "Batch"]]:
+        """Each value with its rows."""
+        if len(by.values) == 1:
+            return iter([(by.values[0], self)])
+        return ((by.values[code], self.take(rows)) for code, rows in rows_by_code(by.codes, len(by.values)))
 
     def pruned(self) -> "Batch":
         """Without long lists of values, which every small part of a batch would carry along."""
