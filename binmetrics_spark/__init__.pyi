@@ -36,6 +36,9 @@ def evaluate(
     weight_kind: Literal["sampling", "frequency"] = "sampling",
     max_invalid: float = 0.0,
     where: _Text | None = None,
+    blocked: _Text | None = None,
+    propensity: _Text | None = None,
+    deduplicate: bool = False,
     model_column: _Text | None = None,
     baseline: _Text | None = None,
     lower_is_positive: bool = False,
@@ -119,6 +122,9 @@ def evaluate(
         weight_kind: `frequency` if a row stands for that many observations.
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
+        blocked: A SQL condition for rows that were blocked, and so can get no label.
+        propensity: With `blocked`, a column of each row's chance of being let through.
+        deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column each of whose values is a model.
         baseline: The model that others are tested against. They may score only some rows.
         lower_is_positive: A row is flagged when score <= threshold.
@@ -126,7 +132,7 @@ def evaluate(
         negatives_kept_in_training: The share of the negatives that the model was trained on.
         labels: Paths of labels that are kept apart, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns by which labels find their rows, and `compare` pairs those of models.
+        id: The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
@@ -203,6 +209,9 @@ def compare(
     weight_kind: Literal["sampling", "frequency"] = "sampling",
     max_invalid: float = 0.0,
     where: _Text | None = None,
+    blocked: _Text | None = None,
+    propensity: _Text | None = None,
+    deduplicate: bool = False,
     model_column: _Text | None = None,
     baseline: _Text | None = None,
     lower_is_positive: bool = False,
@@ -261,6 +270,9 @@ def compare(
         weight_kind: `frequency` if a row stands for that many observations.
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
+        blocked: A SQL condition for rows that were blocked, and so can get no label.
+        propensity: With `blocked`, a column of each row's chance of being let through.
+        deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column each of whose values is a model.
         baseline: The model that others are tested against. They may score only some rows.
         lower_is_positive: A row is flagged when score <= threshold.
@@ -268,7 +280,7 @@ def compare(
         negatives_kept_in_training: The share of the negatives that the model was trained on.
         labels: Paths of labels that are kept apart, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns by which labels find their rows, and `compare` pairs those of models.
+        id: The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
@@ -372,6 +384,9 @@ def diagnose(
     weight_kind: Literal["sampling", "frequency"] = "sampling",
     max_invalid: float = 0.0,
     where: _Text | None = None,
+    blocked: _Text | None = None,
+    propensity: _Text | None = None,
+    deduplicate: bool = False,
     model_column: _Text | None = None,
     baseline: _Text | None = None,
     lower_is_positive: bool = False,
@@ -429,6 +444,9 @@ def diagnose(
         weight_kind: `frequency` if a row stands for that many observations.
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
+        blocked: A SQL condition for rows that were blocked, and so can get no label.
+        propensity: With `blocked`, a column of each row's chance of being let through.
+        deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column each of whose values is a model.
         baseline: The model that others are tested against. They may score only some rows.
         lower_is_positive: A row is flagged when score <= threshold.
@@ -436,7 +454,7 @@ def diagnose(
         negatives_kept_in_training: The share of the negatives that the model was trained on.
         labels: Paths of labels that are kept apart, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns by which labels find their rows, and `compare` pairs those of models.
+        id: The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.

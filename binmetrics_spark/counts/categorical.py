@@ -28,13 +28,14 @@ class Categorical(Generic[T]):
         return Categorical(np.broadcast_to(np.int64(0), rows), [value])
 
     @staticmethod
-    def concat(parts: Sequence["Categorical[U]"]) -> "Categorical[U]":
+    def concat(parts: Sequence["Categorical[U]"], narrow: bool = False) -> "Categorical[U]":
         values = list(dict.fromkeys(value for part in parts for value in part.values))
         if len(values) == 1:
             return Categorical.constant(values[0], sum(len(part.codes) for part in parts))
         code_of = {value: code for code, value in enumerate(values)}
-        codes = (part.expand(code_of.__getitem__, np.int64) for part in parts)
-        return Categorical(np.concatenate([np.empty(0, np.int64), *codes]), values)
+        dtype = np.min_scalar_type(-len(values) - 1).type if narrow else np.int64
+        codes = (part.expand(code_of.__getitem__, dtype) for part in parts)
+        return Categorical(np.concatenate([np.empty(0, dtype), *codes]), values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Eight bytes a row would outweigh the data in a shuffle.

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.aggregator import Aggregator
-from binmetrics_spark.counts.arrays import Hashes, Ints, bundles, enumerate_values
+from binmetrics_spark.counts.arrays import Hashes, Ints, bundles
 from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.hashing import hashes_of_units
 from binmetrics_spark.counts.periods import day_of
@@ -24,19 +24,16 @@ from binmetrics_spark.counts.scan_stats import DUPLICATE
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine, Shards, Shuffle
 from binmetrics_spark.errors import InputChangedError, InputError, counted, log
-from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown, without_empty
+from binmetrics_spark.join.ids import are_equal, by_id, ids_of, in_form, is_numeric, shown
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.decoding import decode
 from binmetrics_spark.sources.keys import models_in, periods_in
 from binmetrics_spark.sources.listing import DataFile, fingerprint, stamp_of
 from binmetrics_spark.sources.source import Source, WrappingSource, files_of
-from binmetrics_spark.sources.values import nulls_of
 from binmetrics_spark.store.ledger import Entry
 
 _BYTES_PER_VALUE = 12  # in a shuffle
-# So about one in 16 of the rows without a copy is looked at more closely.
-_FILTER_SLOTS_PER_COPY = 16
 
 
 class DeduplicatedSource(WrappingSource):
@@ -152,7 +149,9 @@ class _Copies:
             days = periods_in(batch, self.plan).map(day_of).pruned()
             for day, own in batch.split(days):
                 if shards := self.shards.get(day):
-                    keys = self._keys(own)
+                    keys = hashes_of_units(self._ids(own))
+                    if not keys.all():  # rows without an id are spread out
+                        keys = np.where(keys == 0, np.arange(len(keys), dtype=np.uint64), keys)
                     sent = by_id(pa.array(keys), len(shards), own.take, keys)
                     yield from (Shuffle(shards[at], part.pruned()) for at, part in sent)
                 elif not self.partitions.isdisjoint(own.partition.pruned().values):
@@ -172,79 +171,80 @@ class _Copies:
                 yield parts[True] if True in parts else batch.emptied()
 
     def _first_copies(self, batches: list[Batch]) -> list[Batch]:
-        """Of one day. The first is that in the first partition and file, by name."""
-        suspects = _suspects([*map(self._keys, batches)])
-        if not any(map(len, suspects)):
+        """Of one day."""
+        copies, firsts = self._copies_among(batches)
+        if not len(copies):
             return batches
-        alike = [batch.take(rows) for batch, rows in zip(batches, suspects, strict=True)]
-        first = self._first_of_each(alike)
-        is_copy, ends = first != np.arange(len(first)), np.cumsum([*map(len, alike)])[:-1]
-        self._require_agreement(alike, first)
+        is_copy, has_copy = np.zeros((2, sum(map(len, batches))), bool)
+        is_copy[copies] = has_copy[copies] = has_copy[firsts] = True
+        ends, place = np.cumsum([*map(len, batches)])[:-1], np.cumsum(has_copy) - 1
+        self._require_agreement(
+            [*map(Batch.filter, batches, np.split(has_copy, ends))], place[copies], place[firsts]
+        )
         kept = []
-        for batch, rows, are_copies in zip(batches, suspects, np.split(is_copy, ends), strict=True):
-            is_kept, copies = np.ones(len(batch), bool), batch.take(rows[are_copies])
-            is_kept[rows[are_copies]] = False
-            dropped = batch.dropped + Counter(
-                cross(copies.partition, periods_in(copies, self.plan)).rows_by_value()
+        for batch, are_copies in zip(batches, np.split(is_copy, ends), strict=True):
+            origins = cross(batch.partition, periods_in(batch, self.plan)).take(np.flatnonzero(are_copies))
+            kept.append(
+                replace(batch.filter(~are_copies), dropped=batch.dropped + Counter(origins.rows_by_value()))
             )
-            kept.append(replace(batch.take(np.flatnonzero(is_kept)), dropped=dropped))
         return kept
 
-    def _first_of_each(self, batches: Sequence[Batch]) -> Ints:
-        """For each of their rows, the row of its first copy. Here the ids decide, and not their hashes."""
+    def _copies_among(self, batches: Sequence[Batch]) -> tuple[Ints, Ints]:
+        """Their rows that repeat another, and the first copy of each: that in the first file by name."""
         of_batches = [*map(self._ids, batches)]
         ids = pa.concat_arrays([in_form(ids, all(map(is_numeric, of_batches))) for ids in of_batches])
-        codes, rows = without_empty(ids).dictionary_encode().indices, np.arange(len(ids))
         models = Categorical.concat([models_in(batch, self.plan) for batch in batches])
-        keys = codes.fill_null(0).to_numpy().astype(np.int64) * len(models.values) + models.codes
-        keys, distinct = enumerate_values(np.where(nulls_of(codes), -1 - rows, keys), 2 * len(rows))
-        places = Categorical.concat([cross(batch.partition, batch.file) for batch in batches])
+        places = Categorical.concat([cross(batch.partition, batch.file) for batch in batches], narrow=True)
         rank = {place: at for at, place in enumerate(sorted(places.values))}
-        first = np.full(len(distinct), len(rank) * len(rows))
-        np.minimum.at(first, keys, places.expand(rank.__getitem__, np.int64) * len(rows) + rows)
-        return np.asarray(first % len(rows))[keys]
-
-    def _require_agreement(self, batches: Sequence[Batch], first: Ints) -> None:
-        plan = self.plan.changed(weight=None, segment=()).without("amount", "group", "unit", "feature")
-        facts = zip(*(_facts(batch, plan) for batch in batches if len(batch)), strict=True)
-        columns = (
-            Categorical.concat(parts).codes if isinstance(parts[0], Categorical) else np.concatenate(parts)
-            for parts in facts
-        )
-        if len(differing := np.flatnonzero(np.any([column != column[first] for column in columns], axis=0))):
-            one, other = (_row(batches, row) for row in (first[differing[0]], differing[0]))
-            raise InputError(
-                f"the id {shown(self._ids(one)[0].as_py())} has rows of one day that disagree in score or "
-                f"label, and so are no copies: {_described(one)}, and {_described(other)}. "
-                "Add the columns that tell such rows apart to --id, or leave one out with --where"
+        rows = np.argsort(places.expand(rank.__getitem__, np.min_scalar_type(len(rank)).type), kind="stable")
+        keys, found = _keys(ids, models), [(rows[:0], rows[:0])]
+        rows = rows if keys.all() else rows[keys[rows] != 0]
+        while len(rows):  # again only where different ids share a hash
+            later, first = (rows[at] for at in _repeats(keys[rows]))
+            is_same = are_equal(ids.take(later), ids.take(first)) & (
+                models.codes[later] == models.codes[first]
             )
+            found.append((later[is_same], first[is_same]))
+            rows = later[~is_same]
+        return np.concatenate([later for later, _ in found]), np.concatenate([first for _, first in found])
 
-    def _keys(self, batch: Batch) -> Hashes:
-        """Equal for copies, whatever the ids' type in each file."""
-        keys = hashes_of_units(self._ids(batch))
-        if not keys.all():
-            keys = np.where(keys == 0, np.arange(len(keys), dtype=np.uint64), keys)
-        if self.plan.heads.model_column:
-            keys += models_in(batch, self.plan).expand(lambda name: zlib.crc32(name.encode()), np.uint64)
-        return keys
+    def _require_agreement(self, batches: Sequence[Batch], copies: Ints, firsts: Ints) -> None:
+        plan = self.plan.changed(weight=None, segment=()).without("amount", "group", "unit", "feature")
+        for parts in zip(*(_facts(batch, plan) for batch in batches if len(batch)), strict=True):
+            values = (
+                Categorical.concat(parts).codes
+                if isinstance(parts[0], Categorical)
+                else np.concatenate(parts)
+            )
+            if len(differing := np.flatnonzero(values[copies] != values[firsts])):
+                one, other = (_row(batches, rows[differing[0]]) for rows in (firsts, copies))
+                raise InputError(
+                    f"the id {shown(self._ids(one)[0].as_py())} has rows of one day that disagree in score "
+                    f"or label, and so are no copies: {_described(one)}, and {_described(other)}. "
+                    "Add the columns that tell such rows apart to --id, or leave one out with --where"
+                )
 
     def _ids(self, batch: Batch) -> pa.Array:
         return ids_of(batch, self.plan.joining.id_columns, self.plan.limits)
 
 
-def _suspects(keys: list[Hashes]) -> list[Ints]:
-    """The rows whose key occurs twice, and a few others."""
-    ordered = np.concatenate(keys)
+def _keys(ids: pa.Array, models: Categorical[str]) -> Hashes:
+    """Equal for copies, whatever the ids' type in each file. 0 for a row without an id."""
+    keys = hashes_of_units(ids)
+    if models.values == [""]:
+        return keys
+    return np.asarray(keys * models.expand(lambda name: 2 * zlib.crc32(name.encode()) + 1, np.uint64))
+
+
+def _repeats(keys: Hashes) -> tuple[Ints, Ints]:
+    """The places of the keys whose upper bits occur before, and where those do first."""
+    # With its place in each key's lowest bits, a plain sort will do, which is much quicker than `argsort`.
+    lowest = np.uint64((1 << len(keys).bit_length()) - 1)
+    ordered = keys & ~lowest | np.arange(len(keys), dtype=np.uint64)
     ordered.sort()
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return [np.empty(0, np.int64) for _ in keys]
-    is_repeated = np.zeros(
-        1 << (len(repeated) * _FILTER_SLOTS_PER_COPY + len(ordered) // 8).bit_length(), bool
-    )
-    mask = np.uint64(len(is_repeated) - 1)
-    is_repeated[(repeated & mask).view(np.int64)] = True
-    return [np.flatnonzero(is_repeated.take((own & mask).view(np.int64))) for own in keys]
+    later = np.flatnonzero(ordered[1:] ^ ordered[:-1] <= lowest) + 1
+    first = np.maximum.accumulate(np.where(np.diff(later, prepend=-1) > 1, later - 1, 0))
+    return (ordered[later] & lowest).view(np.int64), (ordered[first] & lowest).view(np.int64)
 
 
 def _facts(batch: Batch, plan: Plan) -> Iterator[Any]:

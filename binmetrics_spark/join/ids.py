@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from binmetrics_spark.counts.arrays import Hashes, Ints, mixed, rows_by_code
+from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized, mixed, rows_by_code
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.hashing import hashes_of
 from binmetrics_spark.counts.scan_stats import refuse_above
@@ -49,6 +49,10 @@ def is_numeric(ids: pa.Array) -> bool:
     return bool(ids.type == pa.int64())
 
 
+def are_equal(left: pa.Array, right: pa.Array) -> Bools:
+    return np.asarray(pc.equal(left, right).to_numpy(zero_copy_only=False))
+
+
 def in_form(ids: pa.Array, numeric: bool) -> pa.Array:
     """Text that spells no int64, such as 007, can match no number, and so becomes NULL."""
     if is_numeric(ids) == numeric:
@@ -71,8 +75,12 @@ def by_id(
 ) -> Iterator[Shuffle]:
     """The one shuffle by id: it sends all rows of an id to one shard, and leaves out NULL ids."""
     # Mixed again, because an index's filter needs the top bits to differ in a shard.
-    of_row = (mixed(hashes_of(ids) if hashes is None else hashes) % np.uint64(shards)).astype(np.int64)
-    of_row[nulls_of(ids)] = shards
+    hashes = hashes_of(ids) if hashes is None else hashes
+    of_row, half = np.empty(len(ids), np.min_scalar_type(shards)), np.uint64(32)
+    for part in cache_sized(len(ids)):
+        of_row[part] = (mixed(hashes[part].copy()) >> half) * np.uint64(shards) >> half
+    if ids.null_count:
+        of_row[nulls_of(ids)] = shards
     return (Shuffle(at, body_of(rows)) for at, rows in rows_by_code(of_row, shards + 1) if at < shards)
 
 

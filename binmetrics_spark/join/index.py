@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized
+from binmetrics_spark.counts.arrays import Hashes, Ints, cache_sized
 from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.hashing import hashes_of
 from binmetrics_spark.counts.label_window import AFTER_ALL, LabelWindow
 from binmetrics_spark.errors import InputError, quoted
-from binmetrics_spark.join.ids import is_numeric, shown
+from binmetrics_spark.join.ids import are_equal, is_numeric, shown
 from binmetrics_spark.join.statistics import Int32s, MatchedRows, Origins
 from binmetrics_spark.join.table import Labels
 from binmetrics_spark.sources.values import NO_TIME, nulls_of
@@ -60,7 +60,7 @@ class LabelIndex:
         labels, hashes = labels.take(order), hashes[order]
         is_first, is_change = np.ones(len(order), bool), np.ones(len(order), bool)
         alike = np.flatnonzero(hashes[1:] == hashes[:-1]) + 1
-        repeats = alike[_are_equal(labels.ids.take(alike), labels.ids.take(alike - 1))]
+        repeats = alike[are_equal(labels.ids.take(alike), labels.ids.take(alike - 1))]
         is_first[repeats] = False
         is_change[repeats] = labels.classes.codes[repeats] != labels.classes.codes[repeats - 1]
         at_once = repeats[labels.instants[repeats] == labels.instants[repeats - 1]]
@@ -116,7 +116,7 @@ class LabelIndex:
             has_hash[has_hash] = self.hashes[at[has_hash]] == hashes[rows[has_hash]]
             rows, at = rows[has_hash], at[has_hash]
             is_same = (
-                np.ones(len(rows), bool) if is_numeric(ids) else _are_equal(ids.take(rows), self.ids.take(at))
+                np.ones(len(rows), bool) if is_numeric(ids) else are_equal(ids.take(rows), self.ids.take(at))
             )
             found.append((rows[is_same], at[is_same]))
             rows, at = rows[~is_same], at[~is_same] + 1
@@ -170,10 +170,6 @@ def _order(labels: Labels, hashes: Hashes) -> Ints:
     keys = pa.table({"hash": hashes[rows], "id": labels.ids.take(rows), "time": labels.instants[rows]})
     order[tied] = rows[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
     return order
-
-
-def _are_equal(left: pa.Array, right: pa.Array) -> Bools:
-    return np.asarray(pc.equal(left, right).to_numpy(zero_copy_only=False))
 
 
 def _conflict(pair: Labels, window: LabelWindow) -> InputError:

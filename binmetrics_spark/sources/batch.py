@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Ints, rows_by_code
+from binmetrics_spark.counts.arrays import Bools, Ints, rows_by_code
 from binmetrics_spark.counts.categorical import Categorical, T
 from binmetrics_spark.counts.rows import Arrivals
 from binmetrics_spark.errors import InputError, quoted, some
@@ -67,7 +67,7 @@ class Batch:
 
         return Batch(
             {name: joined([part.columns[name] for part in parts]) for name in parts[0].columns},
-            Categorical.concat([part.file for part in parts]),
+            Categorical.concat([part.file for part in parts], narrow=True),
             Categorical.concat([part.partition for part in parts]),
             frozenset().union(*(part.blank for part in parts)),
             dropped=sum((part.dropped for part in parts), Counter()),
@@ -79,6 +79,15 @@ class Batch:
 
     def take(self, rows: Ints) -> "Batch":
         columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
+
+    def filter(self, is_kept: Bools) -> "Batch":
+        """Quicker than `take` where most rows stay."""
+        mask, rows = pa.array(is_kept), np.flatnonzero(is_kept)
+        columns = {
+            name: column.take(rows) if isinstance(column, Categorical) else column.filter(mask)
+            for name, column in self.columns.items()
+        }
         return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
 
     def emptied(self) -> "Batch":

@@ -48,7 +48,7 @@ def filtered(reading: Reading, needed: Collection[str], batch: Batch) -> Batch:
     batch = replace(batch, columns={name: batch.columns[name] for name in needed if name in batch.columns})
     if is_met.all():
         return batch
-    kept = batch.take(np.flatnonzero(is_met))
+    kept = batch.filter(is_met)
     removed = Counter(batch.partition.rows_by_value()) - Counter(kept.partition.rows_by_value())
     return replace(kept, dropped=Counter({(name, None): rows for name, rows in removed.items()}))
 
