@@ -3,11 +3,11 @@ VENV ?= .venv
 DIST ?= dist
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
-QUICK = "not (spark or simulation or exhaustive or firefox or servers)"
-FORMULAS = tests/counts tests/metrics tests/tables tests/drift tests/features tests/heads
+QUICK = "not (spark or slow or simulation or exhaustive or firefox or servers)"
+FORMULAS = tests/counts tests/metrics tests/tables tests/drift tests/features tests/heads tests/logs
 
 .PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
-.PHONY: test-formulas test-jobs test-install test-storage lint stub benchmark dist java chromium
+.PHONY: test-slow test-formulas test-jobs test-install test-storage lint stub benchmark dist java chromium
 
 demo: $(VENV)/.core
 	$(BIN)/binmetrics demo
@@ -27,7 +27,10 @@ test-jobs: $(VENV)/.test
 	$(BIN)/pytest -q -m $(QUICK) $(addprefix --ignore=,$(FORMULAS))
 
 test-spark: java $(VENV)/.test
-	$(BIN)/pytest -q -m "spark and not (cluster or simulation or exhaustive or servers)"
+	$(BIN)/pytest -q -m "spark and not (cluster or slow or simulation or exhaustive or servers)"
+
+test-slow: java $(VENV)/.test
+	$(BIN)/pytest -q -m "slow and not (cluster or simulation or exhaustive or servers)"
 
 test-clusters: java $(VENV)/.test
 	$(BIN)/pytest -m "cluster and not exhaustive"

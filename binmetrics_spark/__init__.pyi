@@ -385,7 +385,6 @@ def diagnose(
     max_invalid: float = 0.0,
     where: _Text | None = None,
     blocked: _Text | None = None,
-    propensity: _Text | None = None,
     deduplicate: bool = False,
     model_column: _Text | None = None,
     baseline: _Text | None = None,
@@ -445,7 +444,6 @@ def diagnose(
         max_invalid: The share of invalid rows that may be skipped.
         where: A SQL condition that a row must meet to count.
         blocked: A SQL condition for rows that were blocked, and so can get no label.
-        propensity: With `blocked`, a column of each row's chance of being let through.
         deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column each of whose values is a model.
         baseline: The model that others are tested against. They may score only some rows.

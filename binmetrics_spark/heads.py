@@ -224,6 +224,11 @@ class Heads:
         return bool(self.weight or self.propensity) or self.negatives_kept < 1
 
     @property
+    def has_designs(self) -> bool:
+        """Whether intervals are wider than the rows' weights alone would make them."""
+        return bool(self.unit or self.propensity)
+
+    @property
     def first_model(self) -> str:
         """Labels that are counted alone go by their column's name."""
         return next(iter(self.models), self.first_label or "")

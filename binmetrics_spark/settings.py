@@ -85,7 +85,7 @@ class Settings:
         None, SCANS, SET_ASIDE, "A SQL condition for rows that were blocked, and so can get no label."
     )
     propensity: str | None = setting(
-        None, SCANS, SET_ASIDE, "With `blocked`, a column of each row's chance of being let through."
+        None, GROUPED, SET_ASIDE, "With `blocked`, a column of each row's chance of being let through."
     )
     deduplicate: bool = setting(False, SCANS, RECOUNT, "Count the rows of one `id`, model and day once.")
     model_column: str | None = setting(None, SCANS, SET_ASIDE, "A column each of whose values is a model.")

@@ -47,6 +47,7 @@ def known(scored):
     return np.transpose([(label, probability[1], *rest) for label, probability, *rest in rows])
 
 
+@pytest.mark.slow
 def test_a_cross_validator_picks_the_same_model_and_is_saved_with_it(evaluator, training, tmp_path):
     from pyspark.ml.classification import LogisticRegression
     from pyspark.ml.evaluation import BinaryClassificationEvaluator

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence, Set
 
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.periods import Calendar, day_of
@@ -30,37 +29,33 @@ def figures_of(
     ledger: Ledger,
     calendar: Calendar,
     sizes: tuple[int, int],
-    scans: Sequence[Set[str]],
-) -> dict[str, int | None]:
-    """Columns of `runs`. `sizes` counts all labels and the newest, and `scans` has what each joined whole."""
+    reuses_counts: bool,
+) -> dict[str, int]:
+    """Columns of `runs`. `sizes` counts all labels and the newest."""
     plan, (labels, newest), stats = source.plan, sizes, ledger.stats
-    periods, present = {key.period for key in stats}, {entry.partition for entry in ledger.present}
+    periods = {key.period for key in stats}
     found = sum(rows_by_period(ledger.present_stats, periods, kind).total() for kind in (MATCHED, LATE))
-    is_one_scan = not ledger.history and any(scan >= present for scan in scans)
-    if not is_one_scan and (found > labels or rows_by_period(stats, periods, IN_PARTITIONS)):
+    if (reuses_counts or ledger.history) and (
+        found > labels or rows_by_period(stats, periods, IN_PARTITIONS)
+    ):
         return {}  # a label whose id is in several partitions may have counted for each
+    figures = {"labels_matched": rows_by_period(stats, calendar, MATCHED).total()}
+    if plan.joining.label_time:
+        by_step = rows_by_subject(stats, NEWEST)
+        matched = sum(by_step[step] for step in by_step if int(step) >= window.newest_from)
+        figures |= {"newest_labels": newest, "newest_labels_matched": matched}
     # A closed period is not read again for a label that comes too late.
-    knows_late = found == labels or window.length is None or not plan.joining.label_time
-    knows_late |= not ledger.history and present <= set().union(*scans)
-    is_unread = ledger.history or source.files_pruned or plan.timing.since or plan.timing.until
-    is_dropped = any(entry.filtered for entry in ledger.entries) or plan.heads.paired_models
-    by_step = rows_by_subject(stats, NEWEST)
-    return {
-        "labels_matched": rows_by_period(stats, calendar, MATCHED).total(),
-        "labels_late": rows_by_period(stats, calendar, LATE).total() if knows_late else None,
-        "labels_unmatched": labels - found
-        if found == labels or (knows_late and not (is_unread or is_dropped))
-        else None,
-    } | (
-        {
-            "newest_labels": newest,
-            "newest_labels_matched": sum(
-                by_step[step] for step in by_step if int(step) >= window.newest_from
-            ),
-        }
-        if plan.joining.label_time
-        else {}
+    is_outdated = any(
+        entry.expired or (entry.labels and entry.labels.joined is None) for entry in ledger.entries
     )
+    if is_outdated and window.length is not None and plan.joining.label_time:
+        return figures
+    figures["labels_late"] = rows_by_period(stats, calendar, LATE).total()
+    has_unread = ledger.history or source.files_pruned or plan.timing.since or plan.timing.until
+    has_dropped = any(entry.filtered for entry in ledger.entries) or plan.heads.paired_models
+    if found == labels or not (has_unread or has_dropped):
+        figures["labels_unmatched"] = labels - found
+    return figures
 
 
 def warn_of_repeats(ledger: Ledger, calendar: Calendar) -> None:
@@ -74,10 +69,10 @@ def warn_of_repeats(ledger: Ledger, calendar: Calendar) -> None:
         return found
 
     repeated, ids = by_day(REPEATED), by_day(MATCHED, LATE)
-    if repeated.total() <= by_day(IN_DAYS).total() or not (
-        share := sum(ids[day] for day in repeated) / ids.total()
-    ):
+    share = sum(ids[day] for day in repeated) / max(ids.total(), 1)
+    if not share or repeated.total() <= by_day(IN_DAYS).total():
         return
+    # The chance that repeats which fall anywhere all fall on some so few days.
     choices = math.comb(len({*ids, *repeated}), len(repeated))
     if math.log(choices) + repeated.total() * math.log(share) < math.log(_LEVEL):
         warn(

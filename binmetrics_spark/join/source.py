@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
+from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine
@@ -44,7 +44,7 @@ class LabelledSource(WrappingSource):
     def __init__(self, engine: Engine, predictions: Source, labels: Source) -> None:
         super().__init__(predictions)
         self._engine, self._label_source = engine, labels
-        self._scans: list[set[str]] = []  # the partitions that each has joined whole
+        self._reuses_counts, self._lack_late_labels = False, set[str]()
         joining = self.plan.joining
         window = LabelWindow.of(joining)
         with _about_labels(), labels.reading():
@@ -67,9 +67,6 @@ class LabelledSource(WrappingSource):
     ) -> Dataset[Batch]:
         join = Join(plan or self.plan, self.window, self.profile.numeric)
         predictions = self._inner.batches(partitions, plan, without)
-        self._scans.append(
-            {name for name in partitions if not any(file in without for file in self.partitions[name])}
-        )
         if self._index is not None:
             return join.by_probing(predictions, self._index)
         size = _DECODED * sum(file.size for file in files_of(self, partitions, without))
@@ -109,19 +106,21 @@ class LabelledSource(WrappingSource):
             )
             # Counts by the hour serve a run by the day, but its labels by age would not fit their cells.
             if is_same and (now.placed == then.placed or entry.hourly == hourly):
+                if now.placed != then.placed:
+                    to_relabel.append(name)
+                elif now.joined != then.joined:
+                    entry = replace(entry, labels=now._replace(joined=None))
+                    self._lack_late_labels.add(name)
                 kept[name] = entry
-                to_relabel += [name] * (now.placed != then.placed)
         if reopened := len(stored) - len(kept):
             log.info("recounting %s with new labels or newly closed periods", counted(reopened, "partition"))
+        self._reuses_counts = bool(kept)
         return kept, to_relabel
 
     def stamped(self, fresh: dict[str, Entry]) -> dict[str, Entry]:
         window, profile, fresh = self.window, self.profile, self._inner.stamped(fresh)
-        scopes = {
-            name: [self._scope(entry, periods) for periods in (self._labelled_periods(entry), entry.periods)]
-            for name, entry in fresh.items()
-        }
-        wanted = list({scope: None for pair in scopes.values() for scope in pair if scope})
+        scopes = {name: self._scopes(entry) for name, entry in fresh.items()}
+        wanted = list({scope: None for own in scopes.values() for scope in own if scope})
         checksums = Checksums(wanted)
         if wanted and self._index is not None:
             checksums.add(self._indexed_labels)
@@ -130,12 +129,18 @@ class LabelledSource(WrappingSource):
         of_scope = {None: 0} | dict(zip(wanted, checksums.state.tolist(), strict=True))
         oldest = window.step_at(min(profile.instants)) if profile.instants else BEFORE_ALL
         shared = (profile.numeric, oldest, window.as_of, window.closed_through)
-        return {
-            name: replace(
-                fresh[name], labels=LabelStamp(*shared, of_scope[one], of_scope[other], window.first_step)
+
+        def stamp(name: str) -> LabelStamp:
+            counted, placed, joined = (of_scope[scope] for scope in scopes[name])
+            return LabelStamp(
+                *shared,
+                counted,
+                placed,
+                window.first_step,
+                None if name in self._lack_late_labels else joined,
             )
-            for name, (one, other) in scopes.items()
-        }
+
+        return {name: replace(entry, labels=stamp(name)) for name, entry in fresh.items()}
 
     def review_recount(self, before: Mapping[str, Entry], now: Mapping[str, Entry]) -> None:
         review_lost_labels(self.plan, self.window, before, now)
@@ -150,7 +155,7 @@ class LabelledSource(WrappingSource):
         through = last_final_step(self._engine, self.plan, self.window, self.profile, ledger, calendar)
         found = finality_of(self.plan, self.window, ledger, calendar, through)
         warn_of_repeats(ledger, calendar)
-        figures = figures_of(self, self.window, ledger, calendar, self._label_counts(), self._scans)
+        figures = figures_of(self, self.window, ledger, calendar, self._label_counts(), self._reuses_counts)
         return found._replace(
             columns={**found.columns, **figures, "labels_snapshot": self._label_source.snapshot}
         )
@@ -176,6 +181,15 @@ class LabelledSource(WrappingSource):
         if not self.plan.heads.positives_only:
             return entry.periods
         return {period for period in entry.periods if self.window.is_closed(period, closed_through)}
+
+    def _scopes(self, entry: Entry) -> list[Scope | None]:
+        """For the checksums of a `LabelStamp`."""
+        placed = self._scope(entry, entry.periods)
+        return [
+            self._scope(entry, self._labelled_periods(entry)),
+            placed,
+            placed and placed._replace(last_step=AFTER_ALL),
+        ]
 
     def _scope(self, entry: Entry, periods: set[str]) -> Scope | None:
         if not (entry.fingerprint and entry.ids and periods):  # a frame's counts are never reused

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Bools, rows_by_code
-from binmetrics_spark.counts.categorical import Categorical, cross
+from binmetrics_spark.counts.arrays import Bools, Codes, Ints, rows_by_code
+from binmetrics_spark.counts.categorical import Categorical
 from binmetrics_spark.counts.label_window import BEFORE_ALL, NEWEST_STEPS
 from binmetrics_spark.counts.periods import PeriodRule, day_of
 from binmetrics_spark.counts.scan_stats import (
@@ -81,9 +81,7 @@ class LabelCounter:
         self._first[ids] = np.where(first < 0, codes, first)
         is_alike = (first := self._first[ids]) == codes
         if len(others := np.flatnonzero(~is_alike)):
-            is_alike[others] = self._compared(
-                origins.take(others), Categorical(first[others], [*self._codes])
-            )
+            is_alike[others] = self._are_alike(codes[others], first[others])
         np.add.at(self._alike, ids, is_alike.astype(np.int32))
 
     @property
@@ -91,43 +89,50 @@ class LabelCounter:
         seen, origins = np.flatnonzero(self._best >= 0), [*self._codes]
         matched, origin = np.divmod(self._best[seen] & ~_IN_RANGE, 1 << 32)
         late = self._labels[seen] - matched
-        of_ids = {
-            MATCHED: (origin, matched),
-            LATE: (origin, late),
-            REPEATED: (self._first[seen], self._alike[seen] > 1),
-        }
+
+        def by_origin(codes: Codes, values: Codes | Bools | None = None) -> dict[Origin, float]:
+            return dict(zip(origins, np.bincount(codes, values, len(origins)).tolist(), strict=True))
+
         totals: dict[tuple[str, str | None], Mapping[Origin, float]] = {
-            (kind, None): rows for kind, rows in self._rows.items()
+            (MATCHED, None): by_origin(origin, matched),
+            (LATE, None): by_origin(origin, late),
+            (REPEATED, None): by_origin(self._first[seen], self._alike[seen] > 1),
+            **{(kind, None): rows for kind, rows in self._rows.items()},
+            **{
+                (NEWEST, str(step)): by_origin(codes)
+                for step, codes in _newest(self._last_steps[seen][late == 0], origin[late == 0])
+            },
         }
-        for kind, (codes, values) in of_ids.items():
-            totals[kind, None] = dict(
-                zip(origins, np.bincount(codes, values, len(origins)).tolist(), strict=True)
-            )
-        steps, origin = self._last_steps[seen][late == 0], origin[late == 0]
-        newest = np.full(len(origins), BEFORE_ALL, np.int32)
-        np.maximum.at(newest, origin, steps)
-        kept = np.flatnonzero((steps > newest[origin] - NEWEST_STEPS) & (steps != BEFORE_ALL))
-        for step in np.unique(steps[kept]).tolist():
-            totals[NEWEST, str(step)] = Categorical(
-                origin[kept[steps[kept] == step]], origins
-            ).rows_by_value()
         return add_stats(
             {StatKey(partition, period, *kind): RowCount(int(total), "")}
-            for kind, by_origin in totals.items()
-            for (partition, period, _), total in by_origin.items()
+            for kind, of_kind in totals.items()
+            for (partition, period, _), total in of_kind.items()
             if total
         )
 
-    def _compared(self, origins: Origins, first: Origins) -> Bools:
-        """Whether each row has the day and model of its id's first."""
-        pairs = cross(origins, first)
-        for ((partition, period, model), other), rows in pairs.rows_by_value().items():
-            self._rows[IN_PARTITIONS][partition, period, model] += rows * (partition != other[0])
-            self._rows[IN_DAYS][partition, period, model] += rows * (day_of(period) != day_of(other[1]))
-        return pairs.expand(lambda pair: len({(day_of(at), model) for _, at, model in pair}) == 1, np.bool_)
+    def _are_alike(self, codes: Int32s, first: Int32s) -> Bools:
+        """Whether each row has the day and model of its id's first. Both are given as codes of origins."""
+        origins = [*self._codes]
+        parts = zip(
+            *((partition, day_of(period), model) for partition, period, model in origins), strict=True
+        )
+        coded = (np.unique(part, return_inverse=True)[1] for part in parts)
+        in_partition, in_day, in_model = (part[codes] != part[first] for part in coded)
+        for kind, differs in ((IN_PARTITIONS, in_partition), (IN_DAYS, in_day)):
+            self._rows[kind].update(Categorical(codes[differs], origins).rows_by_value())
+        return np.asarray(~(in_day | in_model))
 
     def _rank(self, origin: Origin) -> int:
         return self._codes.setdefault(origin, len(self._codes)) | _IN_RANGE * self._in_range(origin[1])
+
+
+def _newest(steps: Int32s, origins: Ints) -> Iterator[tuple[int, Ints]]:
+    """By step, the origins of the labels that are among their origin's newest. No other can be new."""
+    last = np.full(origins.max(initial=0) + 1, BEFORE_ALL, np.int32)
+    np.maximum.at(last, origins, steps)
+    is_kept = (steps > last[origins] - NEWEST_STEPS) & (steps != BEFORE_ALL)
+    steps, origins = steps[is_kept], origins[is_kept]
+    return ((step, origins[steps == step]) for step in np.unique(steps).tolist())
 
 
 class Found(NamedTuple):

@@ -56,18 +56,17 @@ def traffic_extremes(m: MetricInput) -> list[MetricInput]:
 
 def flaws_of(m: MetricInput) -> Ints:
     """For each group, 0 if the rows that were let through stand for the blocked ones."""
-    sums, weight = m.counts.sums, _typical_weight(m)
-    found = sums["let_through"][:, :, 0].sum(axis=1)
-    blocked = sums["logged_weights"].sum(axis=(1, 2)) - sums["weights"].sum(axis=(1, 2)) + found
+    sums, by_kind = m.counts.sums, m.counts.sums["let_through"][:, :, 0]
+    stood_for = by_kind.sum(axis=1)
+    blocked = sums["logged_weights"].sum(axis=(1, 2)) - sums["weights"].sum(axis=(1, 2)) + stood_for
     # Anscombe's transform gives a Poisson count a standard error of 1.
-    errors = 2 * np.diff(np.sqrt(np.maximum(ratio([found, blocked], weight), 0) + 3 / 8), axis=0)[0]
-    is_off = np.maximum(found, blocked) > _LEAST_RATIO * np.minimum(found, blocked)
-    has_none = sums["hidden_weights"].any(axis=(1, 2)) & ~sums["let_through"][:, : Status.UNLABELLED].any(
-        axis=(1, 2)
-    )
-    errors *= is_off
-    cases = [errors < -_MOST_ERRORS, has_none | _has_gap(m), errors > _MOST_ERRORS]
-    return np.select(cases, [Flaw.MISFIT, Flaw.GAP, Flaw.MISFIT])
+    found, expected = 2 * np.sqrt(np.maximum(ratio([stood_for, blocked], _typical_weight(m)), 0) + 3 / 8)
+    is_off = np.maximum(stood_for, blocked) > _LEAST_RATIO * np.minimum(stood_for, blocked)
+    is_off &= np.abs(found - expected) > _MOST_ERRORS
+    has_none = sums["hidden_weights"].any(axis=(1, 2)) & ~by_kind[:, : Status.UNLABELLED].any(axis=1)
+    # A gap explains too few rows, but not too many.
+    has_gap = (has_none | _has_gap(m)) & (m.labelled_weight > 0) & ~(is_off & (found > expected))
+    return np.select([has_gap, is_off], [Flaw.GAP, Flaw.MISFIT])
 
 
 def freedom_to_compare(m: MetricInput) -> Floats:
@@ -138,21 +137,16 @@ def _has_gap(m: MetricInput) -> Bools:
     if not len(hidden.low):
         return np.zeros(len(m.counts), bool)
     extra = np.add(*(labelled.sum(name) - labelled.sum(LOGGED + name) for name in ("negatives", "positives")))
-    sides = (
-        replace(labelled, sums={"negatives": 0 * extra, "positives": extra}).with_bins(
-            np.flatnonzero(extra > 0)
-        ),
-        replace(hidden, sums={"negatives": hidden.sum("hidden_negatives"), "positives": 0 * hidden.low}),
-    )
-    both = m.merged(*sides)
-    is_gap = both.sum("positives") == 0
-    runs = both.join_bins(run_starts(both.group_of_bin, is_gap))
+    let_through = replace(labelled, sums={"negatives": 0 * extra, "positives": extra})
+    blocked = replace(hidden, sums={"negatives": hidden.sum("hidden_negatives"), "positives": 0 * hidden.low})
+    both = m.merged(let_through.with_bins(np.flatnonzero(extra > 0)), blocked)
+    runs = both.join_bins(run_starts(both.group_of_bin, both.sum("positives") == 0))
     largest = np.zeros(len(runs))
     np.maximum.at(largest, runs.group_of_bin, runs.sum("negatives") * (runs.sum("positives") == 0))
-    rows = ratio(both.total(both.sum("positives")), _typical_weight(m))
-    return np.asarray(
-        (rows + 1) * np.maximum(1 - ratio(largest, both.total(both.sum("negatives"))), 0) ** rows < _LEVEL
-    )
+    outside = np.maximum(1 - ratio(largest, runs.total(runs.sum("negatives"))), 0)
+    rows = ratio(runs.total(runs.sum("positives")), _typical_weight(m))
+    # So many rows leave one gap more, and each gap is that large if they all fall outside it.
+    return np.asarray((rows + 1) * outside**rows < _LEVEL)
 
 
 def _hidden_bins(counts: Counts[Group]) -> Histograms:

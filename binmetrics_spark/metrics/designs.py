@@ -14,7 +14,7 @@ from binmetrics_spark.metrics.registry import Metric
 
 def with_designs(m: MetricInput, metrics: Sequence[Metric], for_drift: bool = False) -> MetricInput:
     """They go among the sums, and take the place of the buckets, which take more room."""
-    if not (m.heads.unit or m.heads.propensity):
+    if not m.heads.has_designs:
         return m
 
     def designs_of(part: MetricInput) -> dict[str, Floats]:

@@ -79,14 +79,14 @@ def absence(criterion: str, plan: Plan) -> str | None:
     return None
 
 
-def measure(m: MetricInput, has_scores: bool) -> dict[str, Measured]:
+def measure(m: MetricInput, may_be_calibrated: bool) -> dict[str, Measured]:
     shares = {"flagged_rate": confusion_share(predicted_positive_rate, m.as_logged, flagged_with_squares(m))}
     shares |= {formula.__name__: confusion_share(formula, m) for formula in (recall, fpr, precision)}
     found = {
         name: Measured(*np.broadcast_arrays(share.value, share.rows, *share, *m.design(name)))
         for name, share in shares.items()
     }
-    if has_scores:
+    if may_be_calibrated:
         mean_score = np.where(m.are_probabilities, ratio(expected_positives(m), m.labelled_weight), np.nan)
         # A group is not small for lacking the positives that its scores predict. Its ratio is infinite.
         size = np.fmax(shares["recall"].rows[:, 0], shares["fpr"].rows[:, 0] * mean_score)

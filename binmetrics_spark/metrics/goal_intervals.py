@@ -75,7 +75,7 @@ def _at(m: MetricInput, threshold: Floats, point: Confusion) -> MetricInput:
 def _critical(m: MetricInput, goal: Goal) -> Floats:
     """Buckets are too coarse to find the point again, so it takes the design effect of metrics like it."""
     confidence, groups = m.measuring.confidence, len(m.counts)
-    if not (m.heads.unit or m.heads.propensity):
+    if not m.heads.has_designs:
         return np.full((groups, 1), critical_z(confidence))
     alike = [METRICS[name] for name in _ALIKE.get(goal.name, ("roc_auc",))]
     values = np.column_stack([metric.value(m) for metric in alike])

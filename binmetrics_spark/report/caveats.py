@@ -13,7 +13,7 @@ from binmetrics_spark.metrics.jackknife import OF_UNLABELLED_TOO
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.text import visible
 from binmetrics_spark.report.view import Row, View
-from binmetrics_spark.settings import SCANS
+from binmetrics_spark.settings import FIELDS, SCANS
 
 _TABLE_WITH_PERIODS = {"compare": "comparison", "monitor": "drift"}
 _FINAL_WITHOUT_LABELS = (*OF_UNLABELLED_TOO, "rows", "score_psi")
@@ -60,7 +60,8 @@ def caveat_of(view: View, job: str) -> Caveat:
     if agrees := _agrees(view, job):
         return Caveat()
     own, evaluated = view.settings_of(job), view.settings_of("evaluate")
-    if differing := [f"`{name}`" for name in _CHOOSE_ROWS if getattr(own, name) != getattr(evaluated, name)]:
+    shared = [name for name in _CHOOSE_ROWS if job in FIELDS[name].metadata["jobs"]]
+    if differing := [f"`{name}`" for name in shared if getattr(own, name) != getattr(evaluated, name)]:
         prefix = f"With another {' and '.join(differing)} than the evaluation: "
         # A search is often narrowed on purpose, and none of its figures stands beside the evaluation's.
         return Caveat(prefix, _DISAGREE.format(f"differ in {some(differing)}") if job == "compare" else "")

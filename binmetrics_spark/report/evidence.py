@@ -51,7 +51,7 @@ def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
     for row in view.rows("calibration", grain=ALL, segment=empty):
         balances[row["model"]][row["segment"]]["expected"] += row["count"] * (row["mean_score"] or 0)
     for row in view.rows(
-        "metrics", grain=ALL, metric="positive_rate", segment=empty if view.heads.unit else ()
+        "metrics", grain=ALL, metric="positive_rate", segment=empty if view.heads.has_designs else ()
     ):
         balances[row["model"]][row["segment"]]["rate"] = row
 
@@ -149,13 +149,13 @@ def _of_calibration(
     for row in (row for row in rows if row["n_rows"] is not None):  # format version 1 has no interval either
         balance = balances[row["segment"]]
         rate, value = balance["positive_rate"], row["value"]
-        measured = balance.get("rate", row)  # the row whose interval shows the noise
-        if view.heads.unit and measured["ci_upper"] is None:
+        measured = balance.get("rate", row) if rate == 0 else row  # the row whose interval shows the noise
+        if view.heads.has_designs and measured["ci_upper"] is None:
             continue
         if rate == 0 and balance["expected"] > 0:
             value, mean_score = math.inf, balance["expected"] / balance["negative_weight"]
             size = balance["negative_weight"] / _positive_weight(view, balance, balances[ALL])
-            if view.heads.unit:  # Wilson's formula for a rate of 0, backwards
+            if view.heads.has_designs:  # Wilson's formula for a rate of 0, backwards
                 size = min(size, _critical(view, measured) ** 2 * (1 / measured["ci_upper"] - 1))
         elif value is not None:
             mean_score, size = value * rate, _effective_rows(view, row, rate)

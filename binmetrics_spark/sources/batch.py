@@ -90,10 +90,6 @@ class Batch:
         }
         return replace(self, columns=columns, file=self.file.take(rows), partition=self.partition.take(rows))
 
-    def emptied(self) -> "Batch":
-        """It still tells of blank columns and dropped rows."""
-        return self.take(np.empty(0, np.int64)).pruned()
-
     def split(self, by: Categorical[T]) -> Iterator[tuple[T, "Batch"]]:
         """Each value with its rows."""
         if len(by.values) == 1:

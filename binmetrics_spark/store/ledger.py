@@ -44,7 +44,7 @@ _SCHEMA = pa.schema(
         "labels": pa.struct(
             {"numeric": FLAG, "oldest": WHOLE, "as_of": WHOLE, "closed_through": WHOLE}
             | dict.fromkeys(("counted", "placed"), pa.uint64())
-            | {"first_step": WHOLE}
+            | {"first_step": WHOLE, "joined": pa.uint64()}
         ),
     }
 )
@@ -84,6 +84,8 @@ class LabelStamp(NamedTuple):
     counted: int  # the checksum of the labels that shape its counts
     placed: int  # and of those that shape its labels by age
     first_step: int | None = None  # before it, rows were left unlabelled
+    # The checksum of the late labels too. None once those have changed, since they cause no new join.
+    joined: int | None = None
 
 
 class WrittenStateFile(NamedTuple):

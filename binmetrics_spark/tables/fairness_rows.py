@@ -45,7 +45,8 @@ def protected_groups(inputs: MetricInput, segmenting: Segmenting) -> list[Protec
     if not (rows := [row for row, key in enumerate(keys) if tuple(segment_values(key.segment)) in wanted]):
         return []
     inputs = replace(inputs, counts=inputs.counts.take(np.array(rows)))
-    metrics, provisional = measure(inputs, inputs.heads.has_scores(keys[0].model)), is_provisional(inputs)
+    may_be_calibrated = inputs.heads.has_scores(keys[0].model) and not inputs.heads.lower_is_positive
+    metrics, provisional = measure(inputs, may_be_calibrated), is_provisional(inputs)
     return [
         ProtectedGroup(
             group,

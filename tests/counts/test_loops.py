@@ -249,6 +249,7 @@ def test_a_large_input_is_counted_by_numba_and_runs_says_so(engine, job, tmp_pat
     ("install", "kernel"),
     [("read-only", "numba"), ("zipped", "numba"), ("without numba", "numpy"), ("switched off", "numpy")],
 )
+@pytest.mark.slow
 def test_every_kind_of_install_counts(install, kernel, tmp_path):
     package = tmp_path / "lib/binmetrics_spark"
     shutil.copytree(ROOT / "binmetrics_spark", package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -36,6 +36,7 @@ def test_a_shards_bodies_meet_in_one_task_in_the_order_of_their_senders(running)
     assert collected["nothing"] == []
 
 
+@pytest.mark.slow
 def test_long_bodies_arrive_whole(running):
     def body(seed):
         return np.random.default_rng(seed).bytes(seed * 5_000_000)

@@ -175,6 +175,7 @@ def broken_log():
 
 
 @pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.slow
 def test_with_other_settings(broken_log, kind):
     change, settings = SETTINGS[kind]
     found = incidents(change(broken_log, np.random.default_rng(0)), **settings)

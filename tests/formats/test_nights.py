@@ -39,6 +39,7 @@ def with_device(rows):
 
 
 @pytest.mark.parametrize("partition_by", ["day", pytest.param(None, id="flat")])
+@pytest.mark.slow
 def test_ten_nights_of_a_delta_table(tmp_path, partition_by):
     ten_nights_of_delta(tmp_path, "local", partition_by)
 

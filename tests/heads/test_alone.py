@@ -45,6 +45,7 @@ def test_several_labels(mode):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("score", ["probability", [f"p_{name}" for name in CLASSES]])
+@pytest.mark.slow
 def test_classes(score, mode):
     rows, decided = by_day(posts(500, seed) for seed in range(3)), "model_column" not in mode
     mode = SLICED | mode | ({"prediction": "decision"} if decided else {})

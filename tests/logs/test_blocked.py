@@ -14,6 +14,7 @@ from tests.labels.chargebacks import arrow, day
 from tests.logs.blocked import BLOCKED, WEIGHTED, payments, values_of
 from tests.logs.scored import write_log
 from tests.support.files import assert_same_tables, row_of, rows_of, run_of
+from tests.support.jobs import settings_of
 
 ROWS = payments(30_000, 0.2, days=3)
 ALLOWED = ROWS[ROWS.status == "allowed"]
@@ -208,10 +209,29 @@ def test_the_summary_and_checks_say_which_rows_they_describe(tmp_path, capsys):
     assert "allowed rows only" in next(line for line in printed.splitlines() if line.startswith("failed:"))
 
 
+def test_every_job_and_the_report_take_segments_without_an_interval(tmp_path):
+    rows = ROWS.assign(shop=ROWS.id % 3, user=ROWS.id // 7)
+    rows.loc[(rows.shop == 0) & (rows.propensity < 1), "status"] = "blocked"
+    settings = WEIGHTED | {"protected": "shop", "period": "day", "unit": "user", "output": tmp_path}
+    for more in ({"lower_is_positive": True}, {}):
+        result = bm.evaluate(rows, **settings | more)
+        gap = row_of(result, "fairness", metric="equal_opportunity_difference")
+        assert (gap["ci_lower"], gap["note"]) == (
+            None,
+            "no interval: in a range of scores, nothing was let through",
+        )
+    bm.monitor(tmp_path, engine="local")
+    bm.load(tmp_path).report(tmp_path / "report.html")
+    assert "of the rows were blocked" in (tmp_path / "report.html").read_text()
+
+
 def test_a_comparison_says_so_too_and_needs_enough_rows_let_through():
     def auc_of(rows, settings):
-        settings = {name: value for name, value in settings.items() if name != "curve_points"}
-        return row_of(bm.compare(rows, score=["score", "other"], **settings), "comparison", metric="roc_auc")
+        return row_of(
+            bm.compare(rows, score=["score", "other"], **settings_of("compare", settings)),
+            "comparison",
+            metric="roc_auc",
+        )
 
     assert auc_of(ROWS, BLOCKED)["note"] == "allowed rows only"
     weighted = auc_of(ROWS, WEIGHTED)
@@ -258,20 +278,17 @@ def test_500_logs_are_covered_bounded_and_when_large_unbiased(let_through, rows)
         logs = [payments(rows, let_through, seed).assign(log=seed) for seed in seeds.tolist()]
         result = bm.evaluate(pd.concat(logs), segment="log", tolerance=1, **WEIGHTED)
         for seed, log in zip(seeds, logs, strict=True):
-            own, is_flagged = metrics_of(result, segment=f"log={seed}"), log.score >= 0.1
-            found += own.values()
-            hidden = {"precision": log.truth[is_flagged].mean(), "recall": is_flagged[log.truth == 1].mean()}
-            assert all(own[name]["value_min"] <= hidden[name] <= own[name]["value_max"] for name in hidden)
-    for name, truth in true_values().items():
-        of_metric = pd.DataFrame(row for row in found if row["metric"] == name)
-        given, bias = of_metric.dropna(subset="ci_lower"), of_metric.value.mean() - truth
+            own, hidden = metrics_of(result, segment=f"log={seed}"), values_of(log.truth, log.score)
+            found += [own[name] | {"hidden": value} for name, value in hidden.items()]
+    for name, own in pd.DataFrame(found).groupby("metric"):
+        given, errors, truth = own.dropna(subset="ci_lower"), own.value - own.hidden, true_values()[name]
         covered = ((given.ci_lower <= truth) & (truth <= given.ci_upper)).mean()
-        print(
-            f"{name}: bias {bias:+.4f}, deviation {of_metric.value.std():.4f}, {covered:.1%} of {len(given)}"
-        )
+        print(f"{name}: bias {errors.mean():+.4f} ({errors.sem():.4f}), {covered:.1%} of {len(given)}")
         assert covered >= 0.92
+        if name in ("precision", "recall"):
+            assert own.hidden.between(own.value_min, own.value_max).all()
         if name in ("roc_auc", "precision", "recall") and rows == 400_000:
-            assert abs(bias) < 3 * of_metric.value.sem()
+            assert abs(errors.mean()) < 3 * errors.sem()
 
 
 @pytest.mark.simulation
@@ -284,10 +301,23 @@ def test_lowering_the_threshold_seldom_opens_an_incident_and_twice_the_fraud_doe
 
 
 @pytest.mark.simulation
+def test_blocking_makes_no_weak_spot():
+    found = 0
+    for seed in range(40):
+        rows, random = payments(100_000, 0.05, seed), np.random.default_rng([seed, 1])
+        labels = np.where(rows.status == "blocked", np.nan, random.random(len(rows)) < rows.score)
+        rows = rows.assign(label=labels, shop=random.choice([*"abcdefgh"], len(rows)))
+        result = bm.diagnose(rows, feature=["shop", "amount"], **settings_of("diagnose", WEIGHTED))
+        found += bool(len(result.to_arrow("weak_spots")))
+    print(f"{found} of 40")
+    assert found <= 3
+
+
+@pytest.mark.simulation
 @pytest.mark.parametrize("let_through", [0.2, 0.1, 0.05])
 def test_equal_models_are_seldom_told_apart(let_through):
     logs = pd.concat(payments(50_000, let_through, seed).assign(log=seed) for seed in range(400))
-    settings = {name: value for name, value in WEIGHTED.items() if name != "curve_points"}
+    settings = settings_of("compare", WEIGHTED)
     rows = bm.compare(logs, score=["score", "other"], segment="log", **settings).to_pandas("comparison")
     tested = rows.query("segment != 'all' and metric in ('roc_auc', 'log_loss', 'brier')").dropna(
         subset="p_value"

@@ -142,6 +142,16 @@ def test_copies_in_other_partitions_are_followed_as_files_come_and_go(tmp_path):
         assert run_of(result)["rows_duplicate"] == present.duplicated("id").sum()
 
 
+def test_a_partition_that_gains_a_new_day_still_has_the_first_copies_of_another(tmp_path):
+    write(tmp_path / "log/batch=1/a.parquet", arrow(ROWS[:200]))
+    write(tmp_path / "log/batch=2/a.parquet", arrow(ROWS[:50]))
+    bm.evaluate(tmp_path / "log", output=tmp_path / "out", **ONCE)
+    write(tmp_path / "log/batch=1/b.parquet", arrow(ROWS[200:]))
+    assert_same_tables(
+        bm.evaluate(tmp_path / "log", output=tmp_path / "out", **ONCE), bm.evaluate(ROWS, **PLAIN)
+    )
+
+
 def test_a_new_day_in_one_flat_folder_is_read_alone(tmp_path):
     for index, (name, rows) in enumerate(ROWS.groupby("day")):
         write(tmp_path / f"log/{name}.parquet", arrow(rows))

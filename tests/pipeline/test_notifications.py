@@ -98,6 +98,7 @@ class Nights:
         return bm.monitor(self.output, notify=urls, keep_runs=1)
 
 
+@pytest.mark.slow
 def test_thirty_nights_send_two_messages_for_one_incident_although_the_server_was_down(
     tmp_path, hooks, caplog
 ):

@@ -80,6 +80,7 @@ def plain(tmp_path_factory):
 
 @seeded(30)
 @given(options=st.lists(parquet_options(), min_size=1, max_size=2))
+@pytest.mark.slow
 def test_any_parquet_options_give_one_result(plain, tmp_path_factory, options):
     folder, rows = tmp_path_factory.mktemp("options"), len(TABLE) // len(options)
     for index, its_options in enumerate(options):

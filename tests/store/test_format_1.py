@@ -151,6 +151,7 @@ def test_its_history_needs_no_flag_and_takes_a_new_threshold(continued):
     assert_same_tables(continued(**change), continued("seen", output="expected", **change))
 
 
+@pytest.mark.slow
 def test_its_catalog_tables_gain_the_new_columns(spark, tmp_path):
     output = shutil.copytree(FIXTURE / "out", tmp_path / "out")
     spark.sql("CREATE DATABASE released")

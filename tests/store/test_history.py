@@ -247,6 +247,7 @@ def test_a_new_segment_and_model_cover_the_days_in_the_input(expired):
     ],
     ids=lambda change: next(iter(change)),
 )
+@pytest.mark.slow
 def test_history_of_other_settings_is_set_aside_and_comes_back(expired, change):
     result = expired.run(**change)
     assert_same_tables(result, bm.evaluate(expired.read(), period="day", **change))

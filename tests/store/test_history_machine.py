@@ -162,8 +162,8 @@ class Nights(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(
     ("examples", "kills"),
-    [(12, 1), pytest.param(200, 3, marks=pytest.mark.exhaustive)],
-    ids=["short", "long"],
+    [(4, 1), pytest.param(12, 1, marks=pytest.mark.slow), pytest.param(200, 3, marks=pytest.mark.exhaustive)],
+    ids=["short", "medium", "long"],
 )
 def test_the_results_hold_the_archive(tmp_path_factory, examples, kills):
     run_state_machine_as_test(

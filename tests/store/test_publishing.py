@@ -30,6 +30,7 @@ def test_other_peoples_tables_are_left_alone(spark, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_output_whose_path_spark_redacts(spark, tmp_path):
     source = write(tmp_path / "f.parquet", predictions(30))
     for _ in range(2):
