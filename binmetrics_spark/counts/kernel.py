@@ -21,9 +21,9 @@ Its unlabelled bins are as logged, and have `hidden_negatives`. With `propensity
 their sums as logged.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from types import ModuleType
 from typing import Any
 
@@ -245,33 +245,37 @@ def _bin_scores(
     scores, cells, bins = model.scores, len(keys), plan.measuring.bins
     assert scores is not None
 
-    def items_of(chosen: Selection, are_labelled: bool = True) -> Items:
+    def items_of(chosen: Selection, sums_of: Callable[..., dict[str, Any]]) -> Items:
         own, is_positive = scores[chosen], model.status[chosen] == Status.POSITIVE.value
-        sums_with, of_rows = (
-            partial(bin_sums, corrected(own, plan.heads), is_positive),
-            weights and weights.take(chosen),
-        )
-        sums = sums_with(of_rows if are_labelled else of_rows and of_rows.as_logged)
-        if of_rows and of_rows.is_hidden is not None and not are_labelled:
-            sums["hidden_negatives"] = of_rows.as_logged.values * of_rows.is_hidden
-        elif of_rows and plan.heads.propensity:
-            sums |= {
-                LOGGED + name: each for name, each in sums_with(of_rows.logged).items() if name != "rows"
-            }
+        sums = sums_of(corrected(own, plan.heads), is_positive, weights and weights.take(chosen))
         return Items(cell[chosen], own, own, sums)
 
+    of_labelled = _bin_sums_twice if plan.heads.propensity else bin_sums
     labelled = unlabelled = Histograms.empty(cells)
     known = sizes[:, : Status.UNLABELLED].sum(axis=1)
     left = grid.add(keys, known, cell, model, corrected(scores, plan.heads), weights) if grid else None
     if left is None:
-        labelled = build_histograms(items_of(_labelled(model)), cells, bins, known)
+        labelled = build_histograms(items_of(_labelled(model), of_labelled), cells, bins, known)
     elif len(left):
-        labelled = build_histograms(items_of(left), cells, bins)
+        labelled = build_histograms(items_of(left, of_labelled), cells, bins)
     if sizes[:, Status.UNLABELLED].any():
-        unlabelled = build_histograms(
-            items_of(rows_where(model.status == Status.UNLABELLED), False), cells, bins
-        )
+        chosen = rows_where(model.status == Status.UNLABELLED)
+        unlabelled = build_histograms(items_of(chosen, _unlabelled_bin_sums), cells, bins)
     return labelled, unlabelled
+
+
+def _bin_sums_twice(scores: Floats, is_positive: Bools, weights: Weights) -> dict[str, Any]:
+    logged = bin_sums(scores, is_positive, weights.logged)
+    return bin_sums(scores, is_positive, weights) | {
+        LOGGED + name: logged[name] for name in logged if name != "rows"
+    }
+
+
+def _unlabelled_bin_sums(scores: Floats, is_positive: Bools, weights: Weights | None) -> dict[str, Any]:
+    sums = bin_sums(scores, is_positive, weights and weights.as_logged)
+    if weights and weights.is_hidden is not None:
+        sums["hidden_negatives"] = sums["negatives"] * weights.is_hidden
+    return sums
 
 
 def _sum_rows(
@@ -308,10 +312,8 @@ def _sum_blocked(
     let_through = np.flatnonzero(weights.values > logged.values)
     own = weights.take(let_through)
     extra = own.values - own.as_logged.values
-    of_all, of_extra = (
-        counted(slice(None), logged),
-        counted(let_through, Weights(extra, own.squares * extra / own.values)),
-    )
+    of_all = counted(slice(None), logged)
+    of_extra = counted(let_through, Weights(extra, own.squares * extra / own.values))
     return {
         **{LOGGED + name: of_all[name] for name in ("weights", "squares")},
         "hidden_weights": counted(hidden, logged.take(hidden))["weights"],

@@ -38,9 +38,11 @@ class Flaw(IntEnum):
 
 
 def traffic_extremes(m: MetricInput) -> list[MetricInput]:
-    """At each threshold, with the flagged blocked rows all in one class, and the passed ones all in one."""
+    """At each threshold, with the flagged rows that lack a label all in one class, and the passed in one."""
     known = Confusion.at_thresholds(m.counts.sums["logged_weights"])
-    flagged, passed = split_at_thresholds(m.counts.sums["hidden_weights"].sum(axis=1))
+    # With `positives_only`, the figures are those of the closed periods.
+    unknown = m.counts.sums["hidden_weights" if m.heads.positives_only else "logged_weights"]
+    flagged, passed = split_at_thresholds(unknown[:, Status.UNLABELLED])
     return [
         m.with_confusion(
             Confusion(

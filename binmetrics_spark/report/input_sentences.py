@@ -18,9 +18,10 @@ def input_sentences(
 ) -> Iterator[tuple[Literal["labels", "blocked", "filtered", "duplicates"], str]]:
     """Of several jobs, only the first tells of what they have in common."""
     run, settings = view.runs[job], view.settings_of(job)
-    if is_first and job != "monitor" and (run.get("labels_matched") is not None or run.get("as_of")):
-        yield "labels", " ".join(filter(None, [_matches(view, job), _finality(view, job)]))
-    if is_first and run.get("blocked_share"):
+    has_joined = job != "monitor" and (run.get("labels_matched") is not None or run.get("as_of"))
+    if is_first and has_joined and (sentences := f"{_matches(view, job)} {_finality(view, job)}".strip()):
+        yield "labels", sentences
+    if is_first and run.get("blocked_share") is not None:
         yield "blocked", " ".join(_blocked(view, job))
     if run.get("rows_filtered") is not None:
         condition = textwrap.shorten(settings.where or "", _MOST_CHARACTERS)
@@ -57,6 +58,9 @@ def _finality(view: View, job: str) -> str:
 
 
 def _blocked(view: View, job: str) -> Iterator[str]:
+    if not view.runs[job]["blocked_share"]:
+        yield "No row meets the condition `blocked`."
+        return
     has_propensity = bool(view.settings_of(job).propensity)
     yield f"{percent(view.runs[job]['blocked_share'])} of the rows were blocked, and can get no label."
     if has_propensity:

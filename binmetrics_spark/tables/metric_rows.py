@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -130,9 +129,11 @@ def _with_blocked_shares(
     shares = ratio(sums["blocked_rows"], sums["rows"][:, :FIRST_INVALID].sum(axis=1))
     of_labels = np.flatnonzero([column.metric.name not in OF_UNLABELLED_TOO for column in columns])
     for cause, applies in blocking_notes_of(inputs).items():
-        for row, at in product(np.flatnonzero(applies), of_labels):
-            parts = filter(None, [earlier[codes[row, at]], f"{cause} ({percent(shares[row])} blocked)"])
-            codes[row, at] = notes.setdefault("; ".join(parts), len(notes))
+        for row in np.flatnonzero(applies):
+            added = f"{cause} ({percent(shares[row])} blocked)"
+            before, place = np.unique(codes[row, of_labels], return_inverse=True)
+            joined = ("; ".join(filter(None, [earlier[code], added])) for code in before)
+            codes[row, of_labels] = np.array([notes.setdefault(note, len(notes)) for note in joined])[place]
     return codes
 
 
@@ -174,9 +175,8 @@ def _bounds_among(metric: Metric, inputs: MetricInput, extremes: list[MetricInpu
 
 def _traffic_bounds(metric: Metric, inputs: MetricInput) -> Floats:
     """They hold even where the allowed rows leave the value undefined."""
-    sums = inputs.counts.sums
     is_unknown = inputs.counts.sum("unsure", FIRST_INVALID, inputs.heads.most_thresholds, 2).any(axis=(1, 3))
-    is_unknown |= (metric.needs == "amount") & (sums["blocked_rows"][:, None] > 0)
+    is_unknown |= (metric.needs == "amount") & inputs.counts.sums["rows"][:, [Status.UNLABELLED]].astype(bool)
     return np.where(is_unknown, np.nan, _bounds_among(metric, inputs, inputs.once(traffic_extremes)))
 
 

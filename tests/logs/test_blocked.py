@@ -87,6 +87,7 @@ def test_the_compiled_loops_and_spark_give_the_same_tables(tmp_path, monkeypatch
 @pytest.mark.parametrize("threshold", [0.05, 0.15, 0.3])
 def test_bounds_hold_however_the_blocked_rows_are_labelled(threshold):
     rows, random = payments(4000, 0), np.random.default_rng(0)
+    rows.loc[:40, "label"] = np.nan  # still to come
     found = metrics_of(bm.evaluate(rows, **BLOCKED | {"threshold": threshold}))
     hidden = [rows.truth, 0, 1, 1 * (rows.score >= threshold), 1 * (rows.score < threshold)]
     hidden += [pd.Series(1 * (random.random(len(rows)) < share)) for share in (0.2, 0.8)]
@@ -248,14 +249,15 @@ def test_a_comparison_says_so_too_and_needs_enough_rows_let_through():
     )
 
 
-def incidents_of(seed, settings, let_through=0.1, rows=20_000, later_risk=-5.5, later_blocks_at=0.02):
-    """The blocking threshold falls after 30 days."""
-    before = payments(30 * rows, let_through, [seed, 0], days=30)
-    after = payments(6 * rows, let_through, [seed, 1], later_blocks_at, 6, 30, later_risk)
-    log = arrow(pd.concat([before, after]).astype({"day": str}))
-    return bm.monitor(
-        bm.evaluate(log, period="day", bins=256, tolerance=1, **settings), engine="local"
-    ).to_pandas("incidents")
+def incidents_of(seed, settings, let_through=0.1, later_risk=-5.5):
+    """The blocking threshold falls from 0.15 to 0.02 after 30 days of 20,000 rows."""
+    before = payments(600_000, let_through, [seed, 0], days=30)
+    log = pd.concat([before, payments(160_000, let_through, [seed, 1], 0.02, 8, 30, later_risk)])
+    log = log.assign(id=np.arange(len(log))).astype({"day": str})
+    if "label_window" in settings:
+        settings = settings | {"labels": chargebacks_of(log, 37), "as_of": day(37)}
+    evaluated = bm.evaluate(arrow(log), period="day", bins=256, tolerance=1, **settings)
+    return bm.monitor(evaluated, engine="local").to_pandas("incidents")
 
 
 def test_a_lower_blocking_threshold_is_no_incident_with_propensity():
@@ -293,11 +295,13 @@ def test_500_logs_are_covered_bounded_and_when_large_unbiased(let_through, rows)
 
 @pytest.mark.simulation
 @pytest.mark.parametrize("let_through", [0.2, 0.05, 0.01])
-def test_lowering_the_threshold_seldom_opens_an_incident_and_twice_the_fraud_does(let_through):
-    false = sum(not incidents_of(seed, WEIGHTED, let_through).empty for seed in range(50))
-    real = sum(not incidents_of(seed, WEIGHTED, let_through, later_risk=-4.7).empty for seed in range(10))
-    print(f"{false} of 50 false, {real} of 10 real")
-    assert (false <= 2, real) == (True, 10)
+@pytest.mark.parametrize("settings", [WEIGHTED, WEIGHTED | CHARGEBACKS], ids=["labels", "chargebacks"])
+def test_lowering_the_threshold_seldom_opens_an_incident_and_twice_the_fraud_does(let_through, settings):
+    false = sum(not incidents_of(seed, settings, let_through).empty for seed in range(30))
+    real = sum(not incidents_of(seed, settings, let_through, later_risk=-4.7).empty for seed in range(5))
+    print(f"{false} of 30 false, {real} of 5 real")
+    assert false <= 1
+    assert real == 5
 
 
 @pytest.mark.simulation
