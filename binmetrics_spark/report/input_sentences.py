@@ -11,6 +11,7 @@ from binmetrics_spark.report.view import View
 from binmetrics_spark.spelling import percent
 
 _MOST_CHARACTERS = 200  # of a condition
+_MOST_MODELS = 3
 
 
 def input_sentences(
@@ -67,7 +68,7 @@ def _blocked(view: View, job: str) -> Iterator[str]:
         yield "Rows that were let through by chance stand for them."
     else:
         yield "So metrics of labels describe only the allowed rows."
-    for model in view.models if job == "evaluate" else ():
+    for model in view.models[:_MOST_MODELS] if job == "evaluate" else ():
         precision, recall = rows = [view.metric(model, name) or {} for name in ("precision", "recall")]
         if None in (precision.get("value_min"), recall.get("value_min")):
             continue

@@ -12,7 +12,7 @@ WEIGHTED = BLOCKED | {"propensity": "propensity"}
 
 
 def payments(rows, let_through, seed=0, blocks_at=0.15, days=1, first_day=0, risk=-5.5):
-    """About 1.3% are fraud, and 1.5% would be blocked. `truth` is the label that blocking hides."""
+    """About 1.5% are fraud, and 1.5% would be blocked. `truth` is the label that blocking hides."""
     random = np.random.default_rng(seed)
     z = random.normal(risk, 1.7, rows)
     truth, score = (random.random(rows) < expit(z)).astype(int), expit(random.normal(z, 0.4))

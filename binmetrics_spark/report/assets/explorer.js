@@ -56,7 +56,7 @@ function presetButton({ title, step, note }, view) {
 function showStep({ charts, isLogFpr, threshold, data }) {
   const points = charts.explorer;
   const step = Number(byId("threshold").value);
-  if (points) showCaveats(charts, step, threshold, data.isWeighted);
+  if (points) showCaveats(charts, step, threshold, data);
   if (points) showNumbers(points, step);
   plotDistribution(charts.distribution, points?.position[step]);
 
@@ -78,10 +78,11 @@ function showNumbers(points, step) {
   }
 }
 
-function showCaveats({ explorer: { threshold, unlabelled }, isProvisional }, step, wanted, isWeighted) {
+function showCaveats({ explorer: { threshold, unlabelled }, isProvisional }, step, wanted, { isWeighted, hasBlocked }) {
   const flagged = unlabelled && formatRange(formatCount, unlabelled.fewest[step], unlabelled.most[step]);
   const size = unlabelled && formatCount(unlabelled.all);
-  const rows = isWeighted ? `unlabelled rows with a weight of ${size}` : `${size} unlabelled ${size === "1" ? "row" : "rows"}`;
+  const kind = hasBlocked ? "blocked or unlabelled" : "unlabelled";
+  const rows = isWeighted ? `${kind} rows with a weight of ${size}` : `${size} ${kind} ${size === "1" ? "row" : "rows"}`;
   say(
     byId("threshold-caveats"),
     Number(threshold[step]) !== Number(wanted) && threshold[step] !== wanted && `This is the nearest step here to your threshold, ${wanted}.`,

@@ -73,6 +73,7 @@ def chart_data(view: View, by_priority: Sequence[str], places: Sequence[Place]) 
         "thresholds": [all_digits(view.threshold_of(model)) for model in view.models],
         "confidence": view.level,
         "isWeighted": view.heads.is_weighted,
+        "hasBlocked": bool(view.heads.blocked),
         "olderMonitor": caveat_of(view, "monitor").prefix,
         "arrivals": arrival_chart(view),
         "grains": [
