@@ -1,6 +1,7 @@
 """The buckets in stored counts, and what the monitor and the diagnosis make of units."""
 
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -155,6 +156,13 @@ def test_a_diagnosis_of_too_few_units_is_refused_and_not_called_ok():
 @pytest.mark.simulation
 @pytest.mark.parametrize("users", [300, 3000, 20_000])
 def test_right_scores_of_repeated_users_seldom_get_a_weak_spot(users):
-    shares = {unit: np.mean([bool(spots(seed, users, unit)) for seed in range(200)]) for unit in ("", "user")}
-    print(f"samples with a false weak spot: {shares}")
-    assert shares["user"] <= 0.05
+    found = {"": [], "user": []}
+    for unit, seed in product(found, range(200)):
+        try:
+            found[unit].append(bool(spots(seed, users, unit)))
+        except bm.InputError as refusal:
+            if "too few values" not in str(refusal):
+                raise
+    print({unit: f"a false weak spot in {sum(own)} of {len(own)} searched" for unit, own in found.items()})
+    assert len(found["user"]) >= 150
+    assert np.mean(found["user"]) <= 0.05
