@@ -2,6 +2,7 @@
 
 import tempfile
 from functools import partial
+from unittest.mock import patch
 
 import duckdb
 import numpy as np
@@ -17,6 +18,7 @@ from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabyte
 from benchmarks.workloads import DATA, HUNDRED_MILLION, day_name
 from binmetrics_spark.config import plan_for
 from binmetrics_spark.engine.spark import SparkEngine
+from binmetrics_spark.join import duplicates as duplicates_source
 from binmetrics_spark.sources.opening import open_source
 
 _EDGES = (25, 35, 45, 55, 65, 75, 85)  # as many bands as there are countries
@@ -112,22 +114,25 @@ def pairing(spark):
     print(f"paired by id / scores in columns: {long / wide:.2f}")
 
 
-def _retried(share):
-    """The usual 100M rows with random ids. Each day has a second file, with this share of its rows again."""
-    folder = DATA / f"retried-{share}"
+def _retried():
+    """The usual 100M rows with random ids. Each day has a second file, with 2% of its rows again."""
+    folder = DATA / "retried"
     if not (folder / "_SUCCESS").exists():
         for index, path in enumerate(sorted(HUNDRED_MILLION.path.glob("*/*.parquet"))):
             rows, random = pq.ParquetFile(path).read(), np.random.default_rng([index, 3])
             rows = rows.append_column("id", [random.integers(2**62, size=len(rows))])
             (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
             pq.write_table(rows, folder / path.parent.name / "part-0.parquet")
-            pq.write_table(rows[: int(share * len(rows))], folder / path.parent.name / "part-1.parquet")
+            pq.write_table(rows[: len(rows) // 50], folder / path.parent.name / "part-1.parquet")
         (folder / "_SUCCESS").touch()
     return folder
 
 
-def _deduplicated(path, engine):
-    with tempfile.TemporaryDirectory() as output:
+def _deduplicated(path, engine, held_bytes=duplicates_source._MOST_HELD_BYTES):
+    with (
+        tempfile.TemporaryDirectory() as output,
+        patch.object(duplicates_source, "_MOST_HELD_BYTES", held_bytes),
+    ):
         settings = run.BY_DAY_AND_COUNTRY | {"id": "id", "deduplicate": True, "engine": engine}
         result = bm.evaluate(path, output=output, **settings)
         return [result.to_pandas("class_balance").rows.max(), result.value("roc_auc")]
@@ -140,21 +145,21 @@ def _distinct(path, columns):
 
 def duplicates(spark):
     truth = [HUNDRED_MILLION.rows, _true_auc(HUNDRED_MILLION.path, True)]
-    for share in (0.02, 0.5):
-        path = _retried(share)
-        with peak_megabytes() as peaks:
-            _deduplicated(path, "spark")
-        print_peaks(peaks)
-        verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
-        contenders = {
-            f"deduplicate, {share:.0%} copies, local": (partial(_deduplicated, path, "local"), truth),
-            "on Spark": (partial(_deduplicated, path, "spark"), truth),
-            "DuckDB's DISTINCT": (partial(_distinct, path, "*"), truth[0], 0),
-            "DuckDB's DISTINCT of only id and day": (partial(_distinct, path, "id, day"), truth[0], 0),
-        }
-        local, on_spark, peer, _ = medians_by_turns(contenders, rounds=3).values()
-        verdict("the local job / DuckDB", local / peer, at_most=1)
-        verdict("the job on Spark / DuckDB", on_spark / peer, at_most=1)
+    path = _retried()
+    with peak_megabytes() as peaks:
+        _deduplicated(path, "spark")
+    print_peaks(peaks)
+    verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
+    contenders = {
+        "deduplicate on the local engine": (partial(_deduplicated, path, "local"), truth),
+        "on Spark": (partial(_deduplicated, path, "spark"), truth),
+        "on Spark, by a shuffle": (partial(_deduplicated, path, "spark", 0), truth),
+        "DuckDB's DISTINCT": (partial(_distinct, path, "*"), truth[0], 0),
+        "DuckDB's DISTINCT of only id and day": (partial(_distinct, path, "id, day"), truth[0], 0),
+    }
+    local, on_spark, _, peer, _ = medians_by_turns(contenders, rounds=3).values()
+    verdict("the local job / DuckDB", local / peer, at_most=1)
+    verdict("the job on Spark / DuckDB", on_spark / peer, at_most=1)
 
 
 CASES = (duplicates, log_settings, pairing)

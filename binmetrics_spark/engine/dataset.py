@@ -7,9 +7,11 @@ driver, and `Persist` stays with the engine. Their bodies travel pickled, on eve
 import math
 import pickle
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from binmetrics_spark.engine.session import DataFrame, SparkSession
@@ -73,6 +75,12 @@ class Dataset(Generic[T]):
         """One task for each share."""
         return Dataset(list(shares), max(len(shares), 1))
 
+    @staticmethod
+    def one_task_each(parts: "Sequence[Dataset[U]]") -> "Dataset[U]":
+        """Of datasets that were made by `of`, and pass through the same steps."""
+        shares = [[*chain(*part.origin)] for part in parts if isinstance(part.origin, list) and part.origin]
+        return replace(Dataset.of(shares), steps=max((part.steps for part in parts), key=len))
+
     def through(self, step: Callable[[Iterator[T]], Iterable[U]]) -> "Dataset[U]":
         return Dataset(self.origin, self.tasks, (*self.steps, step))
 
@@ -85,6 +93,17 @@ class Dataset(Generic[T]):
         `in_turn` deals consecutive shards out evenly, which hashing a few large ones does not.
         """
         return Dataset(Shuffled((self, *others), in_turn), tasks)
+
+    def shuffle_within_tasks(self) -> "Dataset[Shard]":
+        """For shards that only one task sends to. It holds them all in memory."""
+
+        def by_shard(sent: Iterator[Any]) -> Shards:
+            held = defaultdict(list)
+            for shard, body in sent:
+                held[shard].append(body)
+            return ((shard, iter(held.pop(shard))) for shard in sorted(held))
+
+        return self.through(by_shard)
 
     def after_each_stage(self, new_step: Callable[[], Step]) -> "Dataset[Any]":
         """The last stage asks first, so its step is the same however many come before it."""

@@ -1,16 +1,19 @@
 """A log in which retried writes left copies, as one that has each id, model and day once.
 
 A first pass counts the rows of each day. Then a day's rows meet in its own shards, by their id.
+Where each day has partitions of its own and fits a task's memory, no row needs to leave that task.
 """
 
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from binmetrics_spark.counts.aggregator import Aggregator
+from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.periods import day_of
 from binmetrics_spark.counts.scan_stats import DUPLICATE
@@ -26,6 +29,7 @@ from binmetrics_spark.sources.source import Source, WrappingSource, files_of
 from binmetrics_spark.store.ledger import Entry
 
 _BYTES_PER_VALUE = 12  # in a shuffle
+_MOST_HELD_BYTES = 384 << 20
 
 
 class DeduplicatedSource(WrappingSource):
@@ -48,9 +52,27 @@ class DeduplicatedSource(WrappingSource):
         ends = [0, *accumulate(math.ceil(rows[day] / size) for day in sorted(rows))]
         shards = dict(zip(sorted(rows), map(range, ends, ends[1:]), strict=True))
         copies = Copies(plan, frozenset(partitions), shards, size)
-        tasks = self._engine.tasks_for(rows.total() * len(plan.reading.columns) * _BYTES_PER_VALUE)
-        sent = self._inner.batches(read, plan, without).through(copies.send)
-        return sent.shuffle(tasks, in_turn=True).through(copies.without_copies)
+        nbytes = Counter({day: rows[day] * len(plan.reading.columns) * _BYTES_PER_VALUE for day in rows})
+        tasks, read_rows = (
+            self._engine.tasks_for(nbytes.total()),
+            partial(self._inner.batches, plan=plan, without=without),
+        )
+        fits_a_task = max(nbytes.values(), default=0) <= _MOST_HELD_BYTES
+        if not (self.reader == "arrow" and fits_a_task and all(len(days[name]) == 1 for name in read)):
+            return (
+                read_rows(read)
+                .through(copies.send)
+                .shuffle(tasks, in_turn=True)
+                .through(copies.without_copies)
+            )
+        of_day = defaultdict(list)
+        for name in read:
+            of_day[min(days[name])].append(name)
+        shares = bundles(sorted(of_day), nbytes.__getitem__, nbytes.total() / tasks)
+        whole_days = Dataset.one_task_each(
+            [read_rows([name for day in own for name in of_day[day]]) for own in shares]
+        )
+        return whole_days.through(copies.send).shuffle_within_tasks().through(copies.without_copies)
 
     def reusable(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
         """Not those whose days have other files than they had."""

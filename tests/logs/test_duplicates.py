@@ -115,11 +115,11 @@ def test_twenty_nights_with_retries_equal_the_clean_log_and_open_no_incident(tmp
     assert bm.monitor(tmp_path / "out", as_of=day(19), engine="local").to_pandas("incidents").empty
 
 
-def test_an_append_recounts_only_its_day(tmp_path):
+def test_an_append_recounts_only_its_day(tmp_path, engine):
     log = write_log(tmp_path / "log", ROWS)
     bm.evaluate(log, output=tmp_path / "out", **ONCE)
     shutil.copy(log / f"day={day(1)}/part-0.parquet", log / f"day={day(1)}/part-1.parquet")
-    result = bm.evaluate(log, output=tmp_path / "out", **ONCE)
+    result = bm.evaluate(log, output=tmp_path / "out", **ONCE | {"engine": engine})
     assert (run_of(result)["files_read"], run_of(result)["rows_duplicate"]) == (2, 200)
     assert_same_tables(result, bm.evaluate(ROWS, **PLAIN))
 
