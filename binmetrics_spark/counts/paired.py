@@ -42,7 +42,7 @@ def without_unscored(rows: Rows, names: Collection[str]) -> Rows:
 def paired(rows: Rows, heads: Heads, with_terms: bool) -> Rows:
     """Each side has the labelled rows that both scored; or all of its own, if they are unpaired."""
     baseline, *challengers = heads.scored_models
-    models = {}
+    models, is_needed = {}, _checks_propensity(rows, heads)
     for challenger in challengers:
         old, new = rows.models[baseline], rows.models[challenger]
         if challenger not in heads.unpaired:
@@ -50,7 +50,7 @@ def paired(rows: Rows, heads: Heads, with_terms: bool) -> Rows:
             terms = _terms(new, old, status == Status.POSITIVE, heads) if with_terms else {}
             old, new = replace(old, status=status), replace(new, status=status, baseline=old, terms=terms)
         for is_baseline, model in ((True, old), (False, new)):
-            is_needless = (model.status == Status.UNLABELLED.value) & ~_checks_propensity(rows, heads)
+            is_needless = (model.status == Status.UNLABELLED.value) & ~is_needed
             status = np.where(is_needless, np.int8(Status.IGNORED), model.status)
             models[Side(challenger, is_baseline).model] = replace(model, status=status)
     return replace(rows, models=models)

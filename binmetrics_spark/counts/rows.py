@@ -52,7 +52,7 @@ INVALID_REASONS = {
     Status.INFINITE_WEIGHT: "an infinite weight",
     Status.NAN_WEIGHT: "a weight that is NaN or not a number",
     Status.NULL_WEIGHT: "a NULL weight",
-    Status.BAD_PROPENSITY: "a propensity that is NULL or outside (0, 1], although not blocked",
+    Status.BAD_PROPENSITY: "a propensity that is NULL or outside (0, 1]",
 }
 
 

@@ -13,7 +13,7 @@ from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.labels import LabelRule, describe_values, validate_classes
 from binmetrics_spark.counts.nesting import evidence_of
-from binmetrics_spark.counts.periods import Calendar, build_calendar
+from binmetrics_spark.counts.periods import Calendar, build_calendar, day_of
 from binmetrics_spark.counts.restating import Gaps
 from binmetrics_spark.counts.rows import FIRST_INVALID, INVALID_REASONS, SEVERAL, Rows, Status
 from binmetrics_spark.errors import InputError, counted, quoted, warn
@@ -161,6 +161,14 @@ def rows_by_subject(stats: ScanStats, kind: str) -> Counter[str]:
     for key, count in stats.items():
         if key.kind == kind and key.subject is not None:
             rows[key.subject] += count.rows
+    return rows
+
+
+def rows_by_day(stats: ScanStats, *kinds: str) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for key, count in stats.items():
+        if key.kind in kinds:
+            rows[day_of(key.period)] += count.rows
     return rows
 
 

@@ -102,7 +102,7 @@ class Copies:
                 one, other = (_row(batches, rows[differing[0]]) for rows in (firsts, copies))
                 raise InputError(
                     f"the id {shown(self._ids(one)[0].as_py())} has rows of one day that disagree in score "
-                    f"or label, and so are no copies: {_described(one)}, and {_described(other)}. "
+                    f"or label, so they are not copies: {_described(one)}, and {_described(other)}. "
                     "Add the columns that tell such rows apart to --id, or leave one out with --where"
                 )
 

@@ -9,14 +9,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 
 from binmetrics_spark.counts.aggregator import Aggregator
 from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.periods import day_of
-from binmetrics_spark.counts.scan_stats import DUPLICATE
+from binmetrics_spark.counts.scan_stats import DUPLICATE, rows_by_day
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import counted, log
@@ -53,37 +53,30 @@ class DeduplicatedSource(WrappingSource):
         shards = dict(zip(sorted(rows), map(range, ends, ends[1:]), strict=True))
         copies = Copies(plan, frozenset(partitions), shards, size)
         nbytes = Counter({day: rows[day] * len(plan.reading.columns) * _BYTES_PER_VALUE for day in rows})
-        tasks, read_rows = (
-            self._engine.tasks_for(nbytes.total()),
-            partial(self._inner.batches, plan=plan, without=without),
-        )
+        tasks = self._engine.tasks_for(nbytes.total())
+        read_rows = partial(self._inner.batches, plan=plan, without=without)
         fits_a_task = max(nbytes.values(), default=0) <= _MOST_HELD_BYTES
-        if not (self.reader == "arrow" and fits_a_task and all(len(days[name]) == 1 for name in read)):
-            return (
-                read_rows(read)
-                .through(copies.send)
-                .shuffle(tasks, in_turn=True)
-                .through(copies.without_copies)
+        if self.reader == "arrow" and fits_a_task and all(len(days[name]) == 1 for name in read):
+            shares = self._whole_days(read, nbytes, tasks)
+            sent = (
+                Dataset.one_task_each([*map(read_rows, shares)]).through(copies.send).shuffle_within_tasks()
             )
-        of_day = defaultdict(list)
-        for name in read:
-            of_day[min(days[name])].append(name)
-        shares = bundles(sorted(of_day), nbytes.__getitem__, nbytes.total() / tasks)
-        whole_days = Dataset.one_task_each(
-            [read_rows([name for day in own for name in of_day[day]]) for own in shares]
-        )
-        return whole_days.through(copies.send).shuffle_within_tasks().through(copies.without_copies)
+        else:
+            sent = read_rows(read).through(copies.send).shuffle(tasks, in_turn=True)
+        return sent.through(copies.without_copies)
 
     def reusable(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
         """Not those whose days have other files than they had."""
         stamps = {name: {*entry.listing} for name, entry in stored.items()}
         old = {file for name in stored for file in self.partitions[name] if stamp_of(file) in stamps[name]}
-        new = self._rows_by_day([name for name in self.in_range if files_of(self, [name], old)], old)
-        before = {name: _stored_rows_by_day(entry) for name, entry in stored.items()}
+        new = self._scan_days([name for name in self.in_range if files_of(self, [name], old)], old)
+        before = {
+            name: rows_by_day(entry.stats, "label", "ignored", DUPLICATE) for name, entry in stored.items()
+        }
         self._days = {
             name: new.get(name, Counter()) + before.get(name, Counter()) for name in {*new, *before}
         }
-        shared = self._shared_with()
+        shared = self._shared_with
 
         def is_reusable(name: str) -> bool:
             # New files are counted alone only if no scan needs the old ones, to find first copies in them.
@@ -96,16 +89,22 @@ class DeduplicatedSource(WrappingSource):
         return kept, []
 
     def stamped(self, fresh: dict[str, Entry]) -> dict[str, Entry]:
-        shared = self._shared_with()
+        shared = self._shared_with
         return {name: replace(entry, shared_with=shared[name]) for name, entry in fresh.items()}
 
+    def _whole_days(self, partitions: list[str], nbytes: Counter[str], tasks: int) -> list[list[str]]:
+        """Partitions of one day each, in about so many shares. No day is split."""
+        of_day = defaultdict(list)
+        for name in partitions:
+            of_day[min(self._days[name])].append(name)
+        shares = bundles(sorted(of_day), nbytes.__getitem__, nbytes.total() / tasks)
+        return [[name for day in own for name in of_day[day]] for own in shares]
+
     def _days_of_all(self) -> dict[str, Counter[str]]:
-        self._days |= self._rows_by_day([name for name in self.in_range if name not in self._days])
+        self._days |= self._scan_days([name for name in self.in_range if name not in self._days])
         return self._days
 
-    def _rows_by_day(
-        self, partitions: list[str], without: Container[DataFile] = ()
-    ) -> dict[str, Counter[str]]:
+    def _scan_days(self, partitions: list[str], without: Container[DataFile] = ()) -> dict[str, Counter[str]]:
         found, days = _RowsByDay(self.plan.of_periods), {name: Counter[str]() for name in partitions}
         if partitions:
             batches = self._inner.batches(partitions, self.plan.of_periods, without)
@@ -114,6 +113,7 @@ class DeduplicatedSource(WrappingSource):
             days[name][day] = rows
         return days
 
+    @cached_property
     def _shared_with(self) -> dict[str, str]:
         """For each partition, a checksum of the other partitions that have rows of its days, if any do."""
         days, of_day = self._days_of_all(), Counter[str]()
@@ -129,14 +129,6 @@ def without_duplicates(engine: Engine, source: Source) -> Source:
 
 def _checksum(files: Iterable[DataFile]) -> int:
     return int.from_bytes(hashlib.blake2b(fingerprint(files).encode(), digest_size=8).digest())
-
-
-def _stored_rows_by_day(entry: Entry) -> Counter[str]:
-    rows = Counter[str]()
-    for key, count in entry.stats.items():
-        if key.kind in ("label", "ignored", DUPLICATE):
-            rows[day_of(key.period)] += count.rows
-    return rows
 
 
 class _RowsByDay(Aggregator[Batch, Counter[tuple[str, str]]]):

@@ -1,10 +1,9 @@
 """What became of the labels, as far as this run can know: stored counts hold no ids."""
 
 import math
-from collections import Counter
 
 from binmetrics_spark.counts.label_window import LabelWindow
-from binmetrics_spark.counts.periods import Calendar, day_of
+from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.scan_stats import (
     IN_DAYS,
     IN_PARTITIONS,
@@ -12,6 +11,7 @@ from binmetrics_spark.counts.scan_stats import (
     MATCHED,
     NEWEST,
     REPEATED,
+    rows_by_day,
     rows_by_period,
     rows_by_subject,
 )
@@ -60,24 +60,17 @@ def figures_of(
 
 def warn_of_repeats(ledger: Ledger, calendar: Calendar) -> None:
     """Where an id names a user, and not a prediction, it repeats on all days alike, or across days."""
-
-    def by_day(*kinds: str) -> Counter[str]:
-        found = Counter[str]()
-        for kind in kinds:
-            for period, number in rows_by_period(ledger.present_stats, calendar, kind).items():
-                found[day_of(period)] += number
-        return found
-
-    repeated, ids = by_day(REPEATED), by_day(MATCHED, LATE)
+    stats = {key: count for key, count in ledger.present_stats.items() if key.period in calendar}
+    repeated, ids = rows_by_day(stats, REPEATED), rows_by_day(stats, MATCHED, LATE)
     share = sum(ids[day] for day in repeated) / max(ids.total(), 1)
-    if not share or repeated.total() <= by_day(IN_DAYS).total():
+    if not share or repeated.total() <= rows_by_day(stats, IN_DAYS).total():
         return
-    # The chance that repeats which fall anywhere all fall on some so few days.
+    # If repeats were equally likely on every day, this bounds the chance that they all fall on so few.
     choices = math.comb(len({*ids, *repeated}), len(repeated))
     if math.log(choices) + repeated.total() * math.log(share) < math.log(_LEVEL):
         warn(
-            "ids have several rows on %s (%s), and on no other. If a write was retried, those rows count "
-            "twice: give --deduplicate",
+            "some ids have several rows on %s (%s), and on no other day. If a write was retried, those "
+            "rows are counted twice. Give --deduplicate to count them once",
             counted(len(repeated), "day"),
             some(sorted(repeated)),
         )

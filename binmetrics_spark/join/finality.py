@@ -1,7 +1,7 @@
 """How far the labels have come: which periods are final, and what to refuse or warn of."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from binmetrics_spark.counts.label_window import (
     silent_steps,
 )
 from binmetrics_spark.counts.periods import Calendar, day_of
-from binmetrics_spark.counts.scan_stats import EARLY, LISTED, rows_by_period
+from binmetrics_spark.counts.scan_stats import EARLY, LISTED, rows_by_day, rows_by_period
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import periods_in
 from binmetrics_spark.engine.dataset import Engine
@@ -162,7 +162,8 @@ def review_lost_labels(
         if before.signature.conflicts(now.signature, True):
             continue
         fewer, shrunk = (
-            _by_day(before, kinds) - _by_day(now, kinds) for kinds in ([LISTED], ["label", "ignored"])
+            rows_by_day(before.stats, *kinds) - rows_by_day(now.stats, *kinds)
+            for kinds in ([LISTED], ["label", "ignored"])
         )
         lost = sum(number for day, number in fewer.items() if day not in shrunk)
         rows += {name or TOP_FOLDER: lost}
@@ -177,13 +178,6 @@ def review_lost_labels(
             f"or give up their labels with --forget {' '.join(map(quoted, rows))}"
         )
     warn("%s. If labels expire before their predictions, leave those out with --since", problem)
-
-
-def _by_day(partition: Entry, kinds: Container[str]) -> Counter[str]:
-    rows: Counter[str] = Counter()
-    for key, count in partition.stats.items():
-        rows[day_of(key.period)] += count.rows * (key.kind in kinds)
-    return rows
 
 
 def _is_later(stamp: LabelStamp, window: LabelWindow) -> bool:

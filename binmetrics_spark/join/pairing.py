@@ -66,7 +66,7 @@ class PairedSource(WrappingSource):
         return sent.shuffle(self._tasks, in_turn=True).through(self._pairing.pair)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
-        """The first pass has."""
+        """That was done when the models were found."""
 
 
 class _Profile(NamedTuple):

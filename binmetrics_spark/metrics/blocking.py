@@ -79,7 +79,7 @@ def freedom_to_compare(m: MetricInput) -> Floats:
 
 
 def blocking_designs(m: MetricInput, metrics: Sequence[Metric]) -> dict[str, Floats]:
-    """Heavy rows give the least variance when too few of them came. So that of unseen ones is added."""
+    """A sample that missed the heavy rows shows too little variance. So that of unseen ones is added."""
     z, flaws, designs = critical_z(m.measuring.confidence), flaws_of(m), {}
     with_more = [_with_unseen_row(m, label) for label in (Status.NEGATIVE, Status.POSITIVE)]
     for metric in metrics:

@@ -8,10 +8,16 @@ from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.aggregators import aggregators_of
 from binmetrics_spark.counts.arrivals import LabelAges
-from binmetrics_spark.counts.periods import day_of
 from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
 from binmetrics_spark.counts.rows import Status
-from binmetrics_spark.counts.scan_stats import LISTED, MODEL, NO_AMOUNT, OF_THE_JOIN, rows_by_subject
+from binmetrics_spark.counts.scan_stats import (
+    LISTED,
+    MODEL,
+    NO_AMOUNT,
+    OF_THE_JOIN,
+    rows_by_day,
+    rows_by_subject,
+)
 from binmetrics_spark.diagnosis.profile import IdCheck
 from binmetrics_spark.errors import DamagedCountsError, OutputError, counted, log, some, warn
 from binmetrics_spark.heads import Heads
@@ -174,11 +180,11 @@ def _has_same_thresholds(stored: Entry, now: Heads) -> bool:
 def _with_shared_ids(fresh: Iterable[Entry], reused: Mapping[str, Entry]) -> Iterator[str]:
     """The partitions whose new files may repeat a day's ids. The join must see those beside the old ones."""
     for new in fresh:
-        if (old := reused.get(new.partition)) and old.ids and new.ids and old.ids.overlaps(new.ids):
-            listed = (
-                {day_of(key.period) for key in entry.stats if key.kind == LISTED} for entry in (old, new)
-            )
-            yield from [new.partition] * bool(set.intersection(*listed))
+        old = reused.get(new.partition)
+        if not (old and old.ids and new.ids and old.ids.overlaps(new.ids)):
+            continue
+        if rows_by_day(old.stats, LISTED).keys() & rows_by_day(new.stats, LISTED).keys():
+            yield new.partition
 
 
 def _with_fresh_counts(
