@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 
 from benchmarks import contenders as run
-from benchmarks import diagnosis, features, formats, groups, heads, labels, logs, nights, units
+from benchmarks import diagnosis, features, formats, groups, heads, labels, logs, nights, units, wide
 from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TWENTY_MILLION, Workload, day_name, link_day
 from binmetrics_spark.ml import BinaryEvaluator
@@ -203,6 +203,7 @@ CASES = {
         local,
         peers,
         evaluator,
+        *wide.CASES,
         *labels.CASES,
         *logs.CASES,
         *diagnosis.CASES,

@@ -25,9 +25,10 @@ from binmetrics_spark.sources.opening import open_source
 BY_DAY_AND_COUNTRY = {"period": "day", "segment": "country"}
 
 
-def job(source, metric="roc_auc", **settings) -> float:
+def job(source, metric="roc_auc", model=None, **settings) -> float:
     with tempfile.TemporaryDirectory() as output:
-        return bm.evaluate(source, **{"output": output} | BY_DAY_AND_COUNTRY | settings).value(metric)
+        result = bm.evaluate(source, **{"output": output} | BY_DAY_AND_COUNTRY | settings)
+        return result.value(metric, model=model)
 
 
 def command(path: Path, *flags: str, metric="roc_auc", by=BY_DAY_AND_COUNTRY) -> float:
@@ -71,18 +72,22 @@ def scikit_learn_process(path: Path) -> float:
     )
 
 
-def rapid(path: Path) -> float:
-    rows = pl.read_parquet(path / "**/*.parquet", columns=["label", "score"])
-    return rapidstats.metrics.roc_auc(rows["label"], rows["score"])
+def rapid(path: Path, score: str = "score") -> float:
+    rows = pl.read_parquet(path / "**/*.parquet", columns=["label", score])
+    return rapidstats.metrics.roc_auc(rows["label"], rows[score])
 
 
-def duckdb_histogram(path: Path) -> float:
+def duckdb_histogram(path: Path, labels: Path | None = None) -> float:
     """4,096 bins on the logit scale by day and country, with the sums for log loss and Brier."""
+    rows = f"read_parquet('{path}/*/*.parquet', hive_partitioning = true)"
+    if labels:
+        known = f"SELECT id, label FROM read_parquet('{labels}/*/*.parquet')"
+        rows = f"(SELECT id, day, country, score FROM {rows}) JOIN ({known}) USING (id)"
     bins = duckdb.sql(f"""
         SELECT day, country, floor(ln(score / (1 - score)) * 128 + 2048)::INT AS bin,
                count(*) AS rows, sum(label)::BIGINT AS positives,
                sum(-ln(CASE WHEN label = 1 THEN score ELSE 1 - score END)), sum((score - label) ** 2)
-        FROM read_parquet('{path}/*/*.parquet', hive_partitioning = true) GROUP BY ALL
+        FROM {rows} GROUP BY ALL
     """).fetchnumpy()
     positives, rows = (np.bincount(bins["bin"], bins[name]) for name in ("positives", "rows"))
     negatives = rows - positives

@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyspark.sql import functions as F
 from scipy.special import expit
 
 import binmetrics_spark as bm
 from benchmarks import contenders as run
 from benchmarks.measuring import median_seconds, peak_megabytes, print_peaks, verdict
-from benchmarks.workloads import DATA, countries, day_name
+from benchmarks.workloads import DATA, countries, day_name, write
 from binmetrics_spark.counts.arrays import mixed
 
 _WINDOW_DAYS = 45
@@ -42,13 +41,8 @@ class Payments:
         if not (folder / "_SUCCESS").exists():
             for index in range(self.days):
                 rows, chargebacks = self.day(index)
-                _write(rows, folder / f"predictions/day={day_name(index)}/part-0.parquet")
-                _write(chargebacks, folder / f"chargebacks/part-{index}.parquet")
-                if not self.text_ids:
-                    order = np.random.default_rng(index).permutation(len(rows))
-                    _write(
-                        rows.select(["id", "label"]).take(order), folder / f"outcomes/part-{index}.parquet"
-                    )
+                write(rows, folder / f"predictions/day={day_name(index)}/part-0.parquet")
+                write(chargebacks, folder / f"chargebacks/part-{index}.parquet")
             (folder / "_SUCCESS").touch()
         return folder
 
@@ -117,14 +111,6 @@ def text_ids(spark):
     verdict("a worker's GB", memory, at_most=1)
 
 
-def all_labelled(spark):
-    payments = Payments(100_000_000, 20)
-    joined, _ = _timed("100M joined rows", payments, 3)
-    shuffling, memory = _timed("100M labels apart", payments, 1, labels=payments.path / "outcomes", id="id")
-    print(f"100M labels apart / joined files: {shuffling / joined:.2f}")
-    verdict("a worker's GB", memory, at_most=1)
-
-
 def label_night(spark):
     """The files of closed days are overwritten with zeros, so a night that opened one would fail."""
     payments = Payments(30_000_000, 300)
@@ -141,9 +127,9 @@ def label_night(spark):
         job = partial(run.job, folder / "in", labels=folder / "labels", output=folder / "out", **_CHARGEBACKS)
         for today in range(payments.days - 1, len(rows)):
             for index in (index for index in range(today + 1) if not files[index].exists()):
-                _write(rows[index], files[index])
+                write(rows[index], files[index])
             known = pc.field("reported") < np.datetime64(day_name(today + 1), "us")
-            _write(chargebacks.filter(known), folder / "labels/all.parquet")
+            write(chargebacks.filter(known), folder / "labels/all.parquet")
             seconds.append(median_seconds(f"{today + 1} days of 100,000 rows", job, truth(today), repeats=1))
             facts = bm.load(folder / "out").to_arrow("runs").to_pylist()[0]
             print(
@@ -157,9 +143,4 @@ def label_night(spark):
     print(f"a night / the first run: {np.median(seconds[1:]) / seconds[0]:.2f}")
 
 
-def _write(table: pa.Table, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table, path)
-
-
-CASES = (labels, text_ids, all_labelled, label_night)
+CASES = (labels, text_ids, label_night)

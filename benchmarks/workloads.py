@@ -79,6 +79,11 @@ def day_name(index: int) -> str:
     return str(np.datetime64("2026-01-01") + index)
 
 
+def write(table: pa.Table, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+
+
 def link_day(workload: Workload, index: int, folder: Path) -> None:
     distinct = workload.distinct_days
     original = Workload(workload.rows // workload.days * distinct, distinct).path

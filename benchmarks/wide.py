@@ -1,0 +1,165 @@
+"""The paths that real teams take, on a log with ids, two scores, users, and a label for every row."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from scipy.special import expit
+
+import binmetrics_spark as bm
+from benchmarks import contenders as run
+from benchmarks.measuring import medians_by_turns, peak_megabytes, print_peaks, verdict
+from benchmarks.workloads import DATA, countries, day_name, write
+from binmetrics_spark.counts.arrays import mixed
+
+_USERS = 1_000_000
+ENGINES = ("local", "spark")
+
+
+@dataclass(frozen=True)
+class WideLog:
+    """The files also hold the joined `label`, which only a job without `labels` reads."""
+
+    rows: int
+    days: int
+
+    @property
+    def predictions(self) -> Path:
+        return self._folder / "predictions"
+
+    @property
+    def labels(self) -> Path:
+        return self._folder / "labels"
+
+    @property
+    def _folder(self) -> Path:
+        folder = DATA / f"wide-{self.rows}-{self.days}"
+        if not (folder / "_SUCCESS").exists():
+            for index in range(self.days):
+                for name, table in zip(("predictions", "labels"), self.day(index), strict=True):
+                    write(table, folder / name / f"day={day_name(index)}/part-0.parquet")
+            (folder / "_SUCCESS").touch()
+        return folder
+
+    def day(self, index: int) -> tuple[pa.Table, pa.Table]:
+        """Its rows, and their labels in another order."""
+        size, random = self.rows // self.days, np.random.default_rng([index, 2])
+        logit = random.normal(-3, 1.6, size)
+        rows = pa.table(
+            {
+                "id": mixed(np.arange(index * size, (index + 1) * size, dtype=np.uint64)).view(np.int64),
+                "score": expit(logit),
+                "second": expit(logit + random.normal(0, 0.5, size)),
+                "user": random.integers(_USERS, size=size),
+                "country": countries(random, size),
+                "label": (random.random(size) < expit(logit)).astype(np.int32),
+            }
+        )
+        return rows, rows.select(["id", "label"]).take(random.permutation(size))
+
+
+WIDE, WIDER = WideLog(20_000_000, 10), WideLog(100_000_000, 20)
+
+
+def all_labelled(spark):
+    for log, rounds in ((WIDE, 5), (WIDER, 3)):
+        job = partial(run.job, log.predictions, labels=log.labels, id="id")
+        auc, size = run.rapid(log.predictions), f"{log.rows // 10**6}M"
+        with peak_megabytes() as peaks:
+            local, on_spark, peer = medians_by_turns(
+                {
+                    **{f"{size} labels apart, {name}": (partial(job, engine=name), auc) for name in ENGINES},
+                    "DuckDB's join and histogram": (
+                        partial(run.duckdb_histogram, log.predictions, log.labels),
+                        auc,
+                    ),
+                },
+                rounds,
+            ).values()
+        print_peaks(peaks)
+        verdict(f"{size} labels apart, local / DuckDB", local / peer, at_most=1)
+        verdict(f"{size} labels apart, on Spark / DuckDB", on_spark / peer, at_most=1.5)
+        verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
+
+
+def comparison(spark):
+    path, scores = WIDE.predictions, ["score", "second"]
+    first, second = (run.rapid(path, name) for name in scores)
+    for engine in ENGINES:
+        comparing, evaluating = medians_by_turns(
+            {
+                f"compare, {engine}": (partial(auc_difference, path, scores, engine=engine), second - first),
+                "evaluate": (partial(run.job, path, score=scores, model="score", engine=engine), first),
+            },
+            rounds=5,
+        ).values()
+        verdict(f"compare / evaluate, {engine}", comparing / evaluating, at_most=5)
+
+
+def auc_difference(path: Path, scores: list[str], **settings) -> float:
+    with tempfile.TemporaryDirectory() as output:
+        result = bm.compare(path, score=scores, **{"output": output} | run.BY_DAY_AND_COUNTRY | settings)
+        rows = result.to_pandas("comparison")
+    return rows.query("metric == 'roc_auc' and segment == 'all' and period == 'all'")["difference"].item()
+
+
+def group_auc(spark):
+    path, auc = WIDE.predictions, _polars_group_auc(WIDE.predictions)
+    job = partial(run.job, path, "group_auc", group="user")
+    *ours, peer = medians_by_turns(
+        {
+            **{
+                f"{name}, {engine}": (partial(job, engine=engine, **by), auc, 1e-9)
+                for engine in ENGINES
+                for name, by in (("the total", {"period": None, "segment": []}), ("by day and country", {}))
+            },
+            "DuckDB's window query of the total": (partial(_duckdb_group_auc, path), auc, 1e-9),
+        },
+        rounds=3,
+    ).values()
+    for engine, seconds in zip(ENGINES, ours[::2], strict=True):
+        verdict(f"group_auc of the total, {engine} / DuckDB", seconds / peer, at_most=1)
+
+
+def _duckdb_group_auc(path: Path) -> float:
+    return duckdb.sql(f"""
+        WITH ranked AS (
+            SELECT "user", label, (rank() OVER scores + count(*) OVER scores) / 2 AS mid_rank
+            FROM read_parquet('{path}/*/*.parquet') WINDOW scores AS (PARTITION BY "user" ORDER BY score)
+        ), users AS (
+            SELECT count(*) AS rows,
+                   (sum(mid_rank * label) / sum(label) - (sum(label) + 1) / 2) / sum(1 - label) AS auc
+            FROM ranked GROUP BY "user" HAVING sum(label) BETWEEN 1 AND count(*) - 1
+        )
+        SELECT sum(auc * rows) / sum(rows) FROM users
+    """).fetchall()[0][0]
+
+
+def _polars_group_auc(path: Path) -> float:
+    positives, rows = pl.sum("label"), pl.len()
+    ranks = (pl.col("score").rank() * pl.col("label")).sum()
+    users = pl.scan_parquet(path / "**/*.parquet").group_by("user")
+    users = users.agg(auc=(ranks / positives - (positives + 1) / 2) / (rows - positives), rows=rows)
+    both = users.filter(pl.col("auc").is_finite()).collect()
+    return np.average(both["auc"], weights=both["rows"])
+
+
+def exact_groups(spark):
+    path, auc = WIDE.predictions, run.rapid(WIDE.predictions)
+    for engine in ENGINES:
+        job = partial(run.job, path, engine=engine)
+        sorting, plain = medians_by_turns(
+            {
+                f"exact by day and country, {engine}": (partial(job, exact=True), auc, 1e-12),
+                "the plain job": (job, auc),
+            }
+        ).values()
+        verdict(f"exact / the plain job, {engine}", sorting / plain, at_most=5)
+
+
+CASES = (all_labelled, comparison, group_auc, exact_groups)
