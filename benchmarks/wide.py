@@ -1,23 +1,26 @@
 """The paths that real teams take, on a log with ids, two scores, users, and a label for every row."""
 
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import expit
 
 import binmetrics_spark as bm
 from benchmarks import contenders as run
-from benchmarks.measuring import medians_by_turns, peak_megabytes, print_peaks, verdict
+from benchmarks.measuring import checked_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import DATA, countries, day_name, write
 from binmetrics_spark.counts.arrays import mixed
 
-_USERS = 1_000_000
+_USERS, _WINDOW_DAYS = 1_000_000, 7
 ENGINES = ("local", "spark")
 
 
@@ -85,6 +88,37 @@ def all_labelled(spark):
         verdict(f"{size} labels apart, local / DuckDB", local / peer, at_most=1)
         verdict(f"{size} labels apart, on Spark / DuckDB", on_spark / peer, at_most=1.5)
         verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
+
+
+def labelled_nights(spark):
+    """Every row gets a label within a week, and each day's labels come in a file of their own."""
+    log, seconds = WideLog(30_500_000, 305), defaultdict(list)
+    window = {"id": "id", "label_time": "reported", "label_window": f"{_WINDOW_DAYS}d"}
+    for engine, length in product(ENGINES, (30, 300)):
+        with tempfile.TemporaryDirectory(dir=DATA) as name:
+            folder, known = Path(name), []
+            job = partial(run.job, folder / "in", labels=folder / "labels", output=folder / "out", **window)
+            for today in range(length + 4):
+                rows, _ = log.day(today)
+                write(rows.drop_columns("label"), folder / f"in/day={day_name(today)}/part-0.parquet")
+                delay = np.random.default_rng(today).integers(_WINDOW_DAYS + 1, size=len(rows))
+                reported = np.datetime64(day_name(today)) + delay
+                known.append(rows.append_column("reported", pa.array(reported)))
+                new = pa.concat_tables(known[-_WINDOW_DAYS - 1 :])
+                new = new.filter(pc.field("reported") == np.datetime64(day_name(today)).item())
+                write(new.select(["id", "label", "reported"]), folder / f"labels/{today}.parquet")
+                if today >= length - 4:
+                    due = pl.from_arrow(pa.concat_tables(known).select(["label", "score", "reported"]))
+                    due = due.filter(pl.col("reported") <= np.datetime64(day_name(today)).item())
+                    auc = run.rapidstats.metrics.roc_auc(due["label"], due["score"])
+                    seconds[engine, length].append(checked_seconds(name, partial(job, engine=engine), auc))
+    for engine in ENGINES:
+        short, long = (np.mean(seconds[engine, length][1:]) for length in (30, 300))
+        verdict(
+            f"a night after 300 days / after 30, {engine}, {long:.2f} / {short:.2f} s",
+            long / short,
+            at_most=1.5,
+        )
 
 
 def comparison(spark):
@@ -162,4 +196,4 @@ def exact_groups(spark):
         verdict(f"exact / the plain job, {engine}", sorting / plain, at_most=5)
 
 
-CASES = (all_labelled, comparison, group_auc, exact_groups)
+CASES = (all_labelled, labelled_nights, comparison, group_auc, exact_groups)

@@ -260,6 +260,11 @@ class Plan:
         return self.without(*FIELDS.keys() - {"where"})
 
     @property
+    def of_ids(self) -> Self:
+        """For a scan that only asks for each row's label."""
+        return self.without(*FIELDS.keys() - {"where", "id", "model_column"})
+
+    @property
     def of_labels(self) -> Self:
         """For `labels`, which is read like any input."""
         source = {"input": self.settings.labels, "table": self.settings.labels_table}

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from binmetrics_spark.counts.compiled import COMPILED_FROM_ITEMS, loaded_loops
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -85,6 +87,9 @@ def enumerate_values(values: Codes, dense_limit: int) -> tuple[Ints, Ints]:
 
 def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
     """The stable order that brings equal codes together, and each code's offset in it."""
+    if len(codes) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+        found: tuple[Ints, Ints] = loops.order_by_code(loops.frozen(codes), size)
+        return found
     narrow = codes.astype(np.min_scalar_type(size))  # NumPy sorts 8- and 16-bit integers in linear time
     return np.argsort(narrow, kind="stable"), offsets_of(np.bincount(codes, minlength=size))
 
@@ -94,6 +99,11 @@ def rows_by_code(codes: Codes, size: int) -> Iterator[tuple[int, Ints]]:
     order, offsets = order_by_code(codes, size)
     for code in np.flatnonzero(np.diff(offsets)).tolist():
         yield code, order[offsets[code] : offsets[code + 1]]
+
+
+def among(rows: Selection, chosen: Ints) -> Ints:
+    """Some of the rows. A slice stands for all."""
+    return chosen if isinstance(rows, slice) else rows[chosen]
 
 
 def cache_sized(rows: int, at_least: int = 0, width: int = 1) -> list[slice]:

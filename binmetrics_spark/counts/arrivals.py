@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from binmetrics_spark.counts.aggregator import CellAggregator
-from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrays import Codes, Floats, Ints, enumerate_values, sum_by
 from binmetrics_spark.counts.binning import Items, build_histograms
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import cells_of, thresholds_met
 from binmetrics_spark.counts.rows import FIRST_INVALID, Arrivals, ModelRows, Rows, Status
 from binmetrics_spark.counts.state import AGE_BINS, Counts
-from binmetrics_spark.heads import Heads
 from binmetrics_spark.plan import Plan
 
 # Of a label without a time, or of one whose prediction has none.
@@ -37,45 +36,63 @@ class LabelAges(CellAggregator):
 
 def _of_class(arrivals: Arrivals, rows: Rows, name: str) -> Arrivals:
     """A class that was corrected counts from its correction on."""
-    status = rows.label.take(arrivals.rows).expand(lambda label: label == name, np.int8)
-    return arrivals._replace(status=status, first_age=arrivals.age)
+    is_it = rows.label.take(arrivals.rows).expand(lambda label: label == name, np.int64)
+    age, status = (
+        arrivals.age.repeat(2),
+        np.tile(np.arange(2, dtype=np.int8), len(arrivals.age)),
+    )
+    return Arrivals(arrivals.rows, 2 * arrivals.kinds.astype(np.int64) + is_it, status, age, age)
 
 
 def _by_age(rows: Rows, arrivals: Arrivals, columns: list[str], plan: Plan) -> Iterator[Counts[Cell]]:
-    weight = rows.weights.values[arrivals.rows] if rows.weights else np.ones(len(arrivals.rows))
-    if not len(kept := np.flatnonzero((weight > 0) & (arrivals.status <= Status.POSITIVE.value))):
-        return
+    """Rows that are alike are added up first, since a table may have a label for every row."""
+    weights = rows.weights.values[arrivals.rows] if rows.weights else None
+    levels = min(plan.heads.most_thresholds, len(FLAGGED)) + 2
+    for name, keys, cell in cells_of(rows, columns, arrivals.rows):
+        model = rows.models[name].take(arrivals.rows)
+        of_scores = _levels(model, levels) if plan.joining.label_time else None
+        shape = (len(keys), len(arrivals.age), 1 if of_scores is None else levels)
+        codes = cell * shape[1] + arrivals.kinds
+        codes, present = enumerate_values(
+            codes if of_scores is None else codes * levels + of_scores, len(codes)
+        )
+        sizes = sum_by(codes, None if weights is None else weights > 0, len(present))
+        weight = sizes if weights is None else sum_by(codes, weights, len(present))
+        cell, kind, level = np.unravel_index(present, shape)
+        if len(kept := np.flatnonzero((sizes > 0) & (arrivals.status[kind] <= Status.POSITIVE.value))):
+            items = _items(arrivals, cell[kept], kind[kept], sizes[kept], weight[kept], level[kept], shape[2])
+            by_age = build_histograms(items, len(keys), AGE_BINS)
+            yield replace(Counts.of(keys, {}), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
+
+
+def _items(
+    arrivals: Arrivals, cell: Ints, kind: Ints, sizes: Floats, weight: Floats, level: Ints, levels: int
+) -> Items:
     # A positive that was taken back adds to `withdrawn_weight` at its own age, and is subtracted at the
     # reversal's. Running sums then give what a closed period showed at each age, as an open one does now.
-    is_reversal = (arrivals.status[kept] == Status.NEGATIVE.value) & (
-        arrivals.first_age[kept] < arrivals.age[kept]
-    )
-    age = np.append(arrivals.age[kept], arrivals.first_age[kept[is_reversal]]).astype(np.float64)
+    status, age, first_age = arrivals.status[kind], arrivals.age[kind], arrivals.first_age[kind]
+    is_reversal = (status == Status.NEGATIVE.value) & (first_age < age)
+    ages = np.append(age, first_age[is_reversal]).astype(np.float64)
     withdrawn = np.append(-1.0 * is_reversal, np.ones(is_reversal.sum()))
-    kept = np.append(kept, kept[is_reversal])
-    weight, is_positive = weight[kept], arrivals.status[kept] == Status.POSITIVE.value
-    is_negative = ~is_positive & (withdrawn <= 0)
+    own = np.append(np.arange(len(kind)), np.flatnonzero(is_reversal))
+    sizes, weight, is_positive = sizes[own], weight[own], status[own] == Status.POSITIVE.value
+    is_negative, shown = ~is_positive & (withdrawn <= 0), weight * (is_positive + withdrawn)
     sums = {
-        "negatives": is_negative,
-        "positives": is_positive,
+        "negatives": sizes * is_negative,
+        "positives": sizes * is_positive,
         "negative_weight": weight * is_negative,
         "positive_weight": weight * is_positive,
         "withdrawn_weight": weight * withdrawn,
     }
-    labelled, shown = arrivals.rows[kept], weight * (is_positive + withdrawn)
-    of_scores = {
-        name: _flagged(rows.models[name].take(labelled), shown, plan.heads)
-        for name in (columns if plan.joining.label_time else ())
-    }
-    for name, keys, cell in cells_of(rows, columns, labelled):
-        by_age = build_histograms(Items(cell, age, age, sums | of_scores.get(name, {})), len(keys), AGE_BINS)
-        yield replace(Counts.of(keys, {}), arrivals=by_age).take(np.flatnonzero(by_age.sizes))
+    of_scores = {name: shown * (level[own] > at) for at, name in enumerate([SCORED, *FLAGGED][: levels - 1])}
+    return Items(cell[own], ages, ages, sums | of_scores)
 
 
-def _flagged(model: ModelRows, weight: Floats, heads: Heads) -> dict[str, Floats]:
+def _levels(model: ModelRows, levels: int) -> Codes | None:
+    """0 for a row without a valid score, and else one more than the thresholds that it meets."""
     met = model.predicted_positive if model.scores is None else thresholds_met(model)
     if met is None:
-        return {}
-    scored = weight * (model.status < FIRST_INVALID)
-    names = FLAGGED[: heads.most_thresholds]
-    return {SCORED: scored} | {name: scored * (met > index) for index, name in enumerate(names)}
+        return None
+    return np.asarray(
+        (np.minimum(met, levels - 2, dtype=np.int64) + 1) * (model.status < FIRST_INVALID.value)
+    )

@@ -22,14 +22,12 @@ from binmetrics_spark.counts.arrays import (
     order_by_code,
     sum_by,
 )
-from binmetrics_spark.counts.compiled import loaded_loops
+from binmetrics_spark.counts.compiled import COMPILED_FROM_ITEMS, loaded_loops
 from binmetrics_spark.counts.histogram import Histograms
 
 _LEVELS = 65
 # A trial grid aims at this many cells per bin of the budget, so that most groups overflow it at once.
 _OVERSHOOT = 4
-# Fewer items are not worth compiling a loop for.
-COMPILED_FROM_ITEMS = 1 << 14
 
 
 def _bits(values: Floats | float) -> Ints:

@@ -1,13 +1,13 @@
 """Columns of few distinct values, so that rules written in Python run once per value and not per row."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Codes, Ints, Selection, enumerate_values
+from binmetrics_spark.counts.arrays import Codes, Ints, Selection, enumerate_values, rows_by_code
 
 T = TypeVar("T", bound=Hashable, covariant=True)
 U = TypeVar("U", bound=Hashable)
@@ -78,6 +78,12 @@ class Categorical(Generic[T]):
         return {
             value: rows for value, rows in zip(self.values, self.row_counts().tolist(), strict=True) if rows
         }
+
+    def split(self) -> Iterator[tuple[T, Selection]]:
+        """Each value with its rows."""
+        if len(self.values) == 1:
+            return iter([(self.values[0], slice(None))])
+        return ((self.values[code], rows) for code, rows in rows_by_code(self.codes, len(self.values)))
 
     def pruned(self) -> "Categorical[T]":
         """Without the values that occur in no row."""

@@ -6,6 +6,10 @@ from types import ModuleType
 
 from binmetrics_spark.errors import first_line, log
 
+# For less, NumPy is done before Numba has loaded. A frame has no files, so each task goes by its rows.
+COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
+# Fewer items are not worth compiling a loop for.
+COMPILED_FROM_ITEMS = 1 << 14
 _LOADING = threading.Lock()
 
 

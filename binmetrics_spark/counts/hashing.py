@@ -36,7 +36,7 @@ def hashes_of_units(ids: pa.Array) -> Hashes:
     """Mixed, so that any bits will do. Text that spells a whole number has that number's hash."""
     if ids.type == pa.int64():
         numbers = (ids.fill_null(0) if ids.null_count else ids).to_numpy().view(np.uint64)
-        hashes = _mixed_from(numbers)
+        hashes = remixed(numbers)
     else:
         (offsets, data), numbers = _offsets_and_bytes(ids), hashes_of(ids)
         lengths = np.diff(offsets)
@@ -45,14 +45,15 @@ def hashes_of_units(ids: pa.Array) -> Hashes:
         if len(rows := np.flatnonzero(may_be_number)):
             are_numbers, values = _whole_numbers(ids.take(rows))
             numbers[rows[are_numbers]] = values
-        hashes = _mixed_from(numbers)
+        hashes = remixed(numbers)
         hashes[lengths == 0] = 0
     if ids.null_count:
         hashes[ids.is_null().to_numpy(zero_copy_only=False)] = 0
     return hashes
 
 
-def _mixed_from(numbers: Hashes) -> Hashes:
+def remixed(numbers: Hashes) -> Hashes:
+    """One to one, and every bit depends on all others."""
     if len(numbers) and (loops := loaded_loops()):
         return np.asarray(loops.mixed_from(loops.frozen(numbers), _GOLDEN, _NOT_ZERO))
     return np.concatenate([mixed(numbers[part] * _GOLDEN + _NOT_ZERO) for part in cache_sized(len(numbers))])

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats
+from binmetrics_spark.counts.arrays import Floats, Ints
 from binmetrics_spark.counts.groups import NULL
 from binmetrics_spark.counts.periods import TOO_EARLY, TOO_LATE, grain_of, parse_time
 from binmetrics_spark.errors import InputError, SettingsError, quoted
@@ -30,6 +30,8 @@ WHOLE_STEP = 0.9
 _TRICKLE = 0.05
 # The labels of so many steps up to the clock are the newest. The last one alone may have only begun.
 NEWEST_STEPS = 2
+# However short the window is, a label may be dated so long before its prediction.
+_DAYS_AHEAD = 7
 
 _DURATION = re.compile(r"(\d{1,5}) ?([dh])")
 _HOUR = timedelta(hours=1)
@@ -55,6 +57,7 @@ class LabelWindow:
     hourly: bool
     zone: ZoneInfo
     period_column: str
+    has_times: bool = False  # whether the labels do
     as_of: int | None = None  # in microseconds since 1970
     first_step: int | None = None  # earlier predictions may have lost their labels
 
@@ -63,9 +66,8 @@ class LabelWindow:
         text = joining.label_window or ""
         hourly = text.endswith("h")
         length = duration_of("label_window", text) // (_HOUR if hourly else 24 * _HOUR) if text else None
-        window = cls(
-            length, hourly, ZoneInfo(joining.timezone), joining.period or "", first_step=joining.labels_from
-        )
+        columns = joining.period or "", bool(joining.label_time)
+        window = cls(length, hourly, ZoneInfo(joining.timezone), *columns, first_step=joining.labels_from)
         if not joining.as_of:
             return window
         if not (moment := parse_time(joining.as_of)) or not date.min.year < moment.year < date.max.year:
@@ -86,6 +88,12 @@ class LabelWindow:
 
     def step_at(self, instant: int) -> int:
         return self._step(self.local_time(instant))
+
+    def steps_at(self, instants: Ints, offsets: Ints) -> Ints:
+        """`step_at` of many, given how far the local time of each is ahead."""
+        day, hour = 24 * _HOUR // MICROSECOND, _HOUR // MICROSECOND
+        local = instants + offsets
+        return (local // hour * hour - offsets) // hour if self.hourly else local // day + EPOCH.toordinal()
 
     def part_of_step(self, instant: int) -> float:
         """How much of its step has passed, from 0 to 1."""
@@ -110,6 +118,12 @@ class LabelWindow:
     def last_step(self, step: int) -> int:
         """The last whose labels count for a prediction. With no date, none is known to be in the window."""
         return AFTER_ALL if self.length is None else UNDATED if step == UNDATED else step + self.length
+
+    def first_step_for(self, step: int) -> int:
+        """The first whose labels count for a prediction. With such a limit, a night can skip old labels."""
+        if self.length is None or not self.has_times or step == UNDATED:
+            return BEFORE_ALL
+        return step - max(self.length, _DAYS_AHEAD * (24 if self.hourly else 1))
 
     @cached_property
     def closed_through(self) -> int:

@@ -335,14 +335,71 @@ def bin_starts(offsets: Ints, low: Floats, high: Floats, bins: int) -> Ints:
 
 
 @_compiled
-def passing(hashes: Hashes, bits: NDArray[np.uint8], shift: int) -> Ints:
-    """Twin of `LabelIndex._passing`."""
-    rows, found = np.empty(len(hashes) + 1, np.int64), unsigned(0)
-    for row in range(unsigned(len(hashes))):
-        top = hashes[row] >> unsigned(shift)
-        rows[found] = row
-        found += unsigned(bits[top >> unsigned(3)]) >> (top & unsigned(7)) & unsigned(1)
-    return rows[:found].copy()
+def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
+    """Twin of `arrays.order_by_code`."""
+    offsets, order = np.zeros(size + 2, np.int64), np.empty(len(codes), np.int64)
+    for row in range(unsigned(len(codes))):
+        offsets[unsigned(codes[row]) + unsigned(2)] += 1
+    offsets = np.cumsum(offsets)
+    for row in range(unsigned(len(codes))):
+        at = unsigned(codes[row]) + unsigned(1)
+        order[unsigned(offsets[at])] = row
+        offsets[at] += 1
+    return order, offsets[:-1]
+
+
+@_inlined
+def _bloom_bits(value: np.uint64) -> Any:
+    one, last = unsigned(1), unsigned(63)
+    first, second = one << (value >> unsigned(22) & last), one << (value >> unsigned(28) & last)
+    return first | second | one << (value >> unsigned(34) & last)
+
+
+@_inlined
+def _shift_for(size: int) -> Any:
+    return unsigned(leading_zeros(size) + 1)
+
+
+@_inlined
+def _slot_of(value: np.uint64, hashes: Hashes, slots: NDArray[np.int32]) -> Any:
+    """The one that holds it, or else the empty one that would."""
+    at = value >> _shift_for(len(slots))
+    while slots[at] >= 0 and hashes[unsigned(slots[at])] != value:
+        at = (at + unsigned(1)) & unsigned(len(slots) - 1)
+    return at
+
+
+@_compiled
+def fill_hash_table(hashes: Hashes, slots: NDArray[np.int32], bloom: Hashes) -> Ints:
+    """Twin of `hash_table._fill`."""
+    repeats, found, to_word = np.empty(len(hashes), np.int64), 0, _shift_for(len(bloom))
+    for value in hashes:
+        bloom[value >> to_word] |= _bloom_bits(value)
+    for place in range(len(hashes)):
+        at = _slot_of(hashes[place], hashes, slots)
+        if slots[at] < 0:
+            slots[at] = place
+        else:
+            repeats[found] = place
+            found += 1
+    return repeats[:found].copy()
+
+
+@_compiled
+def find_in_hash_table(
+    wanted: Hashes, hashes: Hashes, slots: NDArray[np.int32], bloom: Hashes
+) -> tuple[Ints, Ints]:
+    """Twin of `hash_table._find`. The filter has a loop of its own, in which the reads overlap."""
+    rows, places, found = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64), unsigned(0)
+    passes, to_word = np.empty(len(wanted), np.bool_), _shift_for(len(bloom))
+    for row in range(len(wanted)):
+        passes[row] = _bloom_bits(wanted[row]) & ~bloom[wanted[row] >> to_word] == 0
+    for row in range(len(wanted)):
+        if passes[row]:
+            at = _slot_of(wanted[row], hashes, slots)
+            rows[found], places[found] = row, slots[at]
+            found += unsigned(slots[at] >= 0)
+    return rows[:found], places[:found]
 
 
 @_compiled
@@ -369,7 +426,7 @@ def text_hashes(offsets: Ints, text: NDArray[np.uint8], factor: np.uint64) -> Ha
 
 @_compiled
 def mixed_from(numbers: Hashes, factor: np.uint64, shift: np.uint64) -> Hashes:
-    """Twin of `hashing._mixed_from`."""
+    """Twin of `hashing.remixed`."""
     hashes = np.empty(len(numbers), np.uint64)
     for row in range(len(numbers)):
         bits = numbers[row] * factor + shift

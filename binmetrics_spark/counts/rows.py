@@ -121,7 +121,8 @@ class Weights:
 class Arrivals(NamedTuple):
     """The rows of a batch that have a label within their window, whether their period is closed or not."""
 
-    rows: Ints
+    rows: Selection
+    kinds: Codes  # of each of those. The other fields have an entry for each kind
     status: Statuses
     age: Ints
     first_age: Ints  # of the label that it overrode, or else its own

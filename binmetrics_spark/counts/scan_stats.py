@@ -25,9 +25,11 @@ from binmetrics_spark.settings import Settings
 MATCHED, LATE, NEWEST = "matched", "late", "newest"
 # Rows whose id has a label, those of them whose label is dated before them, and rows by their label's age.
 LISTED, EARLY, AGE = "listed", "early", "age"
+# Rows whose id has only labels that are dated too long before them to count.
+TOO_EARLY_LABELS = "too_early"
 # Ids with several rows of one model and day; and rows whose id is also in another partition, or another day.
 REPEATED, IN_PARTITIONS, IN_DAYS = "repeated", "in_partitions", "in_days"
-OF_THE_JOIN = (MATCHED, LATE, NEWEST, LISTED, EARLY, AGE, REPEATED, IN_PARTITIONS, IN_DAYS)
+OF_THE_JOIN = (MATCHED, LATE, NEWEST, LISTED, EARLY, AGE, TOO_EARLY_LABELS, REPEATED, IN_PARTITIONS, IN_DAYS)
 # The rows of each value of `model_column`, and those whose value in a column of amounts is faulty.
 MODEL, NO_AMOUNT = "model", "no_amount"
 # Blocked rows, which are also among those without a label; and the copies that `deduplicate` dropped.

@@ -18,7 +18,7 @@ _KEY_STORES = ("fs.s3a.security.credential.provider.path", "hadoop.security.cred
 
 
 def spark_setting(spark: SparkSession, key: str) -> str | None:
-    with _unless_forbidden():
+    with unless_forbidden():
         return spark.conf.get(key, None)
     return None
 
@@ -28,7 +28,7 @@ def with_defaults(spark: SparkSession, defaults: Mapping[str, str]) -> Iterator[
     """Sets those keys that the user has not set, and that the platform lets us set."""
     with ExitStack() as undo:
         for key, value in defaults.items():
-            with _unless_forbidden():
+            with unless_forbidden():
                 if spark.conf.get(key, None) is None:
                     spark.conf.set(key, value)
                     undo.callback(spark.conf.unset, key)
@@ -37,7 +37,7 @@ def with_defaults(spark: SparkSession, defaults: Mapping[str, str]) -> Iterator[
 
 def hadoop_setting(spark: SparkSession, key: str) -> str | None:
     """It is None for a secret, which SQL does not show."""
-    with _unless_forbidden():
+    with unless_forbidden():
         value: str = spark.sql(f"SET `{key.replace('`', '')}`").collect()[0][1]
         return None if value == "<undefined>" or is_redacted(value) else value
     return None
@@ -82,7 +82,7 @@ def site_settings() -> dict[str, str]:
 
 def _of_session(spark: SparkSession) -> dict[str, str]:
     keys: list[str] = []
-    with _unless_forbidden():
+    with unless_forbidden():
         keys = [row[0] for row in spark.sql("SET").collect()]
     # A key without the prefix comes last, and wins.
     names = {key: key.removeprefix("spark.hadoop.") for key in sorted(keys, reverse=True)}
@@ -105,7 +105,7 @@ def _of_jvm(spark: Any, unlisted: Collection[str]) -> dict[str, str]:
     return found
 
 
-def _unless_forbidden() -> suppress:
+def unless_forbidden() -> suppress:
     from pyspark.errors import PySparkException
 
     return suppress(PySparkException)

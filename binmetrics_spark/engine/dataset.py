@@ -6,11 +6,13 @@ driver, and `Persist` stays with the engine. Their bodies travel pickled, on eve
 
 import math
 import pickle
+import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -59,6 +61,7 @@ class Outputs(NamedTuple):
 class Shuffled:
     parents: Sequence["Dataset[Any]"]
     in_turn: bool
+    kept_as: object = None  # under this, the engine keeps the shards for later runs
 
 
 @dataclass(frozen=True)
@@ -87,12 +90,24 @@ class Dataset(Generic[T]):
     def map(self, step: Callable[[T], U]) -> "Dataset[U]":
         return self.through(lambda items: map(step, items))
 
-    def shuffle(self, tasks: int, *others: "Dataset[Any]", in_turn: bool = False) -> "Dataset[Shard]":
+    def shuffle(
+        self, tasks: int, *others: "Dataset[Any]", in_turn: bool = False, is_kept: bool = False
+    ) -> "Dataset[Shard]":
         """In each shard, this dataset's bodies come before those of the `others`.
 
         `in_turn` deals consecutive shards out evenly, which hashing a few large ones does not.
+        If it `is_kept`, a later run starts from its shards, until `Engine.release`. What the stages before it
+        collect may then reach only the first run.
         """
-        return Dataset(Shuffled((self, *others), in_turn), tasks)
+        return Dataset(Shuffled((self, *others), in_turn, object() if is_kept else None), tasks)
+
+    def by_task(self) -> Callable[[int], Iterator[T]]:
+        """Of a dataset that was made by `of`. With this, any task can make the items of one of its tasks."""
+        assert isinstance(self.origin, list)
+        # Every task receives all shares, so they are packed and it unpacks only the one that it needs.
+        return partial(
+            _of_task, [zlib.compress(pickled(share), 1) for share in self.origin or [[]]], self.steps
+        )
 
     def shuffle_within_tasks(self) -> "Dataset[Shard]":
         """For shards that only one task sends to. It holds them all in memory."""
@@ -138,6 +153,10 @@ class Engine(ABC):
         """The bodies that earlier runs persisted."""
 
     @abstractmethod
+    def release(self, kept: Dataset[Any]) -> None:
+        """The shards of a shuffle that `is_kept`."""
+
+    @abstractmethod
     def spark_to(self, purpose: str) -> SparkSession:
         """The session, for what only Spark can do. Any other engine raises `NeedsSparkError`."""
 
@@ -162,6 +181,10 @@ def through_steps(items: Iterable[Any], steps: Iterable[Step]) -> Iterator[Any]:
     for step in steps:
         items = step(iter(items))
     return iter(items)
+
+
+def _of_task(packed: Sequence[bytes], steps: Sequence[Step], task: int) -> Iterator[Any]:
+    return through_steps(pickle.loads(zlib.decompress(packed[task])), steps)
 
 
 def pickled(body: object) -> bytes:

@@ -6,17 +6,18 @@ would need a `__main__` guard in every user's script.
 
 import os
 import pickle
-import struct
 import tempfile
 import threading
 import weakref
+from array import array
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 from binmetrics_spark.engine.dataset import (
     Collect,
@@ -37,6 +38,7 @@ from binmetrics_spark.errors import NeedsSparkError, OutputError
 # Each thread has working arrays of its own, and more would mostly wait for the GIL.
 _MOST_THREADS = 4
 _SPILL_ABOVE_BYTES = 16 << 20
+_IN_MEMORY = -1
 
 
 class LocalEngine(Engine):
@@ -45,7 +47,7 @@ class LocalEngine(Engine):
     def __init__(self, session: SparkSession | None = None) -> None:
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.session, self.cores = session, min(usable or 1, _MOST_THREADS)
-        self._tasks_done = (0, 0)
+        self._tasks_done, self._kept = (0, 0), dict[object, "_Spill"]()
 
     def read(self, persisted: Sequence[Any], topics: Collection[str], tasks: int) -> Dataset[Any]:
         found = [
@@ -53,6 +55,10 @@ class LocalEngine(Engine):
         ]
         shares = share_out(found, [record.size for _, record in found], tasks)
         return Dataset.of(shares).through(lambda share: (spill.body(record) for spill, record in share))
+
+    def release(self, kept: Dataset[Any]) -> None:
+        assert isinstance(kept.origin, Shuffled)
+        self._kept.pop(kept.origin.kept_as, None)
 
     def spark_to(self, purpose: str) -> SparkSession:
         raise NeedsSparkError(f"only Spark can {purpose}")
@@ -95,9 +101,12 @@ class LocalEngine(Engine):
         if not isinstance(dataset.origin, Shuffled):
             assert isinstance(dataset.origin, list)
             return dataset.origin
-        received = _Spill()
-        for parent in dataset.origin.parents:
-            self._run_stage(parent, job, received)
+        if (received := self._kept.get(dataset.origin.kept_as)) is None:
+            received = _Spill()
+            for parent in dataset.origin.parents:
+                self._run_stage(parent, job, received)
+        if dataset.origin.kept_as:
+            self._kept[dataset.origin.kept_as] = received
         shards = sorted(received)
         return [
             ((shard, received.bodies(shard)) for shard in shards[first :: dataset.tasks])
@@ -107,67 +116,69 @@ class LocalEngine(Engine):
 
 class _Record(NamedTuple):
     origin: int
+    file: int  # or `_IN_MEMORY`
     offset: int
     size: int
 
 
 class _Spill:
-    """Bodies by key, in a temporary file that has no name, and so is gone even after a kill.
+    """Bodies by key. Most lie in temporary files that have no name, and so are gone even after a kill.
 
-    Each record points to the one before it of the same key, so memory grows with the keys alone.
+    Each thread has a file of its own, because writers of one file wait for each other.
     """
 
-    _HEADER = struct.Struct("qqq")  # the earlier record's offset, the origin and the body's size
-
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_SPILL_ABOVE_BYTES)  # noqa: SIM115 (closed with this object)
-        self._lock, self._last, self._size = threading.Lock(), dict[Any, int](), 0
-        weakref.finalize(self, _discard, self._file)
+        self._records, self._lock = defaultdict[Any, "array[int]"](partial(array, "q")), threading.Lock()
+        self._held, self._held_bytes, self._files = list[bytes](), 0, dict[int, IO[bytes]]()
+        weakref.finalize(self, _discard, self._files.values())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._last)
+        return iter(self._records)
 
     def add(self, key: Hashable, origin: int, body: object) -> None:
         content = pickled(body)
+        with self._lock:
+            self._held_bytes += len(content)
+            if self._held_bytes <= _SPILL_ABOVE_BYTES:
+                self._records[key].extend((origin, _IN_MEMORY, len(self._held), len(content)))
+                self._held.append(content)
+                return
+        place = self._write(content)
+        with self._lock:
+            self._records[key].extend((origin, *place, len(content)))
+
+    def records(self, key: Hashable) -> list[_Record]:
+        """In the order of their origin, whichever thread was first."""
+        numbers = iter(self._records.get(key, ()))
+        return sorted(map(_Record, numbers, numbers, numbers, numbers))
+
+    def body(self, record: _Record) -> Any:
+        _, file, offset, size = record
+        return pickle.loads(self._held[offset] if file == _IN_MEMORY else os.pread(file, size, offset))
+
+    def bodies(self, key: Hashable) -> Iterator[Any]:
+        return map(self.body, self.records(key))
+
+    def _write(self, content: bytes) -> tuple[int, int]:
         try:
-            with self._lock:
-                offset = self._file.seek(0, os.SEEK_END)
-                self._file.write(self._HEADER.pack(self._last.get(key, -1), origin, len(content)))
-                self._file.write(content)
-                self._file.flush()
-                self._last[key], self._size = offset, self._file.tell()
+            if (thread := threading.get_ident()) not in self._files:
+                self._files[thread] = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
+            file = self._files[thread]
+            offset = file.tell()
+            file.write(content)
+            file.flush()
         except OSError as error:
             raise OutputError(
                 f"cannot write temporary files in {tempfile.gettempdir()}: {error.strerror}. "
                 "Set TMPDIR to a folder with more room"
             ) from None
-
-    def records(self, key: Hashable) -> list[_Record]:
-        """In the order of their origin, whichever thread was first."""
-        records, offset = [], self._last.get(key, -1)
-        while offset >= 0:
-            earlier, origin, size = self._HEADER.unpack(self._read(offset, self._HEADER.size))
-            records.append(_Record(origin, offset + self._HEADER.size, size))
-            offset = earlier
-        return sorted(records)
-
-    def body(self, record: _Record) -> Any:
-        return pickle.loads(self._read(record.offset, record.size))
-
-    def bodies(self, key: Hashable) -> Iterator[Any]:
-        return map(self.body, self.records(key))
-
-    def _read(self, offset: int, size: int) -> bytes:
-        if self._size > _SPILL_ABOVE_BYTES:  # on disk, where forked processes would share one position
-            return os.pread(self._file.fileno(), size, offset)
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(size)
+        return file.fileno(), offset
 
 
-def _discard(file: tempfile.SpooledTemporaryFile[bytes]) -> None:
-    with suppress(OSError):  # on a full disk, closing tries the failed write again
-        file.close()
+def _discard(files: Iterable[IO[bytes]]) -> None:
+    for file in files:
+        with suppress(OSError):  # on a full disk, closing tries the failed write again
+            file.close()
 
 
 @dataclass

@@ -10,16 +10,16 @@ import sys
 import threading
 import traceback
 import uuid
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, cached_property, partial, reduce
 from itertools import chain, count, groupby
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import pyarrow as pa
-from pyspark import TaskContext
+from pyspark import StorageLevel, TaskContext
 from pyspark.accumulators import Accumulator, AddingAccumulatorParam
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -27,7 +27,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from binmetrics_spark.counts.arrays import bundles
-from binmetrics_spark.engine.configuration import spark_setting
+from binmetrics_spark.engine.configuration import spark_setting, unless_forbidden
 from binmetrics_spark.engine.dataset import (
     Collect,
     Dataset,
@@ -88,10 +88,17 @@ class SparkEngine(Engine):
 
     def __init__(self, session: SparkSession) -> None:
         self.session, self.cores, self._stages = session, _cores(session), count()
+        self._kept: dict[object, DataFrame] = {}
 
     def read(self, persisted: Sequence[Any], topics: Collection[str], tasks: int) -> Dataset[Any]:
         chosen = _union(persisted).where(F.col("kind").isin(list(topics))).coalesce(tasks)
         return Dataset(chosen, tasks, (lambda batches: (pickle.loads(m.body) for m in _received(batches)),))
+
+    def release(self, kept: Dataset[Any]) -> None:
+        assert isinstance(kept.origin, Shuffled)
+        if (frame := self._kept.pop(kept.origin.kept_as, None)) is not None:
+            with unless_forbidden():
+                frame.unpersist()
 
     def spark_to(self, purpose: str) -> SparkSession:
         return self.session
@@ -145,12 +152,18 @@ class SparkEngine(Engine):
     def _input(self, dataset: Dataset[Any], reported: _Reported = None) -> tuple[DataFrame, Sequence[Step]]:
         origin, tasks = dataset.origin, dataset.tasks
         if isinstance(origin, list):
-            # Every task receives all shares, so they are packed and it unpacks only its own.
-            packed = [zlib.compress(pickled(share), 1) for share in origin]
-            indices = self.session.range(len(packed), numPartitions=tasks)
-            return indices, (partial(_unpack, packed), *dataset.steps)
+            indices = self.session.range(len(origin), numPartitions=tasks)
+            return indices, (partial(_unpack, replace(dataset, steps=()).by_task()), *dataset.steps)
         if not isinstance(origin, Shuffled):
             return origin, dataset.steps
+        if (shards := self._kept.get(origin.kept_as)) is None:
+            shards = self._shuffled(origin, tasks, reported)
+            if origin.kept_as:
+                with unless_forbidden():
+                    self._kept[origin.kept_as] = shards = shards.persist(StorageLevel.DISK_ONLY)
+        return shards, dataset.steps
+
+    def _shuffled(self, origin: Shuffled, tasks: int, reported: _Reported) -> DataFrame:
         sent = _union(
             [
                 self._stage(parent, reported).withColumn("parent", F.lit(number))
@@ -161,7 +174,7 @@ class SparkEngine(Engine):
             shuffled = sent.repartitionById(tasks, F.pmod("shard", F.lit(tasks)).cast("int"))
         else:
             shuffled = sent.repartition(tasks, "shard")
-        return shuffled.sortWithinPartitions("shard", "parent", "origin").drop("parent"), dataset.steps
+        return shuffled.sortWithinPartitions("shard", "parent", "origin").drop("parent")
 
     @cached_property
     def _attempts(self) -> int:
@@ -299,9 +312,9 @@ def _received(batches: Iterator[pa.RecordBatch]) -> Iterator[_Message]:
         yield from map(_Message, *(batch.column(at).to_pylist() for at in range(3)), bodies)
 
 
-def _unpack(packed: Sequence[bytes], batches: Iterator[pa.RecordBatch]) -> Iterator[Any]:
+def _unpack(share_of: Callable[[int], Iterator[Any]], batches: Iterator[pa.RecordBatch]) -> Iterator[Any]:
     for index in chain.from_iterable(batch.column(0).to_pylist() for batch in batches):
-        yield from pickle.loads(zlib.decompress(packed[index]))
+        yield from share_of(index)
 
 
 def _union(frames: Sequence[DataFrame]) -> DataFrame:

@@ -1,6 +1,7 @@
 """What became of the labels, as far as this run can know: stored counts hold no ids."""
 
 import math
+from typing import NamedTuple
 
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.periods import Calendar
@@ -23,20 +24,26 @@ from binmetrics_spark.store.ledger import Ledger
 _LEVEL = 0.01
 
 
+class LabelTotals(NamedTuple):
+    at_most: int
+    is_exact: bool  # only if every file was read, since a repeated label counts once
+    newest: int
+
+
 def figures_of(
     source: Source,
     window: LabelWindow,
     ledger: Ledger,
     calendar: Calendar,
-    sizes: tuple[int, int],
+    totals: LabelTotals,
     reuses_counts: bool,
 ) -> dict[str, int]:
-    """Columns of `runs`. `sizes` counts all labels and the newest."""
-    plan, (labels, newest), stats = source.plan, sizes, ledger.stats
+    """Columns of `runs`."""
+    plan, (labels, is_exact, newest), stats = source.plan, totals, ledger.stats
     periods = {key.period for key in stats}
     found = sum(rows_by_period(ledger.present_stats, periods, kind).total() for kind in (MATCHED, LATE))
     if (reuses_counts or ledger.history) and (
-        found > labels or rows_by_period(stats, periods, IN_PARTITIONS)
+        found > labels or rows_by_period(stats, periods, IN_PARTITIONS) or _share_ids(ledger)
     ):
         return {}  # a label whose id is in several partitions may have counted for each
     figures = {"labels_matched": rows_by_period(stats, calendar, MATCHED).total()}
@@ -53,9 +60,19 @@ def figures_of(
     figures["labels_late"] = rows_by_period(stats, calendar, LATE).total()
     has_unread = ledger.history or source.files_pruned or plan.timing.since or plan.timing.until
     has_dropped = any(entry.filtered for entry in ledger.entries) or plan.heads.paired_models
-    if found == labels or not (has_unread or has_dropped):
+    if is_exact and (found == labels or not (has_unread or has_dropped)):
         figures["labels_unmatched"] = labels - found
     return figures
+
+
+def _share_ids(ledger: Ledger) -> bool:
+    """Whether some partitions do, which no run need have read together. A folder's history has its sample."""
+    folders: dict[int, str] = {}
+    return any(
+        folders.setdefault(hashed, entry.folder) != entry.folder
+        for entry in ledger.entries
+        for hashed in entry.id_sample
+    )
 
 
 def warn_of_repeats(ledger: Ledger, calendar: Calendar) -> None:

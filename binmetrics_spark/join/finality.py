@@ -17,7 +17,7 @@ from binmetrics_spark.counts.label_window import (
     silent_steps,
 )
 from binmetrics_spark.counts.periods import Calendar, day_of
-from binmetrics_spark.counts.scan_stats import EARLY, LISTED, rows_by_day, rows_by_period
+from binmetrics_spark.counts.scan_stats import EARLY, LISTED, TOO_EARLY_LABELS, rows_by_day, rows_by_period
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.counts.weeks import periods_in
 from binmetrics_spark.engine.dataset import Engine
@@ -118,6 +118,8 @@ def finality_of(
             "Check `label_time` and `timezone`",
             counted(early, "row"),
         )
+    if too_early := rows_by_period(ledger.present_stats, calendar, TOO_EARLY_LABELS).total():
+        warn("%s", _too_early(too_early))
     short = sorted(period for period in closed if window.step_of(period) > max(through, UNDATED))
     if short and window.length is not None:
         warn(
@@ -229,6 +231,8 @@ def require_a_match(
     if not (profile.examples or profile.without_id):
         warn("no label is known%s", f" as of {joining.as_of}" if joining.as_of else "")
         return
+    if too_early := rows_by_period(ledger.present_stats, calendar, TOO_EARLY_LABELS).total():
+        raise InputError(f"no label counts for a prediction: {_too_early(too_early)}")
     example = next(iter(profile.examples), "NULL")
     problem = (
         f"no label matches a prediction. Column {quoted(','.join(joining.id_columns))} has ids such as "
@@ -239,6 +243,13 @@ def require_a_match(
     if any(map(window.is_closed, periods)) or not is_narrowed:
         raise InputError(f"{problem}. Check --id and --label-id, and how each side spells its ids")
     warn("%s", problem)
+
+
+def _too_early(rows: int) -> str:
+    return (
+        f"the label of {counted(rows, 'row')} is dated before the prediction by more than a week and more "
+        "than `label_window`, and does not count. Check `label_time`, or give a longer window"
+    )
 
 
 def _warn_of_missing_labels(window: LabelWindow, present: Iterable[Entry], closed: set[str]) -> None:

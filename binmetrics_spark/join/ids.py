@@ -4,15 +4,16 @@ The labels decide which, and predictions' ids are brought into the same form.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from binmetrics_spark.counts.arrays import Bools, Hashes, Ints, cache_sized, mixed, rows_by_code
+from binmetrics_spark.counts.arrays import Bools, Codes, Hashes, Ints, cache_sized, order_by_code
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.hashing import hashes_of
+from binmetrics_spark.counts.hashing import hashes_of, remixed
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.errors import quoted
@@ -25,7 +26,7 @@ from binmetrics_spark.sources.values import (
     spelled,
     with_uuids_spelled,
 )
-from binmetrics_spark.store.ledger import IdRange
+from binmetrics_spark.store.ledger import SAMPLED_IDS, IdRange, IdSample
 
 _TEXT = pa.large_binary()
 _WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,18})$"
@@ -73,25 +74,44 @@ def without_empty(ids: pa.Array) -> pa.Array:
 def by_id(
     ids: pa.Array, shards: int, body_of: Callable[[Ints], Any], hashes: Hashes | None = None
 ) -> Iterator[Shuffle]:
-    """The one shuffle by id: it sends all rows of an id to one shard, and leaves out NULL ids."""
-    # Mixed again, because an index's filter needs the top bits to differ in a shard.
+    """It sends all rows of an id to one shard, and leaves out NULL ids."""
+    order, cuts = by_shard(shards_of(ids, shards, hashes), shards)
+    return (Shuffle(shard, body_of(order[rows])) for shard, rows in cuts)
+
+
+def shards_of(ids: pa.Array, shards: int, hashes: Hashes | None = None) -> Codes:
+    """The one rule of every shuffle by id. A NULL id gets the number after the last shard's."""
     hashes = hashes_of(ids) if hashes is None else hashes
     of_row, half = np.empty(len(ids), np.min_scalar_type(shards)), np.uint64(32)
+    # Mixed again, because a hash table needs the top bits to differ in a shard.
     for part in cache_sized(len(ids)):
-        of_row[part] = (mixed(hashes[part].copy()) >> half) * np.uint64(shards) >> half
+        of_row[part] = (remixed(hashes[part]) >> half) * np.uint64(shards) >> half
     if ids.null_count:
         of_row[nulls_of(ids)] = shards
-    return (Shuffle(at, body_of(rows)) for at, rows in rows_by_code(of_row, shards + 1) if at < shards)
+    return of_row
+
+
+def by_shard(of_row: Codes, shards: int) -> tuple[Ints, list[tuple[int, slice]]]:
+    """The order that brings each shard's rows together, and each shard that has any with its part of that."""
+    order, offsets = order_by_code(of_row, shards + 1)
+    ends = enumerate(pairwise(offsets[:-1].tolist()))
+    return order, [(shard, slice(start, stop)) for shard, (start, stop) in ends if start < stop]
 
 
 def id_ranges(ids: pa.Array, partition: Categorical[str]) -> dict[str, IdRange]:
     """Of the partitions that have an id."""
-    parts = {partition.values[0]: ids}
-    if len(partition.values) > 1:
-        found = rows_by_code(partition.codes, len(partition.values))
-        parts = {partition.values[code]: ids.take(rows) for code, rows in found}
-    ends = {name: pc.min_max(of_partition).as_py() for name, of_partition in parts.items()}
+    parts = ((name, ids if isinstance(rows, slice) else ids.take(rows)) for name, rows in partition.split())
+    ends = {name: pc.min_max(of_partition).as_py() for name, of_partition in parts}
     return {name: IdRange(end["min"], end["max"]) for name, end in ends.items() if end["min"] is not None}
+
+
+def id_samples(hashes: Hashes, partition: Categorical[str]) -> dict[str, IdSample]:
+    def smallest(own: Hashes) -> IdSample:
+        limit = np.uint64(min(4 * SAMPLED_IDS * 2**64 // max(len(own), 1), 2**64 - 1))
+        few = np.unique(own[own <= limit])
+        return tuple((few if len(few) >= SAMPLED_IDS else np.unique(own))[:SAMPLED_IDS].tolist())
+
+    return {name: smallest(hashes[rows]) for name, rows in partition.split()}
 
 
 def shown(value: int | bytes) -> str:

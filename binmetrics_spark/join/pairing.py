@@ -65,6 +65,9 @@ class PairedSource(WrappingSource):
         sent = batches.through(self._pairing.send)
         return sent.shuffle(self._tasks, in_turn=True).through(self._pairing.pair)
 
+    def periods(self, engine: Engine, partitions: Collection[str], without: Container[DataFile]) -> set[str]:
+        return self._inner.periods(engine, self._inner.in_range if partitions else [], without)
+
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         """That was done when the models were found."""
 

@@ -24,10 +24,12 @@ _SURELY_MISSED = 5
 _STRAYS = 0.01
 
 
-def age_stats(partition: Categorical[str], period: Categorical[str], age: Ints) -> ScanStats:
-    """Of the rows that have a label."""
-    found = cross(partition, period, categorical_of(np.maximum(age, 0))).rows_by_value()
-    stats = {StatKey(name, at, AGE, str(age)): RowCount(rows, "") for (name, at, age), rows in found.items()}
+def age_stats(origins: Categorical[tuple[str, str]], age: Ints) -> ScanStats:
+    """Of the rows that have a label, given each one's partition and period."""
+    found = cross(origins, categorical_of(np.maximum(age, 0))).rows_by_value()
+    stats = {
+        StatKey(name, at, AGE, str(age)): RowCount(rows, "") for ((name, at), age), rows in found.items()
+    }
     return lowest_of_periods(stats, _AGES_KEPT)
 
 

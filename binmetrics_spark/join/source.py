@@ -1,27 +1,27 @@
 """Predictions with their labels, as one source. Every scan of it, first or second, gets the same join."""
 
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL, LabelWindow
+from binmetrics_spark.counts.compiled import COMPILED_FROM_BYTES
+from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine
-from binmetrics_spark.errors import InputError, counted, log
+from binmetrics_spark.errors import counted, log
 from binmetrics_spark.filesystems.paths import StoragePath
-from binmetrics_spark.join.checksums import Checksums, Scope
-from binmetrics_spark.join.figures import figures_of, warn_of_repeats
+from binmetrics_spark.join.checksums import Scope
+from binmetrics_spark.join.figures import LabelTotals, figures_of, warn_of_repeats
 from binmetrics_spark.join.finality import finality_of, last_final_step, require_a_match, review_lost_labels
 from binmetrics_spark.join.ids import ids_of, shown
-from binmetrics_spark.join.index import LabelIndex
+from binmetrics_spark.join.label_files import LabelFiles, RecentLabels, about_labels
 from binmetrics_spark.join.labelling import Join
 from binmetrics_spark.join.retention import first_complete_step
 from binmetrics_spark.join.statistics import JoinStatistics
-from binmetrics_spark.join.table import Labels, labels_of, profile_labels
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.listing import DataFile
@@ -34,57 +34,73 @@ from binmetrics_spark.sources.source import (
     WrappingSource,
     files_of,
 )
-from binmetrics_spark.store.ledger import Entry, LabelStamp, Ledger
+from binmetrics_spark.store.cache import Memo
+from binmetrics_spark.store.ledger import Entry, IdRange, LabelStamp, Ledger
 
 # About how much larger rows are in a shuffle than in Parquet.
 _DECODED = 3
 
 
+class _Answers(NamedTuple):
+    """Of a join by a shuffle, which a second scan starts from."""
+
+    partitions: frozenset[str]  # those that it has all rows of
+    columns: frozenset[str]
+    shares: Any  # of the tasks that asked
+    shards: Dataset[Any]
+
+
 class LabelledSource(WrappingSource):
-    def __init__(self, engine: Engine, predictions: Source, labels: Source) -> None:
+    def __init__(self, engine: Engine, predictions: Source, labels: Source, memo: Memo) -> None:
         super().__init__(predictions)
         self._engine, self._label_source = engine, labels
-        self._reuses_counts, self._lack_late_labels = False, set[str]()
-        joining = self.plan.joining
-        window = LabelWindow.of(joining)
-        with _about_labels(), labels.reading():
-            self.profile = profile = profile_labels(engine, labels, window)
-            self._labels = labels.batches(labels.in_range).map(
-                partial(labels_of, labels.plan, window, profile.numeric)
-            )
-            is_small = profile.nbytes <= joining.probe_megabytes * 2**20
-            parts = engine.collect(self._labels) if is_small else []
-        self._index = LabelIndex.of(Labels.concat(parts, profile.numeric), window) if is_small else None
-        self.label_spellings = {text.strip() for text in profile.spellings if text}
-        self._statistics: JoinStatistics | None = None  # of the last scan
-        if not is_small:
-            log.info("joining by a shuffle, because the labels exceed `probe_megabytes`")
-        # The watermark is never the wall clock: a feed that has stalled must not close any day.
-        self.window = window if joining.as_of else replace(window, as_of=max(profile.instants, default=None))
+        self._reuses_counts, self._lack_late_labels, self._id_ranges = False, set[str](), list[IdRange]()
+        self._files = LabelFiles(engine, labels, memo)
+        self.profile, self.window = self._files.profile, self._files.window
+        self.label_spellings = {text.strip() for text in self.profile.spellings if text}
+        # Those of the last scan.
+        self._recent: RecentLabels | None = None
+        self._statistics: JoinStatistics | None = None
+        self._answers: _Answers | None = None
 
     def batches(
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
-        join = Join(plan or self.plan, self.window, self.profile.numeric)
-        predictions = self._inner.batches(partitions, plan, without)
-        if self._index is not None:
-            return join.by_probing(predictions, self._index)
-        size = _DECODED * sum(file.size for file in files_of(self, partitions, without))
-        # A frame's size is unknown, and it is taken to have a row for each label.
-        tasks = max(
-            self._engine.tasks_for(self.profile.nbytes + (size or self.profile.nbytes)), predictions.tasks
+        plan, size = plan or self.plan, sum(file.size for file in files_of(self, partitions, without))
+        join = Join(
+            plan, self.window, self.profile.numeric, self._files.outcomes, size >= COMPILED_FROM_BYTES
         )
-        return join.by_shuffle(predictions, self._labels, self.profile.nbytes, tasks)
+        predictions, kept = self._inner.batches(partitions, plan, without), self._answers
+        if not (
+            kept
+            and not without
+            and kept.partitions >= {*partitions}
+            and kept.columns >= {*plan.reading.columns}
+        ):
+            self._recent = recent = self._files.since(self._first_step(partitions, without))
+            if recent.index:
+                return join.by_probing(predictions, recent.index)
+            self._release()
+            shards = self._shuffled(join, predictions, recent, partitions, without)
+            whole = frozenset(() if without else partitions)
+            self._answers = kept = _Answers(
+                whole, frozenset(plan.reading.columns), predictions.origin, shards
+            )
+        reread = replace(predictions, origin=kept.shares).by_task() if self._inner.repeats_rows else None
+        return kept.shards.through(partial(join.with_answers, reread, frozenset(partitions)))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        labels = self._label_source.reading() if self._index is None else nullcontext()
-        with labels, self._inner.reading():
-            yield
+        is_shuffled = self.profile.nbytes > self.plan.joining.probe_megabytes * 2**20
+        try:
+            with self._label_source.reading() if is_shuffled else nullcontext(), self._inner.reading():
+                yield
+        finally:
+            self._release()
 
     def aggregators(self) -> list[EntryAggregator[Any]]:
-        indexed_ids = None if self._index is None else len(self._index.ids)
-        self._statistics = JoinStatistics(self.plan.timing, indexed_ids)
+        index = self._recent and self._recent.index
+        self._statistics = JoinStatistics(self.plan.timing, len(index.ids) if index else None)
         return [self._statistics, *self._inner.aggregators()]
 
     def reusable(self, stored: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
@@ -94,53 +110,48 @@ class LabelledSource(WrappingSource):
             for name, entry in stored.items()
             if entry.labels and entry.labels.numeric == self.profile.numeric
         }
+        self._id_ranges = [ids for name in before if (ids := stored[name].ids)]
+        stamps = {name: self._stamp(stored[name], then) for name, then in before.items()}
+        # Labels of its days have changed, but perhaps none within its range of ids.
+        doubtful = (name for name, then in before.items() if then.by_id and not stamps[name].by_id)
+        stamps |= self._with_checksums_by_id({name: stored[name] for name in doubtful}, stamps)
         kept, to_relabel, hourly = {}, [], PeriodRule(self.plan.timing).hourly
-        for name, entry in self.stamped({name: stored[name] for name in before}).items():
-            then, now = before[name], entry.labels
-            assert now
+        for name, then in before.items():
+            entry, now = stored[name], stamps[name]
             window_then = replace(self.window, first_step=then.first_step)
-            is_same = now.counted == then.counted
+            is_same, has_same_ages = now.is_like(then)
             is_same &= self._labelled_periods(entry, then.closed_through) == self._labelled_periods(entry)
             is_same &= all(
                 window_then.lacks_labels(at) == self.window.lacks_labels(at) for at in entry.periods
             )
             # Counts by the hour serve a run by the day, but its labels by age would not fit their cells.
-            if is_same and (now.placed == then.placed or entry.hourly == hourly):
-                if now.placed != then.placed:
+            if is_same and (has_same_ages or entry.hourly == hourly):
+                if not has_same_ages:
                     to_relabel.append(name)
                 elif now.joined != then.joined:
-                    entry = replace(entry, labels=now._replace(joined=None))
+                    now = now._replace(joined=None)
                     self._lack_late_labels.add(name)
-                kept[name] = entry
+                kept[name] = replace(entry, labels=now)
         if reopened := len(stored) - len(kept):
             log.info("recounting %s with new labels or newly closed periods", counted(reopened, "partition"))
         self._reuses_counts = bool(kept)
         return kept, to_relabel
 
     def stamped(self, fresh: dict[str, Entry]) -> dict[str, Entry]:
-        window, profile, fresh = self.window, self.profile, self._inner.stamped(fresh)
-        scopes = {name: self._scopes(entry) for name, entry in fresh.items()}
-        wanted = list({scope: None for own in scopes.values() for scope in own if scope})
-        checksums = Checksums(wanted)
-        if wanted and self._index is not None:
-            checksums.add(self._indexed_labels)
-        elif wanted:
-            aggregate(self._engine, self._labels, [checksums], "looking for new labels")
-        of_scope = {None: 0} | dict(zip(wanted, checksums.state.tolist(), strict=True))
-        oldest = window.step_at(min(profile.instants)) if profile.instants else BEFORE_ALL
-        shared = (profile.numeric, oldest, window.as_of, window.closed_through)
-
-        def stamp(name: str) -> LabelStamp:
-            counted, placed, joined = (of_scope[scope] for scope in scopes[name])
-            return LabelStamp(
-                *shared,
-                counted,
-                placed,
-                window.first_step,
-                None if name in self._lack_late_labels else joined,
-            )
-
-        return {name: replace(entry, labels=stamp(name)) for name, entry in fresh.items()}
+        fresh = self._inner.stamped(fresh)
+        stamps = {name: self._stamp(entry) for name, entry in fresh.items()}
+        ranges = [*self._id_ranges, *(entry.ids for entry in fresh.values() if entry.ids)]
+        # Random ids give every partition nearly the whole range, which is then not worth reading labels for.
+        first_end = min((ids.high for ids in ranges), default=None)
+        last_start = max((ids.low for ids in ranges), default=None)
+        narrow = {
+            name: entry
+            for name, entry in fresh.items()
+            if entry.fingerprint and entry.ids and (entry.ids.low > first_end or entry.ids.high < last_start)
+        }
+        stamps |= self._with_checksums_by_id(narrow, stamps)
+        stamps |= {name: stamps[name]._replace(joined=None) for name in self._lack_late_labels & fresh.keys()}
+        return {name: replace(entry, labels=stamps[name]) for name, entry in fresh.items()}
 
     def review_recount(self, before: Mapping[str, Entry], now: Mapping[str, Entry]) -> None:
         review_lost_labels(self.plan, self.window, before, now)
@@ -155,46 +166,94 @@ class LabelledSource(WrappingSource):
         through = last_final_step(self._engine, self.plan, self.window, self.profile, ledger, calendar)
         found = finality_of(self.plan, self.window, ledger, calendar, through)
         warn_of_repeats(ledger, calendar)
-        figures = figures_of(self, self.window, ledger, calendar, self._label_counts(), self._reuses_counts)
+        figures = figures_of(self, self.window, ledger, calendar, self._totals(), self._reuses_counts)
         return found._replace(
             columns={**found.columns, **figures, "labels_snapshot": self._label_source.snapshot}
         )
 
-    def _label_counts(self) -> tuple[int, int]:
-        """All labels, and the newest."""
-        (labels, newest), without_id = self._index_sizes(), self.profile.without_id
-        newest += sum(without_id[step] for step in without_id if step >= self.window.newest_from)
-        return labels + without_id.total(), newest
+    def _first_step(self, partitions: Collection[str], without: Container[DataFile]) -> int:
+        """Of the labels that these files can take."""
+        if not self._files.may_skip:
+            return BEFORE_ALL
+        if partitions and self.window.first_step_for(0) == BEFORE_ALL:
+            return BEFORE_ALL
+        periods = self._inner.periods(self._engine, partitions, without)
+        return self._steps(periods)[0]
 
-    def _index_sizes(self) -> tuple[int, int]:
+    def _shuffled(
+        self,
+        join: Join,
+        predictions: Dataset[Batch],
+        labels: RecentLabels,
+        partitions: Collection[str],
+        without: Container[DataFile],
+    ) -> Dataset[Any]:
+        if self._inner.repeats_rows:
+            only_ids = self._inner.batches(partitions, join.plan.of_ids, without)
+            predictions, size = replace(only_ids, origin=predictions.origin), 0
+        else:  # a frame's size is unknown, and it is taken to have a row for each label
+            size = _DECODED * sum(file.size for file in files_of(self, partitions, without)) or labels.nbytes
+        tasks = max(self._engine.tasks_for(labels.nbytes + size), predictions.tasks)
+        return join.answers(predictions, self._inner.repeats_rows, labels.parts, labels.nbytes, tasks)
+
+    def _release(self) -> None:
+        if self._answers:
+            self._engine.release(self._answers.shards)
+        self._answers = None
+
+    def _totals(self) -> LabelTotals:
         """Without repeats, which in a large table come to light only in its shuffle."""
-        if self._index is not None:
-            return self._index.sizes(self.window)
         if not (statistics := self._statistics):
-            statistics = JoinStatistics(self.plan.timing, None)
-            nothing = self.batches([]).map(lambda batch: Scanned(batch, None))
-            aggregate(self._engine, nothing, [statistics], "checking the labels")
-        return statistics.state.labels
+            nothing, statistics = self.batches([]), JoinStatistics(self.plan.timing, None)
+            if self._recent and not self._recent.index:
+                scanned = nothing.map(lambda batch: Scanned(batch, None))
+                aggregate(self._engine, scanned, [statistics], "checking the labels")
+        assert self._recent
+        labels, newest = self._recent.index.sizes if self._recent.index else statistics.state.labels
+        without_id = self.profile.without_id
+        newest += sum(without_id[step] for step in without_id if step >= self.window.newest_from)
+        if not self._recent.is_whole:
+            return LabelTotals(self.profile.rows, False, newest)
+        return LabelTotals(labels + without_id.total(), True, newest)
+
+    def _stamp(self, entry: Entry, then: LabelStamp | None = None) -> LabelStamp:
+        """It takes over the checksums by id for as long as those of all ids hold."""
+        window, instants = self.window, self.profile.instants
+        counted, placed = (self._steps(own) for own in (self._labelled_periods(entry), entry.periods))
+        spans = (counted, placed, (placed[0], AFTER_ALL))
+        checksums = [self._files.checksum(*steps) if entry.ids else 0 for steps in spans]
+        oldest = window.step_at(min(instants)) if instants else BEFORE_ALL
+        stamp = LabelStamp(
+            self.profile.numeric, oldest, window.as_of, window.closed_through, checksums[0], checksums[1]
+        )
+        by_id = then.by_id if then and (then.counted, then.placed) == (stamp.counted, stamp.placed) else None
+        return stamp._replace(first_step=window.first_step, joined=checksums[2], by_id=by_id)
+
+    def _with_checksums_by_id(
+        self, entries: Mapping[str, Entry], stamps: Mapping[str, LabelStamp]
+    ) -> dict[str, LabelStamp]:
+        scopes = [
+            Scope(entry.ids, *self._steps(periods))
+            for entry in entries.values()
+            for periods in (self._labelled_periods(entry), entry.periods)
+            if entry.ids
+        ]
+        found = self._files.checksums_by_id(scopes)
+        return {
+            name: stamps[name]._replace(by_id=found[2 * at : 2 * at + 2]) for at, name in enumerate(entries)
+        }
+
+    def _steps(self, periods: Iterable[str]) -> tuple[int, int]:
+        """The first and the last whose labels count for any of them."""
+        steps = [*map(self.window.step_of, periods)]
+        first = min(map(self.window.first_step_for, steps), default=AFTER_ALL)
+        return first, max(map(self.window.last_step, steps), default=BEFORE_ALL)
 
     def _labelled_periods(self, entry: Entry, closed_through: int | None = None) -> set[str]:
         """Those whose rows take their labels."""
         if not self.plan.heads.positives_only:
             return entry.periods
         return {period for period in entry.periods if self.window.is_closed(period, closed_through)}
-
-    def _scopes(self, entry: Entry) -> list[Scope | None]:
-        """For the checksums of a `LabelStamp`."""
-        placed = self._scope(entry, entry.periods)
-        return [
-            self._scope(entry, self._labelled_periods(entry)),
-            placed,
-            placed and placed._replace(last_step=AFTER_ALL),
-        ]
-
-    def _scope(self, entry: Entry, periods: set[str]) -> Scope | None:
-        if not (entry.fingerprint and entry.ids and periods):  # a frame's counts are never reused
-            return None
-        return Scope(entry.ids, max(self.window.last_step(self.window.step_of(at)) for at in periods))
 
     def _example_id(self) -> str:
         """Of a prediction, as its file has it. It takes a scan of its own, and so is for messages."""
@@ -207,14 +266,9 @@ class LabelledSource(WrappingSource):
         batches = self._inner.batches(self.in_range[-1:])
         return next(iter(self._engine.collect(batches.through(first))), "NULL")
 
-    @cached_property
-    def _indexed_labels(self) -> Labels:
-        assert self._index is not None
-        return self._index.labels
-
 
 def with_labels(
-    engine: Engine, predictions: Source, frame: Any, output: StoragePath | None, use_hadoop: bool
+    engine: Engine, predictions: Source, frame: Any, output: StoragePath | None, use_hadoop: bool, memo: Memo
 ) -> Source:
     """`frame` holds the labels, unless the settings say where they are."""
     plan = predictions.plan
@@ -222,14 +276,6 @@ def with_labels(
         return predictions
     # A frame has only one reader, whichever was chosen for the predictions.
     of_labels = (plan if frame is None else plan.changed(reader="auto")).of_labels
-    with _about_labels():
+    with about_labels():
         labels = open_source("", engine, frame, output, of_labels, use_hadoop)
-    return LabelledSource(engine, predictions, labels)
-
-
-@contextmanager
-def _about_labels() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"in `labels`, {error}") from None
+    return LabelledSource(engine, predictions, labels, memo)

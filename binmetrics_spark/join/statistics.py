@@ -1,18 +1,19 @@
 """How many labels matched or came too late, each once however many rows have its id; and which ids repeat."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
+from functools import cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Bools, Codes, Ints, rows_by_code
+from binmetrics_spark.counts.arrays import Bools, Codes, Ints, rows_by_code, sum_by
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.label_window import BEFORE_ALL, NEWEST_STEPS
+from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL, NEWEST_STEPS
 from binmetrics_spark.counts.periods import PeriodRule, day_of
+from binmetrics_spark.counts.rows import rows_where
 from binmetrics_spark.counts.scan_stats import (
     IN_DAYS,
     IN_PARTITIONS,
@@ -31,7 +32,7 @@ from binmetrics_spark.counts.scan_stats import (
 from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.plan import Timing
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
-from binmetrics_spark.store.ledger import Entry, IdRange
+from binmetrics_spark.store.ledger import Entry, IdRange, IdSample, joint_sample
 
 # Each row's partition, base period and value of `model_column`.
 Origin = tuple[str, str, str]
@@ -45,38 +46,104 @@ _SHARDS = 16
 class MatchedRows(NamedTuple):
     """One for each row whose id is in an index."""
 
-    ids: Int32s  # its place there
+    ids: Codes  # its place there
     labels: Int32s  # how many the id has
-    reach: Int32s  # and how many of them lie within the row's window
-    last_steps: Int32s  # of the id's last label
+    before: Int32s  # how many of them lie before the row's window
+    through: Int32s  # and how many up to its end
+    last_steps: Int32s | None  # of the id's last label, if labels have times
     origins: Origins
+
+    def take(self, rows: Ints) -> "MatchedRows":
+        return MatchedRows._make(None if column is None else column.take(rows) for column in self)
 
     def sent(self) -> Iterator[Shuffle]:
         """Each shard numbers its ids from 0."""
-        for at, rows in rows_by_code(self.ids % _SHARDS, _SHARDS):
-            of_labels = (values[rows] for values in (self.labels, self.reach, self.last_steps))
-            yield Shuffle(
-                at, MatchedRows._make([self.ids[rows] // _SHARDS, *of_labels, self.origins.take(rows)])
-            )
+        numbered = self._replace(ids=(self.ids // _SHARDS).astype(np.int32))
+        return (Shuffle(at, numbered.take(rows)) for at, rows in rows_by_code(self.ids % _SHARDS, _SHARDS))
+
+
+def stats_of(kind: str, rows: Mapping[Any, float], subject: str | None = None) -> ScanStats:
+    """The keys of `rows` begin with a partition and a period."""
+    return add_stats(
+        {StatKey(origin[0], origin[1], kind, subject): RowCount(int(total), "")}
+        for origin, total in rows.items()
+        if total
+    )
 
 
 class LabelCounter:
+    """Most ids are on one row, which is quick to count if all rows come at once."""
+
+    def __init__(self, ids: int, timing: Timing) -> None:
+        self._ids, self._timing = ids, timing
+        self._held: MatchedRows | None = None
+        self._shared: _SharedIds | None = None
+
+    def add(self, seen: MatchedRows) -> None:
+        if not (self._held or self._shared):
+            self._held = seen
+            return
+        self._shared = self._shared or _SharedIds(self._ids, self._timing)
+        for part in filter(None, (self._held, seen)):
+            self._shared.add(part)
+        self._held = None
+
+    @property
+    def stats(self) -> ScanStats:
+        if not (seen := self._held):
+            return self._shared.stats if self._shared else {}
+        is_seen, of_shared = np.zeros(self._ids, bool), {}
+        is_seen[seen.ids] = True
+        if np.count_nonzero(is_seen) < len(seen.ids):
+            is_shared = np.bincount(seen.ids).take(seen.ids) > 1
+            shared, seen = seen.take(np.flatnonzero(is_shared)), seen.take(np.flatnonzero(~is_shared))
+            places, numbered = np.unique(shared.ids, return_inverse=True)
+            counter = _SharedIds(len(places), self._timing)
+            counter.add(shared._replace(ids=numbered))
+            of_shared = counter.stats
+        return add_stats([of_shared, stats_of(LISTED, seen.origins.rows_by_value()), _of_ids(seen)])
+
+
+def _of_ids(seen: MatchedRows) -> ScanStats:
+    """With one row for each id."""
+    codes, origins, late = seen.origins.codes, seen.origins.values, seen.labels - seen.through
+
+    def total(kind: str, codes: Codes, values: Codes | None, subject: str | None = None) -> ScanStats:
+        ones = values if values is None or values.max(initial=0) > 1 else values > 0  # which is quicker
+        totals = sum_by(codes, ones, len(origins))  # type: ignore[arg-type]
+        return stats_of(kind, dict(zip(origins, totals.tolist(), strict=True)), subject)
+
+    parts = [
+        total(MATCHED, codes, seen.through - seen.before),
+        total(LATE, codes, late) if late.any() else {},
+    ]
+    if seen.last_steps is not None:
+        in_time = rows_where(late == 0)
+        newest = _newest(seen.last_steps[in_time], codes[in_time])
+        parts += [total(NEWEST, own, None, str(step)) for step, own in newest]
+    return add_stats(parts)
+
+
+class _SharedIds:
     """Its memory grows with the ids alone. So an id's rows are only set against the first that was seen."""
 
     def __init__(self, ids: int, timing: Timing) -> None:
-        self._labels, self._last_steps, self._alike = np.zeros((3, ids), np.int32)
+        self._labels, self._alike = np.zeros((2, ids), np.int32)
+        self._before, self._last_steps = np.full((2, ids), [[AFTER_ALL], [BEFORE_ALL]], np.int32)
         self._codes, self._in_range = dict[Origin, int](), cache(PeriodRule(timing).in_range)
         self._rows = {kind: Counter[Origin]() for kind in (LISTED, IN_PARTITIONS, IN_DAYS)}
-        # Of the row that gets an id's credit, from the top bit down: being in range, reach and origin.
+        # Of the row that gets an id's credit, from the top bit down: being in range, `through` and origin.
         self._best = np.full(ids, -1)
         self._first = np.full(ids, -1, np.int32)  # an origin's code
 
     def add(self, seen: MatchedRows) -> None:
         ids, origins = seen.ids.astype(np.intp), seen.origins.pruned()
         self._rows[LISTED].update(origins.rows_by_value())
-        self._labels[ids], self._last_steps[ids] = seen.labels, seen.last_steps
+        self._labels[ids] = seen.labels
+        self._last_steps[ids] = BEFORE_ALL if seen.last_steps is None else seen.last_steps
+        np.minimum.at(self._before, ids, seen.before)
         ranks = origins.expand(self._rank, np.int64)
-        np.maximum.at(self._best, ids, ranks | seen.reach.astype(np.int64) << 32)
+        np.maximum.at(self._best, ids, ranks | seen.through.astype(np.int64) << 32)
         codes, first = ranks.astype(np.int32), self._first[ids]
         self._first[ids] = np.where(first < 0, codes, first)
         is_alike = (first := self._first[ids]) == codes
@@ -86,29 +153,19 @@ class LabelCounter:
 
     @property
     def stats(self) -> ScanStats:
-        seen, origins = np.flatnonzero(self._best >= 0), [*self._codes]
-        matched, origin = np.divmod(self._best[seen] & ~_IN_RANGE, 1 << 32)
-        late = self._labels[seen] - matched
-
-        def by_origin(codes: Codes, values: Codes | Bools | None = None) -> dict[Origin, float]:
-            return dict(zip(origins, np.bincount(codes, values, len(origins)).tolist(), strict=True))
-
-        totals: dict[tuple[str, str | None], Mapping[Origin, float]] = {
-            (MATCHED, None): by_origin(origin, matched),
-            (LATE, None): by_origin(origin, late),
-            (REPEATED, None): by_origin(self._first[seen], self._alike[seen] > 1),
-            **{(kind, None): rows for kind, rows in self._rows.items()},
-            **{
-                (NEWEST, str(step)): by_origin(codes)
-                for step, codes in _newest(self._last_steps[seen][late == 0], origin[late == 0])
-            },
-        }
-        return add_stats(
-            {StatKey(partition, period, *kind): RowCount(int(total), "")}
-            for kind, of_kind in totals.items()
-            for (partition, period, _), total in of_kind.items()
-            if total
+        ids, origins = np.flatnonzero(self._best >= 0), [*self._codes]
+        through, origin = np.divmod(self._best[ids] & ~_IN_RANGE, 1 << 32)
+        credited = MatchedRows(
+            ids,
+            self._labels[ids],
+            self._before[ids],
+            through,
+            self._last_steps[ids],
+            Categorical(origin, origins),
         )
+        repeated = Categorical(self._first[ids[self._alike[ids] > 1]], origins).rows_by_value()
+        by_kind = (self._rows | {REPEATED: repeated}).items()
+        return add_stats([_of_ids(credited), *(stats_of(kind, rows) for kind, rows in by_kind)])
 
     def _are_alike(self, codes: Int32s, first: Int32s) -> Bools:
         """Whether each row has the day and model of its id's first. Both are given as codes of origins."""
@@ -126,7 +183,7 @@ class LabelCounter:
         return self._codes.setdefault(origin, len(self._codes)) | _IN_RANGE * self._in_range(origin[1])
 
 
-def _newest(steps: Int32s, origins: Ints) -> Iterator[tuple[int, Ints]]:
+def _newest(steps: Int32s, origins: Codes) -> Iterator[tuple[int, Codes]]:
     """By step, the origins of the labels that are among their origin's newest. No other can be new."""
     last = np.full(origins.max(initial=0) + 1, BEFORE_ALL, np.int32)
     np.maximum.at(last, origins, steps)
@@ -140,8 +197,21 @@ class Found(NamedTuple):
 
     stats: ScanStats
     id_ranges: dict[str, IdRange]  # by partition
+    id_samples: dict[str, IdSample]
     labels: tuple[int, int] = (0, 0)  # as `LabelIndex.sizes`; only a shuffle counts them
     matches: MatchedRows | None = None  # of probing
+
+    @staticmethod
+    def of_all(parts: Iterable["Found"]) -> "Found":
+        return reduce(Found.added, parts, Found({}, {}, {}))
+
+    def added(self, other: "Found") -> "Found":
+        """It uses this one up."""
+        stats, ranges, samples, labels, _ = self
+        ranges |= {name: ids.with_range(ranges.get(name, ids)) for name, ids in other.id_ranges.items()}
+        samples |= {name: joint_sample(ids, samples.get(name, ())) for name, ids in other.id_samples.items()}
+        labels = (labels[0] + other.labels[0], labels[1] + other.labels[1])
+        return Found(add_stats([other.stats], into=stats), ranges, samples, labels)
 
 
 class JoinStatistics(EntryAggregator[Found]):
@@ -150,7 +220,7 @@ class JoinStatistics(EntryAggregator[Found]):
     topic = "join"
 
     def __init__(self, timing: Timing, indexed_ids: int | None) -> None:
-        self.state, self._timing, self._ids = Found({}, {}), timing, indexed_ids or 0
+        self.state, self._timing, self._ids = Found.of_all([]), timing, indexed_ids or 0
         self.shards = 0 if indexed_ids is None else _SHARDS
 
     def add(self, item: Scanned) -> Iterator[Shuffle]:
@@ -162,25 +232,21 @@ class JoinStatistics(EntryAggregator[Found]):
         counter = LabelCounter(self._ids // _SHARDS + 1, self._timing)
         for rows in sent:
             counter.add(rows)
-        return Found(counter.stats, {})
+        return Found(counter.stats, {}, {})
 
     def merge(self, other: Found) -> None:
-        stats, ranges, labels, _ = self.state
-        ranges |= {name: ids.with_range(ranges.get(name, ids)) for name, ids in other.id_ranges.items()}
-        self.state = Found(
-            add_stats([other.stats], into=stats),
-            ranges,
-            (labels[0] + other.labels[0], labels[1] + other.labels[1]),
-        )
+        self.state = self.state.added(other)
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
         newest = {key: count for key, count in self.state.stats.items() if key.kind == NEWEST}
         others = {key: count for key, count in self.state.stats.items() if key.kind != NEWEST}
-        stats, ranges = (
-            by_partition(others | lowest_of_periods(newest, NEWEST_STEPS, -1)),
-            self.state.id_ranges,
-        )
+        stats, found = by_partition(others | lowest_of_periods(newest, NEWEST_STEPS, -1)), self.state
         return [
-            replace(entry, stats=entry.stats | stats[entry.partition], ids=ranges.get(entry.partition))
+            replace(
+                entry,
+                stats=entry.stats | stats[entry.partition],
+                ids=found.id_ranges.get(entry.partition),
+                id_sample=found.id_samples.get(entry.partition, ()),
+            )
             for entry in entries
         ]

@@ -52,7 +52,8 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
                 source = without_duplicates(
                     engine, open_source(name, engine, frame, run.output, plan, use_hadoop)
                 )
-                source = with_labels(engine, with_pairs(name, engine, source), labels, run.output, use_hadoop)
+                source = with_pairs(name, engine, source)
+                source = with_labels(engine, source, labels, run.output, use_hadoop, run.memo)
                 return job(run, source), engine
         except MisreadError as error:
             log.info("%s; starting again", error.why)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from binmetrics_spark.counts.aggregator import CellAggregator
 from binmetrics_spark.counts.aggregators import aggregators_of, sum_shapes
 from binmetrics_spark.counts.categorical import cross
-from binmetrics_spark.counts.compiled import load_loops
+from binmetrics_spark.counts.compiled import COMPILED_FROM_BYTES, COMPILED_FROM_ROWS, load_loops
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import Kernel
 from binmetrics_spark.counts.periods import PeriodRule
@@ -38,8 +38,6 @@ from binmetrics_spark.store.ledger import Entry, Ledger, WrittenStateFile
 from binmetrics_spark.store.signature import Signature, reading_of
 from binmetrics_spark.store.state_files import write_state_file
 
-# For less, NumPy is done before Numba has loaded. A frame has no files, so each task goes by its rows.
-COMPILED_FROM_BYTES, COMPILED_FROM_ROWS = 64 << 20, 1 << 22
 _BYTES_PER_BIN = 42  # with a little room for a cell's sums
 
 
@@ -183,9 +181,9 @@ def scan(
             loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
             yield Scanned(batch, prepare(replace(decode(batch, plan), loops=loops)) if len(batch) else None)
 
-    aggregators = [*aggregators, *source.aggregators()]
     doing = f"{doing} {counted(len(files), 'file') if files else 'the rows'}"
     batches = source.batches(partitions, plan, without).through(decoded)
+    aggregators = [*aggregators, *source.aggregators()]
     persisted = aggregate(run.engine, batches, aggregators, doing, persists=not run.output).persisted
     for aggregator in reversed(aggregators):  # a missing column explains more than a limit does
         entries = aggregator.record(entries)

@@ -32,7 +32,7 @@ from binmetrics_spark.heads import Heads
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.sources.columns import is_among
-from binmetrics_spark.store.cache import Cache, FolderCache, ResultFile, reuse_files
+from binmetrics_spark.store.cache import Cache, FolderCache, Memo, ResultFile, reuse_files
 from binmetrics_spark.store.commits import RunRow, heartbeat, newest_runs, require_live, write_commit
 from binmetrics_spark.store.layout import RunFolders, new_run_id
 from binmetrics_spark.store.ledger import Ledger, load_ledger, save_ledger
@@ -101,6 +101,7 @@ class Transaction:
         self.trusts_counts = True  # until an attempt has met a damaged file of them
         self.weeks: Mapping[Period, str] = {}  # by which the tables' files are laid out
         self.naming: Naming | None = None  # without one, rows have their `head` already
+        self.memo = Memo()
         self._started, self._persisted = datetime.now(UTC), list[Any]()
 
     @property
@@ -186,6 +187,7 @@ class FolderTransaction(Transaction):
         self.earlier = newest_runs(self.output)
         if row := self.earlier.get(self.job):
             self.previous = RunFolders(self.output, row["run_id"])
+            self.memo = Memo(self.previous)
 
     @property
     def tables(self) -> FolderTables:
@@ -213,7 +215,7 @@ class FolderTransaction(Transaction):
 
     def cache(self, ledger: Ledger, calendar: Calendar, settings: Settings, more: object) -> Cache:
         earlier = self.previous if self.trusts_counts else None
-        return FolderCache(self.folders, earlier, ledger, calendar, settings, more)
+        return FolderCache(self.folders, earlier, ledger, calendar, settings, more, self.memo)
 
     def reuse(self, files: Collection[ResultFile]) -> None:
         if files and self.previous:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from binmetrics_spark.counts.arrays import Bools, Ints, rows_by_code
+from binmetrics_spark.counts.arrays import Bools, Ints
 from binmetrics_spark.counts.categorical import Categorical, T
 from binmetrics_spark.counts.rows import Arrivals
 from binmetrics_spark.errors import InputError, quoted, some
@@ -92,9 +92,7 @@ class Batch:
 
     def split(self, by: Categorical[T]) -> Iterator[tuple[T, "Batch"]]:
         """Each value with its rows."""
-        if len(by.values) == 1:
-            return iter([(by.values[0], self)])
-        return ((by.values[code], self.take(rows)) for code, rows in rows_by_code(by.codes, len(by.values)))
+        return ((value, self if isinstance(rows, slice) else self.take(rows)) for value, rows in by.split())
 
     def pruned(self) -> "Batch":
         """Without long lists of values, which every small part of a batch would carry along."""

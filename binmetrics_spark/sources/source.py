@@ -16,7 +16,7 @@ from binmetrics_spark.counts.periods import Calendar, PeriodRule
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.scan_stats import DUPLICATE, RowCount, StatKey, by_partition
 from binmetrics_spark.counts.weeks import Period
-from binmetrics_spark.engine.dataset import Dataset
+from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import InputChangedError, InputError, SettingsError, counted, quoted, warn
 from binmetrics_spark.plan import Plan, Timing
 from binmetrics_spark.sources.arrow_reader import ArrowReader
@@ -35,6 +35,7 @@ from binmetrics_spark.sources.columns import (
     with_types,
 )
 from binmetrics_spark.sources.frames import MemoryFrame
+from binmetrics_spark.sources.keys import periods_in
 from binmetrics_spark.sources.listing import DataFile, Listing, TableColumn
 from binmetrics_spark.sources.where.filtering import filtered, may_match
 from binmetrics_spark.store.ledger import Entry, Ledger
@@ -84,6 +85,7 @@ class Source(ABC):
     empty_files: Sequence[DataFile] = ()  # of zero bytes, and so in no partition
     snapshot: str | None = None  # of a Delta or Iceberg table
     label_spellings: Collection[str] = ()  # those that no batch shows
+    repeats_rows = False  # whether a task's share gives the same rows in order, whichever columns are read
 
     @abstractmethod
     def batches(
@@ -94,6 +96,19 @@ class Source(ABC):
     @abstractmethod
     def reading(self) -> AbstractContextManager[None]:
         """Surrounds all scans: words Spark's errors, and raises if what was read has changed."""
+
+    def periods(self, engine: Engine, partitions: Collection[str], without: Container[DataFile]) -> set[str]:
+        """The base periods of these rows. Where the folders' names do not tell, it takes a scan."""
+        plan, named = (
+            self.plan.of_periods,
+            {name: period_of_folder(name, self.plan.timing) for name in partitions},
+        )
+        found = [[period] for period in named.values() if period is not None]
+        if unnamed := [name for name, period in named.items() if period is None]:
+            batches = self.batches(unnamed, plan, without)
+            periods = batches.map(lambda batch: [*periods_in(batch, plan).pruned().values])
+            found += engine.collect(periods, "finding each file's days")
+        return set[str]().union(*found)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:  # noqa: B027 (only files can lack a column)
         """Refuse, or warn of, the (column, file) pairs that a scan found no values for."""
@@ -138,6 +153,9 @@ class WrappingSource(Source):
 
     def reading(self) -> AbstractContextManager[None]:
         return self._inner.reading()
+
+    def periods(self, engine: Engine, partitions: Collection[str], without: Container[DataFile]) -> set[str]:
+        return self._inner.periods(engine, partitions, without)
 
     def review_blank(self, blank: Iterable[tuple[str, str]]) -> None:
         self._inner.review_blank(blank)
@@ -214,7 +232,7 @@ class FileSource(Source):
         plan: Plan,
         places: Sequence[str],
     ) -> None:
-        self.places = places
+        self.places, self.repeats_rows = places, reader.name == "arrow"
         self.reader, self.partitions, self.snapshot = reader.name, listing.partitions, listing.snapshot
         self._reader, self._list_again, self._folders = reader, list_again, listing.folder_columns
         self._paths_in = cache(reader.paths_in)

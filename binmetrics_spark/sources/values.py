@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import (
+    Codes,
     Floats,
     Hashes,
     Ints,
@@ -35,7 +36,7 @@ STEP_SECONDS = 15 * 60
 _INSTEAD_OF_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 NO_TIME = int(np.iinfo(np.int64).min)
 _PER_SECOND = TICKS_PER_SECOND["us"]
-_QUARTER_HOUR = STEP_SECONDS * _PER_SECOND
+_QUARTER_HOUR, _DAY = STEP_SECONDS * _PER_SECOND, 86_400 * _PER_SECOND
 # Placeholders beyond these would leave the calendar in some zones.
 _FIRST, _LAST = ((datetime(year, 1, 1, tzinfo=UTC) - EPOCH) // MICROSECOND for year in (2, 9999))
 
@@ -44,7 +45,7 @@ class UnsuitableColumnError(Exception):
     """Its message continues a sentence that names the column and the file."""
 
 
-def categorical_of(numbers: Ints) -> Categorical[int]:
+def categorical_of(numbers: Codes) -> Categorical[int]:
     codes, distinct = enumerate_values(numbers, DENSE_VALUES)
     return Categorical(codes, distinct.tolist())
 
@@ -184,6 +185,8 @@ def ticks_of(column: pa.Array) -> Ints:
 
 
 def nulls_of(column: pa.Array) -> NDArray[np.bool_]:
+    if not (column.null_count or pa.types.is_dictionary(column.type)):
+        return np.zeros(len(column), bool)
     nulls: NDArray[np.bool_] = column.is_null().to_numpy(zero_copy_only=False)
     return nulls
 
@@ -281,17 +284,27 @@ def instants_of(column: pa.Array, window: LabelWindow) -> Ints:
         instants = np.clip(ticks, _FIRST // factor, _LAST // factor) * factor
     if not column.type.tz:
         naive = EPOCH.replace(tzinfo=None)
-        instants += _by_quarter_hour(instants, lambda at: window.instant(naive + at * MICROSECOND) - at)
-    return np.where(nulls_of(column), NO_TIME, instants)
+        instants += _zone_offsets(instants, lambda at: window.instant(naive + at * MICROSECOND) - at)
+    return np.where(nulls_of(column), NO_TIME, instants) if column.null_count else instants
 
 
-def steps_of(instants: Ints, window: LabelWindow) -> Ints:
-    return _by_quarter_hour(instants, window.step_at)
+def steps_of(instants: Ints, window: LabelWindow) -> NDArray[np.int32]:
+    offsets = _zone_offsets(
+        instants, lambda at: (window.local_time(at).utcoffset() or timedelta()) // MICROSECOND
+    )
+    return window.steps_at(instants, offsets).astype(np.int32)
 
 
-def _by_quarter_hour(instants: Ints, rule: Callable[[int], int]) -> Ints:
-    quarters = categorical_of(instants // _QUARTER_HOUR)
-    return quarters.expand(lambda quarter: rule(quarter * _QUARTER_HOUR), np.int64)
+def _zone_offsets(instants: Ints, offset_at: Callable[[int], int]) -> Ints:
+    """It asks for both ends of each day, and for each quarter of an hour only where the clocks change."""
+    days = categorical_of(instants // _DAY)
+    ends = {day: (offset_at(day * _DAY), offset_at((day + 1) * _DAY - 1)) for day in days.pruned().values}
+    offsets = days.expand(lambda day: ends.get(day, (0, 0))[0], np.int64)
+    if changing := {day for day, (first, last) in ends.items() if first != last}:
+        rows = np.flatnonzero(days.expand(changing.__contains__, np.bool_))
+        quarters = categorical_of(instants[rows] // _QUARTER_HOUR)
+        offsets[rows] = quarters.expand(lambda quarter: offset_at(quarter * _QUARTER_HOUR), np.int64)
+    return offsets
 
 
 def _of_text(text: str | None, window: LabelWindow) -> int:

@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
@@ -64,6 +64,24 @@ class Cached:
     state_files: dict[str, int] = field(default_factory=dict)  # as in the ledger
 
 
+class Memo:
+    """Facts that a job needs before it has a ledger. The next run gets those that this one has put."""
+
+    def __init__(self, earlier: RunFolders | None = None) -> None:
+        self._earlier, self.items = earlier, dict[str, Cached]()
+
+    def get(self, key: str) -> Any:
+        return self._stored.get(digest(_code(), key))
+
+    def put(self, key: str, facts: Any) -> None:
+        self.items[digest(_code(), key)] = Cached(facts=facts)
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        rows = _stored_rows(self._earlier) if self._earlier else []
+        return {row["fingerprint"]: _cached(row).facts for row in rows}
+
+
 class Cache:
     """That of a run without a folder. It gives nothing a fingerprint, and so holds nothing."""
 
@@ -106,6 +124,7 @@ class FolderCache(Cache):
         calendar: Calendar,
         settings: Settings,
         more: object,
+        memo: Memo,
     ) -> None:
         self.items = {row["fingerprint"]: _cached(row) for row in _stored_rows(earlier)} if earlier else {}
         self._run, self._calendar, self._sources = run, calendar, defaultdict(list)
@@ -114,8 +133,7 @@ class FolderCache(Cache):
             source = digest(entry.partition, entry.expired, sorted(entry.state_files))
             for base in entry.periods:
                 self._sources[base].append(source)
-        chosen = [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
-        self._shared = digest(_code(), chosen, more)
+        self._shared, self._memo = digest(_code(), shaping_settings(settings), more), memo
 
     def of_weeks(self, weeks: Mapping[Period, str], open_periods: Collection[Period] = ()) -> dict[str, str]:
         bases, periods, short = defaultdict(set), defaultdict(list), short_windows(self._calendar)
@@ -149,12 +167,16 @@ class FolderCache(Cache):
                 "counts": [*cached.state_files.items()],
                 "facts": json.dumps(cached.facts),
             }
-            for key, cached in {**kept, **new}.items()
+            for key, cached in {**kept, **new, **self._memo.items}.items()
         ]
         write_checksummed(self._run.folder(CACHE), pa.Table.from_pylist(rows, _SCHEMA))
 
     def _of(self, base_periods: Iterable[str], more: object) -> str:
         return digest(self._shared, [(at, sorted(self._sources[at])) for at in sorted(base_periods)], more)
+
+
+def shaping_settings(settings: Settings) -> list[tuple[str, Any]]:
+    return [(name, getattr(settings, name)) for name in FIELDS if name not in _HARMLESS]
 
 
 def state_files_in_cache(run: RunFolders) -> set[str]:

@@ -44,8 +44,9 @@ _SCHEMA = pa.schema(
         "labels": pa.struct(
             {"numeric": FLAG, "oldest": WHOLE, "as_of": WHOLE, "closed_through": WHOLE}
             | dict.fromkeys(("counted", "placed"), pa.uint64())
-            | {"first_step": WHOLE, "joined": pa.uint64()}
+            | {"first_step": WHOLE, "joined": pa.uint64(), "by_id": pa.list_(pa.uint64())}
         ),
+        "id_sample": pa.list_(pa.uint64()),
     }
 )
 # The fingerprint of counts that must be made again, if their files are there and in range.
@@ -74,6 +75,15 @@ class IdRange(NamedTuple):
         return IdRange(min(self.low, other.low), max(self.high, other.high))
 
 
+# The smallest hashes of a partition's ids. If two partitions share many ids, they share some of these.
+IdSample = tuple[int, ...]
+SAMPLED_IDS = 128
+
+
+def joint_sample(one: IdSample, other: IdSample) -> IdSample:
+    return tuple(sorted({*one, *other})[:SAMPLED_IDS])
+
+
 class LabelStamp(NamedTuple):
     """What a partition was joined with. Other times are steps of the label window."""
 
@@ -86,6 +96,14 @@ class LabelStamp(NamedTuple):
     first_step: int | None = None  # before it, rows were left unlabelled
     # The checksum of the late labels too. None once those have changed, since they cause no new join.
     joined: int | None = None
+    # Like `counted` and `placed`, of the labels within its range of ids, where that rules out many.
+    by_id: Sequence[int] | None = None
+
+    def is_like(self, other: "LabelStamp") -> tuple[bool, bool]:
+        """Whether the labels are the same that shape its counts, and its labels by age."""
+        if self.by_id and other.by_id:
+            return self.by_id[0] == other.by_id[0], self.by_id[1] == other.by_id[1]
+        return self.counted == other.counted, self.placed == other.placed
 
 
 class WrittenStateFile(NamedTuple):
@@ -120,6 +138,7 @@ class Entry:
     filtered: int = 0  # the rows that `where` took out
     shared_with: str = ""  # with `deduplicate`, a checksum of the other partitions that have rows of its days
     ids: IdRange | None = None
+    id_sample: IdSample = ()
     labels: LabelStamp | None = None
     expired: bool = False  # it is history
     hidden: Sequence[str] = ()  # its periods for which history stands in
@@ -203,6 +222,7 @@ class Entry:
             stats=add_stats([old.stats, self.stats]),
             filtered=old.filtered + self.filtered,
             ids=reduce(IdRange.with_range, ids) if ids else None,
+            id_sample=joint_sample(old.id_sample, self.id_sample),
         )
 
 
@@ -322,6 +342,7 @@ def _entry(row: Mapping[str, Any], signature: Signature) -> Entry:
             for period, kind, subject, *count in map(dict.values, row["tally"])
         },
         ids=row.get("ids") and IdRange(*row["ids"]["numbers"] or row["ids"]["texts"]),
+        id_sample=tuple(row.get("id_sample", ())),
         labels=row.get("labels") and LabelStamp(**row["labels"]),
     )
 

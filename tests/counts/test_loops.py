@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts import binning, compiled, hashing, kernel
+from binmetrics_spark.counts import arrays, binning, compiled, hashing, kernel
 from binmetrics_spark.counts.kernel import Kernel, count_rows
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.diagnosis import search
-from binmetrics_spark.join import index
+from binmetrics_spark.join import hash_table
 from binmetrics_spark.pipeline import counting
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
@@ -44,8 +44,9 @@ EVERYTHING = {
 def using(loops):
     """These loops for the smallest arrays too, or with None only NumPy."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(binning, "COMPILED_FROM_ITEMS", 1)
-        for module in (binning, hashing, index, search):
+        for module in (arrays, binning):
+            patch.setattr(module, "COMPILED_FROM_ITEMS", 1)
+        for module in (arrays, binning, hashing, hash_table, search):
             patch.setattr(module, "loaded_loops", lambda: loops)
         yield loops
 
@@ -285,3 +286,19 @@ print(bm.__file__, result.to_arrow("runs")["kernel"][0], result.value("roc_auc")
     origin, ran, auc = done.stdout.splitlines()
     assert (origin.startswith(variables["PYTHONPATH"]), ran) == (True, kernel)
     assert float(auc) == pytest.approx(roc_auc_score(rows["label"], rows["score"]), abs=1e-12)
+
+
+@pytest.mark.parametrize("size", [0, 1, 3000])
+@pytest.mark.parametrize("bits", [2**64 - 1, 0xFFF, 0xFF << 56], ids=["random", "one slot", "repeats"])
+def test_a_hash_table_finds_what_a_dict_does(size, bits):
+    hashes, others = np.random.default_rng(size).integers(2**64, size=(2, size), dtype=np.uint64) & np.uint64(
+        bits
+    )
+    wanted = np.concatenate([others, hashes[::-1], np.zeros(1, np.uint64)])
+    first = {value: place for place, value in reversed(list(enumerate(hashes.tolist())))}
+    expected = [[row, first[value]] for row, value in enumerate(wanted.tolist()) if value in first]
+    for loops in (None, compiled.load_loops()):
+        with using(loops):
+            table = hash_table.HashTable.of(hashes)
+            assert table.repeats.tolist() == sorted({*range(size)} - {*first.values()})
+            assert np.transpose(table.find(wanted)).tolist() == expected

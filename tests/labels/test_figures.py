@@ -70,3 +70,13 @@ def test_an_id_in_partitions_that_are_read_apart_does_not_count_twice(tmp_path):
     assert run_of(first)["labels_matched"] == len(settings["labels"])
     later = bm.evaluate(write_log(tmp_path / "log", log[300:400]), **settings)
     assert run_of(later)["labels_matched"] is None
+
+
+@JOINS
+def test_nor_does_it_if_no_run_reads_two_of_them_and_most_labels_match_nothing(tmp_path, join):
+    labels = pd.DataFrame({"id": range(1000), "label": 1})
+    settings = {"labels": labels, "id": "id", "period": "day", "output": tmp_path / "out", "engine": "local"}
+    log, found = PAID.assign(id=PAID.id % 190), []
+    for rows in (log[:100], log[100:200]):
+        found.append(run_of(bm.evaluate(write_log(tmp_path / "log", rows), **settings | join)))
+    assert [run["labels_matched"] for run in found] == [100, None]

@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,9 @@ from sklearn.metrics import roc_auc_score
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
 from binmetrics_spark.counts import hashing
+from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.join import labelling as joining
+from binmetrics_spark.sources.values import instants_of, steps_of
 from tests.labels.chargebacks import JOINS, SETTINGS, arrow, assert_agrees, day, joined, payments
 from tests.support.files import assert_same_tables, run_of, write
 from tests.support.jobs import evaluate, in_tasks
@@ -306,3 +309,70 @@ def test_parts_of_dates_that_meet_in_no_row_name_no_day(tmp_path):
         write(tmp_path / f"year=2026/{path}/f.parquet", id=[number], score=[0.9 - number / 2])
     settings = {"positives_only": True, "label_window": "1d", "as_of": "2026-03-01", "period": "day"}
     assert bm.evaluate(tmp_path, labels=pa.table({"id": [0]}), id="id", **settings).value("roc_auc") == 1
+
+
+def latest_by_hand(history, step, window):
+    """The class and age of a prediction's label. A repeat counts from its first time in the window."""
+    within = [(at, label) for at, label in sorted(history) if -max(window, 7) <= at - step <= window]
+    while len(within) > 1 and within[-2][1] == within[-1][1]:
+        within.pop()
+    return (within[-1][1], max(within[-1][0] - step, 0)) if within else None
+
+
+@JOINS
+@pytest.mark.parametrize("window", [2, 10])
+def test_long_histories_of_shared_ids_equal_a_search_by_hand(join, window):
+    random = np.random.default_rng(window)
+    histories = [
+        [(int(at), int(random.random() < 0.7)) for at in random.choice(40, random.integers(6), replace=False)]
+        for _ in range(60)
+    ]
+    ids, steps = random.integers(60, size=150), random.integers(40, size=150)
+    labels = [
+        {"id": id_, "label": label, "at": day(at)} for id_, own in enumerate(histories) for at, label in own
+    ]
+    finished = evaluate(
+        {"id": ids, "day": [*map(day, steps)], "row": range(150)},
+        labels=pa.Table.from_pylist(labels),
+        **{"id": "id", "score": "", "segment": "row", "period": "day", "label_time": "at"},
+        **join | {"label_window": f"{window}d"},
+    )
+    arrivals = finished.result.to_pandas("label_arrivals").query("grain == 'all' and segment != 'all'")
+    found = {
+        row.segment: (row.positives, row.age)
+        for row in arrivals.itertuples()
+        if row.positives + row.negatives
+    }
+    expected = (latest_by_hand(histories[id_], step, window) for id_, step in zip(ids, steps, strict=True))
+    assert found == {f"row={row}": label for row, label in enumerate(expected) if label}
+    too_early = sum(
+        bool(histories[id_]) and max(histories[id_])[0] < step - max(window, 7)
+        for id_, step in zip(ids, steps, strict=True)
+    )
+    warnings = "\n".join(run_of(finished.result)["warnings"])
+    assert f"the label of {too_early} rows is dated before the prediction by more than a week" in warnings
+
+
+@JOINS
+def test_labels_that_are_all_far_too_early_are_refused(join):
+    settings = {"id": "id", "score": "", "period": "day", "label_time": "at", "label_window": "2d"} | join
+    with pytest.raises(
+        bm.InputError, match=r"no label counts .* Check `label_time`, or give a longer window"
+    ):
+        evaluate(
+            {"id": [1], "day": [day(8)]},
+            labels=pa.table({"id": [1], "label": [1], "at": [day(0)]}),
+            **settings,
+        )
+
+
+@pytest.mark.parametrize(
+    "zone", ["Europe/Berlin", "America/Sao_Paulo", "Australia/Lord_Howe", "Asia/Kathmandu"]
+)
+@pytest.mark.parametrize("hourly", [False, True])
+def test_many_instants_get_the_steps_of_each_alone(zone, hourly):
+    window = LabelWindow(1, hourly, ZoneInfo(zone), "")
+    instants = np.arange("2018-01-01", "2019-01-01", 97, "datetime64[m]").astype("datetime64[us]")
+    expected = [window.instant(moment) for moment in instants.tolist()]
+    assert instants_of(pa.array(instants), window).tolist() == expected
+    assert steps_of(np.array(expected), window).tolist() == [*map(window.step_at, expected)]

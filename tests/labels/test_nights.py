@@ -1,5 +1,6 @@
 """Night after night: the tables are right, and only what can have changed is read."""
 
+import os
 import shlex
 import shutil
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import binmetrics_spark as bm
+from binmetrics_spark.join.index import LabelIndex
 from binmetrics_spark.pipeline import updating
 from binmetrics_spark.sources import arrow_reader
 from tests.labels.chargebacks import JOINS, SETTINGS, arrow, assert_agrees, day, joined, payments
@@ -272,3 +274,55 @@ def test_the_monitor_waits_for_open_days(warehouse, week):
     rates = drift.query("signal == 'positive_rate' and segment == 'all'")
     assert rates.provisional.tolist() == [False] * 4 + [True] * 4
     assert not drift.query("signal in ('positive_rate', 'label_coverage')").alert.any()
+
+
+def unreadable(file):
+    """With the same size and time, so that only a run that opens it can notice."""
+    before = file.stat()
+    file.write_bytes(bytes(before.st_size))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@JOINS
+@pytest.mark.parametrize("period", ["day", "time"], ids=["folders", "column"])
+@pytest.mark.parametrize("ids", [random_ids, lambda numbers: numbers], ids=["random", "growing"])
+def test_a_night_opens_no_file_of_old_labels(warehouse, join, period, ids):
+    paid, labels = payments(days=17, rows=30, median_delay=1, ids=ids)
+    paid, sent = paid.assign(time=pd.to_datetime(paid.day)), (labels.reported - pd.Timestamp(day(0))).dt.days
+    warehouse.settings |= join | {"period": period}
+    warehouse.log(paid[paid.day < day(14)])
+    for night in sorted({*sent[sent < 14]}):
+        warehouse.report(labels[sent == night], night)
+    warehouse.night(as_of=day(13))
+    for night in range(14, 17):
+        # The day that closes takes labels from a week before it.
+        for file in warehouse.folder.glob("labels/*"):
+            if int(file.stem) < night - 4 - 7:
+                unreadable(file)
+        warehouse.log(paid[paid.day == day(night)])
+        warehouse.report(labels[sent == night], night)
+        result = warehouse.night(as_of=day(night))
+        known = paid[paid.day <= day(night)].drop(columns="time")
+        assert_agrees(result, joined(known, labels, 3, day(night)))
+        assert run_of(result)["newest_labels"] == labels[sent.between(night - 1, night)].id.nunique()
+    with pytest.raises(bm.InputError, match="in `labels`, cannot read"):
+        warehouse.night(full=True)
+
+
+def test_a_file_with_labels_after_as_of_is_read_again(warehouse, week):
+    paid, labels = week
+    for as_of in (day(5), day(7), day(6)):
+        assert_agrees(warehouse.night(as_of=as_of), joined(paid, labels, 3, as_of))
+
+
+@pytest.mark.parametrize("source", ["files", "frame", "deduplicated"])
+def test_a_second_scan_does_not_join_again(warehouse, week, monkeypatch, source):
+    paid, labels = week
+    indexed, index = [], LabelIndex.of
+    monkeypatch.setattr(LabelIndex, "of", lambda *given: indexed.append(len(given[0].ids)) or index(*given))
+    settings = warehouse.settings | {"probe_megabytes": 0, "exact": True, "bins": 8, "group": "country"}
+    predictions = paid if source == "frame" else warehouse.folder / "in"
+    result = bm.evaluate(predictions, deduplicate=source == "deduplicated", **settings)
+    assert_agrees(result, joined(paid, labels, 3))
+    assert result.value("group_auc") is not None
+    assert sum(indexed) == len(labels)
