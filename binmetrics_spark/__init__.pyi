@@ -161,7 +161,7 @@ def evaluate(
         unit: The column, such as a user id, whose values are independent; by default `group`.
         beta: How many times more recall counts in `f_beta`.
         confidence: The level of intervals and tests.
-        exact: Exact ranking metrics, by a second scan. Paired comparisons always are.
+        exact: Exact ranking metrics, by a second scan where the counts are too coarse.
         bins: The most bins in a group's histogram.
         tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
         range_rows: Rows that a task of the second scan sorts at once.
@@ -243,6 +243,7 @@ def compare(
     fail_margin: float | None = None,
     database: _Text | None = None,
     keep_runs: int | None = None,
+    full: bool = False,
     max_segments: int = 20000,
     max_models: int = 1000,
     max_periods: int = 20000,
@@ -298,12 +299,13 @@ def compare(
         group: A column, such as a user id, for `group_auc`.
         unit: The column, such as a user id, whose values are independent; by default `group`.
         confidence: The level of intervals and tests.
-        exact: Exact ranking metrics, by a second scan. Paired comparisons always are.
+        exact: Exact ranking metrics, by a second scan where the counts are too coarse.
         bins: The most bins in a group's histogram.
         range_rows: Rows that a task of the second scan sorts at once.
         fail_margin: Exit with 3 if a challenger's AUC is significantly worse by more than this.
         database: Register the tables in this catalog database.
         keep_runs: Keep only this many runs of the job.
+        full: Recount everything instead of reusing stored counts.
         max_segments: The most values of one `segment`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.

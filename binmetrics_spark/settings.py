@@ -198,7 +198,7 @@ class Settings:
         0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, le=0.999999999
     )
     exact: bool = setting(
-        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan. Paired comparisons always are."
+        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan where the counts are too coarse."
     )
     bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
     tolerance: float = setting(
@@ -276,7 +276,7 @@ class Settings:
     )
 
     keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
-    full: bool = setting(False, EVALUATE, REUSE, "Recount everything instead of reusing stored counts.")
+    full: bool = setting(False, GROUPED, REUSE, "Recount everything instead of reusing stored counts.")
     keep_expired: bool | None = setting(
         None,
         EVALUATE,

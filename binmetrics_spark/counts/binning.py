@@ -28,6 +28,7 @@ from binmetrics_spark.counts.histogram import Histograms
 _LEVELS = 65
 # A trial grid aims at this many cells per bin of the budget, so that most groups overflow it at once.
 _OVERSHOOT = 4
+_FEW_PER_GROUP = 64  # for fewer, one sort of all is quicker than one for each group
 
 
 def _bits(values: Floats | float) -> Ints:
@@ -170,28 +171,32 @@ def _in_group_order(parts: Sequence[tuple[Ints, Histograms]]) -> Histograms:
     return whole if (np.diff(groups) > 0).all() else whole.take(np.argsort(groups))
 
 
+def order_by_score(group: Codes, scores: Floats, groups: int, is_stable: bool = True) -> tuple[Ints, Ints]:
+    """By group and score, and each group's offset in it."""
+    if len(scores) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+        found: tuple[Ints, Ints] = loops.sorting_order(loops.frozen(group), loops.frozen(scores), groups)
+        return found
+    kind: Literal["stable"] | None = "stable" if is_stable else None
+    if len(scores) < _FEW_PER_GROUP * groups:
+        by_score = scores.argsort(kind=kind)
+        order, offsets = order_by_code(group.take(by_score), groups)
+        return by_score.take(order), offsets
+    order, offsets = order_by_code(group, groups)
+    scores = scores.take(order)
+    for start, stop in pairwise(offsets.tolist()):
+        if stop - start > 1:
+            order[start:stop] = order[start:stop].take(scores[start:stop].argsort(kind=kind))
+    return order, offsets
+
+
 def _sorted(items: Items, groups: int) -> Histograms:
-    if len(items.low) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
-        order, offsets = loops.sorting_order(loops.frozen(items.group), loops.frozen(items.low), groups)
-    else:
-        order, offsets = _sorting_order(items, groups)
+    # The order of ties shows in the last digits of their sums, unless they are rows that weigh 1.
+    are_plain_rows = any(values.dtype == bool for values in items.sums.values()) and len(items.sums) == 3
+    order, offsets = order_by_score(items.group, items.low, groups, not are_plain_rows)
     low, high, sums = items.values_at(order)
     return Histograms(
         offsets, low, high, {name: np.asarray(values, np.float64) for name, values in sums.items()}
     )
-
-
-def _sorting_order(items: Items, groups: int) -> tuple[Ints, Ints]:
-    """By group and score, and each group's offset in it."""
-    order, offsets = order_by_code(items.group, groups)
-    low = items.low.take(order)
-    # The order of ties shows in the last digits of their sums, unless they are rows that weigh 1.
-    are_plain_rows = any(values.dtype == bool for values in items.sums.values()) and len(items.sums) == 3
-    kind: Literal["stable"] | None = None if are_plain_rows else "stable"
-    for start, stop in pairwise(offsets.tolist()):
-        if stop - start > 1:
-            order[start:stop] = order[start:stop].take(low[start:stop].argsort(kind=kind))
-    return order, offsets
 
 
 def _on_grid(items: Items, wanted: Bools, grid: _Grid) -> Histograms:

@@ -19,6 +19,11 @@ def load_loops() -> ModuleType | None:
         return _imported()
 
 
+def load_loops_for(nbytes: float) -> ModuleType | None:
+    """If a job of that size gains by them."""
+    return load_loops() if nbytes >= COMPILED_FROM_BYTES else None
+
+
 def loaded_loops() -> ModuleType | None:
     """For the loops that give NumPy's very bits, so that it cannot show whether they were loaded."""
     return load_loops() if _imported.cache_info().currsize else None

@@ -60,10 +60,12 @@ def remixed(numbers: Hashes) -> Hashes:
 
 
 def _whole_numbers(texts: pa.Array) -> tuple[Bools, Hashes]:
-    """Which texts spell one, and the bits of those. A regular expression would take several times as long."""
+    """Which texts spell one, as 007 does not, and their bits. A regular expression is much slower."""
     texts = texts.view(pa.large_string()).fill_null("")
     digits = pc.ascii_ltrim(texts, "-")
     is_whole = pc.and_(pc.ascii_is_decimal(digits), pc.less_equal(pc.binary_length(digits), _INT64_DIGITS))
+    is_padded = pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(texts), 1))
+    is_whole = pc.and_not(is_whole, pc.or_(is_padded, pc.starts_with(texts, "--")))
     sizes = digits.filter(is_whole).cast(pa.uint64()).to_numpy()
     is_negative = pc.starts_with(texts, "-").filter(is_whole).to_numpy(zero_copy_only=False)
     return is_whole.to_numpy(zero_copy_only=False), np.where(is_negative, -sizes, sizes)

@@ -247,7 +247,7 @@ def add_rows_to_grid(
 
 @_compiled
 def sorting_order(groups: Codes, scores: Floats, size: int) -> tuple[Ints, Ints]:
-    """Twin of `binning._sorting_order`: a stable sort by buckets of keys, which leaves little to insert."""
+    """Twin of `binning.order_by_score`: a stable sort by buckets of keys, which leaves little to insert."""
     offsets = np.zeros(size + 2, np.int64)
     for item in range(len(groups)):
         offsets[unsigned(groups[item] + 2)] += 1
@@ -346,6 +346,17 @@ def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
         order[unsigned(offsets[at])] = row
         offsets[at] += 1
     return order, offsets[:-1]
+
+
+@_compiled
+def first_places(scores: Floats, among_them: Floats) -> Floats:
+    """Twin of `ranges._first_places`."""
+    found, place = np.zeros(len(scores)), unsigned(0)
+    for score in among_them:
+        while scores[place] < score:
+            place += unsigned(1)
+        found[place] += 1
+    return found
 
 
 @_inlined

@@ -1,16 +1,18 @@
 """From cells to groups: for counts (the roll-up) and for the rows of a second scan."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Codes, Ints, Selection, order_by_code
-from binmetrics_spark.counts.categorical import cross
+from binmetrics_spark.counts.categorical import Categorical, cross
 from binmetrics_spark.counts.groups import Cell, Group, segments_of
 from binmetrics_spark.counts.periods import Calendar
 from binmetrics_spark.counts.rows import Rows, Status, rows_where
 from binmetrics_spark.counts.state import Counts
+
+Place = tuple[str, str, str]  # a row's base period, segment and model
 
 
 def roll_up(cells: Counts[Cell], calendar: Calendar, bins: int) -> Iterator[Counts[Group]]:
@@ -28,33 +30,45 @@ def roll_up(cells: Counts[Cell], calendar: Calendar, bins: int) -> Iterator[Coun
         yield from part.regroup(by_period, bins)
 
 
-def rows_by_group(
+def places_of(rows: Rows, column: str) -> Iterator[Categorical[Place]]:
+    """For each slicing."""
+    return (cross(rows.period, segments, rows.model_of_rows(column)) for segments in rows.slicings)
+
+
+def places_by_group(
+    slicing: int, places: Sequence[Place], calendar: Calendar, wanted: Container[Group] | None = None
+) -> dict[Group, list[int]]:
+    found = defaultdict(list)
+    for code, (base_period, segment, model) in enumerate(places):
+        for name in segments_of(slicing, segment):
+            for period in calendar.get(base_period, []):
+                group = Group(model, name, *period)
+                if wanted is None or group in wanted:
+                    found[group].append(code)
+    return found
+
+
+def rows_by_groups(
     rows: Rows,
     column: str,
     calendar: Calendar,
     wanted: Container[Group] | None = None,
     up_to: Status = Status.POSITIVE,
-) -> Iterator[tuple[Group, Selection]]:
-    """The labelled ones, unless `up_to` takes in more."""
-    chosen = rows_where(rows.models[column].status <= up_to)
-    for slicing, segments in enumerate(rows.slicings):
-        cells = cross(rows.period, segments, rows.model_of_rows(column))
-        cells_of: dict[Group, list[int]] = defaultdict(list)
-        for code, (base_period, segment, model) in enumerate(cells.values):
-            for name in segments_of(slicing, segment):
-                for period in calendar.get(base_period, []):
-                    group = Group(model, name, *period)
-                    if wanted is None or group in wanted:
-                        cells_of[group].append(code)
-        rows_of_cell: list[Ints] = []
-        for group, codes in cells_of.items():
-            if len(codes) == len(cells.values):
+) -> Iterator[tuple[list[Group], Selection]]:
+    """The labelled ones, unless `up_to` takes in more. Groups that have the same rows here come together."""
+    chosen = rows_where(rows.models[column].status <= up_to.value)
+    for slicing, places in enumerate(places_of(rows, column)):
+        alike, rows_of_cell = defaultdict(list), list[Ints]()
+        for group, own in places_by_group(slicing, places.values, calendar, wanted).items():
+            alike[tuple(own)].append(group)
+        for codes, groups in alike.items():
+            if len(codes) == len(places.values):
                 members = chosen
             else:
-                rows_of_cell = rows_of_cell or _rows_of_cells(cells.codes, len(cells.values), chosen)
+                rows_of_cell = rows_of_cell or _rows_of_cells(places.codes, len(places.values), chosen)
                 members = np.concatenate([rows_of_cell[code] for code in codes])
             if isinstance(members, slice) or len(members):
-                yield group, members
+                yield groups, members
 
 
 def _rows_of_cells(codes: Codes, cells: int, rows: Selection) -> list[Ints]:

@@ -1,16 +1,19 @@
 """The two sides of a comparison, each counted as a model of its own."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats
-from binmetrics_spark.counts.groups import Group
+from binmetrics_spark.counts.groups import Cell, Group
+from binmetrics_spark.counts.kernel import Kernel, bin_sums, cells_of
 from binmetrics_spark.counts.losses import LOSSES, probabilities
-from binmetrics_spark.counts.rows import ModelRows, Rows, Status
+from binmetrics_spark.counts.rows import ModelRows, Rows, Status, rows_where
+from binmetrics_spark.counts.score_pairs import pairs_of
+from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.heads import Heads
 
 
@@ -54,6 +57,26 @@ def paired(rows: Rows, heads: Heads, with_terms: bool) -> Rows:
             status = np.where(is_needless, np.int8(Status.IGNORED), model.status)
             models[Side(challenger, is_baseline).model] = replace(model, status=status)
     return replace(rows, models=models)
+
+
+class PairedKernel(Kernel):
+    """Of `paired` rows. A challenger's cells also get the joint histogram of both scores."""
+
+    def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
+        yield from super().add(rows)
+        for name, model in rows.models.items():
+            if not model.baseline:
+                continue
+            known = rows_where(model.status <= Status.POSITIVE.value)
+            new, old = model.scores, model.baseline.scores
+            assert new is not None
+            assert old is not None
+            is_positive = model.status[known] == Status.POSITIVE.value
+            sums = bin_sums(old[known], is_positive, rows.weights and rows.weights.take(known))
+            sums = {kind: values for kind, values in sums.items() if kind not in ("score_sum", "rows")}
+            for _, keys, cell in cells_of(rows, [name], known):
+                pairs = pairs_of(cell, len(keys), old[known], new[known], sums, self.plan.measuring.bins)
+                yield replace(Counts.of(keys, {}), score_pairs=pairs).take(np.flatnonzero(pairs.sizes))
 
 
 def _checks_propensity(rows: Rows, heads: Heads) -> Bools:

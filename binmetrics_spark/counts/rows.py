@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from binmetrics_spark.counts.arrays import Bools, Codes, Floats, Hashes, Ints, Selection
@@ -137,7 +136,8 @@ class Rows:
     label: Categorical[str | None]
     weights: Weights | None
     models: dict[str, ModelRows]
-    group: pa.Array | None = None
+    # As for `units`. Among a billion texts, two share a hash one time in 37, which no metric would show.
+    group: Hashes | None = None
     model: Categorical[str] | None = None  # from `model_column`; `models` then has one entry for each head
     amounts: Floats | None = None  # NaN where faulty
     label_spellings: Categorical[str | None] | None = None  # only where they matter

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,6 +128,15 @@ def stats_of(rows: Rows, heads: Heads) -> ScanStats:
             faults = cross(Categorical(model.status.astype(np.int64), reasons), names)
             record(faults.map(lambda fault: fault if fault[0] else None))
     return stats
+
+
+def stats_by_origin(kind: str, rows: Mapping[Any, float], subject: str | None = None) -> ScanStats:
+    """The keys of `rows` begin with a partition and a period."""
+    return add_stats(
+        {StatKey(origin[0], origin[1], kind, subject): RowCount(int(total), "")}
+        for origin, total in rows.items()
+        if total
+    )
 
 
 def add_stats(parts: Iterable[ScanStats], into: ScanStats | None = None) -> ScanStats:

@@ -23,6 +23,7 @@ from binmetrics_spark.counts.feature_bins import FeatureBins
 from binmetrics_spark.counts.hashing import NO_UNIT
 from binmetrics_spark.counts.histogram import Histograms, logged_sums
 from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.score_pairs import merge_pairs
 
 K = TypeVar("K", bound=Hashable)
 L = TypeVar("L", bound=Hashable)
@@ -55,6 +56,7 @@ class Counts(Generic[K]):
     arrivals: Histograms
     buckets: "Buckets | None" = None  # with `unit`
     features: FeatureBins | None = None
+    score_pairs: Histograms | None = None  # of a challenger and its baseline
 
     @staticmethod
     def of(keys: list[L], sums: dict[str, Floats], labelled: Histograms | None = None) -> "Counts[L]":
@@ -78,6 +80,9 @@ class Counts(Generic[K]):
             Histograms.concat([part.arrivals for part in parts]),
             Buckets.of_all(parts),
             FeatureBins.concat([part.features for part in parts], [*map(len, parts)]),
+            Histograms.concat([part.score_pairs or Histograms.empty(len(part)) for part in parts])
+            if any(part.score_pairs for part in parts)
+            else None,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -113,6 +118,7 @@ class Counts(Generic[K]):
         pairs = np.fromiter(map(len, self.class_pairs), np.int64, len(self)) * _BYTES_PER_KEY
         histograms = [self.labelled, self.unlabelled, self.arrivals]
         histograms += [self.features.bins] if self.features else []
+        histograms += [self.score_pairs] if self.score_pairs else []
         of_buckets = self.buckets.bytes_per_key if self.buckets else 0
         return fixed + pairs + of_buckets + sum(part.sizes * part.bytes_per_bin for part in histograms)
 
@@ -132,6 +138,7 @@ class Counts(Generic[K]):
             self.arrivals.take(index),
             self.buckets and self.buckets.take(index),
             self.features and self.features.take(index),
+            self.score_pairs and self.score_pairs.take(index),
         )
 
     def renamed(self, keys: list[L]) -> "Counts[L]":
@@ -173,6 +180,7 @@ class Counts(Generic[K]):
             merge_histograms(self.arrivals, rows, targets, len(keys), AGE_BINS),
             self.buckets and self.buckets.added(rows, targets, len(keys)),
             self.features and self.features.added(rows, targets, len(keys)),
+            self.score_pairs and merge_pairs(self.score_pairs, rows, targets, len(keys), bins),
         )
 
 

@@ -1,7 +1,7 @@
 """Weeks: the unit in which result files are laid out and cached, and in which old counts are rolled up."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from datetime import date
 
 from binmetrics_spark.counts.groups import ALL
@@ -25,6 +25,14 @@ _FEWEST_MERGED = 8  # base periods
 
 def periods_in(calendar: Calendar) -> set[Period]:
     return {period for periods in calendar.values() for period in periods}
+
+
+def only_periods(calendar: Calendar, wanted: Container[Period]) -> Calendar:
+    """Without the base periods that are in none of them."""
+    narrowed = {
+        base: [period for period in periods if period in wanted] for base, periods in calendar.items()
+    }
+    return {base: periods for base, periods in narrowed.items() if periods}
 
 
 def weeks_of(periods: Collection[Period]) -> dict[Period, str]:

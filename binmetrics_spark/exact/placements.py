@@ -5,7 +5,7 @@ That is its placement, for DeLong's test, and its influence on the average preci
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple, Self
@@ -28,11 +28,11 @@ from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.hashing import NO_UNIT, buckets_of
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
-from binmetrics_spark.counts.membership import rows_by_group
+from binmetrics_spark.counts.membership import rows_by_groups
 from binmetrics_spark.counts.paired import Side, side_of
 from binmetrics_spark.counts.rows import Rows, Status, Weights
 from binmetrics_spark.counts.state import Buckets, Counts
-from binmetrics_spark.counts.weeks import periods_in
+from binmetrics_spark.counts.weeks import Period, only_periods
 from binmetrics_spark.engine.dataset import Dataset, Shards, Shuffle, task_index
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.exact.ranges import (
@@ -91,14 +91,21 @@ class PairedRows(NamedTuple):
             yield index, self.take(rows)
 
 
-def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset[Counts[Group]]:
+def placement_sums(
+    rescan: Rescan,
+    periods: Collection[Period],
+    wanted: Mapping[Group, int] | None,
+    ranges: Mapping[Group, Histograms],
+) -> Dataset[Counts[Group]]:
     """Ranks every row twice, once for each model. The sums come under the challenger's side of each group.
 
-    `ranges` has the groups that are too large for one task. The driver knows nothing of the others.
+    `wanted` has the rows of some groups of the `periods`, under the baseline's side. None stands for all.
+    `ranges` has the groups that are too large for one task.
     """
-    plan, calendar = rescan.source.plan, rescan.calendar
+    plan, calendar = rescan.source.plan, only_periods(rescan.calendar, periods)
     groups_of_a_row = (len(plan.segmenting.segment) + 1) * max(map(len, calendar.values()))
-    rows_sent = rescan.summary.rows * groups_of_a_row * len(plan.heads.paired_challengers)
+    rows_sent = rescan.rows_of(periods) * groups_of_a_row * len(plan.heads.paired_challengers)
+    rows_sent = sum(wanted.values()) if wanted else rows_sent
     tasks = rescan.engine.tasks_for(rows_sent * _ROW_BYTES)
     shared_shards = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
     routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_shards)
@@ -114,8 +121,9 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
                 both = PairedRows(
                     old.scores, new.scores, new.status == Status.POSITIVE, rows.weights, buckets
                 )
-                for group, members in rows_by_group(rows, Side(name, True).model, calendar):
-                    yield from routes.send(group, both.take(members), next(turns))
+                for groups, members in rows_by_groups(rows, Side(name, True).model, calendar, wanted):
+                    own = both.take(members)
+                    yield from (sent for group in groups for sent in routes.send(group, own, next(turns)))
 
     def by_challenger(shards: Shards) -> Iterator[Shuffle]:
         for turn, (shard, parts) in enumerate(shards, task_index()):
@@ -133,7 +141,7 @@ def placement_sums(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Datase
                 group, rows, places = routes.placed(shard, parts)
                 yield sum_placements(group, rows, places)
 
-    sent = rescan.rows(periods_in(rescan.summary.calendar)).through(by_baseline)
+    sent = rescan.rows(periods).through(by_baseline)
     sent = sent.shuffle(tasks, in_turn=True).through(by_challenger)
     return sent.shuffle(tasks, in_turn=True).through(add_up)
 
@@ -152,16 +160,16 @@ def _of_whole_groups(parts: Iterable[tuple[Group, PairedRows]]) -> Iterator[Coun
     by_group = defaultdict(list)
     for group, part in parts:
         by_group[group].append(part)
-    for group, of_group in by_group.items():
-        rows = PairedRows.concat(of_group)
-        of_baseline, bins = _distinct_scores(rows)
-        rows = rows.swapped(_terms(Curve.of(of_baseline), bins, rows.is_positive))
-        of_model, bins = _distinct_scores(rows)
-        counts = sum_placements(
-            side_of(group, False), rows, _terms(Curve.of(of_model), bins, rows.is_positive)
-        )
-        outlines = np.array([[outline_of(of_model), outline_of(of_baseline)]])
-        yield replace(counts, sums=counts.sums | {"outlines": outlines})
+    return (of_whole_group(group, PairedRows.concat(of_group)) for group, of_group in by_group.items())
+
+
+def of_whole_group(group: Group, rows: PairedRows) -> Counts[Group]:
+    of_baseline, bins = _distinct_scores(rows)
+    rows = rows.swapped(_terms(Curve.of(of_baseline), bins, rows.is_positive))
+    of_model, bins = _distinct_scores(rows)
+    counts = sum_placements(side_of(group, False), rows, _terms(Curve.of(of_model), bins, rows.is_positive))
+    outlines = np.array([[outline_of(of_model), outline_of(of_baseline)]])
+    return replace(counts, sums=counts.sums | {"outlines": outlines})
 
 
 def _pulls_from_below(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> dict[Group, Floats]:
@@ -204,12 +212,16 @@ def _distinct_scores(rows: PairedRows) -> tuple[Histograms, Ints]:
     return Histograms.of_one_group(ordered.scores, ordered.scores, sums).join_bins(starts), bin_of_row
 
 
-def _terms(curve: Curve, bin_of_row: Ints, is_positive: Bools, from_below: Floats = _NO_PULL) -> Floats:
+def terms_of_bins(curve: Curve, from_below: Floats = _NO_PULL) -> Floats:
+    """Of one group: [negative, positive] x bins, from the lowest score up, x [placement, influence]."""
     pulls = precision_pulls(curve)
     influences = (pulls[0] + from_below[0], curve.precision + pulls[1] + from_below[1])
-    # The negatives' bins come first, then the positives', each from the highest score down.
-    at = curve.low.shape[1] * (1 + is_positive) - 1 - bin_of_row
-    return np.stack([np.hstack(terms)[0].take(at) for terms in (placements(curve), influences)], axis=1)
+    return np.stack([np.vstack(terms)[:, ::-1] for terms in (placements(curve), influences)], axis=2)
+
+
+def _terms(curve: Curve, bin_of_row: Ints, is_positive: Bools, from_below: Floats = _NO_PULL) -> Floats:
+    terms = terms_of_bins(curve, from_below)
+    return np.asarray(terms.reshape(-1, 2).take(terms.shape[1] * is_positive + bin_of_row, axis=0))
 
 
 def sum_placements(group: Group, rows: PairedRows, of_model: Floats) -> Counts[Group]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, run_starts, sum_by
 from binmetrics_spark.counts.binning import score_keys
+from binmetrics_spark.counts.compiled import loaded_loops
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.rows import Weights
@@ -19,7 +20,7 @@ from binmetrics_spark.metrics.curve import Surroundings
 
 _OUTLINE_ROUNDING = np.array([0, 0, 1e-9, 1e-9, 1e-9])
 # Merging a few runs is quick on any processor. NumPy's default sort beats it only on some.
-_FEW_RUNS = 64
+_FEW_RUNS = 4
 
 
 class SortedRun(NamedTuple):
@@ -61,16 +62,16 @@ def range_of(scores: Floats, ranges: Histograms) -> Ints:
     return np.searchsorted(ranges.low[1:], scores, side="right")
 
 
-def cut_runs(
-    scores: Floats, is_positive: Bools, weights: Weights | None, ranges: Histograms
-) -> Iterator[tuple[int, SortedRun]]:
-    for label in (False, True):
-        run = _sorted_run(label, scores, is_positive == label, weights)
-        cuts = [0, *np.searchsorted(run.scores, ranges.low[1:]).tolist(), len(run.scores)]
-        for index, (start, stop) in enumerate(pairwise(cuts)):
-            if stop > start:
-                amounts = None if run.amounts is None else run.amounts[:, start:stop]
-                yield index, _without_ties(SortedRun(label, run.scores[start:stop], amounts))
+def sorted_runs(scores: Floats, is_positive: Bools, weights: Weights | None) -> list[SortedRun]:
+    return [_sorted_run(label, scores, is_positive == label, weights) for label in (False, True)]
+
+
+def cut_run(run: SortedRun, ranges: Histograms) -> Iterator[tuple[int, SortedRun]]:
+    cuts = [0, *np.searchsorted(run.scores, ranges.low[1:]).tolist(), len(run.scores)]
+    for index, (start, stop) in enumerate(pairwise(cuts)):
+        if stop > start:
+            amounts = None if run.amounts is None else run.amounts[:, start:stop]
+            yield index, _without_ties(SortedRun(run.is_positive, run.scores[start:stop], amounts))
 
 
 def merge_runs(runs: Sequence[SortedRun]) -> Histograms:
@@ -93,10 +94,17 @@ def _merge_plain_runs(runs: Sequence[SortedRun]) -> Histograms:
     scores.sort(kind="stable" if len(runs) <= _FEW_RUNS else None)
     positive_scores = np.sort(np.concatenate([scores[:0], *(run.scores for run in runs if run.is_positive)]))
     # All of a tie's positives land on its first row, which is right once the tie is joined.
-    positives = sum_by(np.searchsorted(scores, positive_scores), None, len(scores))
+    positives = _first_places(scores, positive_scores)
     sums = {"negatives": 1 - positives, "positives": positives, "score_sum": scores}
     bins = Histograms.of_one_group(scores, scores, sums)
     return bins.join_bins(run_starts(scores)) if (scores[1:] == scores[:-1]).any() else bins
+
+
+def _first_places(scores: Floats, among_them: Floats) -> Floats:
+    """How many of the second have each place as the first with their score. Both ascend."""
+    if loops := loaded_loops():
+        return np.asarray(loops.first_places(loops.frozen(scores), loops.frozen(among_them)))
+    return sum_by(np.searchsorted(scores, among_them), None, len(scores))
 
 
 def verify_rescan(found: Histograms, planned: Histograms) -> None:
@@ -124,7 +132,7 @@ def changed_between_scans() -> InputChangedError:
 
 def _sorted_run(is_positive: bool, scores: Floats, chosen: Bools, weights: Weights | None) -> SortedRun:
     if weights is None:
-        scores = scores[chosen]
+        scores = scores.compress(chosen)
         scores.sort()
         return SortedRun(is_positive, scores, None)
     rows = np.flatnonzero(chosen)

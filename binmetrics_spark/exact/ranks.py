@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, bundles
+from binmetrics_spark.counts.compiled import load_loops_for
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.losses import corrected
@@ -18,9 +19,10 @@ from binmetrics_spark.engine.dataset import Collect, Collected, Dataset, Shards,
 from binmetrics_spark.exact.ranges import (
     as_one_group,
     changed_between_scans,
-    cut_runs,
+    cut_run,
     merge_runs,
     plan_ranges,
+    sorted_runs,
     surroundings_of,
     verify_rescan,
 )
@@ -105,13 +107,14 @@ def sorted_ranges(rescan: Rescan, ranges: Mapping[Group, Histograms]) -> Dataset
 
     def sort_and_cut(batches: Iterator[Rows]) -> Iterator[Shuffle]:
         for rows in batches:
-            for group, members in members_of(rows, calendar, ranges):
-                for index, run in cut_runs(
-                    members.scores, members.is_positive, members.weights, ranges[group]
-                ):
-                    yield Shuffle(first_shard[group] + index, run)
+            for alike, members in members_of(rows, calendar, ranges):
+                runs = sorted_runs(members.scores, members.is_positive, members.weights)
+                for group, run in product(alike, runs):
+                    cut = cut_run(run, ranges[group])
+                    yield from (Shuffle(first_shard[group] + index, part) for index, part in cut)
 
     def merge(shards: Shards) -> Iterator[SortedRange]:
+        load_loops_for(size)
         for shard, runs in shards:
             group = groups[int(np.searchsorted(first_shards, shard, side="right")) - 1]
             scores, index = merge_runs(list(runs)), shard - first_shard[group]

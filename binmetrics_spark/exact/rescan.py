@@ -14,11 +14,12 @@ from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
-from binmetrics_spark.counts.membership import rows_by_group
+from binmetrics_spark.counts.membership import rows_by_groups
 from binmetrics_spark.counts.periods import Calendar, PeriodRule, day_of
 from binmetrics_spark.counts.rows import Rows, Status, Statuses, Weights
-from binmetrics_spark.counts.scan_stats import InputSummary
+from binmetrics_spark.counts.scan_stats import InputSummary, rows_by_period
 from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.weeks import only_periods
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine
 from binmetrics_spark.engine.merge_tree import MergeTree
 from binmetrics_spark.exact.ranges import (
@@ -32,8 +33,8 @@ from binmetrics_spark.exact.ranges import (
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.goals import unsettled_bins
 from binmetrics_spark.metrics.metric_input import by_label
-from binmetrics_spark.sources.decoding import decode
-from binmetrics_spark.sources.source import Source
+from binmetrics_spark.sources.decoding import decoded
+from binmetrics_spark.sources.source import Source, files_of
 from binmetrics_spark.store.ledger import Ledger
 
 _REFINING_BINS = 4096
@@ -79,10 +80,13 @@ class Rescan:
             return stored
         return {day_of(base): pairs for base, pairs in stored.items()} | stored
 
+    def rows_of(self, periods: Collection[tuple[str, str]]) -> int:
+        return rows_by_period(self.ledger.stats, only_periods(self.summary.calendar, periods)).total()
+
     def rows(self, periods: Collection[tuple[str, str]], needs_labels: bool = True) -> Dataset[Rows]:
         """Only the partitions that have such rows in these periods, and have not expired, are opened."""
         plan, prepare = self.source.plan.without("feature"), self.prepare
-        bases = {base for base, pairs in self.summary.calendar.items() if any(p in periods for p in pairs)}
+        bases = only_periods(self.summary.calendar, periods).keys()
         present, is_hourly = self.ledger.present, PeriodRule(plan.timing).hourly
         names = [
             entry.partition
@@ -93,8 +97,10 @@ class Rescan:
         hidden = {
             (entry.partition, at if is_hourly else day_of(at)) for entry in present for at in entry.hidden
         }
-        return self.source.batches(names, plan).through(
-            lambda batches: (prepare(_without(hidden, decode(batch, plan))) for batch in filter(len, batches))
+        size = sum(file.size for file in files_of(self.source, names))
+        scanned = self.source.batches(names, plan).through(partial(decoded, plan, size))
+        return scanned.through(
+            lambda items: (prepare(_without(hidden, item.rows)) for item in items if item.rows)
         )
 
     def refine(self, ranges: Mapping[Group, Histograms]) -> dict[Group, Histograms]:
@@ -131,8 +137,8 @@ class Rescan:
 
         def count(batches: Iterator[Rows]) -> Iterator[Counts[tuple[Group, int]]]:
             for rows in batches:
-                for group, members in members_of(rows, calendar, ranges, how.up_to):
-                    yield _count_in_ranges(group, members, ranges[group], chosen[group], how)
+                for groups, members in members_of(rows, calendar, ranges, how.up_to):
+                    yield from (_count_in_ranges(g, members, ranges[g], chosen[g], how) for g in groups)
 
         def split(merged: Iterator[Counts[tuple[Group, int]]]) -> Iterator[Collect]:
             for counts in merged:
@@ -161,13 +167,13 @@ def periods_of(groups: Collection[Group]) -> set[tuple[str, str]]:
 
 def members_of(
     rows: Rows, calendar: Calendar, wanted: Collection[Group], up_to: Status = Status.POSITIVE
-) -> Iterator[tuple[Group, Members]]:
+) -> Iterator[tuple[list[Group], Members]]:
     for column in rows.models if rows.model else {group.model for group in wanted}:
         if (model := rows.models[column]).scores is None:
             continue
-        for group, chosen in rows_by_group(rows, column, calendar, wanted, up_to):
+        for groups, chosen in rows_by_groups(rows, column, calendar, wanted, up_to):
             weights = rows.weights and rows.weights.take(chosen)
-            yield group, Members(model.scores[chosen], model.status[chosen], weights)
+            yield groups, Members(model.scores[chosen], model.status[chosen], weights)
 
 
 def _sums_of_labelled(members: Members) -> dict[str, Floats]:

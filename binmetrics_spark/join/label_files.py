@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 
-from binmetrics_spark.counts.compiled import COMPILED_FROM_BYTES
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.labels import validate_classes
 from binmetrics_spark.counts.scan_stats import refuse_above
@@ -97,11 +96,11 @@ class LabelFiles:
         return self.window.as_of is None or all(at <= self.window.as_of for at in profile.instants)
 
     def _profiles(self, files: Sequence[DataFile]) -> dict[str, LabelProfile]:
-        source, is_large = self._source, sum(file.size for file in files) >= COMPILED_FROM_BYTES
+        source, nbytes = self._source, sum(file.size for file in files)
         if self._old and not files:
             return {}
         profiler, optional = (
-            LabelProfiler(source.plan, self.window, is_large),
+            LabelProfiler(source.plan, self.window, nbytes),
             source.plan.reading.optional_columns,
         )
         with about_labels(), source.reading():

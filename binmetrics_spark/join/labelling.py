@@ -14,19 +14,19 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Codes, Selection, among, bundles, offsets_of, order_by_code
 from binmetrics_spark.counts.categorical import Categorical, cross
-from binmetrics_spark.counts.compiled import load_loops
+from binmetrics_spark.counts.compiled import load_loops_for
 from binmetrics_spark.counts.hashing import hashes_of
 from binmetrics_spark.counts.label_window import LabelWindow
 from binmetrics_spark.counts.labels import LabelRule
 from binmetrics_spark.counts.rows import Arrivals, Status, rows_where
-from binmetrics_spark.counts.scan_stats import EARLY, TOO_EARLY_LABELS
+from binmetrics_spark.counts.scan_stats import EARLY, TOO_EARLY_LABELS, stats_by_origin
 from binmetrics_spark.engine.dataset import Collect, Dataset, Shards, Shuffle, task_index
 from binmetrics_spark.errors import InputChangedError
 from binmetrics_spark.join.ids import by_shard, id_ranges, id_samples, ids_of, in_form, shards_of
 from binmetrics_spark.join.index import LabelIndex
 from binmetrics_spark.join.outcomes import NO_LABEL, Outcomes
 from binmetrics_spark.join.retention import age_stats
-from binmetrics_spark.join.statistics import Found, JoinStatistics, LabelCounter, Origin, Origins, stats_of
+from binmetrics_spark.join.statistics import Found, JoinStatistics, LabelCounter, Origin, Origins
 from binmetrics_spark.join.table import Labels
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch, Joined
@@ -76,7 +76,7 @@ class Join:
     window: LabelWindow
     numeric: bool  # the form of the labels' ids
     outcomes: Outcomes
-    is_large: bool  # enough to load the compiled loops for
+    nbytes: int  # of the predictions' files
 
     def by_probing(self, predictions: Dataset[Batch], index: LabelIndex) -> Dataset[Batch]:
         return predictions.map(partial(self._probe, index))
@@ -130,7 +130,7 @@ class Join:
         rows, outcomes, matched, too_early = index.probe(ids, self._origins(batch, period))
         listed = hashes_of(ids if isinstance(rows, slice) else ids.take(rows))
         found = Found(
-            stats_of(TOO_EARLY_LABELS, too_early),
+            stats_by_origin(TOO_EARLY_LABELS, too_early),
             id_ranges(ids, batch.partition),
             id_samples(listed, batch.partition.take(rows)),
             matches=matched,
@@ -140,7 +140,7 @@ class Join:
         return self._labelled(batch, period, rows, outcomes, found)
 
     def _send_labels(self, shards: int, parts: Iterator[Labels]) -> Iterator[Shuffle]:
-        self._load_loops()
+        load_loops_for(self.nbytes)
         for labels in parts:
             order, cuts = by_shard(shards_of(labels.ids, shards), shards)
             ordered = labels.take(order)
@@ -178,7 +178,7 @@ class Join:
             yield Shuffle(shard, _Question(home, number, checksum, own_copy(ids[rows]), origins.take(rows)))
 
     def _answer(self, shards: int, received: Shards) -> Iterator[Shuffle | Collect]:
-        self._load_loops()
+        load_loops_for(self.nbytes)
         for shard, bodies in received:
             if shard >= shards:
                 yield from (Shuffle(shard - shards, asked) for asked in bodies)
@@ -196,15 +196,11 @@ class Join:
                 ends = offsets_of(np.array([len(question.ids) for question in bundle]))[1:-1]
                 for question, own in zip(bundle, np.split(outcomes, ends), strict=True):
                     yield Shuffle(question.home, _Answer(question.number, question.checksum, shard, own))
-            stats = counter.stats | stats_of(TOO_EARLY_LABELS, too_early)
+            stats = counter.stats | stats_by_origin(TOO_EARLY_LABELS, too_early)
             yield Collect(JoinStatistics.topic, Found(stats, {}, {}, index.sizes))
 
-    def _load_loops(self) -> None:
-        if self.is_large:
-            load_loops()
-
     def _ids(self, batch: Batch) -> pa.Array:
-        self._load_loops()
+        load_loops_for(self.nbytes)
         return in_form(ids_of(batch, self.plan.joining.id_columns, self.plan.limits), self.numeric)
 
     def _origins(self, batch: Batch, period: Categorical[str]) -> Origins:
@@ -223,7 +219,9 @@ class Join:
         arrivals, stats = Arrivals(rows, kinds.codes, status, age, first_age), dict(found.stats)
         origins = cross(batch.partition, period).take(rows)
         if is_early.any():
-            stats |= stats_of(EARLY, origins.take(np.flatnonzero(is_early.take(kinds.codes))).rows_by_value())
+            stats |= stats_by_origin(
+                EARLY, origins.take(np.flatnonzero(is_early.take(kinds.codes))).rows_by_value()
+            )
         if heads.positives_only:
             stats |= age_stats(origins, age.take(kinds.codes))
             kept = np.flatnonzero(

@@ -41,7 +41,7 @@ class PairedSource(WrappingSource):
     def __init__(self, engine: Engine, log: Source) -> None:
         super().__init__(log)
         self.partitions, self.in_range = {"": files_of(log, log.in_range)}, [""]
-        models = _Models(log.plan)
+        self.is_incremental, models = False, _Models(log.plan)
         with log.reading():
             aggregate(engine, log.batches(log.in_range), [models], "finding the models")
             log.review_blank(models.state.blank)

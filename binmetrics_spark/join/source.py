@@ -7,7 +7,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from binmetrics_spark.counts.compiled import COMPILED_FROM_BYTES
 from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
 from binmetrics_spark.engine.aggregation import aggregate
@@ -67,9 +66,7 @@ class LabelledSource(WrappingSource):
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         plan, size = plan or self.plan, sum(file.size for file in files_of(self, partitions, without))
-        join = Join(
-            plan, self.window, self.profile.numeric, self._files.outcomes, size >= COMPILED_FROM_BYTES
-        )
+        join = Join(plan, self.window, self.profile.numeric, self._files.outcomes, size)
         predictions, kept = self._inner.batches(partitions, plan, without), self._answers
         if not (
             kept

@@ -1,10 +1,10 @@
 """How many labels matched or came too late, each once however many rows have its id; and which ids repeat."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,12 +22,11 @@ from binmetrics_spark.counts.scan_stats import (
     MATCHED,
     NEWEST,
     REPEATED,
-    RowCount,
     ScanStats,
-    StatKey,
     add_stats,
     by_partition,
     lowest_of_periods,
+    stats_by_origin,
 )
 from binmetrics_spark.engine.dataset import Shuffle
 from binmetrics_spark.plan import Timing
@@ -62,15 +61,6 @@ class MatchedRows(NamedTuple):
         return (Shuffle(at, numbered.take(rows)) for at, rows in rows_by_code(self.ids % _SHARDS, _SHARDS))
 
 
-def stats_of(kind: str, rows: Mapping[Any, float], subject: str | None = None) -> ScanStats:
-    """The keys of `rows` begin with a partition and a period."""
-    return add_stats(
-        {StatKey(origin[0], origin[1], kind, subject): RowCount(int(total), "")}
-        for origin, total in rows.items()
-        if total
-    )
-
-
 class LabelCounter:
     """Most ids are on one row, which is quick to count if all rows come at once."""
 
@@ -101,7 +91,7 @@ class LabelCounter:
             counter = _SharedIds(len(places), self._timing)
             counter.add(shared._replace(ids=numbered))
             of_shared = counter.stats
-        return add_stats([of_shared, stats_of(LISTED, seen.origins.rows_by_value()), _of_ids(seen)])
+        return add_stats([of_shared, stats_by_origin(LISTED, seen.origins.rows_by_value()), _of_ids(seen)])
 
 
 def _of_ids(seen: MatchedRows) -> ScanStats:
@@ -111,7 +101,7 @@ def _of_ids(seen: MatchedRows) -> ScanStats:
     def total(kind: str, codes: Codes, values: Codes | None, subject: str | None = None) -> ScanStats:
         ones = values if values is None or values.max(initial=0) > 1 else values > 0  # which is quicker
         totals = sum_by(codes, ones, len(origins))  # type: ignore[arg-type]
-        return stats_of(kind, dict(zip(origins, totals.tolist(), strict=True)), subject)
+        return stats_by_origin(kind, dict(zip(origins, totals.tolist(), strict=True)), subject)
 
     parts = [
         total(MATCHED, codes, seen.through - seen.before),
@@ -165,7 +155,7 @@ class _SharedIds:
         )
         repeated = Categorical(self._first[ids[self._alike[ids] > 1]], origins).rows_by_value()
         by_kind = (self._rows | {REPEATED: repeated}).items()
-        return add_stats([_of_ids(credited), *(stats_of(kind, rows) for kind, rows in by_kind)])
+        return add_stats([_of_ids(credited), *(stats_by_origin(kind, rows) for kind, rows in by_kind)])
 
     def _are_alike(self, codes: Int32s, first: Int32s) -> Bools:
         """Whether each row has the day and model of its id's first. Both are given as codes of origins."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 from binmetrics_spark.counts.aggregator import Aggregator
 from binmetrics_spark.counts.arrays import Bools, Codes, Hashes, Ints
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.compiled import load_loops
+from binmetrics_spark.counts.compiled import load_loops_for
 from binmetrics_spark.counts.hashing import hashes_of, remixed
 from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
@@ -103,13 +103,12 @@ class LabelProfile:
 class LabelProfiler(Aggregator[Batch, tuple[dict[str, LabelProfile], set[tuple[str, str]]]]):
     """Each file's profile, and the (column, file) pairs without values."""
 
-    def __init__(self, plan: Plan, window: LabelWindow, is_large: bool) -> None:
+    def __init__(self, plan: Plan, window: LabelWindow, nbytes: int) -> None:
         self.state, self._plan, self._window = (defaultdict(LabelProfile), set()), plan, window
-        self._future, self._is_large = window.instant(datetime.now(UTC) + _MOST_AHEAD), is_large
+        self._future, self._nbytes = window.instant(datetime.now(UTC) + _MOST_AHEAD), nbytes
 
     def add(self, item: Batch) -> None:
-        if self._is_large:
-            load_loops()
+        load_loops_for(self._nbytes)
         self.merge(({file: self._of(batch) for file, batch in item.split(item.file)}, {*item.blank}))
 
     def merge(self, other: tuple[dict[str, LabelProfile], set[tuple[str, str]]]) -> None:

@@ -1,41 +1,52 @@
 """A/B tests: which challengers served other rows than the baseline, and whether the split looks fair."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Hashes, ratio
+from binmetrics_spark.counts.categorical import cross
 from binmetrics_spark.counts.groups import ALL, Group
 from binmetrics_spark.counts.periods import PeriodRule
-from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.rows import Status, rows_where
+from binmetrics_spark.counts.scan_stats import (
+    ScanStats,
+    add_stats,
+    by_partition,
+    rows_by_subject,
+    stats_by_origin,
+)
 from binmetrics_spark.errors import quoted, warn
+from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.intervals import kish_rows, student_p_value
 from binmetrics_spark.metrics.jackknife import Jackknife, design_of_alike
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.source import EntryAggregator, Scanned
 from binmetrics_spark.spelling import percent
-from binmetrics_spark.store.ledger import Entry
+from binmetrics_spark.store.cache import Memo
+from binmetrics_spark.store.ledger import Entry, Ledger
 
 # Two arms share a few rows by accident, as when a request is sent again.
 _MOST_SHARED = 0.01
 _SAMPLE_UNITS = 4096
 # Of the test of the mix, for all segments and periods together. It runs every night.
 _LEVEL = 0.01
+_SCORED, _WITH_BASELINE, _UNPAIRED = "scored", "with_baseline", "unpaired"
 
 
 class UnpairedError(Exception):
-    """The scan paired these challengers' rows in vain, so the job must start again."""
+    """The scan took other challengers for unpaired than these, so the job must start again."""
 
     def __init__(self, models: frozenset[str]) -> None:
         self.models = models
 
 
 class _Scored(NamedTuple):
-    rows: Counter[str]
-    with_baseline: Counter[str]
+    stats: ScanStats
     units: dict[str, Hashes]  # the smallest hashes, which are the same sample of units for every model
 
 
@@ -43,43 +54,34 @@ class Overlap(EntryAggregator[_Scored]):
     """How many rows, and which units, each model shares with the baseline."""
 
     def __init__(self, plan: Plan) -> None:
-        self.state, self._plan = _Scored(Counter(), Counter(), {}), plan
+        self.state, self._plan = _Scored({}, {}), plan
 
     def add(self, item: Scanned) -> None:
         if not (rows := item.rows):
             return
-        heads, found = self._plan.heads, _Scored(Counter(), Counter(), {})
-        in_range = rows.period.pruned().expand(PeriodRule(self._plan.timing).in_range, np.bool_)
-        scored = {
-            name: (model.status != Status.IGNORED.value) & in_range for name, model in rows.models.items()
-        }
+        heads, found, origins = self._plan.heads, _Scored({}, {}), cross(rows.partition, rows.period)
+        scored = {name: model.status != Status.IGNORED.value for name, model in rows.models.items()}
         for name, own in scored.items():
-            found.rows[name] = int(np.count_nonzero(own))
-            found.with_baseline[name] = int(np.count_nonzero(own & scored[heads.first_model]))
+            for kind, chosen in ((_SCORED, own), (_WITH_BASELINE, own & scored[heads.first_model])):
+                found.stats.update(
+                    stats_by_origin(kind, origins.take(rows_where(chosen)).rows_by_value(), name)
+                )
             if heads.unpaired and rows.units is not None:
-                wanted = own & (rows.units != 0) & (rows.units <= _last(self.state.units.get(name)))
+                in_range = rows.period.pruned().expand(PeriodRule(self._plan.timing).in_range, np.bool_)
+                wanted = (
+                    own & in_range & (rows.units != 0) & (rows.units <= _last(self.state.units.get(name)))
+                )
                 found.units[name] = pa.array(rows.units[wanted]).unique().to_numpy()
         self.merge(found)
 
     def merge(self, other: _Scored) -> None:
-        self.state.rows.update(other.rows)
-        self.state.with_baseline.update(other.with_baseline)
+        add_stats([other.stats], into=self.state.stats)
         for name, units in other.units.items():
             self.state.units[name] = np.union1d(self.state.units.get(name, units), units)[:_SAMPLE_UNITS]
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
-        return [*entries]
-
-    def require_pairs(self) -> None:
-        heads = self._plan.heads
-        rows = heads.paired_models or self.state.rows
-        unpaired = {
-            model
-            for model in heads.paired_challengers
-            if self.state.with_baseline[model] < _MOST_SHARED * min(rows[model], rows[heads.first_model])
-        }
-        if unpaired:
-            raise UnpairedError(heads.unpaired | unpaired)
+        stats = by_partition(self.state.stats)
+        return [replace(entry, stats=entry.stats | stats[entry.partition]) for entry in entries]
 
     def warn_of_shared_units(self) -> None:
         heads, units = self._plan.heads, self.state.units
@@ -97,6 +99,32 @@ class Overlap(EntryAggregator[_Scored]):
                         quoted(heads.first_model),
                     ),
                 )
+
+
+def guess_unpaired(memo: Memo, heads: Heads) -> frozenset[str]:
+    """As the run before found, so that its counts fit."""
+    return frozenset(memo.get(_UNPAIRED) or ()) & {*heads.scored_models[1:]}
+
+
+def require_pairs(memo: Memo, ledger: Ledger, plan: Plan) -> None:
+    """Raises unless the scan has paired just the challengers that share rows with the baseline."""
+    heads, in_range = plan.heads, cache(PeriodRule(plan.timing).in_range)
+    stats = {key: count for key, count in ledger.stats.items() if in_range(key.period)}
+    rows, shared = (
+        heads.paired_models or rows_by_subject(stats, _SCORED),
+        rows_by_subject(stats, _WITH_BASELINE),
+    )
+    unpaired = frozenset(
+        model
+        for model in heads.scored_models[1:]
+        if shared[model] < _MOST_SHARED * min(rows[model], rows[heads.first_model])
+    )
+    if heads.paired_models:  # rows that were not paired by id cannot show that they could have been
+        unpaired |= heads.unpaired
+    else:
+        memo.put(_UNPAIRED, sorted(unpaired))
+    if unpaired != heads.unpaired:
+        raise UnpairedError(unpaired)
 
 
 def _last(sample: Hashes | None) -> np.uint64:

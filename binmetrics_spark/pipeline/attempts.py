@@ -23,7 +23,7 @@ from binmetrics_spark.heads import Heads
 from binmetrics_spark.join.duplicates import without_duplicates
 from binmetrics_spark.join.pairing import with_pairs
 from binmetrics_spark.join.source import with_labels
-from binmetrics_spark.pipeline.arms import UnpairedError
+from binmetrics_spark.pipeline.arms import UnpairedError, guess_unpaired
 from binmetrics_spark.pipeline.review import MisreadError
 from binmetrics_spark.pipeline.transaction import Run, Transaction, transaction
 from binmetrics_spark.plan import Inferred, Plan
@@ -44,11 +44,15 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
     engine = choose_engine(plan.settings, _one_of([need for need in needs if need]), session)
     use_hadoop, verify_counts, attempts = False, False, 1
     inferred: Inferred | None = None
+    unpaired: frozenset[str] | None = None
     while True:
         try:
             with transaction(name, plan.settings, engine) as run:
                 run.is_guessing, run.trusts_counts = inferred is None, not verify_counts
                 plan = replace(plan, inferred=inferred or _guess(run, plan.heads))
+                plan = replace(
+                    plan, unpaired=guess_unpaired(run.memo, plan.heads) if unpaired is None else unpaired
+                )
                 source = without_duplicates(
                     engine, open_source(name, engine, frame, run.output, plan, use_hadoop)
                 )
@@ -59,8 +63,10 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
             log.info("%s; starting again", error.why)
             inferred = error.inferred
         except UnpairedError as error:
-            log.info("%s served other rows than the baseline; starting again", some(sorted(error.models)))
-            plan = replace(plan, unpaired=error.models)
+            unpaired = error.models
+            log.info(
+                "%s served other rows than the baseline; starting again", some(sorted(unpaired)) or "no model"
+            )
         except NeedsSparkError as error:
             engine = choose_engine(plan.settings, Choice("spark", str(error)))
         except UnreachableError as error:

@@ -1,24 +1,34 @@
-"""Each challenger against the baseline. The paired test ranks every row twice: once for each model."""
+"""Each challenger against the baseline: from the counts, and by a second scan where those will not do."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, bundles
+from binmetrics_spark.counts.aggregators import aggregators_of
+from binmetrics_spark.counts.arrays import Bools, Floats, bundles
 from binmetrics_spark.counts.groups import ALL, Group
-from binmetrics_spark.counts.histogram import Histograms
-from binmetrics_spark.counts.paired import Side, of_challenger, paired, side_of, without_unscored
+from binmetrics_spark.counts.kernel import Kernel
+from binmetrics_spark.counts.paired import (
+    PairedKernel,
+    Side,
+    of_challenger,
+    paired,
+    side_of,
+    without_unscored,
+)
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.engine.dataset import Collect, Dataset, Shards, Shuffle
+from binmetrics_spark.counts.weeks import Period, only_periods
+from binmetrics_spark.engine.dataset import Collect, Collected, Shards, Shuffle
 from binmetrics_spark.engine.merge_tree import shard_of
-from binmetrics_spark.errors import InputError, OutputError, SettingsError, quoted, warn
+from binmetrics_spark.errors import InputError, OutputError, SettingsError, counted, log, quoted, warn
+from binmetrics_spark.exact.from_counts import sums_from_counts
 from binmetrics_spark.exact.placements import placement_sums, verify_placed
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
@@ -27,49 +37,59 @@ from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.areas import Areas
 from binmetrics_spark.metrics.jackknife import Jackknife, in_parts
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.pipeline.arms import Overlap, splits_of, warn_of_mix
-from binmetrics_spark.pipeline.counting import count_input
+from binmetrics_spark.pipeline.arms import Overlap, require_pairs, splits_of, warn_of_mix
+from binmetrics_spark.pipeline.counting import Stored
 from binmetrics_spark.pipeline.merging import merge_groups
+from binmetrics_spark.pipeline.reuse import ROLLUP, Changes
 from binmetrics_spark.pipeline.review import review
 from binmetrics_spark.pipeline.transaction import Run, Transaction
+from binmetrics_spark.pipeline.updating import compared_ledger
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.comparison_rows import Compared, comparison_table
-from binmetrics_spark.tables.evaluation import blocks_of, wants_second_scan
+from binmetrics_spark.tables.evaluation import wants_second_scan
 from binmetrics_spark.tables.reading import kept
 
-_HAS_ROWS, _TOTALS, _SPLITS, _LARGE, _LOOSE = "has_rows", "totals", "splits", "large", "loose"
+_HAS_ROWS, _TOTALS, _SPLITS = "has_rows", "totals", "splits"
+# For the second scan: periods, paired groups with their rows, those of them with ranges, and unpaired groups.
+_PERIODS, _PAIRED, _LARGE, _LOOSE = "periods", "paired", "large", "loose"
 _PERIOD_SHARDS, _GROUPS_AT_ONCE = 1024, 20_000
 
 ExactAreas = Mapping[Group, tuple[Floats, ...]]
 
 
 def compare(run: Transaction, source: Source) -> Run:
-    plan, engine = source.plan, run.engine
-    _require_matching_thresholds(plan.heads)
+    plan, heads = source.plan, source.plan.heads
+    _require_matching_thresholds(heads)
+    # The warnings about an A/B test's units go by all of its rows.
+    is_incremental = source.is_incremental and not (heads.unit and heads.unpaired)
     with source.reading():
-        to_count, overlap = partial(paired, heads=plan.heads, with_terms=True), Overlap(plan)
-        ledger, of_scan = count_input(run, source, plan, _scored, to_count, [overlap])
-        overlap.require_pairs()
+        to_count, overlap = partial(paired, heads=heads, with_terms=True), Overlap(plan)
+        (cells,) = aggregators_of(plan, [Kernel if heads.unit else PairedKernel])
+        aggregators = (Stored(cells, run.folders, to_count), overlap)
+        ledger, of_scan = compared_ledger(run, source, aggregators, _scored, is_incremental)
+        require_pairs(run.memo, ledger, plan)
         summary, finality, of_review = review(run, source, ledger)
-        if plan.heads.positives_only and plan.joining.label_window and not finality.has_closed:
+        if heads.positives_only and plan.joining.label_window and not finality.has_closed:
             raise InputError("no period has closed yet, so no row has a label to compare the scores on")
-        rescan = Rescan(
-            engine, source, ledger, summary, lambda rows: paired(_scored(rows), plan.heads, False)
-        )
-        collected = run.write_tables(_comparison(rescan), "ranking the rows")
+        rescan = Rescan(run.engine, source, ledger, summary, lambda rows: paired(_scored(rows), heads, False))
+        changes = Changes(run, ledger, summary, finality.open_periods, plan)
+        collected = _write_comparison(run, rescan, changes)
     if not any(collected[_HAS_ROWS]):
         problem = "the baseline and another model do not both have labelled rows"
         raise InputError(
-            problem if plan.heads.unpaired else "no labelled row has both the baseline's score and another"
+            problem if heads.unpaired else "no labelled row has both the baseline's score and another"
         )
     overlap.warn_of_shared_units()
     warn_of_mix(chain(*collected[_SPLITS]), plan)
     _warn_of_history(run, plan.settings)
-    of_scan |= {"rows_read": sum(plan.heads.paired_models.values())} if plan.heads.paired_models else {}
+    of_scan |= {"rows_read": sum(heads.paired_models.values())} if heads.paired_models else {}
     failures = _failures(chain(*collected[_TOTALS]), plan)
+    changes.save(collected)
+    if is_incremental:
+        run.store_compared_ledger(ledger)
     return run.commit(plan, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
 
 
@@ -87,31 +107,34 @@ def _scored(rows: Rows) -> Rows:
     return without_unscored(rows, rows.models)
 
 
-def _comparison(rescan: Rescan) -> Dataset[TablePart | Collect]:
-    engine, plan = rescan.engine, rescan.source.plan
-    merged = partial(
-        merge_groups, engine, rescan.ledger, rescan.summary.calendar, plan, family=lambda group: group[1:]
+def _write_comparison(run: Transaction, rescan: Rescan, changes: Changes) -> Collected:
+    """First the periods that the counts settle, and then the others."""
+    plan = rescan.source.plan
+
+    def write(work: _Comparing, periods: Container[Period] | None, more: Any, doing: str) -> Collected:
+        calendar = only_periods(changes.calendar, periods) if periods else changes.calendar
+        compared = merge_groups(
+            run.engine, changes.ledger, calendar, plan, work.of, lambda group: group[1:], more
+        )
+        return run.write_tables(
+            compared.shuffle(compared.tasks, in_turn=True).through(partial(_table, plan)), doing
+        )
+
+    found = write(_Comparing(plan, changes.cache_rollups), None, None, "comparing the counts")
+    if not (periods := {*found[_PERIODS]}):
+        return found
+    log.info("scanning again for %s, whose counts do not settle the tests", counted(len(periods), "period"))
+    ranges = rescan.refine(dict(sorted(found[_LARGE], key=lambda pair: pair[0])))
+    exact = _exact_areas(rescan, Counts.concat(found[_LOOSE])) if found[_LOOSE] else {}
+    wanted = None if plan.heads.unit else dict(found[_PAIRED])
+    has_pairs = wanted or (wanted is None and plan.heads.paired_challengers)
+    placed = placement_sums(rescan, periods, wanted, ranges) if has_pairs else None
+    rest = write(
+        _Comparing(plan, lambda _: (), True, wanted or {}, exact), periods, placed, "ranking the rows"
     )
-    ranges: dict[Group, Histograms] = {}
-    exact: ExactAreas = {}
-    if plan.heads.unpaired or rescan.summary.rows > plan.measuring.range_rows:
-        found = engine.run(merged(partial(_to_sort, plan)), "merging the counts").collected
-        ranges = rescan.refine(dict(sorted(found[_LARGE], key=lambda pair: pair[0])))
-        exact = _exact_areas(rescan, Counts.concat(found[_LOOSE])) if found[_LOOSE] else {}
-    placed = placement_sums(rescan, ranges) if plan.heads.paired_challengers else None
-    compared = merged(partial(_compared, plan, exact), more=placed)
-    return compared.shuffle(compared.tasks).through(partial(_table, plan))
-
-
-def _to_sort(plan: Plan, merged: Iterator[Counts[Group]]) -> Iterator[Collect]:
-    """Paired groups that are too large for one task, and unpaired ones that their bins leave uncertain."""
-    most = plan.measuring.range_rows
-    for block in chain.from_iterable(map(blocks_of, merged)):
-        if Side.of(block.keys[0].model).challenger not in plan.heads.unpaired:
-            for row in np.flatnonzero(block.labelled_rows > most).tolist():
-                yield Collect(_LARGE, (block.keys[row], plan_ranges(block.labelled.group(row), most)))
-        elif (is_loose := wants_second_scan(inputs := MetricInput(block, plan.heads, plan.measuring))).any():
-            yield Collect(_LOOSE, deferred(inputs, is_loose))
+    for topic in (_HAS_ROWS, _TOTALS):
+        found[topic] += rest[topic]
+    return found
 
 
 def _exact_areas(rescan: Rescan, loose: Counts[Group]) -> ExactAreas:
@@ -127,24 +150,96 @@ def _exact_areas(rescan: Rescan, loose: Counts[Group]) -> ExactAreas:
     return dict(found[_LOOSE])
 
 
-def _compared(plan: Plan, exact: ExactAreas, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle | Collect]:
-    """By period, because the p-values of a period's segments are adjusted together."""
-    for pair in chain.from_iterable(_sides(plan.heads, counts) for counts in merged):
-        groups = list(map(of_challenger, pair[0].keys))
-        inputs = (MetricInput(counts, plan.heads, plan.measuring) for counts in pair)
-        sides = [Jackknife(_with_exact_areas(each, exact)) for each in inputs]
-        if plan.heads.unit and groups[0].model in plan.heads.unpaired:
-            yield Collect(_SPLITS, list(splits_of(groups, sides)))
-        compared, by_shard = Compared.of(groups, sides), defaultdict(list)
+@dataclass(frozen=True)
+class _Comparing:
+    """What a task makes of its merged groups."""
+
+    plan: Plan
+    cache_rollups: Callable[[Counts[Group]], Iterable[Collect]]
+    has_rescanned: bool = False
+    placed: Container[Group] = ()  # the paired groups of that scan, which with `unit` are all
+    exact: ExactAreas = field(default_factory=dict)
+
+    def of(self, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle | Collect]:
+        for counts in merged:
+            yield from self.cache_rollups(counts)
+            for new, old in _sides(self.plan.heads, counts.where(lambda group: group.grain != ROLLUP)):
+                is_paired = Side.of(new.keys[0].model).challenger not in self.plan.heads.unpaired
+                new, is_open = (
+                    self._with_placements(new, old) if is_paired else (new, self._are_loose(new, old))
+                )
+                if not is_paired and self.plan.heads.unit and not self.has_rescanned:
+                    yield Collect(
+                        _SPLITS, [*splits_of([*map(of_challenger, new.keys)], self._inputs(new, old))]
+                    )
+                if is_open.any():
+                    yield from self._deferred(
+                        [side.take(np.flatnonzero(is_open)) for side in (new, old)], is_paired
+                    )
+                if not is_open.all():
+                    yield from self._compared(*(side.take(np.flatnonzero(~is_open)) for side in (new, old)))
+
+    def _with_placements(self, new: Counts[Group], old: Counts[Group]) -> tuple[Counts[Group], Bools]:
+        """And which groups need a second scan for them."""
+        is_open, has_units = np.zeros(len(new), bool), bool(self.plan.heads.unit)
+        if has_units and not self.has_rescanned:  # the joint histogram has no buckets
+            return new, ~is_open
+        sums = {name: values.copy() for name, values in new.sums.items()}
+        for row, group in enumerate(old.keys):
+            sides = (new.labelled.group(row), old.labelled.group(row))
+            if has_units or group in self.placed:
+                verify_placed({name: values[row : row + 1] for name, values in new.sums.items()}, sides)
+            elif new.score_pairs and new.score_pairs.sizes[row]:
+                found, will_do = sums_from_counts(
+                    group, new.score_pairs.group(row), *sides, self.plan.measuring
+                )
+                is_open[row] = not (will_do or self.has_rescanned)
+                for name, values in found.items():
+                    if name not in sums:
+                        sums[name] = np.zeros((len(new), *values.shape[1:]))
+                    sums[name][row] = values[0]
+        return replace(new, sums=sums), is_open
+
+    def _are_loose(self, new: Counts[Group], old: Counts[Group]) -> Bools:
+        if self.has_rescanned:
+            return np.zeros(len(new), bool)
+        return np.asarray(np.any([wants_second_scan(side.m) for side in self._inputs(new, old)], axis=0))
+
+    def _deferred(self, sides: list[Counts[Group]], is_paired: bool) -> Iterator[Shuffle | Collect]:
+        """A period waits as a whole, because the p-values of its segments are adjusted together."""
+        most = self.plan.measuring.range_rows
+        for period in {group[2:] for group in sides[0].keys}:
+            yield Shuffle(shard_of(period, _PERIOD_SHARDS), period)
+        if not is_paired:
+            for inputs in (side.m for side in self._inputs(*sides)):
+                if (is_loose := wants_second_scan(inputs)).any():
+                    yield Collect(_LOOSE, deferred(inputs, is_loose))
+            return
+        for side in sides:
+            for row in np.flatnonzero(side.labelled_rows > most).tolist():
+                yield Collect(_LARGE, (side.keys[row], plan_ranges(side.labelled.group(row), most)))
+        if not self.plan.heads.unit:
+            rows = sides[1].labelled_rows.astype(np.int64).tolist()
+            yield from (Collect(_PAIRED, pair) for pair in zip(sides[1].keys, rows, strict=True))
+
+    def _compared(self, new: Counts[Group], old: Counts[Group]) -> Iterator[Shuffle]:
+        groups, by_period = [*map(of_challenger, new.keys)], defaultdict(list)
+        compared = Compared.of(groups, self._inputs(new, old))
         for row, group in enumerate(groups):
-            by_shard[shard_of((group.grain, group.period), _PERIOD_SHARDS)].append(row)
-        yield from (Shuffle(shard, compared.take(rows)) for shard, rows in by_shard.items())
+            by_period[shard_of(group[2:], _PERIOD_SHARDS)].append(row)
+        return (Shuffle(shard, compared.take(rows)) for shard, rows in by_period.items())
+
+    def _inputs(self, *sides: Counts[Group]) -> list[Jackknife]:
+        inputs = (MetricInput(counts, self.plan.heads, self.plan.measuring) for counts in sides)
+        return [Jackknife(_with_exact_areas(each, self.exact)) for each in inputs]
 
 
 def _sides(heads: Heads, counts: Counts[Group]) -> Iterator[tuple[Counts[Group], Counts[Group]]]:
     """Some groups of one challenger, and the same of its baseline. An arm that lacks one gets zeros."""
     row_of = {group: row for row, group in enumerate(counts.keys)}
-    padded = Counts.concat([counts, Counts.of(counts.keys[:1], {})]) if heads.unpaired else counts
+    padded = (
+        Counts.concat([counts, Counts.of(counts.keys[:1], {})]) if heads.unpaired and len(counts) else counts
+    )
     for challenger in heads.scored_models[1:]:
         names = [Side(challenger, is_baseline).model for is_baseline in (False, True)]
         groups = list(dict.fromkeys(side_of(group, False) for group in counts.keys if group.model in names))
@@ -156,9 +251,6 @@ def _sides(heads: Heads, counts: Counts[Group]) -> Iterator[tuple[Counts[Group],
                 padded.take(np.array([row_of.get(key, len(counts)) for key in own])).renamed(own)
                 for own in keys
             )
-            for row in () if challenger in heads.unpaired else range(len(new)):
-                sums = {name: values[row : row + 1] for name, values in new.sums.items()}
-                verify_placed(sums, [new.labelled.group(row), old.labelled.group(row)])
             yield new, old
 
 
@@ -172,9 +264,19 @@ def _with_exact_areas(inputs: MetricInput, exact: ExactAreas) -> MetricInput:
 
 
 def _table(plan: Plan, shards: Shards) -> Iterator[TablePart | Collect]:
-    by_period = (list(parts) for _, parts in shards)
-    for bundle in bundles(by_period, lambda parts: sum(len(part.sums) for part in parts), _GROUPS_AT_ONCE):
-        compared = Compared.concat([*chain(*bundle)])
+    by_period = (list(bodies) for _, bodies in shards)
+
+    def size_of(bodies: list[Any]) -> int:
+        return sum(len(body.sums) for body in bodies if isinstance(body, Compared))
+
+    for bundle in bundles(by_period, size_of, _GROUPS_AT_ONCE):
+        waiting = {body for body in chain(*bundle) if not isinstance(body, Compared)}
+        yield from (Collect(_PERIODS, period) for period in waiting)
+        parts = [body for body in chain(*bundle) if isinstance(body, Compared)]
+        groups = (group for part in parts for group in part.sums.keys)
+        if not (rows := [row for row, group in enumerate(groups) if group[2:] not in waiting]):
+            continue
+        compared = Compared.concat(parts).take(rows)
         yield Collect(_HAS_ROWS, bool(compared.sums.sums["rows"].all(axis=1).any()))
         for part in comparison_table(compared, plan):
             yield part

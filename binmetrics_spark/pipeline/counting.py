@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.aggregator import CellAggregator
 from binmetrics_spark.counts.aggregators import aggregators_of, sum_shapes
 from binmetrics_spark.counts.categorical import cross
-from binmetrics_spark.counts.compiled import COMPILED_FROM_BYTES, COMPILED_FROM_ROWS, load_loops
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.kernel import Kernel
 from binmetrics_spark.counts.periods import PeriodRule
@@ -29,8 +29,7 @@ from binmetrics_spark.engine.dataset import Persist
 from binmetrics_spark.errors import counted, quoted
 from binmetrics_spark.pipeline.transaction import Transaction
 from binmetrics_spark.plan import Plan
-from binmetrics_spark.sources.batch import Batch
-from binmetrics_spark.sources.decoding import decode
+from binmetrics_spark.sources.decoding import decoded
 from binmetrics_spark.sources.listing import DataFile, fingerprint, stamp_of
 from binmetrics_spark.sources.source import EntryAggregator, Scanned, Source, files_of
 from binmetrics_spark.store.layout import RunFolders
@@ -172,17 +171,10 @@ def scan(
     if not entries:
         return Ledger([], run.output)
     files = files_of(source, partitions, without)
-    is_large = sum(file.size for file in files) >= COMPILED_FROM_BYTES
-
-    def decoded(batches: Iterator[Batch]) -> Iterator[Scanned]:
-        loops, rows = load_loops() if is_large else None, 0
-        for batch in batches:
-            rows += len(batch)
-            loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
-            yield Scanned(batch, prepare(replace(decode(batch, plan), loops=loops)) if len(batch) else None)
-
+    size = sum(file.size for file in files)
     doing = f"{doing} {counted(len(files), 'file') if files else 'the rows'}"
-    batches = source.batches(partitions, plan, without).through(decoded)
+    batches = source.batches(partitions, plan, without).through(partial(decoded, plan, size))
+    batches = batches.map(lambda item: item._replace(rows=item.rows and prepare(item.rows)))
     aggregators = [*aggregators, *source.aggregators()]
     persisted = aggregate(run.engine, batches, aggregators, doing, persists=not run.output).persisted
     for aggregator in reversed(aggregators):  # a missing column explains more than a limit does
@@ -190,20 +182,13 @@ def scan(
     return Ledger(entries, run.output or persisted)
 
 
-def count_input(
-    run: Transaction,
-    source: Source,
-    plan: Plan,
-    validated: Callable[[Rows], Rows] = lambda rows: rows,
-    to_count: Callable[[Rows], Rows] = lambda rows: rows,
-    others: Sequence[EntryAggregator[Any]] = (),
-) -> tuple[Ledger, dict[str, Any]]:
+def count_input(run: Transaction, source: Source, plan: Plan) -> tuple[Ledger, dict[str, Any]]:
     """For a job that builds on no earlier counts. Also its columns of `runs`."""
     entries = uncounted(source, {name: source.partitions[name] for name in source.in_range})
     # In the output, where there is one, because counts that an executor holds are lost with it.
-    cells = [Stored(aggregator, run.folders, to_count) for aggregator in aggregators_of(plan, [Kernel])]
+    cells = [Stored(aggregator, run.folders) for aggregator in aggregators_of(plan, [Kernel])]
     profiler = Profiler(plan)
-    ledger = scan(run, source, [*entries.values()], [profiler, *cells, *others], plan, prepare=validated)
+    ledger = scan(run, source, [*entries.values()], [profiler, *cells], plan)
     return ledger, profiler.columns | {"files_read": ledger.files}
 
 

@@ -34,8 +34,8 @@ from binmetrics_spark.settings import SCANS, Settings
 from binmetrics_spark.sources.columns import is_among
 from binmetrics_spark.store.cache import Cache, FolderCache, Memo, ResultFile, reuse_files
 from binmetrics_spark.store.commits import RunRow, heartbeat, newest_runs, require_live, write_commit
-from binmetrics_spark.store.layout import RunFolders, new_run_id
-from binmetrics_spark.store.ledger import Ledger, load_ledger, save_ledger
+from binmetrics_spark.store.layout import COMPARED, RunFolders, new_run_id
+from binmetrics_spark.store.ledger import Ledger, load_compared_ledger, load_ledger, save_ledger
 from binmetrics_spark.store.result_tables import (
     WRITTEN,
     FileLayout,
@@ -141,6 +141,14 @@ class Transaction:
         if settings.keep_expired:
             raise SettingsError("`keep_expired` needs `output`, the folder that holds the history")
         return Ledger([], None)
+
+    def compared_ledger(self) -> Ledger:
+        """That of the comparison before."""
+        return Ledger(load_compared_ledger(self.previous), self.output)
+
+    def store_compared_ledger(self, ledger: Ledger) -> None:
+        if self.folders and any(entry.fingerprint for entry in ledger.entries):
+            save_ledger(self.folders, ledger, COMPARED)
 
     def compacted(self, ledger: Ledger, damaged: Set[str]) -> Ledger:
         return ledger
@@ -259,7 +267,7 @@ class FolderTransaction(Transaction):
             with suppress(OutputError):  # as when another run is removing them
                 warn_of_old_runs(self.output, self.job)
         require_live(self.folders)  # first too, because it explains files that are gone
-        if self.job in ("compare", "diagnose"):  # no later run builds on their counts
+        if self.job == "diagnose":  # no later run builds on its counts
             remove_counts(self.folders)
         self.complete_tables(list(TABLES_OF_JOB[self.job]))
         row = self._row(plan, columns) | {"result_files": sorted(self._files)}

@@ -1,7 +1,7 @@
 """From the last run's ledger to tonight's: count what has changed, and keep what has left the input."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from binmetrics_spark.counts.aggregators import aggregators_of
 from binmetrics_spark.counts.arrivals import LabelAges
 from binmetrics_spark.counts.restating import lacking_models, lacking_slicings
-from binmetrics_spark.counts.rows import Status
+from binmetrics_spark.counts.rows import Rows, Status
 from binmetrics_spark.counts.scan_stats import (
     LISTED,
     MODEL,
@@ -26,7 +26,7 @@ from binmetrics_spark.pipeline.transaction import Run, Transaction
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.listing import DataFile, fingerprint, stamp_of
-from binmetrics_spark.sources.source import Source, files_of, may_be_in_range
+from binmetrics_spark.sources.source import EntryAggregator, Source, files_of, may_be_in_range
 from binmetrics_spark.sources.where.filtering import may_match
 from binmetrics_spark.store.history import TOP_FOLDER, Tonight, with_history, without_forgotten
 from binmetrics_spark.store.ledger import STALE, Entry, Ledger, load_ledger
@@ -61,8 +61,9 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     # One night's rows cannot tell an id, and a feature that breaks is for `monitor` to report.
     checks = [IdCheck(plan)] if plan.features and not work.reused else []
     fresh = scan(run, source, work.to_count, [profiler, *cells, *checks], without=work.counted_files)
-    work = work._replace(to_relabel={*work.to_relabel, *_with_shared_ids(fresh.entries, work.reused)})
-    entries = _with_fresh_counts(run, source, work, fresh.entries)
+    entries, probed = _with_fresh_counts(
+        run, source, work, fresh.entries, [Stored(LabelAges(plan), run.folders)]
+    )
     source.review_recount(last, entries)
 
     unread = {name for name in listed.keys() - entries.keys() if may_match(name, plan.reading)}
@@ -83,14 +84,34 @@ def updated_ledger(run: Transaction, source: Source) -> Update:
     shown = shown_part(whole, plan)
     _require_intact(shown.history, damaged)
     _tell_of_gaps(shown, last.values(), plan)
-    if reused := len(entries) - len(fresh.entries):
-        log.info("reusing the stored counts of %s", counted(reused, "partition"))
-    columns = profiler.columns | {
-        "files_read": len(to_read),
-        "files_reused": shown.files - len(to_read),
-        "files_probed": sum(entries[name].files for name in work.to_relabel),
+    return Update(whole, shown, profiler.columns | _files_columns(shown, len(to_read), probed))
+
+
+def compared_ledger(
+    run: Transaction,
+    source: Source,
+    aggregators: Sequence[EntryAggregator[Any]],
+    validated: Callable[[Rows], Rows],
+    is_incremental: bool,
+) -> tuple[Ledger, dict[str, Any]]:
+    """For `compare`, which has counts of its own and keeps no history. Also its columns of `runs`."""
+    heads, profiler = source.plan.heads, Profiler(source.plan)
+    sides = ascii([heads.scored_models, sorted(heads.unpaired), heads.unit])
+    listed = {
+        name: replace(entry, reading=entry.reading + sides)
+        for name, entry in uncounted(source, source.partitions).items()
     }
-    return Update(whole, shown, columns)
+    earlier = run.compared_ledger() if is_incremental and run.trusts_counts else Ledger([], None)
+    work = _work(source, listed, {entry.partition: entry for entry in earlier.entries}, set())
+    to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
+    fresh = scan(run, source, work.to_count, [profiler, *aggregators], None, work.counted_files, validated)
+    entries, probed = _with_fresh_counts(run, source, work, fresh.entries, [])
+    ledger = run.compacted(Ledger([entries[name] for name in sorted(entries)], fresh.home), set())
+    return ledger, profiler.columns | _files_columns(ledger, len(to_read), probed)
+
+
+def _files_columns(ledger: Ledger, read: int, probed: int) -> dict[str, int]:
+    return {"files_read": read, "files_reused": ledger.files - read, "files_probed": probed}
 
 
 def _earlier_ledger(run: Transaction, settings: Settings) -> Ledger:
@@ -188,23 +209,26 @@ def _with_shared_ids(fresh: Iterable[Entry], reused: Mapping[str, Entry]) -> Ite
 
 
 def _with_fresh_counts(
-    run: Transaction, source: Source, work: _Work, fresh: Iterable[Entry]
-) -> dict[str, Entry]:
-    """Of every partition in range."""
+    run: Transaction, source: Source, work: _Work, fresh: Sequence[Entry], by_age: Sequence[Stored]
+) -> tuple[dict[str, Entry], int]:
+    """Of every partition in range; and how many reused files were read for new labels."""
     whole = {entry.partition: entry.with_counts_of(work.reused.get(entry.partition)) for entry in fresh}
     entries = work.reused | source.stamped(whole)
+    if reused := len(entries) - len(fresh):
+        log.info("reusing the stored counts of %s", counted(reused, "partition"))
     # New labels for an open day are counted by their age. Its scores are not counted again.
     to_relabel = [
         replace(
             entry.without_state_files(entry.by_age),
             stats={key: rows for key, rows in entry.stats.items() if key.kind not in OF_THE_JOIN},
         )
-        for entry in map(entries.__getitem__, sorted(work.to_relabel))
+        for entry in map(
+            entries.__getitem__, sorted({*work.to_relabel, *_with_shared_ids(fresh, work.reused)})
+        )
     ]
-    by_age = Stored(LabelAges(source.plan), run.folders)
     plan = source.plan.without("group", "unit", "amount", "feature")
-    relabelled = scan(run, source, to_relabel, [by_age], plan, doing="adding new labels to")
-    return entries | {entry.partition: entry for entry in relabelled.entries}
+    relabelled = scan(run, source, to_relabel, by_age, plan, doing="adding new labels to")
+    return entries | {entry.partition: entry for entry in relabelled.entries}, relabelled.files
 
 
 def _without_faults(entry: Entry, heads: Heads) -> Entry:

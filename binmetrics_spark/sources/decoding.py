@@ -1,6 +1,7 @@
 """Arrow columns to the kernel's rows. Both readers end here, so they cannot disagree."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import cycle
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Floats, Hashes
 from binmetrics_spark.counts.categorical import Categorical
+from binmetrics_spark.counts.compiled import COMPILED_FROM_ROWS, load_loops, load_loops_for
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.likeliest import of_all_classes
@@ -38,11 +40,11 @@ from binmetrics_spark.sources.keys import (
     segments_in,
     spellings_of,
 )
+from binmetrics_spark.sources.source import Scanned
 from binmetrics_spark.sources.values import (
     nulls_of,
     numbers_of,
     rounded_to,
-    spelled,
     unit_hashes,
 )
 from binmetrics_spark.sources.vectors import is_list, is_vector, positive_element
@@ -58,11 +60,23 @@ class _Heads(NamedTuple):
     labels: dict[str, Categorical[str | None]] | None = None
 
 
+def decoded(plan: Plan, nbytes: int, batches: Iterator[Batch]) -> Iterator[Scanned]:
+    """A task's batches, in a scan of files of that size."""
+    loops, rows = load_loops_for(nbytes), 0
+    for batch in batches:
+        rows += len(batch)
+        loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
+        yield Scanned(batch, replace(decode(batch, plan), loops=loops) if len(batch) else None)
+
+
 def decode(batch: Batch, plan: Plan) -> Rows:
     heads, limits, joined = plan.heads, plan.limits, batch.joined
     of_row = models_in(batch, plan) if heads.is_long else None
     decoded = _classes if heads.classes else _several_labels if heads.has_several_labels else _one_label
     label, weights, models, spellings, labels = decoded(batch, plan, of_row)
+    has_members = heads.group and "group" not in plan.unread
+    hashed = {heads.group if has_members else None, heads.unit if plan.reads_units else None}
+    hashes = {name: _hashes(batch, name) for name in filter(None, hashed)}
     rows = Rows(
         batch.file,
         batch.partition,
@@ -72,12 +86,12 @@ def decode(batch: Batch, plan: Plan) -> Rows:
         label,
         weights,
         models,
-        _members(batch, heads.group) if heads.group and "group" not in plan.unread else None,
+        hashes[heads.group or ""] if has_members else None,
         of_row,
         _amounts(batch, heads.amount) if heads.amount and "amount" not in plan.unread else None,
         spellings,
         joined and joined.arrivals,
-        _units(batch, heads.unit or "") if plan.reads_units else None,
+        hashes[heads.unit or ""] if plan.reads_units else None,
         {name: feature_in(batch, name, limits) for name in plan.features},
         labels=labels or {},
     )
@@ -257,11 +271,6 @@ def _amounts(batch: Batch, name: str) -> Floats:
     return values if is_usable.all() else np.where(is_usable, values, np.nan)
 
 
-def _members(batch: Batch, name: str) -> pa.Array:
-    with batch.reading(name):
-        return spelled(batch.array(name))
-
-
-def _units(batch: Batch, name: str) -> Hashes:
+def _hashes(batch: Batch, name: str) -> Hashes:
     with batch.reading(name):
         return unit_hashes(batch.array(name))

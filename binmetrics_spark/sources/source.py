@@ -85,6 +85,7 @@ class Source(ABC):
     empty_files: Sequence[DataFile] = ()  # of zero bytes, and so in no partition
     snapshot: str | None = None  # of a Delta or Iceberg table
     label_spellings: Collection[str] = ()  # those that no batch shows
+    is_incremental = True  # whether a partition's counts can be made from its own files
     repeats_rows = False  # whether a task's share gives the same rows in order, whichever columns are read
 
     @abstractmethod
@@ -149,6 +150,7 @@ class WrappingSource(Source):
             inner.snapshot,
         )
         self.partitions, self.in_range, self._inner = inner.partitions, inner.in_range, inner
+        self.is_incremental = inner.is_incremental
         self.files_pruned, self.empty_files = inner.files_pruned, inner.empty_files
 
     def reading(self) -> AbstractContextManager[None]:

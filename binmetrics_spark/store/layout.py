@@ -3,6 +3,7 @@
 <table>/run_id=<id>/        a run's rows of a result table, in files by week
 counts/run_id=<id>/         the counts that the run made
 partitions/run_id=<id>/     the ledger: which counts, of this run or of earlier ones, hold which days
+compared/run_id=<id>/       the same for `compare`. It lists no history, so losing it costs only time
 stretches/run_id=<id>/      the cache: result files and counts that a later run may reuse
 runs/run_id=<id>/           one row, written last: the commit
 _live/<id>                  there while the run is at work
@@ -18,8 +19,8 @@ from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.tables.schemas import SCHEMAS
 
 COUNTS, PARTITIONS, CACHE, RUNS, LIVE = "counts", "partitions", "stretches", "runs", "_live"
-OUTBOX = "_outbox.json"
-FOLDERS = (*SCHEMAS, COUNTS, PARTITIONS, CACHE, RUNS)
+COMPARED, OUTBOX = "compared", "_outbox.json"
+FOLDERS = (*SCHEMAS, COUNTS, PARTITIONS, COMPARED, CACHE, RUNS)
 
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{8}")
 _TIME = "%Y%m%dT%H%M%S%fZ"

@@ -19,7 +19,7 @@ from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.filesystems.paths import StoragePath
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
-from binmetrics_spark.store.layout import PARTITIONS, RunFolders
+from binmetrics_spark.store.layout import COMPARED, PARTITIONS, RunFolders
 from binmetrics_spark.store.parquet import read_checksummed, write_checksummed
 from binmetrics_spark.store.signature import Signature, input_name
 from binmetrics_spark.tables.schemas import FLAG, TEXT, TEXTS, WHOLE
@@ -288,7 +288,7 @@ class Ledger:
         return sum(self.state_file_sizes.values()) * max(repeats, 1)
 
 
-def save_ledger(run: RunFolders, ledger: Ledger) -> None:
+def save_ledger(run: RunFolders, ledger: Ledger, folder: str = PARTITIONS) -> None:
     rows = [
         {
             **vars(entry),
@@ -303,7 +303,7 @@ def save_ledger(run: RunFolders, ledger: Ledger) -> None:
         }
         for entry in ledger.entries
     ]
-    write_checksummed(run.folder(PARTITIONS), pa.Table.from_pylist(rows, _SCHEMA))
+    write_checksummed(run.folder(folder), pa.Table.from_pylist(rows, _SCHEMA))
 
 
 def load_ledger(run: RunFolders, settings: Settings) -> Ledger:
@@ -317,13 +317,22 @@ def load_ledger(run: RunFolders, settings: Settings) -> Ledger:
     return Ledger(_with_hidden_days(entries) if shared else entries, run.output)
 
 
+def load_compared_ledger(run: RunFolders | None) -> list[Entry]:
+    """No entries if the run has none, or a damaged one."""
+    try:
+        rows, signature = _stored(run, COMPARED).read().to_pylist() if run else [], cache(Signature)
+    except DamagedCountsError:
+        return []
+    return [_entry(row, signature(row["signature"])) for row in rows]
+
+
 def state_files_in_ledger(run: RunFolders) -> set[str]:
     return {*_stored(run).read(["counts"])["counts"].combine_chunks().flatten().field("file").to_pylist()}
 
 
-def _stored(run: RunFolders) -> pq.ParquetFile:
-    if not (files := run.files(PARTITIONS)):
-        raise DamagedCountsError(f"the index of stored counts in {run.folder(PARTITIONS)} is missing")
+def _stored(run: RunFolders, folder: str = PARTITIONS) -> pq.ParquetFile:
+    if not (files := run.files(folder)):
+        raise DamagedCountsError(f"the index of stored counts in {run.folder(folder)} is missing")
     return read_checksummed(files[0])
 
 

@@ -197,8 +197,9 @@ def save_state_file(run: RunFolders, counts: Counts[Cell]) -> str:
         columns["bucket"] = pa.concat_arrays([cells, pa.array(buckets.numbers)])
         counts = Counts.concat([replace(counts, buckets=None), cast("Counts[Cell]", buckets.parts)])
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
-    for kind in ("labelled", "unlabelled", *["arrivals"] * bool(len(counts.arrivals.low))):
-        histograms: Histograms = getattr(counts, kind)
+    optional = {"arrivals": counts.arrivals, "pairs": counts.score_pairs}
+    filled = {kind: bins for kind, bins in optional.items() if bins and len(bins.low)}
+    for kind, histograms in ({"labelled": counts.labelled, "unlabelled": counts.unlabelled} | filled).items():
         offsets = histograms.offsets
         for name, values in histograms.packed().items():
             columns[f"{kind}_{name}"] = pa.nulls(len(counts)) if values is None else _by_cell(offsets, values)
@@ -275,6 +276,7 @@ def load_state_file(output: StoragePath, name: str) -> Counts[Cell]:
         ],
         _histograms(families["arrivals"]) if "arrivals" in families else Histograms.empty(len(table)),
         features=_features(families["features"][""]) if "features" in families else None,
+        score_pairs=_histograms(families["pairs"]) if "pairs" in families else None,
     )
     if not numbers:
         return rows

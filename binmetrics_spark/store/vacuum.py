@@ -10,7 +10,7 @@ from binmetrics_spark.filesystems.paths import StoragePath, as_output_error
 from binmetrics_spark.store.cache import ResultFile, files_of_table, state_files_in_cache
 from binmetrics_spark.store.commits import committed, live_runs
 from binmetrics_spark.store.layout import COUNTS, FOLDERS, PARTITIONS, RUNS, RunFolders, is_own, run_ids_in
-from binmetrics_spark.store.ledger import state_files_in_ledger
+from binmetrics_spark.store.ledger import load_compared_ledger, state_files_in_ledger
 from binmetrics_spark.tables.schemas import TABLES_OF_JOB
 
 _SAMPLE = (0.5, 0.2, 0.8)  # places among the old runs
@@ -46,14 +46,15 @@ def vacuum(output: StoragePath, own_run: str, surplus: Collection[str]) -> None:
                 _remove(run.folder(name))
     if not others_live:  # a live run may be building on any earlier run's counts
         newest = {job: RunFolders(output, run_id) for run_id, job in runs.items()}
-        # Without a ledger to say which it needs, only the monitor's own counts are known to be unused.
-        of_monitor = {run_id for run_id, job in runs.items() if job == "monitor"} | {*surplus}
+        # Without a ledger to say which it needs, only other jobs' counts are known to be unused.
+        of_others = {run_id for run_id, job in runs.items() if job != "evaluate"} | {*surplus}
         with suppress(DamagedCountsError):
             ledgers = {run for run in (ledger, newest.get("evaluate")) if run}
             used = set[str]().union(
                 *map(state_files_in_ledger, ledgers), *map(state_files_in_cache, newest.values())
             )
-            for run_id in folders[COUNTS] if ledger else folders[COUNTS] & of_monitor:
+            used.update(*(entry.state_files for entry in load_compared_ledger(newest.get("compare"))))
+            for run_id in folders[COUNTS] if ledger else folders[COUNTS] & of_others:
                 _remove(RunFolders(output, run_id).folder(COUNTS), used)
 
 

@@ -22,7 +22,6 @@ from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
 from binmetrics_spark.diagnosis import search
 from binmetrics_spark.join import hash_table
-from binmetrics_spark.pipeline import counting
 from binmetrics_spark.sources.batch import Batch
 from binmetrics_spark.sources.decoding import decode
 from tests.counts.strategies import ANY_SCORES, seeded
@@ -127,7 +126,7 @@ def test_buckets_of_units_are_counted_alike(tmp_path, monkeypatch):
     settings = {"unit": "user", "segment": "country", "weight": "weight", "amount": "other", "bins": 256}
     with using(None):
         expected = bm.evaluate(tmp_path, **settings)
-    monkeypatch.setattr(counting, "COMPILED_FROM_BYTES", 0)
+    monkeypatch.setattr(compiled, "COMPILED_FROM_BYTES", 0)
     found = bm.evaluate(tmp_path, **settings)
     assert (run_of(found)["kernel"], run_of(expected)["kernel"]) == ("numba", "numpy")
     assert_same_tables(found, expected)
@@ -238,7 +237,7 @@ def test_packing_loses_nothing(scores, is_weighted, bins):
 def test_a_large_input_is_counted_by_numba_and_runs_says_so(engine, job, tmp_path, monkeypatch):
     rows, settings = write_days(tmp_path, days=2, rows=500), {"score": ["score", "other"], "engine": engine}
     small = job(tmp_path, **settings)
-    monkeypatch.setattr(counting, "COMPILED_FROM_BYTES", 1000)
+    monkeypatch.setattr(compiled, "COMPILED_FROM_BYTES", 1000)
     large = job(tmp_path, **settings)
     assert [run_of(its, job.__name__)["kernel"] for its in (small, large)] == ["numpy", "numba"]
     assert_same_tables(large, small, ["metrics", "curves", "comparison"])
@@ -271,7 +270,7 @@ def test_every_kind_of_install_counts(install, kernel, tmp_path):
     program = f"""
 import binmetrics_spark as bm
 from binmetrics_spark.pipeline import counting
-counting.COMPILED_FROM_BYTES = 0
+from binmetrics_spark.counts import compiled
 result = bm.evaluate({str(write(tmp_path / "in/rows.parquet", rows))!r}, period="country", output="out")
 print(bm.__file__, result.to_arrow("runs")["kernel"][0], result.value("roc_auc"), sep="\\n")
 """

@@ -6,8 +6,7 @@ import pytest
 from sklearn.metrics import matthews_corrcoef, precision_score, recall_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts import state
-from binmetrics_spark.pipeline import counting
+from binmetrics_spark.counts import compiled, state
 from tests.support.files import assert_same_tables, predictions, rows_of, write
 
 OLD, NEW = [0.2, 0.5], [0.0, 0.1, 0.5, 0.7, 1.5]
@@ -43,7 +42,7 @@ def test_a_float32_score_meets_the_threshold_that_it_was_rounded_from(tmp_path):
 @pytest.mark.parametrize("is_split", [False, True], ids=["one file", "sums and bins in different files"])
 def test_coarse_bins_give_bounds_around_the_truth(tmp_path, monkeypatch, is_split):
     if is_split:
-        monkeypatch.setattr(counting, "COMPILED_FROM_BYTES", 0)
+        monkeypatch.setattr(compiled, "COMPILED_FROM_BYTES", 0)
         monkeypatch.setattr(state, "MERGE_BYTES", 2)
     rows, settings = predictions(20_000).to_pandas(), {"weight": "weight", "amount": "other", "tolerance": 1}
     then, now = settings | {"bins": 64, "threshold": OLD}, settings | {"bins": 256, "threshold": NEW[1:4]}

@@ -9,7 +9,7 @@ import pytest
 
 import binmetrics_spark as bm
 from binmetrics_spark.cli import main
-from binmetrics_spark.pipeline import counting
+from binmetrics_spark.counts import compiled
 from tests.labels.chargebacks import arrow, day
 from tests.logs.blocked import BLOCKED, WEIGHTED, payments, values_of
 from tests.logs.scored import write_log
@@ -80,7 +80,7 @@ def test_the_compiled_loops_and_spark_give_the_same_tables(tmp_path, monkeypatch
         settings = settings | {"period": "day", "amount": "amount", "bins": 64, "tolerance": 1}
         expected = bm.evaluate(log, **settings)
         with monkeypatch.context() as patched:
-            patched.setattr(counting, "COMPILED_FROM_BYTES", 0)
+            patched.setattr(compiled, "COMPILED_FROM_BYTES", 0)
             assert_same_tables(bm.evaluate(log, **settings | {"engine": engine}), expected)
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import binmetrics_spark as bm
-from tests.support.files import assert_same_tables, run_of, write_days
+from tests.support.files import assert_same_tables, predictions, run_of, write_days
 
 
 @pytest.fixture
@@ -41,7 +41,6 @@ def test_an_extra_file_is_named_and_left_out(warehouse, result, caplog, name):
     assert f"SQL readers would count: {name}" in caplog.text
 
 
-def test_a_comparison_leaves_no_counts(warehouse):
-    write_days(warehouse.input, days=2, rows=40)
-    bm.compare(warehouse.input, score=["score", "other"], output=warehouse.output)
+def test_a_comparison_of_a_frame_leaves_no_counts(warehouse):
+    bm.compare(predictions(100, 0), score=["score", "other"], output=warehouse.output)
     assert not list(warehouse.output.glob("counts/*"))
