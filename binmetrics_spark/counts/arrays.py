@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from binmetrics_spark.counts.compiled import COMPILED_FROM_ITEMS, loaded_loops
+from binmetrics_spark.counts.compiled import loops_for
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -46,7 +46,27 @@ def sum_by(codes: Codes, values: Floats | Bools | None, size: int) -> Floats:
         if 2 * np.count_nonzero(values) > len(values):
             return sum_by(codes, None, size) - sum_by(codes, np.logical_not(values), size)
         codes, values = codes.take(np.flatnonzero(values)), None
+    if loops := loops_for(len(codes)):
+        return np.asarray(
+            loops.sum_by(loops.frozen(codes), None if values is None else loops.frozen(values), size)
+        )
     return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
+
+
+def sums_between(values: Floats, starts: Ints) -> Floats:
+    """From each of the ascending starts up to the next. The first is 0."""
+    if loops := loops_for(len(values)):
+        return np.asarray(loops.sums_between(loops.frozen(values), loops.frozen(starts)))
+    return sum_by(np.repeat(np.arange(len(starts)), np.diff(starts, append=len(values))), values, len(starts))
+
+
+def running_sums(table: Floats) -> Floats:
+    """Along each row, after a first column of zeros."""
+    if loops := loops_for(table.size):
+        return np.asarray(loops.running_sums(loops.frozen(table)))
+    running = np.zeros((len(table), table.shape[1] + 1))
+    np.cumsum(table, axis=1, out=running[:, 1:])
+    return running
 
 
 def edges_reached(values: Floats, edges: Floats) -> Codes:
@@ -87,7 +107,7 @@ def enumerate_values(values: Codes, dense_limit: int) -> tuple[Ints, Ints]:
 
 def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
     """The stable order that brings equal codes together, and each code's offset in it."""
-    if len(codes) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+    if loops := loops_for(len(codes)):
         found: tuple[Ints, Ints] = loops.order_by_code(loops.frozen(codes), size)
         return found
     narrow = codes.astype(np.min_scalar_type(size))  # NumPy sorts 8- and 16-bit integers in linear time

@@ -22,7 +22,7 @@ from binmetrics_spark.counts.arrays import (
     order_by_code,
     sum_by,
 )
-from binmetrics_spark.counts.compiled import COMPILED_FROM_ITEMS, loaded_loops
+from binmetrics_spark.counts.compiled import loops_for
 from binmetrics_spark.counts.histogram import Histograms
 
 _LEVELS = 65
@@ -173,7 +173,7 @@ def _in_group_order(parts: Sequence[tuple[Ints, Histograms]]) -> Histograms:
 
 def order_by_score(group: Codes, scores: Floats, groups: int, is_stable: bool = True) -> tuple[Ints, Ints]:
     """By group and score, and each group's offset in it."""
-    if len(scores) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+    if loops := loops_for(len(scores)):
         found: tuple[Ints, Ints] = loops.sorting_order(loops.frozen(group), loops.frozen(scores), groups)
         return found
     kind: Literal["stable"] | None = "stable" if is_stable else None
@@ -202,7 +202,7 @@ def _sorted(items: Items, groups: int) -> Histograms:
 def _on_grid(items: Items, wanted: Bools, grid: _Grid) -> Histograms:
     """Of the wanted groups alone."""
     start_of_group, groups = np.where(wanted, (np.cumsum(wanted) - 1) * grid.width, -1), int(wanted.sum())
-    loops = loaded_loops() if len(items.low) >= COMPILED_FROM_ITEMS and len(items.sums) % 3 == 0 else None
+    loops = loops_for(len(items.low)) if len(items.sums) % 3 == 0 else None
     if not loops:
         items = items if wanted.all() else items.of_groups(wanted)
         cell = np.concatenate(
@@ -267,7 +267,7 @@ def fit(ordered: Histograms, bins: int) -> Histograms:
     """Coarsen bins that are ordered by `low`, and may overlap, to each group's own level."""
     if not len(ordered.low):
         return ordered
-    if len(ordered.low) >= COMPILED_FROM_ITEMS and (loops := loaded_loops()):
+    if loops := loops_for(len(ordered.low)):
         columns = map(loops.frozen, (ordered.offsets, ordered.low, ordered.high))
         return ordered.join_bins(loops.bin_starts(*columns, bins))
     return ordered.join_bins(_bin_starts(ordered, bins))

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Codes, Ints, Selection, enumerate_values, rows_by_code
+from binmetrics_spark.counts.arrays import Codes, Ints, Selection, enumerate_values, rows_by_code, sum_by
 
 T = TypeVar("T", bound=Hashable, covariant=True)
 U = TypeVar("U", bound=Hashable)
@@ -71,7 +71,7 @@ class Categorical(Generic[T]):
         if len(self.values) == 2:  # the usual label, at a fraction of the cost
             ones = np.count_nonzero(self.codes)
             return np.array([len(self.codes) - ones, ones])
-        return np.bincount(self.codes, minlength=len(self.values))
+        return sum_by(self.codes, None, len(self.values)).astype(np.int64)
 
     def rows_by_value(self) -> dict[T, int]:
         """Of the values that occur, which must be distinct."""

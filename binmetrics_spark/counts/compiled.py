@@ -29,6 +29,11 @@ def loaded_loops() -> ModuleType | None:
     return load_loops() if _imported.cache_info().currsize else None
 
 
+def loops_for(items: int) -> ModuleType | None:
+    """The same, unless the items are so few that NumPy will do."""
+    return loaded_loops() if items >= COMPILED_FROM_ITEMS else None
+
+
 @cache
 def _imported() -> ModuleType | None:
     try:

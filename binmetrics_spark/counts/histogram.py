@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, picking_spans, sum_by
+from binmetrics_spark.counts.arrays import Bools, Floats, Ints, offsets_of, picking_spans, sums_between
 
 # What a bin sums. Without weights the last three follow from the first two and are not kept.
 PLAIN = ("negatives", "positives", "score_sum")
@@ -16,7 +16,7 @@ WEIGHTED = (*PLAIN, "negative_squares", "positive_squares", "rows")
 # Begins the name of a sum whose rows weigh what they do in the log. Without it, the plain sum is that too.
 LOGGED = "logged_"
 # `reduceat` pays for each run, so shorter ones, as in a merge, are cheaper bin by bin.
-_SHORT_RUN = 4
+_SHORT_RUN = 16
 _WORTH_PACKING = 1 << 12  # bins
 # These follow from the other columns where a bin holds a single score.
 _GUESSED = ("high", "score_sum")
@@ -161,9 +161,9 @@ class Histograms:
         # Where bins are single scores in ascending order, the last of a run is its highest.
         high = self.low.take(np.append(starts[1:], len(self.low)) - 1) if is_exact else None
         if len(self.low) < _SHORT_RUN * len(starts):
-            joined = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self.low)))
-            sums = {name: sum_by(joined, values, len(starts)) for name, values in self.sums.items()}
+            sums = {name: sums_between(values, starts) for name, values in self.sums.items()}
             if high is None:
+                joined = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self.low)))
                 np.maximum.at(high := self.high[starts], joined, self.high)
         else:
             with np.errstate(over="ignore", invalid="ignore"):

@@ -349,6 +349,43 @@ def order_by_code(codes: Codes, size: int) -> tuple[Ints, Ints]:
 
 
 @_compiled
+def sum_by(codes: Codes, values: Floats | None, size: int) -> Floats:
+    """Twin of `arrays.sum_by`. NumPy's `bincount` holds the GIL for much of its time."""
+    sums = np.zeros(size)
+    for row in range(len(codes)):
+        if unsigned(codes[row]) >= unsigned(size):
+            raise IndexError
+        sums[unsigned(codes[row])] += 1.0 if values is None else values[row]
+    return sums
+
+
+@_compiled
+def sums_between(values: Floats, starts: Ints) -> Floats:
+    """Twin of `arrays.sums_between`."""
+    sums = np.empty(len(starts))
+    for at in range(len(starts)):
+        total = 0.0
+        for item in range(
+            unsigned(starts[at]), unsigned(starts[at + 1] if at + 1 < len(starts) else len(values))
+        ):
+            total += values[item]
+        sums[at] = total
+    return sums
+
+
+@_compiled
+def running_sums(table: Floats) -> Floats:
+    """Twin of `arrays.running_sums`. NumPy holds the GIL for a table of fewer than 500 rows."""
+    running = np.empty((table.shape[0], table.shape[1] + 1))
+    for row in range(table.shape[0]):
+        running[row, 0] = total = 0.0
+        for column in range(table.shape[1]):
+            total += table[row, column]
+            running[row, column + 1] = total
+    return running
+
+
+@_compiled
 def first_places(scores: Floats, among_them: Floats) -> Floats:
     """Twin of `ranges._first_places`."""
     found, place = np.zeros(len(scores)), unsigned(0)

@@ -3,8 +3,8 @@
 A group's cells are the distinct pairs of `score_keys >> level`, at the finest level at which they fit the
 budget. So, as with a histogram of one score, the level does not depend on how the rows were split or merged.
 
-They are held as the bins of `Histograms`, in no order, and a pair may come twice. `low` is a cell's lowest
-score of the baseline. Beside the sums of its classes, it has the challenger's lowest score and the level.
+They are held as the bins of `Histograms`, in no order, and a pair may come twice. A cell has the scores
+of any one of its rows: the baseline's as `low`, and the challenger's beside the level and its classes' sums.
 """
 
 import numpy as np
@@ -55,13 +55,12 @@ def _joined(items: Histograms, budget: int) -> Histograms:
     scores = (items.low, items.sums[CHALLENGER])
     keys = [score_keys(of_model).view(np.uint64) for of_model in scores]
     level, cell, cells = _cells(keys, level_of(items), budget)
-    lowest = np.full((2, cells), np.inf)
-    for of_cells, of_model in zip(lowest, scores, strict=True):
-        np.minimum.at(of_cells, cell, of_model)
+    any_item = np.empty(cells, np.int64)
+    any_item[cell] = np.arange(len(cell))
     sums = {
         name: sum_by(cell, items.sums[name], cells) for name in items.sums if name not in (CHALLENGER, LEVEL)
     }
-    baseline, challenger = lowest
+    baseline, challenger = (of_model.take(any_item) for of_model in scores)
     return Histograms.of_one_group(
         baseline, baseline, sums | {CHALLENGER: challenger, LEVEL: np.full(cells, level)}
     )
@@ -84,8 +83,8 @@ def _cells(keys: list[Hashes], finest: int, budget: int) -> tuple[int, Ints, int
             is_used = is_used[:, ::2] | is_used[:, 1::2]
             is_used, too_fine = is_used[:, :, ::2] | is_used[:, :, 1::2], too_fine + 1
         numbers = np.cumsum(is_used, dtype=np.int32).reshape(is_used.shape) - 1
-        cells, side = int(numbers[-1, -1, -1]) + 1, 1 << too_fine
-        cell = numbers.repeat(side, 1).repeat(side, 2).take(cell).astype(np.int64)
+        cells, coarse = int(numbers[-1, -1, -1]) + 1, np.arange(1 << bits) >> too_fine
+        cell = numbers.take(coarse, axis=2).take(coarse, axis=1).take(cell).astype(np.int64)
         if too_fine:
             return level + too_fine, cell, cells
     return finest, cell, cells

@@ -4,6 +4,7 @@ The pool has threads, not processes: Arrow and NumPy release the GIL for most of
 would need a `__main__` guard in every user's script.
 """
 
+import gc
 import os
 import pickle
 import tempfile
@@ -13,11 +14,13 @@ from array import array
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from binmetrics_spark.engine.dataset import (
     Collect,
@@ -27,16 +30,19 @@ from binmetrics_spark.engine.dataset import (
     Persist,
     Shuffle,
     Shuffled,
-    pickled,
     set_task_index,
     share_out,
     through_steps,
 )
+from binmetrics_spark.engine.machine import usable_cores, usable_memory
 from binmetrics_spark.engine.session import SparkSession
 from binmetrics_spark.errors import NeedsSparkError, OutputError
 
-# Each thread has working arrays of its own, and more would mostly wait for the GIL.
-_MOST_THREADS = 4
+# What a thread may need for its working arrays.
+_THREAD_BYTES = 1 << 30
+# Of new objects before Python looks for cycles. By default, that takes a sixth of a job of many groups.
+_GARBAGE_THRESHOLD = 100_000
+_ALIGNMENT = 8
 _SPILL_ABOVE_BYTES = 16 << 20
 _IN_MEMORY = -1
 
@@ -45,8 +51,7 @@ class LocalEngine(Engine):
     name = "local"
 
     def __init__(self, session: SparkSession | None = None) -> None:
-        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.session, self.cores = session, min(usable or 1, _MOST_THREADS)
+        self.session, self.cores = session, max(min(usable_cores(), usable_memory() // _THREAD_BYTES), 1)
         self._tasks_done, self._kept = (0, 0), dict[object, "_Spill"]()
 
     def read(self, persisted: Sequence[Any], topics: Collection[str], tasks: int) -> Dataset[Any]:
@@ -65,7 +70,8 @@ class LocalEngine(Engine):
 
     def _run(self, dataset: Dataset[Any], persists: bool) -> Outputs:
         job = _Job()
-        self._run_stage(dataset, job, _Spill())
+        with _collecting_rarely():
+            self._run_stage(dataset, job, _Spill())
         collected = defaultdict(list, {topic: list(job.collected.bodies(topic)) for topic in job.collected})
         return Outputs(collected, job.persisted if persists else None)
 
@@ -114,6 +120,19 @@ class LocalEngine(Engine):
         ]
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    before = gc.get_threshold()
+    if not 0 < before[0] < _GARBAGE_THRESHOLD:  # then whoever set it also resets it
+        yield
+        return
+    gc.set_threshold(_GARBAGE_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 class _Record(NamedTuple):
     origin: int
     file: int  # or `_IN_MEMORY`
@@ -136,16 +155,17 @@ class _Spill:
         return iter(self._records)
 
     def add(self, key: Hashable, origin: int, body: object) -> None:
-        content = pickled(body)
+        pieces = _pieces_of(body)
+        size = sum(piece.nbytes for piece in pieces)
         with self._lock:
-            self._held_bytes += len(content)
+            self._held_bytes += size
             if self._held_bytes <= _SPILL_ABOVE_BYTES:
-                self._records[key].extend((origin, _IN_MEMORY, len(self._held), len(content)))
-                self._held.append(content)
+                self._records[key].extend((origin, _IN_MEMORY, len(self._held), size))
+                self._held.append(b"".join(pieces))
                 return
-        place = self._write(content)
+        place = self._write(pieces)
         with self._lock:
-            self._records[key].extend((origin, *place, len(content)))
+            self._records[key].extend((origin, *place, size))
 
     def records(self, key: Hashable) -> list[_Record]:
         """In the order of their origin, whichever thread was first."""
@@ -154,18 +174,23 @@ class _Spill:
 
     def body(self, record: _Record) -> Any:
         _, file, offset, size = record
-        return pickle.loads(self._held[offset] if file == _IN_MEMORY else os.pread(file, size, offset))
+        if file == _IN_MEMORY:
+            return _body_in(memoryview(bytearray(self._held[offset])))
+        content, done = np.empty(size, np.uint8).data, 0
+        while done < size:  # one call reads at most 2 GB
+            done += os.preadv(file, [content[done:]], offset + done)
+        return _body_in(content)
 
     def bodies(self, key: Hashable) -> Iterator[Any]:
         return map(self.body, self.records(key))
 
-    def _write(self, content: bytes) -> tuple[int, int]:
+    def _write(self, pieces: Sequence[memoryview]) -> tuple[int, int]:
         try:
             if (thread := threading.get_ident()) not in self._files:
                 self._files[thread] = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
             file = self._files[thread]
             offset = file.tell()
-            file.write(content)
+            file.writelines(pieces)
             file.flush()
         except OSError as error:
             raise OutputError(
@@ -173,6 +198,26 @@ class _Spill:
                 "Set TMPDIR to a folder with more room"
             ) from None
         return file.fileno(), offset
+
+
+def _pieces_of(body: object) -> list[memoryview]:
+    """Their sizes, the pickle and its arrays. Pickle would hold the GIL while it copied those."""
+    arrays: list[pickle.PickleBuffer] = []
+    content = pickle.dumps(body, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
+    pieces = [memoryview(content), *(buffer.raw() for buffer in arrays)]
+    sizes = memoryview(array("q", [len(pieces), *(piece.nbytes for piece in pieces)]))
+    return [
+        part for piece in (sizes, *pieces) for part in (piece, memoryview(bytes(-piece.nbytes % _ALIGNMENT)))
+    ]
+
+
+def _body_in(content: memoryview) -> Any:
+    numbers, pieces = content.cast("q"), []
+    end = numbers.itemsize * (1 + numbers[0])
+    for size in numbers[1 : 1 + numbers[0]]:
+        start = end + -end % _ALIGNMENT
+        pieces.append(content[start : (end := start + size)])
+    return pickle.loads(pieces[0], buffers=pieces[1:])
 
 
 def _discard(files: Iterable[IO[bytes]]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from binmetrics_spark.counts.arrays import Bools, Floats, Ints, run_starts, sum_by
 from binmetrics_spark.counts.binning import score_keys
-from binmetrics_spark.counts.compiled import loaded_loops
+from binmetrics_spark.counts.compiled import loops_for
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.kernel import bin_sums
 from binmetrics_spark.counts.rows import Weights
@@ -102,7 +102,7 @@ def _merge_plain_runs(runs: Sequence[SortedRun]) -> Histograms:
 
 def _first_places(scores: Floats, among_them: Floats) -> Floats:
     """How many of the second have each place as the first with their score. Both ascend."""
-    if loops := loaded_loops():
+    if loops := loops_for(len(scores)):
         return np.asarray(loops.first_places(loops.frozen(scores), loops.frozen(among_them)))
     return sum_by(np.searchsorted(scores, among_them), None, len(scores))
 

@@ -7,7 +7,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import WEIGHT_ROUNDING, Bools, Floats, Ints, cache_sized, ratio
+from binmetrics_spark.counts.arrays import (
+    WEIGHT_ROUNDING,
+    Bools,
+    Floats,
+    Ints,
+    cache_sized,
+    ratio,
+    running_sums,
+)
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.metrics.confusion import Confusion
 
@@ -239,9 +247,7 @@ def corner_starts(bins: Histograms) -> Bools:
 
 
 def _running(values: Floats, start: float) -> Floats:
-    running = np.empty((len(values), values.shape[1] + 1))
-    running[:, 0] = 0
-    np.cumsum(values, axis=1, out=running[:, 1:])
+    running = running_sums(values)
     return running + start if start else running
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Bools, Floats, ratio
+from binmetrics_spark.counts.arrays import Bools, Floats, ratio, running_sums
 from binmetrics_spark.metrics.confusion import Rate
 from binmetrics_spark.metrics.curve import Curve, dot
 
@@ -184,7 +184,7 @@ def precision_pulls(curve: Curve, extra_fp: Floats | float = 0.0) -> tuple[Float
     flagged = curve.tp + curve.fp + extra_fp
     precision, slope = ratio(curve.tp, flagged), ratio(curve.positives, flagged)
     of_negative, of_positive = (
-        np.cumsum((slope * (label - precision))[:, ::-1], axis=1)[:, ::-1] for label in (0, 1)
+        running_sums((slope * (label - precision))[:, ::-1])[:, :0:-1] for label in (0, 1)
     )
     return of_negative, of_positive
 

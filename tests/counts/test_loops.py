@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 import binmetrics_spark as bm
-from binmetrics_spark.counts import arrays, binning, compiled, hashing, kernel
+from binmetrics_spark.counts import arrays, compiled, hashing, kernel
 from binmetrics_spark.counts.kernel import Kernel, count_rows
 from binmetrics_spark.counts.rows import FIRST_INVALID, Status
 from binmetrics_spark.counts.state import Counts, merge
@@ -43,9 +43,8 @@ EVERYTHING = {
 def using(loops):
     """These loops for the smallest arrays too, or with None only NumPy."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (arrays, binning):
-            patch.setattr(module, "COMPILED_FROM_ITEMS", 1)
-        for module in (arrays, binning, hashing, hash_table, search):
+        patch.setattr(compiled, "COMPILED_FROM_ITEMS", 1)
+        for module in (compiled, hashing, hash_table, search):
             patch.setattr(module, "loaded_loops", lambda: loops)
         yield loops
 
@@ -301,3 +300,17 @@ def test_a_hash_table_finds_what_a_dict_does(size, bits):
             table = hash_table.HashTable.of(hashes)
             assert table.repeats.tolist() == sorted({*range(size)} - {*first.values()})
             assert np.transpose(table.find(wanted)).tolist() == expected
+
+
+def test_sums_have_the_same_bits():
+    random, found = np.random.default_rng(0), []
+    values, codes = random.lognormal(0, 5, 600), random.integers(7, size=600, dtype=np.int8)
+    for loops in (None, compiled.load_loops()):
+        with using(loops):
+            by_code = (arrays.sum_by(codes, each, 9) for each in (values, None))
+            between = arrays.sums_between(values, np.array([0, 1, 5, 599]))
+            running = arrays.running_sums(values.reshape(3, -1)[:, ::-1])
+            found.append(
+                [part.tolist() for part in (*by_code, between, running, *arrays.order_by_code(codes, 9))]
+            )
+    assert found[0] == found[1]

@@ -1,6 +1,7 @@
 """What every engine must do."""
 
 import gc
+import os
 import tempfile
 import threading
 import time
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.engine import local
+from binmetrics_spark.engine import local, machine
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.dataset import Collect, Dataset, Persist, Shuffle
 from binmetrics_spark.engine.local import LocalEngine
@@ -140,3 +141,25 @@ def test_a_large_local_shuffle_goes_to_disk_and_leaves_no_file(tmp_path, monkeyp
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(OutputError, match="Set TMPDIR"):
         LocalEngine().collect(sums)
+
+
+@pytest.mark.parametrize(
+    ("files", "threads"),
+    [
+        ({"cpu.max": "max 100000", "memory.max": "max"}, 16),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"memory.max": str(5 << 30)}, 5),
+        ({"memory.max": str(1 << 28)}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+        ({"cpu/cpu.cfs_quota_us": "600000", "cpu/cpu.cfs_period_us": "100000"}, 6),
+        ({"memory/memory.limit_in_bytes": str(7 << 30)}, 7),
+    ],
+)
+def test_the_local_engine_takes_the_cores_and_memory_of_its_container(tmp_path, monkeypatch, files, threads):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr(os, "sysconf", lambda _: 1 << 18)
+    assert local.LocalEngine().cores == threads
