@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.periods import period_order
-from binmetrics_spark.drift.episodes import Episode
 from binmetrics_spark.drift.wording import TESTED_SIGNALS, Cause, Reason
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.view import Place, Row, View, rows_by
@@ -178,9 +177,9 @@ def find_incidents(view: View) -> list[Incident]:
 
 def _incident(row: Row) -> Incident:
     spans = [Span(Place.of(row), row["last_period"])]
-    for episode in (Episode(**fields) for fields in json.loads(row["episodes"])):
-        start = Place(episode.model, episode.segment, episode.grain, episode.first, episode.signal)
-        spans.append(Span(start, episode.last))
+    for episode in json.loads(row["episodes"]):
+        start = Place(*(episode[name] for name in ("model", "segment", "grain", "first", "signal")))
+        spans.append(Span(start, episode["last"]))
     message = wording.readable(row["message"], *(span.start.segment for span in spans))
     cause = Cause(row["cause"] or Cause.UNKNOWN)
     return Incident(

@@ -28,7 +28,9 @@ def open_source(
 ) -> Source:
     """`use_hadoop` says that PyArrow has already failed to reach the files."""
     if is_spark_frame(frame):
-        return _spark_frame(engine, frame, "the DataFrame", plan)
+        return _spark_frame(
+            engine, frame, "the DataFrame", plan, not use_hadoop and plan.settings.reader == "auto"
+        )
     if frame is not None:
         return FrameSource(MemoryFrame(frame, engine), plan)
     walker, reader = _walker_and_reader(engine, plan.settings, use_hadoop)
@@ -75,10 +77,12 @@ def _through_connector(engine: Engine, need: NeedsConnectorError, plan: Plan) ->
     return _spark_frame(engine, frame, what, plan)
 
 
-def _spark_frame(engine: Engine, frame: DataFrame, subject: str, plan: Plan) -> Source:
+def _spark_frame(
+    engine: Engine, frame: DataFrame, subject: str, plan: Plan, may_open_files: bool = False
+) -> Source:
     from binmetrics_spark.sources.spark_reader import SparkFrame
 
-    return FrameSource(SparkFrame(frame, subject, engine.cores), plan)
+    return FrameSource(SparkFrame(frame, subject, engine, may_open_files), plan)
 
 
 def _walker_and_reader(

@@ -205,21 +205,24 @@ class FrameSource(Source):
         if plan.settings.reader not in ("auto", frame.name):
             raise SettingsError(f"only {frame.name.title()} can read {frame.subject}. Use --reader auto")
         available = frame.paths()
-        self.reader, self.plan = frame.name, with_types(fitted(plan, available), frame.types())
+        self.plan = with_types(fitted(plan, available), frame.types())
         self.partitions, self.in_range = {"": []}, [""]
-        self._frame, self._paths = frame, dict[str, Path]()
+        self._frame, paths = frame, dict[str, Path]()
         for column in self.plan.reading.columns:
             if path := find(column, available, frame.subject):
-                self._paths[column] = path
+                paths[column] = path
             elif column not in self.plan.reading.optional_columns:
                 raise missing(column, available, frame.subject, self.plan.reading)
+        self._batches = frame.batches(paths, self.plan)
+        self.repeats_rows = isinstance(self._batches.origin, list) and frame.name == "spark"
+        self.reader = "arrow" if self.repeats_rows else frame.name
 
     def batches(
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
         if not partitions:
             return Dataset.of([])
-        return _matching(self._frame.batches(self._paths, self.plan), plan or self.plan)
+        return _matching(self._batches, plan or self.plan)
 
     def reading(self) -> AbstractContextManager[None]:
         return self._frame.reading(self.plan.reading)

@@ -17,7 +17,7 @@ from pyspark.sql import types as T
 from binmetrics_spark.counts.arrays import bundles
 from binmetrics_spark.counts.periods import PeriodRule, days_of
 from binmetrics_spark.engine.configuration import with_defaults
-from binmetrics_spark.engine.dataset import Dataset
+from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.engine.sql import identifier
 from binmetrics_spark.errors import InputError, quoted
 from binmetrics_spark.filesystems.paths import StoragePath, path_of_uri
@@ -25,6 +25,7 @@ from binmetrics_spark.plan import Plan, Reading, Timing
 from binmetrics_spark.sources.arrow_reader import schema_of
 from binmetrics_spark.sources.batch import Batch, batch_rows
 from binmetrics_spark.sources.columns import Path, batch_of_files, find, folder_values
+from binmetrics_spark.sources.frame_files import batches_of_files
 from binmetrics_spark.sources.listing import DataFile, TableColumn
 from binmetrics_spark.sources.pandas_periods import period_frequencies
 from binmetrics_spark.sources.spark_errors import as_input_error
@@ -97,7 +98,8 @@ class SparkReader:
 class SparkFrame:
     frame: DataFrame
     subject: str
-    cores: int
+    engine: Engine
+    may_open_files: bool
     name = "spark"
 
     def paths(self) -> list[Path]:
@@ -118,11 +120,13 @@ class SparkFrame:
             frame = self.frame.select(*_selected(self.frame, paths.values()))
             if len(timing.period_columns) == 1:
                 frame = _near_range(frame, frame.schema[names.index(timing.period_columns[0])], timing)
+            if self.may_open_files and (of_files := batches_of_files(self.engine, frame, names, reading)):
+                return of_files
 
         def load(batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
             return (Batch.of_table(table.rename_columns(names)) for table in _joined(batches, reading))
 
-        return Dataset(frame, self.cores, (load,))
+        return Dataset(frame, self.engine.cores, (load,))
 
 
 @dataclass(frozen=True)
