@@ -33,14 +33,29 @@ def job_seconds(name, workload, **options):
 def peers(spark):
     path, auc = TWENTY_MILLION.path, truth(TWENTY_MILLION)
     job = job_seconds("the job, 20M rows", TWENTY_MILLION)
-    from_frame = median_seconds(
-        "the job from a DataFrame", lambda: run.job(spark.read.parquet(str(path))), auc
-    )
     scikit_learn = median_seconds("scikit-learn", partial(run.scikit_learn, path), auc, 1e-12, repeats=3)
     verdict("scikit-learn / the job", scikit_learn / job, at_least=3)
     mllib = median_seconds("MLlib", partial(run.mllib, spark, path), auc, 1e-3, repeats=1)
     verdict("MLlib / the job", mllib / job, at_least=50)
-    verdict("MLlib / the job from a DataFrame", mllib / from_frame, at_least=15)
+
+
+def frames(spark):
+    path, auc = TWENTY_MILLION.path, truth(TWENTY_MILLION)
+
+    def from_frame(*columns):
+        return run.job(
+            spark.read.parquet(str(path)).where("score > 0").selectExpr(*columns, "label", "country", "day")
+        )
+
+    paths, plain, computed = medians_by_turns(
+        {
+            "the job from paths, 20M rows": (partial(run.job, path), auc),
+            "from a DataFrame that reads, filters and selects": (partial(from_frame, "score"), auc),
+            "from one that computes its score": (partial(from_frame, "sqrt(score) AS score"), auc),
+        }
+    ).values()
+    verdict("a plain DataFrame / paths", plain / paths, at_most=2)
+    verdict("any other DataFrame / paths", computed / paths, at_most=3.5)
 
 
 def evaluator(spark):
@@ -90,7 +105,7 @@ def scan(spark):
             "DuckDB's histogram": (partial(run.duckdb_histogram, path), auc),
         }
     ).values()
-    verdict("the job on Spark / the bare scan", job / bare, at_most=1.8)
+    verdict("the job on Spark / the bare scan", job / bare, at_most=1.2)
     verdict("the job on the local engine / the bare scan", local / bare, at_most=1.2)
     verdict("counting alone / DuckDB", counting / duckdb, at_most=1)
 
@@ -148,7 +163,7 @@ def cold(spark):
     median_seconds("the same on Spark", partial(run.command, path, "--engine", "spark"), auc, repeats=3)
     process = partial(run.scikit_learn_process, path)
     scikit_learn = median_seconds("a process that calls scikit-learn", process, auc, 1e-12, repeats=3)
-    verdict("scikit-learn's process / the command", scikit_learn / command, at_least=3)
+    verdict("scikit-learn's process / the command", scikit_learn / command, at_least=5)
 
 
 def local(spark):
@@ -202,6 +217,7 @@ CASES = {
         cold,
         local,
         peers,
+        frames,
         evaluator,
         *wide.CASES,
         *labels.CASES,

@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -23,6 +24,7 @@ from binmetrics_spark.pipeline.updating import updated_ledger
 from binmetrics_spark.sources.opening import open_source
 
 BY_DAY_AND_COUNTRY = {"period": "day", "segment": "country"}
+ENGINES = ("local", "spark")
 
 
 def job(source, metric="roc_auc", model=None, **settings) -> float:
@@ -52,6 +54,18 @@ def counting_alone(spark: SparkSession, path: Path) -> int:
 def bare_scan(spark: SparkSession, path: Path) -> int:
     """Returns the positives."""
     return spark.read.parquet(str(path)).selectExpr("sum(score)", "sum(label)").first()[1]
+
+
+def read_column(spark: SparkSession, engine: str, path: Path, name: str) -> int:
+    """Returns the rows."""
+    if engine == "spark":
+        return spark.read.parquet(str(path)).selectExpr(f"count({name})").first()[0]
+
+    def rows_of(file: Path) -> int:
+        return sum(map(len, pq.ParquetFile(file).iter_batches(1 << 20, columns=[name], use_threads=False)))
+
+    with ThreadPoolExecutor(2) as pool:
+        return sum(pool.map(rows_of, path.rglob("*.parquet")))
 
 
 def mllib(spark: SparkSession, path: Path) -> float:

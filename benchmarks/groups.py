@@ -42,8 +42,8 @@ def groups(spark):
         )
     on_spark, local, duckdb, in_few = seconds.values()
     print_peaks(peaks)
-    verdict("10,000 groups on Spark / DuckDB", on_spark / duckdb, at_most=1.5)
-    verdict("10,000 groups on the local engine / DuckDB", local / duckdb, at_most=1.5)
+    verdict("10,000 groups on Spark / DuckDB", on_spark / duckdb, at_most=1.2)
+    verdict("10,000 groups on the local engine / DuckDB", local / duckdb, at_most=1.2)
     verdict("10,000 groups / 80 groups", on_spark / in_few, at_most=5)
     verdict(f"stored counts / input, {stored / 1e6:.0f} / {given / 1e6:.0f} MB", stored / given, at_most=1.2)
 

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import binmetrics_spark as bm
 from benchmarks import contenders as run
-from benchmarks.measuring import median_seconds, peak_megabytes, print_peaks, verdict
+from benchmarks.measuring import median_seconds, medians_by_turns, peak_megabytes, print_peaks, verdict
 from benchmarks.workloads import DATA, countries, day_name, write
 from binmetrics_spark.counts.arrays import mixed
 
@@ -66,23 +66,39 @@ def _truth(payments):
     return run.rapid(payments.path / "predictions")
 
 
-def _timed(name, payments, repeats=5, **settings):
-    job, auc = partial(run.job, payments.path / "predictions", **settings), _truth(payments)
-    with peak_megabytes() as peaks:
-        seconds = median_seconds(name, job, auc, repeats=repeats)
+def _apart(spark, payments, name, rounds):
+    """The seconds on Spark with the labels apart."""
+    path, auc, seconds = payments.path / "predictions", _truth(payments), {}
+    apart = _CHARGEBACKS | {
+        "labels": payments.path / "chargebacks",
+        "as_of": day_name(payments.days + _WINDOW_DAYS),
+    }
+    for engine in run.ENGINES:
+        job = partial(run.job, path, engine=engine)
+        with peak_megabytes() as peaks:
+            joined, reading, seconds[engine] = medians_by_turns(
+                {
+                    f"100M joined rows, {engine}": (job, auc),
+                    "reading the ids": (
+                        partial(run.read_column, spark, engine, path, "id"),
+                        payments.rows,
+                        0,
+                    ),
+                    f"1M labels apart, {name}": (partial(job, **apart), auc),
+                },
+                rounds,
+            ).values()
+        verdict(
+            f"labels apart / (joined + reading), {engine}", seconds[engine] / (joined + reading), at_most=1.5
+        )
     print_peaks(peaks)
-    return seconds, peaks["worker"] / 1024
-
-
-def _with_chargebacks(name, payments, repeats=5):
-    as_of = day_name(payments.days + _WINDOW_DAYS)
-    return _timed(name, payments, repeats, labels=payments.path / "chargebacks", as_of=as_of, **_CHARGEBACKS)
+    verdict("a worker's GB", peaks["worker"] / 1024, at_most=1)
+    return seconds["spark"]
 
 
 def labels(spark):
     payments = Payments(100_000_000, 20)
-    joined, _ = _timed("100M joined rows", payments)
-    probing, memory = _with_chargebacks("the same with 1M labels apart", payments)
+    probing = _apart(spark, payments, "int64 ids", 5)
 
     def by_spark():
         rows = spark.read.parquet(str(payments.path / "predictions")).drop("label")
@@ -98,17 +114,11 @@ def labels(spark):
     seconds = [
         median_seconds(f"Spark's join, {how}", way, _truth(payments), repeats=1) for how, way in ways.items()
     ]
-    verdict("labels apart / joined files", probing / joined, at_most=2)
     verdict("Spark's join and the job / labels apart", min(seconds) / probing, at_least=1)
-    verdict("a worker's GB", memory, at_most=1)
 
 
 def text_ids(spark):
-    payments = Payments(100_000_000, 20, text_ids=True)
-    joined, _ = _timed("100M joined rows", payments, 3)
-    probing, memory = _with_chargebacks("1M labels apart, ids of 32 characters", payments, 3)
-    print(f"text ids / joined files: {probing / joined:.2f}")
-    verdict("a worker's GB", memory, at_most=1)
+    _apart(spark, Payments(100_000_000, 20, text_ids=True), "ids of 32 characters", 3)
 
 
 def label_night(spark):

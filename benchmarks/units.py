@@ -1,11 +1,8 @@
 """What `unit` adds to a job's time, and to its stored counts."""
 
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-
-import pyarrow.parquet as pq
 
 from benchmarks import contenders as run
 from benchmarks.measuring import bytes_on_disk, medians_by_turns, peak_megabytes, print_peaks, verdict
@@ -23,13 +20,17 @@ def units(spark):
 
 def _compare(spark, workload: Workload, name: str, rounds: int) -> None:
     path, auc = workload.path, run.rapid(workload.path)
-    for engine, reading in (("spark", partial(_read_on_spark, spark)), ("local", _read_locally)):
+    for engine in run.ENGINES:
         with peak_megabytes() as peaks:
             plain, with_unit, column = medians_by_turns(
                 {
                     f"the plain job, {engine}": (partial(run.job, path, engine=engine), auc),
                     f"with unit, {name}": (partial(run.job, path, engine=engine, unit="user"), auc),
-                    "reading that column": (partial(reading, path), workload.rows, 0),
+                    "reading that column": (
+                        partial(run.read_column, spark, engine, path, "user"),
+                        workload.rows,
+                        0,
+                    ),
                 },
                 rounds,
             ).values()
@@ -41,18 +42,6 @@ def _compare(spark, workload: Workload, name: str, rounds: int) -> None:
             print(f"with unit / plain, {engine}: {with_unit / plain:.2f}")
     without, by_bucket = (_stored_bytes(path, unit) for unit in ("", "user"))
     verdict(f"stored counts, {by_bucket / 1e6:.1f} / {without / 1e6:.1f} MB", by_bucket / without, at_most=3)
-
-
-def _read_on_spark(spark, path: Path) -> int:
-    return spark.read.parquet(str(path)).selectExpr("count(user)").first()[0]
-
-
-def _read_locally(path: Path) -> int:
-    def rows_of(file: Path) -> int:
-        return sum(map(len, pq.ParquetFile(file).iter_batches(1 << 20, columns=["user"], use_threads=False)))
-
-    with ThreadPoolExecutor(2) as pool:
-        return sum(pool.map(rows_of, path.rglob("*.parquet")))
 
 
 def _stored_bytes(path: Path, unit: str) -> int:

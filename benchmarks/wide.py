@@ -1,5 +1,7 @@
 """The paths that real teams take, on a log with ids, two scores, users, and a label for every row."""
 
+import os
+import shutil
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
@@ -21,7 +23,6 @@ from benchmarks.workloads import DATA, countries, day_name, write
 from binmetrics_spark.counts.arrays import mixed
 
 _USERS, _WINDOW_DAYS = 1_000_000, 7
-ENGINES = ("local", "spark")
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,10 @@ def all_labelled(spark):
         with peak_megabytes() as peaks:
             local, on_spark, peer = medians_by_turns(
                 {
-                    **{f"{size} labels apart, {name}": (partial(job, engine=name), auc) for name in ENGINES},
+                    **{
+                        f"{size} labels apart, {name}": (partial(job, engine=name), auc)
+                        for name in run.ENGINES
+                    },
                     "DuckDB's join and histogram": (
                         partial(run.duckdb_histogram, log.predictions, log.labels),
                         auc,
@@ -94,7 +98,7 @@ def labelled_nights(spark):
     """Every row gets a label within a week, and each day's labels come in a file of their own."""
     log, seconds = WideLog(30_500_000, 305), defaultdict(list)
     window = {"id": "id", "label_time": "reported", "label_window": f"{_WINDOW_DAYS}d"}
-    for engine, length in product(ENGINES, (30, 300)):
+    for engine, length in product(run.ENGINES, (30, 300)):
         with tempfile.TemporaryDirectory(dir=DATA) as name:
             folder, known = Path(name), []
             job = partial(run.job, folder / "in", labels=folder / "labels", output=folder / "out", **window)
@@ -112,27 +116,50 @@ def labelled_nights(spark):
                     due = due.filter(pl.col("reported") <= np.datetime64(day_name(today)).item())
                     auc = run.rapidstats.metrics.roc_auc(due["label"], due["score"])
                     seconds[engine, length].append(checked_seconds(name, partial(job, engine=engine), auc))
-    for engine in ENGINES:
-        short, long = (np.mean(seconds[engine, length][1:]) for length in (30, 300))
-        verdict(
-            f"a night after 300 days / after 30, {engine}, {long:.2f} / {short:.2f} s",
-            long / short,
-            at_most=1.5,
-        )
+    for engine in run.ENGINES:
+        _print_nights(f"labels apart, {engine}", seconds[engine, 30], seconds[engine, 300])
 
 
 def comparison(spark):
     path, scores = WIDE.predictions, ["score", "second"]
     first, second = (run.rapid(path, name) for name in scores)
-    for engine in ENGINES:
-        comparing, evaluating = medians_by_turns(
-            {
-                f"compare, {engine}": (partial(auc_difference, path, scores, engine=engine), second - first),
-                "evaluate": (partial(run.job, path, score=scores, model="score", engine=engine), first),
-            },
-            rounds=5,
-        ).values()
-        verdict(f"compare / evaluate, {engine}", comparing / evaluating, at_most=5)
+    for engine in run.ENGINES:
+        compare = partial(auc_difference, path, scores, engine=engine)
+        evaluate = partial(run.job, path, score=scores, model="score", engine=engine)
+        for name, units in (("", {}), (" with unit", {"unit": "user"})):
+            comparing, evaluating = medians_by_turns(
+                {
+                    f"compare{name}, {engine}": (partial(compare, **units), second - first),
+                    f"evaluate{name}": (partial(evaluate, **units), first),
+                },
+                rounds=3,
+            ).values()
+            verdict(f"compare / evaluate{name}, {engine}", comparing / evaluating, at_most=5)
+
+
+def compared_nights(spark):
+    log, scores = WideLog(30_500_000, 305), ["score", "second"]
+    for engine in run.ENGINES:
+        seconds = defaultdict(list)
+        for length in (30, 300):
+            with tempfile.TemporaryDirectory(dir=DATA) as name:
+                path = Path(name, "in")
+                job = partial(auc_difference, path, scores, engine=engine, output=Path(name, "out"))
+                for today in range(length + 4):
+                    day = f"day={day_name(today)}"
+                    shutil.copytree(log.predictions / day, path / day, copy_function=os.link)
+                    if today >= length - 4:
+                        first, second = (run.rapid(path, score) for score in scores)
+                        seconds[length].append(checked_seconds(name, job, second - first))
+        _print_nights(f"compare, {engine}", seconds[30], seconds[300])
+
+
+def _print_nights(name: str, *seconds: list[float]) -> None:
+    """The first of each is a first run."""
+    short, long = (np.mean(own[1:]) for own in seconds)
+    verdict(
+        f"{name}: a night after 300 days / after 30, {long:.2f} / {short:.2f} s", long / short, at_most=1.5
+    )
 
 
 def auc_difference(path: Path, scores: list[str], **settings) -> float:
@@ -149,14 +176,14 @@ def group_auc(spark):
         {
             **{
                 f"{name}, {engine}": (partial(job, engine=engine, **by), auc, 1e-9)
-                for engine in ENGINES
+                for engine in run.ENGINES
                 for name, by in (("the total", {"period": None, "segment": []}), ("by day and country", {}))
             },
             "DuckDB's window query of the total": (partial(_duckdb_group_auc, path), auc, 1e-9),
         },
         rounds=3,
     ).values()
-    for engine, seconds in zip(ENGINES, ours[::2], strict=True):
+    for engine, seconds in zip(run.ENGINES, ours[::2], strict=True):
         verdict(f"group_auc of the total, {engine} / DuckDB", seconds / peer, at_most=1)
 
 
@@ -185,7 +212,7 @@ def _polars_group_auc(path: Path) -> float:
 
 def exact_groups(spark):
     path, auc = WIDE.predictions, run.rapid(WIDE.predictions)
-    for engine in ENGINES:
+    for engine in run.ENGINES:
         job = partial(run.job, path, engine=engine)
         sorting, plain = medians_by_turns(
             {
@@ -196,4 +223,4 @@ def exact_groups(spark):
         verdict(f"exact / the plain job, {engine}", sorting / plain, at_most=5)
 
 
-CASES = (all_labelled, labelled_nights, comparison, group_auc, exact_groups)
+CASES = (all_labelled, labelled_nights, comparison, compared_nights, group_auc, exact_groups)
