@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.rows import Rows
-from binmetrics_spark.counts.state import Counts
+from binmetrics_spark.counts.state import BUCKET_BINS, Counts
 from binmetrics_spark.plan import Plan
 
 Item = TypeVar("Item")
@@ -49,6 +49,11 @@ class CellAggregator(Aggregator[Rows, None]):
     def sums(self) -> Mapping[str, tuple[int, ...]]:
         """The name and shape of each sum that a cell gets. Stored counts that lack a name are made again."""
         return {}
+
+    @property
+    def bucket_bins(self) -> int:
+        """With `unit`, the most bins of a bucket's histogram."""
+        return BUCKET_BINS
 
     @abstractmethod
     def add(self, item: Rows) -> Iterable[Counts[Cell]]:

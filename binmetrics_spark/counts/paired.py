@@ -1,7 +1,7 @@
 """The two sides of a comparison, each counted as a model of its own."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +15,9 @@ from binmetrics_spark.counts.rows import ModelRows, Rows, Status, rows_where
 from binmetrics_spark.counts.score_pairs import pairs_of
 from binmetrics_spark.counts.state import Counts
 from binmetrics_spark.heads import Heads
+
+# Two models may differ by far less than the usual bins of a bucket are wide.
+_PAIRED_BUCKET_BINS = 512
 
 
 class Side(NamedTuple):
@@ -62,8 +65,20 @@ def paired(rows: Rows, heads: Heads, with_terms: bool) -> Rows:
 class PairedKernel(Kernel):
     """Of `paired` rows. A challenger's cells also get the joint histogram of both scores."""
 
+    @property
+    def bucket_bins(self) -> int:
+        return _PAIRED_BUCKET_BINS if self.plan.heads.paired_challengers else super().bucket_bins
+
     def add(self, rows: Rows) -> Iterator[Counts[Cell]]:
         yield from super().add(rows)
+        if rows.buckets is None:
+            yield from self._pairs(rows)
+
+    def add_histograms(self, item: Rows, counted: Sequence[Counts[Cell]]) -> Iterator[Counts[Cell]]:
+        yield from super().add_histograms(item, counted)
+        yield from self._pairs(item)
+
+    def _pairs(self, rows: Rows) -> Iterator[Counts[Cell]]:
         for name, model in rows.models.items():
             if not model.baseline:
                 continue

@@ -190,18 +190,20 @@ class Buckets:
 
     offsets: Ints
     parts: Counts[int]
+    bins: int = BUCKET_BINS
 
     @staticmethod
-    def of(parts: Counts[int], owners: Ints, keys: int) -> "Buckets":
+    def of(parts: Counts[int], owners: Ints, keys: int, bins: int = BUCKET_BINS) -> "Buckets":
         order, offsets = order_by_code(owners, keys)
-        return Buckets(offsets, parts.take(order))
+        return Buckets(offsets, parts.take(order), bins)
 
     @staticmethod
     def of_all(counts: Sequence[Counts[Any]]) -> "Buckets | None":
         if not (parts := [each.buckets.parts for each in counts if each.buckets]):
             return None
         sizes = [each.buckets.sizes if each.buckets else np.zeros(len(each), np.int64) for each in counts]
-        return Buckets(offsets_of(np.concatenate(sizes)), Counts.concat(parts))
+        bins = max(each.buckets.bins for each in counts if each.buckets)
+        return Buckets(offsets_of(np.concatenate(sizes)), Counts.concat(parts), bins)
 
     @property
     def sizes(self) -> Ints:
@@ -221,7 +223,7 @@ class Buckets:
 
     def take(self, keys: Ints) -> "Buckets":
         sizes = self.sizes[keys]
-        return Buckets(offsets_of(sizes), self.parts.take(spans(self.offsets[keys], sizes)))
+        return Buckets(offsets_of(sizes), self.parts.take(spans(self.offsets[keys], sizes)), self.bins)
 
     def added(self, sources: Ints, targets: Ints, keys: int) -> "Buckets | None":
         sizes = self.sizes[sources]
@@ -231,10 +233,8 @@ class Buckets:
         order = np.argsort(codes, kind="stable")
         starts = run_starts(codes[order])
         owners, numbers = np.divmod(codes[order[starts]], NO_UNIT + 1)
-        parts = self.parts.added(
-            numbers.tolist(), rows[order], np.diff(starts, append=len(rows)), BUCKET_BINS
-        )
-        return Buckets.of(parts, owners, keys)
+        parts = self.parts.added(numbers.tolist(), rows[order], np.diff(starts, append=len(rows)), self.bins)
+        return Buckets.of(parts, owners, keys, self.bins)
 
 
 def _of_plain_keys(kind: Any, keys: list[Any], *rest: Any) -> Counts[Any]:

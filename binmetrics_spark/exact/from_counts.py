@@ -4,17 +4,26 @@ They are exact while each of its cells is one pair of scores. Beyond that the va
 own histograms, and the joint one gives their covariance, unless it is too coarse for models so much alike.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from binmetrics_spark.counts.arrays import Floats, ratio, run_starts
+from binmetrics_spark.counts.arrays import Floats, Ints, ratio, run_starts
 from binmetrics_spark.counts.binning import score_keys
 from binmetrics_spark.counts.groups import Group
 from binmetrics_spark.counts.histogram import Histograms
 from binmetrics_spark.counts.rows import Weights
 from binmetrics_spark.counts.score_pairs import CHALLENGER, level_of
-from binmetrics_spark.exact.placements import PairedRows, of_whole_group, sum_placements, terms_of_bins
+from binmetrics_spark.counts.state import Buckets, Counts
+from binmetrics_spark.exact.placements import (
+    CHANGES,
+    PairedRows,
+    distinct_scores,
+    of_whole_group,
+    sum_placements,
+    terms_of_bins,
+)
 from binmetrics_spark.exact.ranges import range_of
 from binmetrics_spark.metrics.areas import average_precision_bounds, measure_areas, roc_slack
 from binmetrics_spark.metrics.curve import Curve, dot
@@ -25,64 +34,128 @@ _MOST_ROUNDING = 0.02
 _CLASSES = ("negative", "positive")
 
 
-class _Side(NamedTuple):
-    terms: Floats  # of the rows: [placement, influence]
-    rounding: Floats  # classes x the same two: the sum of squares x (a row's true term - that one)^2
-    values: Floats  # its AUC and average precision
+@dataclass(frozen=True)
+class _Ranking:
+    """One model's, of one group. Its arrays end in an axis of [placement, influence]."""
+
+    bins: Histograms
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.bins)
+
+    @property
+    def values(self) -> Floats:
+        """Its AUC and average precision."""
+        return np.concatenate([measure_areas(self.curve, None).roc, _expected_average_precision(self.curve)])
+
+    def of_cells(self, rows: PairedRows, level: int) -> tuple[Floats, Floats]:
+        """Each row's terms, and each class's sum of squares x (a row's true term - that one)^2."""
+        starts = run_starts(score_keys(self.bins.low) >> level)
+        means, variances = self._between(starts, np.append(starts[1:], len(self.bins.low)))
+        cell = np.searchsorted(starts, range_of(rows.scores, self.bins), side="right") - 1
+        squares = np.add.reduceat(_by_class(self.bins, "_squares"), starts, axis=1)
+        return means[rows.is_positive.view(np.int8), cell], (squares * variances).sum(axis=1)
+
+    def of_buckets(self, buckets: Histograms) -> tuple[Floats, Floats]:
+        """Buckets x classes: the weighted sum of the terms; and the same sum of squares."""
+        means, variances = self._between(
+            range_of(buckets.low, self.bins), range_of(buckets.high, self.bins) + 1
+        )
+        totals = np.add.reduceat(_by_class(buckets, "s") * means, buckets.offsets[:-1], axis=1)
+        return totals.swapaxes(0, 1), (_by_class(buckets, "_squares") * variances).sum(axis=1)
+
+    def _between(self, starts: Ints, stops: Ints) -> tuple[Floats, Floats]:
+        """Classes x these runs of bins: the mean and the variance of the terms of their rows."""
+        terms, squares = self._terms, _by_class(self.bins, "_squares")
+        running = np.stack([squares * terms**power for power in range(3)]).cumsum(axis=2)
+        running = np.insert(running, 0, 0, axis=2)
+        total, first, second = running[:, :, stops] - running[:, :, starts]
+        is_one_bin = (stops - starts == 1)[:, None] | (total == 0)
+        means = np.where(is_one_bin, terms[:, starts], ratio(first, total))
+        least, most = average_precision_bounds(self.curve)
+        inside_bins = np.concatenate([roc_slack(self.curve), (most - least) / 2])
+        return means, np.where(is_one_bin, 0, np.fmax(ratio(second, total) - means**2, 0)) + inside_bins**2
+
+    @cached_property
+    def _terms(self) -> Floats:
+        return terms_of_bins(self.curve)
 
 
-def sums_from_counts(
-    group: Group, pairs: Histograms, new: Histograms, old: Histograms, measuring: Measuring
-) -> tuple[dict[str, Floats], bool]:
-    """Of one group, and whether they will do."""
-    rows, level = _rows_of(pairs), level_of(pairs)
-    if not level:
-        return of_whole_group(group, rows).sums, True
-    model, baseline = _side(new, rows.carried, rows, level), _side(old, rows.scores, rows, level)
-    sums = sum_placements(group, rows.swapped(baseline.terms), model.terms).sums
-    weights = np.array([new.sum(f"{name}s").sum() for name in _CLASSES])
-    for name, side in (("model", model), ("baseline", baseline)):
-        sums[f"{name}_placements"], sums[f"{name}_influences"] = np.nan_to_num(side.values * weights[1])[
-            :, None
-        ]
+def with_placements(
+    new: Counts[Group], old: Counts[Group], measuring: Measuring
+) -> tuple[Counts[Group], bool]:
+    """The challenger's side of one group with its sums, and whether they will do."""
+    assert new.score_pairs
+    rows, level = _rows_of(new.score_pairs), level_of(new.score_pairs)
+    of_model, rounding = rows.swapped(rows.scores), np.zeros((2, 2))
+    weights = _by_class(new.labelled, "s").sum(axis=1)
+    if level:
+        model, baseline = _Ranking(new.labelled), _Ranking(old.labelled)
+        (terms, rounding), (old_terms, old_rounding) = (
+            model.of_cells(of_model, level),
+            baseline.of_cells(rows, level),
+        )
+        sums, rounding = (
+            sum_placements(new.keys[0], rows.swapped(old_terms), terms).sums,
+            rounding + old_rounding,
+        )
+        for name, side in (("model", model), ("baseline", baseline)):
+            totals = np.nan_to_num(side.values * weights[1])[:, None]
+            sums[f"{name}_placements"], sums[f"{name}_influences"] = totals
+    else:
+        sums = of_whole_group(new.keys[0], rows).sums
+    new, is_exact = replace(new, sums=new.sums | sums), not level
+    if new.buckets and old.buckets:
+        if not level:
+            model, baseline = (_Ranking(distinct_scores(each)[0]) for each in (of_model, rows))
+        is_exact &= all(side.parts.labelled.is_exact.all() for side in (new.buckets, old.buckets))
+        buckets, of_buckets = _with_changes(new.buckets, model, old.buckets, baseline)
+        changes = {name: buckets.parts.sums[name].sum(axis=0)[None] for name in CHANGES}
+        new, rounding = (
+            replace(new, buckets=buckets, sums=new.sums | changes),
+            np.maximum(rounding, of_buckets),
+        )
+    if is_exact or measuring.exact:
+        return new, is_exact
+    is_loose = max(roc_slack(side.curve).item() for side in (model, baseline)) > measuring.tolerance
+    return new, not (is_loose or (weights.all() and _is_coarse(sums, rounding, weights)))
+
+
+def _with_changes(new: Buckets, model: _Ranking, old: Buckets, baseline: _Ranking) -> tuple[Buckets, Floats]:
+    """For the jackknife. A bucket's change is a difference of two sums, so it needs no joint histogram."""
+    has_labels = np.flatnonzero(new.parts.labelled.sizes)
+    changes = np.zeros((len(new.parts), 2, 2))
+    changes[has_labels], rounding = model.of_buckets(new.parts.labelled.take(has_labels))
+    place = {number: at for at, number in enumerate(old.parts.keys)}
+    of_baseline = old.parts.labelled.take(np.array([place[new.parts.keys[at]] for at in has_labels]))
+    before, old_rounding = baseline.of_buckets(of_baseline)
+    changes[has_labels] -= before
+    sums = new.parts.sums | dict(zip(CHANGES, np.moveaxis(changes, 2, 0), strict=True))
+    return replace(new, parts=replace(new.parts, sums=sums)), rounding + old_rounding
+
+
+def _is_coarse(sums: dict[str, Floats], rounding: Floats, weights: Floats) -> bool:
     squares, first, second = np.stack(
         [sums["placement_moments"][0].T, sums["influence_moments"][0].T], axis=2
     )
     # In an AUC each class counts by its own weight, and in the average precision both by the positives'.
-    scale = np.stack([ratio(1, weights**2), np.ones(2)], axis=1)
+    scale = np.hstack([ratio(1, weights**2), np.ones((2, 1))])
     variance = (scale * (second - np.nan_to_num(ratio(first**2, squares)))).sum(axis=0)
-    is_coarse = (scale * (model.rounding + baseline.rounding)).sum(axis=0) > _MOST_ROUNDING * variance
-    is_loose = max(roc_slack(Curve.of(bins)).item() for bins in (new, old)) > measuring.tolerance
-    return sums, not (measuring.exact or is_loose or (weights.all() and is_coarse.any()))
+    return bool(((scale * rounding).sum(axis=0) > _MOST_ROUNDING * variance).any())
+
+
+def _by_class(bins: Histograms, ending: str) -> Floats:
+    return np.stack([bins.sum(name + ending) for name in _CLASSES])[..., None]
 
 
 def _rows_of(pairs: Histograms) -> PairedRows:
     """One for each cell and class that it has."""
-    weights, squares = (
-        np.concatenate([pairs.sum(name + end) for name in _CLASSES]) for end in ("s", "_squares")
-    )
+    weights, squares = (_by_class(pairs, ending).ravel() for ending in ("s", "_squares"))
     kept = np.flatnonzero(weights)
     is_positive, cell = np.divmod(kept, len(pairs.low))
     scores = pairs.low[cell], pairs.sum(CHALLENGER)[cell]
     return PairedRows(*scores, is_positive == 1, Weights(weights[kept], squares[kept]), None)
-
-
-def _side(bins: Histograms, scores: Floats, rows: PairedRows, level: int) -> _Side:
-    """Each row gets the mean terms of its class in the bins that the joint histogram cannot tell apart."""
-    curve, starts = Curve.of(bins), run_starts(score_keys(bins.low) >> level)
-    terms, squares = (
-        terms_of_bins(curve),
-        np.stack([bins.sum(f"{name}_squares") for name in _CLASSES])[..., None],
-    )
-    means = np.nan_to_num(
-        ratio(*(np.add.reduceat(each, starts, axis=1) for each in (squares * terms, squares)))
-    )
-    of_bins = means.repeat(np.diff(starts, append=len(bins.low)), axis=1)
-    least, most = average_precision_bounds(curve)
-    inside_bins = np.concatenate([roc_slack(curve), (most - least) / 2])
-    rounding = (squares * ((terms - of_bins) ** 2 + inside_bins**2)).sum(axis=1)
-    values = np.concatenate([measure_areas(curve, None).roc, _expected_average_precision(curve)])
-    return _Side(of_bins[rows.is_positive.view(np.int8), range_of(scores, bins)], rounding, values)
 
 
 def _expected_average_precision(curve: Curve) -> Floats:

@@ -49,6 +49,7 @@ from binmetrics_spark.metrics.areas import moments, placements
 from binmetrics_spark.metrics.curve import Curve
 from binmetrics_spark.metrics.intervals import precision_pulls
 
+CHANGES = ("placement_changes", "influence_changes")  # the sums of each bucket
 _ROW_BYTES = 40
 _NO_PULL = np.zeros(2)
 
@@ -94,18 +95,16 @@ class PairedRows(NamedTuple):
 def placement_sums(
     rescan: Rescan,
     periods: Collection[Period],
-    wanted: Mapping[Group, int] | None,
+    wanted: Mapping[Group, int],
     ranges: Mapping[Group, Histograms],
 ) -> Dataset[Counts[Group]]:
     """Ranks every row twice, once for each model. The sums come under the challenger's side of each group.
 
-    `wanted` has the rows of some groups of the `periods`, under the baseline's side. None stands for all.
+    `wanted` has the rows of some groups of the `periods`, under the baseline's side.
     `ranges` has the groups that are too large for one task.
     """
     plan, calendar = rescan.source.plan, only_periods(rescan.calendar, periods)
-    groups_of_a_row = (len(plan.segmenting.segment) + 1) * max(map(len, calendar.values()))
-    rows_sent = rescan.rows_of(periods) * groups_of_a_row * len(plan.heads.paired_challengers)
-    rows_sent = sum(wanted.values()) if wanted else rows_sent
+    rows_sent = sum(wanted.values())
     tasks = rescan.engine.tasks_for(rows_sent * _ROW_BYTES)
     shared_shards = max(tasks, math.ceil(rows_sent / plan.measuring.range_rows))
     routes = _Routes(ranges, _pulls_from_below(rescan, ranges), plan.measuring.range_rows, shared_shards)
@@ -164,9 +163,9 @@ def _of_whole_groups(parts: Iterable[tuple[Group, PairedRows]]) -> Iterator[Coun
 
 
 def of_whole_group(group: Group, rows: PairedRows) -> Counts[Group]:
-    of_baseline, bins = _distinct_scores(rows)
+    of_baseline, bins = distinct_scores(rows)
     rows = rows.swapped(_terms(Curve.of(of_baseline), bins, rows.is_positive))
-    of_model, bins = _distinct_scores(rows)
+    of_model, bins = distinct_scores(rows)
     counts = sum_placements(side_of(group, False), rows, _terms(Curve.of(of_model), bins, rows.is_positive))
     outlines = np.array([[outline_of(of_model), outline_of(of_baseline)]])
     return replace(counts, sums=counts.sums | {"outlines": outlines})
@@ -194,7 +193,7 @@ def place_rows(rows: PairedRows, ranges: Histograms, index: int, from_below: Flo
     distinct = ranges.slice_bins(index, index + 1)
     bin_of_row = np.zeros(len(rows.scores), np.int64)
     if distinct.low[0] != distinct.high[0]:
-        found, bin_of_row = _distinct_scores(rows)
+        found, bin_of_row = distinct_scores(rows)
         verify_rescan(found, distinct)
         distinct = found
     return _terms(
@@ -202,7 +201,7 @@ def place_rows(rows: PairedRows, ranges: Histograms, index: int, from_below: Flo
     )
 
 
-def _distinct_scores(rows: PairedRows) -> tuple[Histograms, Ints]:
+def distinct_scores(rows: PairedRows) -> tuple[Histograms, Ints]:
     """A bin for each, and each row's bin."""
     order = np.argsort(rows.scores)
     ordered, bin_of_row = rows.take(order), np.empty(len(order), np.int64)
@@ -243,11 +242,10 @@ def sum_placements(group: Group, rows: PairedRows, of_model: Floats) -> Counts[G
     }
     if rows.buckets is None:
         return Counts.of([group], sums)
-    # For the jackknife, exactly: two models may differ by far less than a bucket's bins are wide.
     codes, size = rows.buckets * np.int64(2) + label, 2 * (NO_UNIT + 1)
     changes = {
         name: sum_by(codes, weights.values * change[0], size).reshape(-1, 2)
-        for name, change in (("placement_changes", placed), ("influence_changes", influenced))
+        for name, change in zip(CHANGES, (placed, influenced), strict=True)
     }
     parts = Counts.of([*range(NO_UNIT + 1)], changes).take(np.flatnonzero(np.bincount(rows.buckets)))
     return replace(Counts.of([group], sums), buckets=Buckets(np.array([0, len(parts)]), parts))

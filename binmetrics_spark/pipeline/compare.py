@@ -13,7 +13,6 @@ import numpy as np
 from binmetrics_spark.counts.aggregators import aggregators_of
 from binmetrics_spark.counts.arrays import Bools, Floats, bundles
 from binmetrics_spark.counts.groups import ALL, Group
-from binmetrics_spark.counts.kernel import Kernel
 from binmetrics_spark.counts.paired import (
     PairedKernel,
     Side,
@@ -28,7 +27,7 @@ from binmetrics_spark.counts.weeks import Period, only_periods
 from binmetrics_spark.engine.dataset import Collect, Collected, Shards, Shuffle
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import InputError, OutputError, SettingsError, counted, log, quoted, warn
-from binmetrics_spark.exact.from_counts import sums_from_counts
+from binmetrics_spark.exact.from_counts import with_placements
 from binmetrics_spark.exact.placements import placement_sums, verify_placed
 from binmetrics_spark.exact.ranges import changed_between_scans, plan_ranges
 from binmetrics_spark.exact.ranks import deferred, made_exact, require_finished
@@ -67,7 +66,7 @@ def compare(run: Transaction, source: Source) -> Run:
     is_incremental = source.is_incremental and not (heads.unit and heads.unpaired)
     with source.reading():
         to_count, overlap = partial(paired, heads=heads, with_terms=True), Overlap(plan)
-        (cells,) = aggregators_of(plan, [Kernel if heads.unit else PairedKernel])
+        (cells,) = aggregators_of(plan, [PairedKernel])
         aggregators = (Stored(cells, run.folders, to_count), overlap)
         ledger, of_scan = compared_ledger(run, source, aggregators, _scored, is_incremental)
         require_pairs(run.memo, ledger, plan)
@@ -126,12 +125,9 @@ def _write_comparison(run: Transaction, rescan: Rescan, changes: Changes) -> Col
     log.info("scanning again for %s, whose counts do not settle the tests", counted(len(periods), "period"))
     ranges = rescan.refine(dict(sorted(found[_LARGE], key=lambda pair: pair[0])))
     exact = _exact_areas(rescan, Counts.concat(found[_LOOSE])) if found[_LOOSE] else {}
-    wanted = None if plan.heads.unit else dict(found[_PAIRED])
-    has_pairs = wanted or (wanted is None and plan.heads.paired_challengers)
-    placed = placement_sums(rescan, periods, wanted, ranges) if has_pairs else None
-    rest = write(
-        _Comparing(plan, lambda _: (), True, wanted or {}, exact), periods, placed, "ranking the rows"
-    )
+    wanted = dict(found[_PAIRED])
+    placed = placement_sums(rescan, periods, wanted, ranges) if wanted else None
+    rest = write(_Comparing(plan, lambda _: (), True, wanted, exact), periods, placed, "ranking the rows")
     for topic in (_HAS_ROWS, _TOTALS):
         found[topic] += rest[topic]
     return found
@@ -157,7 +153,7 @@ class _Comparing:
     plan: Plan
     cache_rollups: Callable[[Counts[Group]], Iterable[Collect]]
     has_rescanned: bool = False
-    placed: Container[Group] = ()  # the paired groups of that scan, which with `unit` are all
+    placed: Container[Group] = ()  # the paired groups of that scan
     exact: ExactAreas = field(default_factory=dict)
 
     def of(self, merged: Iterator[Counts[Group]]) -> Iterator[Shuffle | Collect]:
@@ -181,24 +177,14 @@ class _Comparing:
 
     def _with_placements(self, new: Counts[Group], old: Counts[Group]) -> tuple[Counts[Group], Bools]:
         """And which groups need a second scan for them."""
-        is_open, has_units = np.zeros(len(new), bool), bool(self.plan.heads.unit)
-        if has_units and not self.has_rescanned:  # the joint histogram has no buckets
-            return new, ~is_open
-        sums = {name: values.copy() for name, values in new.sums.items()}
-        for row, group in enumerate(old.keys):
-            sides = (new.labelled.group(row), old.labelled.group(row))
-            if has_units or group in self.placed:
-                verify_placed({name: values[row : row + 1] for name, values in new.sums.items()}, sides)
-            elif new.score_pairs and new.score_pairs.sizes[row]:
-                found, will_do = sums_from_counts(
-                    group, new.score_pairs.group(row), *sides, self.plan.measuring
-                )
+        groups, is_open = [new.take(np.array([row])) for row in range(len(new))], np.zeros(len(new), bool)
+        for row, own in enumerate(groups):
+            if old.keys[row] in self.placed:
+                verify_placed(own.sums, (own.labelled, old.labelled.group(row)))
+            elif own.score_pairs and len(own.score_pairs.low):
+                groups[row], will_do = with_placements(own, old.take(np.array([row])), self.plan.measuring)
                 is_open[row] = not (will_do or self.has_rescanned)
-                for name, values in found.items():
-                    if name not in sums:
-                        sums[name] = np.zeros((len(new), *values.shape[1:]))
-                    sums[name][row] = values[0]
-        return replace(new, sums=sums), is_open
+        return Counts.concat(groups), is_open
 
     def _are_loose(self, new: Counts[Group], old: Counts[Group]) -> Bools:
         if self.has_rescanned:
@@ -218,9 +204,8 @@ class _Comparing:
         for side in sides:
             for row in np.flatnonzero(side.labelled_rows > most).tolist():
                 yield Collect(_LARGE, (side.keys[row], plan_ranges(side.labelled.group(row), most)))
-        if not self.plan.heads.unit:
-            rows = sides[1].labelled_rows.astype(np.int64).tolist()
-            yield from (Collect(_PAIRED, pair) for pair in zip(sides[1].keys, rows, strict=True))
+        rows = sides[1].labelled_rows.astype(np.int64).tolist()
+        yield from (Collect(_PAIRED, pair) for pair in zip(sides[1].keys, rows, strict=True))
 
     def _compared(self, new: Counts[Group], old: Counts[Group]) -> Iterator[Shuffle]:
         groups, by_period = [*map(of_challenger, new.keys)], defaultdict(list)

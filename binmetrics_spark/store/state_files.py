@@ -22,7 +22,7 @@ from binmetrics_spark.counts.groups import Cell
 from binmetrics_spark.counts.histogram import Histograms, Packed
 from binmetrics_spark.counts.restating import restated
 from binmetrics_spark.counts.rows import FIRST_INVALID
-from binmetrics_spark.counts.state import Buckets, Counts
+from binmetrics_spark.counts.state import BUCKET_BINS, Buckets, Counts
 from binmetrics_spark.engine.dataset import Collect, Dataset, Engine, Persist, share_out
 from binmetrics_spark.errors import DamagedCountsError
 from binmetrics_spark.filesystems.paths import StoragePath
@@ -195,6 +195,8 @@ def save_state_file(run: RunFolders, counts: Counts[Cell]) -> str:
         columns = {name: column.take(rows) for name, column in columns.items()}
         columns["owner"] = pa.concat_arrays([cells, pa.array(buckets.owners)])
         columns["bucket"] = pa.concat_arrays([cells, pa.array(buckets.numbers)])
+        if buckets.bins != BUCKET_BINS:
+            columns["bins"] = pa.repeat(buckets.bins, len(rows))
         counts = Counts.concat([replace(counts, buckets=None), cast("Counts[Cell]", buckets.parts)])
     columns |= {f"sum_{name}": _nested(values) for name, values in counts.sums.items()}
     optional = {"arrivals": counts.arrivals, "pairs": counts.score_pairs}
@@ -280,7 +282,10 @@ def load_state_file(output: StoragePath, name: str) -> Counts[Cell]:
     )
     if not numbers:
         return rows
-    buckets = Buckets.of(rows.take(np.arange(cells, len(table))), table["owner"][cells:].to_numpy(), cells)
+    bins = table["bins"][0].as_py() if "bins" in families else BUCKET_BINS
+    buckets = Buckets.of(
+        rows.take(np.arange(cells, len(table))), table["owner"][cells:].to_numpy(), cells, bins
+    )
     return replace(rows.take(np.arange(cells)), buckets=buckets)
 
 

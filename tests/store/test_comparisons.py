@@ -100,3 +100,11 @@ def test_labels_that_arrive_later(tmp_path):
         )
         if night >= 6:
             assert log.night(**settings)[0] == (7 if night == 6 else 2)
+
+
+def test_stored_buckets_keep_their_finer_bins(tmp_path):
+    log = Log(tmp_path, 0)
+    for number in range(2):
+        rows = logged(number, 3000, seed=number).assign(user=np.arange(3000) % 500)
+        write(log.path / f"day={day(number)}/a.parquet", arrow(rows.drop(columns="day")))
+        assert log.night(unit="user", exact=True) == (1, 0)

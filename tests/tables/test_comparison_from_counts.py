@@ -82,6 +82,30 @@ def test_a_small_group_is_exact_without_one():
         assert found.row("comparison", metric=metric)["difference"] == pytest.approx(difference, abs=1e-12)
 
 
+def with_users(columns, users):
+    """The challenger errs alike on all rows of a user."""
+    random = np.random.default_rng(2)
+    user = random.integers(users, size=len(columns["new"]))
+    return columns | {"user": user, "new": expit(logit(columns["new"]) + random.normal(0, 0.4, users)[user])}
+
+
+@pytest.mark.parametrize("rows", [25_000, 100_000])
+def test_repeated_users_need_no_second_scan(rows):
+    columns = with_users(two_models(rows, 0.5), 300)
+    found, exact = compare(columns, 3, unit="user"), compare(columns, exact=True, unit="user")
+    assert (was_rescanned(found), was_rescanned(exact)) == (False, True)
+    for of_difference, of_width in errors_against_exact(found, exact):
+        assert of_difference < 0.05
+        assert of_width < 0.03
+
+
+def test_a_small_group_of_repeated_users_is_exact_without_one():
+    columns = with_users(two_models(3_000, 0.5), 300)
+    found, ranked = (compare(columns, 3, exact=True, unit="user", bins=bins) for bins in (4096, 16))
+    assert (was_rescanned(found), was_rescanned(ranked)) == (False, True)
+    assert np.max([*errors_against_exact(found, ranked)]) < 1e-9
+
+
 def test_a_model_that_was_only_calibrated_ranks_the_same():
     columns = two_models(60_000, 0.5)
     found = compare(columns | {"new": expit(0.7 * logit(columns["old"]) - 1)})
@@ -111,8 +135,9 @@ def test_a_period_that_has_both_kinds_of_group_is_adjusted_as_a_whole():
 
 
 @pytest.mark.simulation
+@pytest.mark.parametrize("unit", ["", "user"])
 @pytest.mark.parametrize("shape", [*SHAPES, *HARD_SHAPES])
-def test_errors_on_every_shape_and_likeness(shape):
+def test_errors_on_every_shape_and_likeness(shape, unit):
     labels, scores = (SHAPES | HARD_SHAPES)[shape](2_000_000)
     order, random = np.argsort(scores), np.random.default_rng(0)
     quantiles = logit((np.arange(len(scores)) + 0.5) / len(scores))
@@ -120,11 +145,11 @@ def test_errors_on_every_shape_and_likeness(shape):
         # The same scores, moved among the rows.
         new = np.empty(len(scores))
         new[order[np.argsort(quantiles + random.normal(0, noise, len(scores)))]] = scores[order]
-        columns = {"label": labels, "old": scores, "new": new}
-        found = compare(columns, 2)
-        errors = np.array([*errors_against_exact(found, compare(columns, 2, exact=True))])
-        print(shape, noise, "rescanned" if was_rescanned(found) else errors.round(4).tolist())
-        assert (errors.max(axis=0) < [0.1, 0.02]).all()
+        columns = {"label": labels, "old": scores, "new": new, "user": random.integers(50_000, size=len(new))}
+        found, exact = (compare(columns, 2, unit=unit, exact=exact) for exact in (False, True))
+        errors = np.array([*errors_against_exact(found, exact)])
+        print(shape, unit, noise, "rescanned" if was_rescanned(found) else errors.round(4).tolist())
+        assert (errors.max(axis=0) < [0.1, 0.1 if unit else 0.02]).all()
 
 
 @pytest.mark.simulation
