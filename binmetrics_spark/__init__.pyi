@@ -239,6 +239,7 @@ def compare(
     confidence: float = 0.95,
     exact: bool = False,
     bins: int = 4096,
+    tolerance: float = 0.002,
     range_rows: int = 1000000,
     fail_margin: float | None = None,
     database: _Text | None = None,
@@ -301,6 +302,7 @@ def compare(
         confidence: The level of intervals and tests.
         exact: Exact ranking metrics, by a second scan where the counts are too coarse.
         bins: The most bins in a group's histogram.
+        tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
         range_rows: Rows that a task of the second scan sorts at once.
         fail_margin: Exit with 3 if a challenger's AUC is significantly worse by more than this.
         database: Register the tables in this catalog database.

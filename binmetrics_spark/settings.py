@@ -203,7 +203,7 @@ class Settings:
     bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
     tolerance: float = setting(
         0.002,
-        EVALUATE,
+        GROUPED,
         REUSE,
         "How uncertain the bins may leave an AUC or a goal before a second scan.",
         ge=0,

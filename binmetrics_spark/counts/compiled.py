@@ -19,9 +19,12 @@ def load_loops() -> ModuleType | None:
         return _imported()
 
 
+def gains_by_loops(nbytes: float) -> bool:
+    return nbytes >= COMPILED_FROM_BYTES
+
+
 def load_loops_for(nbytes: float) -> ModuleType | None:
-    """If a job of that size gains by them."""
-    return load_loops() if nbytes >= COMPILED_FROM_BYTES else None
+    return load_loops() if gains_by_loops(nbytes) else None
 
 
 def loaded_loops() -> ModuleType | None:

@@ -98,7 +98,7 @@ class Rescan:
             (entry.partition, at if is_hourly else day_of(at)) for entry in present for at in entry.hidden
         }
         size = sum(file.size for file in files_of(self.source, names))
-        scanned = self.source.batches(names, plan).through(partial(decoded, plan, size))
+        scanned = decoded(plan, size, self.source.batches(names, plan))
         return scanned.through(
             lambda items: (prepare(_without(hidden, item.rows)) for item in items if item.rows)
         )

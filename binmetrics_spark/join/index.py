@@ -40,7 +40,7 @@ class _Reach(NamedTuple):
     through: Int32s  # and how many up to its end
     latest: Ints  # the place of the last one within it
     overridden: Ints  # and of the one before that, or else the same
-    last: Ints  # the place of the id's last one
+    last: Ints  # like `latest`, but of its last repeat within the window
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,8 @@ class LabelIndex:
         before = np.where(high > low, changes[np.minimum(low + 1, stop)] - 1 - changes[start], through)
         # A label that came too early and again too late is late.
         before, through = (values - ((before == labels) & (low < stop)) for values in (before, through))
-        return _Reach(labels, before, through, latest + singles, overridden + singles, stop - 1 + singles)
+        places = (latest, overridden, np.maximum(high - 1, start))
+        return _Reach(labels, before, through, *(at + singles for at in places))
 
     @cached_property
     def _histories(self) -> tuple[Ints, Ints, Ints]:

@@ -4,13 +4,14 @@ Of the others it has the profiles that an earlier run made.
 """
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 
-from binmetrics_spark.counts.label_window import BEFORE_ALL, LabelWindow
+from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL, LabelWindow
 from binmetrics_spark.counts.labels import validate_classes
 from binmetrics_spark.counts.scan_stats import refuse_above
 from binmetrics_spark.engine.aggregation import aggregate
@@ -22,6 +23,8 @@ from binmetrics_spark.join.table import LabelProfile, LabelProfiler, Labels, lab
 from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, files_of
 from binmetrics_spark.store.cache import Memo, digest, shaping_settings
+
+_BY_STEP = "labels_by_step"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,13 @@ class LabelFiles:
         for of_frame in new.values():
             self.profile.add(of_frame)
         self._validate()
+        before, now = Counter(dict(memo.get(_BY_STEP) or ())), self.profile.usable
+        memo.put(_BY_STEP, [*now.items()])
+        # Since the run before.
+        self.steps_with_more, self.first_step_with_fewer = (
+            sorted(now - before),
+            min(before - now, default=AFTER_ALL),
+        )
         self.outcomes = outcomes_of(self.profile, plan.heads)
         # The watermark is never the wall clock: a feed that has stalled must not close any day.
         newest = self.window.as_of if plan.joining.as_of else max(self.profile.instants, default=None)

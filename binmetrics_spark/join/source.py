@@ -1,14 +1,16 @@
 """Predictions with their labels, as one source. Every scan of it, first or second, gets the same join."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.label_window import AFTER_ALL, BEFORE_ALL
 from binmetrics_spark.counts.periods import Calendar, PeriodRule
+from binmetrics_spark.counts.scan_stats import TOO_EARLY_LABELS
 from binmetrics_spark.engine.aggregation import aggregate
 from binmetrics_spark.engine.dataset import Dataset, Engine
 from binmetrics_spark.errors import counted, log
@@ -54,6 +56,7 @@ class LabelledSource(WrappingSource):
         super().__init__(predictions)
         self._engine, self._label_source = engine, labels
         self._reuses_counts, self._lack_late_labels, self._id_ranges = False, set[str](), list[IdRange]()
+        self._with_early_labels = set[str]()
         self._files = LabelFiles(engine, labels, memo)
         self.profile, self.window = self._files.profile, self._files.window
         self.label_spellings = {text.strip() for text in self.profile.spellings if text}
@@ -112,11 +115,13 @@ class LabelledSource(WrappingSource):
         # Labels of its days have changed, but perhaps none within its range of ids.
         doubtful = (name for name, then in before.items() if then.by_id and not stamps[name].by_id)
         stamps |= self._with_checksums_by_id({name: stored[name] for name in doubtful}, stamps)
+        to_check = self._with_changed_early_labels({name: stored[name] for name in before})
         kept, to_relabel, hourly = {}, [], PeriodRule(self.plan.timing).hourly
         for name, then in before.items():
             entry, now = stored[name], stamps[name]
             window_then = replace(self.window, first_step=then.first_step)
             is_same, has_same_ages = now.is_like(then)
+            has_same_ages &= name not in to_check
             is_same &= self._labelled_periods(entry, then.closed_through) == self._labelled_periods(entry)
             is_same &= all(
                 window_then.lacks_labels(at) == self.window.lacks_labels(at) for at in entry.periods
@@ -168,9 +173,25 @@ class LabelledSource(WrappingSource):
             columns={**found.columns, **figures, "labels_snapshot": self._label_source.snapshot}
         )
 
+    def _with_changed_early_labels(self, entries: Mapping[str, Entry]) -> set[str]:
+        """Labels dated too early change no count, but a run must warn of them while they are there."""
+        files, changed, scopes = self._files, set[str](), {}
+        for name, entry in entries.items():
+            first = max(
+                map(self.window.first_step_for, map(self.window.step_of, entry.periods)), default=BEFORE_ALL
+            )
+            if any(key.kind == TOO_EARLY_LABELS for key in entry.stats):
+                self._with_early_labels.add(name)
+                changed |= {name} if files.first_step_with_fewer < first else set()
+            if entry.ids and (earlier := bisect_left(files.steps_with_more, first)):
+                scopes[name] = Scope(entry.ids, files.steps_with_more[0], files.steps_with_more[earlier - 1])
+        changed |= {*compress(scopes, files.checksums_by_id([*scopes.values()]))}
+        self._with_early_labels |= changed
+        return changed
+
     def _first_step(self, partitions: Collection[str], without: Container[DataFile]) -> int:
         """Of the labels that these files can take."""
-        if not self._files.may_skip:
+        if not (self._files.may_skip and self._with_early_labels.isdisjoint(partitions)):
             return BEFORE_ALL
         if partitions and self.window.first_step_for(0) == BEFORE_ALL:
             return BEFORE_ALL

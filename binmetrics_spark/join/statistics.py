@@ -49,7 +49,7 @@ class MatchedRows(NamedTuple):
     labels: Int32s  # how many the id has
     before: Int32s  # how many of them lie before the row's window
     through: Int32s  # and how many up to its end
-    last_steps: Int32s | None  # of the id's last label, if labels have times
+    last_steps: Int32s | None  # of its last label or repeat in the window, if labels have times
     origins: Origins
 
     def take(self, rows: Ints) -> "MatchedRows":
@@ -130,7 +130,8 @@ class _SharedIds:
         ids, origins = seen.ids.astype(np.intp), seen.origins.pruned()
         self._rows[LISTED].update(origins.rows_by_value())
         self._labels[ids] = seen.labels
-        self._last_steps[ids] = BEFORE_ALL if seen.last_steps is None else seen.last_steps
+        if seen.last_steps is not None:
+            np.maximum.at(self._last_steps, ids, seen.last_steps)
         np.minimum.at(self._before, ids, seen.before)
         ranks = origins.expand(self._rank, np.int64)
         np.maximum.at(self._best, ids, ranks | seen.through.astype(np.int64) << 32)

@@ -78,6 +78,7 @@ class LabelProfile:
     instants: list[int] = field(default_factory=list)  # the oldest and the newest, whatever `as_of` is
     by_step: Counter[int] = field(default_factory=Counter)  # of the dated labels, under `positives_only`
     checksums: Counter[int] = field(default_factory=Counter)  # by step: the sum of `Labels.checksums`
+    usable: Counter[int] = field(default_factory=Counter)  # by step: how many labels that sum has
     spellings: set[str | None] = field(default_factory=set)  # of its classes
 
     def add(self, other: Self) -> None:
@@ -87,7 +88,7 @@ class LabelProfile:
         self.examples = (self.examples + other.examples)[:1]
         instants = self.instants + other.instants
         self.instants = instants and [min(instants), max(instants)]
-        for name in ("without_id", "classes", "by_step", "checksums", "spellings"):
+        for name in ("without_id", "classes", "by_step", "checksums", "usable", "spellings"):
             getattr(self, name).update(getattr(other, name))
 
     def as_json(self) -> list[Any]:
@@ -140,6 +141,7 @@ class LabelProfiler(Aggregator[Batch, tuple[dict[str, LabelProfile], set[tuple[s
             [int(dated.min()), int(dated.max())] if len(dated) else [],
             Counter(categorical_of(steps_of(dated, window)).rows_by_value() if heads.positives_only else {}),
             Counter({step: int(checksums[rows].sum()) for step, rows in steps.split()}),
+            Counter(steps.rows_by_value()),
             {*spellings.rows_by_value()} if spellings_matter(heads) else set(),
         )
 

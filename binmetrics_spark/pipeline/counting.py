@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from binmetrics_spark.counts.aggregator import CellAggregator
@@ -173,7 +172,7 @@ def scan(
     files = files_of(source, partitions, without)
     size = sum(file.size for file in files)
     doing = f"{doing} {counted(len(files), 'file') if files else 'the rows'}"
-    batches = source.batches(partitions, plan, without).through(partial(decoded, plan, size))
+    batches = decoded(plan, size, source.batches(partitions, plan, without))
     batches = batches.map(lambda item: item._replace(rows=item.rows and prepare(item.rows)))
     aggregators = [*aggregators, *source.aggregators()]
     persisted = aggregate(run.engine, batches, aggregators, doing, persists=not run.output).persisted

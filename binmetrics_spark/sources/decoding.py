@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from binmetrics_spark.counts.arrays import Floats, Hashes
 from binmetrics_spark.counts.categorical import Categorical
-from binmetrics_spark.counts.compiled import COMPILED_FROM_ROWS, load_loops, load_loops_for
+from binmetrics_spark.counts.compiled import COMPILED_FROM_ROWS, gains_by_loops, load_loops
 from binmetrics_spark.counts.groups import ALL
 from binmetrics_spark.counts.labels import LabelRule, spellings_matter
 from binmetrics_spark.counts.likeliest import of_all_classes
@@ -27,6 +27,7 @@ from binmetrics_spark.counts.rows import (
     Weights,
     oriented,
 )
+from binmetrics_spark.engine.dataset import Dataset
 from binmetrics_spark.heads import ALL_CLASSES, Heads
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import Batch
@@ -60,13 +61,18 @@ class _Heads(NamedTuple):
     labels: dict[str, Categorical[str | None]] | None = None
 
 
-def decoded(plan: Plan, nbytes: int, batches: Iterator[Batch]) -> Iterator[Scanned]:
-    """A task's batches, in a scan of files of that size."""
-    loops, rows = load_loops_for(nbytes), 0
-    for batch in batches:
-        rows += len(batch)
-        loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
-        yield Scanned(batch, replace(decode(batch, plan), loops=loops) if len(batch) else None)
+def decoded(plan: Plan, nbytes: int, batches: Dataset[Batch]) -> Dataset[Scanned]:
+    """Of a scan of files of that size."""
+    is_large = gains_by_loops(nbytes)
+
+    def of_task(own: Iterator[Batch]) -> Iterator[Scanned]:
+        loops, rows = load_loops() if is_large else None, 0
+        for batch in own:
+            rows += len(batch)
+            loops = loops or (load_loops() if rows >= COMPILED_FROM_ROWS else None)
+            yield Scanned(batch, replace(decode(batch, plan), loops=loops) if len(batch) else None)
+
+    return batches.through(of_task)
 
 
 def decode(batch: Batch, plan: Plan) -> Rows:

@@ -13,7 +13,7 @@ import binmetrics_spark as bm
 from binmetrics_spark.cli import main
 from binmetrics_spark.diagnosis.observations import Condition
 from binmetrics_spark.diagnosis.search import shortlist
-from binmetrics_spark.sources.frames import MemoryFrame
+from binmetrics_spark.sources.source import FrameSource
 from tests.diagnosis.planted import FAULTS, FEATURES, advertisers, calibrated, planted, spots_of
 from tests.support.files import PUBLIC_DATA, assert_same_tables, needs_public_data, row_of, write
 from tests.support.jobs import in_tasks
@@ -269,8 +269,8 @@ def test_labels_apart_a_range_and_a_filter_equal_the_prepared_rows(probe_megabyt
 
 
 def test_the_number_of_scans_does_not_depend_on_the_features(monkeypatch):
-    scans, batches = [], MemoryFrame.batches
-    monkeypatch.setattr(MemoryFrame, "batches", lambda *given: scans.append(1) or batches(*given))
+    scans, batches = [], FrameSource.batches
+    monkeypatch.setattr(FrameSource, "batches", lambda *given: scans.append(1) or batches(*given))
     for features in (["channel"], FEATURES):
         scans.clear()
         assert found(FAULTY, feature=features)

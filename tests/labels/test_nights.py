@@ -326,3 +326,39 @@ def test_a_second_scan_does_not_join_again(warehouse, week, monkeypatch, source)
     assert_agrees(result, joined(paid, labels, 3))
     assert result.value("group_auc") is not None
     assert sum(indexed) == len(labels)
+
+
+@JOINS
+@pytest.mark.parametrize("ids", [random_ids, lambda numbers: numbers], ids=["random", "growing"])
+def test_every_night_warns_of_labels_with_the_wrong_year_until_they_are_gone(warehouse, join, ids):
+    paid, labels = payments(days=6, rows=30, median_delay=1, ids=ids)
+    is_wrong = labels.id.isin(paid.id[paid.day == day(5)])
+    warehouse.settings |= join
+    warehouse.log(paid)
+    warehouse.report(labels[~is_wrong])
+
+    def is_warned(as_of):
+        return f"the label of {labels[is_wrong].id.nunique()} rows is dated before" in warnings(
+            warehouse.night(as_of=as_of)
+        )
+
+    assert not is_warned(day(6))
+    warehouse.report(labels[is_wrong].assign(reported=labels.reported - pd.Timedelta(days=365)), "wrong")
+    assert [is_warned(day(night)) for night in (6, 7, 10)] == [True] * 3  # on the last, their day closes
+    (warehouse.folder / "labels/wrong.parquet").unlink()
+    assert "by more than a week" not in warnings(warehouse.night(as_of=day(10)))
+
+
+@JOINS
+def test_old_labels_that_are_sent_again_count_as_in_a_run_from_scratch(warehouse, join):
+    paid, labels = payments(days=8, rows=30, median_delay=1)
+    warehouse.settings |= join | {"as_of": day(9)}
+    warehouse.log(paid)
+    warehouse.report(labels)
+    warehouse.night()
+    once = labels.drop_duplicates("id", keep=False)
+    again = once[once.reported < day(4)].assign(reported=pd.Timestamp(day(9)))
+    warehouse.report(again, "again")
+    night, first = run_of(warehouse.night()), run_of(warehouse.from_scratch())
+    assert night["newest_labels"] == first["newest_labels"] >= again.id.nunique()
+    assert night["newest_labels_matched"] == first["newest_labels_matched"]

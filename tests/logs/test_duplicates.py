@@ -92,6 +92,7 @@ def test_it_needs_an_id_and_the_summary_counts_the_copies(tmp_path, capsys):
     assert "duplicates: 3 rows repeated an id" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_twenty_nights_with_retries_equal_the_clean_log_and_open_no_incident(tmp_path):
     paid, labels = payments(20, 300, 1)
     settings = SETTINGS | {"label_window": "3d", "segment": []}

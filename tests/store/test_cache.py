@@ -96,7 +96,7 @@ def test_the_total_decodes_no_day_of_a_rollup_until_one_is_rewritten(warehouse, 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"grain": ["day", "week", "month", "10d"], "weight": "weight"},
+        pytest.param({"grain": ["day", "week", "month", "10d"], "weight": "weight"}, marks=pytest.mark.slow),
         {"exact": True, "group": "user", "bins": 16, "keep_expired": True, "grain": "week"},
     ],
     ids=["grains", "second scans"],
