@@ -68,18 +68,28 @@ class _Ranking:
     def _between(self, starts: Ints, stops: Ints) -> tuple[Floats, Floats]:
         """Classes x these runs of bins: the mean and the variance of the terms of their rows."""
         terms, squares = self._terms, _by_class(self.bins, "_squares")
-        running = np.stack([squares * terms**power for power in range(3)]).cumsum(axis=2)
-        running = np.insert(running, 0, 0, axis=2)
-        total, first, second = running[:, :, stops] - running[:, :, starts]
+        summed = (np.ones_like(terms), terms, terms**2, self._variances_inside_bins)
+        running = np.insert((squares * np.stack(summed)).cumsum(axis=2), 0, 0, axis=2)
+        total, first, second, inside = running[:, :, stops] - running[:, :, starts]
         is_one_bin = (stops - starts == 1)[:, None] | (total == 0)
         means = np.where(is_one_bin, terms[:, starts], ratio(first, total))
-        least, most = average_precision_bounds(self.curve)
-        inside_bins = np.concatenate([roc_slack(self.curve), (most - least) / 2])
-        return means, np.where(is_one_bin, 0, np.fmax(ratio(second, total) - means**2, 0)) + inside_bins**2
+        between = np.where(is_one_bin, 0, np.fmax(ratio(second, total) - means**2, 0))
+        return means, between + np.nan_to_num(ratio(inside, total))
 
     @cached_property
     def _terms(self) -> Floats:
         return terms_of_bins(self.curve)
+
+    @cached_property
+    def _variances_inside_bins(self) -> Floats:
+        """By the metrics' bounds. Most negatives have next to no influence, so theirs go by the next bins."""
+        least, most = average_precision_bounds(self.curve)
+        variances = (
+            np.ones_like(self._terms) * np.concatenate([roc_slack(self.curve), (most - least) / 2]) ** 2
+        )
+        influences = np.pad(self._terms[0, :, 1], 1, "edge")
+        variances[0, :, 1] = (influences[2:] - influences[:-2]) ** 2 / 12 * (self.bins.low < self.bins.high)
+        return np.asarray(variances)
 
 
 def with_placements(

@@ -268,8 +268,8 @@ def test_every_kind_of_install_counts(install, kernel, tmp_path):
     rows = predictions(300)
     program = f"""
 import binmetrics_spark as bm
-from binmetrics_spark.pipeline import counting
 from binmetrics_spark.counts import compiled
+compiled.COMPILED_FROM_BYTES = 0
 result = bm.evaluate({str(write(tmp_path / "in/rows.parquet", rows))!r}, period="country", output="out")
 print(bm.__file__, result.to_arrow("runs")["kernel"][0], result.value("roc_auc"), sep="\\n")
 """

@@ -73,6 +73,13 @@ def test_a_large_group_needs_no_second_scan(weighted):
         assert of_width < 0.01
 
 
+def test_rare_positives_need_no_second_scan():
+    columns = two_models(600_000, 0.3, mean=-8)
+    found = compare(columns)
+    assert not was_rescanned(found)
+    assert (np.max([*errors_against_exact(found, compare(columns, exact=True))], axis=0) < [0.05, 0.01]).all()
+
+
 def test_a_small_group_is_exact_without_one():
     columns = two_models(20_000, 0.01)
     found = compare(columns, 3, exact=True)
@@ -149,7 +156,7 @@ def test_errors_on_every_shape_and_likeness(shape, unit):
         found, exact = (compare(columns, 2, unit=unit, exact=exact) for exact in (False, True))
         errors = np.array([*errors_against_exact(found, exact)])
         print(shape, unit, noise, "rescanned" if was_rescanned(found) else errors.round(4).tolist())
-        assert (errors.max(axis=0) < [0.1, 0.1 if unit else 0.02]).all()
+        assert (errors.max(axis=0) < [0.1, 0.05 if unit else 0.02]).all()
 
 
 @pytest.mark.simulation
