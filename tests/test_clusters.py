@@ -115,13 +115,14 @@ def test_two_workers_get_the_package_as_shipped_and_one_loses_its_executor(tmp_p
 
 
 COMPARISON = {"score": ["score", "other"], "period": "day", "segment": "country", "range_rows": 600}
+COMPARISON |= {"exact": True, "bins": 16}  # so that the rows are ranked too
 LOSING_EXECUTORS = f"""
 import logging, sys
 import psutil
 import binmetrics_spark as bm
 
 def kill_executors(record):
-    if record.getMessage() in ("merging the counts", "ranking the rows"):
+    if record.getMessage() in ("comparing the counts", "ranking the rows"):
         for executor in (child for pid in sys.argv[1:] for child in psutil.Process(int(pid)).children()):
             executor.kill()
             print("killed")
