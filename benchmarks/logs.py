@@ -107,9 +107,9 @@ def pairing(spark):
         return rows.query("metric == 'roc_auc'").value.item()
 
     auc = run.rapid(folder / "long/version=v2")
-    wide = median_seconds("scores in columns", partial(compared, "wide", score=["v1", "v2"]), auc, 1e-9, 3)
+    wide = median_seconds("scores in columns", partial(compared, "wide", score=["v1", "v2"]), auc, repeats=3)
     long = median_seconds(
-        "paired by id", partial(compared, "long", model_column="version", id="id"), auc, 1e-9, 3
+        "paired by id", partial(compared, "long", model_column="version", id="id"), auc, repeats=3
     )
     print(f"paired by id / scores in columns: {long / wide:.2f}")
 
