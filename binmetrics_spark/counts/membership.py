@@ -52,7 +52,7 @@ def rows_by_groups(
     rows: Rows,
     column: str,
     calendar: Calendar,
-    wanted: Container[Group] | None = None,
+    wanted: Container[Group],
     up_to: Status = Status.POSITIVE,
 ) -> Iterator[tuple[list[Group], Selection]]:
     """The labelled ones, unless `up_to` takes in more. Groups that have the same rows here come together."""

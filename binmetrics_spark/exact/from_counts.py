@@ -98,38 +98,43 @@ def with_placements(
     """The challenger's side of one group with its sums, and whether they will do."""
     assert new.score_pairs
     rows, level = _rows_of(new.score_pairs), level_of(new.score_pairs)
-    of_model, rounding = rows.swapped(rows.scores), np.zeros((2, 2))
-    weights = _by_class(new.labelled, "s").sum(axis=1)
+    if not (level or new.buckets):
+        return replace(new, sums=new.sums | of_whole_group(new.keys[0], rows).sums), True
     if level:
         model, baseline = _Ranking(new.labelled), _Ranking(old.labelled)
-        (terms, rounding), (old_terms, old_rounding) = (
-            model.of_cells(of_model, level),
-            baseline.of_cells(rows, level),
-        )
-        sums, rounding = (
-            sum_placements(new.keys[0], rows.swapped(old_terms), terms).sums,
-            rounding + old_rounding,
-        )
-        for name, side in (("model", model), ("baseline", baseline)):
-            totals = np.nan_to_num(side.values * weights[1])[:, None]
-            sums[f"{name}_placements"], sums[f"{name}_influences"] = totals
+        sums, rounding = _sums_of_cells(new.keys[0], rows, level, model, baseline)
     else:
-        sums = of_whole_group(new.keys[0], rows).sums
-    new, is_exact = replace(new, sums=new.sums | sums), not level
+        model, baseline = (_Ranking(distinct_scores(each)[0]) for each in (rows.swapped(rows.scores), rows))
+        sums, rounding = of_whole_group(new.keys[0], rows).sums, np.zeros((2, 2))
+    is_exact = not level
     if new.buckets and old.buckets:
-        if not level:
-            model, baseline = (_Ranking(distinct_scores(each)[0]) for each in (of_model, rows))
         is_exact &= all(side.parts.labelled.is_exact.all() for side in (new.buckets, old.buckets))
         buckets, of_buckets = _with_changes(new.buckets, model, old.buckets, baseline)
-        changes = {name: buckets.parts.sums[name].sum(axis=0)[None] for name in CHANGES}
-        new, rounding = (
-            replace(new, buckets=buckets, sums=new.sums | changes),
-            np.maximum(rounding, of_buckets),
-        )
+        sums |= {name: buckets.parts.sums[name].sum(axis=0)[None] for name in CHANGES}
+        new, rounding = replace(new, buckets=buckets), np.maximum(rounding, of_buckets)
+    new = replace(new, sums=new.sums | sums)
     if is_exact or measuring.exact:
         return new, is_exact
     is_loose = max(roc_slack(side.curve).item() for side in (model, baseline)) > measuring.tolerance
+    weights = _by_class(new.labelled, "s").sum(axis=1)
     return new, not (is_loose or (weights.all() and _is_coarse(sums, rounding, weights)))
+
+
+def _sums_of_cells(
+    group: Group, rows: PairedRows, level: int, model: _Ranking, baseline: _Ranking
+) -> tuple[dict[str, Floats], Floats]:
+    """Where a cell has several pairs of scores. Also what rounding to cells adds to the squares."""
+    terms, rounding = model.of_cells(rows.swapped(rows.scores), level)
+    old_terms, old_rounding = baseline.of_cells(rows, level)
+    sums, positives = (
+        sum_placements(group, rows.swapped(old_terms), terms).sums,
+        model.bins.sum("positives").sum(),
+    )
+    for name, side in (("model", model), ("baseline", baseline)):
+        sums[f"{name}_placements"], sums[f"{name}_influences"] = np.nan_to_num(side.values * positives)[
+            :, None
+        ]
+    return sums, rounding + old_rounding
 
 
 def _with_changes(new: Buckets, model: _Ranking, old: Buckets, baseline: _Ranking) -> tuple[Buckets, Floats]:

@@ -242,9 +242,10 @@ class Join:
             rows, classes = among(rows, judged), classes.take(judged)
         if isinstance(rows, slice):
             return classes
-        names = list(dict.fromkeys([*unmatched.values, *classes.pruned().values]))
+        classes = classes.pruned()
+        names = list(dict.fromkeys([*unmatched.values, *classes.values]))
         codes = unmatched.codes.astype(np.min_scalar_type(-len(names)))
-        codes[rows] = classes.pruned().expand(names.index, codes.dtype.type)
+        codes[rows] = classes.expand(names.index, codes.dtype.type)
         return Categorical(codes, names)
 
     def _is_judged(self, period: str) -> bool:
