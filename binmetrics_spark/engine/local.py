@@ -4,7 +4,6 @@ The pool has threads, not processes: Arrow and NumPy release the GIL for most of
 would need a `__main__` guard in every user's script.
 """
 
-import gc
 import os
 import pickle
 import tempfile
@@ -14,7 +13,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,8 +39,6 @@ from binmetrics_spark.errors import NeedsSparkError, OutputError
 
 # What a thread may need for its working arrays.
 _THREAD_BYTES = 1 << 30
-# Of new objects before Python looks for cycles. By default, that takes a sixth of a job of many groups.
-_GARBAGE_THRESHOLD = 100_000
 _ALIGNMENT = 8
 _SPILL_ABOVE_BYTES = 16 << 20
 _IN_MEMORY = -1
@@ -70,8 +67,7 @@ class LocalEngine(Engine):
 
     def _run(self, dataset: Dataset[Any], persists: bool) -> Outputs:
         job = _Job()
-        with _collecting_rarely():
-            self._run_stage(dataset, job, _Spill())
+        self._run_stage(dataset, job, _Spill())
         collected = defaultdict(list, {topic: list(job.collected.bodies(topic)) for topic in job.collected})
         return Outputs(collected, job.persisted if persists else None)
 
@@ -118,19 +114,6 @@ class LocalEngine(Engine):
             ((shard, received.bodies(shard)) for shard in shards[first :: dataset.tasks])
             for first in range(min(dataset.tasks, len(shards)))
         ]
-
-
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    before = gc.get_threshold()
-    if not 0 < before[0] < _GARBAGE_THRESHOLD:  # then whoever set it also resets it
-        yield
-        return
-    gc.set_threshold(_GARBAGE_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 class _Record(NamedTuple):

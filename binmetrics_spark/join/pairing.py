@@ -8,7 +8,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -27,25 +28,25 @@ from binmetrics_spark.join.ids import by_id, ids_of, in_form, is_numeric, shown,
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.sources.batch import BATCH_ROWS, Batch
 from binmetrics_spark.sources.keys import classes_of, models_in, periods_in
-from binmetrics_spark.sources.listing import DataFile
+from binmetrics_spark.sources.listing import DataFile, fingerprint
 from binmetrics_spark.sources.source import Source, WrappingSource, files_of
 from binmetrics_spark.sources.values import nulls_of, numbers_of
 from binmetrics_spark.sources.vectors import positive_element
+from binmetrics_spark.store.cache import Memo, digest, shaping_settings
 
 _BYTES_BESIDE_ID = 32
+_MODELS = "models"
 
 
 class PairedSource(WrappingSource):
-    """One partition without a name, because the rows of a request may lie in any of the input's."""
+    """With `id` it has one partition without a name, because the rows of a request may lie in any."""
 
-    def __init__(self, engine: Engine, log: Source) -> None:
+    def __init__(self, engine: Engine, log: Source, memo: Memo) -> None:
         super().__init__(log)
-        self.partitions, self.in_range = {"": files_of(log, log.in_range)}, [""]
-        self.is_incremental, models = False, _Models(log.plan)
-        with log.reading():
-            aggregate(engine, log.batches(log.in_range), [models], "finding the models")
-            log.review_blank(models.state.blank)
-        rows, numeric, nbytes, _ = models.state
+        if log.plan.joining.id:
+            self.partitions, self.in_range = {"": files_of(log, log.in_range)}, [""]
+            self.is_incremental = False
+        rows, numeric, nbytes = _models_of(engine, log, memo if self.is_incremental else Memo())
         _require_models(rows, log.plan)
         unpaired = (
             log.plan.unpaired if log.plan.joining.id else frozenset(rows.keys() - {log.plan.heads.baseline})
@@ -57,9 +58,11 @@ class PairedSource(WrappingSource):
     def batches(
         self, partitions: Collection[str], plan: Plan | None = None, without: Container[DataFile] = ()
     ) -> Dataset[Batch]:
+        if not self.plan.joining.id:
+            return self._inner.batches(partitions, without=without).map(self._pairing.widened)
         if not partitions:
             return Dataset.of([])
-        batches = self._inner.batches(self._inner.in_range)
+        batches = self._inner.batches(self._inner.in_range).map(partial(_in_one_partition, self.plan))
         if not self.plan.heads.paired_challengers:
             return batches.map(self._pairing.widened)
         sent = batches.through(self._pairing.send)
@@ -73,7 +76,7 @@ class PairedSource(WrappingSource):
 
 
 class _Profile(NamedTuple):
-    rows: Counter[str]  # by model
+    rows: Counter[tuple[str, str, str]]  # by file, period and model
     numeric: bool  # whether the ids are whole numbers
     nbytes: int
     blank: frozenset[tuple[str, str]]
@@ -85,17 +88,38 @@ class _Models(Aggregator[Batch, _Profile]):
 
     def add(self, item: Batch) -> None:
         plan = self._plan
-        batch = _in_range(plan, item)
+        batch = _in_range(plan, item) if plan.joining.id else item
         ids = ids_of(batch, plan.joining.id_columns, plan.limits) if plan.joining.id else pa.nulls(0)
-        models = models_in(batch, plan)
+        rows = cross(batch.file, periods_in(batch, plan), models_in(batch, plan)).rows_by_value()
         nbytes = ids.nbytes + _BYTES_BESIDE_ID * len(ids)
-        self.merge(_Profile(Counter(models.rows_by_value()), is_numeric(ids), nbytes, batch.blank))
+        self.merge(_Profile(Counter(rows), is_numeric(ids), nbytes, batch.blank))
 
     def merge(self, other: _Profile) -> None:
         rows, numeric, nbytes, blank = self.state
-        self.state = _Profile(
-            rows + other.rows, numeric and other.numeric, nbytes + other.nbytes, blank | other.blank
-        )
+        rows.update(other.rows)
+        self.state = _Profile(rows, numeric and other.numeric, nbytes + other.nbytes, blank | other.blank)
+
+
+def _models_of(engine: Engine, log: Source, memo: Memo) -> tuple[Counter[str], bool, int]:
+    """Each one's rows in range; and what `_Profile` says of the ids. It skips the files that `memo` has."""
+    plan, models = log.plan, _Models(log.plan)
+    shared = digest(shaping_settings(plan.settings), plan.column_types, PeriodRule(plan.timing).hourly)
+    keys = {file: digest(shared, _MODELS, fingerprint([file])) for file in files_of(log, log.in_range)}
+    old = {file: found for file, key in keys.items() if (found := memo.get(key)) is not None}
+    old = {} if plan.settings.full else old
+    with log.reading():
+        aggregate(engine, log.batches(log.in_range, without=old), [models], "finding the models")
+        log.review_blank(models.state.blank)
+    by_file = defaultdict(list, {str(file.location): found for file, found in old.items()})
+    for (location, period, model), rows in models.state.rows.items():
+        by_file[location].append((period, model, rows))
+    for file, key in keys.items():
+        memo.put(key, by_file[str(file.location)])
+    by_model, in_range = Counter[str](), cache(PeriodRule(plan.timing).in_range)
+    for period, model, rows in chain(*by_file.values()):
+        if in_range(period):
+            by_model[model] += rows
+    return by_model, models.state.numeric, models.state.nbytes
 
 
 class _Scores(NamedTuple):
@@ -121,13 +145,9 @@ class _Pairing:
 
     def widened(self, batch: Batch) -> Batch:
         """Each row with its own model's score alone."""
-        heads, batch = self.plan.heads, _in_range(self.plan, batch)
-        own, models, scores = (
-            self._own(batch),
-            models_in(batch, self.plan).pruned(),
-            batch.array(heads.score[0]),
-        )
-        if {*models.values} - {*heads.scored_models}:
+        heads, own, scores = self.plan.heads, self._own(batch), batch.array(self.plan.heads.score[0])
+        models = models_in(batch, self.plan)
+        if {*models_in(_in_range(self.plan, batch), self.plan).pruned().values} - {*heads.scored_models}:
             raise InputChangedError("the predictions changed while they were paired")
         columns = {
             heads.score_column(model): scores.take(
@@ -135,14 +155,11 @@ class _Pairing:
             )
             for model in heads.scored_models
         }
-        dropped = Counter[tuple[str, str | None]]()
-        for (_, period), rows in batch.dropped.items():
-            dropped["", period] += rows
-        return replace(own, columns=own.columns | columns, dropped=dropped)
+        return replace(own, columns=own.columns | columns, dropped=batch.dropped)
 
     def send(self, batches: Iterator[Batch]) -> Iterator[Shuffle]:
         plan = self.plan
-        for turn, batch in enumerate(map(partial(_in_range, plan), batches), task_index()):
+        for turn, batch in enumerate(batches, task_index()):
             ids, models, own = self._ids(batch), models_in(batch, plan), self._own(batch)
             is_alone = models.expand(plan.unpaired.__contains__, np.bool_)
             if plan.unpaired:  # whose comparison also has the baseline's rows that lack an id
@@ -213,7 +230,7 @@ class _Pairing:
         columns = {
             name: batch.columns[name] for name in self.plan.without("model_column", "where").reading.columns
         }
-        return Batch(columns, batch.file, Categorical.constant("", len(batch)))
+        return Batch(columns, batch.file, batch.partition)
 
     def _ids(self, batch: Batch) -> pa.Array:
         ids = ids_of(batch, self.plan.joining.id_columns, self.plan.limits)
@@ -229,8 +246,9 @@ class _Pairing:
         return pa.array(values.astype(precision), mask=nulls_of(column))
 
 
-def with_pairs(job: str, engine: Engine, source: Source) -> Source:
-    return PairedSource(engine, source) if job == "compare" and source.plan.heads.model_column else source
+def with_pairs(job: str, engine: Engine, source: Source, memo: Memo) -> Source:
+    is_long = job == "compare" and source.plan.heads.model_column
+    return PairedSource(engine, source, memo) if is_long else source
 
 
 def _part_of(whole: Batch | _Scores, of_model: Ints, chosen: Ints) -> Batch | _Scores:
@@ -246,6 +264,13 @@ def _in_range(plan: Plan, batch: Batch) -> Batch:
         return batch
     is_wanted = periods_in(batch, plan).pruned().expand(PeriodRule(plan.timing).in_range, np.bool_)
     return batch if is_wanted.all() else batch.take(np.flatnonzero(is_wanted))
+
+
+def _in_one_partition(plan: Plan, batch: Batch) -> Batch:
+    batch, dropped = _in_range(plan, batch), Counter[tuple[str, str | None]]()
+    for (_, period), rows in batch.dropped.items():
+        dropped["", period] += rows
+    return replace(batch, partition=Categorical.constant("", len(batch)), dropped=dropped)
 
 
 def _require_models(rows: Counter[str], plan: Plan) -> None:

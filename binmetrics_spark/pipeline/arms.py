@@ -1,9 +1,10 @@
 """A/B tests: which challengers served other rows than the baseline, and whether the split looks fair."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +21,16 @@ from binmetrics_spark.counts.scan_stats import (
     rows_by_subject,
     stats_by_origin,
 )
+from binmetrics_spark.counts.weeks import Period
 from binmetrics_spark.errors import quoted, warn
 from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.intervals import kish_rows, student_p_value
 from binmetrics_spark.metrics.jackknife import Jackknife, design_of_alike
 from binmetrics_spark.plan import Plan
-from binmetrics_spark.sources.source import EntryAggregator, Scanned
+from binmetrics_spark.sources.listing import stamp_of
+from binmetrics_spark.sources.source import EntryAggregator, Scanned, Source
 from binmetrics_spark.spelling import percent
-from binmetrics_spark.store.cache import Memo
+from binmetrics_spark.store.cache import Memo, digest, shaping_settings
 from binmetrics_spark.store.ledger import Entry, Ledger
 
 # Two arms share a few rows by accident, as when a request is sent again.
@@ -76,29 +79,11 @@ class Overlap(EntryAggregator[_Scored]):
 
     def merge(self, other: _Scored) -> None:
         add_stats([other.stats], into=self.state.stats)
-        for name, units in other.units.items():
-            self.state.units[name] = np.union1d(self.state.units.get(name, units), units)[:_SAMPLE_UNITS]
+        self.state.units.update(_joined(self.state.units, other.units))
 
     def record(self, entries: Sequence[Entry]) -> list[Entry]:
         stats = by_partition(self.state.stats)
         return [replace(entry, stats=entry.stats | stats[entry.partition]) for entry in entries]
-
-    def warn_of_shared_units(self) -> None:
-        heads, units = self._plan.heads, self.state.units
-        for model in sorted(heads.unpaired & units.keys()):
-            own, other = units[model], units[heads.first_model]
-            own = own[own <= _last(other)]
-            if shared := np.isin(own, other).sum():
-                warn(
-                    "the arms share units: about %s of the values of %s that %s served also have rows of %s. "
-                    "The intervals allow for that, but what one model did may have changed the other's rows",
-                    *(
-                        percent(shared / len(own)),
-                        quoted(heads.unit or ""),
-                        quoted(model),
-                        quoted(heads.first_model),
-                    ),
-                )
 
 
 def guess_unpaired(memo: Memo, heads: Heads) -> frozenset[str]:
@@ -125,6 +110,13 @@ def require_pairs(memo: Memo, ledger: Ledger, plan: Plan) -> None:
         memo.put(_UNPAIRED, sorted(unpaired))
     if unpaired != heads.unpaired:
         raise UnpairedError(unpaired)
+
+
+def _joined(*samples: Mapping[str, Hashes]) -> dict[str, Hashes]:
+    return {
+        name: np.unique(np.concatenate([each[name] for each in samples if name in each]))[:_SAMPLE_UNITS]
+        for name in chain(*samples)
+    }
 
 
 def _last(sample: Hashes | None) -> np.uint64:
@@ -160,7 +152,64 @@ def splits_of(groups: list[Group], sides: Sequence[Jackknife]) -> Iterator[Split
     return (split for split in found if ALL in (split.group.segment, split.group.grain))
 
 
-def warn_of_mix(splits: Iterable[Split], plan: Plan) -> None:
+class Arms(NamedTuple):
+    """What the warnings about an A/B test's units go by. A night adds its new rows to it."""
+
+    units: Mapping[str, Hashes]
+    splits: list[Split]
+
+    def remember(self, memo: Memo, ledger: Ledger, plan: Plan) -> None:
+        if self.units:
+            units = {name: hashes.tolist() for name, hashes in self.units.items()}
+            memo.put(_key_of(ledger, plan), [units, self.splits])
+
+    def updated(self, units: Mapping[str, Hashes], splits: Iterable[Split], old: Container[Period]) -> Self:
+        """`old` are the periods that were not computed again."""
+        kept = [split for split in self.splits if split.group[2:] in old]
+        return type(self)(_joined(self.units, units), [*kept, *splits])
+
+    def review(self, plan: Plan) -> None:
+        _warn_of_shared_units(self.units, plan.heads)
+        _warn_of_mix(self.splits, plan)
+
+
+def recalled(memo: Memo, earlier: Ledger, source: Source) -> tuple[Ledger, Arms]:
+    """Neither is of use once a row has changed or left the range, since a sample cannot give it back."""
+    plan = source.plan
+    if not (plan.heads.unit and plan.heads.unpaired):
+        return earlier, Arms({}, [])
+    files = {(name, stamp_of(file)) for name in source.in_range for file in source.partitions[name]}
+    has_all = all((entry.partition, stamp) in files for entry in earlier.entries for stamp in entry.listing)
+    if plan.settings.full or not (has_all and (facts := memo.get(_key_of(earlier, plan)))):
+        return Ledger([], None), Arms({}, [])
+    units = {name: np.array(hashes, np.uint64) for name, hashes in facts[0].items()}
+    return earlier, Arms(units, [Split(Group(*group), *rest) for group, *rest in facts[1]])
+
+
+def _key_of(ledger: Ledger, plan: Plan) -> str:
+    in_range = PeriodRule(plan.timing).in_range
+    rows = [(e.partition, e.fingerprint, sorted(filter(in_range, e.periods))) for e in ledger.entries]
+    return digest(shaping_settings(plan.settings), plan.heads.scored_models, sorted(rows))
+
+
+def _warn_of_shared_units(units: Mapping[str, Hashes], heads: Heads) -> None:
+    for model in sorted(heads.unpaired & units.keys()):
+        own, other = units[model], units[heads.first_model]
+        own = own[own <= _last(other)]
+        if shared := np.isin(own, other).sum():
+            warn(
+                "the arms share units: about %s of the values of %s that %s served also have rows of %s. "
+                "The intervals allow for that, but what one model did may have changed the other's rows",
+                *(
+                    percent(shared / len(own)),
+                    quoted(heads.unit or ""),
+                    quoted(model),
+                    quoted(heads.first_model),
+                ),
+            )
+
+
+def _warn_of_mix(splits: Iterable[Split], plan: Plan) -> None:
     """Had units been sent to the arms at random, each would have about the same share of every group."""
     by_model = {model: list[Split]() for model in plan.heads.unpaired}
     for split in sorted(splits):

@@ -56,7 +56,7 @@ def run_scan(name: str, job: ScanJob, frame: Any, labels: Any, plan: Plan) -> tu
                 source = without_duplicates(
                     engine, open_source(name, engine, frame, run.output, plan, use_hadoop)
                 )
-                source = with_pairs(name, engine, source)
+                source = with_pairs(name, engine, source, run.memo)
                 source = with_labels(engine, source, labels, run.output, use_hadoop, run.memo)
                 return job(run, source), engine
         except MisreadError as error:

@@ -23,7 +23,7 @@ from binmetrics_spark.counts.paired import (
 )
 from binmetrics_spark.counts.rows import Rows
 from binmetrics_spark.counts.state import Counts
-from binmetrics_spark.counts.weeks import Period, only_periods
+from binmetrics_spark.counts.weeks import Period, only_periods, periods_in
 from binmetrics_spark.engine.dataset import Collect, Collected, Shards, Shuffle
 from binmetrics_spark.engine.merge_tree import shard_of
 from binmetrics_spark.errors import InputError, OutputError, SettingsError, counted, log, quoted, warn
@@ -36,7 +36,7 @@ from binmetrics_spark.heads import Heads
 from binmetrics_spark.metrics.areas import Areas
 from binmetrics_spark.metrics.jackknife import Jackknife, in_parts
 from binmetrics_spark.metrics.metric_input import MetricInput
-from binmetrics_spark.pipeline.arms import Overlap, require_pairs, splits_of, warn_of_mix
+from binmetrics_spark.pipeline.arms import Overlap, recalled, require_pairs, splits_of
 from binmetrics_spark.pipeline.counting import Stored
 from binmetrics_spark.pipeline.merging import merge_groups
 from binmetrics_spark.pipeline.reuse import ROLLUP, Changes
@@ -46,6 +46,7 @@ from binmetrics_spark.pipeline.updating import compared_ledger
 from binmetrics_spark.plan import Plan
 from binmetrics_spark.settings import Settings
 from binmetrics_spark.sources.source import Source
+from binmetrics_spark.store.ledger import Ledger
 from binmetrics_spark.tables.building import TablePart
 from binmetrics_spark.tables.comparison_rows import Compared, comparison_table
 from binmetrics_spark.tables.evaluation import wants_second_scan
@@ -62,13 +63,13 @@ ExactAreas = Mapping[Group, tuple[Floats, ...]]
 def compare(run: Transaction, source: Source) -> Run:
     plan, heads = source.plan, source.plan.heads
     _require_matching_thresholds(heads)
-    # The warnings about an A/B test's units go by all of its rows.
-    is_incremental = source.is_incremental and not (heads.unit and heads.unpaired)
+    earlier = run.compared_ledger() if source.is_incremental and run.trusts_counts else Ledger([], None)
+    earlier, arms = recalled(run.memo, earlier, source)
     with source.reading():
         to_count, overlap = partial(paired, heads=heads, with_terms=True), Overlap(plan)
         (cells,) = aggregators_of(plan, [PairedKernel])
         aggregators = (Stored(cells, run.folders, to_count), overlap)
-        ledger, of_scan = compared_ledger(run, source, aggregators, _scored, is_incremental)
+        ledger, of_scan = compared_ledger(run, source, aggregators, _scored, earlier)
         require_pairs(run.memo, ledger, plan)
         summary, finality, of_review = review(run, source, ledger)
         if heads.positives_only and plan.joining.label_window and not finality.has_closed:
@@ -81,13 +82,16 @@ def compare(run: Transaction, source: Source) -> Run:
         raise InputError(
             problem if heads.unpaired else "no labelled row has both the baseline's score and another"
         )
-    overlap.warn_of_shared_units()
-    warn_of_mix(chain(*collected[_SPLITS]), plan)
+    unchanged = periods_in(summary.calendar) - periods_in(changes.calendar)
+    arms = arms.updated(overlap.state.units, chain(*collected[_SPLITS]), unchanged)
+    arms.review(plan)
+    arms.remember(run.memo, ledger, plan)
     _warn_of_history(run, plan.settings)
-    of_scan |= {"rows_read": sum(heads.paired_models.values())} if heads.paired_models else {}
+    if heads.paired_models and plan.joining.id:  # the scan saw a request's rows as one
+        of_scan["rows_read"] = sum(heads.paired_models.values())
     failures = _failures(chain(*collected[_TOTALS]), plan)
     changes.save(collected)
-    if is_incremental:
+    if source.is_incremental:
         run.store_compared_ledger(ledger)
     return run.commit(plan, failures=failures, files_rescanned=rescan.files_read, **of_scan, **of_review)
 

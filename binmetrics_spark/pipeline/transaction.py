@@ -1,5 +1,6 @@
 """What surrounds every job: its run id, its tables, the commit, the catalog and the vacuum."""
 
+import gc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ from binmetrics_spark.version import VERSION
 if TYPE_CHECKING:
     from binmetrics_spark.store.catalog import Database
 
+_GARBAGE_THRESHOLD = 100_000  # of new objects before Python looks for cycles
 _MOST_MESSAGES = 100  # in a `runs` row; the tables hold all failures
 
 
@@ -281,16 +283,30 @@ def transaction(job: str, settings: Settings, engine: Engine) -> Iterator[Transa
     """A block that fails leaves nothing behind."""
     if not settings.output:
         in_memory = Transaction(job, engine)
-        with recorded_warnings() as in_memory.warnings:
+        with _collecting_rarely(), recorded_warnings() as in_memory.warnings:
             yield in_memory
         return
     run = FolderTransaction(job, engine, locate(settings.output, engine.session))
-    with heartbeat(run.folders):
+    with _collecting_rarely(), heartbeat(run.folders):
         with _removed_on_failure(run.folders), recorded_warnings() as run.warnings:
             run.look_back()
             database = _prepared_database(run, settings.database) if settings.database else None
             yield run
         _after_commit(run.folders, job, database, settings)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """By default, Python's search for cycles takes a sixth of a job of many groups or a long history."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _GARBAGE_THRESHOLD:  # then whoever set it also resets it
+        yield
+        return
+    gc.set_threshold(_GARBAGE_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _named(

@@ -92,7 +92,7 @@ def compared_ledger(
     source: Source,
     aggregators: Sequence[EntryAggregator[Any]],
     validated: Callable[[Rows], Rows],
-    is_incremental: bool,
+    earlier: Ledger,
 ) -> tuple[Ledger, dict[str, Any]]:
     """For `compare`, which has counts of its own and keeps no history. Also its columns of `runs`."""
     heads, profiler = source.plan.heads, Profiler(source.plan)
@@ -101,7 +101,6 @@ def compared_ledger(
         name: replace(entry, reading=entry.reading + sides)
         for name, entry in uncounted(source, source.partitions).items()
     }
-    earlier = run.compared_ledger() if is_incremental and run.trusts_counts else Ledger([], None)
     work = _work(source, listed, {entry.partition: entry for entry in earlier.entries}, set())
     to_read = files_of(source, (entry.partition for entry in work.to_count), work.counted_files)
     fresh = scan(run, source, work.to_count, [profiler, *aggregators], None, work.counted_files, validated)

@@ -14,7 +14,7 @@ from binmetrics_spark.sources.values import unit_hashes
 from binmetrics_spark.tables.metric_rows import TOO_FEW_UNITS
 from tests.metrics.oracles import delong_variance, pair_outcomes
 from tests.report.results import compared, printed
-from tests.support.files import assert_same_tables, row_of, rows_of, run_of
+from tests.support.files import assert_same_tables, row_of, rows_of, run_of, write
 from tests.support.jobs import compare, in_tasks
 from tests.support.shapes import SHAPES
 from tests.units.repeated import (
@@ -201,6 +201,65 @@ def test_arms_with_another_mix_are_named(setting, advice):
     found = warnings(bm.compare(skewed, unit="user", **AB, **{setting: "country"}))
     assert "the arms' traffic differs beyond chance" in found
     assert f"Go by single {advice}" in found
+
+
+@pytest.mark.parametrize("is_long", [True, False])
+def test_a_night_of_an_ab_test_reads_its_new_files_and_equals_a_first_run(is_long, tmp_path):
+    """The first day alone has another mix, and only there do some users of the third see the other arm."""
+    days = {
+        "01": ARMS[ARMS.user < 2000],
+        "08": ARMS[ARMS.user.between(2000, 2999)],
+        "15": ARMS[ARMS.user >= 3000],
+    }
+    days["01"] = days["01"].query("version == 'old' or user % 5 < 2")
+    days["15"] = pd.concat(
+        [days["15"], days["01"].query("version == 'old' and user < 90").assign(version="new")]
+    )
+    days["22"] = days["08"]
+    settings = {"unit": "user", "period": "day", **(AB if is_long else {"score": ["old", "new"]})}
+
+    def log(day, rows):
+        wide = {name: rows.score.where(rows.version == name) for name in ("old", "new")}
+        table = pa.Table.from_pandas(rows if is_long else rows.assign(**wide), preserve_index=False)
+        write(tmp_path / f"in/day=2026-06-{day}/part.parquet", table)
+
+    def night(**more):
+        found = bm.compare(tmp_path / "in", output=tmp_path / "out", **settings, **more)
+        first = bm.compare(tmp_path / "in", **settings, **more)
+        assert_same_tables(found, first, ["comparison"])
+        assert warnings(found) == warnings(first)
+        kinds = [kind for kind in ("share units", "traffic differs") if kind in warnings(found)]
+        return run_of(found, "compare")["files_read"], kinds
+
+    nights = [log(day, rows) or night() for day, rows in days.items()]
+    mix, both = ["traffic differs"], ["share units", "traffic differs"]
+    assert nights == [(1, []), (1, mix), (1, both), (1, both)]
+    assert night() == (0, both)
+    assert night(since="2026-06-08") == (3, [])
+    assert night() == (1, both)
+    log("15", ARMS[ARMS.user >= 3000])
+    assert night() == (4, mix)
+
+
+@pytest.mark.parametrize("by_folder", [True, False])
+def test_an_arm_comes_and_goes_with_the_range(engine, by_folder, tmp_path):
+    settings, logged = AB | {"period": "day", "engine": engine}, []
+    for day, arm in (("01", "retired"), ("08", "new"), ("15", "new")):
+        rows = ARMS.assign(version=ARMS.version.replace("new", arm), day=f"2026-06-{day}").sample(
+            3000, random_state=int(day)
+        )
+        logged.append(rows)
+        name = f"day=2026-06-{day}/part" if by_folder else day
+        write(tmp_path / f"in/{name}.parquet", pa.Table.from_pandas(rows, preserve_index=False))
+        if day == "08":
+            bm.compare(tmp_path / "in", output=tmp_path / "out", since="2026-06-02", **settings)
+    for since, files, models in (("02", 1, {"new"}), ("09", 0, {"new"}), ("01", 3, {"new", "retired"})):
+        found = bm.compare(tmp_path / "in", output=tmp_path / "out", since=f"2026-06-{since}", **settings)
+        rows = pd.concat(logged)
+        expected = bm.compare(rows[rows.day >= f"2026-06-{since}"], **settings | {"engine": "local"})
+        assert_same_tables(found, expected, ["comparison"])
+        assert run_of(found, "compare")["files_read"] == files
+        assert set(found.to_pandas("comparison").model) == models
 
 
 @pytest.mark.parametrize("is_paired", [True, False])
