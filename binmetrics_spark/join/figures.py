@@ -1,6 +1,7 @@
 """What became of the labels, as far as this run can know: stored counts hold no ids."""
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from binmetrics_spark.counts.label_window import LabelWindow
@@ -67,12 +68,10 @@ def figures_of(
 
 def _share_ids(ledger: Ledger) -> bool:
     """Whether some partitions do, which no run need have read together. A folder's history has its sample."""
-    folders: dict[int, str] = {}
-    return any(
-        folders.setdefault(hashed, entry.folder) != entry.folder
-        for entry in ledger.entries
-        for hashed in entry.id_sample
-    )
+    by_folder = defaultdict[str, set[int]](set)
+    for entry in ledger.entries:
+        by_folder[entry.folder].update(entry.id_sample)
+    return sum(map(len, by_folder.values())) > len(set().union(*by_folder.values()))
 
 
 def warn_of_repeats(ledger: Ledger, calendar: Calendar) -> None:

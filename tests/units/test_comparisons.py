@@ -243,7 +243,8 @@ def test_a_night_of_an_ab_test_reads_its_new_files_and_equals_a_first_run(is_lon
 
 @pytest.mark.parametrize("by_folder", [True, False])
 def test_an_arm_comes_and_goes_with_the_range(engine, by_folder, tmp_path):
-    settings, logged = AB | {"period": "day", "engine": engine}, []
+    reader = "spark" if engine == "spark" and not by_folder else "auto"
+    settings, logged = AB | {"period": "day", "engine": engine, "reader": reader}, []
     for day, arm in (("01", "retired"), ("08", "new"), ("15", "new")):
         rows = ARMS.assign(version=ARMS.version.replace("new", arm), day=f"2026-06-{day}").sample(
             3000, random_state=int(day)
@@ -256,7 +257,7 @@ def test_an_arm_comes_and_goes_with_the_range(engine, by_folder, tmp_path):
     for since, files, models in (("02", 1, {"new"}), ("09", 0, {"new"}), ("01", 3, {"new", "retired"})):
         found = bm.compare(tmp_path / "in", output=tmp_path / "out", since=f"2026-06-{since}", **settings)
         rows = pd.concat(logged)
-        expected = bm.compare(rows[rows.day >= f"2026-06-{since}"], **settings | {"engine": "local"})
+        expected = bm.compare(rows[rows.day >= f"2026-06-{since}"], period="day", engine="local", **AB)
         assert_same_tables(found, expected, ["comparison"])
         assert run_of(found, "compare")["files_read"] == files
         assert set(found.to_pandas("comparison").model) == models
