@@ -115,9 +115,8 @@ def verify_rescan(found: Histograms, planned: Histograms) -> None:
 
 def outline_of(scores: Histograms) -> Floats:
     """What does not depend on the bins: the lowest and highest score, and the sums."""
-    positives, negatives = (scores.sum(name).sum() for name in ("positives", "negatives"))
-    rows = scores.sum("rows").sum() if "rows" in scores.sums else positives + negatives
-    return np.array([scores.low[0], scores.high[-1], rows, positives, negatives])
+    sums = (scores.sum(name).sum() for name in ("rows", "positives", "negatives"))
+    return np.array([scores.low[0], scores.high[-1], *sums])
 
 
 def have_same_outline(one: Floats, other: Floats) -> bool:

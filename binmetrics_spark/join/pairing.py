@@ -101,7 +101,7 @@ class _Models(Aggregator[Batch, _Profile]):
 
 
 def _models_of(engine: Engine, log: Source, memo: Memo) -> tuple[Counter[str], bool, int]:
-    """Each one's rows in range; and what `_Profile` says of the ids. It skips the files that `memo` has."""
+    """Each model's rows in range, and `numeric` and `nbytes` of the ids. Files in `memo` are not read."""
     plan, models = log.plan, _Models(log.plan)
     shared = digest(shaping_settings(plan.settings), plan.column_types, PeriodRule(plan.timing).hourly)
     keys = {file: digest(shared, _MODELS, fingerprint([file])) for file in files_of(log, log.in_range)}
@@ -147,7 +147,8 @@ class _Pairing:
         """Each row with its own model's score alone."""
         heads, own, scores = self.plan.heads, self._own(batch), batch.array(self.plan.heads.score[0])
         models = models_in(batch, self.plan)
-        if {*models_in(_in_range(self.plan, batch), self.plan).pruned().values} - {*heads.scored_models}:
+        of_others = np.flatnonzero(~models.expand(heads.scored_models.__contains__, np.bool_))
+        if len(of_others) and len(_in_range(self.plan, batch.take(of_others))):
             raise InputChangedError("the predictions changed while they were paired")
         columns = {
             heads.score_column(model): scores.take(

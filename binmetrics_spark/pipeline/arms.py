@@ -115,7 +115,7 @@ def require_pairs(memo: Memo, ledger: Ledger, plan: Plan) -> None:
 def _joined(*samples: Mapping[str, Hashes]) -> dict[str, Hashes]:
     return {
         name: np.unique(np.concatenate([each[name] for each in samples if name in each]))[:_SAMPLE_UNITS]
-        for name in chain(*samples)
+        for name in dict.fromkeys(chain(*samples))
     }
 
 
@@ -174,7 +174,10 @@ class Arms(NamedTuple):
 
 
 def recalled(memo: Memo, earlier: Ledger, source: Source) -> tuple[Ledger, Arms]:
-    """Neither is of use once a row has changed or left the range, since a sample cannot give it back."""
+    """What tonight can build on. With units, nothing once a row has changed or left the range.
+
+    A sample of units cannot drop those of some rows, so it must then be drawn again from all.
+    """
     plan = source.plan
     if not (plan.heads.unit and plan.heads.unpaired):
         return earlier, Arms({}, [])

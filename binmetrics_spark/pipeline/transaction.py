@@ -297,7 +297,7 @@ def transaction(job: str, settings: Settings, engine: Engine) -> Iterator[Transa
 
 @contextmanager
 def _collecting_rarely() -> Iterator[None]:
-    """By default, Python's search for cycles takes a sixth of a job of many groups or a long history."""
+    """By default, Python's search for cycles takes a sixth of a job of many groups."""
     before = gc.get_threshold()
     if not 0 < before[0] < _GARBAGE_THRESHOLD:  # then whoever set it also resets it
         yield
