@@ -109,83 +109,88 @@ def evaluate(
         input: Folders, files or globs of Parquet, CSV or JSON Lines, or a Delta or Iceberg table.
         table: A catalog table or view, instead of `input`.
         output: The folder of the result tables. Without it, they are not kept.
-        engine: Who runs the tasks: Spark, or this process.
-        reader: Who opens the files.
-        label: The column of actual classes; empty for none. Several pair with `score`.
+        engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
+        reader: What decodes the files. `arrow` is faster, and `spark` opens more filesystems.
+        label: The column of actual classes; empty for none. Several pair with `score` by position.
         score: Score columns, one per model; empty for none.
         classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
         positive: The positive label. Inferred for 0/1, -1/1, true/false.
         negative: The negative label, or `*` for all others.
-        prediction: A column of logged class decisions.
+        prediction: A column of predicted classes, beside or instead of `score`.
         weight: A column of row weights.
-        weight_kind: `frequency` if a row stands for that many observations.
-        max_invalid: The share of invalid rows that may be skipped.
+        weight_kind: `sampling` if a weight of 20 means that 1 row in 20 was kept; `frequency` if it was
+            seen 20 times.
+        max_invalid: The share of rows that may be skipped for a bad score, weight or class.
         where: A SQL condition that a row must meet to count.
         blocked: A SQL condition for rows that were blocked, and so can get no label.
         propensity: With `blocked`, a column of each row's chance of being let through.
         deduplicate: Count the rows of one `id`, model and day once.
-        model_column: A column each of whose values is a model.
-        baseline: The model that others are tested against. They may score only some rows.
+        model_column: A column that says which model scored the row.
+        baseline: The model that others are compared with; by default the first `score`. The others may
+            skip rows.
         lower_is_positive: A row is flagged when score <= threshold.
-        negatives_kept: The share of the negatives that the log has.
-        negatives_kept_in_training: The share of the negatives that the model was trained on.
-        labels: Paths of labels that are kept apart, as for `input`.
+        negatives_kept: The share of the negatives that was logged, if they were down-sampled.
+        negatives_kept_in_training: The share of the negatives that the model was trained on. It
+            corrects the metrics of probabilities.
+        labels: Paths of a separate table of labels, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.
+        id: The columns that identify a prediction, for `labels`, `deduplicate` and `compare`.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
-        label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        min_label_coverage: A group with a smaller share of labelled rows is provisional.
+        label_window: How long a prediction waits for its label, in days or hours.
+        min_label_coverage: Figures are provisional if a smaller share of their rows has a label.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
-        band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
+        band: Slice a number by ranges. Each includes its lower edge: `age=16,25,65`.
         protected: Columns whose groups are compared in `fairness`. Each is also a `segment`.
-        min_group_rows: A protected group's rate is judged if it rests on this many rows.
+        min_group_rows: A protected group's rate is left out if it rests on fewer rows.
         period: The column of dates, times or other periods.
-        grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
-        timezone: The zone whose days and hours the instants fall into.
+        grain: The length of a period: `hour`, `day` (the default), `week`, `month`, or a rolling window
+            such as `7d`.
+        timezone: The time zone in which days begin and end.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.
-        max_fpr: Goal: best recall within this false positive rate. `partial_auc` takes the largest.
-        min_precision: Goal: best recall at this precision.
-        min_recall: Goal: best precision at this recall.
-        top_k: Goal: flag at most this many rows, labelled or not.
-        fp_cost: Goal, with `fn_cost`: the lowest total cost.
+        as_of: Ignore later labels, and take this date or time for now.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.
+        max_fpr: Find the threshold with the best recall within this false positive rate.
+        min_precision: Find the threshold with the best recall at this precision.
+        min_recall: Find the threshold with the best precision at this recall.
+        top_k: Find the threshold that flags at most this many rows, labelled or not.
+        fp_cost: The cost of a false alarm. With `fn_cost`, finds the cheapest threshold.
         fn_cost: The cost of a missed positive.
         amount: A column of money, for `amount_recall` and `amount_precision`.
         group: A column, such as a user id, for `group_auc`.
-        unit: The column, such as a user id, whose values are independent; by default `group`.
+        unit: A column, such as a user id, whose values have several rows. Intervals and tests allow for
+            that. By default `group`.
         beta: How many times more recall counts in `f_beta`.
         confidence: The level of intervals and tests.
-        exact: Exact ranking metrics, by a second scan where the counts are too coarse.
-        bins: The most bins in a group's histogram.
-        tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
-        range_rows: Rows that a task of the second scan sorts at once.
-        curve_points: The most points kept of a group's curve.
-        feature: Columns for `monitor` to watch, and for `diagnose` to search.
-        check: Conditions such as `roc_auc >= 0.8 in latest period`.
+        exact: Sort the scores in a second scan, for exact ranking metrics.
+        bins: The most bins in a histogram of scores.
+        tolerance: If the histogram leaves an AUC or a threshold less certain than this, the scores are
+            sorted.
+        range_rows: How many rows a task sorts at once.
+        curve_points: The most points kept of each curve.
+        feature: The model's inputs, for `monitor` to watch and for `diagnose` to search.
+        check: Exit with 3 unless these conditions hold.
         database: Register the tables in this catalog database.
-        notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
+        notify: Apprise URLs for messages about incidents and checks; by default `BINMETRICS_NOTIFY`.
         mlflow_experiment: Log the settings, metrics and report as a run of this MLflow experiment.
-        keep_runs: Keep only this many runs of the job.
+        keep_runs: Keep only this many runs of the job; by default all.
         full: Recount everything instead of reusing stored counts.
-        keep_expired: History is kept by default. `false` discards it; `true` also keeps that of other
-            inputs.
+        keep_expired: Days that leave the input stay in the results by default. `false` discards them;
+            `true` also keeps those of another input.
         forget: Periods or partitions whose stored counts are discarded; `*` matches any text.
         max_segments: The most values of one `segment`.
         max_protected_groups: The most values of one `protected`.
         max_features: The most columns in `feature`.
-        max_feature_values: The most values of a text `feature`, and the most numbers that are searched
-            one by one.
+        max_feature_values: The most values of a text `feature`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.
-        max_value_length: The most characters in a segment's, period's or class's value.
+        max_value_length: The most characters in a segment, period, class or id.
         max_thresholds: The most thresholds.
         max_bins: The largest `bins`.
     """
@@ -260,60 +265,66 @@ def compare(
         input: Folders, files or globs of Parquet, CSV or JSON Lines, or a Delta or Iceberg table.
         table: A catalog table or view, instead of `input`.
         output: The folder of the result tables. Without it, they are not kept.
-        engine: Who runs the tasks: Spark, or this process.
-        reader: Who opens the files.
-        label: The column of actual classes; empty for none. Several pair with `score`.
+        engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
+        reader: What decodes the files. `arrow` is faster, and `spark` opens more filesystems.
+        label: The column of actual classes; empty for none. Several pair with `score` by position.
         score: Score columns, one per model; empty for none.
         classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
         positive: The positive label. Inferred for 0/1, -1/1, true/false.
         negative: The negative label, or `*` for all others.
         weight: A column of row weights.
-        weight_kind: `frequency` if a row stands for that many observations.
-        max_invalid: The share of invalid rows that may be skipped.
+        weight_kind: `sampling` if a weight of 20 means that 1 row in 20 was kept; `frequency` if it was
+            seen 20 times.
+        max_invalid: The share of rows that may be skipped for a bad score, weight or class.
         where: A SQL condition that a row must meet to count.
         blocked: A SQL condition for rows that were blocked, and so can get no label.
         propensity: With `blocked`, a column of each row's chance of being let through.
         deduplicate: Count the rows of one `id`, model and day once.
-        model_column: A column each of whose values is a model.
-        baseline: The model that others are tested against. They may score only some rows.
+        model_column: A column that says which model scored the row.
+        baseline: The model that others are compared with; by default the first `score`. The others may
+            skip rows.
         lower_is_positive: A row is flagged when score <= threshold.
-        negatives_kept: The share of the negatives that the log has.
-        negatives_kept_in_training: The share of the negatives that the model was trained on.
-        labels: Paths of labels that are kept apart, as for `input`.
+        negatives_kept: The share of the negatives that was logged, if they were down-sampled.
+        negatives_kept_in_training: The share of the negatives that the model was trained on. It
+            corrects the metrics of probabilities.
+        labels: Paths of a separate table of labels, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.
+        id: The columns that identify a prediction, for `labels`, `deduplicate` and `compare`.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
-        label_window: How long a prediction waits for its label, such as `45d` or `6h`.
+        label_window: How long a prediction waits for its label, in days or hours.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         segment: Columns to slice by; `country,device` is their cross.
-        band: Slice a number by ranges: `age=16,25,65`. Each includes its lower edge.
+        band: Slice a number by ranges. Each includes its lower edge: `age=16,25,65`.
         period: The column of dates, times or other periods.
-        grain: `hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.
-        timezone: The zone whose days and hours the instants fall into.
+        grain: The length of a period: `hour`, `day` (the default), `week`, `month`, or a rolling window
+            such as `7d`.
+        timezone: The time zone in which days begin and end.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.
+        as_of: Ignore later labels, and take this date or time for now.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.
         group: A column, such as a user id, for `group_auc`.
-        unit: The column, such as a user id, whose values are independent; by default `group`.
+        unit: A column, such as a user id, whose values have several rows. Intervals and tests allow for
+            that. By default `group`.
         confidence: The level of intervals and tests.
-        exact: Exact ranking metrics, by a second scan where the counts are too coarse.
-        bins: The most bins in a group's histogram.
-        tolerance: How uncertain the bins may leave an AUC or a goal before a second scan.
-        range_rows: Rows that a task of the second scan sorts at once.
+        exact: Sort the scores in a second scan, for exact ranking metrics.
+        bins: The most bins in a histogram of scores.
+        tolerance: If the histogram leaves an AUC or a threshold less certain than this, the scores are
+            sorted.
+        range_rows: How many rows a task sorts at once.
         fail_margin: Exit with 3 if a challenger's AUC is significantly worse by more than this.
         database: Register the tables in this catalog database.
-        keep_runs: Keep only this many runs of the job.
+        keep_runs: Keep only this many runs of the job; by default all.
         full: Recount everything instead of reusing stored counts.
         max_segments: The most values of one `segment`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.
-        max_value_length: The most characters in a segment's, period's or class's value.
+        max_value_length: The most characters in a segment, period, class or id.
         max_thresholds: The most thresholds.
         max_bins: The largest `bins`.
     """
@@ -347,26 +358,26 @@ def monitor(
 
     Args:
         output: The folder of the result tables. Without it, they are not kept.
-        engine: Who runs the tasks: Spark, or this process.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
+        engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
+        as_of: Ignore later labels, and take this date or time for now.
         confidence: The level of intervals and tests.
         baseline_periods: How many earlier periods a period is compared with.
         reference_since: The first period of a fixed baseline.
         reference_until: The last period of a fixed baseline.
-        min_history: A trailing baseline with fewer periods raises no alert.
-        min_ratio: The smallest change, up or down, worth an alert.
+        min_history: Drift is not tested until there are this many earlier periods.
+        min_ratio: The smallest factor, up or down, that is worth an alert.
         min_psi: The smallest shift of the scores, as PSI, worth an alert.
         production_threshold: Which of the evaluation's thresholds to watch; by default the closest to
             0.5.
-        false_discovery_rate: The level of each signal's test, across a period's segments.
-        expect_within: How long after its end a period must have rows, such as `6h`.
-        expect_labels_within: How long `labels` may bring nothing before it counts as stalled.
-        accept: Incident ids whose new level is to be the usual one.
-        reopen: Incident ids whose `accept` is taken back.
+        false_discovery_rate: The significance level of alerts. A lower one gives fewer.
+        expect_within: Open an incident if a period has no rows this long after its end.
+        expect_labels_within: Open an incident if `labels` brings nothing for this long.
+        accept: Close these incidents, and take their level as the usual one.
+        reopen: Take back `accept` for these incidents.
         fail_on_alert: Exit with 3 while an incident is open.
         database: Register the tables in this catalog database.
-        notify: Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`.
-        keep_runs: Keep only this many runs of the job.
+        notify: Apprise URLs for messages about incidents and checks; by default `BINMETRICS_NOTIFY`.
+        keep_runs: Keep only this many runs of the job; by default all.
     """
 
 def diagnose(
@@ -435,57 +446,60 @@ def diagnose(
         input: Folders, files or globs of Parquet, CSV or JSON Lines, or a Delta or Iceberg table.
         table: A catalog table or view, instead of `input`.
         output: The folder of the result tables. Without it, they are not kept.
-        engine: Who runs the tasks: Spark, or this process.
-        reader: Who opens the files.
-        label: The column of actual classes; empty for none. Several pair with `score`.
+        engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
+        reader: What decodes the files. `arrow` is faster, and `spark` opens more filesystems.
+        label: The column of actual classes; empty for none. Several pair with `score` by position.
         score: Score columns, one per model; empty for none.
         classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
         positive: The positive label. Inferred for 0/1, -1/1, true/false.
         negative: The negative label, or `*` for all others.
         weight: A column of row weights.
-        weight_kind: `frequency` if a row stands for that many observations.
-        max_invalid: The share of invalid rows that may be skipped.
+        weight_kind: `sampling` if a weight of 20 means that 1 row in 20 was kept; `frequency` if it was
+            seen 20 times.
+        max_invalid: The share of rows that may be skipped for a bad score, weight or class.
         where: A SQL condition that a row must meet to count.
         blocked: A SQL condition for rows that were blocked, and so can get no label.
         deduplicate: Count the rows of one `id`, model and day once.
-        model_column: A column each of whose values is a model.
-        baseline: The model that others are tested against. They may score only some rows.
+        model_column: A column that says which model scored the row.
+        baseline: The model that others are compared with; by default the first `score`. The others may
+            skip rows.
         lower_is_positive: A row is flagged when score <= threshold.
-        negatives_kept: The share of the negatives that the log has.
-        negatives_kept_in_training: The share of the negatives that the model was trained on.
-        labels: Paths of labels that are kept apart, as for `input`.
+        negatives_kept: The share of the negatives that was logged, if they were down-sampled.
+        negatives_kept_in_training: The share of the negatives that the model was trained on. It
+            corrects the metrics of probabilities.
+        labels: Paths of a separate table of labels, as for `input`.
         labels_table: A catalog table or view, instead of `labels`.
-        id: The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.
+        id: The columns that identify a prediction, for `labels`, `deduplicate` and `compare`.
         label_id: Their names in `labels`, if those differ.
         positives_only: Being listed in `labels` means positive, and other rows are negative.
         label_time: The column that says when a label became known.
-        label_window: How long a prediction waits for its label, such as `45d` or `6h`.
-        min_label_coverage: A group with a smaller share of labelled rows is provisional.
+        label_window: How long a prediction waits for its label, in days or hours.
+        min_label_coverage: Figures are provisional if a smaller share of their rows has a label.
         probe_megabytes: Labels up to this size go to every task; more are joined by a shuffle.
         period: The column of dates, times or other periods.
-        timezone: The zone whose days and hours the instants fall into.
+        timezone: The time zone in which days begin and end.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        as_of: Judge as of this date or instant; by default the newest `label_time`, or now.
-        threshold: A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.
+        as_of: Ignore later labels, and take this date or time for now.
+        threshold: A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.
         group: A column, such as a user id, for `group_auc`.
-        unit: The column, such as a user id, whose values are independent; by default `group`.
+        unit: A column, such as a user id, whose values have several rows. Intervals and tests allow for
+            that. By default `group`.
         confidence: The level of intervals and tests.
-        bins: The most bins in a group's histogram.
-        feature: Columns for `monitor` to watch, and for `diagnose` to search.
+        bins: The most bins in a histogram of scores.
+        feature: The model's inputs, for `monitor` to watch and for `diagnose` to search.
         min_odds_ratio: The smallest factor by which a weak spot's odds are off.
         max_spots: The most weak spots listed for a model.
         database: Register the tables in this catalog database.
-        keep_runs: Keep only this many runs of the job.
+        keep_runs: Keep only this many runs of the job; by default all.
         max_features: The most columns in `feature`.
-        max_feature_values: The most values of a text `feature`, and the most numbers that are searched
-            one by one.
+        max_feature_values: The most values of a text `feature`.
         max_models: The most values of `model_column`.
         max_periods: The most days, hours or other periods.
         max_groups: The most models x segments x periods.
         max_classes: The most label or prediction values.
-        max_value_length: The most characters in a segment's, period's or class's value.
+        max_value_length: The most characters in a segment, period, class or id.
         max_thresholds: The most thresholds.
         max_bins: The largest `bins`.
     """

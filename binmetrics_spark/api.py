@@ -150,12 +150,12 @@ def _told(result: Result, job: str, plan: Plan, urls: Sequence[str]) -> Result:
         try:
             notify(result._tables, job, locate(plan.settings.output, result._spark), urls)
         except OutputError as error:
-            warn("the notifications wait for the next run: %s", error)
+            warn("no notification was sent, and the next run tries again: %s", error)
     if plan.settings.mlflow_experiment:
         try:
             log.info("logged as the MLflow run %s", result.log_mlflow(plan.settings.mlflow_experiment))
         except OutputError as error:
-            warn("%s. The result is whole, and `log_mlflow` can log it later", error)
+            warn("%s. The tables are complete. Log them later with bm.load(OUTPUT).log_mlflow()", error)
     return result
 
 
@@ -181,5 +181,5 @@ def _evaluation(runs: dict[str, Run]) -> Run:
 def _stored_runs(output: StoragePath) -> dict[str, Run]:
     rows: dict[str, RunRow] = newest_runs(output)
     if not rows:
-        raise OutputError(f"{output} holds no finished run")
+        raise OutputError(f"{output} holds no finished run. Give the folder that a job had as its `output`")
     return {job: stored_run(output, row) for job, row in rows.items()}

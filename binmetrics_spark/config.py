@@ -68,7 +68,7 @@ def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] 
     _refuse_sets(chosen, values)
     settings = _paired(Settings(**values))
     if settings.notify and not settings.output:
-        raise SettingsError("`notify` needs `output`, where it keeps what has been told")
+        raise SettingsError("`notify` needs `output`, where it records which messages it has sent")
     for path in filter(None, [*settings.input, *settings.labels, settings.output]):
         refuse_secrets(path)
     if settings.database and not (
@@ -99,10 +99,10 @@ def _paired(settings: Settings) -> Settings:
         return replace(settings, label=settings.label[:1], score=tuple(dict.fromkeys(settings.score)))
     if len(settings.label) != len(settings.score) and not settings.classes:
         raise SettingsError(
-            f"several labels pair with `score` by position, but {counted(len(settings.label), 'label')} "
-            f"({some(settings.label)}) meet {counted(len(settings.score), 'score')} "
-            f"({some(settings.score) or 'none'}). "
-            "Give one score for each label, as in --label click conversion --score p_click p_conversion"
+            "several labels pair with `score` by position, but you gave "
+            f"{counted(len(settings.label), 'label')} ({some(settings.label)}) and "
+            f"{counted(len(settings.score), 'score')} ({some(settings.score) or 'none'}). Give one score "
+            "for each label, as in --label click conversion --score p_click p_conversion"
         )
     return settings
 

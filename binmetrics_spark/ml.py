@@ -109,9 +109,7 @@ class BinaryEvaluator(
     def isLargerBetter(self) -> bool:
         metric = _metric_named(self.getMetricName())
         if metric.better == "neither":
-            raise SettingsError(
-                f"{metric.name} is neither better higher nor lower, so it cannot choose a model"
-            )
+            raise SettingsError(f"{metric.name} has no better direction, so it cannot choose a model")
         return metric.better == "higher"
 
     def _evaluate(self, dataset: DataFrame) -> float:
@@ -190,7 +188,10 @@ def _require_probabilities(view: View, metric: Metric) -> None:
     if scores := range_beyond_probabilities(view, model):
         raise SettingsError(f"{model} runs {scores}, so {metric.name} needs the parameter `threshold`")
     warn(
-        "%s flags %s from 0.5 on. Set `threshold`, or `predictionCol` for the model's own", metric.name, model
+        "%s flags %s from 0.5 on, which may not be your threshold. Set `threshold`, or `predictionCol` for "
+        "the model's own decisions",
+        metric.name,
+        model,
     )
 
 

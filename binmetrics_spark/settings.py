@@ -1,4 +1,4 @@
-"""Every setting, once: flags, TOML keys, keywords and the reference page all come from this class.
+"""Every setting, once: flags, TOML keys, keywords, the reference and the JSON Schema come from this class.
 
 It is a plain dataclass because executors unpickle it and need not have pydantic; `config` validates it.
 """
@@ -31,10 +31,11 @@ REUSE, RECOUNT, SET_ASIDE = Counted
 _MOSTLY_ONE = ("label", "max_fpr")
 
 
-def setting(default: Any, jobs: tuple[str, ...], counts: Counted, description: str, **limits: float) -> Any:
-    return field(
-        default=default, metadata={"jobs": jobs, "counts": counts, "description": description} | limits
-    )
+def setting(
+    default: Any, jobs: tuple[str, ...], counts: Counted, description: str, example: Any, **limits: float
+) -> Any:
+    about = {"jobs": jobs, "counts": counts, "description": description, "example": example}
+    return field(default=default, metadata=about | limits)
 
 
 @dataclass(frozen=True)
@@ -44,274 +45,419 @@ class Settings:
         SCANS,
         REUSE,
         "Folders, files or globs of Parquet, CSV or JSON Lines, or a Delta or Iceberg table.",
+        "s3://lake/scores",
     )
-    table: str | None = setting(None, SCANS, REUSE, "A catalog table or view, instead of `input`.")
+    table: str | None = setting(
+        None, SCANS, REUSE, "A catalog table or view, instead of `input`.", "fraud.scores"
+    )
     output: str | None = setting(
-        None, WRITERS + REPORT, REUSE, "The folder of the result tables. Without it, they are not kept."
+        None,
+        WRITERS + REPORT,
+        REUSE,
+        "The folder of the result tables. Without it, they are not kept.",
+        "s3://lake/quality",
     )
     engine: Literal["auto", "spark", "local"] = setting(
-        "auto", WRITERS + REPORT, REUSE, "Who runs the tasks: Spark, or this process."
+        "auto",
+        WRITERS + REPORT,
+        REUSE,
+        "`spark`, or `local` for this process. `auto` takes Spark wherever it is set up.",
+        "local",
     )
-    reader: Literal["auto", "arrow", "spark"] = setting("auto", SCANS, REUSE, "Who opens the files.")
+    reader: Literal["auto", "arrow", "spark"] = setting(
+        "auto",
+        SCANS,
+        REUSE,
+        "What decodes the files. `arrow` is faster, and `spark` opens more filesystems.",
+        "spark",
+    )
 
     label: tuple[str, ...] = setting(
         ("label",),
         SCANS,
         SET_ASIDE,
-        "The column of actual classes; empty for none. Several pair with `score`.",
+        "The column of actual classes; empty for none. Several pair with `score` by position.",
+        "is_fraud",
     )
     score: tuple[str, ...] = setting(
-        ("score",), SCANS, RECOUNT, "Score columns, one per model; empty for none."
+        ("score",),
+        SCANS,
+        RECOUNT,
+        "Score columns, one per model; empty for none.",
+        ["champion", "challenger"],
     )
     classes: tuple[str, ...] = setting(
         (),
         SCANS,
         SET_ASIDE,
         "The classes, in the order of a vector score's elements or of the `score` columns.",
+        ["safe", "spam", "hate"],
     )
     score_element: int | None = setting(
-        None, SCANS, SET_ASIDE, "The positive class's position in a vector or array score, from 0.", ge=0
+        None, SCANS, SET_ASIDE, "The positive class's position in a vector or array score, from 0.", 1, ge=0
     )
     positive: tuple[str, ...] = setting(
-        (), SCANS, SET_ASIDE, "The positive label. Inferred for 0/1, -1/1, true/false."
+        (), SCANS, SET_ASIDE, "The positive label. Inferred for 0/1, -1/1, true/false.", "yes"
     )
-    negative: tuple[str, ...] = setting((), SCANS, SET_ASIDE, "The negative label, or `*` for all others.")
-    prediction: str | None = setting(None, EVALUATE, RECOUNT, "A column of logged class decisions.")
-    weight: str | None = setting(None, SCANS, SET_ASIDE, "A column of row weights.")
+    negative: tuple[str, ...] = setting(
+        (), SCANS, SET_ASIDE, "The negative label, or `*` for all others.", "no"
+    )
+    prediction: str | None = setting(
+        None, EVALUATE, RECOUNT, "A column of predicted classes, beside or instead of `score`.", "decision"
+    )
+    weight: str | None = setting(None, SCANS, SET_ASIDE, "A column of row weights.", "sample_weight")
     weight_kind: Literal["sampling", "frequency"] = setting(
-        "sampling", SCANS, SET_ASIDE, "`frequency` if a row stands for that many observations."
+        "sampling",
+        SCANS,
+        SET_ASIDE,
+        "`sampling` if a weight of 20 means that 1 row in 20 was kept; `frequency` if it was seen 20 times.",
+        "frequency",
     )
     max_invalid: float = setting(
-        0.0, SCANS, REUSE, "The share of invalid rows that may be skipped.", ge=0, le=1
+        0.0,
+        SCANS,
+        REUSE,
+        "The share of rows that may be skipped for a bad score, weight or class.",
+        0.001,
+        ge=0,
+        le=1,
     )
 
-    where: str | None = setting(None, SCANS, SET_ASIDE, "A SQL condition that a row must meet to count.")
+    where: str | None = setting(
+        None, SCANS, SET_ASIDE, "A SQL condition that a row must meet to count.", "NOT is_test"
+    )
     blocked: str | None = setting(
-        None, SCANS, SET_ASIDE, "A SQL condition for rows that were blocked, and so can get no label."
+        None,
+        SCANS,
+        SET_ASIDE,
+        "A SQL condition for rows that were blocked, and so can get no label.",
+        "status = 'blocked'",
     )
     propensity: str | None = setting(
-        None, GROUPED, SET_ASIDE, "With `blocked`, a column of each row's chance of being let through."
+        None,
+        GROUPED,
+        SET_ASIDE,
+        "With `blocked`, a column of each row's chance of being let through.",
+        "pass_chance",
     )
-    deduplicate: bool = setting(False, SCANS, RECOUNT, "Count the rows of one `id`, model and day once.")
-    model_column: str | None = setting(None, SCANS, SET_ASIDE, "A column each of whose values is a model.")
+    deduplicate: bool = setting(
+        False, SCANS, RECOUNT, "Count the rows of one `id`, model and day once.", True
+    )
+    model_column: str | None = setting(
+        None, SCANS, SET_ASIDE, "A column that says which model scored the row.", "model_version"
+    )
     baseline: str | None = setting(
-        None, SCANS, RECOUNT, "The model that others are tested against. They may score only some rows."
+        None,
+        SCANS,
+        RECOUNT,
+        "The model that others are compared with; by default the first `score`. The others may skip rows.",
+        "v1",
     )
-    lower_is_positive: bool = setting(False, SCANS, SET_ASIDE, "A row is flagged when score <= threshold.")
+    lower_is_positive: bool = setting(
+        False, SCANS, SET_ASIDE, "A row is flagged when score <= threshold.", True
+    )
     negatives_kept: float = setting(
-        1.0, SCANS, SET_ASIDE, "The share of the negatives that the log has.", gt=0, le=1
+        1.0,
+        SCANS,
+        SET_ASIDE,
+        "The share of the negatives that was logged, if they were down-sampled.",
+        0.05,
+        gt=0,
+        le=1,
     )
     negatives_kept_in_training: float = setting(
-        1.0, SCANS, SET_ASIDE, "The share of the negatives that the model was trained on.", gt=0, le=1
+        1.0,
+        SCANS,
+        SET_ASIDE,
+        "The share of the negatives that the model was trained on. It corrects the metrics of probabilities.",
+        0.05,
+        gt=0,
+        le=1,
     )
 
     labels: tuple[str, ...] = setting(
-        (), SCANS, REUSE, "Paths of labels that are kept apart, as for `input`."
+        (), SCANS, REUSE, "Paths of a separate table of labels, as for `input`.", "s3://lake/chargebacks"
     )
-    labels_table: str | None = setting(None, SCANS, REUSE, "A catalog table or view, instead of `labels`.")
+    labels_table: str | None = setting(
+        None, SCANS, REUSE, "A catalog table or view, instead of `labels`.", "fraud.chargebacks"
+    )
     id: tuple[str, ...] = setting(
         (),
         SCANS,
         SET_ASIDE,
-        "The columns that name a prediction, for `labels`, `deduplicate` and the pairs of `compare`.",
+        "The columns that identify a prediction, for `labels`, `deduplicate` and `compare`.",
+        "payment_id",
     )
-    label_id: tuple[str, ...] = setting((), SCANS, SET_ASIDE, "Their names in `labels`, if those differ.")
+    label_id: tuple[str, ...] = setting(
+        (), SCANS, SET_ASIDE, "Their names in `labels`, if those differ.", "payment"
+    )
     positives_only: bool = setting(
-        False, SCANS, SET_ASIDE, "Being listed in `labels` means positive, and other rows are negative."
+        False, SCANS, SET_ASIDE, "Being listed in `labels` means positive, and other rows are negative.", True
     )
     label_time: str | None = setting(
-        None, SCANS, SET_ASIDE, "The column that says when a label became known."
+        None, SCANS, SET_ASIDE, "The column that says when a label became known.", "reported_at"
     )
     label_window: str | None = setting(
-        None, SCANS, SET_ASIDE, "How long a prediction waits for its label, such as `45d` or `6h`."
+        None, SCANS, SET_ASIDE, "How long a prediction waits for its label, in days or hours.", "45d"
     )
     min_label_coverage: float = setting(
         0.9,
         EVALUATE + DIAGNOSE,
         REUSE,
-        "A group with a smaller share of labelled rows is provisional.",
+        "Figures are provisional if a smaller share of their rows has a label.",
+        0.5,
         ge=0,
         le=1,
     )
     probe_megabytes: float = setting(
-        100.0, SCANS, REUSE, "Labels up to this size go to every task; more are joined by a shuffle.", ge=0
+        100.0,
+        SCANS,
+        REUSE,
+        "Labels up to this size go to every task; more are joined by a shuffle.",
+        500,
+        ge=0,
     )
 
     segment: tuple[str, ...] = setting(
-        (), GROUPED, RECOUNT, "Columns to slice by; `country,device` is their cross."
+        (),
+        GROUPED,
+        RECOUNT,
+        "Columns to slice by; `country,device` is their cross.",
+        ["country", "country,device"],
     )
     band: tuple[str, ...] = setting(
-        (), GROUPED, RECOUNT, "Slice a number by ranges: `age=16,25,65`. Each includes its lower edge."
+        (),
+        GROUPED,
+        RECOUNT,
+        "Slice a number by ranges. Each includes its lower edge: `age=16,25,65`.",
+        "age=16,25,65",
     )
     # It counts through `segment`.
     protected: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Columns whose groups are compared in `fairness`. Each is also a `segment`."
+        (),
+        EVALUATE,
+        REUSE,
+        "Columns whose groups are compared in `fairness`. Each is also a `segment`.",
+        "sex",
     )
     min_group_rows: int = setting(
-        30, EVALUATE, REUSE, "A protected group's rate is judged if it rests on this many rows.", ge=1
+        30, EVALUATE, REUSE, "A protected group's rate is left out if it rests on fewer rows.", 100, ge=1
     )
 
-    period: str | None = setting(None, SCANS, SET_ASIDE, "The column of dates, times or other periods.")
+    period: str | None = setting(
+        None, SCANS, SET_ASIDE, "The column of dates, times or other periods.", "scored_at"
+    )
     grain: tuple[str, ...] = setting(
         (),
         GROUPED,
         REUSE,
-        "`hour`, `day` (the default for dates), `week`, `month`, or a window such as `7d`.",
+        "The length of a period: `hour`, `day` (the default), `week`, `month`, or a rolling window "
+        "such as `7d`.",
+        ["day", "week"],
     )
-    timezone: str = setting("UTC", SCANS, SET_ASIDE, "The zone whose days and hours the instants fall into.")
-    since: str | None = setting(None, SCANS, REUSE, "The first period to include; also `45d`, for days ago.")
+    timezone: str = setting(
+        "UTC", SCANS, SET_ASIDE, "The time zone in which days begin and end.", "Europe/Berlin"
+    )
+    since: str | None = setting(
+        None, SCANS, REUSE, "The first period to include; also `45d`, for days ago.", "2026-01-01"
+    )
     until: str | None = setting(
-        None, SCANS, REUSE, "The last period to include; also `today` or `yesterday`."
+        None, SCANS, REUSE, "The last period to include; also `today` or `yesterday`.", "yesterday"
     )
     as_of: str | None = setting(
-        None, WRITERS, REUSE, "Judge as of this date or instant; by default the newest `label_time`, or now."
+        None, WRITERS, REUSE, "Ignore later labels, and take this date or time for now.", "2026-03-01"
     )
 
     threshold: tuple[float | str, ...] = setting(
         (0.5,),
         SCANS,
         RECOUNT,
-        "A row is flagged when score >= threshold. `v2=0.42` is one model's or head's own.",
+        "A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.",
+        [0.3, "v2=0.42"],
     )
     max_fpr: tuple[float, ...] = setting(
-        (),
-        EVALUATE,
-        REUSE,
-        "Goal: best recall within this false positive rate. `partial_auc` takes the largest.",
+        (), EVALUATE, REUSE, "Find the threshold with the best recall within this false positive rate.", 0.01
     )
-    min_precision: tuple[float, ...] = setting((), EVALUATE, REUSE, "Goal: best recall at this precision.")
-    min_recall: tuple[float, ...] = setting((), EVALUATE, REUSE, "Goal: best precision at this recall.")
+    min_precision: tuple[float, ...] = setting(
+        (), EVALUATE, REUSE, "Find the threshold with the best recall at this precision.", 0.5
+    )
+    min_recall: tuple[float, ...] = setting(
+        (), EVALUATE, REUSE, "Find the threshold with the best precision at this recall.", 0.9
+    )
     top_k: tuple[int, ...] = setting(
-        (), EVALUATE, REUSE, "Goal: flag at most this many rows, labelled or not."
+        (), EVALUATE, REUSE, "Find the threshold that flags at most this many rows, labelled or not.", 1000
     )
     fp_cost: float | None = setting(
-        None, EVALUATE, REUSE, "Goal, with `fn_cost`: the lowest total cost.", ge=0
+        None,
+        EVALUATE,
+        REUSE,
+        "The cost of a false alarm. With `fn_cost`, finds the cheapest threshold.",
+        5,
+        ge=0,
     )
-    fn_cost: float | None = setting(None, EVALUATE, REUSE, "The cost of a missed positive.", ge=0)
+    fn_cost: float | None = setting(None, EVALUATE, REUSE, "The cost of a missed positive.", 200, ge=0)
 
     # Its sums are named after the column, so only the partitions that lack them are recounted.
     amount: str | None = setting(
-        None, EVALUATE, REUSE, "A column of money, for `amount_recall` and `amount_precision`."
+        None, EVALUATE, REUSE, "A column of money, for `amount_recall` and `amount_precision`.", "amount_eur"
     )
-    group: str | None = setting(None, SCANS, REUSE, "A column, such as a user id, for `group_auc`.")
+    group: str | None = setting(
+        None, SCANS, REUSE, "A column, such as a user id, for `group_auc`.", "user_id"
+    )
     # As for `amount`.
     unit: str | None = setting(
-        None, SCANS, REUSE, "The column, such as a user id, whose values are independent; by default `group`."
+        None,
+        SCANS,
+        REUSE,
+        "A column, such as a user id, whose values have several rows. Intervals and tests allow for that. "
+        "By default `group`.",
+        "user_id",
     )
-    beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", gt=0)
+    beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", 0.5, gt=0)
     confidence: float = setting(
-        0.95, WRITERS, REUSE, "The level of intervals and tests.", gt=0, le=0.999999999
+        0.95, WRITERS, REUSE, "The level of intervals and tests.", 0.99, gt=0, le=0.999999999
     )
     exact: bool = setting(
-        False, GROUPED, REUSE, "Exact ranking metrics, by a second scan where the counts are too coarse."
+        False, GROUPED, REUSE, "Sort the scores in a second scan, for exact ranking metrics.", True
     )
-    bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a group's histogram.", ge=2)
+    bins: int = setting(4096, SCANS, RECOUNT, "The most bins in a histogram of scores.", 16384, ge=2)
     tolerance: float = setting(
         0.002,
         GROUPED,
         REUSE,
-        "How uncertain the bins may leave an AUC or a goal before a second scan.",
+        "If the histogram leaves an AUC or a threshold less certain than this, the scores are sorted.",
+        0.0005,
         ge=0,
     )
-    range_rows: int = setting(
-        1_000_000, GROUPED, REUSE, "Rows that a task of the second scan sorts at once.", ge=1
-    )
+    range_rows: int = setting(1_000_000, GROUPED, REUSE, "How many rows a task sorts at once.", 250000, ge=1)
     curve_points: int = setting(
-        200, EVALUATE, REUSE, "The most points kept of a group's curve.", ge=10, le=10**9
+        200, EVALUATE, REUSE, "The most points kept of each curve.", 1000, ge=10, le=10**9
     )
 
     feature: tuple[str, ...] = setting(
-        (), EVALUATE + DIAGNOSE, RECOUNT, "Columns for `monitor` to watch, and for `diagnose` to search."
+        (),
+        EVALUATE + DIAGNOSE,
+        RECOUNT,
+        "The model's inputs, for `monitor` to watch and for `diagnose` to search.",
+        ["product", "amount"],
     )
     min_odds_ratio: float = setting(
-        1.1, DIAGNOSE, REUSE, "The smallest factor by which a weak spot's odds are off.", ge=1
+        1.1, DIAGNOSE, REUSE, "The smallest factor by which a weak spot's odds are off.", 1.5, ge=1
     )
-    max_spots: int = setting(10, DIAGNOSE, REUSE, "The most weak spots listed for a model.", ge=1, le=60)
+    max_spots: int = setting(10, DIAGNOSE, REUSE, "The most weak spots listed for a model.", 20, ge=1, le=60)
 
     baseline_periods: int = setting(
-        28, MONITOR, REUSE, "How many earlier periods a period is compared with.", ge=1
+        28, MONITOR, REUSE, "How many earlier periods a period is compared with.", 56, ge=1
     )
-    reference_since: str | None = setting(None, MONITOR, REUSE, "The first period of a fixed baseline.")
-    reference_until: str | None = setting(None, MONITOR, REUSE, "The last period of a fixed baseline.")
+    reference_since: str | None = setting(
+        None, MONITOR, REUSE, "The first period of a fixed baseline.", "2026-01-01"
+    )
+    reference_until: str | None = setting(
+        None, MONITOR, REUSE, "The last period of a fixed baseline.", "2026-01-28"
+    )
     min_history: int = setting(
-        7, MONITOR, REUSE, "A trailing baseline with fewer periods raises no alert.", ge=2
+        7, MONITOR, REUSE, "Drift is not tested until there are this many earlier periods.", 14, ge=2
     )
-    min_ratio: float = setting(1.2, MONITOR, REUSE, "The smallest change, up or down, worth an alert.", ge=1)
+    min_ratio: float = setting(
+        1.2, MONITOR, REUSE, "The smallest factor, up or down, that is worth an alert.", 1.5, ge=1
+    )
     min_psi: float = setting(
-        0.1, MONITOR, REUSE, "The smallest shift of the scores, as PSI, worth an alert.", ge=0
+        0.1, MONITOR, REUSE, "The smallest shift of the scores, as PSI, worth an alert.", 0.25, ge=0
     )
     production_threshold: float | None = setting(
-        None, MONITOR, REUSE, "Which of the evaluation's thresholds to watch; by default the closest to 0.5."
+        None,
+        MONITOR,
+        REUSE,
+        "Which of the evaluation's thresholds to watch; by default the closest to 0.5.",
+        0.2,
     )
     false_discovery_rate: float = setting(
-        0.005, MONITOR, REUSE, "The level of each signal's test, across a period's segments.", gt=0, lt=1
+        0.005, MONITOR, REUSE, "The significance level of alerts. A lower one gives fewer.", 0.001, gt=0, lt=1
     )
     expect_within: str | None = setting(
-        None, MONITOR, REUSE, "How long after its end a period must have rows, such as `6h`."
+        None, MONITOR, REUSE, "Open an incident if a period has no rows this long after its end.", "6h"
     )
     expect_labels_within: str = setting(
-        "2d", MONITOR, REUSE, "How long `labels` may bring nothing before it counts as stalled."
+        "2d", MONITOR, REUSE, "Open an incident if `labels` brings nothing for this long.", "8d"
     )
     accept: tuple[str, ...] = setting(
-        (), MONITOR, REUSE, "Incident ids whose new level is to be the usual one."
+        (), MONITOR, REUSE, "Close these incidents, and take their level as the usual one.", "inc-c5b71dee"
     )
-    reopen: tuple[str, ...] = setting((), MONITOR, REUSE, "Incident ids whose `accept` is taken back.")
+    reopen: tuple[str, ...] = setting(
+        (), MONITOR, REUSE, "Take back `accept` for these incidents.", "inc-c5b71dee"
+    )
 
     check: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Conditions such as `roc_auc >= 0.8 in latest period`."
+        (), EVALUATE, REUSE, "Exit with 3 unless these conditions hold.", "roc_auc >= 0.8 per country"
     )
     fail_margin: float | None = setting(
         None,
         COMPARE,
         REUSE,
         "Exit with 3 if a challenger's AUC is significantly worse by more than this.",
+        0.002,
         ge=0,
     )
-    fail_on_alert: bool = setting(False, MONITOR, REUSE, "Exit with 3 while an incident is open.")
+    fail_on_alert: bool = setting(False, MONITOR, REUSE, "Exit with 3 while an incident is open.", True)
 
-    database: str | None = setting(None, WRITERS, REUSE, "Register the tables in this catalog database.")
+    database: str | None = setting(
+        None, WRITERS, REUSE, "Register the tables in this catalog database.", "quality"
+    )
     notify: tuple[str, ...] = setting(
-        (), EVALUATE + MONITOR, REUSE, "Apprise URLs to tell of incidents and checks; or `BINMETRICS_NOTIFY`."
+        (),
+        EVALUATE + MONITOR,
+        REUSE,
+        "Apprise URLs for messages about incidents and checks; by default `BINMETRICS_NOTIFY`.",
+        "slack://A/B/C",
     )
     mlflow_experiment: str | None = setting(
-        None, EVALUATE, REUSE, "Log the settings, metrics and report as a run of this MLflow experiment."
+        None,
+        EVALUATE,
+        REUSE,
+        "Log the settings, metrics and report as a run of this MLflow experiment.",
+        "fraud-nightly",
     )
     html: str | None = setting(
-        None, REPORT, REUSE, "The file to write; `report.html` in `output` by default."
+        None, REPORT, REUSE, "The file to write; `report.html` in `output` by default.", "fraud.html"
     )
 
-    keep_runs: int | None = setting(None, WRITERS, REUSE, "Keep only this many runs of the job.", ge=1)
-    full: bool = setting(False, GROUPED, REUSE, "Recount everything instead of reusing stored counts.")
+    keep_runs: int | None = setting(
+        None, WRITERS, REUSE, "Keep only this many runs of the job; by default all.", 30, ge=1
+    )
+    full: bool = setting(False, GROUPED, REUSE, "Recount everything instead of reusing stored counts.", True)
     keep_expired: bool | None = setting(
         None,
         EVALUATE,
         REUSE,
-        "History is kept by default. `false` discards it; `true` also keeps that of other inputs.",
+        "Days that leave the input stay in the results by default. "
+        "`false` discards them; `true` also keeps those of another input.",
+        False,
     )
     forget: tuple[str, ...] = setting(
-        (), EVALUATE, REUSE, "Periods or partitions whose stored counts are discarded; `*` matches any text."
+        (),
+        EVALUATE,
+        REUSE,
+        "Periods or partitions whose stored counts are discarded; `*` matches any text.",
+        "2025-*",
     )
 
-    max_segments: int = setting(20_000, GROUPED, REUSE, "The most values of one `segment`.", ge=1)
-    max_protected_groups: int = setting(100, EVALUATE, REUSE, "The most values of one `protected`.", ge=2)
-    max_features: int = setting(50, EVALUATE + DIAGNOSE, REUSE, "The most columns in `feature`.", ge=1)
+    max_segments: int = setting(20_000, GROUPED, REUSE, "The most values of one `segment`.", 50000, ge=1)
+    max_protected_groups: int = setting(
+        100, EVALUATE, REUSE, "The most values of one `protected`.", 200, ge=2
+    )
+    max_features: int = setting(50, EVALUATE + DIAGNOSE, REUSE, "The most columns in `feature`.", 80, ge=1)
     max_feature_values: int = setting(
-        10_000,
-        EVALUATE + DIAGNOSE,
-        REUSE,
-        "The most values of a text `feature`, and the most numbers that are searched one by one.",
-        ge=1,
-        le=65_000,
+        10_000, EVALUATE + DIAGNOSE, REUSE, "The most values of a text `feature`.", 20000, ge=1, le=65_000
     )
-    max_models: int = setting(1_000, SCANS, REUSE, "The most values of `model_column`.", ge=1)
-    max_periods: int = setting(20_000, SCANS, REUSE, "The most days, hours or other periods.", ge=1)
-    max_groups: int = setting(1_000_000, SCANS, REUSE, "The most models x segments x periods.", ge=1)
-    max_classes: int = setting(1_000, SCANS, REUSE, "The most label or prediction values.", ge=2)
+    max_models: int = setting(1_000, SCANS, REUSE, "The most values of `model_column`.", 2000, ge=1)
+    max_periods: int = setting(20_000, SCANS, REUSE, "The most days, hours or other periods.", 50000, ge=1)
+    max_groups: int = setting(1_000_000, SCANS, REUSE, "The most models x segments x periods.", 2000000, ge=1)
+    max_classes: int = setting(1_000, SCANS, REUSE, "The most label or prediction values.", 2000, ge=2)
     max_value_length: int = setting(
-        4_096, SCANS, REUSE, "The most characters in a segment's, period's or class's value.", ge=1
+        4_096, SCANS, REUSE, "The most characters in a segment, period, class or id.", 8192, ge=1
     )
-    max_thresholds: int = setting(1_000, SCANS, REUSE, "The most thresholds.", ge=1)
-    max_bins: int = setting(262_144, SCANS, REUSE, "The largest `bins`.", ge=2)
+    max_thresholds: int = setting(1_000, SCANS, REUSE, "The most thresholds.", 2000, ge=1)
+    max_bins: int = setting(262_144, SCANS, REUSE, "The largest `bins`.", 524288, ge=2)
 
     def as_json(self) -> str:
         return json.dumps({name: self.stored(name) for name in FIELDS if name != "notify"})  # a secret
@@ -339,11 +485,11 @@ FIELDS: dict[str, Field[Any]] = {field.name: field for field in fields(Settings)
 _TOPIC_FROM = {
     "input": "Input and output",
     "label": "Columns",
-    "where": "Logs as they are",
+    "where": "Filters, models and sampling",
     "labels": "Labels in another table",
     "segment": "Segments and fairness",
     "period": "Periods",
-    "threshold": "Thresholds and goals",
+    "threshold": "Thresholds",
     "amount": "Metrics and their accuracy",
     "feature": "Features and weak spots",
     "baseline_periods": "Drift",

@@ -92,7 +92,9 @@ def with_ids(job: str, plan: Plan, has_label_frame: bool) -> Plan:
     if has_label_frame and not plan.joining.id:
         raise SettingsError(_NEEDS_ID.format("labels"))
     if has_label_frame and plan.heads.has_several_labels:
-        raise SettingsError("`labels` does not work with several labels. Evaluate one head at a time")
+        raise SettingsError(
+            "`labels` does not work with several labels. Evaluate one label or class at a time"
+        )
     if has_label_frame:
         return replace(plan.changed(labels=(), labels_table=None), joins_labels=True)
     if plan.joining.joins_labels or not plan.joining.id:
@@ -136,13 +138,14 @@ def _check_heads(job: str, plan: Plan) -> None:
             if heads.classes
             else "one --label and its --score"
         )
-        raise SettingsError(f"`{job}` takes one head at a time, and not {what}. Give {one}")
+        raise SettingsError(f"`{job}` takes one label or class at a time, and not {what}. Give {one}")
     for name in (*_OF_ONE_HEAD, *(_NOT_WITH_CLASSES if heads.classes else _NOT_WITH_SEVERAL_LABELS)):
         if getattr(plan.settings, name) != getattr(Settings, name):
-            raise SettingsError(f"`{name}` does not work with {what}. Evaluate one head at a time")
+            raise SettingsError(f"`{name}` does not work with {what}. Evaluate one label or class at a time")
     if ALL_CLASSES in heads.names:
         raise SettingsError(
-            f"no head can be called {quoted(ALL_CLASSES)}, which stands for all classes together"
+            f"no label or class can be called {quoted(ALL_CLASSES)}, which stands for all classes together. "
+            "Rename it"
         )
     if heads.classes:
         _check_classes(plan)
@@ -274,7 +277,9 @@ def _check_labels(plan: Plan) -> None:
     if plan.joining.label_window and not plan.timing.period:
         raise SettingsError("`label_window` needs `period`, the column that dates the predictions")
     if plan.joining.label_window and not (plan.joining.label_time or plan.joining.as_of):
-        raise SettingsError("`label_window` needs a clock to close the days: `label_time`, or `as_of`")
+        raise SettingsError(
+            "`label_window` needs `label_time` or `as_of`, to tell which days are still waiting for labels"
+        )
     LabelWindow.of(plan.joining)
 
 

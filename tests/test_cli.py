@@ -129,7 +129,7 @@ def test_labels_pair_with_scores_by_position(tmp_path, capsys):
     path = write(tmp_path / "f.parquet", click=[1, 0], p_click=[0.9, 0.1], buy=[0, 1], p_buy=[0.8, 0.2])
     command = f"evaluate --input {path} --output {tmp_path / 'out'} --label click --score p_click --label buy"
     assert main(command.split()) == 2
-    assert "2 labels (click, buy) meet 1 score (p_click)" in capsys.readouterr().err
+    assert "2 labels (click, buy) and 1 score (p_click)" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
     assert main(f"{command} --score p_buy".split()) == 0
     assert [bm.load(tmp_path / "out").value("roc_auc", head=head) for head in ("click", "buy")] == [1, 0]

@@ -111,8 +111,8 @@ class LabelWindow:
             return UNDATED
         unit = "hour" if self.hourly else "day"
         raise InputError(
-            f"column {quoted(self.period_column)} has the value {quoted(period)}, which names no "
-            f"{unit}. `label_window` needs each prediction's {unit}"
+            f"column {quoted(self.period_column)} has the value {quoted(period)}, which names no {unit}. "
+            f"`label_window` needs each prediction's {unit}. Give a column that has it as --period"
         )
 
     def last_step(self, step: int) -> int:

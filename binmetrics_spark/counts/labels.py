@@ -116,8 +116,8 @@ def warn_of_spellings(labels: Set[str], by_model: Collection[Set[str]], heads: H
     label_like = {class_name(name): name for name in sorted(actual)}
     if unmatched := sorted(name for name in predicted - actual if class_name(name) in label_like):
         warn(
-            "the prediction %s and the label %s count as different classes, because the log tells such "
-            "spellings apart. If they are one class, spell it one way",
+            "the prediction %s and the label %s count as different classes, because other classes here "
+            "differ only in such details. If they are one class, spell it one way",
             *map(quoted, (unmatched[0], label_like[class_name(unmatched[0])])),
         )
     for spellings in by_model:
@@ -158,7 +158,10 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
         names -= {"-1"}  # the labels and the decisions each have their own name for the negative class
     if rule.splits_in_two(names):
         if rule.positive and labels and not rule.positive & names:
-            warn("no row has the positive label: %s", describe_values(heads.first_label, labels))
+            warn(
+                "no row has the positive label, so most metrics are undefined: %s. Check --positive",
+                describe_values(heads.first_label, labels),
+            )
         return True
     if heads.positives_only and predictions:
         raise InputError(
@@ -182,7 +185,11 @@ def validate_classes(labels: Mapping[str, int], predictions: Mapping[str, int], 
     if heads.score or rule.positive or rule.negative or not predictions or not has_matrix:
         raise InputError(f"{found}. {advice}")
     if len(names) <= 2:
-        warn("only the metrics of the class matrix are computed: %s. %s", found, advice)
+        warn(
+            "no class is the positive one, so there is only accuracy and the confusion matrix: %s. %s",
+            found,
+            advice,
+        )
     return False
 
 

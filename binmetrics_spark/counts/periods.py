@@ -31,6 +31,7 @@ _SHAPES = {
     "month": re.compile(r"\d{4}-(0[1-9]|1[0-2])"),
 }
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)([T ].+)?|((?:19|2\d)\d\d)(\d\d)(\d\d)")
+_DATE_AND_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+,?[T ]+\d\d?:\d\d[^,/]*")
 _YEAR = re.compile(r"\d{4}")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -61,6 +62,11 @@ class PeriodRule:
         moment = parse_time(text)
         if isinstance(moment, datetime):
             return self.of_time(moment)
+        if _DATE_AND_TIME.fullmatch(text.strip()):  # as a name, every minute would be a period of its own
+            raise InputError(
+                f"the time {quoted(text[:60])} is ambiguous or not valid, so its day is unknown. "
+                "Use a timestamp column, or text with the year first, such as 2026-01-31 09:00"
+            )
         return moment.isoformat() if moment else text
 
     def of_parts(self, parts: Sequence[str]) -> str:
@@ -212,7 +218,8 @@ def _compare(period: str, bound: str) -> int:
         comparable = comparable or bool(_YEAR.fullmatch(period))
     if not comparable:
         raise InputError(
-            f"since and until must look like the periods: {quoted(bound)} against {quoted(period)}"
+            f"since and until must look like the periods. You gave {quoted(bound)}, and a period is "
+            f"{quoted(period)}"
         )
     shared = min(len(left), len(right))
     return (left[:shared] > right[:shared]) - (left[:shared] < right[:shared])

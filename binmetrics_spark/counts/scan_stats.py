@@ -215,14 +215,14 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
     rows = sum(count.rows for key, count in in_range.items() if key.kind == "label")
     if not rows:
         if stats and not periods:
-            raise InputError("every row has weight 0")
+            raise InputError("every row has weight 0, so there is nothing to count. Check --weight")
         raise no_rows(plan)
     refuse_above(
         "max_periods", len(calendar), f"column {quoted(plan.timing.period or '')} has", "periods", plan.limits
     )
     if NULL in periods:
         fate = "count in the total" if NULL in calendar else "are left out by `since` and `until`"
-        warn("some rows have no period; they %s", fate)
+        warn("some rows have no period; they %s. Check the column that is given as `period`", fate)
     labels, predictions = (rows_by_subject(in_range, kind) for kind in ("label", "prediction"))
     is_multi_label = bool(labels.pop(SEVERAL, 0) and plan.heads.classes)
     refuse_above(
@@ -230,7 +230,8 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
     )
     if is_multi_label and labels:
         raise InputError(
-            f"column {quoted(plan.heads.label[0])} has lists in some files, and single values in others"
+            f"column {quoted(plan.heads.label[0])} has lists in some files, and single values in others. "
+            "Store it one way"
         )
     is_binary = bool(plan.heads.names) or validate_classes(labels, predictions, plan.heads)
     of_label = {plan.heads.first_label: labels}
@@ -252,7 +253,12 @@ def validate(stats: ScanStats, plan: Plan) -> InputSummary:
             plan.limits,
         )
     if unnamed := models[plan.heads.model_of(plan.heads.first_label, NULL)]:
-        warn("%s no value in `model_column`, and count as the model %s", _rows_have(unnamed), NULL)
+        warn(
+            "%s no value in `model_column`, and count as the model %s. Fill it in, or leave them out with "
+            "--where",
+            _rows_have(unnamed),
+            NULL,
+        )
     for model in sorted({key.subject or "" for key in in_range if key.kind in Status.__members__}):
         column = plan.heads.named(model).head if plan.heads.has_several_labels else plan.heads.first_label
         values = describe_values(column, of_label.get(column, {}))
@@ -329,7 +335,7 @@ def _validate_invalid_share(model: str, stats: ScanStats, rows: int, plan: Plan,
         and INVALID_REASONS[Status.NULL_SCORE] in summary
     )
     advice = (
-        f"If it scores only some rows, give --baseline {shlex.quote(plan.heads.first_model)}. Else fix"
+        f"If it scores only some rows, give --baseline {shlex.quote(plan.heads.first_model)}. Otherwise fix"
         if may_be_shadow
         else "Fix"
     )

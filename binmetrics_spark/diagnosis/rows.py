@@ -83,13 +83,13 @@ def _place(spot: Spot, features: Mapping[str, Feature]) -> str:
 
 
 def _message(spot: Spot, kind: str, place: str, auc: float) -> str:
-    start = f"Scores are {kind} {place}: {'corrected as the other rows need, ' * spot.is_relative}they"
+    start = f"Scores are {kind} {place}: {'after correcting the error of all rows, ' * spot.is_relative}they"
     if kind in ("too high", "too low"):
         expected, came = (_amount(sums.sum()) for sums in (spot.own.expected[1], spot.own.positives))
-        outside = ", without the rows of other weak spots" * spot.overlaps
-        return f"{start} predict {expected} positives, and {came} came{outside}."
+        outside = " (not counting the rows of other weak spots)" * spot.overlaps
+        return f"{start} predict {expected} positives, and there were {came}{outside}."
     found = "" if np.isnan(auc) else f", and reach {auc:.2f}"
-    return f"{start} promise a ROC AUC of {_promised_auc(spot.whole):.2f}{found}."
+    return f"{start} imply a ROC AUC of {_promised_auc(spot.whole):.2f}{found}."
 
 
 def _amount(weight: float) -> str:

@@ -28,10 +28,10 @@ def change_of(found: Distributions, row: int, now: Floats, before: Floats, sizes
 
     def told(what: str, share: float, usual: float, bound: str = "") -> str:
         shares = percents(share, usual)
-        return f"{found.feature} is {what} in {shares[0]} of these rows, against {bound}{shares[1]}"
+        return f"{found.feature} is {what} in {shares[0]} of these rows (usually {bound}{shares[1]})"
 
     if not gains.round(9).any():
-        return Change(f"{found.feature} is as it was")
+        return Change(f"{found.feature} has not changed")
     if 4 * abs(gains[NULL]) >= np.abs(gains).sum():  # half of the rows that moved
         is_broken = now[NULL] > GROWN * before[NULL] or 1 - now[NULL] < (1 - before[NULL]) / GROWN
         return Change(told("NULL", now[NULL], before[NULL]), bool(is_broken))

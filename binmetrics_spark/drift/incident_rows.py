@@ -20,6 +20,7 @@ from binmetrics_spark.drift.wording import (
     Reason,
     Row,
     also_sentence,
+    cause_sentence,
     caveat_sentence,
     change_sentence,
     end_sentence,
@@ -75,6 +76,7 @@ def incidents_part(
         lead = incident.lead
         behind = named[incident.id]
         cause, why = cause_of(incident, grouping.context.heads, bool(behind and behind[0]["broken"]))
+        why = cause_sentence(cause, why)
         why += f". {feature_sentence(behind)}" * (incident.id in examined)
         record = {
             "incident_id": incident.id,
@@ -153,7 +155,7 @@ def _message(incident: Incident, record: Row, why: str, totals: Sequence[Row], g
         change += f" of model {heads.named(lead.held_to).name}"
     sentences = [
         change,
-        f"Cause: {record['cause']}, because {why}",
+        why,
         _worsening(incident),
         caveat_sentence(row),
         _source(incident, totals, grouping),

@@ -156,7 +156,7 @@ def _crowds_out(cause: Episode, effect: Episode) -> bool:
 
 
 def cause_of(incident: Incident, heads: Heads, has_broken_feature: bool) -> tuple[Cause, str]:
-    """By its own segment and periods, with the reason as the end of a sentence."""
+    """By its own segment and periods, with the reason as a clause."""
     lead, episodes = incident.lead, incident.episodes
     falls = {e.signal for e in episodes if not e.is_rise and (e.model, e.segment) == lead[:2]}
     if falls & {"rows", "label_coverage"}:
@@ -180,6 +180,6 @@ def cause_of(incident: Incident, heads: Heads, has_broken_feature: bool) -> tupl
     if has_moved and lead.has_held:
         return Cause.TRAFFIC, ranking_sentence(lead._asdict())
     if not has_moved and lead.has_rate_moved is False:
-        return Cause.MODEL, "the positive rate did not move with it"
-    awaited = "the model ranks as well as before" if has_moved else "the positive rate moved with it"
-    return Cause.UNKNOWN, f"it takes more labels to tell whether {awaited}"
+        return Cause.MODEL, "the share of positives did not change"
+    awaited = "the model ranks as well as before" if has_moved else "the share of positives changed too"
+    return Cause.UNKNOWN, f"there are not enough labels to tell whether {awaited}"

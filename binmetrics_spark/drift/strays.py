@@ -32,8 +32,8 @@ def without_strays(calendar: Calendar, stats: ScanStats, plan: Plan, today: floa
     if not strays:
         return calendar
     warn(
-        "checks and the monitor skip %s with dates outside the rest of the log: %s. "
-        "Leave them out with --since or --until, or correct their dates and --forget these",
+        "checks and the monitor skip %s with dates far from all the others: %s. Leave them out with "
+        "--since or --until, or correct their dates and --forget these",
         counted(sum(rows[period] for period in strays), "row"),
         some(sorted(strays, key=period_order), 5),
     )

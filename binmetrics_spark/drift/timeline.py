@@ -168,7 +168,9 @@ def reference_periods(calendar: Calendar, plan: Plan) -> set[str] | None:
     if not (since or until):
         return None
     if not until:
-        raise SettingsError("the reference has no end, which leaves nothing to test. Add --reference-until")
+        raise SettingsError(
+            "the fixed baseline has no end, which leaves nothing to test. Add --reference-until"
+        )
     periods = sorted(set(calendar) - {NULL}, key=period_order)
     known = f"The periods run from {quoted(periods[0])} to {quoted(periods[-1])}"
     try:

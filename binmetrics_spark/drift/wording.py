@@ -24,8 +24,8 @@ _TITLES = {
 }
 _MOST_SEGMENTS = 3
 OUTLASTING = (
-    "The periods before it have left the evaluation, so these figures are no longer renewed. "
-    "It stays open until the value clearly steps back, or you accept it"
+    "The periods before it are no longer in the results, so these figures are no longer updated. It stays "
+    "open until the value clearly recovers, or you accept it"
 )
 # Those that can raise an alert, in the order in which sentences list them.
 TESTED_SIGNALS = (
@@ -47,20 +47,20 @@ class Reason(Enum):
     """Why a row was not tested, or what its value assumes. Each has the message of a row without an alert."""
 
     TOO_LITTLE_HISTORY = "not tested: too little history"
-    NO_REFERENCE = "not tested: the reference has no usable period to compare with"
-    REFERENCE = "not tested: part of the reference"
+    NO_REFERENCE = "not tested: the fixed baseline has no usable period to compare with"
+    REFERENCE = "not tested: part of the fixed baseline"
     INCOMPLETE = "not tested: the data covers only part of this period"
     PROVISIONAL = "not tested: provisional until more labels arrive"
     TOO_FEW_ROWS = "not tested: too few rows"
     TOO_FEW_OF_A_CLASS = "not tested: too few positives or negatives"
     FILLING = "not tested: this period may still be being written"
-    TOO_YOUNG = "not tested: closed periods had no labels yet at this age"
+    TOO_YOUNG = "not tested: too early, since earlier periods had no labels this soon"
     NEW = "a new segment"
     LATE = "late"
     STALLED = "the labels have stalled"
-    PROJECTED = "a projection; assumes that labels come as quickly as those of the closed periods did"
+    PROJECTED = "a projection; assumes that labels come as quickly as usual"
     PARTLY_PROJECTED = "its latest periods are projections"
-    EARLY = "among the positives so far, against those of the closed periods at the same age"
+    EARLY = "among the positives so far, compared with earlier periods after the same wait"
     NEW_MODEL = "a new model, which is compared with the one whose traffic it took over"
     ASSUMED = "no estimate: the scores look as they did, so only labels can show a change in this"
     CONTRADICTED = "no estimate: the first labels contradict what the scores suggest"
@@ -68,9 +68,7 @@ class Reason(Enum):
     COVARIATE_SHIFT = (
         "an estimate; assumes that each score is as often positive as in the baseline (covariate shift)"
     )
-    FITS_NEITHER = (
-        "no estimate: the scores fit neither a change of the class balance nor the range of the baseline's"
-    )
+    FITS_NEITHER = "no estimate: the scores are unlike any in the baseline. Check the model's inputs"
     CANNOT_ESTIMATE = (
         "no estimate: the baseline has too few labels, or its scores do not separate the classes"
     )
@@ -99,43 +97,56 @@ def change_sentence(row: Row, time: str, heads: Heads) -> str:
 def _change(row: Row, time: str) -> str:
     signal, value, expected, reason = row["signal"], row["value"], row["expected"], row["reason"]
     if reason == Reason.STALLED.code:
-        return f"the labels have stalled: next to none have come {time}"
+        return f"the labels have stalled: almost none have come {time}"
     if reason == Reason.LATE.code and not value:
         return f"no rows {time}, although `expect_within` has passed"
     if reason == Reason.NEW.code:
         return f"a new segment, with {counted(round(value), 'row')} {time}"
     if value is None or expected is None:
         return f"{signal_title(signal)} changed {time}"
+    goes_on = time.startswith("since")
+    was, were = ("has been", "have been") if goes_on else ("was", "were")
     if signal == "score_psi":
-        limit = f" against a limit of {row['expected_upper']:.2f}" if "expected_upper" in row else ""
-        return f"the scores shifted {time}, PSI {value:.2f}{limit}"
+        limit = f", normally under {row['expected_upper']:.2f}" if "expected_upper" in row else ""
+        return f"the distribution of the scores {was} unusual {time} (PSI {value:.2f}{limit})"
     if signal in ("roc_auc", "calibration_ratio"):
         now, before = (f"{number:.{3 if signal == 'roc_auc' else 2}f}" for number in (value, expected))
-        return f"{signal_title(signal)} {now} {time}, {_way(row)} from the expected {before}"
+        return f"{signal_title(signal)} {was} {now} {time}, {_way(row)} from the usual {before}"
     if signal == "rows":
         each = " a period" * (row.get("first_period") != row.get("last_period"))
         if not value:
             return f"no rows {time}, where {expected:,.0f}{each} were expected"
-        return f"{counted(round(value), 'row')}{each} {time}, {_times(row)} the expected {expected:,.0f}"
+        return f"{counted(round(value), 'row')}{each} {time}, {_times(row)} the usual {expected:,.0f}"
     now, before = percents(value, expected)
-    return f"{signal_title(signal)} {now} {time}, {_times(row)} the expected {before}"
+    of_rows = {
+        "positive_rate": f"{now} of the rows {were} positive",
+        "projected_positive_rate": f"the first labels suggest that {now} of the rows {were} positive",
+        "predicted_positive_rate": f"{now} of the rows {were} flagged",
+    }
+    level = of_rows.get(signal, f"{signal_title(signal)} {was} {now}")
+    return f"{level} {time}, {_times(row)} the usual {before}"
 
 
 def caveat_sentence(row: Row) -> str:
     """Of a change that rests on projections."""
     if row["value"] is None or row["expected"] is None:
         return ""
-    caveat = (
-        f"that merely come {'sooner' if row['value'] > row['expected'] else 'later'} than usual look the same"
-    )
+    caveat = f"come {'sooner' if row['value'] > row['expected'] else 'later'} than usual would look the same"
     if row["reason"] == Reason.PARTLY_PROJECTED.code:
-        return f"Its latest periods are projected, and labels {caveat}"
-    return f"Labels {caveat}" if row["signal"] == "projected_positive_rate" else ""
+        return f"Its latest periods are projected from their first labels, and labels that {caveat}"
+    return f"Labels that {caveat}" if row["signal"] == "projected_positive_rate" else ""
+
+
+def cause_sentence(cause: Cause, why: str) -> str:
+    if cause == Cause.UNKNOWN:
+        return f"The cause is unknown, because {why}"
+    conclusion = "the traffic changed" if cause == Cause.TRAFFIC else f"the fault is in the {cause}"
+    return f"{why[0].upper()}{why[1:]}, so {conclusion}"
 
 
 def worse_sentence(row: Row, time: str) -> str:
     place = f" in {row['segment']}" * (row["segment"] != ALL)
-    return f"It has got worse{place}: {_change(row, time)}"
+    return f"It got worse{place}: {_change(row, time)}"
 
 
 def ranking_sentence(episode: Row) -> str:
@@ -146,7 +157,7 @@ def ranking_sentence(episode: Row) -> str:
     )
     verb = "ranks" if episode["measure"] == "roc_auc" else "finds positives"
     how = "as well as before" if episode["has_held"] else "worse than before"
-    return f"the model {verb} {how} ({signal_title(episode['measure'])} {now} against {before})"
+    return f"the model {verb} {how} ({signal_title(episode['measure'])} {now}, usually {before})"
 
 
 def feature_sentence(named: Sequence[Row]) -> str:
@@ -171,7 +182,7 @@ def end_sentence(row: Row, is_accepted: bool, is_gone: bool) -> str:
         return "It is now watched like the others" if row["reason"] == Reason.NEW.code else "It is over"
     if row["reason"] in (Reason.STALLED.code, Reason.LATE.code):
         return "Nothing is overdue any more"
-    return "The counts no longer show it: they have changed, or cover other periods"
+    return "The data no longer shows it: it was corrected, or covers other periods"
 
 
 def source_sentence(slicing: str, mix_effect: float, rate_effect: float) -> str:
@@ -198,8 +209,8 @@ def split_sentence(total: Row, leader: Row, signals: Mapping[str, Row]) -> str:
     is_usual = of_rate["p_value"] is not None and (
         of_rate["expected_lower"] <= of_rate["value"] <= of_rate["expected_upper"]
     )
-    verdict = ", within the usual range" if is_usual else ""
-    sentences = [f"The positive rate was {now} {_when(of_rate)} against the expected {before}{verdict}."]
+    verdict = ", which is within its normal range" if is_usual else ""
+    sentences = [f"The positive rate was {now} {_when(of_rate)} (usually {before}){verdict}."]
     if "mix_effect" in total and total["contribution"] and now != before:
         source = source_sentence(leader["slicing"], total["mix_effect"], total["rate_effect"])
         sentences.append(f"{source}, {_lead(total, leader)}.")
@@ -210,7 +221,7 @@ def split_sentence(total: Row, leader: Row, signals: Mapping[str, Row]) -> str:
             else f"At threshold {all_digits(implied['threshold'])}"
         )
         now, before = percents(implied["value"], implied["expected"])
-        sentences.append(f"{place}, this balance implies a precision of {now} against the expected {before}.")
+        sentences.append(f"{place}, that alone would make precision {now} (usually {before}).")
     return " ".join(sentences)
 
 
@@ -238,4 +249,4 @@ def _times(row: Row) -> str:
     ratio = row["ratio"]
     if not ratio or ratio < 0.01 or abs(ratio - 1) < 0.05:
         return f"{_way(row)} from"
-    return f"{ratio:,.{2 if ratio < 1.15 else 1 if ratio < 10 else 0}f}x"
+    return f"{ratio:,.{2 if ratio < 1.15 else 1 if ratio < 10 else 0}f} times"

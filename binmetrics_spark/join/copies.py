@@ -43,7 +43,7 @@ class Copies:
                     sent = by_id(pa.array(keys), len(shards), own.take, keys)
                     yield from (Shuffle(shards[at], part.pruned()) for at, part in sent)
                 elif not self.partitions.isdisjoint(own.partition.pruned().values):
-                    raise InputChangedError("the predictions changed while their copies were sought")
+                    raise InputChangedError("the predictions changed while the job looked for duplicates")
 
     def without_copies(self, shards: Shards) -> Iterator[Batch]:
         for _, bodies in shards:

@@ -114,8 +114,8 @@ def finality_of(
     _warn_of_missing_labels(window, present, closed)
     if early := rows_by_period(ledger.present_stats, calendar, EARLY).total():
         warn(
-            "the label of %s is dated before the prediction, and counts at age 0. "
-            "Check `label_time` and `timezone`",
+            "the label of %s is dated before the prediction, and counts as if it came at once. Check "
+            "`label_time` and `timezone`",
             counted(early, "row"),
         )
     if too_early := rows_by_period(ledger.present_stats, calendar, TOO_EARLY_LABELS).total():
@@ -124,7 +124,7 @@ def finality_of(
     if short and window.length is not None:
         warn(
             "the labels seem to have stalled, so %s (%s) may lack positives. Those figures are not final, "
-            "although their window has passed",
+            "although `label_window` has passed. Check the job that writes the labels",
             counted(len(short), "period"),
             _span(short),
         )
@@ -173,13 +173,13 @@ def review_lost_labels(
         has_expired |= before.labels.oldest < now.labels.oldest
     if not rows:
         return
-    problem = f"{counted(rows.total(), 'row')} in {some(rows, 3)} had a label that has left `labels`"
+    problem = f"{counted(rows.total(), 'row')} in {some(rows, 3)} had a label that is no longer in `labels`"
     if plan.settings.keep_expired and has_expired:
         raise OutputError(
-            f"{problem}, with its oldest ones. Restore them, let those predictions expire too, "
-            f"or give up their labels with --forget {' '.join(map(quoted, rows))}"
+            f"{problem}, and its oldest labels are gone too. Restore them, delete those predictions too, or "
+            f"give up their labels with --forget {' '.join(map(quoted, rows))}"
         )
-    warn("%s. If labels expire before their predictions, leave those out with --since", problem)
+    warn("%s. If old labels are deleted before their predictions, leave those days out with --since", problem)
 
 
 def _is_later(stamp: LabelStamp, window: LabelWindow) -> bool:
@@ -202,14 +202,15 @@ def _review_history(window: LabelWindow, ledger: Ledger, calendar: Calendar) -> 
                 }
     if still_open:
         warn(
-            "%s expired while still open (%s) and can take no later label, so the figures there stay "
-            "provisional. Keep predictions for longer than `label_window`",
+            "%s left the input while still waiting for labels (%s), so the figures there stay provisional. "
+            "Keep predictions for longer than `label_window`",
             counted(len(still_open), "period"),
             some(sorted(still_open), 3),
         )
     if ahead:
         warn(
-            "the history of %s (%s) was counted with a later clock, and may hold later labels",
+            "the stored counts of %s (%s) may include labels from after `as_of`, and the rows are no "
+            "longer in the input. To replay an earlier date, use another --output",
             counted(len(ahead), "period"),
             some(sorted(ahead), 3),
         )
@@ -229,7 +230,10 @@ def require_a_match(
     if not periods or rows_by_period(ledger.present_stats, calendar, LISTED):
         return
     if not (profile.examples or profile.without_id):
-        warn("no label is known%s", f" as of {joining.as_of}" if joining.as_of else "")
+        warn(
+            "no label is known%s, so there are no metrics that need one. Check --labels and --as-of",
+            f" as of {joining.as_of}" if joining.as_of else "",
+        )
         return
     if too_early := rows_by_period(ledger.present_stats, calendar, TOO_EARLY_LABELS).total():
         raise InputError(f"no label counts for a prediction: {_too_early(too_early)}")

@@ -189,8 +189,8 @@ def _require_times(
     if len(ahead := rows[instants[rows] > future]):
         example = window.local_time(int(instants[ahead[0]]))
         raise InputError(
-            f"{found(ahead)} dated in the future, such as {example:%Y-%m-%d %H:%M}. "
-            "They would close days early. Correct them, or leave them out with --as-of"
+            f"{found(ahead)} dated in the future, such as {example:%Y-%m-%d %H:%M}. They would make recent "
+            "days look final. Correct them, or leave them out with --as-of"
         )
 
 

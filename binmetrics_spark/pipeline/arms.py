@@ -201,8 +201,9 @@ def _warn_of_shared_units(units: Mapping[str, Hashes], heads: Heads) -> None:
         own = own[own <= _last(other)]
         if shared := np.isin(own, other).sum():
             warn(
-                "the arms share units: about %s of the values of %s that %s served also have rows of %s. "
-                "The intervals allow for that, but what one model did may have changed the other's rows",
+                "the arms of the A/B test overlap: about %s of the values of %s that %s served also have "
+                "rows of %s. The intervals allow for that, but what one model did may have changed the "
+                "other's rows. Check how the traffic was split",
                 *(
                     percent(shared / len(own)),
                     quoted(heads.unit or ""),
@@ -230,8 +231,9 @@ def _warn_of_mix(splits: Iterable[Split], plan: Plan) -> None:
             worst = parts[p_values.argmin()]
             place = worst.group.period if worst.group.segment == ALL else worst.group.segment
             warn(
-                "the arms' traffic differs beyond chance: %s has %s of the labelled rows of %s, "
-                "and %s of all. Its difference from %s may come from that. Go by single %s",
+                "the traffic was not split evenly between the models: %s has %s of the labelled rows of "
+                "%s, and %s of all. Its difference from %s may come from that. Check the split, and "
+                "compare the models within single %s",
                 *(quoted(model), percent(worst.share), place, percent(total.share)),
                 *(quoted(plan.heads.first_model), "periods" if worst.group.segment == ALL else "segments"),
             )

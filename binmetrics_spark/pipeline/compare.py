@@ -74,7 +74,10 @@ def compare(run: Transaction, source: Source) -> Run:
         require_pairs(run.memo, ledger, plan)
         summary, finality, of_review = review(run, source, ledger)
         if heads.positives_only and plan.joining.label_window and not finality.has_closed:
-            raise InputError("no period has closed yet, so no row has a label to compare the scores on")
+            raise InputError(
+                "every period is still waiting for labels, so there is nothing to compare the scores on. "
+                "Wait until `label_window` has passed"
+            )
         rescan = Rescan(run.engine, source, ledger, summary, lambda rows: paired(_scored(rows), heads, False))
         changes = Changes(run, ledger, summary, finality.open_periods, plan)
         collected = _write_comparison(run, rescan, changes)
@@ -90,9 +93,13 @@ def compare(run: Transaction, source: Source) -> Run:
     _warn_of_history(run, plan.settings)
     rows, labelled = (each.total() for each in label_coverage(ledger, summary.calendar))
     if labelled < plan.measuring.min_label_coverage * rows:
-        warn("%s, because only %s of the rows have a label", PROVISIONAL, percent(labelled / rows))
+        warn(
+            "%s, because only %s of the rows have a label. Wait for more before you decide",
+            PROVISIONAL,
+            percent(labelled / rows),
+        )
     elif (ALL, ALL) in finality.provisional:
-        warn("%s, because the latest periods still wait for labels", PROVISIONAL)
+        warn("%s, because the latest periods still wait for labels. Leave them out with --until", PROVISIONAL)
     if heads.paired_models and plan.joining.id:  # the scan saw a request's rows as one
         of_scan["rows_read"] = sum(heads.paired_models.values())
     failures = _failures(chain(*collected[_TOTALS]), plan)
@@ -282,7 +289,10 @@ def _table(plan: Plan, shards: Shards) -> Iterator[TablePart | Collect]:
 def _warn_of_history(run: Transaction, settings: Settings) -> None:
     with suppress(OutputError):  # the next evaluation deals with a damaged ledger
         if any(not entry.set_aside for entry in run.earlier_ledger(settings).history):
-            warn("the comparison needs rows, so it leaves out the days that have expired")
+            warn(
+                "the comparison leaves out the days that are no longer in the input, so its figures may "
+                "differ from the evaluation's. To match them, give both jobs the same --since"
+            )
 
 
 def _failures(rows: Iterable[dict[str, Any]], plan: Plan) -> list[str]:

@@ -33,7 +33,11 @@ def _copied(run: Transaction, ledger: Ledger, plan: Plan) -> Ledger:
     assert run.folders
     earlier = run.earlier_ledger(plan.settings).entries if plan.settings.keep_expired is not False else []
     if any(entry.expired and not entry.set_aside for entry in earlier):
-        warn("this result leaves out the history in %s. It is back when its own job runs again", run.output)
+        warn(
+            "this result hides the earlier days that are stored in %s. They come back when `evaluate` next "
+            "runs with that `output`",
+            run.output,
+        )
     ledger = ledger.within(validate(ledger.stats, plan).calendar)
     copied = copy_state_files(run.engine, ledger, run.folders, ledger.state_file_sizes.keys())
     return Ledger([*copied.entries, *set_aside(earlier, run.run_id)], run.output)

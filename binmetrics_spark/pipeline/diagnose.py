@@ -58,8 +58,9 @@ def _references(
             unsearched.append(group.model)
         elif bins.low[0] < 0 or bins.high[-1] > 1:
             raise InputError(
-                f"`diagnose` holds scores to what they predict, so it needs probabilities, and those of "
-                f"{quoted(group.model)} run from {bins.low[0]:.4g} to {bins.high[-1]:.4g}"
+                "`diagnose` needs probabilities, to compare them with what happened. The scores of "
+                f"{quoted(group.model)} run from {bins.low[0]:.4g} to {bins.high[-1]:.4g}. Convert them to "
+                "the range 0 to 1"
             )
         else:
             references[group.model] = Reference.all_of(group.model, Outcomes.of_histogram(bins))
@@ -91,8 +92,9 @@ def _warn_of_certainty(model: str, bins: Histograms) -> None:
     wrong = bins.sum("positives") @ (bins.high == 0) + bins.sum("negatives") @ (bins.low == 1)
     if wrong:
         warn(
-            "%s gives some positives a score of exactly 0, or some negatives 1. Each of those adds 36 to the "
-            "loss, so they may decide its list. To look past them, leave those scores out with --where",
+            "%s gives some positives a score of exactly 0, or some negatives 1. Log loss punishes those so "
+            "hard that they may hide its other weak spots. To look past them, leave those scores out with "
+            "--where",
             quoted(model),
         )
 
@@ -102,7 +104,10 @@ def _search(
 ) -> dict[str, list[Candidate]]:
     names = [name for name in scans.source.plan.searching.feature_columns if features[name].values]
     for name in sorted(features.keys() - {*names}):
-        warn("the `feature` %s is NULL in every row", quoted(name))
+        warn(
+            "the `feature` %s is NULL in every row, so there is nothing to search in it. Check the column",
+            quoted(name),
+        )
     tables = tables_of((reference for own in references.values() for reference in own), names)
     found = scans.candidates(tables, features) if tables else []
     return {
@@ -132,7 +137,7 @@ def _require_units(parts: Mapping[str, list[Floats]], plan: Plan) -> None:
     lacking = [model for model, of_model in parts.items() if not has_enough_units(of_model)]
     problem = f"column {quoted(plan.heads.unit or '')} has too few values, or a few have most of the rows"
     if len(lacking) == len(parts):
-        raise InputError(f"no weak spot could be confirmed: {problem}. Leave such a one out with --where")
+        raise InputError(f"no weak spot could be confirmed: {problem}. Leave the largest out with --where")
     for model in lacking:
         warn("no weak spot of %s could be confirmed: %s", quoted(model), problem)
 

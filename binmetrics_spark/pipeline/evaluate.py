@@ -94,10 +94,16 @@ def _write_tables(run: Transaction, rescan: Rescan, finality: Finality) -> None:
         run.write_rows(list(fairness_table(chain(*collected["protected"]), plan)), by_time=True)
     for model in sorted(collected["two_values"]):
         warn(
-            "the score %s has only two values. If it holds decisions, give it as --prediction", quoted(model)
+            "the score %s has only two values, so its AUC says little. If it holds decisions, give it as "
+            "--prediction",
+            quoted(model),
         )
     if plan.measuring.exact and (expired := changes.inexact_groups(collected).total()):
-        warn("%s cannot be made exact, because some of their days have expired", counted(expired, "group"))
+        warn(
+            "%s cannot be made exact, because some of their days are no longer in the input. Go by "
+            "`value_min` and `value_max`, or give a later --since",
+            counted(expired, "group"),
+        )
     if collected["deferred"]:
         collected["means"] += _make_exact(run, rescan, Counts.concat(collected["deferred"]), plan)["means"]
     if collected["means"]:
@@ -111,7 +117,7 @@ def _make_exact(run: Transaction, rescan: Rescan, loose: Counts[Group], plan: Pl
     why = (
         "`exact` is set"
         if plan.measuring.exact
-        else "their AUC bounds exceed `tolerance`, or those of a goal do"
+        else "the histogram leaves an AUC or a threshold less certain than `tolerance`"
     )
     log.info("scanning again for %s, because %s", counted(len(loose), "group"), why)
     finished = run.write_tables(

@@ -140,7 +140,11 @@ def _with_classes(plan: Plan, ledger: Ledger, groups: int) -> Plan:
     largest = sorted(rows.keys() - {ALL_CLASSES}, key=lambda name: (-rows[name], name))
     classes = sorted(largest[: plan.limits.max_groups // groups])
     if left_out := rows.keys() - {*classes}:
-        warn("the balance of %s is not watched: see `max_groups`", some(map(quoted, sorted(left_out))))
+        warn(
+            "the share of %s is not watched for drift, because that would exceed `max_groups`. Evaluate "
+            "again with a higher one",
+            some(map(quoted, sorted(left_out))),
+        )
     return plan.changed(classes=tuple(classes))
 
 
@@ -154,7 +158,11 @@ def _context(
     clock = LabelClock.of(plan, timelines, evaluation.row["as_of"], evaluation.row["started_at"])
     if plan.joining.label_time and not clock:
         finest = "hour" if LabelWindow.of(plan.joining).hourly else "day"
-        warn("open periods are not projected, because the evaluation lacks the grain %s", quoted(finest))
+        warn(
+            "there is no early warning for periods that wait for labels. For that, add the grain %s to the "
+            "evaluation",
+            quoted(finest),
+        )
     return Context(
         timelines,
         plan.monitoring,
@@ -198,7 +206,8 @@ def _accept_or_reopen(known: list[Incident], earlier: Run | None, settings: Sett
         name = "accept" if unknown[0] in settings.accept else "reopen"
         still_open = some(incident.id for incident in known if incident.is_open) or "none"
         raise SettingsError(
-            f"`{name}` names {quoted(unknown[0])}, and there is no such incident. Open are: {still_open}"
+            f"`{name}` names {quoted(unknown[0])}, and there is no such incident. The open ones are: "
+            f"{still_open}"
         )
     for incident in known:
         incident.is_accepted |= incident.is_open and incident.id in settings.accept

@@ -106,7 +106,7 @@ def _review_models(run: Transaction, heads: Heads, summary: InputSummary, ledger
         _require_named_models(run, heads, {heads.named(model).name for model in found})
     with_rows = {heads.named(model).head for model in summary.rows_by_model}
     for label in (name for name in heads.names if heads.has_several_labels and name not in with_rows):
-        warn("the label %s exists for no row, and so has no figures", quoted(label))
+        warn("no row has a value for the label %s, so it has no figures. Check the column", quoted(label))
     for model in heads.shadow_models:
         scored, rows = summary.rows_by_model[model], (heads.paired_models or {}).get(model, 0)
         if scored < rows and model not in heads.unpaired:
@@ -115,7 +115,7 @@ def _review_models(run: Transaction, heads: Heads, summary: InputSummary, ledger
                 *(f"{scored:,}", f"{rows:,}", quoted(model), quoted(heads.first_model)),
             )
         elif not scored:
-            warn("%s has scored no row", quoted(model))
+            warn("%s has scored no row, so it has no figures. Check its scores", quoted(model))
 
 
 def _require_named_models(run: Transaction, heads: Heads, found: set[str]) -> None:

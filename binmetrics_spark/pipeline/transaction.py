@@ -341,7 +341,7 @@ def _after_commit(run: RunFolders, name: str, database: "Database | None", setti
         with as_output_error(run.output):
             vacuum(run.output, run.run_id, surplus)
     except OutputError as error:
-        warn("old runs were not removed: %s", error)
+        warn("old runs were not removed, and the next run tries again: %s", error)
 
 
 def _warn_of_hiding(earlier: RunRow, heads: Heads) -> None:

@@ -116,7 +116,10 @@ def _files_columns(ledger: Ledger, read: int, probed: int) -> dict[str, int]:
 def _earlier_ledger(run: Transaction, settings: Settings) -> Ledger:
     ledger = run.earlier_ledger(settings)
     if settings.keep_expired and not settings.period:
-        warn("rows that leave the input leave the results, since history is kept by day. Give --period")
+        warn(
+            "rows that are deleted from the input drop out of the results. To keep their counts, give "
+            "--period"
+        )
     if settings.forget and ledger.entries:
         return replace(ledger, entries=without_forgotten(ledger.entries, settings.forget))
     return ledger
@@ -259,6 +262,7 @@ def _tell_of_gaps(shown: Ledger, last: Collection[Entry], plan: Plan) -> None:
 
     if added := lacking(shown.history) & lacking([entry for entry in last if entry.fingerprint != STALE]):
         warn(
-            "the figures by %s cover only the days in the input: history was counted without them",
+            "the figures by %s cover only the days in the input, because older days were counted before "
+            "you added them. Compare them with other figures period by period",
             some(sorted(added)),
         )

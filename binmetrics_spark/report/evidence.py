@@ -95,7 +95,7 @@ def sentence_of(view: View, evidence: Evidence) -> str:
     interval = wording.metric_interval(metric, row["ci_lower"], row["ci_upper"])
     level = "provisional, " * is_provisional(row) + view.level
     figure = f"{wording.metric_title(metric)} {value} ({level} interval {interval})"
-    return f"{start}. {figure}, against {others} in the others."
+    return f"{start}. {figure}, against {others} in the other segments."
 
 
 def _of_quality(view: View, rows: list[Row], balances: dict[str, Row]) -> Iterator[Evidence]:

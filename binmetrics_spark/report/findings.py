@@ -43,7 +43,7 @@ LEVELS: dict[Level, str] = {
     "alert": "Incident",
     "warning": "Warning",
     "spot": "Weak spot",
-    "segment": "Stands out",
+    "segment": "Weak segment",
     "fairness": "Fairness",
     "verdict": "Verdict",
     "weak": "Weak alert",
@@ -85,11 +85,6 @@ class Finding(NamedTuple):
         if self.incident:
             return self.text.partition(self.incident.lead)[0] + self.incident.lead
         return re.split(r"(?<=\)\.) (?=Of )", self.text)[0] if self.level == "verdict" else self.text
-
-    @property
-    def with_advice(self) -> str:
-        """Where there is no report to look at, only a warning's next step is of use."""
-        return f"{self.text} {self.advice}" if self.level == "warning" and self.advice else self.text
 
 
 def findings_of(view: View, job: str | None = None, alerts: Alerts | None = None) -> list[Finding]:
@@ -148,6 +143,16 @@ def shortlist(findings: list[Finding], most: int) -> tuple[list[Finding], list[F
     return first, rest
 
 
+def with_advice(findings: list[Finding]) -> Iterator[Finding]:
+    """For where there is no report to look at. Findings of a kind share a next step, which is said once."""
+    said = {""}
+    for finding in findings:
+        is_new = finding.needs_attention and finding.advice not in said
+        said.add(finding.advice)
+        text = f"{finding.text.removesuffix('.')}. {finding.advice}" if is_new else finding.text
+        yield finding._replace(text=text)
+
+
 def _checks(view: View) -> Iterator[Finding]:
     rows = view.rows("checks", [*Group._fields, "check", "metric", "passed", "message"])
     failed = [row for row in rows if not row["passed"]]
@@ -156,7 +161,9 @@ def _checks(view: View) -> Iterator[Finding]:
         failed, key=lambda row: (row["segment"] != ALL, order.get(row["model"], 0), row["message"])
     ):
         place = Place(row["model"], row["segment"], row["grain"], row["period"], row["metric"])
-        advice = "Find out in its charts when it fell short, or change the check if it asks too much."
+        advice = (
+            "Look at the report's charts for when it fell short, or change the check if it asks too much."
+        )
         subject = row["check"], place._replace(model="")
         yield Finding("failed", readable(row["message"], row["segment"]), (place,), advice, subject=subject)
     passed = {row["check"] for row in rows} - {row["check"] for row in failed}
@@ -183,7 +190,9 @@ def _standing_out(view: View) -> Iterator[Finding]:
         text, subject = evidence.sentence_of(view, each), (segment, each.fault)
         is_calibration = each.row["metric"] == evidence.CALIBRATION
         advice = (
-            "Recalibrate for these rows." if is_calibration else "Look for features that suit these rows."
+            "Recalibrate for these rows."
+            if is_calibration
+            else "These rows may only be harder. Look for features that suit them."
         )
         advice += " Run `diagnose` to see where the scores are wrong." * ("diagnose" not in view.runs)
         yield Finding("segment", text, (Place(model, segment),), advice, "segments", subject, model)
@@ -228,7 +237,9 @@ def _drift(view: View, alerts: Alerts) -> Iterator[Finding]:
         weak = [alert for alert in alerts.found if not alert.age]
         for alert in weak:
             text = readable(alert.message, alert.place.segment)
-            yield Finding("weak", f"{text}. That alone opens no incident.", (alert.place,))
+            yield Finding(
+                "weak", f"{text}. That is too weak to open an incident, so see if it lasts.", (alert.place,)
+            )
         latest = f"the latest period ({next(iter(alerts.searched.values()))[-1]})"
         if not alerts.is_any_tested:
             yield Finding(
@@ -256,7 +267,7 @@ def _not_tested(view: View, alerts: Alerts) -> str:
         where = f" in {some(map(wording.segment_title, segments), _MOST_NAMES)}" * (not is_total)
         why = f" ({Reason[reason.upper()].value.removeprefix('not tested: ')})" if reason else ""
         parts.append(some(map(signal_title, signals)) + whose + where + why)
-    parts += ["all that needs labels"] * (not plan.heads.has_labels)
+    parts += ["anything that needs labels"] * (not plan.heads.has_labels)
     parts += ["whether newer rows are late (set `expect_within`)"] * (not plan.settings.expect_within)
     return f" Not tested: {'; '.join(parts)}." if parts else ""
 
@@ -265,5 +276,5 @@ def _unlabelled_sentence(view: View, grain: str, periods: list[str]) -> str:
     unit = grain if grain in GRAINS else "period"
     last = f"{counted(len(periods), unit)} ({wording.span(periods)}) were"
     last = last if len(periods) > 1 else f"{unit} ({periods[0]}) was"
-    projected = " and a projection from the first labels" if view.settings.label_window else ""
-    return f"The last {last} not tested for lack of labels, except by signals that need none{projected}."
+    projected = ", and on the labels so far" if view.settings.label_window else ""
+    return f"The last {last} tested only on volume and scores{projected}, because labels are still arriving."

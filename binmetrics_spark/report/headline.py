@@ -167,7 +167,7 @@ def reading_notes(view: View) -> Iterator[str]:
     if settings.weight:
         yield f"Counts and rates are weighted by {settings.weight}."
     if settings.propensity:
-        yield f"In metrics of labels, an allowed row stands for 1 / {settings.propensity} rows."
+        yield f"In metrics that need labels, an allowed row stands for 1 / {settings.propensity} rows."
     if settings.negatives_kept < 1:
         yield f"Each logged negative stands for {wording.count(1 / settings.negatives_kept)}."
     if settings.negatives_kept_in_training < 1:

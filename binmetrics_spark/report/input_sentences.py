@@ -65,9 +65,12 @@ def _blocked(view: View, job: str) -> Iterator[str]:
     has_propensity = bool(view.settings_of(job).propensity)
     yield f"{percent(view.runs[job]['blocked_share'])} of the rows were blocked, and can get no label."
     if has_propensity:
-        yield "Rows that were let through by chance stand for them."
+        yield "The rows that were let through at random are weighted to stand in for them."
     else:
-        yield "So metrics of labels describe only the allowed rows."
+        yield (
+            "So metrics that need labels describe only the allowed rows. To cover all traffic, give "
+            "`propensity`."
+        )
     for model in view.models[:_MOST_MODELS] if job == "evaluate" else ():
         precision, recall = rows = [view.metric(model, name) or {} for name in ("precision", "recall")]
         if None in (precision.get("value_min"), recall.get("value_min")):

@@ -31,7 +31,7 @@ def doubts(view: View) -> Iterator[Doubt]:
     columns = {",".join(segment_values(row["segment"])) for row in lacking if row["model"] not in new_models}
     if added := [*sorted(new_models), *sorted(columns)]:
         yield Doubt(
-            f"The totals by {some(added)} leave out the days that had expired before they were added.",
+            f"The totals by {some(added)} leave out the days that had left the input before you added them.",
             "Compare them with other figures period by period.",
         )
     waiting = [row for row in view.totals("class_balance") if row["provisional"] and row["label_coverage"]]

@@ -1,7 +1,7 @@
 """A result in a notebook: a small fragment with no script, which takes on the notebook's colours."""
 
 from binmetrics_spark.report.caveats import independence
-from binmetrics_spark.report.findings import findings_of, shortlist
+from binmetrics_spark.report.findings import findings_of, shortlist, with_advice
 from binmetrics_spark.report.headline import key_table, scope
 from binmetrics_spark.report.heads import head_table
 from binmetrics_spark.report.templating import render
@@ -18,7 +18,7 @@ def render_summary(tables: Tables) -> str:
     return render(
         "notebook.html",
         scope=scope(view),
-        findings=findings,
+        findings=with_advice(findings),
         findings_left_out=len(rest),
         table=key_table(view, _MOST_CLASSES),
         classes=head_table(view, _MOST_CLASSES) if view.heads.classes else None,

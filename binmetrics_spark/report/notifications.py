@@ -118,7 +118,9 @@ def _incidents(view: View) -> dict[str, _Status]:
             news[incident.cause] = f"Incident {name} has the cause {incident.cause}"
         if incident.feature:
             news["feature"] = f"Incident {name} was traced to a feature"
-        advice = f"If this is as it should be, give `monitor` --accept {name}."
+        advice = incident.advice
+        if name not in advice:
+            advice += f" If this is as it should be, run `monitor` with --accept {name}."
         statuses[name] = _Status(True, f"Incident {name} opened", f"{text}\n{advice}", news)
     return statuses
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from binmetrics_spark.report import wording
 from binmetrics_spark.report.caveats import independence
-from binmetrics_spark.report.findings import findings_of, shortlist
+from binmetrics_spark.report.findings import findings_of, shortlist, with_advice
 from binmetrics_spark.report.headline import Figure, KeyTable, key_table, scope
 from binmetrics_spark.report.heads import head_table
 from binmetrics_spark.report.view import View
@@ -36,9 +36,9 @@ def print_summary(tables: Tables, job: str | None, console: Console, is_brief: b
         rest += [f for f in findings if not (f.needs_attention or f.level in ("verdict", "ok"))]
         findings = [finding._replace(text=finding.lead) for finding in findings if finding not in rest]
     lines = [*_figures(view, console)] if job in (None, "evaluate") and view.models else []
-    for finding in findings:
+    for finding in findings if is_brief else with_advice(findings):
         style = _STYLES.get(finding.level, "yellow" if finding.needs_attention else "bold")
-        lines.append(Text.assemble((f"{finding.level}:", style), " ", finding.with_advice))
+        lines.append(Text.assemble((f"{finding.level}:", style), " ", finding.text))
     if rest:
         lines.append(Text(f"and {len(rest):,} more, which the report and the result tables list"))
     if not is_brief and (assumed := independence(view, job)):

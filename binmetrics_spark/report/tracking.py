@@ -91,7 +91,12 @@ def _points(view: View) -> Iterator[Point]:
     for grain, periods in ({ALL: [ALL]} | view.periods("class_balance")).items():
         kept = periods[-max(MOST_STEPS // max(len(view.models), 1), 1) :]
         if len(kept) < len(periods):
-            warn("MLflow gets the latest %d of %d periods by %s", len(kept), len(periods), grain)
+            warn(
+                "MLflow gets only the latest %d of %d periods by %s. The result tables have them all",
+                len(kept),
+                len(periods),
+                grain,
+            )
         steps = {period: step for step, period in enumerate(periods)}
         of_grain = "" if grain == ALL else f"by_{grain}/"
         for row, name, value in _values(view, grain, kept):

@@ -45,7 +45,10 @@ def find(name: str, paths: Collection[Path], where: str) -> Path | None:
     found = [path for path in exact if len(path) == 1] or exact or similar
     if len(found) > 1:
         candidates = some(quoted(".".join(path)) for path in found)
-        raise InputError(f"column {quoted(name)} is ambiguous in {where}, which has {candidates}")
+        raise InputError(
+            f"column {quoted(name)} is ambiguous in {where}, which has {candidates}. Spell it exactly, or "
+            "rename one"
+        )
     return found[0] if found else None
 
 
@@ -60,7 +63,10 @@ def stored_path(column: TableColumn, schema: pa.Schema, where: str) -> Path | No
     if column.field_id is not None and (by_id := dict(_field_ids(schema))):
         return by_id.get(column.field_id)
     if column.stored_as is None:
-        raise InputError(f"{where} has no field ids, and its table no mapping of names")
+        raise InputError(
+            f"{where} has no field ids, and its table has no name mapping, so its columns cannot be told "
+            "apart. Use --reader spark"
+        )
     available = paths_of(schema)
     return next(filter(None, (find(".".join(path), available, where) for path in column.stored_as)), None)
 

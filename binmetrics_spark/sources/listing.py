@@ -105,12 +105,18 @@ class Listing:
         named = "not named like " + ("CSV or JSON Lines" if self.files[0].is_text else "Parquet")
         for files, what in ((self.not_data, named), (empty, "of zero bytes")):
             if files:
-                warn("skipped %s %s: %s", counted(len(files), "file"), what, some(sorted(files), 5))
+                warn(
+                    "skipped %s %s: %s. Any rows in them are not counted",
+                    counted(len(files), "file"),
+                    what,
+                    some(sorted(files), 5),
+                )
         columns = len({column.casefold() for column in self.folder_columns})
         outside = [str(file.location) for file in self.files if len(segment_values(file.partition)) < columns]
         if outside:
             warn(
-                "NULL partition values for %s outside the partition folders: %s",
+                "the partition columns are NULL for %s outside the partition folders: %s. Move them, or "
+                "delete them if they are copies",
                 counted(len(outside), "file"),
                 some(sorted(outside), 5),
             )

@@ -291,7 +291,12 @@ class FileSource(Source):
                 lacking[name].append(where)
         for name, locations in lacking.items():
             number = counted(len(locations), "file")
-            warn("column %s is NULL in %s without it, such as %s", quoted(name), number, locations[0])
+            warn(
+                "column %s is missing from %s, such as %s. It counts as NULL there",
+                quoted(name),
+                number,
+                locations[0],
+            )
 
     @contextmanager
     def reading(self) -> Iterator[None]:

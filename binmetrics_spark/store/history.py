@@ -115,7 +115,10 @@ def without_forgotten(entries: Sequence[Entry], patterns: Collection[str]) -> li
 
     kept = [entry.only(partial(is_kept, entry)) for entry in entries]
     if unused := [pattern for pattern in patterns if pattern not in used]:
-        warn("no stored partition or period matches --forget %s", some(map(quoted, unused)))
+        warn(
+            "no stored partition or period matches --forget %s, so it had no effect",
+            some(map(quoted, unused)),
+        )
     return [entry for entry, before in zip(kept, entries, strict=True) if entry.stats or not before.stats]
 
 
@@ -206,15 +209,15 @@ class _Night:
             doubtful |= holes
         if listed := sorted(doubtful, key=_order):
             warn(
-                "the input has %s. The results keep the stored counts, as they should if retention deleted "
-                "the others. If you removed them as a correction, give --forget %s once",
+                "the input now has only %s. The results still count the others, which is right if they "
+                "were deleted for their age. If you removed them as a correction, give --forget %s once",
                 some(map(self._share_left, listed), 3),
                 shlex.join(day.period for day in listed[:10]),
             )
         if oldest == self._oldest_first(self.present) and oldest and oldest[0] in self.lost:
             warn(
-                "the input has %s, and the results lose the others. History keeps only whole periods. "
-                "If retention deleted those rows, give a `period` that is shorter than retention",
+                "the input now has only %s, and the results lose the others, because only whole periods "
+                "are kept. If those rows were deleted for their age, give a column of days as `period`",
                 self._share_left(oldest[0]),
             )
 
@@ -319,12 +322,18 @@ def _of_other_settings(
     }
     if days - history:
         changed = conflicts[leaving[0].signature]
-        reason = f"{some(f'`{name}`' for name in changed)} changed. It is back when you undo that"
+        reason = f"{some(f'`{name}`' for name in changed)} changed. They come back if you undo that"
         if changed == ["input"] and tonight.signature.values["inputs"]:
             reason += ", or give --keep-expired once"
         elif changed == ["input"]:
-            reason = "a DataFrame may hold other data. To keep it, give keep_expired=True on every run"
-        warn("the history of %s is left out, because %s", _described([*map(Day, days - history)]), reason)
+            reason = (
+                "a DataFrame may hold other data each time. To keep them, give keep_expired=True on every run"
+            )
+        warn(
+            "the results leave out the stored counts of %s, because %s",
+            _described([*map(Day, days - history)]),
+            reason,
+        )
     needed = {
         *sorted({entry.set_aside for entry in kept})[-_SPARE_SETTINGS:],
         *(entry.set_aside for entry in only_copies),

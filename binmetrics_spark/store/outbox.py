@@ -56,7 +56,7 @@ class Outbox:
         try:
             stored = TypeAdapter(_Stored).validate_json(content)
         except ValueError:
-            warn("%s is damaged, so what is open is told again", location)
+            warn("%s is damaged, so open incidents and failed checks are sent again", location)
             return cls(location)
         return cls(location, stored.salt, stored.mailboxes)
 

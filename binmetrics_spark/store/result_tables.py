@@ -212,7 +212,7 @@ class FolderTables:
         folder, present = self.run.folder(name), self.run.names_in(name)
         expected = set(filter(is_own, present))
         if not expected:
-            raise OutputError(f"{folder} has been removed")
+            raise OutputError(f"{folder} has been removed. Restore it, or run the job again")
         if self.listed is not None:
             expected = {
                 file for table, _, file in (listed.partition("/") for listed in self.listed) if table == name
@@ -220,7 +220,11 @@ class FolderTables:
         if lost := sorted(expected - present):
             raise OutputError(f"{folder} lacks {some(lost, 3)}. Restore that, or run the job again")
         if extra := sorted(file for file in present - expected if file.endswith(".parquet")):
-            warn("%s has files of no run, which SQL readers would count: %s", folder, some(extra, 3))
+            warn(
+                "%s has files that no run wrote, which SQL readers would count: %s. Remove them",
+                folder,
+                some(extra, 3),
+            )
         return [folder / file for file in sorted(expected)]
 
 

@@ -17,7 +17,9 @@ from binmetrics_spark.metrics.scored_classes import MEANS
 from binmetrics_spark.tables.building import Keys, TablePart, texts
 from binmetrics_spark.tables.metric_rows import NO_LABELS, numbers_of, short_window_note
 
-_NOT_ALL_DAYS = "some classes lack the days that had already expired when the class or the segment was added"
+_NOT_ALL_DAYS = (
+    "some classes lack the days that had already left the input when the class or the segment was added"
+)
 _NUMBERS = ("value", "value_min", "value_max", "ci_lower", "ci_upper")
 
 

@@ -73,7 +73,7 @@ def test_the_figures_are_scikit_learns():
     refitted = LogisticRegression(C=1e9).fit(logits, y).predict_proba(logits)[:, 1]
     saved = len(y) * (sk.log_loss(y, score[PAIR]) - sk.log_loss(y, refitted))
     assert spot["excess_loss"] == pytest.approx(saved, rel=0.01)
-    assert f"they predict {score[PAIR].sum():,.0f} positives, and {y.sum():,} came." in spot["message"]
+    assert f"they predict {score[PAIR].sum():,.0f} positives, and there were {y.sum():,}." in spot["message"]
 
 
 def test_order_and_partitions_play_no_part(tmp_path):

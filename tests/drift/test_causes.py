@@ -32,7 +32,7 @@ def test_a_worked_example():
         "all": (pytest.approx(0.013), pytest.approx(0.015), None),
     }
     assert rows["all"]["message"] == (
-        "The positive rate was 4.6% on 2026-01-06 against the expected 1.8%. The difference comes both from "
+        "The positive rate was 4.6% on 2026-01-06 (usually 1.8%). The difference comes both from "
         "the mix of country and from the rates within its segments, led by country=B."
     )
 
@@ -60,7 +60,7 @@ def test_a_change_of_rate_with_the_model_intact():
     assert "mostly from a change of rate within country segments, led by country=BR" in message
     (incident,) = result.incidents
     assert (incident["segment"], incident["cause"]) == ("country=BR", "traffic")
-    assert "At threshold 0.5, this balance implies a precision of" in message
+    assert "At threshold 0.5, that alone would make precision" in message
 
 
 def test_an_even_change_is_not_blamed_on_the_largest_segment():

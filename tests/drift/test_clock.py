@@ -23,7 +23,8 @@ def test_a_period_is_late_once_its_time_has_passed(counts):
     assert failures(counts, as_of=day(40)) == []
     assert failures(counts, expect_within="6h", as_of=f"{day(31)}T05:59") == []
     late = [
-        f"all: no rows on {NEXT}, although `expect_within` has passed. Cause: data, because rows are missing"
+        f"all: no rows on {NEXT}, although `expect_within` has passed. "
+        "Rows are missing, so the fault is in the data"
     ]
     assert failures(counts, expect_within="6h", as_of=f"{day(31)}T06:00") == late
     assert monitor(counts, expect_within="6h", as_of=day(31)).failures == late
@@ -50,13 +51,13 @@ def test_accepting_an_outage_silences_it_and_leaves_the_baseline_alone():
     assert monitor(DAYS, after=result, as_of=day(34), **options).failures == []
     resumed = exactly(0, [5000] * 30 + [0] * 4 + [5000] * 3 + [1250])
     (failure,) = monitor(resumed, after=result, as_of=f"{day(38)}T08:00", **options).failures
-    assert "0.25x the expected 5,000" in failure
+    assert "0.25 times the usual 5,000" in failure
 
 
 def test_the_first_hours_of_a_day_open_no_incident():
     begun = exactly([100] * 29 + [90], [5000] * 29 + [500])
     assert failures(begun, as_of=f"{day(29)}T03:00") == []
-    assert "positive rate" in failures(begun, as_of=day(29), expect_within="6h")[0]
+    assert "were positive" in failures(begun, as_of=day(29), expect_within="6h")[0]
 
 
 def test_the_deadline_is_in_the_time_zone():

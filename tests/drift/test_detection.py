@@ -66,7 +66,9 @@ def test_an_alert_is_one_plain_sentence():
         exactly(positives, 200_000 - positives, segment="country=BR"),
         exactly([9000] * DAYS, 9_000_000, segment="country=US"),
     )
-    assert result.latest_alerts == ["country=BR: positive rate 0.21% on 2026-02-09, 2.1x the expected 0.10%"]
+    assert result.latest_alerts == [
+        "country=BR: 0.21% of the rows were positive on 2026-02-09, 2.1 times the usual 0.10%"
+    ]
 
 
 def test_a_class_that_vanishes_is_reported_as_down():
@@ -74,13 +76,13 @@ def test_a_class_that_vanishes_is_reported_as_down():
     row = monitor(exactly(positives, 1_000_000 - positives)).row("positive_rate", LAST)
     assert np.isfinite([row[name] for name in ("p_value", "psi", "chi_square", "expected_upper")]).all()
     assert (row["ratio"], row["alert"]) == (0, True)
-    assert row["message"] == "all: positive rate 0% on 2026-02-09, down from the expected 0.0010%"
+    assert row["message"] == "all: 0% of the rows were positive on 2026-02-09, down from the usual 0.0010%"
 
 
 def test_a_class_that_appears_is_reported_as_up():
     positives = np.where(IS_LAST, 30, 0)
     assert monitor(exactly(positives, 1_000_000 - positives)).latest_alerts == [
-        "all: positive rate 0.0030% on 2026-02-09, up from the expected 0%"
+        "all: 0.0030% of the rows were positive on 2026-02-09, up from the usual 0%"
     ]
 
 
@@ -119,7 +121,7 @@ def test_shifted_scores_are_found_without_labels_and_leave_no_echo(random):
 
 def test_a_worse_ranking_is_found(random):
     result = monitor(scored(random, 50_000, np.full(DAYS, 0.02), auc=np.where(IS_LAST, 0.75, 0.85)))
-    assert "down from the expected 0.8" in result.row("roc_auc", LAST)["message"]
+    assert "down from the usual 0.8" in result.row("roc_auc", LAST)["message"]
     assert [incident["cause"] for incident in result.incidents] == ["model"]
 
 
@@ -158,7 +160,7 @@ def test_segments_that_are_new_missing_or_thin():
     )
     assert sorted(result.latest_alerts) == [
         "country=BR: no rows on 2026-02-09, where 5,000 were expected",
-        "country=DE: 2,500 rows on 2026-02-09, 0.50x the expected 5,000",
+        "country=DE: 2,500 rows on 2026-02-09, 0.50 times the usual 5,000",
         "country=NZ: a new segment, with 700 rows on 2026-02-09",
     ]
     assert result.row("rows", LAST, segment="country=VA")["message"] == "a new segment"
@@ -222,7 +224,7 @@ def test_with_two_models_the_labels_alert_once_and_each_model_for_itself(random)
     assert [row["model"] for row in result.alerts(signal="positive_rate")] == ["old"]
     assert result.row("positive_rate", LAST, model="new")["ratio"] > 1.8
     (row,) = result.alerts(signal="roc_auc")
-    assert row["message"].startswith("all, model new: ROC AUC 0.")
+    assert row["message"].startswith("all, model new: ROC AUC was 0.")
 
 
 def test_frequency_weights_equal_repeated_rows(random):

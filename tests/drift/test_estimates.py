@@ -93,7 +93,7 @@ def test_broken_scores_get_no_estimate(fault):
     result = two_days((labels[0], scores[0]), (labels[1], broken[fault]))
     rows = [row for row in result.drift.to_pylist() if row["estimated"]]
     assert len(rows) == 4
-    assert all(row["value"] is None and "fit neither" in row["message"] for row in rows)
+    assert all(row["value"] is None and "unlike any in the baseline" in row["message"] for row in rows)
 
 
 @pytest.mark.simulation

@@ -54,15 +54,17 @@ def test_the_cause_goes_by_the_segment_and_follows_what_and_where(random, missed
     result = monitor(*wave(random, START + 5, missed))
     assert told(result) == [(BR, cause)]
     what, why, *_ = result.failures[0].split(". ")
-    assert what.startswith("country=BR: positive rate")
-    assert why.startswith(f"Cause: {cause}, because the model ranks {how} before (ROC AUC 0.")
+    assert what.startswith("country=BR: ")
+    assert "of the rows have been positive" in what
+    assert why.startswith(f"The model ranks {how} before (ROC AUC 0.")
+    assert {"traffic": "), so the traffic changed", "model": "), so the fault is in the model"}[cause] in why
     assert not any("as well as" in (text or "") for text in result.causes["message"].to_pylist())
 
 
 def test_the_cause_is_unknown_and_says_what_it_waits_for(random):
     is_new = np.arange(45) >= 40
     shifted = monitor(scored(random, 50_000, np.full(45, 0.02), shift=1.0 * is_new, coverage=1.0 * ~is_new))
-    assert "Cause: unknown, because it takes more labels to tell whether" in shifted.failures[0]
+    assert "The cause is unknown, because there are not enough labels to tell whether" in shifted.failures[0]
     few = monitor(scored(random, 1000, np.where(np.arange(41) >= 40, 0.06, 0.01)))
     assert told(few) == [("all", "unknown")]
 

@@ -162,7 +162,7 @@ def test_an_incident_outlasts_its_baseline_and_closes_when_the_rate_returns(rand
         result = night(segments, last, first=last - 44, after=result)
         states.append(told(result, "incident_id", "segment", "first_period", "open"))
         if last == 129:
-            assert "The periods before it have left the evaluation" in result.failures[0]
+            assert "The periods before it are no longer in the results" in result.failures[0]
     name = states[0][0][0]
     assert states[:8] == [[(name, "country=BR", day(START), True)]] * 8
     assert states[8:] == [[(name, "country=BR", day(START), False)]] * 3
@@ -183,7 +183,7 @@ def test_a_further_rise_makes_an_open_incident_worse(random):
     for last in (60, 69):
         result = night(segments, last, after=before)
         assert told(result, "incident_id", "worse_since") == [(before.incidents[0]["incident_id"], day(60))]
-        assert "It has got worse in country=BR: positive rate 0." in result.failures[0]
+        assert "It got worse in country=BR: 0." in result.failures[0]
 
 
 @pytest.mark.parametrize("remembers", [False, True])
@@ -204,7 +204,7 @@ def test_a_segment_that_vanishes_stays_open_until_accepted():
     result = monitor(*segments)
     assert result.failures == [
         f"country=NZ: no rows since {day(START)}, where 700 a period were expected. "
-        "Cause: data, because rows are missing"
+        "Rows are missing, so the fault is in the data"
     ]
     result = monitor(*segments, after=result, accept=(result.incidents[0]["incident_id"],))
     assert (result.failures, result.alerts()) == ([], [])

@@ -49,7 +49,7 @@ def test_a_version_that_ranks_worse_is_held_to_the_one_before(new_share, options
     rows = log(LAUNCH + 12, auc=0.81, new_share=new_share)
     result = monitor_rows(rows, **VERSIONS | options)
     assert told(result) == [("v2", "all", day(LAUNCH), "model", True)]
-    assert " of model v1. Cause: model, because the model ranks worse" in result.failures[0]
+    assert " of model v1. The model ranks worse" in result.failures[0]
     assert not any("as well as" in (text or "") for text in result.causes["message"].to_pylist())
     (incident,), is_old = result.incidents, (rows["model"] == "v1") & (rows["day"] < day(LAUNCH))
     assert (incident["value"], incident["expected"]) == pytest.approx(

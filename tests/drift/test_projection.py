@@ -70,7 +70,7 @@ def test_a_projection_is_the_chain_ladder_on_the_closed_days_of_its_weekday(paym
         assert projected.value[day(index)] == pytest.approx(so_far / 4000 / (closed.age <= 44 - index).mean())
         assert projected.expected[day(index)] == pytest.approx(len(closed) / 16_000)
     assert projected.alert[day(40) : day(43)].all()
-    assert "Labels that merely come sooner than usual look the same" in projected.message[day(40)]
+    assert "Labels that come sooner than usual would look the same" in projected.message[day(40)]
     assert (projected.provisional & projected.estimated).all()
     assert incidents[["signal", "first_period", "open"]].values.tolist() == [[SIGNAL, day(40), True]]
 
@@ -155,7 +155,7 @@ def test_without_the_grain_of_the_window_there_is_a_warning(payments):
     evaluation = bm.evaluate(
         payments[["id", "day"]], labels=labels, positives_only=True, grain="week", **JOIN
     )
-    assert "not projected" in bm.monitor(evaluation).to_pandas("runs").warnings.iloc[-1][0]
+    assert "no early warning" in bm.monitor(evaluation).to_pandas("runs").warnings.iloc[-1][0]
 
 
 @pytest.mark.parametrize("is_clock_given", [True, False])
@@ -191,7 +191,7 @@ def test_a_real_fall_is_no_stall(random):
     (incident,) = monitor_night([chargebacks(random, from_day(NIGHT - 20, 0.3))], NIGHT).incidents
     assert (incident["signal"], incident["ratio"]) == (SIGNAL, pytest.approx(0.3, rel=0.2))
     (older,) = monitor_night([chargebacks(random, from_day(NIGHT - 50, 0.5))], NIGHT).failures
-    assert older.endswith("are projected, and labels that merely come later than usual look the same")
+    assert older.endswith("first labels, and labels that come later than usual would look the same")
 
 
 def test_a_wave_keeps_its_id_as_its_days_close_and_does_not_open_again(random):
@@ -219,7 +219,7 @@ def test_accepting_a_shift_of_the_scores_does_not_accept_the_ranking_that_its_la
     accepted = monitor_night(days, 90, after=before, accept=(before.incidents[0]["incident_id"],))
     assert accepted.failures == []
     (failure,) = monitor_night(days, 134, after=accepted).failures
-    assert failure.startswith("all: ROC AUC 0.6")
+    assert failure.startswith("all: ROC AUC has been 0.6")
 
 
 def test_the_early_warning_goes_on_after_a_level_is_accepted(random):

@@ -27,7 +27,7 @@ def test_a_loss_of_rows_is_found_as_if_they_were_not_there(strays, grain):
     assert monitor(with_strays(rows[:-1], strays), **options).incidents == []
     result, clean = (monitor(with_strays(rows, its), **options) for its in (strays, []))
     assert result.failures[0].startswith("all: ")
-    assert f"rows on {day(60)}, 0.20x the expected" in result.failures[0]
+    assert f"rows on {day(60)}, 0.20 times the usual" in result.failures[0]
     assert (result.drift, result.failures) == (clean.drift, clean.failures)
     (warning,) = run_of(result.result, "monitor")["warnings"]
     assert all(period in warning for period in strays)

@@ -74,8 +74,8 @@ def test_the_last_complete_week_is_the_latest():
     result = monitor(exactly(positives, 200_000 - positives), grain=("week", "7d"))
     latest = [*result.alerts(grain="week"), *result.alerts(period=day(71))]
     assert [row["message"].split(",")[0] for row in latest] == [
-        "all: positive rate 0.20% in 2026-W11",
-        "all: positive rate 0.20% in the 7 days to 2026-03-17",
+        "all: 0.20% of the rows were positive in 2026-W11",
+        "all: 0.20% of the rows were positive in the 7 days to 2026-03-17",
     ]
 
 
@@ -88,7 +88,7 @@ def test_overlapping_windows_are_not_taken_for_independent_ones():
 def test_numbered_periods_go_in_numeric_order():
     names = [str(number) for number in range(1, 13)]
     result = monitor(exactly([200] * 11 + [600], 200_000, periods=names))
-    assert result.latest_alerts == ["all: positive rate 0.30% in 12, 3.0x the expected 0.10%"]
+    assert result.latest_alerts == ["all: 0.30% of the rows were positive in 12, 3.0 times the usual 0.10%"]
 
 
 def test_the_reference_is_not_tested_and_a_segment_outside_it_says_so():

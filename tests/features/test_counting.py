@@ -137,7 +137,7 @@ def test_a_column_may_be_missing_or_change_its_type(tmp_path):
     result = bm.evaluate(tmp_path, label="", period="day", feature="x", engine="local")
     rows = bm.monitor(result, reference_until="1").to_pandas("feature_drift")[1:]
     assert rows.psi.tolist()[:2] == pytest.approx([0, 0])
-    assert rows.message.tolist()[-1] == "x is NULL in 100% of these rows, against 0%"
+    assert rows.message.tolist()[-1] == "x is NULL in 100% of these rows (usually 0%)"
 
 
 @pytest.mark.parametrize(

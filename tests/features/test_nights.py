@@ -91,7 +91,7 @@ def test_a_feature_that_turns_into_an_id_is_reported_and_stops_no_night(tmp_path
     )
     write(tmp_path / "in" / f"day={day(10)}" / "f.parquet", rows)
     alerts = night(tmp_path).to_pandas("feature_drift").query("alert and segment == 'all'")
-    assert alerts.message.tolist() == ["x15 is a rare value in 100% of these rows, against 0%"]
+    assert alerts.message.tolist() == ["x15 is a rare value in 100% of these rows (usually 0%)"]
 
 
 def test_evaluate_loads_no_features_and_still_repairs_them(tmp_path, monkeypatch):

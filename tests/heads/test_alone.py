@@ -187,4 +187,7 @@ def test_one_conversion_without_a_click_is_explained():
 
 def test_a_label_without_any_row_gets_a_warning():
     result = local(ads(100).filter(~pc.field("click")), **ADS)
-    assert 'the label "conversion" exists for no row, and so has no figures' in run_of(result)["warnings"]
+    assert (
+        'no row has a value for the label "conversion", so it has no figures. Check the column'
+        in run_of(result)["warnings"]
+    )

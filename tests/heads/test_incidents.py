@@ -1,5 +1,7 @@
 """The monitor, for several heads."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -28,7 +30,7 @@ def test_one_class_that_grows_is_one_incident(kind):
     result = monitored(days_of_posts(0, 4), **KINDS[kind], feature="weight")
     (incident,) = result.to_pandas("incidents").itertuples()
     assert (incident.head, incident.signal, incident.cause) == ("scam", "positive_rate", "traffic")
-    assert incident.message.startswith("all, class scam: positive rate ")
+    assert re.match(r"all, class scam: [\d.]+% of the rows have been positive", incident.message)
     assert "the classes safe, " in incident.message
     rates = result.to_pandas("drift").query("signal == 'positive_rate' and period == '2026-01-30'")
     assert dict(zip(rates["head"], rates.value, strict=True)) == pytest.approx(

@@ -65,7 +65,7 @@ def test_each_label_must_be_binary():
 @pytest.mark.parametrize(
     ("job", "settings", "message"),
     [
-        (bm.evaluate, ADS | {"score": "p_click"}, r"2 labels \(click, conversion\) meet 1 score"),
+        (bm.evaluate, ADS | {"score": "p_click"}, r"2 labels \(click, conversion\) and 1 score"),
         (bm.evaluate, ADS | {"negatives_kept": 0.1}, "`negatives_kept` does not work with several labels"),
         (bm.evaluate, ADS | {"labels": ads(5), "id": "user"}, "`labels` does not work with several labels"),
         (bm.evaluate, ADS | {"threshold": "conversoin=0.1"}, 'Did you mean "conversion"'),
@@ -80,14 +80,14 @@ def test_each_label_must_be_binary():
             MODERATION | {"classes": ["a", "b"], "score": {"p_a", "p_b"}},
             "`score` goes by position",
         ),
-        (bm.evaluate, MODERATION | {"classes": ["a", "all"]}, 'no head can be called "all"'),
+        (bm.evaluate, MODERATION | {"classes": ["a", "all"]}, 'no label or class can be called "all"'),
         (bm.evaluate, MODERATION | {"classes": range(1001)}, "raise `max_classes`"),
         (bm.evaluate, {"check": "macro_roc_auc > 0.5"}, "needs the setting `classes`"),
-        (bm.compare, ADS, "`compare` takes one head at a time, and not several labels"),
+        (bm.compare, ADS, "`compare` takes one label or class at a time, and not several labels"),
         (
             bm.diagnose,
             MODERATION | {"feature": "country"},
-            "`diagnose` takes one head at a time, and not `classes`",
+            "`diagnose` takes one label or class at a time, and not `classes`",
         ),
     ],
 )

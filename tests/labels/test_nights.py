@@ -213,7 +213,7 @@ def test_a_day_that_expires_while_open_stays_provisional(warehouse, week):
         shutil.rmtree(warehouse.folder / f"in/day={day(index)}")
     warehouse.report(one_more(labels, paid, 7, 9), "new")
     result = warehouse.night(keep_expired=True)
-    assert warnings(result).startswith("1 period expired while still open (2026-01-05)")
+    assert warnings(result).startswith("1 period left the input while still waiting for labels (2026-01-05)")
     provisional = [row_of(result, "class_balance", period=day(index))["provisional"] for index in range(8)]
     assert provisional == [False] * 4 + [True, False, True, True]
     after = result.to_pandas("label_arrivals").query("period <= @day(4)")
@@ -224,7 +224,7 @@ def test_labels_that_expire_before_their_predictions_do_not_silently_turn_negati
     _, labels = week
     recall = warehouse.night(keep_expired=True).value("recall", period=day(3))
     warehouse.report(labels[labels.reported >= day(2)])
-    with pytest.raises(bm.OutputError, match="had a label that has left `labels`") as refusal:
+    with pytest.raises(bm.OutputError, match="had a label that is no longer in `labels`") as refusal:
         warehouse.night(keep_expired=True)
     named = ast.literal_eval(str(refusal.value).partition("forget=")[2])
     assert named == [f"day={day(0)}", f"day={day(1)}"]
@@ -247,7 +247,7 @@ def test_history_hides_neither_a_broken_id_nor_a_later_clock(warehouse, week):
     warehouse.night(keep_expired=True)
     shutil.rmtree(warehouse.folder / f"in/day={day(3)}")
     found = warnings(warehouse.night(keep_expired=True, as_of=day(5)))
-    assert found.startswith(f"the history of 1 period ({day(3)}) was counted with a later clock")
+    assert found.startswith(f"the stored counts of 1 period ({day(3)}) may include labels from after")
     warehouse.report(labels.assign(id="pay_" + labels.id.astype(str)))
     with pytest.raises(bm.InputError, match="no label matches a prediction"):
         warehouse.night(keep_expired=True)

@@ -61,7 +61,7 @@ def run(tmp_path, labels, flags, job="evaluate"):
         ({"id": pa.array([], pa.int64())}, "--positives-only", "in `labels`, the table has no rows"),
         ({"id": [1]}, f"{DATED} --label-window 45d", "`label_window` needs `period`"),
         ({"id": [1]}, f"{DATED} --period day --label-window 45", "Give days or hours: 45d, 6h"),
-        ({"id": [1]}, "--period day --label-window 45d", "needs a clock"),
+        ({"id": [1]}, "--period day --label-window 45d", "needs `label_time` or `as_of`"),
         ({"id": [1]}, f"{DATED} --as-of 1/2/2026", '`as_of` cannot be "1/2/2026"'),
         ({"id": [1]}, "--label-id a,b", "the same number of each"),
         ({"id": [1]}, "--labels-table t", "give `labels` or `labels_table`, not both"),
@@ -87,7 +87,7 @@ def test_a_range_of_open_days_may_have_no_match_yet(tmp_path, capsys):
 def test_a_comparison_needs_a_closed_day(tmp_path, capsys):
     flags = f"{DATED} --period day --label-window 9d --score score other"
     assert run(tmp_path, {"id": [1], "at": ["2026-01-02"]}, flags, "compare") == 2
-    assert "no period has closed yet" in capsys.readouterr().err
+    assert "every period is still waiting for labels" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

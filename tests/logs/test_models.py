@@ -34,7 +34,10 @@ def test_the_long_form_is_compared_like_the_wide_form(tmp_path, settings):
     with in_tasks(3):
         found = bm.compare(write_log(tmp_path, ROWS, ["version", "day"]), **PAIRED | settings)
     assert_same_tables(found, bm.compare(WIDE, score=["v2", "v1"], baseline="v1", **settings), ["comparison"])
-    halved = ["The comparison is provisional, because only 50.0% of the rows have a label"]
+    halved = [
+        "The comparison is provisional, because only 50.0% of the rows have a label. "
+        "Wait for more before you decide"
+    ]
     assert run_of(found, "compare")["warnings"] == halved * ("since" in settings)
     assert run_of(found, "compare")["rows_filtered"] == (
         len(ROWS) - (ROWS.age > 20).sum() if "where" in settings else None

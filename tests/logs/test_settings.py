@@ -175,13 +175,19 @@ def test_history_allows_each_models_new_threshold_and_an_amount(first_night, tmp
     shutil.rmtree(tmp_path / "in/day=2026-01-01")
     result = bm.evaluate(tmp_path / "in", **settings | {"threshold": {"v2": 0.3}, "amount": "weight"})
     assert rows_by(result, "period").keys() == days.keys()
-    assert "predate" in row_of(result, "metrics", metric="amount_recall", model="v1")["note"]
+    assert (
+        "before this metric was added"
+        in row_of(result, "metrics", metric="amount_recall", model="v1")["note"]
+    )
     result = bm.evaluate(tmp_path / "in", **settings | {"threshold": {"v1": 0.3}})
     whole = bm.evaluate(
         first_night[0] / "in", **settings | {"threshold": {"v1": 0.3}, "output": None, "keep_expired": None}
     )
     assert_same_tables(result, whole, ["confusion", "class_balance"])
-    assert "predate" in row_of(result, "metrics", metric="amount_recall", model="v1")["note"]
+    assert (
+        "before this metric was added"
+        in row_of(result, "metrics", metric="amount_recall", model="v1")["note"]
+    )
 
 
 @pytest.mark.parametrize("mode", [{}, {"bins": 8, "exact": True}])

@@ -77,14 +77,15 @@ def test_an_open_incident_fails_the_run_whatever_the_labels_delay_until_it_is_ac
     output, tmp_path, capsys
 ):
     arguments = ["monitor", "--output", str(shutil.copytree(output, tmp_path / "out")), "--fail-on-alert"]
-    assert main(arguments) == 3
+    # Twice, because a first run adds up the scores in another order than those that reuse its sums.
+    assert [main(arguments), main(arguments)] == [3, 3]
     (incident,) = bm.load(tmp_path / "out").to_arrow("incidents").to_pylist()
     assert (incident["segment"], incident["first_period"]) == ("country=BR", INCIDENT)
     assert bm.load(tmp_path / "out").failures == [incident["message"]]
     assert f"alert: {incident['message']} ({incident['incident_id']})" in capsys.readouterr().out
 
     assert main([*arguments, "--accept", "inc-0"]) == 2
-    assert f"no such incident. Open are: {incident['incident_id']}" in capsys.readouterr().err
+    assert f"no such incident. The open ones are: {incident['incident_id']}" in capsys.readouterr().err
     assert main([*arguments, "--accept", incident["incident_id"].upper()]) == 0
     assert main(arguments) == 0
 

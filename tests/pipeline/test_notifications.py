@@ -159,7 +159,8 @@ def test_an_open_incident_that_gets_worse_is_told_again_once(tmp_path, hooks):
         (name,) = nights.run(factor, hook.url).to_pandas("incidents").incident_id
     assert hook.titles == [f"Incident {name} opened", f"Incident {name} got worse"]
     assert re.search(
-        rf"worse in country=BR: positive rate (2[7-9]|3[0-2])\.\d% on {day(18)}", hook.messages[1]["message"]
+        rf"worse in country=BR: (2[7-9]|3[0-2])\.\d% of the rows were positive on {day(18)}",
+        hook.messages[1]["message"],
     )
 
 

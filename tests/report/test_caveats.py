@@ -36,7 +36,7 @@ def test_older_runs_say_which_data_they_are_about(open_report):
     assert re.match(prefix + "Paired tests", page.inner_text(".challenger p"))
     assert "Run compare again" in page.inner_text("#summary")
 
-    assert re.match(prefix + "country=DE: positive rate", page.inner_text(".incident p"))
+    assert re.match(prefix + r"country=DE: \S+ of the rows", page.inner_text(".incident p"))
     assert page.inner_text(".segment-table:visible tr:has-text('=DE') .badge") == "Incident, older"
     sizes = dict(zip(*np.unique(days.astype(str), return_counts=True), strict=True))
     assert drawn(page, "rows") == sizes
@@ -188,7 +188,7 @@ def test_a_null_segment_has_one_spelling(open_report):
     columns["device"] = pa.array([None, "web"] * 15_000)
     options = {"segment": ("country", "country,device"), "check": ("roc_auc > 1 per country",)}
     page = open_report(monitored(columns, period="day", **options))
-    assert page.inner_text(".incident strong").startswith("country=(missing): positive rate")
+    assert re.match(r"country=\(missing\): \S+ of the rows", page.inner_text(".incident strong"))
     assert "country=(missing)/device=(missing)" in page.text_content(".incident")
     assert not re.search("NULL|HIVE", page.text_content("main") + str(chart_data_of(page.content())))
 

@@ -68,7 +68,9 @@ def test_presets_models_and_the_log_axis(page, rows_of):
 
 
 def test_the_incident_is_at_the_top_and_on_its_chart(page, rows_of):
-    page.locator("#summary > :first-child", has_text="country=BR: positive rate").locator("button").click()
+    page.locator("#summary > :first-child", has_text="country=BR: 2.36% of the rows").locator(
+        "button"
+    ).click()
     drift = rows_of("drift", segment="country=BR", period=None, signal="positive_rate")
     alerts = sorted(row["period"] for row in drift if row["alert"])
     assert alerts
@@ -110,12 +112,13 @@ def test_the_summary_leads_with_the_incident_and_says_what_was_not_tested(page, 
     (incident,) = rows_of("incidents", segment="country=BR", period=None)
     card = page.locator("#conclusion li").first
     assert card.locator("strong").inner_text() == (
-        f"country=BR: positive rate {incident['value']:.2%} since {incident['first_period']}, "
-        f"{incident['ratio']:.1f}x the expected {incident['expected']:.2%}."
+        f"country=BR: {incident['value']:.2%} of the rows have been positive "
+        f"since {incident['first_period']}, "
+        f"{incident['ratio']:.1f} times the usual {incident['expected']:.2%}."
     )
     assert re.search(r"country=BR moved the overall .* mostly through its own rate", card.text_content())
-    assert "Cause: traffic, because the model ranks as well as before" in card.text_content()
-    untested = "The last 2 days (2026-03-07 to 2026-03-08) were not tested for lack of labels"
+    assert "The model ranks as well as before" in card.text_content()
+    untested = "The last 2 days (2026-03-07 to 2026-03-08) were tested only on volume and scores"
     assert untested in page.inner_text("#summary")
 
 

@@ -35,7 +35,7 @@ def null_rates(result, feature):
 def test_the_page_ranks_them_and_draws_those_that_are_opened(result, open_report):
     page, rows = open_report(result._tables), ranked(result)
     page.click("text=Its features")
-    assert page.inner_text(":focus").startswith("country=BR: the scores shifted")
+    assert page.inner_text(":focus").startswith("country=BR: the distribution of the scores")
     assert page.locator(".feature b:visible").all_inner_texts() == [f"1. {MARKUP}"]
     page.click("#features summary")
     assert page.locator(".feature b:visible").all_inner_texts() == [f"1. {MARKUP}", "2. x19", "3. x0"]

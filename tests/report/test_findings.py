@@ -104,7 +104,9 @@ def test_the_comparisons_verdict(scores, verdict, segments):
 def test_an_incident_is_told_once_with_its_start_and_its_id():
     tables = monitored(predictions(30_000, 15, incident=(13, 14)), score=("score", "old"), **BY_DAY)
     (incident,) = sentences(tables, "alert")
-    assert re.fullmatch(r"country=DE: positive rate .* since 2026-01-14, .* \(inc-\w{8}\)", incident)
+    assert re.fullmatch(
+        r"country=DE: .* of the rows have been positive since 2026-01-14, .* \(inc-\w{8}\)", incident
+    )
     *in_text, page = everywhere(tables, "monitor")
     assert all(incident in text for text in in_text)
     assert [page.count(sentence) for sentence in incident.split(". ", 1)] == [1, 1]
@@ -113,8 +115,8 @@ def test_an_incident_is_told_once_with_its_start_and_its_id():
 
 def test_a_past_incident_is_not_a_current_alert():
     tables = monitored(predictions(36_000, 18, incident=(12,), late_days=1), **BY_DAY)
-    assert not any("positive rate" in text for text in sentences(tables, "alert"))
-    assert any("country=DE: positive rate" in text for text in sentences(tables, "earlier"))
+    assert not any(" positive " in text for text in sentences(tables, "alert"))
+    assert any(re.match("country=DE: .* were positive", text) for text in sentences(tables, "earlier"))
 
 
 def test_no_alert_is_not_good_news_where_nothing_was_tested():

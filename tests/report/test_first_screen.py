@@ -40,7 +40,11 @@ def test_the_conclusion_the_actions_the_figures_and_the_curves_fit_on_one_screen
     assert demo.inner_text("#conclusion h2") == "Action needed: 1 incident is open."
     items = demo.locator("#conclusion li")
     assert items.count() == items.get_by_text("Show", exact=True).count() == 3
-    steps = ("Next: The model works as before", "Leave those periods out", "Next: Check the features")
+    steps = (
+        "Next: Find out what changed in the traffic",
+        "Leave those periods out",
+        "Next: Check the features",
+    )
     assert all(step in text for step, text in zip(steps, items.all_inner_texts(), strict=True))
     assert demo.locator("#overview .trend").count() == 12
     assert demo.locator("#overview .plot .trace").count() == 6
@@ -93,7 +97,7 @@ def test_what_models_share_is_said_once_and_passed_checks_are_named(demo):
 
 def test_an_incident_has_one_set_of_figures(demo):
     assert re.findall(r"[\d.]+%", demo.text_content(".incident.open")) == ["2.36%", "0.86%"]
-    assert "differs from an incident's figures" in demo.inner_text("#causes figcaption")
+    assert "differ from an incident's" in demo.inner_text("#causes figcaption")
 
 
 def test_rare_positives_lead_with_precision_and_recall(demo):
@@ -153,7 +157,7 @@ def test_a_segment_is_held_against_the_others_without_itself(open_report):
     score = np.where(is_worse, rows["old"], rows["score"])
     page = open_report(evaluated(rows | {"score": score}, segment="country"))
     others = roc_auc_score(label[~is_worse], score[~is_worse])
-    assert f"against {others:.3f} in the others" in page.inner_text("li:has-text('is ranked worse')")
+    assert f"against {others:.3f} in the other segments" in page.inner_text("li:has-text('is ranked worse')")
 
 
 def test_a_loss_has_its_unit_and_weighted_counts_are_not_called_exact(demo_output, open_report):

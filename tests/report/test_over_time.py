@@ -1,5 +1,6 @@
 """The charts over time in a browser: gaps, the way from an alert to its period, and late labels."""
 
+import re
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -85,11 +86,11 @@ def test_show_on_an_auc_alert_explains_its_own_period(open_report):
     page.locator(".incident", has_text="All rows: ROC AUC").locator("button").click()
     assert page.inner_text(":focus b") == "ROC AUC"
     auc = roc_auc_score(*(np.asarray(rows[name])[day_numbers(rows) == 39] for name in ("label", "score")))
-    assert f"ROC AUC {auc:.3f} on 2026-02-09" in page.inner_text("#roc_auc-alerts")
+    assert f"ROC AUC was {auc:.3f} on 2026-02-09" in page.inner_text("#roc_auc-alerts")
     assert "on 2026-02-09" in page.inner_text("#causes-message")
-    assert "Cause: model, because the model ranks worse" in page.text_content(".incident.open")
+    assert "The model ranks worse" in page.text_content(".incident.open")
 
-    assert "country=DE: positive rate" in pdf_text(page.pdf(page_ranges="1-2"))
+    assert re.search(r"country=DE: \S+ of the rows", pdf_text(page.pdf(page_ranges="1-2")))
     page.click(".incident:has-text('Past incident') button")
     assert chosen(page, "segment", "period") == ["country=DE", "2026-01-14"]
     assert "country=DE moved the overall positive rate" in page.inner_text("#causes-message")
@@ -134,8 +135,8 @@ def test_a_slow_change_is_not_explained_by_an_ordinary_day():
     label = np.arange(45_000) % 1000 < np.where(day >= 35, 128, 100)
     columns = {"label": label, "day": np.datetime64("2026-01-01") + day}
     text = text_of(render_report(monitored(columns, score=(), period="day")))
-    assert "Incident All rows: positive rate 12.8% since" in text
-    assert "Cause: unknown, because it takes scores" in text
+    assert "Incident All rows: 12.8% of the rows have been positive since" in text
+    assert "The cause is unknown, because it takes scores" in text
     assert "moved the overall" not in text
 
 

@@ -175,7 +175,7 @@ def test_the_templates_load_from_a_zip(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.startswith(("job.zip", str(tmp_path)))
-    assert "What was read" in output
+    assert "Input and settings" in output
 
 
 def test_each_model_has_its_own_sentence_on_the_cause():

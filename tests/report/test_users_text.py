@@ -51,7 +51,7 @@ def test_in_the_notebook(tables):
 
 def test_in_the_page_and_its_charts(tables, open_report):
     page = open_report(tables)
-    assert f"country={SHOWN}: positive rate" in page.text_content(".incident strong")
+    assert f"country={SHOWN}: 68.6% of the rows" in page.text_content(".incident strong")
     assert f"{SHOWN}, AUC" in page.text_content("#overview figure:last-child .legend")
     assert f"led by country={SHOWN}." in page.text_content("#causes-message")
 

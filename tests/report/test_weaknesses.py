@@ -72,7 +72,7 @@ def test_the_summaries_tell_of_spots_and_gaps(tables):
     assert "Too little data for some rate: LI." in text
     assert "\x1b" not in text
     assert all(
-        title in text_of(render_summary(tables)) for title in ("Weak spot:", "Fairness:", "Stands out:")
+        title in text_of(render_summary(tables)) for title in ("Weak spot:", "Fairness:", "Weak segment:")
     )
 
 

@@ -56,6 +56,16 @@ def test_ambiguous_dates_are_refused_where_their_order_matters(evaluate, folder)
         evaluate(period="at", grain="week")
 
 
+@pytest.mark.parametrize(
+    "time",
+    ["1/2/2026 10:00", "01.02.2026, 10:00:05", "1/2/26 9:00 PM", "2026-01-31 9:00", "2026-02-30T09:00"],
+)
+def test_times_whose_day_is_unknown_do_not_each_become_a_period(evaluate, folder, time):
+    write(folder / "f.parquet", at=[time], **ROW)
+    with pytest.raises(bm.InputError, match=f"{time}.* its day is unknown"):
+        evaluate(period="at")
+
+
 def test_numeric_periods_sort_as_numbers(evaluate, folder):
     for week in (9, 10, 100):
         write(folder / f"week={week}" / "f.parquet", **ROW)

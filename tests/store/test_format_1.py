@@ -105,7 +105,7 @@ def test_counts_that_lack_a_sum_are_recounted_or_give_null(tmp_path, monkeypatch
     for each in (result, bm.evaluate("in", **settings | {"output": "copy"})):
         total = row_of(each, "metrics", metric="absolute_error", model="score")
         assert total["value"] == (None if has_expired else pytest.approx(expected[1]))
-        assert ("predate this metric" in (total["note"] or "")) == has_expired
+        assert ("before this metric was added" in (total["note"] or "")) == has_expired
         assert each.value("log_loss") > 0
 
 

@@ -107,7 +107,7 @@ def test_the_days_that_leave_a_frame_are_set_aside_until_they_are_asked_for(tmp_
     assert warnings(run(0)) == warnings(run(0)) == ""
     for first in (1, 2):
         assert_holds(result := run(first), ROWS[ROWS.day >= day(first)])
-        assert f"({day(first - 1)}) is left out, because a DataFrame may hold other data" in warnings(result)
+        assert f"({day(first - 1)}), because a DataFrame may hold other data" in warnings(result)
     assert_holds(run(3, keep_expired=True), ROWS)
 
 
@@ -115,7 +115,7 @@ def test_a_day_in_the_middle_is_kept_with_a_warning(log):
     log.delete(f"day == '{day(2)}'")
     for _ in range(2):
         assert_holds(result := log.run(), ROWS)
-        assert f"the input has 0 of the 100 rows of {day(2)}" in warnings(result)
+        assert f"the input now has only 0 of the 100 rows of {day(2)}" in warnings(result)
     assert_holds(log.run(forget=advice(result)), log.read())
     assert_holds(result := log.run(), log.read())
     assert warnings(result) == ""
@@ -124,7 +124,7 @@ def test_a_day_in_the_middle_is_kept_with_a_warning(log):
 def test_late_rows_do_not_replace_an_expired_day(expired):
     expired.add(logged(1, rows=3, seed=9))
     assert_holds(result := expired.run(), ROWS)
-    assert f"the input has 3 of the 100 rows of {day(1)}" in warnings(result)
+    assert f"the input now has only 3 of the 100 rows of {day(1)}" in warnings(result)
 
 
 def test_an_expired_day_that_is_restored_is_the_inputs(expired):
@@ -252,13 +252,11 @@ def test_history_of_other_settings_is_set_aside_and_comes_back(expired, change):
     result = expired.run(**change)
     assert_same_tables(result, bm.evaluate(expired.read(), period="day", **change))
     name = next(iter(change))
-    assert f"the history of 2 periods ({day(0)} to {day(1)}) is left out, because `{name}`" in warnings(
-        result
-    )
+    assert f"the stored counts of 2 periods ({day(0)} to {day(1)}), because `{name}`" in warnings(result)
     expired.delete(f"day < '{day(3)}'")
     assert warnings(expired.run(**change)) == ""
     assert_holds(result := expired.run(), ROWS)
-    assert "history" not in warnings(result)
+    assert "stored counts" not in warnings(result)
     assert sorted(rows_by(expired.run(**change), "period")) == [day(2), day(3), day(4)]
 
 
@@ -273,7 +271,7 @@ def test_another_input_sets_history_aside_unless_it_is_asked_for(expired, tmp_pa
     other = Folders(tmp_path / "other")
     other.add(new := logged(4, seed=9))
     assert_holds(result := other.run(output=expired.output), new)
-    assert "because `input` changed. It is back when you undo that, or give --keep-expired" in warnings(
+    assert "because `input` changed. They come back if you undo that, or give --keep-expired" in warnings(
         result
     )
     assert_holds(expired.run(), ROWS)
@@ -305,7 +303,7 @@ def test_without_a_period_the_results_mirror_the_input(log):
     log.run(period=None)
     log.delete(f"day < '{day(2)}'")
     assert total(log.run(period=None)) == 300
-    assert "history is kept by day. Give --period" in warnings(log.run(period=None, keep_expired=True))
+    assert "To keep their counts, give --period" in warnings(log.run(period=None, keep_expired=True))
 
 
 def test_history_on_spark(spark, tmp_path):

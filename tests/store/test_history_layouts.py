@@ -1,5 +1,6 @@
 """History beside the other features, and on other layouts than a folder for each day."""
 
+import re
 import shutil
 
 import numpy as np
@@ -33,7 +34,7 @@ def test_what_needs_rows_says_so_on_expired_days(warehouse):
     shutil.rmtree(warehouse.day(0))
     result = warehouse.run(bins=64, exact=True, group="user")
     for metric in ("roc_auc", "group_auc"):
-        assert "expired" in row_of(result, "metrics", metric=metric)["note"]
+        assert "no longer in the input" in row_of(result, "metrics", metric=metric)["note"]
         assert row_of(result, "metrics", metric=metric, period=DAYS[1])["note"] is None
 
 
@@ -47,7 +48,7 @@ def test_a_second_scan_passes_over_the_rest_of_a_partial_day(warehouse):
     result = warehouse.run(**settings)
     for metric in ("roc_auc", "group_auc"):
         assert result.value(metric, period=DAYS[1]) == pytest.approx(whole.value(metric, period=DAYS[1]))
-        assert "expired" in row_of(result, "metrics", metric=metric, period=DAYS[0])["note"]
+        assert "no longer in the input" in row_of(result, "metrics", metric=metric, period=DAYS[0])["note"]
     result.write(warehouse.output.with_name("copy"))
     assert total(warehouse.run(**settings, output=warehouse.output.with_name("copy"))) == 600
 
@@ -61,7 +62,10 @@ def test_other_results_in_the_folder_only_set_its_history_aside(warehouse, count
         result = bm.evaluate(rows, period="day", output=warehouse.output, keep_runs=1)
     else:
         result = bm.evaluate(rows, period="day").write(warehouse.output, keep_runs=1)
-    assert (total(result), "history" in warnings(result)) == (30, True)
+    assert (
+        total(result),
+        bool(re.search("leave out the stored counts|hides the earlier days", warnings(result))),
+    ) == (30, True)
     assert_same_tables(warehouse.run(), counted)
 
 
@@ -163,7 +167,8 @@ def test_with_the_grain_hour_an_hour_is_kept_whole(warehouse):
         result = warehouse.run(period="at", grain="hour", bins=4, exact=True)
     assert (rows_by(result, "period"), warnings(result)) == (
         {f"{DAYS[0]}T0{hour}": 20 for hour in range(5)},
-        "4 groups cannot be made exact, because some of their days have expired",
+        "4 groups cannot be made exact, because some of their days are no longer in the input. "
+        "Go by `value_min` and `value_max`, or give a later --since",
     )
     assert rows_by(warehouse.run(period="at", bins=4, exact=True), "period") == {DAYS[0]: 100}
 

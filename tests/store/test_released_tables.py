@@ -1,6 +1,7 @@
 """The jobs give the tables that 522061d gave, but for what CHANGELOG.md lists."""
 
 import math
+import re
 import shlex
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +27,14 @@ def as_released(name, found, released):
     found = found.select(released.column_names)
     if name == "comparison":
         return found.filter(~pc.field("metric").isin(["normalized_entropy", "calibration_distance"]))
+    if name == "weak_spots":  # reworded, with the same figures
+        messages = (
+            re.sub(r"there were (\d+)", r"\1 came", text)
+            .replace(" imply ", " promise ")
+            .replace("after correcting the error of all rows", "corrected as the other rows need")
+            for text in found["message"].to_pylist()
+        )
+        return found.set_column(found.column_names.index("message"), "message", [[*messages]])
     if name == "metrics":
         had_one = pc.is_in(found["metric"], released.filter(pc.field("ci_lower").is_valid())["metric"])
         for end in ("ci_lower", "ci_upper"):

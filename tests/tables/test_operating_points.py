@@ -235,7 +235,7 @@ def test_budgets_are_settled_in_files_on_each_engine_and_say_so_once_rows_have_e
     shutil.rmtree(tmp_path / "in/day=2025-12-31")
     row = row_of(bm.evaluate(tmp_path / "in", engine="local", **settings), "operating_points", goal="top_k")
     assert row["value"] == (scores >= row["threshold"]).sum() < 500
-    assert "expired" in row["note"]
+    assert "no longer in the input" in row["note"]
 
 
 def face_pairs(impostors):

@@ -185,7 +185,7 @@ def test_units_in_both_arms_are_named_and_their_covariance_counts():
     rows = ARMS.assign(version=np.where(ARMS.request % 2, "new", "old"), score=ROWS.old)
     result = bm.compare(rows, unit="user", **AB)
     new, old = (set(rows.user[rows.version == name]) for name in ("new", "old"))
-    assert f"the arms share units: about {len(new & old) / len(new):.1%} of" in warnings(result)
+    assert f"the arms of the A/B test overlap: about {len(new & old) / len(new):.1%} of" in warnings(result)
 
     def difference(own):
         return np.subtract(*(sk.log_loss(arm.label, arm.score) for _, arm in own.groupby("version")))
@@ -199,8 +199,8 @@ def test_arms_with_another_mix_are_named(setting, advice):
     assert not warnings(bm.compare(ARMS, unit="user", **AB, **{setting: "country"}))
     skewed = ARMS[(ARMS.version == "old") | (ARMS.country > 0) | (ARMS.user % 5 < 2)]
     found = warnings(bm.compare(skewed, unit="user", **AB, **{setting: "country"}))
-    assert "the arms' traffic differs beyond chance" in found
-    assert f"Go by single {advice}" in found
+    assert "the traffic was not split evenly" in found
+    assert f"within single {advice}" in found
 
 
 @pytest.mark.parametrize("is_long", [True, False])
@@ -228,11 +228,11 @@ def test_a_night_of_an_ab_test_reads_its_new_files_and_equals_a_first_run(is_lon
         first = bm.compare(tmp_path / "in", **settings, **more)
         assert_same_tables(found, first, ["comparison"])
         assert warnings(found) == warnings(first)
-        kinds = [kind for kind in ("share units", "traffic differs") if kind in warnings(found)]
+        kinds = [kind for kind in ("overlap", "not split evenly") if kind in warnings(found)]
         return run_of(found, "compare")["files_read"], kinds
 
     nights = [log(day, rows) or night() for day, rows in days.items()]
-    mix, both = ["traffic differs"], ["share units", "traffic differs"]
+    mix, both = ["not split evenly"], ["overlap", "not split evenly"]
     assert nights == [(1, []), (1, mix), (1, both), (1, both)]
     assert night() == (0, both)
     assert night(since="2026-06-08") == (3, [])

@@ -56,8 +56,8 @@ def by_outcomes(sides: Sides, found: Distributions, plan: Plan) -> Verdict | Non
     came, usual = percents(float(run.positives / run.rows), float(run.expected / run.rows))
     source = "their scores and the periods before" if are_probabilities else "the periods before"
     sentence = (
-        f"where {found.feature} is {found.layouts[0].name(*runs[best])}, {came} of the rows are "
-        f"positive, against the {usual} that {source} predict"
+        f"where {found.feature} is {found.layouts[0].name(*runs[best])}, {came} of the rows are positive, "
+        f"although {source} predict {usual}"
     )
     return Verdict(sentence, _explained(run, rest), float(evidence[best]), is_by_outcomes=True)
 
