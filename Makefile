@@ -7,7 +7,7 @@ QUICK = "not (spark or slow or simulation or exhaustive or firefox or servers)"
 FORMULAS = tests/counts tests/metrics tests/tables tests/drift tests/features tests/heads tests/logs
 
 .PHONY: demo test test-local test-spark test-clusters test-simulations test-faults test-spark35 test-firefox
-.PHONY: test-slow test-formulas test-jobs test-install test-storage lint stub benchmark dist java chromium
+.PHONY: test-slow test-formulas test-jobs test-install test-storage lint generate benchmark dist java chromium
 
 demo: $(VENV)/.core
 	$(BIN)/binmetrics demo
@@ -61,7 +61,8 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-stub: $(VENV)/.lint
+generate: $(VENV)/.lint
+	$(BIN)/python docs/generate.py
 	$(BIN)/python -c "from binmetrics_spark import api, signatures; \
 	print(signatures.stub(api.evaluate, api.compare, api.monitor, api.diagnose))" > binmetrics_spark/__init__.pyi
 	$(BIN)/ruff format --quiet binmetrics_spark/__init__.pyi

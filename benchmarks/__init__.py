@@ -1,1 +1,1 @@
-"""Speed beside the peers, as ratios measured in one run. See docs/performance.md."""
+"""Speed beside the peers, as ratios measured in one run. See docs/methods/performance.md."""

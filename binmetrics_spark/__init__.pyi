@@ -1,4 +1,4 @@
-# Generated from settings.py and api.py by `make stub`.
+# Generated from settings.py and api.py by `make generate`.
 
 from collections.abc import Iterable, Mapping
 from datetime import date

@@ -1,6 +1,6 @@
 """The settings as the public functions' keywords: for `help`, and as `__init__.pyi` for editors.
 
-`make stub` writes that file again.
+`make generate` writes that file again.
 """
 
 import functools
@@ -19,7 +19,7 @@ from binmetrics_spark.settings import SCANS
 Function = TypeVar("Function", bound=Callable[..., object])
 
 _STUB_HEAD = """\
-# Generated from settings.py and api.py by `make stub`.
+# Generated from settings.py and api.py by `make generate`.
 
 from collections.abc import Iterable, Mapping
 from datetime import date

@@ -29,7 +29,7 @@ def test_help_shows_each_setting_of_the_job_with_its_meaning(job):
 def test_the_stub_for_editors_is_up_to_date():
     written = (ROOT / "binmetrics_spark/__init__.pyi").read_text()
     expected = stub(bm.evaluate, bm.compare, bm.monitor, bm.diagnose)
-    assert ast.dump(ast.parse(written)) == ast.dump(ast.parse(expected)), "run `make stub`"
+    assert ast.dump(ast.parse(written)) == ast.dump(ast.parse(expected)), "run `make generate`"
     assert [
         name for name in bm.__all__ if not re.search(rf"(as |def |^){name}\b", written, re.MULTILINE)
     ] == []

@@ -56,7 +56,7 @@ class Reason(Enum):
     FILLING = "not tested: this period may still be being written"
     TOO_YOUNG = "not tested: too early, since earlier periods had no labels this soon"
     NEW = "a new segment"
-    LATE = "late"
+    LATE = "rows or labels are overdue"
     STALLED = "the labels have stalled"
     PROJECTED = "a projection; assumes that labels come as quickly as usual"
     PARTLY_PROJECTED = "its latest periods are projections"

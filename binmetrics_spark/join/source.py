@@ -135,7 +135,10 @@ class LabelledSource(WrappingSource):
                     self._lack_late_labels.add(name)
                 kept[name] = replace(entry, labels=now)
         if reopened := len(stored) - len(kept):
-            log.info("recounting %s with new labels, or whose wait for labels is over", counted(reopened, "partition"))
+            log.info(
+                "recounting %s with new labels, or whose wait for labels is over",
+                counted(reopened, "partition"),
+            )
         self._reuses_counts = bool(kept)
         return kept, to_relabel
 

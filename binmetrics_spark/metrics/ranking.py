@@ -222,7 +222,7 @@ def _partial_bounds(m: MetricInput) -> Interval:
     bounds=_partial_bounds,
 )
 def partial_auc(m: MetricInput) -> Floats:
-    """The ROC area up to `max_fpr`, standardised (McClish) so that chance is 0.5 and perfect is 1."""
+    """The ROC area up to the largest `max_fpr`, standardised (McClish): chance is 0.5, perfect is 1."""
     scale, shift = _standardised(m)
     return scale * m.areas.partial_roc + shift
 

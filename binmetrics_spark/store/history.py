@@ -1,4 +1,4 @@
-"""Which days come from the ledger, and not from the input. The rules are in docs/nightly.md.
+"""Which days come from the ledger, and not from the input. The rules are in docs/reference/output.md.
 
 A day comes whole from one or the other, so no row can count twice, wherever its file has moved.
 """

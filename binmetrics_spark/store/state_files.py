@@ -1,6 +1,9 @@
 """Files of counts, held by an engine or stored as Parquet: a row per cell, a list per histogram column.
 
 The counts by bucket follow as further rows, each with its `bucket`, and the row of its cell as `owner`.
+Whole counts are packed as little-endian unsigned integers of one width. A bin's `high` and `score_sum` are
+the bits in which they differ from those of a bin of one score, or a column of NULLs if none differ. Labels by
+age and the bins of features are in files of their own, with the same keys.
 """
 
 import uuid

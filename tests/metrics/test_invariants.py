@@ -1,8 +1,5 @@
 """What holds for every registered metric. A new metric is picked up by itself."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -151,12 +148,7 @@ def test_unlabelled_rows_change_only_the_metrics_of_all_rows():
     assert after["flagged_rate", "value"] == np.mean(late["score"] >= 0.5)
 
 
-def test_the_manual_lists_every_metric_with_its_direction_and_interval():
-    manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
-    listed = re.findall(
-        r"^\| `(\w+)` \|[^|]+\| (higher|lower|neither) \| *([^|]*?) *\|", manual, re.MULTILINE
-    )
+def test_every_metric_but_the_counts_has_an_interval():
     intervals = numbers(ROWS, fields=["ci_lower"])
-    assert sorted((name, better, bool(method)) for name, better, method in listed) == sorted(
-        (name, metric.better, intervals[name, "ci_lower"] is not None) for name, metric in METRICS.items()
-    )
+    without = {name for name in METRICS if intervals[name, "ci_lower"] is None}
+    assert without == {"group_auc_used", "group_auc_skipped"}

@@ -48,7 +48,7 @@ def test_only_loose_groups_are_scanned_again(tmp_path, caplog):
     write(tmp_path / "in/day=2026-01-03/f.parquet", label=labels, score=scores)
     with caplog.at_level("INFO", "binmetrics_spark"):
         result = bm.evaluate(tmp_path / "in", period="day", output=tmp_path / "out")
-    assert "scanning again for 2 groups, because their AUC bounds exceed" in caplog.text
+    assert "scanning again for 2 groups, because the histogram leaves an AUC" in caplog.text
     auc = row_of(result, "metrics", metric="roc_auc", period="2026-01-03")
     assert [auc[c] for c in ("value", "value_min", "value_max")] == pytest.approx(
         [sk.roc_auc_score(labels, scores)] * 3, abs=1e-12

@@ -1,4 +1,4 @@
-"""The table of docs/nightly.md, row by row, on plain folders and on Delta."""
+"""The rules of history, one by one, on plain folders and on Delta."""
 
 import shlex
 import shutil

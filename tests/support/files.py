@@ -104,7 +104,9 @@ def documented_sql(output):
 
     (sql,) = [
         block
-        for block in re.findall(r"```sql\n(.*?)```", (ROOT / "docs/results.md").read_text(), re.DOTALL)
+        for block in re.findall(
+            r"```sql\n(.*?)```", (ROOT / "docs/reference/tables.md").read_text(), re.DOTALL
+        )
         if "read_parquet" in block
     ]
     return duckdb.sql(sql.replace("binmetrics-demo/results", str(output))).fetchall()
