@@ -111,7 +111,8 @@ def evaluate(
         output: The folder of the result tables. Without it, they are not kept.
         engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
         reader: What decodes the files. `arrow` is faster, and `spark` opens more filesystems.
-        label: The column of actual classes; empty for none. Several pair with `score` by position.
+        label: The column of actual classes; empty for none. With several, give a `score` for each, in
+            order.
         score: Score columns, one per model; empty for none.
         classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
@@ -127,8 +128,8 @@ def evaluate(
         propensity: With `blocked`, a column of each row's chance of being let through.
         deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column that says which model scored the row.
-        baseline: The model that others are compared with; by default the first `score`. The others may
-            skip rows.
+        baseline: The model that others are compared with; by default the first `score`. Other scores
+            may then be NULL.
         lower_is_positive: A row is flagged when score <= threshold.
         negatives_kept: The share of the negatives that was logged, if they were down-sampled.
         negatives_kept_in_training: The share of the negatives that the model was trained on. It
@@ -152,7 +153,7 @@ def evaluate(
         timezone: The time zone in which days begin and end.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        as_of: Ignore later labels, and take this date or time for now.
+        as_of: Take this date or time for now. Jobs that join `labels` ignore later ones.
         threshold: A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.
         max_fpr: Find the threshold with the best recall within this false positive rate.
         min_precision: Find the threshold with the best recall at this precision.
@@ -162,8 +163,8 @@ def evaluate(
         fn_cost: The cost of a missed positive.
         amount: A column of money, for `amount_recall` and `amount_precision`.
         group: A column, such as a user id, for `group_auc`.
-        unit: A column, such as a user id, whose values have several rows. Intervals and tests allow for
-            that. By default `group`.
+        unit: A column, such as a user id, whose values have several rows. Intervals and tests account
+            for that. Setting `group` sets it too.
         beta: How many times more recall counts in `f_beta`.
         confidence: The level of intervals and tests.
         exact: Sort the scores in a second scan, for exact ranking metrics.
@@ -267,7 +268,8 @@ def compare(
         output: The folder of the result tables. Without it, they are not kept.
         engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
         reader: What decodes the files. `arrow` is faster, and `spark` opens more filesystems.
-        label: The column of actual classes; empty for none. Several pair with `score` by position.
+        label: The column of actual classes; empty for none. With several, give a `score` for each, in
+            order.
         score: Score columns, one per model; empty for none.
         classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
@@ -282,8 +284,8 @@ def compare(
         propensity: With `blocked`, a column of each row's chance of being let through.
         deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column that says which model scored the row.
-        baseline: The model that others are compared with; by default the first `score`. The others may
-            skip rows.
+        baseline: The model that others are compared with; by default the first `score`. Other scores
+            may then be NULL.
         lower_is_positive: A row is flagged when score <= threshold.
         negatives_kept: The share of the negatives that was logged, if they were down-sampled.
         negatives_kept_in_training: The share of the negatives that the model was trained on. It
@@ -304,11 +306,11 @@ def compare(
         timezone: The time zone in which days begin and end.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        as_of: Ignore later labels, and take this date or time for now.
+        as_of: Take this date or time for now. Jobs that join `labels` ignore later ones.
         threshold: A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.
         group: A column, such as a user id, for `group_auc`.
-        unit: A column, such as a user id, whose values have several rows. Intervals and tests allow for
-            that. By default `group`.
+        unit: A column, such as a user id, whose values have several rows. Intervals and tests account
+            for that. Setting `group` sets it too.
         confidence: The level of intervals and tests.
         exact: Sort the scores in a second scan, for exact ranking metrics.
         bins: The most bins in a histogram of scores.
@@ -359,12 +361,13 @@ def monitor(
     Args:
         output: The folder of the result tables. Without it, they are not kept.
         engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
-        as_of: Ignore later labels, and take this date or time for now.
+        as_of: Take this date or time for now. Jobs that join `labels` ignore later ones.
         confidence: The level of intervals and tests.
         baseline_periods: How many earlier periods a period is compared with.
         reference_since: The first period of a fixed baseline.
         reference_until: The last period of a fixed baseline.
-        min_history: Drift is not tested until there are this many earlier periods.
+        min_history: Without a fixed baseline, drift is not tested until there are this many earlier
+            periods.
         min_ratio: The smallest factor, up or down, that is worth an alert.
         min_psi: The smallest shift of the scores, as PSI, worth an alert.
         production_threshold: Which of the evaluation's thresholds to watch; by default the closest to
@@ -448,7 +451,8 @@ def diagnose(
         output: The folder of the result tables. Without it, they are not kept.
         engine: `spark`, or `local` for this process. `auto` takes Spark wherever it is set up.
         reader: What decodes the files. `arrow` is faster, and `spark` opens more filesystems.
-        label: The column of actual classes; empty for none. Several pair with `score` by position.
+        label: The column of actual classes; empty for none. With several, give a `score` for each, in
+            order.
         score: Score columns, one per model; empty for none.
         classes: The classes, in the order of a vector score's elements or of the `score` columns.
         score_element: The positive class's position in a vector or array score, from 0.
@@ -462,8 +466,8 @@ def diagnose(
         blocked: A SQL condition for rows that were blocked, and so can get no label.
         deduplicate: Count the rows of one `id`, model and day once.
         model_column: A column that says which model scored the row.
-        baseline: The model that others are compared with; by default the first `score`. The others may
-            skip rows.
+        baseline: The model that others are compared with; by default the first `score`. Other scores
+            may then be NULL.
         lower_is_positive: A row is flagged when score <= threshold.
         negatives_kept: The share of the negatives that was logged, if they were down-sampled.
         negatives_kept_in_training: The share of the negatives that the model was trained on. It
@@ -481,11 +485,11 @@ def diagnose(
         timezone: The time zone in which days begin and end.
         since: The first period to include; also `45d`, for days ago.
         until: The last period to include; also `today` or `yesterday`.
-        as_of: Ignore later labels, and take this date or time for now.
+        as_of: Take this date or time for now. Jobs that join `labels` ignore later ones.
         threshold: A row is flagged when score >= threshold. `v2=0.42` is for one model, label or class.
         group: A column, such as a user id, for `group_auc`.
-        unit: A column, such as a user id, whose values have several rows. Intervals and tests allow for
-            that. By default `group`.
+        unit: A column, such as a user id, whose values have several rows. Intervals and tests account
+            for that. Setting `group` sets it too.
         confidence: The level of intervals and tests.
         bins: The most bins in a histogram of scores.
         feature: The model's inputs, for `monitor` to watch and for `diagnose` to search.

@@ -54,7 +54,7 @@ _COMMANDS = {
 }
 _FIRST = {
     "INPUT": "Files, folders or globs of Parquet, CSV, TSV or JSON Lines; or a Delta or Iceberg table.",
-    "RESULTS": "The folder that `evaluate` was given as --output.",
+    "RESULTS": "The folder that the earlier jobs were given as --output.",
 }
 
 

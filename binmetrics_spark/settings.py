@@ -76,7 +76,7 @@ class Settings:
         ("label",),
         SCANS,
         SET_ASIDE,
-        "The column of actual classes; empty for none. Several pair with `score` by position.",
+        "The column of actual classes; empty for none. With several, give a `score` for each, in order.",
         "is_fraud",
     )
     score: tuple[str, ...] = setting(
@@ -150,7 +150,8 @@ class Settings:
         None,
         SCANS,
         RECOUNT,
-        "The model that others are compared with; by default the first `score`. The others may skip rows.",
+        "The model that others are compared with; by default the first `score`. Other scores may then be "
+        "NULL.",
         "v1",
     )
     lower_is_positive: bool = setting(
@@ -265,7 +266,11 @@ class Settings:
         None, SCANS, REUSE, "The last period to include; also `today` or `yesterday`.", "yesterday"
     )
     as_of: str | None = setting(
-        None, WRITERS, REUSE, "Ignore later labels, and take this date or time for now.", "2026-03-01"
+        None,
+        WRITERS,
+        REUSE,
+        "Take this date or time for now. Jobs that join `labels` ignore later ones.",
+        "2026-03-01",
     )
 
     threshold: tuple[float | str, ...] = setting(
@@ -309,8 +314,8 @@ class Settings:
         None,
         SCANS,
         REUSE,
-        "A column, such as a user id, whose values have several rows. Intervals and tests allow for that. "
-        "By default `group`.",
+        "A column, such as a user id, whose values have several rows. Intervals and tests account for "
+        "that. Setting `group` sets it too.",
         "user_id",
     )
     beta: float = setting(2.0, EVALUATE, REUSE, "How many times more recall counts in `f_beta`.", 0.5, gt=0)
@@ -356,7 +361,12 @@ class Settings:
         None, MONITOR, REUSE, "The last period of a fixed baseline.", "2026-01-28"
     )
     min_history: int = setting(
-        7, MONITOR, REUSE, "Drift is not tested until there are this many earlier periods.", 14, ge=2
+        7,
+        MONITOR,
+        REUSE,
+        "Without a fixed baseline, drift is not tested until there are this many earlier periods.",
+        14,
+        ge=2,
     )
     min_ratio: float = setting(
         1.2, MONITOR, REUSE, "The smallest factor, up or down, that is worth an alert.", 1.5, ge=1

@@ -78,12 +78,14 @@ def _condition(spot: Spot, features: Mapping[str, Feature]) -> str:
 def _place(spot: Spot, features: Mapping[str, Feature]) -> str:
     if spot.conditions:
         return f"where {_condition(spot, features)}"
-    place = "in the rows of no other weak spot" if spot.other_spots else "overall"
+    place = "outside the other weak spots" if spot.other_spots else "overall"
     return f"{place}, except where {text_of(spot.sound, features)}" if spot.sound else place
 
 
 def _message(spot: Spot, kind: str, place: str, auc: float) -> str:
-    start = f"Scores are {kind} {place}: {'after correcting the error of all rows, ' * spot.is_relative}they"
+    start = (
+        f"Scores are {kind} {place}: {'even without the error that all rows share, ' * spot.is_relative}they"
+    )
     if kind in ("too high", "too low"):
         expected, came = (_amount(sums.sum()) for sums in (spot.own.expected[1], spot.own.positives))
         outside = " (not counting the rows of other weak spots)" * spot.overlaps

@@ -189,7 +189,9 @@ def _source(incident: Incident, totals: Sequence[Row], grouping: Grouping) -> st
         return None
     if lead.segment != ALL:
         same = (e for e in incident.episodes if e[:4] == (lead.model, ALL, lead.grain, lead.signal))
-        return "The overall rate moved with it" if any(e.is_rise == lead.is_rise for e in same) else None
+        return (
+            "The rate over all segments moved too" if any(e.is_rise == lead.is_rise for e in same) else None
+        )
     start, end = grouping.extent(lead)
     effects: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for row in totals:

@@ -131,10 +131,11 @@ def caveat_sentence(row: Row) -> str:
     """Of a change that rests on projections."""
     if row["value"] is None or row["expected"] is None:
         return ""
-    caveat = f"come {'sooner' if row['value'] > row['expected'] else 'later'} than usual would look the same"
+    pace = "sooner" if row["value"] > row["expected"] else "later"
+    caveat = f"it could also be labels that come {pace} than usual"
     if row["reason"] == Reason.PARTLY_PROJECTED.code:
-        return f"Its latest periods are projected from their first labels, and labels that {caveat}"
-    return f"Labels that {caveat}" if row["signal"] == "projected_positive_rate" else ""
+        return f"Its latest periods are projected from their first labels, so {caveat}"
+    return caveat.capitalize() if row["signal"] == "projected_positive_rate" else ""
 
 
 def cause_sentence(cause: Cause, why: str) -> str:

@@ -229,7 +229,7 @@ class FolderTransaction(Transaction):
 
     def reuse(self, files: Collection[ResultFile]) -> None:
         if files and self.previous:
-            log.info("reusing %s of the tables", counted(len(files), "unchanged file"))
+            log.info("reusing %s of the result tables", counted(len(files), "unchanged file"))
             reuse_files(self.engine, files, self.previous, self.folders)
             self._files.update(listed_name(file.table, file.name) for file in files)
 

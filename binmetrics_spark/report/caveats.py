@@ -84,7 +84,7 @@ def independence(view: View, job: str | None = None) -> str:
         jobs = [f"`{name}`" for name in units if units[name] == unit]
         subject = "Intervals and tests" + f" of {' and '.join(jobs)}" * (len(jobs) < len(units))
         sentences.append(
-            f"{subject} allow for rows that share their {visible(unit)}."
+            f"{subject} account for several rows per {visible(unit)}."
             if unit
             else f"{subject} take rows to be independent. If a user, card or patient has many rows, "
             "name that column in `unit`."

@@ -40,6 +40,8 @@ def conclusion_of(view: View, findings: list[Finding]) -> Conclusion:
     if others:
         title = f"{counted(others, 'finding')} {_are(others)} worth a look"
         return Conclusion("look", f"{title}, though {known}." if known else f"{title}.", quality)
+    if quality and not view.models:  # only a comparison, whose verdict is the answer
+        return Conclusion("look", quality, "")
     if not known:
         return Conclusion("fine", f"Nothing looks wrong, but {unknown}.", quality)
     return Conclusion("fine", f"No action needed: {known}." + f" But {unknown}." * bool(unknown), quality)

@@ -32,6 +32,7 @@ class Evidence(NamedTuple):
     row: Row  # of `metrics`
     others: float  # the same metric in the other segments of its slicing
     stands_out: bool
+    also: "Evidence | None" = None  # a second fault, which may need another remedy
 
 
 def evidence_by_model(view: View) -> dict[str, dict[str, Evidence]]:
@@ -82,20 +83,29 @@ def _strongest(view: View, tests: list[Evidence]) -> dict[str, Evidence]:
     )
     strongest: dict[str, Evidence] = {}
     for test in sorted(judged, key=lambda test: (not test.stands_out, -test.z, test.row["segment"])):
-        strongest.setdefault(test.row["segment"], test)
+        first = strongest.setdefault(test.row["segment"], test)
+        if test.stands_out and first is not test:
+            strongest[test.row["segment"]] = first._replace(also=test)
     return strongest
 
 
 def sentence_of(view: View, evidence: Evidence) -> str:
+    also = f" It is also {_fault(view, evidence.also)}" if evidence.also else ""
+    return f"{wording.segment_title(evidence.row['segment'])} is {_fault(view, evidence)}{also}"
+
+
+def _fault(view: View, evidence: Evidence) -> str:
     row, metric = evidence.row, evidence.row["metric"]
-    start = f"{wording.segment_title(row['segment'])} is {evidence.fault}"
     if row["value"] is None:
-        return f"{start}: none of its {row['n_rows']:,} labelled rows is positive."
+        return f"{evidence.fault}: none of its {row['n_rows']:,} labelled rows is positive."
     value, others = (wording.metric_value(metric, number) for number in (row["value"], evidence.others))
     interval = wording.metric_interval(metric, row["ci_lower"], row["ci_upper"])
     level = "provisional, " * is_provisional(row) + view.level
-    figure = f"{wording.metric_title(metric)} {value} ({level} interval {interval})"
-    return f"{start}. {figure}, against {others} in the other segments."
+    title = "Predicted over actual positives:" if metric == CALIBRATION else wording.metric_title(metric)
+    return (
+        f"{evidence.fault}. {title} {value} ({level} interval {interval}), against {others} in the other "
+        "segments."
+    )
 
 
 def _of_quality(view: View, rows: list[Row], balances: dict[str, Row]) -> Iterator[Evidence]:

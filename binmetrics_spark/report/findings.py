@@ -187,14 +187,15 @@ def _standing_out(view: View) -> Iterator[Finding]:
         strongest.setdefault((each.row["segment"], each.fault), each.z)
     for each in sorted(found, key=lambda each: -strongest[each.row["segment"], each.fault]):
         model, segment = each.row["model"], each.row["segment"]
-        text, subject = evidence.sentence_of(view, each), (segment, each.fault)
-        is_calibration = each.row["metric"] == evidence.CALIBRATION
+        text, subject = evidence.sentence_of(view, each), (segment, each.fault, bool(each.also))
+        is_calibration = each.row["metric"] == evidence.CALIBRATION and not each.also
         advice = (
-            "Recalibrate for these rows."
-            if is_calibration
-            else "These rows may only be harder. Look for features that suit them."
+            "Recalibrate for these rows." if is_calibration else "Look for features that suit these rows."
         )
-        advice += " Run `diagnose` to see where the scores are wrong." * ("diagnose" not in view.runs)
+        advice += (
+            " To see where the scores are wrong, run `diagnose` on the same input with --feature COLUMN."
+            * ("diagnose" not in view.runs)
+        )
         yield Finding("segment", text, (Place(model, segment),), advice, "segments", subject, model)
 
 
@@ -276,5 +277,8 @@ def _unlabelled_sentence(view: View, grain: str, periods: list[str]) -> str:
     unit = grain if grain in GRAINS else "period"
     last = f"{counted(len(periods), unit)} ({wording.span(periods)}) were"
     last = last if len(periods) > 1 else f"{unit} ({periods[0]}) was"
-    projected = ", and on the labels so far" if view.settings.label_window else ""
-    return f"The last {last} tested only on volume and scores{projected}, because labels are still arriving."
+    projected = ", and a projection from the first labels" if view.settings.label_window else ""
+    return (
+        f"The last {last} not fully tested, because labels are still arriving. Only volume and scores "
+        f"were{projected}."
+    )

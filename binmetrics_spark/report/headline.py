@@ -145,7 +145,9 @@ def scope(view: View) -> str:
     ]
     if labelled := total("positive_weight") + total("negative_weight"):
         weighted = " by weight" if view.heads.is_weighted else ""
-        share = percent(total("positive_weight") / labelled)
+        share = percent(total("positive_weight") / labelled) + " of those labelled" * bool(
+            total("unlabelled")
+        )
         parts.append(f"{total('positives'):,} positive ({share}{weighted})")
     parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "blocked", "invalid") if total(kind)]
     return ", ".join(parts)

@@ -43,9 +43,10 @@ def _matches(view: View, job: str) -> str:
     sentence = ", ".join(f"{run[f'labels_{name}']:,} {fates[name]}" for name in known) + "." * bool(known)
     if "unmatched" in known or not run.get("newest_labels"):
         return sentence
+    cut_off = " Labels of rows after `until` cannot match." * bool(view.settings_of(job).until)
     steps = f"{NEWEST_STEPS} {'hours' if window.hourly else 'days'}"
     newest = f"{run['newest_labels']:,} came, and {run['newest_labels_matched']:,} of those matched"
-    return f"{sentence} In the last {steps} {newest}."
+    return f"{sentence} In the last {steps} {newest}.{cut_off}"
 
 
 def _finality(view: View, job: str) -> str:

@@ -17,8 +17,9 @@ from binmetrics_spark.tables.metric_rows import ALLOWED_ONLY
 _RELATIONS = {
     "better": "ranks better than",
     "worse": "ranks worse than",
-    "no clear difference": "shows no clear difference in ranking from",
+    "no clear difference": "is not clearly better or worse than",
 }
+_UNDECIDED = " That does not show that they are equal. To narrow the interval, collect more data."
 _CURVES = {
     "dominates": " Its ROC curve is never below the other.",
     "dominated": " Its ROC curve is never above the other.",
@@ -94,7 +95,7 @@ def pairing_sentences(view: View) -> Iterator[tuple[Literal["paired", "unpaired"
             sentence = f"{both} served different rows, {rows} in all{data}. So they are compared unpaired, "
             sentence += "which is fair only if the traffic was split at random."
             if settings.model_column and not settings.id:
-                sentence += " If they scored the same requests, give --id."
+                sentence += " If they scored the same requests, name the request's column in --id."
             yield "unpaired", sentence
 
 
@@ -137,7 +138,7 @@ def _overall(row: Row, confidence: float) -> str:
     return (
         f"{row['model']} {_RELATIONS[row['verdict']]} {row['baseline']}: AUC {_values(row)} "
         f"({change}, {wording.level(confidence)} interval {interval})."
-    )
+    ) + (_UNDECIDED if row["verdict"] == "no clear difference" else "")
 
 
 def _losses(view: View, auc: Row) -> str:
@@ -164,7 +165,7 @@ def _rank(row: Row) -> int:
 def _curves(row: Row) -> str:
     """Most curves cross somewhere by chance. The row has a note only where that is not all."""
     if row["verdict"] and row["note"] not in (None, ALLOWED_ONLY):
-        return f" {'Beyond noise,' if row['note'].startswith(CURVES_CROSS) else 'But'} {row['note']}."
+        return f" {'By more than chance,' if row['note'].startswith(CURVES_CROSS) else 'But'} {row['note']}."
     return _CURVES.get(row["roc_relation"], "")
 
 

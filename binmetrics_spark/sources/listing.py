@@ -27,12 +27,14 @@ from binmetrics_spark.sources.formats.detection import (
 )
 from binmetrics_spark.sources.table_types import TableTypes
 from binmetrics_spark.sources.walking import Entry, Walker
+from binmetrics_spark.store.layout import RUN_ID, RUNS
 from binmetrics_spark.store.ledger import FileStamp
 
 _BOOKKEEPING = re.compile(r"(^|/)(\.|_[^=/]*(/|$))|\._COPYING_$|_\$folder\$$")
 _DATA_NAME = re.compile(
     r"^[^.]*$|\.c\d+$|\.(parquet|parq|pqt?)(\.(gz|gzip|snappy|zstd?|lz4|br))?$", re.IGNORECASE
 )
+_A_COMMIT = re.compile(f"{RUNS}/run_id={RUN_ID.pattern}/")
 _TEXT_NAME = re.compile(r"\.([ct]sv|jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?\[{]")
 
@@ -133,6 +135,11 @@ def list_inputs(
         if output and _matches(output.real_path[len(base.real_path) :].lstrip("/"), patterns):
             refuse_output_inside(output, base, f"the input {location}")
         wanted = [entry for entry in entries if _matches(_below(base, entry.path), patterns)]
+        if any(_A_COMMIT.match(_below(base, entry.path)) for entry in wanted):
+            raise InputError(
+                f"{location} holds results, and this job reads predictions. "
+                "Give the input that `evaluate` was given"
+            )
         linked = tables_behind_links(base, wanted, walker)
         for managed in managed_folders(base, entries, walker) | linked:
             inside = {entry for entry in wanted if managed.holds(entry.path)}

@@ -169,7 +169,7 @@ def test_scores_that_are_too_sure_everywhere_have_no_other_spot():
         ((1, 2.5, 2.5), ["too high overall, except where plan = 'free': they"]),
         (
             (3, 0.5, 0.5),
-            ["too high where plan = 'free': they", "too low in the rows of no other weak spot: they"],
+            ["too high where plan = 'free': they", "too low outside the other weak spots: they"],
         ),
         ((3, 3, 3), ["too high overall: they"]),
     ],

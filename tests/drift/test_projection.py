@@ -70,7 +70,7 @@ def test_a_projection_is_the_chain_ladder_on_the_closed_days_of_its_weekday(paym
         assert projected.value[day(index)] == pytest.approx(so_far / 4000 / (closed.age <= 44 - index).mean())
         assert projected.expected[day(index)] == pytest.approx(len(closed) / 16_000)
     assert projected.alert[day(40) : day(43)].all()
-    assert "Labels that come sooner than usual would look the same" in projected.message[day(40)]
+    assert "It could also be labels that come sooner than usual" in projected.message[day(40)]
     assert (projected.provisional & projected.estimated).all()
     assert incidents[["signal", "first_period", "open"]].values.tolist() == [[SIGNAL, day(40), True]]
 
@@ -191,7 +191,7 @@ def test_a_real_fall_is_no_stall(random):
     (incident,) = monitor_night([chargebacks(random, from_day(NIGHT - 20, 0.3))], NIGHT).incidents
     assert (incident["signal"], incident["ratio"]) == (SIGNAL, pytest.approx(0.3, rel=0.2))
     (older,) = monitor_night([chargebacks(random, from_day(NIGHT - 50, 0.5))], NIGHT).failures
-    assert older.endswith("first labels, and labels that come later than usual would look the same")
+    assert older.endswith("first labels, so it could also be labels that come later than usual")
 
 
 def test_a_wave_keeps_its_id_as_its_days_close_and_does_not_open_again(random):

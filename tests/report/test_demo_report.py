@@ -118,7 +118,7 @@ def test_the_summary_leads_with_the_incident_and_says_what_was_not_tested(page, 
     )
     assert re.search(r"country=BR moved the overall .* mostly through its own rate", card.text_content())
     assert "The model ranks as well as before" in card.text_content()
-    untested = "The last 2 days (2026-03-07 to 2026-03-08) were tested only on volume and scores"
+    untested = "The last 2 days (2026-03-07 to 2026-03-08) were not fully tested"
     assert untested in page.inner_text("#summary")
 
 

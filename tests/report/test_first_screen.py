@@ -86,6 +86,29 @@ def test_the_conclusion_claims_only_what_was_tested(job, options, title, open_re
     )
 
 
+def test_a_comparison_alone_concludes_with_its_verdict(open_report):
+    rows = predictions(300)
+    page = open_report(
+        compared(
+            rows | {"twin": np.asarray(rows["score"]) + np.asarray(rows["old"]) / 50}, score=("score", "twin")
+        )
+    )
+    assert page.inner_text("#conclusion h2") == "twin is not clearly better or worse than score by ROC AUC."
+    assert "does not show that they are equal" in page.inner_text("#findings")
+
+
+def test_a_segment_with_two_faults_is_told_of_both_and_not_just_recalibrated(open_report):
+    random, country = np.random.default_rng(5), np.tile(["DE", "FR", "US"], 7000)
+    odds = random.normal(-3, 1.5, len(country))
+    score = expit(odds + (country == "DE") * random.normal(0, 2.2, len(country)))
+    rows = {"label": random.random(len(odds)) < expit(odds), "score": score, "country": country}
+    finding = open_report(evaluated(rows, segment="country")).inner_text("li:has-text('country=DE is')")
+    label, score = rows["label"][country == "DE"], score[country == "DE"]
+    assert f"scored too high. Predicted over actual positives: {score.sum() / label.sum():.3f}" in finding
+    assert f"It is also ranked worse. ROC AUC {roc_auc_score(label, score):.3f}" in finding
+    assert "Recalibrate" not in finding
+
+
 def test_what_models_share_is_said_once_and_passed_checks_are_named(demo):
     findings = demo.locator("#summary li").all_inner_texts()
     for words in ("gift card", "device=web is ranked worse", "the clearest gap is in recall"):

@@ -93,6 +93,12 @@ def test_inputs_without_data_are_refused(folder):
         listed(folder / "day=*")
 
 
+def test_results_are_not_mistaken_for_predictions(tmp_path):
+    bm.evaluate({"label": [0, 1], "score": [0.2, 0.7]}, output=tmp_path / "out", engine="local")
+    with pytest.raises(bm.InputError, match="holds results, and this job reads predictions"):
+        listed(tmp_path / "out")
+
+
 def test_an_output_inside_the_input_is_refused(folder, tmp_path):
     write(folder / "day=1" / "f.parquet", TABLE)
     (tmp_path / "link").symlink_to(folder)

@@ -145,10 +145,10 @@ def test_other_code_reuses_nothing(warehouse, monkeypatch, caplog):
     warehouse.run()
     with caplog.at_level("INFO", "binmetrics_spark"):
         warehouse.run(check="roc_auc > 0")
-        assert caplog.text.count("unchanged files of the tables") == 1
+        assert caplog.text.count("unchanged files of the result tables") == 1
         monkeypatch.setattr(cache, "_code", lambda: "a later release")
         warehouse.run()
-        assert caplog.text.count("unchanged files of the tables") == 1
+        assert caplog.text.count("unchanged files of the result tables") == 1
 
 
 @pytest.mark.parametrize("harm", [flip_a_bit, os.remove])

@@ -30,8 +30,9 @@ def as_released(name, found, released):
     if name == "weak_spots":  # reworded, with the same figures
         messages = (
             re.sub(r"there were (\d+)", r"\1 came", text)
+            .replace("outside the other weak spots", "in the rows of no other weak spot")
             .replace(" imply ", " promise ")
-            .replace("after correcting the error of all rows", "corrected as the other rows need")
+            .replace("even without the error that all rows share", "corrected as the other rows need")
             for text in found["message"].to_pylist()
         )
         return found.set_column(found.column_names.index("message"), "message", [[*messages]])
