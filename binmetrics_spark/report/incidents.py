@@ -18,8 +18,8 @@ _MOST_ROWS_SEARCHED = 300_000
 _COLUMNS = ("model", "segment", "grain", "period", "signal", "alert", "p_value", "message", "reason")
 _SIGNALS_FIRST = ("positive_rate", "roc_auc", "rows", "predicted_positive_rate")
 _ADVICE = {
-    Cause.TRAFFIC: "Find out what changed in the traffic. If this is the new normal, review the threshold, "
-    "and run `monitor` with --accept {id} to close the incident.",
+    Cause.TRAFFIC: "The model still works, so find out what changed in the traffic. "
+    "If this is the new normal, review the threshold, and run `monitor` with --accept {id}.",
     Cause.MODEL: "Look at the model's version and its features. Run `diagnose` to see where it is wrong.",
     Cause.DATA: "Look at the jobs that write the predictions and the labels.",
     Cause.UNKNOWN: "Do not assume that the model is sound. Look at what changed when it began.",

@@ -92,7 +92,7 @@ def test_a_runs_own_warnings_and_failures_are_shown():
     [
         (("old", "score"), "score ranks better than old", "better in 2 and worse in none"),
         (("score", "old"), "old ranks worse than score", "better in none and worse in 2 (country="),
-        (("score", "same"), "same shows no clear difference", "better in none and worse in none"),
+        (("score", "same"), "same is not clearly better or worse", "better in none and worse in none"),
     ],
 )
 def test_the_comparisons_verdict(scores, verdict, segments):

@@ -41,7 +41,7 @@ def test_the_conclusion_the_actions_the_figures_and_the_curves_fit_on_one_screen
     items = demo.locator("#conclusion li")
     assert items.count() == items.get_by_text("Show", exact=True).count() == 3
     steps = (
-        "Next: Find out what changed in the traffic",
+        "Next: The model still works",
         "Leave those periods out",
         "Next: Check the features",
     )

@@ -21,7 +21,7 @@ def test_three_advertisers_of_2000_stand_out_and_lead_the_table():
     tables = evaluated(table, segment="advertiser", curve_points=10)
     lines = standing_out(tables)
     assert sorted(line.split()[2] for line in lines) == [f"advertiser={name}" for name in faulty]
-    assert all("is scored too high. Calibration ratio" in line for line in lines)
+    assert all("is scored too high. Predicted over actual positives" in line for line in lines)
     listed = text_of(render_report(tables)).partition("Those with the strongest evidence")[2].split()
     assert [word for word in listed if word.startswith("advertiser=")][:3] == [
         line.split()[2] for line in lines

@@ -115,7 +115,7 @@ def test_arms_are_compared_unpaired(settings):
     assert not warnings(result)
     text = printed(result._tables, "compare")
     assert "unpaired: new and old served different rows" in text
-    assert ("give --id" in text) == (not settings)
+    assert ("column in --id" in text) == (not settings)
 
 
 def test_arms_in_two_columns_equal_those_in_one():

@@ -276,7 +276,7 @@ def test_the_means_of_many_classes_allow_for_units():
 
 
 def test_the_summaries_say_once_what_is_taken_as_independent():
-    for unit, words in (("", "take rows to be independent"), ("user", "rows that share their user")):
+    for unit, words in (("", "take rows to be independent"), ("user", "several rows per user")):
         tables = evaluated(ROWS, unit=unit, **OLD)
         pages = (text_of(render(tables)) for render in (render_report, render_summary))
         for text in (printed(tables), printed(tables, is_terminal=True, width=200), *pages):
