@@ -116,7 +116,7 @@ def test_thirty_nights_send_two_messages_for_one_incident_although_the_server_wa
     (name,) = result.to_pandas("incidents").incident_id
     assert flaky.titles == steady.titles == [f"Incident {name} opened", f"Incident {name} closed"]
     assert received[4:7] == [(0, 0), (0, 1), (1, 1)]
-    assert flaky.messages[0]["message"].startswith("country=BR: positive rate")
+    assert re.match(r"country=BR: \S+ of the rows were positive", flaky.messages[0]["message"])
 
     result.report(nights.output / "report.html")
     assert SECRET not in caplog.text + result.to_pandas("runs").to_json()
