@@ -12,7 +12,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from rich.console import Console
 
 from binmetrics_spark import api, demo
-from binmetrics_spark.config import fields_of, is_list, is_switch, plan_for
+from binmetrics_spark.config import defaults_of, fields_of, is_list, is_switch, plan_for
 from binmetrics_spark.engine.choice import choose_engine
 from binmetrics_spark.engine.session import start_options
 from binmetrics_spark.errors import BinmetricsError, SettingsError, suggestion
@@ -211,8 +211,7 @@ def _add_flag(group: argparse._ActionsContainer, field: Field[Any], is_shown: bo
     if is_switch(field):
         group.add_argument(flag, action=_Switch, help=text if is_shown else argparse.SUPPRESS)
         return
-    defaults = field.default if isinstance(field.default, tuple) else [field.default]
-    text += "".join(f" Default: {value}." for value in defaults if value is not None)
+    text += "".join(f" Default: {value}." for value in defaults_of(field))
     several: dict[str, Any] = {"action": "extend", "nargs": "+"} if is_list(field) else {"action": _Value}
     shown = "|".join(get_args(field.type)) if get_origin(field.type) is Literal else "VALUE"
     group.add_argument(flag, metavar=shown, help=text if is_shown else argparse.SUPPRESS, **several)

@@ -43,6 +43,12 @@ def is_list(field: Field[Any]) -> bool:
     return get_origin(field.type) is tuple
 
 
+def defaults_of(field: Field[Any]) -> list[Any]:
+    """The values worth telling of: none for a setting that is unset or off."""
+    values: Any = field.default if is_list(field) else [field.default]
+    return [value for value in values if value is not None and value is not False]
+
+
 def plan_for(job: str, given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Plan:
     """One file can serve every job, so it may hold other jobs' keys. `given` overrides it."""
     own = {field.name for field in fields_of(job)}

@@ -11,18 +11,18 @@ from dataclasses import Field
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from binmetrics_spark.config import is_list
+from binmetrics_spark.config import defaults_of, is_list
 from binmetrics_spark.drift.wording import Reason
 from binmetrics_spark.metrics import METRICS
 from binmetrics_spark.metrics.fairness import CRITERIA
 from binmetrics_spark.report.findings import LEVELS
 from binmetrics_spark.settings import FIELDS, settings_by_topic
-from binmetrics_spark.tables.schemas import RUNS, TABLES_OF_JOB
+from binmetrics_spark.tables.schemas import RUNS, SCHEMAS, TABLES_OF_JOB
 
 ROOT = Path(__file__).parents[1]
 SCHEMA = ROOT / "conf/settings.schema.json"
 
-_KEYS = ("head", "model", "segment", "segment_values", "grain", "period")
+_KEYS = set.intersection(*({*schema.names} for schema in SCHEMAS.values()))
 _TABLES = {
     "metrics": "every metric, one to a row",
     "summary": "the common metrics side by side, for dashboards",
@@ -82,11 +82,6 @@ def example_of(field: Field[Any]) -> str:
     return f"{field.name} = {json.dumps(field.metadata['example'])}"
 
 
-def _default(field: Field[Any]) -> str:
-    values = field.default if isinstance(field.default, tuple) else [field.default]
-    return "".join(f" Default: `{value}`." for value in values if value is not None and value is not False)
-
-
 def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
@@ -97,8 +92,9 @@ def _settings() -> Iterator[str]:
         yield f"## {topic}\n\nFor {_names(usual)}.\n"
         for field in fields:
             jobs = field.metadata["jobs"]
+            default = "".join(f" Default: `{value}`." for value in defaults_of(field))
             own = f" For {_names(jobs)}." * (jobs != usual)
-            yield f"- `{example_of(field)}`<br>{field.metadata['description']}{_default(field)}{own}"
+            yield f"- `{example_of(field)}`<br>{field.metadata['description']}{default}{own}"
         yield ""
 
 

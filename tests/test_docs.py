@@ -142,22 +142,10 @@ def test_the_example_of_a_setting_is_accepted_beside_those_that_it_needs(name, t
     needs = {
         **dict.fromkeys(["labels", "labels_table", "deduplicate"], ("id",)),
         **dict.fromkeys(["id", "label_id", "positives_only", "label_time"], join),
-        **dict.fromkeys(
-            ["label_window", "as_of"],
-            (
-                *join,
-                "label_time",
-            ),
-        ),
+        **dict.fromkeys(["label_window", "as_of"], (*join, "label_time")),
         **dict.fromkeys(["grain", "timezone", "since", "until"], ("period",)),
         **dict.fromkeys(["baseline", "threshold"], ("model_column",)),
-        **dict.fromkeys(
-            ["fp_cost", "fn_cost"],
-            (
-                "fp_cost",
-                "fn_cost",
-            ),
-        ),
+        **dict.fromkeys(["fp_cost", "fn_cost"], ("fp_cost", "fn_cost")),
         **dict.fromkeys(["database", "notify"], ("output",)),
         **dict.fromkeys(["min_odds_ratio", "max_spots"], ("feature",)),
         "propensity": ["blocked"],

@@ -144,11 +144,9 @@ def scope(view: View) -> str:
         *[f"{len(heads.classes):,} classes"] * bool(heads.classes),
     ]
     if labelled := total("positive_weight") + total("negative_weight"):
-        weighted = " by weight" if view.heads.is_weighted else ""
-        share = percent(total("positive_weight") / labelled) + " of those labelled" * bool(
-            total("unlabelled")
-        )
-        parts.append(f"{total('positives'):,} positive ({share}{weighted})")
+        basis = " of those labelled" * bool(total("unlabelled")) + " by weight" * view.heads.is_weighted
+        share = percent(total("positive_weight") / labelled)
+        parts.append(f"{total('positives'):,} positive ({share}{basis})")
     parts += [f"{total(kind):,} {kind}" for kind in ("unlabelled", "blocked", "invalid") if total(kind)]
     return ", ".join(parts)
 

@@ -119,7 +119,7 @@ def _incidents(view: View) -> dict[str, _Status]:
         if incident.feature:
             news["feature"] = f"Incident {name} was traced to a feature"
         advice = incident.advice
-        if name not in advice:
+        if incident.cause != Cause.TRAFFIC:  # whose advice says so already
             advice += f" If this is as it should be, run `monitor` with --accept {name}."
         statuses[name] = _Status(True, f"Incident {name} opened", f"{text}\n{advice}", news)
     return statuses
