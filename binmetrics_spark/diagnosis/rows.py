@@ -83,9 +83,8 @@ def _place(spot: Spot, features: Mapping[str, Feature]) -> str:
 
 
 def _message(spot: Spot, kind: str, place: str, auc: float) -> str:
-    start = (
-        f"Scores are {kind} {place}: {'even without the error that all rows share, ' * spot.is_relative}they"
-    )
+    relative = "after allowing for the error that all rows share, " * spot.is_relative
+    start = f"Scores are {kind} {place}: {relative}they"
     if kind in ("too high", "too low"):
         expected, came = (_amount(sums.sum()) for sums in (spot.own.expected[1], spot.own.positives))
         outside = " (not counting the rows of other weak spots)" * spot.overlaps

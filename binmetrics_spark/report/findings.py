@@ -277,8 +277,8 @@ def _unlabelled_sentence(view: View, grain: str, periods: list[str]) -> str:
     unit = grain if grain in GRAINS else "period"
     last = f"{counted(len(periods), unit)} ({wording.span(periods)}) were"
     last = last if len(periods) > 1 else f"{unit} ({periods[0]}) was"
-    projected = ", and a projection from the first labels" if view.settings.label_window else ""
+    projected = ", and projections from the first labels" if view.settings.label_window else ""
     return (
-        f"The last {last} not fully tested, because labels are still arriving. Only volume and scores "
-        f"were{projected}."
+        f"The last {last} not fully tested, because labels are still arriving. The tests covered only the "
+        f"figures that need no labels{projected}."
     )

@@ -32,7 +32,7 @@ def as_released(name, found, released):
             re.sub(r"there were (\d+)", r"\1 came", text)
             .replace("outside the other weak spots", "in the rows of no other weak spot")
             .replace(" imply ", " promise ")
-            .replace("even without the error that all rows share", "corrected as the other rows need")
+            .replace("after allowing for the error that all rows share", "corrected as the other rows need")
             for text in found["message"].to_pylist()
         )
         return found.set_column(found.column_names.index("message"), "message", [[*messages]])
